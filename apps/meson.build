@@ -1,0 +1,2 @@
+subdir('perf')
+subdir('emu')

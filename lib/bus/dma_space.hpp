@@ -1,0 +1,44 @@
+// The addresses at which a device sees this process's memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lib/base/result.hpp"
+
+namespace rdmadev {
+
+inline constexpr uint64_t dma_page_size = 4096;
+
+// A device's address for a byte. It is its own type so that a pointer cannot stand in for it.
+enum class Iova : uint64_t {};
+
+constexpr Iova operator+(Iova iova, uint64_t offset) {
+  return Iova{static_cast<uint64_t>(iova) + offset};
+}
+
+// Bytes at consecutive IOVAs.
+struct DmaRun {
+  Iova iova;
+  uint64_t length;
+
+  bool operator==(const DmaRun&) const = default;
+};
+
+enum class DmaAccess : uint8_t { read, read_write };
+
+class DmaSpace {
+ public:
+  virtual ~DmaSpace() = default;
+
+  // Pins whole 4 KiB pages and returns where the device sees them, in order. Mapping a page twice
+  // gives it two addresses. On failure nothing stays mapped.
+  virtual Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) = 0;
+
+  // Takes exactly what one map() returned. No DMA reaches those pages afterwards.
+  virtual void unmap(std::span<const DmaRun> runs) = 0;
+};
+
+}  // namespace rdmadev

@@ -1,0 +1,50 @@
+// A PCI function as its driver sees it, whether behind VFIO or emulated in this process.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "lib/base/result.hpp"
+#include "lib/bus/dma_space.hpp"
+
+namespace rdmadev {
+
+struct PciId {
+  uint16_t vendor;
+  uint16_t device;
+
+  bool operator==(const PciId&) const = default;
+};
+
+// Register values are as a little-endian load or store sees them. Any thread may access a register,
+// and a write neither locks nor allocates.
+class PciFunction {
+ public:
+  // Stops the function's DMA, and drops every mapping that is left.
+  virtual ~PciFunction() = default;
+
+  virtual const std::string& name() const = 0;
+  virtual PciId id() const = 0;
+  // -1 if the platform does not say.
+  virtual int numa_node() const = 0;
+
+  // 0 for a BAR that the function lacks.
+  virtual uint64_t bar_size(unsigned bar) const = 0;
+  // Where plain stores reach the BAR, or null if each access must be a call below.
+  virtual volatile std::byte* bar_mapping(unsigned bar) const = 0;
+  virtual uint32_t read32(unsigned bar, uint64_t offset) = 0;
+  virtual void write32(unsigned bar, uint64_t offset, uint32_t value) = 0;
+  virtual void write64(unsigned bar, uint64_t offset, uint64_t value) = 0;
+
+  // Function-level reset. It leaves memory decoding on and bus mastering off.
+  virtual Result<> reset() = 0;
+  virtual Result<> set_bus_master(bool enabled) = 0;
+  virtual DmaSpace& dma() = 0;
+
+  // Lends this thread to a function that has no processor of its own, for one bounded step, and
+  // says whether there was work. Any thread may call it.
+  virtual bool step() { return false; }
+};
+
+}  // namespace rdmadev

@@ -1,0 +1,17 @@
+// Takes a PCI function through the kernel's VFIO.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "lib/bus/pci_function.hpp"
+
+namespace rdmadev {
+
+// The address is "0000:3b:00.0" or "3b:00.0". The function comes with bus mastering off.
+Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address);
+
+// Reads the function's IDs without taking it.
+Result<PciId> identify_pci_function(std::string_view address);
+
+}  // namespace rdmadev

@@ -1,0 +1,89 @@
+// The boundary of an emulated card. It sees only what a card sees: register accesses, memory by
+// IOVA and its port. The host side is this process (local/) or a virtual machine (qemu/).
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "lib/base/clock.hpp"
+#include "lib/bus/pci_function.hpp"
+
+namespace rdmadev::emu {
+
+// Host memory that is consecutive both in IOVA and in this process.
+struct DmaWindow {
+  Iova start{};
+  uint64_t length = 0;  // 0 for a refused access
+  std::byte* memory = nullptr;
+  bool writable = false;
+};
+
+// What the card's slot gives it.
+class PciHost {
+ public:
+  virtual ~PciHost() = default;
+
+  // The window that holds the address: at least its 4 KiB page. Empty if the address is unmapped or
+  // bus mastering is off. It stays valid for as long as dma_epoch() stays the same.
+  virtual DmaWindow translate(Iova iova) = 0;
+
+  // Changes only between calls into the model, never during one.
+  uint64_t dma_epoch() const { return dma_epoch_; }
+
+  // Raises an MSI-X vector. Memory written before is visible to the handler.
+  virtual void interrupt(unsigned vector) = 0;
+
+ protected:
+  void drop_translations() { ++dma_epoch_; }
+
+ private:
+  uint64_t dma_epoch_ = 0;
+};
+
+// The host side builds the standard header, the MSI-X capability and its table from this.
+struct PciDescription {
+  PciId id;
+  PciId subsystem;
+  uint32_t class_code;
+  std::array<uint32_t, 6> bar_sizes;
+  uint16_t msix_vectors;
+  uint8_t msix_bar;
+  uint32_t msix_table_offset;
+  uint32_t msix_pending_offset;
+  // Length of a vendor-specific capability, header included, or 0 for none.
+  uint8_t vendor_capability_size;
+};
+
+// One thread at a time calls a model. Register values are little-endian, as in PciFunction.
+class PciModel {
+ public:
+  virtual ~PciModel() = default;
+
+  virtual PciDescription description() const = 0;
+
+  virtual uint64_t bar_read(unsigned bar, uint64_t offset, unsigned size) = 0;
+  virtual void bar_write(unsigned bar, uint64_t offset, uint64_t value, unsigned size) = 0;
+
+  // 32-bit words of the vendor-specific capability, by offset from its start (4 and up).
+  virtual uint32_t vendor_capability_read(unsigned /*offset*/) { return 0; }
+  virtual void vendor_capability_write(unsigned /*offset*/, uint32_t /*value*/) {}
+
+  // Function-level reset.
+  virtual void reset() = 0;
+
+  // Does a bounded amount of work without blocking, and says whether there was any.
+  virtual bool step(Time now) = 0;
+
+  // After a step with no work, the host may sleep until this time, a register access, or input on
+  // wake_descriptor(). A model with no descriptor (-1) but a port to poll asks for a time.
+  virtual Time next_deadline() const = 0;
+  virtual int wake_descriptor() const = 0;
+};
+
+// The host outlives the model.
+using ModelFactory = std::function<Result<std::unique_ptr<PciModel>>(PciHost&)>;
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,8 @@
+subdir('base')
+subdir('bus')
+subdir('mem')
+subdir('rdmadev')
+subdir('wire')
+subdir('emu')
+subdir('emu/qemu')
+subdir('emu/local')

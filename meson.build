@@ -1,0 +1,56 @@
+project('rdmadev', 'cpp', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: [
+    'cpp_std=gnu++20', 'c_std=c11', 'optimization=2', 'debug=false', 'warning_level=2', 'werror=true',
+  ],
+)
+
+add_project_arguments(
+  '-g1', '-Wshadow=local', '-Wnon-virtual-dtor',
+  # Designated initialisers leave the other members zero on purpose.
+  '-Wno-missing-field-initializers',
+  '-DALLOW_EXPERIMENTAL_API',
+  language: 'cpp',
+)
+
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+fmt = dependency('fmt')
+cli11 = dependency('CLI11')
+json = dependency('nlohmann_json')
+core_dependencies = [dpdk, fmt, dependency('numa'), dependency('libisal'), dependency('threads')]
+includes = include_directories('.', 'lib/rdmadev/include')
+
+core_sources = []
+subdir('lib')
+subdir('pmd')
+
+core_library = static_library('rdmadev_core', core_sources,
+  include_directories: includes,
+  dependencies: core_dependencies,
+  gnu_symbol_visibility: 'hidden',
+)
+# Everything, private parts too: for rdmadev-emu and the unit tests.
+core = declare_dependency(
+  link_with: core_library,
+  include_directories: includes,
+  dependencies: core_dependencies,
+)
+
+version_script = meson.current_source_dir() / 'lib/rdmadev/version.map'
+public_library = shared_library('rdmadev',
+  link_whole: core_library,
+  dependencies: core_dependencies,
+  link_args: '-Wl,--version-script=' + version_script,
+  link_depends: version_script,
+  soversion: 0,
+)
+# The public interface alone.
+rdmadev = declare_dependency(
+  link_with: public_library,
+  include_directories: includes,
+  dependencies: dpdk,
+)
+
+subdir('apps')
+subdir('test')

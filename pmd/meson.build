@@ -1,0 +1,3 @@
+subdir('mlx5/driver')
+subdir('mlx5/emu')
+subdir('mlx5/emu/verbs')

@@ -1,0 +1,2 @@
+test('base', executable('test_base', 'device_args_test.cpp', 'layout_test.cpp',
+  dependencies: [core, test_main]))

@@ -1,0 +1,18 @@
+gtest = dependency('gmock')
+rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck')
+
+subdir('support')
+
+subdir('base')
+subdir('mem')
+subdir('wire')
+subdir('emu')
+subdir('mlx5/driver')
+subdir('mlx5/firmware')
+subdir('mlx5/verbs')
+subdir('conformance')
+subdir('guest')
+subdir('perf')
+subdir('mlx5/layouts')
+subdir('interop')
+subdir('compare')
