@@ -1,0 +1,162 @@
+/* Devices, their addresses and their events. Include rdmadev.h. */
+#ifndef RDMADEV_DEVICE_H
+#define RDMADEV_DEVICE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmadev;
+struct rdmadev_cq;
+struct rdmadev_op;
+struct rdmadev_qp;
+struct rdmadev_srq;
+
+/* This thread's last failure: the operation, the cause and, where there is one, the remedy. */
+const char* rdmadev_error(void);
+/* The same failure as a negative errno. */
+int rdmadev_errno(void);
+
+/*
+ * Opens a card that is bound to vfio-pci, "0000:3b:00.0,ip=192.0.2.1/24", or an emulated one,
+ * "emu_mlx5,port=net_tap0,ip=192.0.2.1/24". Each ip= (IPv4 or IPv6) becomes a GID, in order from
+ * index 0. With none, an Ethernet port gets the link-local IPv6 address of its MAC.
+ */
+int rdmadev_open(const char* spec, struct rdmadev** dev);
+
+/* Destroys what is left on the device, and frees the handle whatever it returns. */
+int rdmadev_close(struct rdmadev* dev);
+
+/*
+ * Does one bounded step of the device's background work: events, firmware page requests and, for an
+ * emulated device, the card itself. If the EAL had a service lcore when the device was opened, that
+ * lcore does this work. Otherwise rdmadev_poll() does it, and a thread that waits in another way
+ * (watching memory, say) calls this.
+ */
+void rdmadev_progress(struct rdmadev* dev);
+
+enum rdmadev_capability {
+  RDMADEV_CAP_UC = 1 << 0,
+  RDMADEV_CAP_UD = 1 << 1,
+  RDMADEV_CAP_XRC = 1 << 2,
+  RDMADEV_CAP_ATOMIC = 1 << 3,
+  RDMADEV_CAP_SRQ = 1 << 4,
+  RDMADEV_CAP_TAG_MATCHING = 1 << 5,
+  RDMADEV_CAP_FAST_REG = 1 << 6,
+  RDMADEV_CAP_MW_TYPE_1 = 1 << 7,
+  RDMADEV_CAP_MW_TYPE_2 = 1 << 8,
+  RDMADEV_CAP_RESIZE_CQ = 1 << 9,
+};
+
+enum rdmadev_doorbell {
+  RDMADEV_DOORBELL_MMIO = 0,    /* a store to the device's BAR */
+  RDMADEV_DOORBELL_TRAPPED = 1, /* a call into the emulator in this process */
+};
+
+struct rdmadev_info {
+  uint32_t size;
+  uint16_t vendor_id;
+  uint16_t device_id;
+  char name[64];
+  char driver[16];
+  char fw_ver[32];
+  uint64_t node_guid;
+  uint64_t capabilities; /* enum rdmadev_capability */
+  int32_t numa_node;     /* -1 if unknown */
+  uint32_t doorbell;     /* enum rdmadev_doorbell */
+  uint32_t max_msg_sz;
+  uint32_t max_qp;
+  uint32_t max_qp_wr;
+  uint32_t max_sge;
+  uint32_t max_inline_data;
+  uint32_t max_qp_rd_atom;      /* READs and atomics in flight, as responder */
+  uint32_t max_qp_init_rd_atom; /* the same, as requester */
+  uint32_t max_cq;
+  uint32_t max_cqe;
+  uint32_t max_mr;
+  uint32_t max_fast_reg_pages;
+  uint32_t max_srq_wr;
+  uint32_t max_srq_sge;
+  uint32_t max_tags;
+};
+
+int rdmadev_query(struct rdmadev* dev, struct rdmadev_info* info);
+
+enum rdmadev_port_state {
+  RDMADEV_PORT_DOWN = 1,
+  RDMADEV_PORT_INIT = 2,
+  RDMADEV_PORT_ARMED = 3,
+  RDMADEV_PORT_ACTIVE = 4,
+};
+
+enum rdmadev_link_layer {
+  RDMADEV_LINK_LAYER_INFINIBAND = 1,
+  RDMADEV_LINK_LAYER_ETHERNET = 2,
+};
+
+/* A device has one port. */
+struct rdmadev_port_info {
+  uint32_t size;
+  uint32_t state;      /* enum rdmadev_port_state */
+  uint32_t link_layer; /* enum rdmadev_link_layer */
+  uint32_t active_mtu; /* the largest path MTU, in bytes */
+  uint32_t gid_count;
+  uint16_t lid;   /* InfiniBand */
+  uint8_t mac[6]; /* Ethernet */
+};
+
+int rdmadev_query_port(struct rdmadev* dev, struct rdmadev_port_info* info);
+
+/* On RoCEv2 an IPv6 address, or an IPv4 one as ::ffff:a.b.c.d. */
+struct rdmadev_gid {
+  uint8_t raw[16];
+};
+
+int rdmadev_query_gid(struct rdmadev* dev, uint32_t index, struct rdmadev_gid* gid);
+
+enum rdmadev_event_type {
+  RDMADEV_EVENT_CQ_ERR = 0,
+  RDMADEV_EVENT_QP_FATAL = 1,
+  RDMADEV_EVENT_QP_REQ_ERR = 2,
+  RDMADEV_EVENT_QP_ACCESS_ERR = 3,
+  RDMADEV_EVENT_COMM_EST = 4,
+  RDMADEV_EVENT_SQ_DRAINED = 5,
+  RDMADEV_EVENT_DEVICE_FATAL = 8,
+  RDMADEV_EVENT_PORT_ACTIVE = 9,
+  RDMADEV_EVENT_PORT_ERR = 10,
+  RDMADEV_EVENT_SRQ_ERR = 14,
+  RDMADEV_EVENT_SRQ_LIMIT_REACHED = 15,
+  RDMADEV_EVENT_QP_LAST_WQE_REACHED = 16,
+};
+
+struct rdmadev_event {
+  uint32_t type; /* enum rdmadev_event_type */
+  uint32_t reserved;
+  union {
+    struct rdmadev_cq* cq;
+    struct rdmadev_qp* qp;
+    struct rdmadev_srq* srq;
+  } element;
+  void* context; /* the element's, from its creation */
+};
+
+/* Takes the oldest event, or gives -EAGAIN. Destroying an object drops its waiting events. */
+int rdmadev_get_event(struct rdmadev* dev, struct rdmadev_event* event);
+
+/*
+ * A function named *_async starts what its plain twin does, and returns without waiting for the
+ * firmware. This gives -EINPROGRESS until that is done. Then it stores the twin's outputs, frees
+ * the operation and returns the twin's result. Until then, keep the output pointers valid, and
+ * leave a QP that is being modified alone.
+ */
+int rdmadev_op_poll(struct rdmadev_op* op);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,222 @@
+/*
+ * The fast path: posting and polling in bursts. Include rdmadev.h.
+ *
+ * Nothing here locks, allocates or calls the kernel. So one thread at a time uses a CQ and the
+ * queues that complete on it.
+ */
+#ifndef RDMADEV_IO_H
+#define RDMADEV_IO_H
+
+#include "rdmadev_queue.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmadev_sge {
+  uint64_t addr;
+  uint32_t length;
+  uint32_t lkey; /* unused for inline data */
+};
+
+enum rdmadev_wr_opcode {
+  RDMADEV_WR_RDMA_WRITE = 0,
+  RDMADEV_WR_RDMA_WRITE_WITH_IMM = 1,
+  RDMADEV_WR_SEND = 2,
+  RDMADEV_WR_SEND_WITH_IMM = 3,
+  RDMADEV_WR_RDMA_READ = 4,
+  RDMADEV_WR_ATOMIC_CMP_AND_SWP = 5,
+  RDMADEV_WR_ATOMIC_FETCH_AND_ADD = 6,
+  RDMADEV_WR_LOCAL_INV = 7,
+  RDMADEV_WR_BIND_MW = 8,
+  RDMADEV_WR_SEND_WITH_INV = 9,
+  RDMADEV_WR_REG_MR = 12,
+};
+
+enum rdmadev_send_flags {
+  RDMADEV_SEND_FENCE = 1 << 0,    /* wait for earlier READs and atomics */
+  RDMADEV_SEND_SIGNALED = 1 << 1, /* complete on success too; that frees earlier requests' slots */
+  RDMADEV_SEND_SOLICITED = 1 << 2,
+  RDMADEV_SEND_INLINE = 1 << 3, /* copy the data while posting */
+};
+
+struct rdmadev_bind {
+  struct rdmadev_mw* mw;
+  struct rdmadev_mr* mr; /* NULL, with addr and length 0, unbinds a type 1 window */
+  uint64_t addr;
+  uint64_t length;
+  uint32_t access; /* RDMADEV_ACCESS_REMOTE_*, and ZERO_BASED for type 2 */
+};
+
+struct rdmadev_send_wr {
+  uint64_t wr_id;
+  const struct rdmadev_sge* sg_list;
+  uint16_t num_sge;
+  uint8_t opcode;     /* enum rdmadev_wr_opcode */
+  uint8_t send_flags; /* enum rdmadev_send_flags */
+  union {
+    uint32_t imm_data;
+    uint32_t invalidate_rkey; /* LOCAL_INV, SEND_WITH_INV */
+    uint32_t new_rkey;        /* REG_MR, BIND_MW: the object's key with a new low byte */
+  };
+  union {
+    struct {
+      uint64_t remote_addr;
+      uint32_t rkey;
+    } rdma;
+    struct {
+      uint64_t remote_addr;
+      uint32_t rkey;
+      uint64_t compare_add;
+      uint64_t swap;
+    } atomic;
+    struct {
+      struct rdmadev_ah* ah;
+      uint32_t remote_qpn;
+      uint32_t remote_qkey;
+    } ud;
+    struct {
+      struct rdmadev_mr* mr;
+      uint32_t access; /* enum rdmadev_access */
+    } reg;
+    struct rdmadev_bind bind;
+  } wr;
+  uint32_t remote_srqn; /* XRC */
+  uint32_t reserved;
+};
+
+struct rdmadev_recv_wr {
+  uint64_t wr_id;
+  const struct rdmadev_sge* sg_list;
+  uint16_t num_sge;
+};
+
+/*
+ * Each posts requests in order, rings one doorbell, and returns how many it took. If that is less
+ * than count, rdmadev_errno() tells why the next one was refused: -ENOMEM for a full queue, else
+ * -EINVAL, -EPERM or -EOPNOTSUPP. The requests and their lists may be reused on return.
+ */
+uint16_t rdmadev_post_send(struct rdmadev_qp* qp, const struct rdmadev_send_wr* wrs,
+                           uint16_t count);
+uint16_t rdmadev_post_recv(struct rdmadev_qp* qp, const struct rdmadev_recv_wr* wrs,
+                           uint16_t count);
+uint16_t rdmadev_post_srq_recv(struct rdmadev_srq* srq, const struct rdmadev_recv_wr* wrs,
+                               uint16_t count);
+
+/* Posts the bind of a type 1 window, under a new key that rdmadev_mw_rkey() then gives. */
+int rdmadev_bind_mw(struct rdmadev_qp* qp, const struct rdmadev_bind* bind, uint64_t wr_id,
+                    uint32_t send_flags);
+
+/*
+ * Tag matching. A message to a QP on a TM queue opens with libibverbs' struct ibv_tmh and, for a
+ * rendezvous, struct ibv_rvh. One that matches no tag lands in an ordinary receive, header and all.
+ */
+enum rdmadev_tag_opcode {
+  RDMADEV_TAG_ADD = 0,
+  RDMADEV_TAG_DEL = 1,
+  RDMADEV_TAG_SYNC = 2,
+};
+
+enum rdmadev_tag_flags {
+  RDMADEV_TAG_SIGNALED = 1 << 0,
+  RDMADEV_TAG_REPORT = 1 << 1, /* unexpected_cnt is valid */
+};
+
+struct rdmadev_tag_op {
+  uint64_t wr_id;
+  uint16_t opcode;         /* enum rdmadev_tag_opcode */
+  uint16_t flags;          /* enum rdmadev_tag_flags */
+  uint32_t unexpected_cnt; /* unexpected messages that the caller has handled so far */
+  uint32_t handle;         /* ADD sets it; DEL takes it */
+  uint32_t reserved;
+  uint64_t recv_wr_id; /* ADD, as are the rest */
+  struct rdmadev_sge sge;
+  uint64_t tag;
+  uint64_t mask;
+};
+
+uint16_t rdmadev_post_tag_ops(struct rdmadev_srq* srq, struct rdmadev_tag_op* ops, uint16_t count);
+
+enum rdmadev_wc_status {
+  RDMADEV_WC_SUCCESS = 0,
+  RDMADEV_WC_LOC_LEN_ERR = 1,
+  RDMADEV_WC_LOC_QP_OP_ERR = 2,
+  RDMADEV_WC_LOC_PROT_ERR = 4,
+  RDMADEV_WC_WR_FLUSH_ERR = 5,
+  RDMADEV_WC_MW_BIND_ERR = 6,
+  RDMADEV_WC_BAD_RESP_ERR = 7,
+  RDMADEV_WC_LOC_ACCESS_ERR = 8,
+  RDMADEV_WC_REM_INV_REQ_ERR = 9,
+  RDMADEV_WC_REM_ACCESS_ERR = 10,
+  RDMADEV_WC_REM_OP_ERR = 11,
+  RDMADEV_WC_RETRY_EXC_ERR = 12,
+  RDMADEV_WC_RNR_RETRY_EXC_ERR = 13,
+  RDMADEV_WC_REM_ABORT_ERR = 16,
+  RDMADEV_WC_GENERAL_ERR = 21,
+  RDMADEV_WC_TM_ERR = 22,
+  RDMADEV_WC_TM_RNDV_INCOMPLETE = 23,
+};
+
+const char* rdmadev_wc_status_str(uint32_t status);
+
+enum rdmadev_wc_opcode {
+  RDMADEV_WC_SEND = 0,
+  RDMADEV_WC_RDMA_WRITE = 1,
+  RDMADEV_WC_RDMA_READ = 2,
+  RDMADEV_WC_COMP_SWAP = 3,
+  RDMADEV_WC_FETCH_ADD = 4,
+  RDMADEV_WC_BIND_MW = 5,
+  RDMADEV_WC_LOCAL_INV = 6,
+  RDMADEV_WC_REG_MR = 12,
+  RDMADEV_WC_RECV = 128,
+  RDMADEV_WC_RECV_RDMA_WITH_IMM = 129,
+  RDMADEV_WC_TM_ADD = 130,
+  RDMADEV_WC_TM_DEL = 131,
+  RDMADEV_WC_TM_SYNC = 132,
+  RDMADEV_WC_TM_RECV = 133,
+  RDMADEV_WC_TM_NO_TAG = 134,
+};
+
+enum rdmadev_wc_flags {
+  RDMADEV_WC_GRH = 1 << 0, /* UD: the buffer's first 40 bytes hold the network header */
+  RDMADEV_WC_WITH_IMM = 1 << 1,
+  RDMADEV_WC_WITH_INV = 1 << 3,
+  RDMADEV_WC_TM_SYNC_REQ = 1 << 4,
+  RDMADEV_WC_TM_MATCH = 1 << 5,
+  RDMADEV_WC_TM_DATA_VALID = 1 << 6,
+};
+
+/* On failure only wr_id, qp_num, status and vendor_err are valid. */
+struct rdmadev_wc {
+  uint64_t wr_id;
+  uint32_t qp_num;
+  uint8_t status;    /* enum rdmadev_wc_status */
+  uint8_t opcode;    /* enum rdmadev_wc_opcode */
+  uint16_t wc_flags; /* enum rdmadev_wc_flags */
+  uint32_t byte_len; /* receives, READs and atomics */
+  union {
+    uint32_t imm_data;
+    uint32_t invalidated_rkey;
+    uint32_t vendor_err;
+    uint32_t tm_priv; /* TM_MATCH: the header's app_ctx */
+  };
+  union {
+    struct {
+      uint32_t src_qp;
+      uint16_t slid;
+      uint8_t sl;
+      uint8_t reserved;
+    } ud;
+    uint64_t tm_tag; /* TM_MATCH */
+  };
+};
+
+/* Takes up to count completions, and returns how many. */
+uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t count);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

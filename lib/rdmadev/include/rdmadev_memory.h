@@ -1,0 +1,92 @@
+/* Protection domains, memory regions and memory windows. Include rdmadev.h. */
+#ifndef RDMADEV_MEMORY_H
+#define RDMADEV_MEMORY_H
+
+#include <sys/uio.h>
+
+#include "rdmadev_device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmadev_mr;
+struct rdmadev_mw;
+struct rdmadev_pd;
+
+/* Here and elsewhere, destroying an object that another still uses gives -EBUSY. */
+int rdmadev_alloc_pd(struct rdmadev* dev, struct rdmadev_pd** pd);
+int rdmadev_dealloc_pd(struct rdmadev_pd* pd);
+
+enum rdmadev_access {
+  RDMADEV_ACCESS_LOCAL_WRITE = 1 << 0,
+  RDMADEV_ACCESS_REMOTE_WRITE = 1 << 1, /* a region needs LOCAL_WRITE with it */
+  RDMADEV_ACCESS_REMOTE_READ = 1 << 2,
+  RDMADEV_ACCESS_REMOTE_ATOMIC = 1 << 3, /* a region needs LOCAL_WRITE with it */
+  RDMADEV_ACCESS_MW_BIND = 1 << 4,
+  RDMADEV_ACCESS_ZERO_BASED = 1 << 5, /* requests name the first byte as address 0 */
+};
+
+/* Registers any memory of the process, which must stay mapped until the region is gone. */
+int rdmadev_reg_mr(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
+                   struct rdmadev_mr** mr);
+int rdmadev_reg_mr_async(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
+                         struct rdmadev_mr** mr, struct rdmadev_op** op);
+/* Gives a region a new domain, range and rights, and new keys. On failure it is unchanged. */
+int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, size_t length,
+                     uint32_t access);
+int rdmadev_dereg_mr(struct rdmadev_mr* mr);
+
+uint32_t rdmadev_mr_lkey(const struct rdmadev_mr* mr);
+uint32_t rdmadev_mr_rkey(const struct rdmadev_mr* mr);
+
+/* The key after this one, for registering or binding the same object again. */
+static inline uint32_t rdmadev_inc_rkey(uint32_t rkey) {
+  return (rkey & ~0xffU) | ((rkey + 1) & 0xffU);
+}
+
+/*
+ * Fast registration. This allocates a region with a private list of max_pages pages, and no memory.
+ * Fill the list with rdmadev_map_mr_sg(), then post RDMADEV_WR_REG_MR with a fresh key. The region
+ * must be invalidated before it is registered again. Free it with rdmadev_dereg_mr().
+ */
+int rdmadev_alloc_mr(struct rdmadev_pd* pd, uint32_t max_pages, struct rdmadev_mr** mr);
+
+/* A place in a scatter list. */
+struct rdmadev_sg_position {
+  uint64_t element;
+  uint64_t offset;
+};
+
+/*
+ * Fills the region's page list from the scatter list, starting at *position, and moves *position
+ * past what it took. It stops at a gap or when the list is full. *length is the region's length;
+ * its address is that of its first byte.
+ *
+ * The elements lie inside `pinned`, an ordinary region of the same device, which needs no remote
+ * rights and must outlive the registration. So this neither locks nor calls the kernel, and one
+ * thread at a time may call it on a region. It gives -EBUSY while a posted RDMADEV_WR_REG_MR may
+ * still read the list: until that request's completion, or a later one's, has been polled.
+ */
+int rdmadev_map_mr_sg(struct rdmadev_mr* mr, const struct rdmadev_mr* pinned,
+                      const struct iovec* sg, size_t count, struct rdmadev_sg_position* position,
+                      uint64_t* length);
+
+enum rdmadev_mw_type {
+  RDMADEV_MW_TYPE_1 = 1, /* bound by rdmadev_bind_mw(); serves the whole domain */
+  RDMADEV_MW_TYPE_2 = 2, /* bound by RDMADEV_WR_BIND_MW; serves that QP until invalidated */
+};
+
+int rdmadev_alloc_mw(struct rdmadev_pd* pd, enum rdmadev_mw_type type, struct rdmadev_mw** mw);
+int rdmadev_dealloc_mw(struct rdmadev_mw* mw);
+
+/* The key of the last bind that was posted. If that bind fails, this goes back to the one before.
+ */
+uint32_t rdmadev_mw_rkey(const struct rdmadev_mw* mw);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

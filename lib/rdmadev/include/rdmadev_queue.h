@@ -1,0 +1,200 @@
+/* Completion queues, shared receive queues and queue pairs. Include rdmadev.h. */
+#ifndef RDMADEV_QUEUE_H
+#define RDMADEV_QUEUE_H
+
+#include "rdmadev_memory.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct rdmadev_ah;
+struct rdmadev_xrcd;
+
+/*
+ * Resizing a CQ, and resetting or destroying a QP or an SRQ, rewrite the completions that wait. So
+ * they must not overlap a poll of the CQs concerned.
+ */
+
+struct rdmadev_cq_attr {
+  uint32_t size;
+  uint32_t cqe; /* it holds at least this many completions; one more is RDMADEV_EVENT_CQ_ERR */
+  void* context;
+};
+
+int rdmadev_create_cq(struct rdmadev* dev, const struct rdmadev_cq_attr* attr,
+                      struct rdmadev_cq** cq);
+/* Keeps the completions that are waiting, and gives -EINVAL if they would not fit. */
+int rdmadev_resize_cq(struct rdmadev_cq* cq, uint32_t cqe);
+int rdmadev_destroy_cq(struct rdmadev_cq* cq);
+
+int rdmadev_alloc_xrcd(struct rdmadev* dev, struct rdmadev_xrcd** xrcd);
+int rdmadev_dealloc_xrcd(struct rdmadev_xrcd* xrcd);
+
+enum rdmadev_srq_type {
+  RDMADEV_SRQT_BASIC = 0,
+  RDMADEV_SRQT_XRC = 1,
+  RDMADEV_SRQT_TM = 2, /* tag matching */
+};
+
+struct rdmadev_srq_attr {
+  uint32_t size;
+  uint32_t srq_type; /* enum rdmadev_srq_type */
+  uint32_t max_wr;
+  uint32_t max_sge;
+  struct rdmadev_cq* cq;     /* XRC and TM: where receives complete */
+  struct rdmadev_xrcd* xrcd; /* XRC */
+  uint32_t max_tags;         /* TM */
+  uint32_t max_ops;          /* TM: list operations in flight */
+  void* context;
+  /*
+   * The caller's own memory for the queue, of rdmadev_srq_buffer_size() bytes, or NULL. It may
+   * start inside a page, at an offset that the device can express; otherwise creation gives
+   * -EINVAL.
+   */
+  void* buffer;
+};
+
+int rdmadev_srq_buffer_size(struct rdmadev* dev, const struct rdmadev_srq_attr* attr,
+                            size_t* bytes);
+int rdmadev_create_srq(struct rdmadev_pd* pd, const struct rdmadev_srq_attr* attr,
+                       struct rdmadev_srq** srq);
+/* Asks for one RDMADEV_EVENT_SRQ_LIMIT_REACHED when fewer than srq_limit receives are left. */
+int rdmadev_modify_srq(struct rdmadev_srq* srq, uint32_t srq_limit);
+int rdmadev_destroy_srq(struct rdmadev_srq* srq);
+
+struct rdmadev_srq_info {
+  uint32_t size;
+  uint32_t srq_num; /* what an XRC sender names */
+  uint32_t max_wr;
+  uint32_t max_sge;
+  uint32_t srq_limit; /* 0 once the event has fired */
+};
+
+int rdmadev_query_srq(struct rdmadev_srq* srq, struct rdmadev_srq_info* info);
+
+/* The way to a peer. */
+struct rdmadev_path {
+  struct rdmadev_gid dgid; /* on InfiniBand, zero for a packet with no global header */
+  uint8_t dmac[6];         /* Ethernet: the next hop */
+  uint16_t dlid;           /* InfiniBand */
+  uint32_t flow_label;     /* on RoCEv2 it picks the UDP source port; 0 derives one */
+  uint8_t sgid_index;
+  uint8_t hop_limit; /* 0 means 64 */
+  uint8_t traffic_class;
+  uint8_t sl;
+};
+
+int rdmadev_create_ah(struct rdmadev_pd* pd, const struct rdmadev_path* path,
+                      struct rdmadev_ah** ah);
+int rdmadev_destroy_ah(struct rdmadev_ah* ah);
+
+enum rdmadev_qp_type {
+  RDMADEV_QPT_RC = 2,
+  RDMADEV_QPT_UC = 3,
+  RDMADEV_QPT_UD = 4,
+  RDMADEV_QPT_XRC_SEND = 9,
+  RDMADEV_QPT_XRC_RECV = 10, /* has no queues of its own, and no CQ */
+};
+
+struct rdmadev_qp_cap {
+  uint32_t max_send_wr;
+  uint32_t max_recv_wr;
+  uint32_t max_send_sge;
+  uint32_t max_recv_sge;
+  uint32_t max_inline_data;
+};
+
+enum rdmadev_qp_flags {
+  RDMADEV_QP_SIG_ALL = 1 << 0,    /* every request is signalled */
+  RDMADEV_QP_MEMORY_OPS = 1 << 1, /* may register, bind and invalidate; its queue is larger */
+};
+
+struct rdmadev_qp_init_attr {
+  uint32_t size;
+  uint32_t qp_type; /* enum rdmadev_qp_type */
+  struct rdmadev_cq* send_cq;
+  struct rdmadev_cq* recv_cq;
+  struct rdmadev_srq* srq;
+  struct rdmadev_xrcd* xrcd; /* XRC_RECV */
+  void* context;
+  struct rdmadev_qp_cap cap; /* at least this much; rdmadev_query_qp() gives what was granted */
+  uint32_t flags;            /* enum rdmadev_qp_flags */
+};
+
+int rdmadev_create_qp(struct rdmadev_pd* pd, const struct rdmadev_qp_init_attr* attr,
+                      struct rdmadev_qp** qp);
+int rdmadev_create_qp_async(struct rdmadev_pd* pd, const struct rdmadev_qp_init_attr* attr,
+                            struct rdmadev_qp** qp, struct rdmadev_op** op);
+/* Completions of the QP that have not been polled are dropped. */
+int rdmadev_destroy_qp(struct rdmadev_qp* qp);
+
+uint32_t rdmadev_qp_num(const struct rdmadev_qp* qp);
+
+/* A first PSN that a third party cannot guess. */
+uint32_t rdmadev_random_psn(void);
+
+enum rdmadev_qp_state {
+  RDMADEV_QPS_RESET = 0,
+  RDMADEV_QPS_INIT = 1,
+  RDMADEV_QPS_RTR = 2,
+  RDMADEV_QPS_RTS = 3,
+  RDMADEV_QPS_SQD = 4,
+  RDMADEV_QPS_SQE = 5,
+  RDMADEV_QPS_ERR = 6,
+};
+
+enum rdmadev_qp_attr_mask {
+  RDMADEV_QP_STATE = 1 << 0,
+  RDMADEV_QP_ACCESS_FLAGS = 1 << 3,
+  RDMADEV_QP_PKEY_INDEX = 1 << 4,
+  RDMADEV_QP_QKEY = 1 << 6,
+  RDMADEV_QP_PATH = 1 << 7,
+  RDMADEV_QP_PATH_MTU = 1 << 8,
+  RDMADEV_QP_TIMEOUT = 1 << 9,
+  RDMADEV_QP_RETRY_CNT = 1 << 10,
+  RDMADEV_QP_RNR_RETRY = 1 << 11,
+  RDMADEV_QP_RQ_PSN = 1 << 12,
+  RDMADEV_QP_MAX_QP_RD_ATOMIC = 1 << 13,
+  RDMADEV_QP_MIN_RNR_TIMER = 1 << 15,
+  RDMADEV_QP_SQ_PSN = 1 << 16,
+  RDMADEV_QP_MAX_DEST_RD_ATOMIC = 1 << 17,
+  RDMADEV_QP_DEST_QPN = 1 << 20,
+};
+
+struct rdmadev_qp_attr {
+  uint32_t size;
+  uint32_t qp_state;        /* enum rdmadev_qp_state */
+  uint32_t qp_access_flags; /* RDMADEV_ACCESS_REMOTE_* */
+  uint32_t qkey;
+  uint32_t path_mtu; /* in bytes: 256, 512, 1024, 2048 or 4096 */
+  uint32_t dest_qp_num;
+  uint32_t rq_psn;
+  uint32_t sq_psn;
+  struct rdmadev_path path;
+  struct rdmadev_qp_cap cap; /* query only */
+  uint16_t pkey_index;
+  uint8_t max_rd_atomic;
+  uint8_t max_dest_rd_atomic;
+  uint8_t min_rnr_timer; /* the specification's code, 0 to 31 */
+  uint8_t timeout;       /* 4.096 us * 2^timeout; 0 waits for ever */
+  uint8_t retry_cnt;     /* 0 to 7 */
+  uint8_t rnr_retry;     /* 0 to 7; 7 retries for ever */
+};
+
+/*
+ * Each change of state needs the attributes that ibv_modify_qp() needs, except that there is no
+ * port to name and the P_Key index may be left out. The error names any that is missing or not
+ * allowed.
+ */
+int rdmadev_modify_qp(struct rdmadev_qp* qp, const struct rdmadev_qp_attr* attr, uint32_t mask);
+int rdmadev_modify_qp_async(struct rdmadev_qp* qp, const struct rdmadev_qp_attr* attr,
+                            uint32_t mask, struct rdmadev_op** op);
+int rdmadev_query_qp(struct rdmadev_qp* qp, struct rdmadev_qp_attr* attr);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif
