@@ -1,0 +1,105 @@
+// A card's reads and writes of host memory, by IOVA.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "lib/base/bits.hpp"
+#include "lib/emu/pci_model.hpp"
+
+namespace rdmadev::emu {
+
+enum class DmaDirection : uint8_t { read, write };
+
+class Dma {
+ public:
+  explicit Dma(PciHost& host) : host_(host), epoch_(host.dma_epoch()) {}
+
+  // Memory from span() stays valid for as long as this stays the same.
+  uint64_t epoch() const { return host_.dma_epoch(); }
+
+  // The first part of the range, as far as it is consecutive here. Empty if the host refuses.
+  std::span<std::byte> span(Iova iova, uint64_t length, DmaDirection direction) {
+    const DmaWindow& window = window_at(iova);
+    const uint64_t offset = offset_in(window, iova);
+    if (offset >= window.length || (direction == DmaDirection::write && !window.writable))
+        [[unlikely]] {
+      return {};
+    }
+    return {window.memory + offset, std::min(length, window.length - offset)};
+  }
+
+  // These two stop at the first byte that the host refuses.
+  [[nodiscard]] bool read(Iova from, std::span<std::byte> to) {
+    return each_part(from, to.size(), DmaDirection::read, [&](auto part, size_t done) {
+      std::memcpy(to.data() + done, part.data(), part.size());
+    });
+  }
+
+  [[nodiscard]] bool write(Iova to, std::span<const std::byte> from) {
+    return each_part(to, from.size(), DmaDirection::write, [&](auto part, size_t done) {
+      std::memcpy(part.data(), from.data() + done, part.size());
+    });
+  }
+
+  template <class T>
+  std::optional<T> load(Iova from) {
+    T value;
+    if (const auto part = span(from, sizeof value, DmaDirection::read); part.size() == sizeof value)
+        [[likely]] {
+      std::memcpy(&value, part.data(), sizeof value);
+    } else if (!read(from, std::as_writable_bytes(std::span{&value, 1}))) {
+      return std::nullopt;
+    }
+    return value;
+  }
+
+  template <class T>
+  [[nodiscard]] bool store(Iova to, const T& value) {
+    if (const auto part = span(to, sizeof value, DmaDirection::write); part.size() == sizeof value)
+        [[likely]] {
+      std::memcpy(part.data(), &value, sizeof value);
+      return true;
+    }
+    return write(to, std::as_bytes(std::span{&value, 1}));
+  }
+
+ private:
+  static uint64_t offset_in(const DmaWindow& window, Iova iova) {
+    return to_underlying(iova) - to_underlying(window.start);
+  }
+
+  const DmaWindow& window_at(Iova iova) {
+    if (epoch_ != host_.dma_epoch()) [[unlikely]] {
+      windows_.fill({});
+      epoch_ = host_.dma_epoch();
+    }
+    DmaWindow& window = windows_[(to_underlying(iova) >> 12) % windows_.size()];
+    if (offset_in(window, iova) >= window.length) [[unlikely]] {
+      window = host_.translate(iova);
+    }
+    return window;
+  }
+
+  template <class Copy>
+  bool each_part(Iova start, size_t length, DmaDirection direction, const Copy& copy) {
+    for (size_t done = 0; done < length;) {
+      const auto part = span(Iova{to_underlying(start) + done}, length - done, direction);
+      if (part.empty()) {
+        return false;
+      }
+      copy(part, done);
+      done += part.size();
+    }
+    return true;
+  }
+
+  PciHost& host_;
+  uint64_t epoch_;
+  std::array<DmaWindow, 256> windows_{};
+};
+
+}  // namespace rdmadev::emu

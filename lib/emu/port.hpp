@@ -1,0 +1,125 @@
+// An emulated card's network port: its addresses, its link, and the faults that it injects.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "lib/base/device_args.hpp"
+#include "lib/wire/address.hpp"
+
+namespace rdmadev::emu {
+
+enum class LinkLayer : uint8_t { ethernet, infiniband };
+
+// An entry of the GID table. InfiniBand uses the GID alone.
+struct LocalAddress {
+  wire::Gid gid{};
+  wire::Mac mac{};
+  std::optional<uint16_t> vlan;
+};
+
+struct TrafficCount {
+  uint64_t packets = 0;
+  uint64_t bytes = 0;
+};
+
+struct PortCounters {
+  TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;
+
+  // Packets that were dropped.
+  uint64_t malformed = 0;
+  uint64_t bad_icrc = 0;
+  uint64_t not_for_port = 0;
+  uint64_t no_qp = 0;  // none of that number and service that is ready to receive
+  uint64_t not_from_peer = 0;
+  uint64_t bad_pkey = 0;
+  uint64_t bad_qkey = 0;
+  uint64_t out_of_buffer = 0;  // no receive was posted
+
+  // Recovery on connected QPs.
+  uint64_t duplicate_requests = 0;
+  uint64_t out_of_sequence = 0;
+  uint64_t sequence_naks_received = 0;
+  uint64_t rnr_naks_received = 0;
+  uint64_t implied_naks = 0;
+  uint64_t ack_timeouts = 0;
+};
+
+class Wire;
+
+// Transport::step() drives the port, and the handlers are called from there.
+class Port {
+ public:
+  static constexpr unsigned address_table_size = 256;
+  static constexpr uint32_t max_mtu = 9216;
+
+  // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
+  // Only port= needs the EAL.
+  static Result<std::unique_ptr<Port>> open(DeviceArgs& args);
+  Port(std::unique_ptr<Wire> wire, LinkLayer link_layer, const wire::Mac& mac, uint16_t lid);
+  ~Port();
+
+  // As after power-on: enabled, MTU 1500 or 4096, the first LID, and no address but
+  // InfiniBand's fe80::GUID at index 0. Counters start again. The handlers stay.
+  void reset();
+
+  LinkLayer link_layer() const { return link_layer_; }
+  const wire::Mac& mac() const { return mac_; }
+  uint64_t guid() const { return wire::guid_of(mac_); }
+  uint16_t lid() const { return lid_; }
+  void set_lid(uint16_t lid);
+
+  // What the driver has set, for it to read back. A QP's path MTU alone sizes its packets.
+  uint32_t mtu() const { return mtu_; }
+  void set_mtu(uint32_t mtu) { mtu_ = mtu; }
+
+  // A disabled port passes nothing but loopback.
+  bool enabled() const { return enabled_; }
+  void set_enabled(bool enabled);
+  bool link_up() const { return enabled_ && carrier_; }
+  void on_link_change(std::function<void(bool up)> handler) { link_handler_ = std::move(handler); }
+
+  // An index past the table is empty, and cannot be set.
+  const LocalAddress* address(unsigned index) const {
+    return index < addresses_.size() && addresses_[index] ? &*addresses_[index] : nullptr;
+  }
+  void set_address(unsigned index, const std::optional<LocalAddress>& address);
+
+  // Ethernet frames without FCS. False means that the link is full: try again in a later step.
+  // A frame that no link can carry is dropped, and one for the port's own MAC still goes out.
+  [[nodiscard]] bool send_raw(std::span<const std::byte> frame);
+  // Gets each frame that is not RoCE for an address in the table, whatever its destination MAC.
+  void on_raw_frame(std::function<void(std::span<const std::byte>)> handler) {
+    raw_handler_ = std::move(handler);
+  }
+
+  // For PciModel::wake_descriptor().
+  int wake_descriptor() const;
+
+  const PortCounters& counters() const { return counters_; }
+
+ private:
+  friend class Engine;
+
+  std::unique_ptr<Wire> wire_;
+  LinkLayer link_layer_;
+  wire::Mac mac_;
+  uint16_t first_lid_;
+  uint16_t lid_ = 0;
+  uint32_t mtu_ = 0;
+  bool enabled_ = true;
+  bool carrier_ = false;
+  // Changes with any address, so that QPs know when their prepared headers are stale.
+  uint32_t address_epoch_ = 1;
+  std::vector<std::optional<LocalAddress>> addresses_;
+  PortCounters counters_;
+  std::function<void(bool)> link_handler_;
+  std::function<void(std::span<const std::byte>)> raw_handler_;
+};
+
+}  // namespace rdmadev::emu
