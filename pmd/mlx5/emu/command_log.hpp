@@ -1,0 +1,27 @@
+// The file to which the log= key sends decoded commands and WQEs, one a line.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "lib/base/result.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+class CommandLog {
+ public:
+  // A log that drops everything.
+  CommandLog() = default;
+  static Result<CommandLog> open(const std::string& path);
+
+  // Check this before spending time on a line.
+  bool enabled() const { return file_ != nullptr; }
+  void write(std::string_view line);
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
+}  // namespace rdmadev::mlx5::emu

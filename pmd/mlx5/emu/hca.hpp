@@ -1,0 +1,59 @@
+// What exists from INIT_HCA until TEARDOWN_HCA or a reset, and what RDMA and Ethernet queues are
+// built on. They are made after it and destroyed before it, so nothing needs a reset().
+#pragma once
+
+#include "pmd/mlx5/emu/capabilities.hpp"
+#include "pmd/mlx5/emu/command_log.hpp"
+#include "pmd/mlx5/emu/command_table.hpp"
+#include "pmd/mlx5/emu/event_queue.hpp"
+#include "pmd/mlx5/emu/vport.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+struct ProtectionDomain : Object {
+  using Object::Object;
+};
+
+// The parts of the card that outlive an Hca.
+struct Card {
+  PciHost& host;
+  FirmwarePages& pages;
+  CommandLog& log;
+  Vport& vport;
+};
+
+class Hca {
+ public:
+  Hca(Card card, const Capabilities& capabilities, uint16_t issi);
+
+  PciHost& host() const { return card_.host; }
+  FirmwarePages& pages() const { return card_.pages; }
+  CommandLog& log() const { return card_.log; }
+  Vport& vport() const { return card_.vport; }
+
+  // The current values, which are fixed from INIT_HCA on.
+  const Capabilities& capabilities() const { return capabilities_; }
+  uint32_t capability(Field<hw::CmdHcaCap> field) const {
+    return capabilities_.general.view().get(field);
+  }
+  uint16_t issi() const { return issi_; }
+
+  CommandTable& commands() { return commands_; }
+  const ObjectTable<ProtectionDomain>& pds() const { return pds_; }
+  const ObjectTable<Uar>& uars() const { return uars_; }
+  const ObjectTable<EventQueue>& eqs() const { return eqs_; }
+
+  // Goes to the EQ that subscribes to its type, if there is one.
+  void post_event(const hw::Eqe& event);
+
+ private:
+  Card card_;
+  Capabilities capabilities_;
+  uint16_t issi_;
+  CommandTable commands_;
+  ObjectTable<ProtectionDomain> pds_;
+  ObjectTable<Uar> uars_;
+  ObjectTable<EventQueue> eqs_;
+};
+
+}  // namespace rdmadev::mlx5::emu

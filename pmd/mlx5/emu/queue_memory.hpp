@@ -1,0 +1,63 @@
+// Host memory as the card reaches it: by IOVA, or through the page list of a queue.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lib/emu/pci_model.hpp"
+#include "pmd/mlx5/emu/refusal.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+using rdmadev::emu::PciHost;
+
+// False if the host refuses any of it.
+[[nodiscard]] bool dma_read(PciHost& host, Iova from, std::span<std::byte> to);
+[[nodiscard]] bool dma_write(PciHost& host, Iova to, std::span<const std::byte> from);
+
+// A queue's buffer as its context gives it.
+struct QueueShape {
+  uint64_t size;
+  uint32_t log_page_size;  // relative to 4 KiB
+  uint32_t page_offset;    // in 64ths of a page
+};
+
+class QueueMemory {
+ public:
+  // Refuses a list that is too short for the queue, or whose pages are not aligned to their size.
+  static Outcome<QueueMemory> create(PciHost& host, QueueShape shape,
+                                     std::span<const std::byte> page_list);
+
+  // The byte at an offset below the queue's size, or null if the host refuses the access. The rest
+  // of its 4 KiB page follows it, so an aligned 64-byte entry is always whole.
+  const std::byte* readable(uint64_t offset) { return locate(offset, false); }
+  std::byte* writable(uint64_t offset) { return locate(offset, true); }
+
+  uint64_t size() const { return size_; }
+  std::span<const Iova> pages() const { return pages_; }
+
+ private:
+  QueueMemory() = default;
+
+  std::byte* locate(uint64_t offset, bool write) {
+    offset += start_;
+    const Iova iova = pages_[offset >> page_shift_] + (offset & ((uint64_t{1} << page_shift_) - 1));
+    uint64_t within = static_cast<uint64_t>(iova) - static_cast<uint64_t>(window_.start);
+    if (within >= window_.length || epoch_ != host_->dma_epoch()) [[unlikely]] {
+      window_ = host_->translate(iova);
+      epoch_ = host_->dma_epoch();
+      within = static_cast<uint64_t>(iova) - static_cast<uint64_t>(window_.start);
+    }
+    return window_.length != 0 && (window_.writable || !write) ? window_.memory + within : nullptr;
+  }
+
+  PciHost* host_ = nullptr;
+  std::vector<Iova> pages_;
+  uint64_t size_ = 0;
+  uint64_t start_ = 0;
+  unsigned page_shift_ = 0;
+  rdmadev::emu::DmaWindow window_;
+  uint64_t epoch_ = 0;
+};
+
+}  // namespace rdmadev::mlx5::emu

@@ -1,0 +1,41 @@
+// How the firmware says no to a command.
+#pragma once
+
+#include "lib/base/result.hpp"
+#include "pmd/mlx5/hw/command.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+struct Refusal {
+  hw::CommandStatus status;
+  uint32_t syndrome;
+  std::string reason;
+};
+
+template <class T = void>
+using Outcome = tl::expected<T, Refusal>;
+
+// On a card a syndrome names the check that failed. Here it is a digest of that check's wording.
+uint32_t syndrome_of(fmt::string_view wording);
+
+template <class... Args>
+[[nodiscard, gnu::cold]] tl::unexpected<Refusal> refuse(hw::CommandStatus status,
+                                                        fmt::format_string<Args...> reason,
+                                                        Args&&... args) {
+  return tl::unexpected(
+      Refusal{status, syndrome_of(reason), fmt::format(reason, std::forward<Args>(args)...)});
+}
+
+}  // namespace rdmadev::mlx5::emu
+
+namespace rdmadev::detail {
+
+// Lets RDMADEV_TRY take an Outcome.
+template <class T>
+T unwrap(mlx5::emu::Outcome<T>&& outcome) {
+  if constexpr (!std::is_void_v<T>) {
+    return std::move(*outcome);
+  }
+}
+
+}  // namespace rdmadev::detail
