@@ -10,7 +10,7 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-struct rdmadev;
+struct rdmadev_device;
 struct rdmadev_cq;
 struct rdmadev_op;
 struct rdmadev_qp;
@@ -26,10 +26,10 @@ int rdmadev_errno(void);
  * "emu_mlx5,port=net_tap0,ip=192.0.2.1/24". Each ip= (IPv4 or IPv6) becomes a GID, in order from
  * index 0. With none, an Ethernet port gets the link-local IPv6 address of its MAC.
  */
-int rdmadev_open(const char* spec, struct rdmadev** dev);
+int rdmadev_open(const char* spec, struct rdmadev_device** dev);
 
 /* Destroys what is left on the device, and frees the handle whatever it returns. */
-int rdmadev_close(struct rdmadev* dev);
+int rdmadev_close(struct rdmadev_device* dev);
 
 /*
  * Does one bounded step of the device's background work: events, firmware page requests and, for an
@@ -37,7 +37,7 @@ int rdmadev_close(struct rdmadev* dev);
  * lcore does this work. Otherwise rdmadev_poll() does it, and a thread that waits in another way
  * (watching memory, say) calls this.
  */
-void rdmadev_progress(struct rdmadev* dev);
+void rdmadev_progress(struct rdmadev_device* dev);
 
 enum rdmadev_capability {
   RDMADEV_CAP_UC = 1 << 0,
@@ -84,7 +84,7 @@ struct rdmadev_info {
   uint32_t max_tags;
 };
 
-int rdmadev_query(struct rdmadev* dev, struct rdmadev_info* info);
+int rdmadev_query(struct rdmadev_device* dev, struct rdmadev_info* info);
 
 enum rdmadev_port_state {
   RDMADEV_PORT_DOWN = 1,
@@ -109,14 +109,14 @@ struct rdmadev_port_info {
   uint8_t mac[6]; /* Ethernet */
 };
 
-int rdmadev_query_port(struct rdmadev* dev, struct rdmadev_port_info* info);
+int rdmadev_query_port(struct rdmadev_device* dev, struct rdmadev_port_info* info);
 
 /* On RoCEv2 an IPv6 address, or an IPv4 one as ::ffff:a.b.c.d. */
 struct rdmadev_gid {
   uint8_t raw[16];
 };
 
-int rdmadev_query_gid(struct rdmadev* dev, uint32_t index, struct rdmadev_gid* gid);
+int rdmadev_query_gid(struct rdmadev_device* dev, uint32_t index, struct rdmadev_gid* gid);
 
 enum rdmadev_event_type {
   RDMADEV_EVENT_CQ_ERR = 0,
@@ -145,7 +145,7 @@ struct rdmadev_event {
 };
 
 /* Takes the oldest event, or gives -EAGAIN. Destroying an object drops its waiting events. */
-int rdmadev_get_event(struct rdmadev* dev, struct rdmadev_event* event);
+int rdmadev_get_event(struct rdmadev_device* dev, struct rdmadev_event* event);
 
 /*
  * A function named *_async starts what its plain twin does, and returns without waiting for the

@@ -70,7 +70,7 @@ struct rdmadev_send_wr {
       uint32_t rkey;
       uint64_t compare_add;
       uint64_t swap;
-    } atomic;
+    } atomic; /* the operands, the remote word and the fetched value are in host order */
     struct {
       struct rdmadev_ah* ah;
       uint32_t remote_qpn;
@@ -109,9 +109,30 @@ int rdmadev_bind_mw(struct rdmadev_qp* qp, const struct rdmadev_bind* bind, uint
                     uint32_t send_flags);
 
 /*
- * Tag matching. A message to a QP on a TM queue opens with libibverbs' struct ibv_tmh and, for a
- * rendezvous, struct ibv_rvh. One that matches no tag lands in an ordinary receive, header and all.
+ * Tag matching. A message to a QP on a TM queue opens with this header. One that matches no tag
+ * lands in an ordinary receive, header and all. These two structures are big-endian.
  */
+struct rdmadev_tmh {
+  uint8_t opcode; /* enum rdmadev_tmh_opcode */
+  uint8_t reserved[3];
+  uint32_t app_ctx;
+  uint64_t tag;
+};
+
+enum rdmadev_tmh_opcode {
+  RDMADEV_TMH_NO_TAG = 0,
+  RDMADEV_TMH_RNDV = 1,
+  RDMADEV_TMH_FIN = 2,
+  RDMADEV_TMH_EAGER = 3,
+};
+
+/* Follows an RNDV header. The device fetches the data itself if the QP has no send queue. */
+struct rdmadev_rvh {
+  uint64_t va;
+  uint32_t rkey;
+  uint32_t len;
+};
+
 enum rdmadev_tag_opcode {
   RDMADEV_TAG_ADD = 0,
   RDMADEV_TAG_DEL = 1,

@@ -16,7 +16,7 @@ struct rdmadev_mw;
 struct rdmadev_pd;
 
 /* Here and elsewhere, destroying an object that another still uses gives -EBUSY. */
-int rdmadev_alloc_pd(struct rdmadev* dev, struct rdmadev_pd** pd);
+int rdmadev_alloc_pd(struct rdmadev_device* dev, struct rdmadev_pd** pd);
 int rdmadev_dealloc_pd(struct rdmadev_pd* pd);
 
 enum rdmadev_access {
@@ -25,7 +25,7 @@ enum rdmadev_access {
   RDMADEV_ACCESS_REMOTE_READ = 1 << 2,
   RDMADEV_ACCESS_REMOTE_ATOMIC = 1 << 3, /* a region needs LOCAL_WRITE with it */
   RDMADEV_ACCESS_MW_BIND = 1 << 4,
-  RDMADEV_ACCESS_ZERO_BASED = 1 << 5, /* requests name the first byte as address 0 */
+  RDMADEV_ACCESS_ZERO_BASED = 1 << 5, /* type 2 windows: the first byte has address 0 */
 };
 
 /* Registers any memory of the process, which must stay mapped until the region is gone. */
@@ -79,6 +79,7 @@ enum rdmadev_mw_type {
 };
 
 int rdmadev_alloc_mw(struct rdmadev_pd* pd, enum rdmadev_mw_type type, struct rdmadev_mw** mw);
+/* -EBUSY until the completion of its last bind, or a later one, has been polled. */
 int rdmadev_dealloc_mw(struct rdmadev_mw* mw);
 
 /* The key of the last bind that was posted. If that bind fails, this goes back to the one before.

@@ -23,13 +23,13 @@ struct rdmadev_cq_attr {
   void* context;
 };
 
-int rdmadev_create_cq(struct rdmadev* dev, const struct rdmadev_cq_attr* attr,
+int rdmadev_create_cq(struct rdmadev_device* dev, const struct rdmadev_cq_attr* attr,
                       struct rdmadev_cq** cq);
 /* Keeps the completions that are waiting, and gives -EINVAL if they would not fit. */
 int rdmadev_resize_cq(struct rdmadev_cq* cq, uint32_t cqe);
 int rdmadev_destroy_cq(struct rdmadev_cq* cq);
 
-int rdmadev_alloc_xrcd(struct rdmadev* dev, struct rdmadev_xrcd** xrcd);
+int rdmadev_alloc_xrcd(struct rdmadev_device* dev, struct rdmadev_xrcd** xrcd);
 int rdmadev_dealloc_xrcd(struct rdmadev_xrcd* xrcd);
 
 enum rdmadev_srq_type {
@@ -56,7 +56,7 @@ struct rdmadev_srq_attr {
   void* buffer;
 };
 
-int rdmadev_srq_buffer_size(struct rdmadev* dev, const struct rdmadev_srq_attr* attr,
+int rdmadev_srq_buffer_size(struct rdmadev_device* dev, const struct rdmadev_srq_attr* attr,
                             size_t* bytes);
 int rdmadev_create_srq(struct rdmadev_pd* pd, const struct rdmadev_srq_attr* attr,
                        struct rdmadev_srq** srq);
@@ -84,6 +84,7 @@ struct rdmadev_path {
   uint8_t hop_limit; /* 0 means 64 */
   uint8_t traffic_class;
   uint8_t sl;
+  uint8_t reserved[8];
 };
 
 int rdmadev_create_ah(struct rdmadev_pd* pd, const struct rdmadev_path* path,
