@@ -1,14 +1,32 @@
-// What the emulated card says that it can do.
+// What the emulated card says that it can do, and what a driver may change of that.
 #pragma once
 
+#include "pmd/mlx5/emu/refusal.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 
 namespace rdmadev::mlx5::emu {
+
+class CommandLog;
 
 struct Capabilities {
   Record<hw::CmdHcaCap> general;
   Record<hw::RoceCap> roce;
   Record<hw::AtomicCaps> atomic;
+};
+
+class CapabilitySettings {
+ public:
+  explicit CapabilitySettings(hw::PortType port_type);
+
+  const Capabilities& current() const { return current_; }
+  void restore_defaults();
+
+  Outcome<> query(uint16_t op_mod, std::span<std::byte> capability) const;
+  Outcome<> set(uint16_t op_mod, std::span<const std::byte> capability, CommandLog& log);
+
+ private:
+  Capabilities maximum_;
+  Capabilities current_;
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -5,8 +5,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
-#include "lib/base/result.hpp"
+#include "lib/base/layout.hpp"
 
 namespace rdmadev::mlx5::emu {
 
@@ -20,7 +21,17 @@ class CommandLog {
   bool enabled() const { return file_ != nullptr; }
   void write(std::string_view line);
 
+  // Lets a handler add to its command's line what only it can decode.
+  template <class Layout, class Byte>
+  void add_detail(View<Layout, Byte> view) {
+    if (enabled()) {
+      detail_ += describe(view);
+    }
+  }
+  std::string take_detail() { return std::exchange(detail_, {}); }
+
  private:
+  std::string detail_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
 

@@ -3,24 +3,77 @@
 
 #include <optional>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
-#include "lib/emu/pci_model.hpp"
+#include "lib/emu/dma.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/hw/hca.hpp"
 
 namespace rdmadev::mlx5::emu {
 
+class Whim;
+
 class FirmwarePages {
  public:
-  explicit FirmwarePages(rdmadev::emu::PciHost& host) : host_(host) {}
+  static constexpr size_t boot_pages = 6;
+  static constexpr size_t init_pages = 300;
+  static constexpr size_t contexts_per_page = 16;
+  // What the init pages have room for: enough to get as far as an EQ for page requests.
+  static constexpr size_t initial_contexts = 64;
+
+  FirmwarePages(rdmadev::emu::Dma& dma, Whim& whim) : dma_(dma), whim_(whim) {}
+
+  void add_commands(CommandTable& commands);
+
+  size_t held() const { return pages_.size(); }
+  // While the HCA runs, the boot and init pages are in use.
+  void set_running(bool running);
+  // Whether an EQ would hear a page request.
+  void set_listening(bool listening) { listening_ = listening; }
+  // As in a reset: the pages are the host's again, with no command.
+  void forget();
 
   Outcome<> claim_context();
   void release_contexts(size_t count) { contexts_ -= count; }
 
+  // True, once, after a refused claim that an answer to the page request may put right.
+  bool take_starved() { return std::exchange(starved_, false); }
+  // A count that the driver has yet to be told: pages wanted, or below zero, pages to spare.
+  std::optional<int32_t> take_request();
+
+  // These read pages, and give the address of one that is gone or was overwritten.
+  std::optional<Iova> patrol();
+  std::optional<Iova> check_all();
+
  private:
-  rdmadev::emu::PciHost& host_;
+  using ManageCall = Call<hw::ManagePagesIn, hw::ManagePagesOut>;
+
+  Outcome<> query(const Call<hw::QueryPagesIn, hw::QueryPagesOut>& call) const;
+  Outcome<> manage(const ManageCall& call);
+  Outcome<> accept(const ManageCall& call);
+  Outcome<> adopt(Iova page);
+  Outcome<> give_back(const ManageCall& call);
+
+  size_t needed() const;
+  size_t spare() const { return held() - std::min(held(), needed()); }
+  void drop_last();
+  bool intact(Iova page);
+
+  rdmadev::emu::Dma& dma_;
+  Whim& whim_;
+  std::vector<Iova> pages_;
+  std::unordered_set<Iova> known_;
   size_t contexts_ = 0;
+  size_t patrolled_ = 0;
+  bool running_ = false;
+  bool listening_ = false;
+  bool starved_ = false;
+  // The driver answered the last request with "cannot give".
+  bool denied_ = false;
+  // The request that awaits its answer, or 0.
+  int32_t request_ = 0;
+  bool announced_ = false;
 };
 
 }  // namespace rdmadev::mlx5::emu

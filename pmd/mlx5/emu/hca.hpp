@@ -17,6 +17,7 @@ struct ProtectionDomain : Object {
 // The parts of the card that outlive an Hca.
 struct Card {
   PciHost& host;
+  rdmadev::emu::Dma& dma;
   FirmwarePages& pages;
   CommandLog& log;
   Vport& vport;
@@ -27,6 +28,7 @@ class Hca {
   Hca(Card card, const Capabilities& capabilities, uint16_t issi);
 
   PciHost& host() const { return card_.host; }
+  rdmadev::emu::Dma& dma() const { return card_.dma; }
   FirmwarePages& pages() const { return card_.pages; }
   CommandLog& log() const { return card_.log; }
   Vport& vport() const { return card_.vport; }
@@ -45,8 +47,18 @@ class Hca {
 
   // Goes to the EQ that subscribes to its type, if there is one.
   void post_event(const hw::Eqe& event);
+  bool subscribed(hw::EventType type) const { return subscriber(type) != nullptr; }
+
+  unsigned uar_shift() const;
+  void ring_eq(uint32_t uar, uint32_t value, bool arm);
 
  private:
+  void add_pd_and_uar_commands();
+  Outcome<> create_eq(const Call<hw::CreateEqIn, hw::CreateEqOut>& call);
+  Outcome<> destroy_eq(const Call<hw::DestroyEqIn>& call);
+  Outcome<> query_eq(const Call<hw::QueryEqIn, hw::QueryEqOut>& call);
+  EventQueue* subscriber(hw::EventType type) const;
+
   Card card_;
   Capabilities capabilities_;
   uint16_t issi_;
@@ -54,6 +66,7 @@ class Hca {
   ObjectTable<ProtectionDomain> pds_;
   ObjectTable<Uar> uars_;
   ObjectTable<EventQueue> eqs_;
+  std::array<EventQueue*, 64> subscribers_{};
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -1,49 +1,10 @@
 #include "pmd/mlx5/emu/queue_memory.hpp"
 
-#include <algorithm>
-
 #include "lib/base/bits.hpp"
 
 namespace rdmadev::mlx5::emu {
-namespace {
 
 using hw::CommandStatus;
-
-// As much of the range as one window holds.
-std::span<std::byte> reach(PciHost& host, Iova iova, size_t length, bool write) {
-  const rdmadev::emu::DmaWindow window = host.translate(iova);
-  if (window.length == 0 || (write && !window.writable)) {
-    return {};
-  }
-  const uint64_t within = to_underlying(iova) - to_underlying(window.start);
-  return {window.memory + within, std::min<uint64_t>(length, window.length - within)};
-}
-
-}  // namespace
-
-bool dma_read(PciHost& host, Iova from, std::span<std::byte> to) {
-  for (size_t done = 0; done < to.size();) {
-    const auto part = reach(host, from + done, to.size() - done, false);
-    if (part.empty()) {
-      return false;
-    }
-    std::memcpy(&to[done], part.data(), part.size());
-    done += part.size();
-  }
-  return true;
-}
-
-bool dma_write(PciHost& host, Iova to, std::span<const std::byte> from) {
-  for (size_t done = 0; done < from.size();) {
-    const auto part = reach(host, to + done, from.size() - done, true);
-    if (part.empty()) {
-      return false;
-    }
-    std::memcpy(part.data(), &from[done], part.size());
-    done += part.size();
-  }
-  return true;
-}
 
 Outcome<QueueMemory> QueueMemory::create(PciHost& host, QueueShape shape,
                                          std::span<const std::byte> page_list) {

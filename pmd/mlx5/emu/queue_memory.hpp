@@ -1,4 +1,4 @@
-// Host memory as the card reaches it: by IOVA, or through the page list of a queue.
+// A queue's buffer, as the card reaches it through the queue's page list.
 #pragma once
 
 #include <span>
@@ -10,10 +10,6 @@
 namespace rdmadev::mlx5::emu {
 
 using rdmadev::emu::PciHost;
-
-// False if the host refuses any of it.
-[[nodiscard]] bool dma_read(PciHost& host, Iova from, std::span<std::byte> to);
-[[nodiscard]] bool dma_write(PciHost& host, Iova to, std::span<const std::byte> from);
 
 // A queue's buffer as its context gives it.
 struct QueueShape {

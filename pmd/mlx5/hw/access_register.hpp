@@ -76,4 +76,30 @@ RDMADEV_LAYOUT(PvlcReg, 0x80,
   (Bits, vl_admin, 0x5c, 4)
   (Bits, vl_operational, 0x7c, 4));
 
+RDMADEV_LAYOUT(PfccReg, 0x100,
+  (Bits, local_port, 0x8, 8)
+  (Bits, pptx, 0x40, 1)
+  (Bits, pfctx, 0x48, 8)
+  (Bits, pprx, 0x60, 1)
+  (Bits, pfcrx, 0x68, 8));
+
+RDMADEV_NAMED_ENUM(PpcntGroup, uint8_t,
+  (ieee_802_3, 0x0));
+
+// Each counter is a pair of words, of which the high one gives the name.
+RDMADEV_LAYOUT(Eth8023CntrsGrpDataLayout, 0x7c0,
+  (Bits64, a_frames_transmitted_ok_high, 0x0)
+  (Bits64, a_frames_received_ok_high, 0x40)
+  (Bits64, a_octets_transmitted_ok_high, 0x100)
+  (Bits64, a_octets_received_ok_high, 0x140));
+
+RDMADEV_LAYOUT(PpcntReg, 0x800,
+  (Bits, local_port, 0x8, 8)
+  (Bits, grp, 0x1a, 6)
+  (Bits, clr, 0x20, 1)
+  (Part<Eth8023CntrsGrpDataLayout>, counter_set, 0x40));
+
+RDMADEV_LAYOUT(NodeDescReg, 0x200,
+  (Bytes, desc, 0x0, 512));
+
 }  // namespace rdmadev::mlx5::hw

@@ -31,6 +31,12 @@ RDMADEV_NAMED_ENUM(UmrFence, uint8_t,
   (small, 1)
   (none, 2));
 
+// Which of a command's entry and mailboxes carry signatures.
+RDMADEV_NAMED_ENUM(CommandChecksum, uint8_t,
+  (none, 0)
+  (output_only, 1)
+  (both_ways, 3));
+
 // pkey_table_size holds log2(entries / 128), and gid_table_size log2(entries / 8). log_uar_page_sz
 // is relative to 4 KiB.
 RDMADEV_LAYOUT(CmdHcaCap, 0x800,

@@ -138,6 +138,27 @@ RDMADEV_LAYOUT(Pkey, 0x20,
 RDMADEV_LAYOUT(QueryHcaVportPkeyOut, 0x80,
   (Part<Pkey>, pkey, 0x80));
 
+RDMADEV_LAYOUT(TrafficCounter, 0x80,
+  (Bits64, packets, 0x0)
+  (Bits64, octets, 0x40));
+
+RDMADEV_LAYOUT(QueryVportCounterIn, 0x100,
+  (Bits, other_vport, 0x40, 1)
+  (Bits, port_num, 0x4c, 4)
+  (Bits, vport_number, 0x50, 16)
+  (Bits, clear, 0xc0, 1));
+
+RDMADEV_LAYOUT(QueryVportCounterOut, 0x1080,
+  (Part<TrafficCounter>, received_errors, 0x80)
+  (Part<TrafficCounter>, received_ib_unicast, 0x180)
+  (Part<TrafficCounter>, transmitted_ib_unicast, 0x200)
+  (Part<TrafficCounter>, received_eth_broadcast, 0x380)
+  (Part<TrafficCounter>, transmitted_eth_broadcast, 0x400)
+  (Part<TrafficCounter>, received_eth_unicast, 0x480)
+  (Part<TrafficCounter>, transmitted_eth_unicast, 0x500)
+  (Part<TrafficCounter>, received_eth_multicast, 0x580)
+  (Part<TrafficCounter>, transmitted_eth_multicast, 0x600));
+
 RDMADEV_NAMED_ENUM(RoceVersion, uint8_t,
   (v1, 0)
   (v2, 2));

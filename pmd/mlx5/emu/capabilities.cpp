@@ -1,0 +1,152 @@
+#include "pmd/mlx5/emu/capabilities.hpp"
+
+#include "lib/emu/port.hpp"
+#include "pmd/mlx5/emu/bar.hpp"
+#include "pmd/mlx5/emu/command_log.hpp"
+#include "pmd/mlx5/emu/verbs/verbs.hpp"
+
+namespace rdmadev::mlx5::emu {
+namespace {
+
+using hw::AtomicCaps;
+using hw::CapabilityType;
+using hw::CmdHcaCap;
+using hw::CommandStatus;
+using hw::RoceCap;
+
+constexpr uint32_t default_log_max_qp = 14;
+
+void advertise_core(View<CmdHcaCap> general, hw::PortType port_type) {
+  general.set(CmdHcaCap::port_type, port_type)
+      .set(CmdHcaCap::num_ports, 1)
+      .set(CmdHcaCap::ib_virt, port_type == hw::PortType::ib)
+      .set(CmdHcaCap::cmdif_checksum, hw::CommandChecksum::both_ways)
+      .set(CmdHcaCap::fast_teardown, true)
+      .set(CmdHcaCap::force_teardown, true)
+      .set(CmdHcaCap::log_max_eq, 8)
+      .set(CmdHcaCap::log_max_eq_sz, 22)
+      .set(CmdHcaCap::log_max_pd, 24)
+      .set(CmdHcaCap::log_pg_sz, 12)
+      .set(CmdHcaCap::uar_sz, log_bar_megabytes)
+      .set(CmdHcaCap::log_uar_page_sz, 8)
+      .set(CmdHcaCap::log_bf_reg_size, 9)
+      .set(CmdHcaCap::local_ca_ack_delay, 16)
+      .set(CmdHcaCap::vport_counters, true)
+      // The internal timer counts nanoseconds.
+      .set(CmdHcaCap::device_frequency_mhz, 1'000)
+      .set(CmdHcaCap::device_frequency_khz, 1'000'000);
+}
+
+void advertise_roce(Capabilities& capabilities) {
+  capabilities.general.view().set(CmdHcaCap::roce, true);
+  capabilities.roce.view()
+      .set(RoceCap::sw_r_roce_src_udp_port, true)
+      .set(RoceCap::roce_version, hw::roce_version_2_cap)
+      .set(RoceCap::l3_type, hw::roce_l3_type_ipv4_cap | hw::roce_l3_type_ipv6_cap)
+      .set(RoceCap::r_roce_dest_udp_port, 4791)
+      .set(RoceCap::r_roce_min_src_udp_port, 0xc000)
+      .set(RoceCap::r_roce_max_src_udp_port, 0xffff)
+      .set(RoceCap::roce_address_table_size, rdmadev::emu::Port::address_table_size);
+}
+
+// Like a card, it takes the fields that may be set and ignores the others.
+template <class Layout>
+Outcome<> apply(std::span<const std::byte> bytes, const Record<Layout>& maximum,
+                Record<Layout>& current, std::initializer_list<Field<Layout>> settable,
+                CommandLog& log) {
+  const ConstView<Layout> wanted{bytes.data()};
+  Record<Layout> taken;
+  Record<Layout> excess;
+  for (const Field<Layout> field : settable) {
+    const uint32_t value = wanted.get(field);
+    taken.view().set(field, value);
+    excess.view().set(field, value > maximum.view().get(field) ? value : 0);
+  }
+  log.add_detail(taken.view());
+  if (const std::string names = describe(excess.view()); !names.empty()) {
+    return refuse(CommandStatus::bad_parameter, "above the maximum:{}", names);
+  }
+  for (const Field<Layout> field : settable) {
+    current.view().set(field, wanted.get(field));
+  }
+  return {};
+}
+
+std::span<const std::byte> page_of(const Capabilities& capabilities, CapabilityType type) {
+  const auto general = capabilities.general.view();
+  const auto offered = [&](Field<CmdHcaCap> bit, auto view) {
+    return general.get<bool>(bit) ? view.bytes() : std::span<const std::byte>{};
+  };
+  switch (type) {
+    case CapabilityType::general:
+      return general.bytes();
+    case CapabilityType::atomic:
+      return offered(CmdHcaCap::atomic, capabilities.atomic.view());
+    case CapabilityType::roce:
+      return offered(CmdHcaCap::roce, capabilities.roce.view());
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+CapabilitySettings::CapabilitySettings(hw::PortType port_type) {
+  advertise_core(maximum_.general.view(), port_type);
+  if (port_type == hw::PortType::eth) {
+    advertise_roce(maximum_);
+  }
+  Verbs::advertise(maximum_);
+  maximum_.atomic.view().set(
+      AtomicCaps::atomic_req_8B_endianness_mode,
+      maximum_.atomic.view().get(AtomicCaps::supported_atomic_req_8B_endianness_mode_1));
+  restore_defaults();
+}
+
+void CapabilitySettings::restore_defaults() {
+  current_ = maximum_;
+  const auto general = current_.general.view();
+  general.set(CmdHcaCap::cmdif_checksum, hw::CommandChecksum::none)
+      .set(CmdHcaCap::log_uar_page_sz, 0)
+      .set(CmdHcaCap::log_max_qp, std::min(general.get(CmdHcaCap::log_max_qp), default_log_max_qp));
+  current_.roce.view().set(RoceCap::sw_r_roce_src_udp_port, false);
+  current_.atomic.view().set(AtomicCaps::atomic_req_8B_endianness_mode, hw::AtomicReqMode::be);
+}
+
+Outcome<> CapabilitySettings::query(uint16_t op_mod, std::span<std::byte> capability) const {
+  const bool current = (op_mod & 1) == to_underlying(hw::CapabilityMode::current);
+  const auto page =
+      page_of(current ? current_ : maximum_, static_cast<CapabilityType>(op_mod >> 1));
+  if (page.empty()) {
+    return refuse(CommandStatus::bad_parameter, "capabilities of type {:#x} are not offered",
+                  op_mod >> 1);
+  }
+  std::ranges::copy(page, capability.begin());
+  return {};
+}
+
+Outcome<> CapabilitySettings::set(uint16_t op_mod, std::span<const std::byte> capability,
+                                  CommandLog& log) {
+  const auto type = static_cast<CapabilityType>(op_mod >> 1);
+  if (!page_of(maximum_, type).empty()) {
+    switch (type) {
+      case CapabilityType::general:
+        return apply(capability, maximum_.general, current_.general,
+                     {CmdHcaCap::log_max_qp, CmdHcaCap::pkey_table_size, CmdHcaCap::cmdif_checksum,
+                      CmdHcaCap::uar_4k, CmdHcaCap::log_uar_page_sz},
+                     log);
+      case CapabilityType::atomic:
+        return apply(capability, maximum_.atomic, current_.atomic,
+                     {AtomicCaps::atomic_req_8B_endianness_mode}, log);
+      case CapabilityType::roce:
+        return apply(capability, maximum_.roce, current_.roce, {RoceCap::sw_r_roce_src_udp_port},
+                     log);
+      default:
+        break;
+    }
+  }
+  return refuse(CommandStatus::bad_parameter, "capabilities of type {:#x} cannot be set",
+                op_mod >> 1);
+}
+
+}  // namespace rdmadev::mlx5::emu

@@ -1,0 +1,225 @@
+#include "pmd/mlx5/emu/connectx.hpp"
+
+#include "lib/base/log.hpp"
+#include "pmd/mlx5/emu/bar.hpp"
+#include "pmd/mlx5/emu/command_queue.hpp"
+#include "pmd/mlx5/emu/data_path.hpp"
+#include "pmd/mlx5/hw/pci_ids.hpp"
+#include "pmd/mlx5/hw/uar.hpp"
+
+namespace rdmadev::mlx5::emu {
+namespace {
+
+using hw::InitialSeg;
+using hw::NicInterface;
+using hw::register_offset;
+using rdmadev::emu::Port;
+
+constexpr uint32_t ethernet_class = 0x020000;
+constexpr uint32_t infiniband_class = 0x020700;
+constexpr std::array<uint16_t, 3> firmware_version = {16, 35, 1000};
+
+// The gateway through which tools reach a card's inner address spaces. Drivers take its semaphore
+// before they reset the card. It offers no space here.
+class VendorCapability {
+ public:
+  static constexpr uint8_t size = 0x18;
+
+  uint32_t read(unsigned offset) {
+    if (offset == counter_offset) {
+      return ++counter_;
+    }
+    return offset == semaphore_offset ? semaphore_ : 0;
+  }
+
+  void write(unsigned offset, uint32_t value) {
+    if (offset == semaphore_offset && (semaphore_ == 0 || value == 0)) {
+      semaphore_ = value;
+    }
+  }
+
+ private:
+  static constexpr unsigned counter_offset = 0x8;
+  static constexpr unsigned semaphore_offset = 0xc;
+
+  uint32_t counter_ = 0;
+  uint32_t semaphore_ = 0;
+};
+
+class ConnectX final : public rdmadev::emu::PciModel {
+ public:
+  ConnectX(PciHost& host, Options options, std::unique_ptr<Port> port, CommandLog log)
+      : options_(std::move(options)),
+        whim_(options_),
+        port_(std::move(port)),
+        dma_(host),
+        firmware_(host, dma_, *port_, options_, whim_, std::move(log)),
+        commands_(dma_, firmware_, whim_) {
+    restart(NicInterface::full);
+  }
+
+  rdmadev::emu::PciDescription description() const override {
+    const bool ethernet = port_->link_layer() == rdmadev::emu::LinkLayer::ethernet;
+    return {.id = {hw::pci_vendor_mellanox, hw::pci_device_connectx5},
+            .subsystem = {hw::pci_vendor_mellanox, 0x0001},
+            .class_code = ethernet ? ethernet_class : infiniband_class,
+            .bar_sizes = {bar_size},
+            .msix_vectors = msix_vectors,
+            .msix_table_offset = msix_table_offset,
+            .msix_pending_offset = msix_pending_offset,
+            .vendor_capability_size = VendorCapability::size};
+  }
+
+  uint64_t bar_read(unsigned /*bar*/, uint64_t offset, unsigned size) override {
+    uint64_t value = 0;
+    if (offset < InitialSeg::size_bytes && size <= std::min(InitialSeg::size_bytes - offset, 8UL)) {
+      update_registers();
+      std::memcpy(&value, &registers_.view().bytes()[offset], size);
+    }
+    return value;
+  }
+
+  void bar_write(unsigned /*bar*/, uint64_t offset, uint64_t value, unsigned size) override {
+    if (offset < first_uar * hw::uar_page_size) [[unlikely]] {
+      write_register(offset, value, size);
+    } else if (DataPath* data_path = firmware_.data_path()) {
+      data_path->ring(offset, value, size);
+    }
+  }
+
+  uint32_t vendor_capability_read(unsigned offset) override { return gateway_.read(offset); }
+  void vendor_capability_write(unsigned offset, uint32_t value) override {
+    gateway_.write(offset, value);
+  }
+
+  void reset() override {
+    gateway_ = {};
+    restart(NicInterface::full);
+  }
+
+  bool step(Time now) override {
+    now_ = now;
+    bool worked = false;
+    if (initializing_ || !commands_.idle()) [[unlikely]] {
+      worked = initializing_ ? boot(now) : commands_.step(now);
+    }
+    if (DataPath* data_path = firmware_.data_path()) [[likely]] {
+      return data_path->step(now) || worked;
+    }
+    auto* idle = firmware_.idle_transport();
+    return (idle != nullptr && idle->step(now)) || worked;
+  }
+
+  Time next_deadline() const override {
+    const Time control = initializing_ ? ready_at_.value_or(Time{}) : commands_.next_deadline();
+    if (const DataPath* data_path = firmware_.data_path()) {
+      return std::min(control, data_path->next_deadline());
+    }
+    const auto* idle = firmware_.idle_transport();
+    return idle != nullptr ? std::min(control, idle->next_deadline()) : control;
+  }
+
+  int wake_descriptor() const override {
+    const bool driven = firmware_.data_path() != nullptr || firmware_.idle_transport() != nullptr;
+    return driven ? port_->wake_descriptor() : -1;
+  }
+
+ private:
+  void restart(NicInterface mode) {
+    commands_.stop();
+    firmware_.reset();
+    registers_ = {};
+    registers_.view()
+        .set(InitialSeg::fw_rev_major, firmware_version[0])
+        .set(InitialSeg::fw_rev_minor, firmware_version[1])
+        .set(InitialSeg::fw_rev_subminor, firmware_version[2])
+        .set(InitialSeg::cmd_interface_rev, hw::command_interface_revision)
+        .set(InitialSeg::log_cmdq_size, CommandQueue::log_size)
+        .set(InitialSeg::log_cmdq_stride, CommandQueue::log_stride)
+        .set(InitialSeg::nic_interface, mode);
+    initializing_ = true;
+    ready_at_.reset();
+  }
+
+  bool boot(Time now) {
+    if (!ready_at_) {
+      ready_at_ = options_.stall_at_boot ? never : now + std::chrono::milliseconds{whim_.below(20)};
+    }
+    initializing_ = now < *ready_at_;
+    return !initializing_;
+  }
+
+  void update_registers() {
+    const auto registers = registers_.view();
+    const auto nanoseconds = static_cast<uint64_t>(now_.time_since_epoch().count());
+    registers.set(InitialSeg::initializing, initializing_)
+        .set(InitialSeg::internal_timer_h, nanoseconds >> 32)
+        .set(InitialSeg::internal_timer_l, nanoseconds);
+    if (const auto syndrome = firmware_.health_syndrome()) {
+      registers.set(InitialSeg::health_syndrome, *syndrome);
+      registers.at(InitialSeg::health_buffer).set(hw::HealthBuffer::synd, *syndrome);
+    } else if (!initializing_ && !firmware_.stalled()) {
+      registers.set(InitialSeg::health_counter, registers.get(InitialSeg::health_counter) + 1);
+    }
+  }
+
+  void write_register(uint64_t offset, uint64_t stored, unsigned size) {
+    const uint32_t value = Be32::from_raw(stored);
+    if (size != sizeof value || initializing_) {
+      log(LogLevel::warning, "emulated ConnectX: ignored a write at {:#x}: {}", offset,
+          initializing_ ? "the firmware is still initialising" : "registers take 32 bits");
+    } else if (offset == register_offset(InitialSeg::command_doorbell_vector)) {
+      commands_.ring(value);
+    } else if (offset == register_offset(InitialSeg::cmdq_phy_addr_63_32)) {
+      registers_.view().set(InitialSeg::cmdq_phy_addr_63_32, value);
+    } else if (offset == register_offset(InitialSeg::nic_interface)) {
+      write_interface(value);
+    }
+  }
+
+  // The low word of the command queue's address, which makes the high word count.
+  void write_interface(uint32_t value) {
+    constexpr auto field = InitialSeg::nic_interface;
+    const auto mode = static_cast<NicInterface>(value >> field.shift() & field.max());
+    if (mode == NicInterface::full) {
+      const auto registers = registers_.view();
+      const uint64_t low = align_down(value, hw::command_queue_alignment);
+      registers.set(field, mode)
+          .set(InitialSeg::cmdq_phy_addr_31_12, low / hw::command_queue_alignment);
+      commands_.start(Iova{uint64_t{registers.get(InitialSeg::cmdq_phy_addr_63_32)} << 32 | low});
+    } else if (mode == NicInterface::sw_reset ||
+               (mode == NicInterface::disabled && firmware_.prepared_for_fast_teardown())) {
+      restart(NicInterface::disabled);
+    } else {
+      log(LogLevel::warning, "emulated ConnectX: ignored NIC interface mode {}: {}",
+          to_underlying(mode),
+          mode == NicInterface::disabled ? "no fast teardown was prepared" : "it is not supported");
+    }
+  }
+
+  Options options_;
+  Whim whim_;
+  std::unique_ptr<Port> port_;
+  rdmadev::emu::Dma dma_;
+  Firmware firmware_;
+  CommandQueue commands_;
+  bool initializing_ = true;
+  std::optional<Time> ready_at_;
+  Time now_;
+  VendorCapability gateway_;
+  Record<InitialSeg> registers_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<rdmadev::emu::PciModel>> make_connectx(DeviceArgs& args, PciHost& host) {
+  Options options = RDMADEV_TRY(Options::take_from(args));
+  auto port = RDMADEV_TRY(Port::open(args));
+  CommandLog log;
+  if (options.log_path) {
+    log = RDMADEV_TRY(CommandLog::open(*options.log_path));
+  }
+  return std::make_unique<ConnectX>(host, std::move(options), std::move(port), std::move(log));
+}
+
+}  // namespace rdmadev::mlx5::emu

@@ -1,0 +1,44 @@
+// The registers behind ACCESS_REG.
+#pragma once
+
+#include "pmd/mlx5/emu/command_log.hpp"
+#include "pmd/mlx5/emu/vport.hpp"
+#include "pmd/mlx5/hw/access_register.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+class PortRegisters {
+ public:
+  using AccessCall = Call<hw::AccessRegisterIn, hw::AccessRegisterOut>;
+
+  PortRegisters(Vport& vport, CommandLog& log) : vport_(vport), log_(log) {}
+
+  Outcome<> access(const AccessCall& call);
+  void reset();
+
+ private:
+  template <class Register>
+  Outcome<> access_as(const AccessCall& call);
+
+  // A register without a write() is read-only. A read() finds the driver's index fields in place.
+  static Outcome<> write(ConstView<hw::HostEndiannessReg> value);
+  static void read(View<hw::HostEndiannessReg> value);
+  Outcome<> write(ConstView<hw::PmtuReg> value);
+  void read(View<hw::PmtuReg> value) const;
+  Outcome<> write(ConstView<hw::PaosReg> value);
+  void read(View<hw::PaosReg> value) const;
+  Outcome<> write(ConstView<hw::NodeDescReg> value);
+  void read(View<hw::NodeDescReg> value) const;
+  void read(View<hw::PtysReg> value) const;
+  void read(View<hw::PpcntReg> value) const;
+  static void read(View<hw::PvlcReg> value);
+  static void read(View<hw::PfccReg> value);
+
+  uint32_t max_mtu() const;
+
+  Vport& vport_;
+  CommandLog& log_;
+  Record<hw::NodeDescReg> node_description_;
+};
+
+}  // namespace rdmadev::mlx5::emu
