@@ -32,6 +32,9 @@ inline constexpr unsigned cqe_sl_shift = 24;
 inline constexpr unsigned cqe_grh_shift = 28;  // two bits; 1: in the buffer's first 40 bytes
 RDMADEV_NAMED_ENUM(CqeRoceType, uint8_t, (grh, 0) (ipv6, 1) (ipv4, 2));
 
+// In l4_hdr_type_etc: vlan_info holds.
+inline constexpr uint8_t cqe_has_vlan = 1;
+
 inline constexpr uint8_t cqe_app_tag_matching = 1;
 
 // Cqe::app_op. A matched message of several packets gives `consumed`, then `expected`.

@@ -183,9 +183,4 @@ RDMADEV_LAYOUT(AllocXrcdOut, 0x80,
 RDMADEV_LAYOUT(DeallocXrcdIn, 0x80,
   (Bits, xrcd, 0x48, 24));
 
-RDMADEV_LAYOUT(AttachToMcgIn, 0x100,
-  (Bits, qpn, 0x48, 24)
-  (Bytes, multicast_gid, 0x80, 128));
-using DetachFromMcgIn = AttachToMcgIn;
-
 }  // namespace rdmadev::mlx5::hw

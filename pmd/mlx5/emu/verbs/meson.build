@@ -1,0 +1,15 @@
+core_sources += files(
+  'cq.cpp',
+  'mkeys.cpp',
+  'qps.cpp',
+  'queue_pair.cpp',
+  'receive_queue.cpp',
+  'send_queue.cpp',
+  'srq.cpp',
+  'tag_list.cpp',
+  'tag_matching.cpp',
+  'transitions.cpp',
+  'umr.cpp',
+  'verbs.cpp',
+  'wqe_log.cpp',
+)

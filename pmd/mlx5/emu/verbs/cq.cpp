@@ -1,0 +1,231 @@
+#include "pmd/mlx5/emu/verbs/cq.hpp"
+
+namespace rdmadev::mlx5::emu {
+namespace {
+
+using hw::CommandStatus;
+using hw::CqArmState;
+using hw::Cqc;
+
+uint32_t entry_size_of(ConstView<Cqc> context) {
+  return context.get<hw::CqeSize>(Cqc::cqe_sz) == hw::CqeSize::bytes_64 ? 64 : 128;
+}
+
+}  // namespace
+
+Cq::Cq(uint32_t number, Hca& hca, const Time& now, ConstView<Cqc> context, Parts parts)
+    : Object(number),
+      hca_(hca),
+      now_(now),
+      parts_(std::move(parts)),
+      ignore_overrun_(context.get<bool>(Cqc::oi)),
+      context_(context) {
+  take_geometry();
+}
+
+void Cq::take_geometry() {
+  log_size_ = context_.view().get(Cqc::log_cq_size);
+  entry_size_ = entry_size_of(context_.view());
+}
+
+bool Cq::push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload) {
+  if (status_ != hw::CqStatus::ok) [[unlikely]] {
+    return false;
+  }
+  if (!has_room()) [[unlikely]] {
+    return fail(hw::CqStatus::cq_overflow);
+  }
+  if (solicited) {
+    last_solicited_ = produced_;
+  }
+  if (!write(cqe, payload)) [[unlikely]] {
+    return fail(hw::CqStatus::cq_write_fail);
+  }
+  if (arm_state_ == CqArmState::armed || (solicited && arm_state_ == CqArmState::armed_solicited)) {
+    fire();
+  }
+  return true;
+}
+
+bool Cq::has_room() {
+  if (outstanding() >> log_size_ == 0 || ignore_overrun_) {
+    return true;
+  }
+  consumed_ = parts_.consumer.read().value_or(consumed_);
+  return outstanding() >> log_size_ == 0;
+}
+
+bool Cq::write(hw::Cqe& cqe, std::span<const std::byte> payload) {
+  const uint64_t entry = uint64_t{produced_ & ((1U << log_size_) - 1)} * entry_size_;
+  if (payload.size() > sizeof cqe / 2) {
+    std::byte* first_half = parts_.memory.writable(entry);
+    if (first_half == nullptr) {
+      return false;
+    }
+    std::memcpy(first_half, payload.data(), payload.size());
+    cqe.op_own |= hw::cqe_inline_scatter_64;
+  } else if (!payload.empty()) {
+    std::ranges::copy(payload, reinterpret_cast<std::byte*>(&cqe));
+    cqe.op_own |= hw::cqe_inline_scatter_32;
+  }
+  std::byte* slot = parts_.memory.writable(entry + entry_size_ - sizeof cqe);
+  if (slot == nullptr) {
+    return false;
+  }
+  if (cqe.opcode() < hw::CqeOpcode::req_err) {
+    cqe.timestamp = std::chrono::nanoseconds{now_.time_since_epoch()}.count();
+  }
+  const auto op_own = static_cast<uint8_t>(cqe.op_own | (produced_ >> log_size_ & hw::cqe_owner));
+  std::memcpy(slot, &cqe, offsetof(hw::Cqe, op_own));
+  // Software may read the entry, and the data that it announces, once it sees the owner bit.
+  std::atomic_ref{slot[offsetof(hw::Cqe, op_own)]}.store(std::byte{op_own},
+                                                         std::memory_order_release);
+  ++produced_;
+  return true;
+}
+
+bool Cq::fail(hw::CqStatus status) {
+  status_ = status;
+  hw::Eqe event{};
+  event.type = hw::EventType::cq_error;
+  event.data.cq_err = {.cqn = number(),
+                       .syndrome = status == hw::CqStatus::cq_overflow
+                                       ? hw::CqErrorSyndrome::cq_overrun
+                                       : hw::CqErrorSyndrome::cq_access_violation_error};
+  hca_.post_event(event);
+  return false;
+}
+
+void Cq::arm(uint32_t uar, uint32_t word) {
+  const uint32_t sequence = word >> hw::cq_arm_sequence_shift & 3;
+  // The old sequence number means that software has yet to see the event of its last request.
+  if (uar != parts_.uar->number() || sequence == fired_sequence_) {
+    return;
+  }
+  armed_sequence_ = sequence;
+  const bool solicited_only =
+      (word & hw::cq_arm_solicited_only) != 0 && arm_state_ != CqArmState::armed;
+  arm_state_ = solicited_only ? CqArmState::armed_solicited : CqArmState::armed;
+
+  const uint32_t unseen = (produced_ - word) & hw::cq_counter_mask;
+  if (solicited_only ? last_solicited_ && produced_ - *last_solicited_ <= unseen : unseen != 0) {
+    fire();
+  }
+}
+
+void Cq::fire() {
+  arm_state_ = CqArmState::fired;
+  fired_sequence_ = armed_sequence_;
+  notify();
+}
+
+void Cq::notify() {
+  hw::Eqe event{};
+  event.type = hw::EventType::comp;
+  event.data.comp = {.cqn = number()};
+  parts_.eq->post(event);
+}
+
+// A last entry in the old buffer tells software where to stop copying. It keeps its place in the
+// count, so the entries that software moves each end up one further on.
+Outcome<> Cq::resize(ConstView<Cqc> context, QueueMemory memory) {
+  if (status_ != hw::CqStatus::ok) {
+    return refuse(CommandStatus::bad_resource_state, "CQ {:#x} has failed", number());
+  }
+  consumed_ = parts_.consumer.read().value_or(consumed_);
+  if (outstanding() >> std::min(log_size_, context.get(Cqc::log_cq_size)) != 0) {
+    return refuse(CommandStatus::bad_size_outstanding_cqes,
+                  "the {} entries of CQ {:#x} leave no room to resize it", outstanding(), number());
+  }
+  hw::Cqe mark{};
+  mark.op_own = to_underlying(hw::CqeOpcode::resize_cq) << hw::cqe_opcode_shift;
+  if (!write(mark, {})) {
+    fail(hw::CqStatus::cq_write_fail);
+    return refuse(CommandStatus::bad_resource_state, "CQ {:#x} cannot be written", number());
+  }
+  for (const auto field : {Cqc::log_cq_size, Cqc::cqe_sz, Cqc::log_page_size, Cqc::page_offset}) {
+    context_.view().set(field, context.get(field));
+  }
+  parts_.memory = std::move(memory);
+  take_geometry();
+  return {};
+}
+
+void Cq::ignore_overrun(bool ignore) { ignore_overrun_ = ignore; }
+
+void Cq::query(View<Cqc> context) const {
+  std::ranges::copy(context_.view().bytes(), context.bytes().begin());
+  context.set(Cqc::status, status_)
+      .set(Cqc::oi, ignore_overrun_)
+      .set(Cqc::st, arm_state_)
+      .set(Cqc::consumer_counter, parts_.consumer.read().value_or(consumed_))
+      .set(Cqc::producer_counter, produced_);
+}
+
+Cqs::Cqs(Hca& hca)
+    : hca_(hca), table_(hca.pages(), "CQ", 0x10, 1U << hca.capability(hw::CmdHcaCap::log_max_cq)) {
+  hca.commands().add(hw::Opcode::create_cq, this, &Cqs::create);
+  hca.commands().add(hw::Opcode::destroy_cq, this, &Cqs::destroy);
+  hca.commands().add(hw::Opcode::query_cq, this, &Cqs::query);
+  hca.commands().add(hw::Opcode::modify_cq, this, &Cqs::modify);
+}
+
+Outcome<QueueMemory> Cqs::buffer_of(ConstView<Cqc> context, std::span<const std::byte> pages) {
+  const uint32_t log_size = context.get(Cqc::log_cq_size);
+  RDMADEV_TRY(check_limit("log_cq_size", log_size, hca_.capability(hw::CmdHcaCap::log_max_cq_sz)));
+  RDMADEV_TRY(
+      check_limit("cqe_sz", context.get(Cqc::cqe_sz), to_underlying(hw::CqeSize::bytes_128)));
+  return QueueMemory::create(hca_.host(),
+                             {.size = uint64_t{entry_size_of(context)} << log_size,
+                              .log_page_size = context.get(Cqc::log_page_size),
+                              .page_offset = context.get(Cqc::page_offset)},
+                             pages);
+}
+
+Outcome<> Cqs::create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call) {
+  const auto context = call.in.at(hw::CreateCqIn::cq_context);
+  if (context.get<bool>(Cqc::cc) || context.get<bool>(Cqc::cqe_comp_en)) {
+    return refuse(CommandStatus::bad_parameter, "collapsed and compressed CQs are not offered");
+  }
+  RDMADEV_TRY(check_doorbell_record(context.get(Cqc::dbr_addr)));
+  auto memory = RDMADEV_TRY(buffer_of(context, call.in_tail));
+  auto eq = RDMADEV_TRY(hca_.eqs().use(context.get(Cqc::c_eqn_or_apu_element)));
+  auto uar = RDMADEV_TRY(hca_.uars().use(context.get(Cqc::uar_page)));
+  Cq::Parts parts{
+      std::move(memory), {hca_.dma(), context.get(Cqc::dbr_addr)}, std::move(eq), std::move(uar)};
+  const Cq* cq = RDMADEV_TRY(table_.create(hca_, now_, context, std::move(parts)));
+  call.out.set(hw::CreateCqOut::cqn, cq->number());
+  return {};
+}
+
+Outcome<> Cqs::destroy(const Call<hw::DestroyCqIn>& call) {
+  return table_.destroy(call.in.get(hw::DestroyCqIn::cqn));
+}
+
+Outcome<> Cqs::query(const Call<hw::QueryCqIn, hw::QueryCqOut>& call) {
+  const Cq* cq = RDMADEV_TRY(table_.get(call.in.get(hw::QueryCqIn::cqn)));
+  cq->query(call.out.at(hw::QueryCqOut::cq_context));
+  return {};
+}
+
+Outcome<> Cqs::modify(const Call<hw::ModifyCqIn>& call) {
+  constexpr uint32_t resize_fields = to_underlying(hw::CqResizeField::log_size) |
+                                     to_underlying(hw::CqResizeField::page_offset) |
+                                     to_underlying(hw::CqResizeField::page_size);
+  Cq* cq = RDMADEV_TRY(table_.get(call.in.get(hw::ModifyCqIn::cqn)));
+  const auto context = call.in.at(hw::ModifyCqIn::cq_context);
+  const uint32_t fields = call.in.get(hw::ModifyCqIn::modify_field_select_resize_field_select);
+  const auto mode = static_cast<hw::ModifyCqMode>(call.op_mod);
+
+  if (mode == hw::ModifyCqMode::resize && fields == resize_fields) {
+    return cq->resize(context, RDMADEV_TRY(buffer_of(context, call.in_tail)));
+  }
+  if (mode == hw::ModifyCqMode::modify && fields == to_underlying(hw::CqModifyField::overrun)) {
+    cq->ignore_overrun(context.get<bool>(Cqc::oi));
+    return {};
+  }
+  return refuse(CommandStatus::bad_parameter, "op_mod {} cannot change the CQ's fields {:#x}",
+                call.op_mod, fields);
+}
+
+}  // namespace rdmadev::mlx5::emu

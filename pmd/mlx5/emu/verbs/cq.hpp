@@ -1,0 +1,79 @@
+// Completion queues and their commands.
+#pragma once
+
+#include "pmd/mlx5/emu/verbs/common.hpp"
+#include "pmd/mlx5/hw/cq.hpp"
+#include "pmd/mlx5/hw/cqe.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+class Cq : public Object {
+ public:
+  struct Parts {
+    QueueMemory memory;
+    DoorbellCounter consumer;
+    Use<EventQueue> eq;
+    Use<Uar> uar;
+  };
+
+  Cq(uint32_t number, Hca& hca, const Time& now, ConstView<hw::Cqc> context, Parts parts);
+
+  // Adds the owner bit and the time. A payload of up to inline_capacity() goes with the entry.
+  // False if the queue has overrun or cannot be written, which lasts.
+  bool push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload = {});
+  uint32_t inline_capacity() const { return entry_size_ / 2; }
+
+  // The arm doorbell, rung on that UAR.
+  void arm(uint32_t uar, uint32_t word);
+  // Raises a completion event, armed or not.
+  void notify();
+
+  Outcome<> resize(ConstView<hw::Cqc> context, QueueMemory memory);
+  void ignore_overrun(bool ignore);
+  void query(View<hw::Cqc> context) const;
+
+ private:
+  void take_geometry();
+  uint32_t outstanding() const { return (produced_ - consumed_) & hw::cq_counter_mask; }
+  bool has_room();
+  bool write(hw::Cqe& cqe, std::span<const std::byte> payload);
+  void fire();
+  bool fail(hw::CqStatus status);
+
+  Hca& hca_;
+  const Time& now_;
+  Parts parts_;
+  uint32_t log_size_ = 0;
+  uint32_t entry_size_ = 0;
+  uint32_t produced_ = 0;
+  uint32_t consumed_ = 0;  // as last read from the doorbell record
+  std::optional<uint32_t> last_solicited_;
+  bool ignore_overrun_ = false;
+  hw::CqStatus status_ = hw::CqStatus::ok;
+  hw::CqArmState arm_state_ = hw::CqArmState::fired;
+  uint32_t armed_sequence_ = 0;
+  std::optional<uint32_t> fired_sequence_;
+  Record<hw::Cqc> context_;
+};
+
+class Cqs {
+ public:
+  Cqs(Hca& hca);
+
+  const ObjectTable<Cq>& table() const { return table_; }
+  // For the timestamps of the entries that follow.
+  void set_time(Time now) { now_ = now; }
+
+ private:
+  Outcome<QueueMemory> buffer_of(ConstView<hw::Cqc> context, std::span<const std::byte> pages);
+  Outcome<> create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call);
+  Outcome<> destroy(const Call<hw::DestroyCqIn>& call);
+  Outcome<> query(const Call<hw::QueryCqIn, hw::QueryCqOut>& call);
+  Outcome<> modify(const Call<hw::ModifyCqIn>& call);
+
+  Hca& hca_;
+  Time now_;
+  ObjectTable<Cq> table_;
+};
+
+}  // namespace rdmadev::mlx5::emu

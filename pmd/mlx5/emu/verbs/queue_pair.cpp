@@ -1,0 +1,363 @@
+#include "pmd/mlx5/emu/verbs/queue_pair.hpp"
+
+#include "pmd/mlx5/emu/verbs/wqe_log.hpp"
+
+namespace rdmadev::mlx5::emu {
+namespace {
+
+using generic::Status;
+using generic::Take;
+using hw::CqeOpcode;
+using hw::CqeSyndrome;
+using hw::Qpc;
+
+constexpr uint8_t op_own_of(CqeOpcode opcode) {
+  return to_underlying(opcode) << hw::cqe_opcode_shift;
+}
+
+CqeSyndrome syndrome_for(Status status) {
+  switch (status) {
+    case Status::local_length:
+      return CqeSyndrome::local_length_err;
+    case Status::local_protection:
+      return CqeSyndrome::local_prot_err;
+    case Status::flushed:
+      return CqeSyndrome::wr_flush_err;
+    case Status::bind_error:
+      return CqeSyndrome::mw_bind_err;
+    case Status::bad_response:
+      return CqeSyndrome::bad_resp_err;
+    case Status::local_access:
+      return CqeSyndrome::local_access_err;
+    case Status::remote_invalid_request:
+      return CqeSyndrome::remote_inval_req_err;
+    case Status::remote_access:
+      return CqeSyndrome::remote_access_err;
+    case Status::remote_operation:
+      return CqeSyndrome::remote_op_err;
+    case Status::retry_exceeded:
+      return CqeSyndrome::transport_retry_exc_err;
+    case Status::rnr_retry_exceeded:
+      return CqeSyndrome::rnr_retry_exc_err;
+    default:
+      return CqeSyndrome::local_qp_op_err;
+  }
+}
+
+CqeOpcode opcode_for(generic::ReceiveOpcode opcode) {
+  switch (opcode) {
+    case generic::ReceiveOpcode::send_immediate:
+      return CqeOpcode::resp_send_imm;
+    case generic::ReceiveOpcode::send_invalidate:
+      return CqeOpcode::resp_send_inv;
+    case generic::ReceiveOpcode::write_immediate:
+      return CqeOpcode::resp_wr_imm;
+    default:
+      return CqeOpcode::resp_send;
+  }
+}
+
+hw::EventType event_for(generic::QpEvent event) {
+  switch (event) {
+    case generic::QpEvent::established:
+      return hw::EventType::comm_est;
+    case generic::QpEvent::send_drained:
+      return hw::EventType::sq_drained;
+    case generic::QpEvent::last_wqe_reached:
+      return hw::EventType::srq_last_wqe;
+    case generic::QpEvent::invalid_request:
+      return hw::EventType::wq_inval_req_error;
+    case generic::QpEvent::access_violation:
+      return hw::EventType::wq_access_error;
+    default:
+      return hw::EventType::wq_catas_error;
+  }
+}
+
+}  // namespace
+
+QueuePair::QueuePair(uint32_t slot, uint32_t prefix, Surroundings surroundings,
+                     ConstView<Qpc> context, Parts parts)
+    : ScatteredObject(slot, prefix),
+      surroundings_(surroundings),
+      parts_(std::move(parts)),
+      service_(context.get<hw::ServiceType>(Qpc::st)),
+      umr_poster_{id(), parts_.pd ? parts_.pd->number() : generic::any_pd,
+                  context.get<bool>(Qpc::fre), context.get<bool>(Qpc::rlky)},
+      user_indexes_(surroundings.hca.capability(hw::CmdHcaCap::cqe_version) == 1),
+      user_index_(user_indexes_ ? context.get(Qpc::user_index) : hw::no_user_index),
+      scatter_limit_(is_datagram(service_) ? 0 : context.get(Qpc::cs_res) * sizeof(hw::Cqe) / 2),
+      created_(context),
+      context_(context) {
+  if (auto queue = std::exchange(parts_.send_queue, std::nullopt)) {
+    send_queue_.emplace(surroundings.hca, id(), service_, std::move(*queue));
+  }
+}
+
+bool QueuePair::join(generic::Transport& transport, generic::QpType type) {
+  transport_ = transport.create_qp(type, id(), *this);
+  return transport_ != nullptr;
+}
+
+hw::QpState QueuePair::state() const {
+  switch (transport_->state()) {
+    case generic::QpState::reset:
+      return hw::QpState::rst;
+    case generic::QpState::init:
+      return hw::QpState::init;
+    case generic::QpState::rtr:
+      return hw::QpState::rtr;
+    case generic::QpState::rts:
+      return hw::QpState::rts;
+    case generic::QpState::sqe:
+      return hw::QpState::sqer;
+    default:
+      return hw::QpState::err;
+  }
+}
+
+bool QueuePair::move_to(generic::QpState state, ConstView<Qpc> context,
+                        const generic::QpAttributes& attributes) {
+  if (!transport_->modify(state, attributes)) {
+    return false;
+  }
+  context_ = Record<Qpc>{context};
+  return true;
+}
+
+bool QueuePair::move_to_error() {
+  return transport_->modify(generic::QpState::error, transport_->attributes());
+}
+
+void QueuePair::reset() {
+  transport_->modify(generic::QpState::reset, {});
+  context_ = created_;
+  broken_ = false;
+  if (send_queue_) {
+    send_queue_->rewind();
+  }
+  if (parts_.receive_queue) {
+    parts_.receive_queue->rewind();
+  }
+}
+
+void QueuePair::query(View<Qpc> context) const {
+  std::ranges::copy(context_.view().bytes(), context.bytes().begin());
+  const generic::QpAttributes attributes = transport_->attributes();
+  context.set(Qpc::state, state())
+      .set(Qpc::next_send_psn, attributes.send_psn)
+      .set(Qpc::next_rcv_psn, attributes.receive_psn);
+  if (send_queue_) {
+    context.set(Qpc::hw_sq_wqebb_counter, send_queue_->fetched())
+        .set(Qpc::sw_sq_wqebb_counter, send_queue_->posted());
+  }
+  if (parts_.receive_queue) {
+    context.set(Qpc::hw_rq_counter, parts_.receive_queue->taken())
+        .set(Qpc::sw_rq_counter, parts_.receive_queue->posted());
+  }
+}
+
+bool QueuePair::fetch_send(generic::SendWqe& wqe) {
+  const auto poll = send_queue_ ? send_queue_->poll() : SendQueue::Poll::empty;
+  if (poll == SendQueue::Poll::ready) {
+    send_queue_->fetch(wqe);
+    return true;
+  }
+  if (poll == SendQueue::Poll::broken) [[unlikely]] {
+    break_down();
+  }
+  return false;
+}
+
+void QueuePair::reload_send(generic::SendWqe& wqe) { send_queue_->reload(wqe); }
+
+Status QueuePair::execute_local(const generic::SendWqe& wqe) {
+  switch (SendCookie::from(wqe.cookie).opcode) {
+    case hw::WqeOpcode::umr:
+      return surroundings_.umr.execute(umr_poster_, wqe.inline_data);
+    case hw::WqeOpcode::tag_matching:
+      return execute_tag_operation(wqe.inline_data);
+    default:
+      return Status::success;
+  }
+}
+
+void QueuePair::complete_send(const generic::SendCompletion& completion) {
+  const auto cookie = SendCookie::from(completion.cookie);
+  hw::Cqe cqe{};
+  cqe.srqn_uidx = user_index_ == hw::no_user_index ? 0 : user_index_;
+  cqe.sop_drop_qpn = uint32_t{to_underlying(cookie.opcode)} << 24 | id();
+  cqe.wqe_counter = cookie.index;
+  if (completion.status != Status::success) [[unlikely]] {
+    push_error(*parts_.send_cq, cqe, CqeOpcode::req_err, completion.status);
+    return;
+  }
+  cqe.byte_cnt = completion.length;
+  cqe.op_own = op_own_of(CqeOpcode::req);
+  push(*parts_.send_cq, cqe, false);
+  if (cookie.forces_event) [[unlikely]] {
+    parts_.send_cq->notify();
+  }
+}
+
+Srq* QueuePair::xrc_srq(uint32_t number) const {
+  Srq* srq = parts_.xrcd ? surroundings_.srqs.table().find(number) : nullptr;
+  return srq != nullptr && srq->parts().xrcd.get() == parts_.xrcd.get() ? srq : nullptr;
+}
+
+std::optional<uint32_t> QueuePair::xrc_srq_pd(uint32_t srq) {
+  const Srq* found = xrc_srq(srq);
+  return found != nullptr ? std::optional{found->parts().pd->number()} : std::nullopt;
+}
+
+Take QueuePair::take_receive(const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
+  Take result = Take::empty;
+  if (parts_.receive_queue) {
+    if (parts_.receive_queue->holds(1)) {
+      wqe.pd = parts_.pd->number();
+      wqe.inline_limit = inline_limit(nullptr);
+      result = parts_.receive_queue->take(wqe);
+    }
+  } else if (Srq* srq = parts_.srq ? parts_.srq.get() : xrc_srq(arrival.xrc_srq)) {
+    result = take_shared(*srq, arrival, wqe);
+  }
+  if (CommandLog& log = surroundings_.hca.log(); log.enabled() && result != Take::empty) {
+    log.write(describe_receive_wqe(id(), wqe.segments));
+  }
+  return result;
+}
+
+Take QueuePair::take_shared(Srq& srq, const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
+  if (srq.tags() != nullptr) {
+    return take_tagged(srq, arrival, wqe);
+  }
+  const Take result = srq.take(wqe);
+  wqe.inline_limit = inline_limit(&srq);
+  wqe.cookie = ReceiveCookie{.index = static_cast<uint16_t>(wqe.cookie), .srq = srq.id()}.packed();
+  return result;
+}
+
+// On XRC and tag matching, completions go to the shared queue's CQ and carry its user index.
+bool QueuePair::owns_completions(const Srq* srq) const {
+  return srq == nullptr || (!parts_.xrcd && !srq->parts().tags);
+}
+
+Cq& QueuePair::receive_cq(const Srq* srq) const {
+  return owns_completions(srq) ? *parts_.receive_cq : *srq->parts().cq;
+}
+
+uint32_t QueuePair::inline_limit(const Srq* srq) const {
+  return std::min(scatter_limit_, receive_cq(srq).inline_capacity());
+}
+
+hw::Cqe QueuePair::receive_cqe(const Srq* srq, CqeOpcode opcode) const {
+  const uint32_t user_index =
+      owns_completions(srq) || !user_indexes_ ? user_index_ : srq->parts().user_index;
+  hw::Cqe cqe{};
+  if (user_index != hw::no_user_index) {
+    cqe.srqn_uidx = user_index;
+  } else if (srq != nullptr) {
+    cqe.srqn_uidx = srq->id();
+  }
+  cqe.sop_drop_qpn = id();
+  cqe.op_own = op_own_of(opcode);
+  return cqe;
+}
+
+void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw::Cqe& cqe) const {
+  using generic::Network;
+  const generic::Source& source = completion.source;
+  uint32_t level_or_type = source.service_level & 0xf;
+  if (source.network == Network::ipv4 || source.network == Network::ipv6) {
+    level_or_type = to_underlying(source.network == Network::ipv4 ? hw::CqeRoceType::ipv4
+                                                                  : hw::CqeRoceType::ipv6);
+  } else {
+    cqe.slid = source.lid;
+  }
+  const bool has_grh = is_datagram(service_) && source.network != Network::infiniband;
+  cqe.flags_rqpn =
+      uint32_t{has_grh} << hw::cqe_grh_shift | level_or_type << hw::cqe_sl_shift | source.qp;
+  if (source.vlan) {
+    cqe.l4_hdr_type_etc = hw::cqe_has_vlan;
+    cqe.vlan_info = static_cast<uint16_t>(source.service_level << 13 | *source.vlan);
+  }
+  if (completion.opcode != generic::ReceiveOpcode::send) {
+    cqe.imm_inval_pkey = completion.immediate;
+  } else if (service_ == hw::ServiceType::qp1) {
+    cqe.imm_inval_pkey = source.pkey;
+  }
+}
+
+void QueuePair::complete_receive(const generic::ReceiveCompletion& completion) {
+  const auto cookie = ReceiveCookie::from(completion.cookie);
+  Srq* srq = parts_.xrcd ? xrc_srq(cookie.srq) : parts_.srq.get();
+  if (parts_.xrcd && srq == nullptr) {
+    return;  // It was destroyed in the middle of the message.
+  }
+  if (completion.status != Status::success) [[unlikely]] {
+    hw::Cqe cqe = receive_cqe(srq, CqeOpcode::resp_send);
+    if (is_match(cookie.tag_op)) {
+      // An error CQE could only name a WQE, and a tag has none.
+      push_match(*srq, cqe, cookie.index, hw::CqeTagOp::msg_completion_canceled, true);
+    } else {
+      cqe.wqe_counter = cookie.index;
+      push_error(receive_cq(srq), cqe, CqeOpcode::resp_err, completion.status);
+    }
+    return;
+  }
+
+  hw::Cqe cqe = receive_cqe(srq, opcode_for(completion.opcode));
+  describe_source(completion, cqe);
+  cqe.byte_cnt = completion.length;
+  cqe.op_own |= completion.solicited ? hw::cqe_solicited : 0;
+  if (is_match(cookie.tag_op)) {
+    push_match(*srq, cqe, cookie.index, cookie.tag_op, completion.solicited);
+    return;
+  }
+  if (cookie.tag_op != hw::CqeTagOp{}) {
+    cqe.app = hw::cqe_app_tag_matching;
+    cqe.app_op = to_underlying(cookie.tag_op);
+  }
+  cqe.wqe_counter = cookie.index;
+  push(receive_cq(srq), cqe, completion.solicited, completion.inline_data);
+}
+
+void QueuePair::flush_receives() {
+  if (!parts_.receive_queue) {
+    return;
+  }
+  ReceiveQueue& queue = *parts_.receive_queue;
+  for (auto left = static_cast<uint16_t>(queue.posted() - queue.taken());
+       left != 0 && queue.holds(1); --left) {
+    complete_receive({.cookie = queue.discard(), .status = Status::flushed});
+  }
+}
+
+void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
+                     std::span<const std::byte> payload) {
+  if (!cq.push(cqe, solicited, payload)) [[unlikely]] {
+    break_down();
+  }
+}
+
+void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
+  // The syndrome lies where a good entry has its timestamp.
+  auto error = std::bit_cast<hw::ErrorCqe>(cqe);
+  error.syndrome = syndrome_for(status);
+  error.op_own = op_own_of(opcode);
+  push(cq, std::bit_cast<hw::Cqe>(error), true);
+}
+
+// For a fault that no CQE can report.
+void QueuePair::break_down() {
+  if (!std::exchange(broken_, true)) {
+    raise(generic::QpEvent::fatal);
+    transport_->fail();
+  }
+}
+
+void QueuePair::raise(generic::QpEvent event) {
+  post_queue_event(surroundings_.hca, event_for(event), id());
+}
+
+}  // namespace rdmadev::mlx5::emu

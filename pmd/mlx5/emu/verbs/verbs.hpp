@@ -1,0 +1,38 @@
+// The RDMA half of the emulated ConnectX: keys, CQs, SRQs and QPs over the shared transport.
+#pragma once
+
+#include "pmd/mlx5/emu/verbs/qps.hpp"
+
+namespace rdmadev::mlx5::emu {
+
+class Verbs {
+ public:
+  // Adds its commands to the HCA's.
+  Verbs(Hca& hca, generic::Port& port);
+
+  static void advertise(Capabilities& capabilities);
+
+  // A doorbell's eight bytes as they were stored.
+  void ring_send(uint32_t uar, uint64_t value);
+  void ring_cq(uint32_t uar, uint64_t value);
+
+  // These drive the port too.
+  bool step(Time now) {
+    cqs_.set_time(now);
+    return transport_->step(now);
+  }
+  Time next_deadline() const { return transport_->next_deadline(); }
+
+  const ObjectTable<Cq>& cqs() const { return cqs_.table(); }
+  Mkeys& mkeys() { return mkeys_; }
+
+ private:
+  Mkeys mkeys_;
+  UmrEngine umr_;
+  Cqs cqs_;
+  Srqs srqs_;
+  std::unique_ptr<generic::Transport> transport_;
+  Qps qps_;
+};
+
+}  // namespace rdmadev::mlx5::emu
