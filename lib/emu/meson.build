@@ -1,0 +1,16 @@
+core_sources += files(
+  'port.cpp',
+  'engine/engine.cpp',
+  'engine/queue_pair.cpp',
+  'engine/rendezvous.cpp',
+  'engine/requester.cpp',
+  'engine/requester_responses.cpp',
+  'engine/responder.cpp',
+  'engine/responder_operations.cpp',
+  'engine/route.cpp',
+  'link/cable.cpp',
+  'link/capture.cpp',
+  'link/ethdev.cpp',
+  'link/faults.cpp',
+  'link/socket.cpp',
+)

@@ -26,6 +26,11 @@ struct LocalAddress {
 struct TrafficCount {
   uint64_t packets = 0;
   uint64_t bytes = 0;
+
+  void add(size_t frame_size) {
+    ++packets;
+    bytes += frame_size;
+  }
 };
 
 struct PortCounters {
@@ -33,6 +38,7 @@ struct PortCounters {
 
   // Packets that were dropped.
   uint64_t malformed = 0;
+  uint64_t oversized = 0;
   uint64_t bad_icrc = 0;
   uint64_t not_for_port = 0;
   uint64_t no_qp = 0;  // none of that number and service that is ready to receive
@@ -50,7 +56,7 @@ struct PortCounters {
   uint64_t ack_timeouts = 0;
 };
 
-class Wire;
+struct Outlets;
 
 // Transport::step() drives the port, and the handlers are called from there.
 class Port {
@@ -61,7 +67,7 @@ class Port {
   // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
   // Only port= needs the EAL.
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args);
-  Port(std::unique_ptr<Wire> wire, LinkLayer link_layer, const wire::Mac& mac, uint16_t lid);
+  Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac, uint16_t lid);
   ~Port();
 
   // As after power-on: enabled, MTU 1500 or 4096, the first LID, and no address but
@@ -74,7 +80,7 @@ class Port {
   uint16_t lid() const { return lid_; }
   void set_lid(uint16_t lid);
 
-  // What the driver has set, for it to read back. A QP's path MTU alone sizes its packets.
+  // On Ethernet, larger frames are dropped on their way in or out. Loopback has no such limit.
   uint32_t mtu() const { return mtu_; }
   void set_mtu(uint32_t mtu) { mtu_ = mtu; }
 
@@ -88,6 +94,7 @@ class Port {
   const LocalAddress* address(unsigned index) const {
     return index < addresses_.size() && addresses_[index] ? &*addresses_[index] : nullptr;
   }
+  std::span<const std::optional<LocalAddress>> addresses() const { return addresses_; }
   void set_address(unsigned index, const std::optional<LocalAddress>& address);
 
   // Ethernet frames without FCS. False means that the link is full: try again in a later step.
@@ -106,7 +113,17 @@ class Port {
  private:
   friend class Engine;
 
-  std::unique_ptr<Wire> wire_;
+  bool admit(size_t frame_size) {
+    constexpr size_t tagged_header_size = 18;
+    const bool fits = frame_size <= mtu_ + tagged_header_size || link_layer_ != LinkLayer::ethernet;
+    if (!fits) [[unlikely]] {
+      ++counters_.oversized;
+    }
+    return fits;
+  }
+  void poll_carrier() { set_enabled(enabled_); }
+
+  std::unique_ptr<Outlets> outlets_;
   LinkLayer link_layer_;
   wire::Mac mac_;
   uint16_t first_lid_;

@@ -106,7 +106,7 @@ struct SendWqe {
   uint32_t qkey;       // with its top bit set, the QP's own is used
   Path path;
 
-  SegmentList segments;  // always set the count. An atomic's result lands big-endian.
+  SegmentList segments;  // always set the count. An atomic's result lands in host order.
   alignas(16) std::array<std::byte, 1024> buffer;
 };
 
@@ -151,7 +151,7 @@ enum class Take : uint8_t {
 };
 
 enum class ReceiveOpcode : uint8_t { send, send_immediate, send_invalidate, write_immediate };
-enum class Network : uint8_t { infiniband, infiniband_global, ipv4, ipv6 };
+using wire::Network;
 
 // Where a datagram came from.
 struct Source {

@@ -1,0 +1,1 @@
+core_sources += files('envelope.cpp', 'icrc.cpp', 'packet.cpp')

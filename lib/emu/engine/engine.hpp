@@ -1,0 +1,106 @@
+// Hands packets to their QPs, gives each QP with work its turn on the link, and keeps the timers.
+#pragma once
+
+#include <list>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "lib/emu/engine/route.hpp"
+#include "lib/emu/transport.hpp"
+#include "lib/wire/packet_builder.hpp"
+
+namespace rdmadev::emu {
+
+class QueuePair;
+
+// How a QP's turn ended.
+enum class Turn : uint8_t { idle, more, link_full };
+
+// A QP's places in the engine's lists. The nodes are its own, so moving them allocates nothing.
+struct Membership {
+  using ReadyList = std::list<QueuePair*>;
+  using Timers = std::set<std::pair<Time, uint32_t>>;
+
+  bool ready = false;
+  bool touched = false;
+  Time wake_time = never;
+  ReadyList::iterator ready_node;
+  ReadyList parking;
+  Timers::node_type timer_node;
+};
+
+// The one decoded send WQE, and whose it is.
+struct LoadedWqe {
+  const QueuePair* qp = nullptr;
+  uint64_t serial = 0;
+  uint32_t pd = 0;
+  SendWqe wqe;
+};
+
+class Engine final : public Transport {
+ public:
+  Engine(Port& port, MemoryKeys& keys) : port_(port), outlets_(*port.outlets_), keys_(keys) {}
+
+  std::unique_ptr<Qp> create_qp(QpType type, uint32_t number, WorkQueues& queues) override;
+  bool step(Time now) override;
+  Time next_deadline() const override;
+
+  // The rest serves the QPs.
+  Time now() const { return now_; }
+  MemoryKeys& keys() const { return keys_; }
+  PortCounters& counters() const { return port_.counters_; }
+  LoadedWqe& loaded() { return loaded_; }
+
+  uint32_t address_epoch() const { return port_.address_epoch_; }
+  Route route(const Path& path, bool subnet_management = false) const {
+    return find_route(port_, outlets_, path, subnet_management);
+  }
+
+  void send(const Route& route, const wire::PacketBuilder& packet) const {
+    const size_t size = packet.finish();
+    if (route.outlet == &outlets_.loopback || port_.admit(size)) [[likely]] {
+      route.outlet->commit(size);
+      counters().rdma_sent.add(size);
+    }
+  }
+
+  void make_ready(Membership& qp) {
+    if (!std::exchange(qp.ready, true)) {
+      ready_.splice(ready_.end(), qp.parking);
+    }
+  }
+
+  // Calls on_timer() no later than that, and perhaps sooner.
+  void wake_by(QueuePair& qp, Time time);
+  void forget(QueuePair& qp);
+
+ private:
+  bool transmit();
+  bool receive(Link& link);
+  void dispatch(Frame frame);
+  void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
+  void pass_up(Frame frame);
+  QueuePair* find(uint32_t number);
+  void answer_touched_qps();
+  bool expire_timers();
+  void poll_carrier();
+  void flush();
+
+  Port& port_;
+  Outlets& outlets_;
+  MemoryKeys& keys_;
+  Time now_;
+  Time carrier_poll_time_;
+  bool link_full_ = false;
+  QueuePair* last_found_ = nullptr;
+  QueuePair* smi_ = nullptr;
+  QueuePair* gsi_ = nullptr;
+  Membership::ReadyList ready_;
+  Membership::Timers timers_;
+  std::vector<QueuePair*> touched_;  // by the burst being received
+  std::unordered_map<uint32_t, QueuePair*> qps_;
+  LoadedWqe loaded_;
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,49 @@
+// A queue whose items keep their serial numbers, and which takes only the memory that it has
+// needed.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+namespace rdmadev::emu {
+
+template <class T>
+class History {
+ public:
+  uint64_t begin() const { return begin_; }
+  uint64_t end() const { return end_; }
+  uint64_t size() const { return end_ - begin_; }
+  bool empty() const { return begin_ == end_; }
+
+  T& operator[](uint64_t serial) const { return items_[serial & (capacity_ - 1)]; }
+  T& front() const { return (*this)[begin_]; }
+
+  // Invalidates references to the items.
+  T& push(const T& item) {
+    if (size() == capacity_) [[unlikely]] {
+      grow();
+    }
+    return (*this)[end_++] = item;
+  }
+
+  void pop() { ++begin_; }
+
+ private:
+  [[gnu::noinline]] void grow() {
+    const uint64_t capacity = std::max<uint64_t>(2, 2 * capacity_);
+    auto items = std::make_unique_for_overwrite<T[]>(capacity);
+    for (uint64_t serial = begin_; serial != end_; ++serial) {
+      items[serial & (capacity - 1)] = (*this)[serial];
+    }
+    items_ = std::move(items);
+    capacity_ = capacity;
+  }
+
+  std::unique_ptr<T[]> items_;
+  uint64_t capacity_ = 0;
+  uint64_t begin_ = 0;
+  uint64_t end_ = 0;
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,112 @@
+// A QP's state, and what its requester and its responder share.
+#pragma once
+
+#include "lib/emu/engine/engine.hpp"
+#include "lib/emu/engine/protection.hpp"
+#include "lib/emu/engine/requester.hpp"
+#include "lib/emu/engine/responder.hpp"
+
+namespace rdmadev::emu {
+
+class QueuePair final : public Qp {
+ public:
+  QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& queues);
+  ~QueuePair() override { engine_.forget(*this); }
+
+  QpState state() const override { return state_; }
+  bool draining() const override { return draining_; }
+  QpAttributes attributes() const override;
+  bool modify(QpState state, const QpAttributes& attributes) override;
+  void ring_send() override;
+  void fail() override;
+
+  // For the engine.
+  Membership& membership() { return membership_; }
+  bool is_from_peer(const wire::Packet& packet) {
+    return !is_datagram() && route().outlet != nullptr && route_.envelope.is_answered_by(packet);
+  }
+  bool accepts(const wire::Packet& packet) const {
+    return state_ >= QpState::rtr && state_ != QpState::error && !failing_ &&
+           wire::service_of(packet.opcode()) == service_ && type_ != QpType::local &&
+           (type_ != QpType::xrc_initiator || packet.traits.is_response());
+  }
+  void receive(const wire::Packet& packet) {
+    if (packet.traits.is_response()) {
+      requester_->receive(packet);
+    } else {
+      if (state_ == QpState::rtr && !established_) [[unlikely]] {
+        establish();
+      }
+      responder_->receive(packet);
+    }
+  }
+  void finish_burst();
+  Turn transmit(unsigned& budget);
+  void on_timer();
+
+  // For the requester and the responder.
+  Engine& engine() const { return engine_; }
+  WorkQueues& queues() const { return queues_; }
+  Requester& requester() { return *requester_; }
+  QpType type() const { return type_; }
+  uint32_t number() const { return number_; }
+  const QpAttributes& settings() const { return settings_; }
+  wire::Service service() const { return service_; }
+  bool is_datagram() const { return service_ == wire::Service::ud; }
+  bool is_reliable() const {
+    return service_ == wire::Service::rc || service_ == wire::Service::xrc;
+  }
+
+  uint32_t packets_for(uint32_t length) const {
+    return length == 0 ? 1 : ((length - 1) >> mtu_shift_) + 1;
+  }
+  Protection protection(uint32_t pd) const {
+    return {engine_.keys(), pd, number_, settings_.privileged};
+  }
+  const Route& route() {
+    if (route_epoch_ != engine_.address_epoch()) [[unlikely]] {
+      route_ = engine_.route(settings_.path);
+      route_epoch_ = engine_.address_epoch();
+    }
+    return route_;
+  }
+  wire::BthFields bth(wire::Operation operation, uint64_t psn) const {
+    return {wire::opcode_of(service_, operation), settings_.pkey, settings_.remote_qp,
+            static_cast<uint32_t>(psn)};
+  }
+
+  void wake_by(Time time) {
+    if (time < membership_.wake_time) {
+      engine_.wake_by(*this, time);
+    }
+  }
+  void enter_error();
+  void enter_send_error();
+
+ private:
+  void take(const QpAttributes& attributes);
+  void establish();
+  void check_drained();
+  void poll_late_receives();
+
+  Engine& engine_;
+  WorkQueues& queues_;
+  uint32_t number_;
+  uint32_t route_epoch_ = 0;
+  QpType type_;
+  wire::Service service_;
+  QpState state_ = QpState::reset;
+  uint8_t mtu_shift_ = 10;
+  bool failing_ = false;
+  bool established_ = false;
+  bool draining_ = false;
+  Membership membership_;
+  Route route_;
+  QpAttributes settings_;
+  // Always there, and made anew by a reset.
+  std::optional<Requester> requester_;
+  std::optional<Responder> responder_;
+  Duration receive_poll_interval_{};
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,98 @@
+// The half of a QP that sends requests and sees them through to completion.
+#pragma once
+
+#include <memory>
+
+#include "lib/emu/engine/engine.hpp"
+#include "lib/emu/engine/history.hpp"
+#include "lib/emu/engine/rendezvous.hpp"
+#include "lib/emu/engine/retry_timer.hpp"
+
+namespace rdmadev::emu {
+
+// PSNs count on in 64 bits here, and wrap only on the wire.
+class Requester {
+ public:
+  explicit Requester(QueuePair& qp) : qp_(qp) {}
+
+  void start(uint32_t psn) { acked_psn_ = send_psn_ = sent_psn_ = free_psn_ = psn; }
+  uint32_t next_psn() const { return free_psn_ & wire::mask24; }
+
+  void ring() { rung_ = true; }
+  void add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletion& completion);
+  bool has_work() const { return rung_ || cursor_ != requests_.end() || rendezvous_ != nullptr; }
+  bool drained() const { return requests_.begin() == started_; }
+
+  Turn transmit(unsigned& budget);
+  void receive(const wire::Packet& response);
+  // Says whether there is something to send again.
+  bool on_timer();
+  // Completes all that was posted as flushed.
+  void flush();
+
+ private:
+  // In packets. It halves on loss, because going back resends all of it.
+  static constexpr uint32_t max_window = 256;
+  static constexpr uint32_t min_window = 16;
+
+  // What is kept of a WQE until it completes.
+  struct Request {
+    uint64_t cookie;
+    uint64_t first_psn;
+    uint32_t packets;
+    uint32_t length;
+    SendOpcode opcode;
+    Fence fence;
+    Origin origin;
+    Status error;  // found here, and reported when all before it have completed
+    bool signalled;
+
+    uint64_t end_psn() const { return first_psn + packets; }
+    bool is_atomic() const {
+      return opcode == SendOpcode::compare_swap || opcode == SendOpcode::fetch_add;
+    }
+    bool awaits_data() const { return opcode == SendOpcode::read || is_atomic(); }
+  };
+
+  // requester.cpp
+  bool fetch();
+  const LoadedWqe& load(uint64_t serial);
+  bool may_start(const Request& request) const;
+  void start_request(Request& request);
+  Status validate(const Request& request, const LoadedWqe& loaded) const;
+  Turn send_packets(Request& request, unsigned& budget);
+  Status send_packet(const Request& request, const LoadedWqe& loaded, const Route& route,
+                     std::byte* frame, bool ends_turn);
+  void retire_unanswered();
+  void complete_front(Status status);
+  void fail_front(Status status);
+
+  // requester_responses.cpp
+  bool acknowledge_before(uint64_t psn);
+  void on_nak(uint8_t syndrome);
+  void on_data(const wire::Packet& response);
+  Status place_data(const Request& request, const wire::Packet& response);
+  void note_progress(uint64_t psn);
+  void recover_from_loss();
+  bool spend_retry();
+  void go_back();
+
+  QueuePair& qp_;
+  History<Request> requests_;
+  uint64_t cursor_ = 0;     // the request to send from
+  uint64_t started_ = 0;    // the first that has never been begun
+  uint64_t acked_psn_ = 0;  // the first that is not acknowledged
+  uint64_t send_psn_ = 0;
+  uint64_t sent_psn_ = 0;  // the first that has never been sent
+  uint64_t free_psn_ = 0;  // the first that no request holds
+  uint32_t window_ = max_window;
+  uint32_t awaiting_data_ = 0;
+  uint8_t retries_ = 0;  // both since the last progress
+  uint8_t rnr_retries_ = 0;
+  bool rung_ = false;
+  bool recovering_ = false;  // has gone back for a reported loss, with no progress since
+  RetryTimer timer_;
+  std::unique_ptr<RendezvousQueue> rendezvous_;  // only while it has work
+};
+
+}  // namespace rdmadev::emu

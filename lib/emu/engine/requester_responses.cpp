@@ -1,0 +1,178 @@
+// What a requester does about ACKs, NAKs, returned data and silence.
+#include "lib/emu/engine/queue_pair.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+namespace syndrome = wire::syndrome;
+
+constexpr uint8_t retry_for_ever = 7;
+
+}  // namespace
+
+void Requester::receive(const wire::Packet& response) {
+  const uint64_t psn = acked_psn_ + ((response.psn() - acked_psn_) & wire::mask24);
+  if (psn >= sent_psn_) {
+    return;  // a duplicate, or for nothing that was sent
+  }
+  if (response.traits.kind != wire::Kind::acknowledge) {
+    if (acknowledge_before(psn)) {
+      on_data(response);
+    }
+  } else if ((response.syndrome() & syndrome::kind_mask) == syndrome::kind_ack) [[likely]] {
+    acknowledge_before(psn + 1);
+  } else if (acknowledge_before(psn)) {
+    on_nak(response.syndrome());
+  }
+}
+
+// False if the QP failed, or if that would skip data that a READ or an atomic still waits for.
+bool Requester::acknowledge_before(uint64_t psn) {
+  uint64_t reached = psn;
+  if (awaiting_data_ != 0) {
+    for (uint64_t serial = requests_.begin(); serial != started_; ++serial) {
+      const Request& request = requests_[serial];
+      if (request.first_psn >= psn || request.awaits_data()) {
+        reached = std::clamp(request.first_psn, acked_psn_, psn);
+        break;
+      }
+    }
+  }
+  if (reached != acked_psn_) {
+    note_progress(reached);
+  }
+  if (reached != psn && qp_.state() != QpState::error && !recovering_) [[unlikely]] {
+    ++qp_.engine().counters().implied_naks;
+    recover_from_loss();
+  }
+  return reached == psn && qp_.state() != QpState::error;
+}
+
+void Requester::note_progress(uint64_t psn) {
+  window_ = std::clamp<uint64_t>(window_ + divide_up(psn - acked_psn_, 8), min_window, max_window);
+  acked_psn_ = psn;
+  send_psn_ = std::max(send_psn_, psn);
+  retries_ = rnr_retries_ = 0;
+  recovering_ = false;
+  const Time now = qp_.engine().now();
+  timer_.note_progress(now);
+  if (acked_psn_ != sent_psn_) {
+    timer_.start(now, qp_.settings().ack_timeout);
+    qp_.wake_by(timer_.deadline());
+  }
+  retire_unanswered();
+}
+
+void Requester::on_nak(uint8_t code) {
+  if ((code & syndrome::kind_mask) == syndrome::kind_rnr) {
+    if (timer_.in_rnr_delay()) {
+      return;
+    }
+    ++qp_.engine().counters().rnr_naks_received;
+    const uint8_t limit = qp_.settings().rnr_retry;
+    if (limit != retry_for_ever && rnr_retries_++ >= limit) {
+      fail_front(Status::rnr_retry_exceeded);
+      return;
+    }
+    retries_ = 0;
+    recovering_ = false;
+    window_ = min_window;
+    go_back();
+    timer_.start_rnr_delay(qp_.engine().now(), code & syndrome::value_mask);
+    qp_.wake_by(timer_.deadline());
+    return;
+  }
+  switch (code & (syndrome::kind_mask | syndrome::value_mask)) {
+    case syndrome::sequence_error:
+      ++qp_.engine().counters().sequence_naks_received;
+      if (!recovering_) {
+        recover_from_loss();
+      }
+      break;
+    case syndrome::invalid_request:
+      fail_front(Status::remote_invalid_request);
+      break;
+    case syndrome::remote_access:
+      fail_front(Status::remote_access);
+      break;
+    case syndrome::remote_operation:
+      fail_front(Status::remote_operation);
+      break;
+    default:
+      break;  // a reserved code is ignored
+  }
+}
+
+void Requester::on_data(const wire::Packet& response) {
+  if (const Status status = place_data(requests_.front(), response); status != Status::success)
+      [[unlikely]] {
+    fail_front(status);
+  } else {
+    note_progress(acked_psn_ + 1);
+  }
+}
+
+Status Requester::place_data(const Request& request, const wire::Packet& response) {
+  const uint32_t mtu = qp_.settings().mtu;
+  const uint64_t offset = (acked_psn_ - request.first_psn) * mtu;
+  const uint64_t left = request.length - offset;
+  std::span<const std::byte> data = response.payload;
+  uint64_t result = 0;
+  if (response.traits.kind == wire::Kind::atomic_acknowledge && request.is_atomic()) {
+    result = response.atomic_result();
+    data = std::as_bytes(std::span{&result, 1});
+  } else if (response.traits.kind != wire::Kind::read_response ||
+             request.opcode != SendOpcode::read || response.traits.last != (left <= mtu) ||
+             data.size() != std::min<uint64_t>(left, mtu)) [[unlikely]] {
+    // Any packet may be marked as the first, since a READ that is sent again starts anew.
+    return Status::bad_response;
+  }
+  const LoadedWqe& loaded = load(requests_.begin());
+  if (request.error != Status::success) [[unlikely]] {
+    return request.error;
+  }
+  return qp_.protection(loaded.pd).scatter(loaded.wqe.segments.view(), offset, data)
+             ? Status::success
+             : Status::local_protection;
+}
+
+void Requester::recover_from_loss() {
+  if (!timer_.in_rnr_delay() && spend_retry()) {
+    recovering_ = true;
+    window_ = std::max(window_ / 2, min_window);
+    timer_.note_loss();
+    timer_.stop();
+    go_back();
+  }
+}
+
+bool Requester::spend_retry() {
+  if (retries_++ < qp_.settings().retry_count) {
+    return true;
+  }
+  fail_front(Status::retry_exceeded);
+  return false;
+}
+
+void Requester::go_back() {
+  cursor_ = requests_.begin();
+  send_psn_ = acked_psn_;
+}
+
+bool Requester::on_timer() {
+  const RetryTimer::Expiry expiry = timer_.expire(qp_.engine().now());
+  qp_.wake_by(timer_.deadline());
+  if (expiry == RetryTimer::Expiry::timeout) {
+    ++qp_.engine().counters().ack_timeouts;
+    if (!spend_retry()) {
+      return false;
+    }
+  }
+  if (expiry == RetryTimer::Expiry::early || expiry == RetryTimer::Expiry::timeout) {
+    window_ = min_window;
+    go_back();
+  }
+  return expiry != RetryTimer::Expiry::none;
+}
+
+}  // namespace rdmadev::emu

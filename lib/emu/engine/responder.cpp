@@ -1,0 +1,305 @@
+// Which requests a responder accepts, by their sequence, and what it answers.
+#include "lib/emu/engine/queue_pair.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+namespace syndrome = wire::syndrome;
+using wire::Kind;
+using wire::mask24;
+using wire::Operation;
+using wire::psn_distance;
+
+Be32 aeth(uint8_t code, uint32_t msn) { return uint32_t{code} << 24 | (msn & mask24); }
+
+Operation read_response(bool first, bool last) {
+  if (first) {
+    return last ? Operation::read_response_only : Operation::read_response_first;
+  }
+  return last ? Operation::read_response_last : Operation::read_response_middle;
+}
+
+}  // namespace
+
+void Responder::receive(const wire::Packet& request) {
+  if (qp_.is_reliable()) [[likely]] {
+    receive_reliable(request);
+  } else if (request.traits.kind == Kind::reserved) {
+    ++qp_.engine().counters().malformed;
+  } else if (qp_.is_datagram()) {
+    receive_datagram(request);
+  } else {
+    receive_unreliable(request);
+  }
+}
+
+void Responder::receive_reliable(const wire::Packet& request) {
+  if (failure_ != Verdict::done) [[unlikely]] {
+    return;
+  }
+  const uint32_t psn = request.psn();
+  if (psn != expected_psn_) [[unlikely]] {
+    if (psn_distance(expected_psn_, psn) > 0) {
+      on_gap(psn);
+    } else {
+      on_duplicate(request);
+    }
+    return;
+  }
+  const Verdict verdict = execute(request);
+  if (verdict == Verdict::not_ready) [[unlikely]] {
+    owe(syndrome::kind_rnr | (qp_.settings().min_rnr_timer & syndrome::value_mask), psn);
+    nak_owed_once_ = true;
+    last_dropped_psn_ = psn;
+    return;
+  }
+  if (verdict != Verdict::done) [[unlikely]] {
+    refuse(verdict, psn);
+    return;
+  }
+  const bool replied = request.traits.kind == Kind::read || request.traits.kind == Kind::atomic;
+  const bool overtook_nak = std::exchange(nak_owed_once_, false) && ack_due_;
+  if (overtook_nak && psn_distance(expected_psn_, last_dropped_psn_) >= 0) [[unlikely]] {
+    // This one was only late, but those that were dropped meanwhile must still come again.
+    owe(syndrome::sequence_error, expected_psn_);
+    nak_owed_once_ = true;
+  } else if (replied) {
+    ack_due_ = false;
+  } else if (ack_due_ || request.ack_requested()) {
+    owe(syndrome::ack, psn);
+  }
+}
+
+void Responder::on_gap(uint32_t psn) {
+  ++qp_.engine().counters().out_of_sequence;
+  if (!std::exchange(nak_owed_once_, true)) {
+    owe(syndrome::sequence_error, expected_psn_);
+    last_dropped_psn_ = psn;
+  } else if (psn_distance(last_dropped_psn_, psn) > 0) {
+    last_dropped_psn_ = psn;
+  }
+}
+
+void Responder::on_duplicate(const wire::Packet& request) {
+  ++qp_.engine().counters().duplicate_requests;
+  const uint32_t psn = request.psn();
+  const Kind kind = request.traits.kind;
+  if (kind == Kind::send || kind == Kind::write) {
+    // An ACK that went past a later READ would tell the requester that its data was lost.
+    const bool before_reply =
+        !replies_.empty() && psn_distance(psn, replies_[replies_.end() - 1].first_psn) > 0 &&
+        psn_distance(replies_[replies_.end() - 1].first_psn, expected_psn_) > 0;
+    const uint32_t ack_psn = before_reply ? psn : expected_psn_ - 1;
+    if (!ack_due_ || (syndrome_ == syndrome::ack && psn_distance(ack_psn_, ack_psn) > 0)) {
+      owe(syndrome::ack, ack_psn);
+    }
+    return;
+  }
+  for (uint64_t serial = replies_.end(); serial-- != replies_.begin();) {
+    Reply& reply = replies_[serial];
+    const uint32_t skipped = (psn - reply.first_psn) & mask24;
+    if (reply.kind != kind || skipped >= reply.packets) {
+      continue;
+    }
+    // A READ is carried out again, and an atomic never is.
+    if (kind == Kind::read) {
+      const wire::Reth reth = request.reth();
+      if (qp_.packets_for(reth.length) > reply.packets - skipped) {
+        return;
+      }
+      reply.source = {reth.address, reth.length, reth.key};
+    }
+    reply.next_psn = psn;
+    reply.packets_left = qp_.packets_for(reply.source.length);
+    reply.opens = true;
+    reply_cursor_ = std::min(reply_cursor_, serial);
+    return;
+  }
+}
+
+// A message with a packet missing is dropped in silence, and the next one reuses its receive.
+void Responder::receive_unreliable(const wire::Packet& request) {
+  if (request.psn() != expected_psn_) {
+    ++qp_.engine().counters().out_of_sequence;
+    message_kind_ = Kind::reserved;
+    expected_psn_ = request.psn();
+  }
+  if (request.traits.first) {
+    message_kind_ = Kind::reserved;
+  }
+  const Verdict verdict = execute(request);
+  if (verdict == Verdict::done) [[likely]] {
+    return;
+  }
+  message_kind_ = Kind::reserved;
+  expected_psn_ = (expected_psn_ + 1) & mask24;
+  if (verdict == Verdict::too_long) {
+    fail_receive(Status::local_length);
+  } else if (verdict == Verdict::bad_receive_key || verdict == Verdict::malformed_receive) {
+    failure_ = verdict;
+    report_failure();
+  }
+}
+
+void Responder::receive_datagram(const wire::Packet& request) {
+  const uint32_t qkey = qp_.type() == QpType::gsi ? wire::gsi_qkey : qp_.settings().qkey;
+  if (request.deth().qkey != qkey && qp_.type() != QpType::smi) {
+    ++qp_.engine().counters().bad_qkey;
+    return;
+  }
+  // The receive begins with room for a GRH. An IPv4 header takes the second half of it.
+  std::array<std::byte, sizeof(wire::Grh)> header{};
+  if (request.network != Network::infiniband) {
+    const size_t size = request.network == Network::ipv4 ? sizeof(wire::Ipv4Header) : header.size();
+    std::memcpy(header.end() - size, request.network_header, size);
+  }
+  Verdict verdict = take_receive(request);
+  if (verdict == Verdict::not_ready) {
+    return;
+  }
+  if (verdict == Verdict::done) {
+    const size_t length = header.size() + request.payload.size();
+    const auto segments = receive_->segments.view();
+    const Protection protection = qp_.protection(receive_->pd);
+    if (length > receive_capacity_) {
+      fail_receive(Status::local_length);
+      return;
+    }
+    if (protection.allows_scatter(segments, 0, length) &&
+        (request.network == Network::infiniband || protection.scatter(segments, 0, header)) &&
+        protection.scatter(segments, header.size(), request.payload)) {
+      message_length_ = length;
+      complete_receive(completion_for(request));
+      return;
+    }
+    verdict = Verdict::bad_receive_key;
+  }
+  failure_ = verdict;
+  report_failure();
+}
+
+void Responder::owe(uint8_t code, uint32_t psn) {
+  ack_due_ = true;
+  syndrome_ = code;
+  ack_psn_ = psn & mask24;
+}
+
+void Responder::refuse(Verdict verdict, uint32_t psn) {
+  failure_ = verdict;
+  if (verdict == Verdict::invalid_request || verdict == Verdict::too_long) {
+    owe(syndrome::invalid_request, psn);
+  } else if (verdict == Verdict::access_denied || verdict == Verdict::invalidation_denied) {
+    owe(syndrome::remote_access, psn);
+  } else {
+    owe(syndrome::remote_operation, psn);
+  }
+}
+
+// On the receive that was in use, or else by an event.
+void Responder::report_failure() {
+  if (!holds_receive_) {
+    qp_.queues().raise(failure_ == Verdict::access_denied ? QpEvent::access_violation
+                                                          : QpEvent::invalid_request);
+  } else if (failure_ == Verdict::too_long) {
+    fail_receive(Status::local_length);
+  } else if (failure_ == Verdict::access_denied) {
+    fail_receive(Status::local_access);
+  } else if (failure_ == Verdict::invalidation_denied) {
+    fail_receive(Status::bind_error);
+  } else if (failure_ == Verdict::bad_receive_key) {
+    fail_receive(Status::local_protection);
+  } else if (failure_ == Verdict::malformed_receive) {
+    fail_receive(Status::local_qp_operation);
+  } else {
+    fail_receive(Status::remote_invalid_request);
+  }
+  qp_.enter_error();
+}
+
+Turn Responder::transmit(unsigned& budget) {
+  if (!has_work()) {
+    return Turn::idle;
+  }
+  const Route& route = qp_.route();
+  if (route.outlet == nullptr) [[unlikely]] {
+    reply_cursor_ = replies_.end();  // its address is gone, so the answers are lost
+  }
+  for (; reply_cursor_ != replies_.end(); ++reply_cursor_) {
+    if (const Turn turn = send_reply(replies_[reply_cursor_], route, budget); turn != Turn::idle) {
+      return turn;
+    }
+  }
+  return ack_due_ ? send_ack(route, budget) : Turn::idle;
+}
+
+Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& budget) {
+  for (; reply.packets_left != 0; --reply.packets_left, ++reply.next_psn, --budget) {
+    if (budget == 0) {
+      return Turn::more;
+    }
+    std::byte* const frame = route.outlet->claim();
+    if (frame == nullptr) [[unlikely]] {
+      return Turn::link_full;
+    }
+    const bool first = std::exchange(reply.opens, false);
+    const bool last = reply.packets_left == 1;
+    const bool atomic = reply.kind == Kind::atomic;
+    const Segment part{reply.source.address, std::min(reply.source.length, qp_.settings().mtu),
+                       reply.source.key};
+    const Operation operation = atomic ? Operation::atomic_acknowledge : read_response(first, last);
+    wire::PacketBuilder packet{frame, route.envelope, qp_.bth(operation, reply.next_psn),
+                               part.length};
+    if (first || last) {
+      packet.add(aeth(syndrome::ack, reply.msn));
+    }
+    if (atomic) {
+      packet.add(Be64{reply.source.address});
+    } else if (!qp_.protection(reply.pd).read(part, rights::remote_read, packet.payload().data()))
+        [[unlikely]] {
+      // A stray duplicate may well outlive its key, and must not bring the QP down.
+      reply.packets_left = 0;
+      if (!reply.served) {
+        refuse(Verdict::access_denied, reply.next_psn);
+        reply_cursor_ = replies_.end() - 1;
+        replies_[reply_cursor_].packets_left = 0;
+      }
+      return Turn::idle;
+    }
+    qp_.engine().send(route, packet);
+    reply.source.address += part.length;
+    reply.source.length -= part.length;
+  }
+  reply.served = true;
+  return Turn::idle;
+}
+
+Turn Responder::send_ack(const Route& route, unsigned& budget) {
+  if (budget == 0) {
+    return Turn::more;
+  }
+  if (route.outlet != nullptr) [[likely]] {
+    std::byte* const frame = route.outlet->claim();
+    if (frame == nullptr) [[unlikely]] {
+      return Turn::link_full;
+    }
+    wire::PacketBuilder packet{frame, route.envelope, qp_.bth(Operation::acknowledge, ack_psn_), 0};
+    packet.add(aeth(syndrome_, msn_));
+    qp_.engine().send(route, packet);
+  }
+  --budget;
+  ack_due_ = false;
+  if (failure_ != Verdict::done) [[unlikely]] {
+    report_failure();
+  }
+  return Turn::idle;
+}
+
+void Responder::flush() {
+  ack_due_ = false;
+  reply_cursor_ = replies_.end();
+  if (holds_receive_) {
+    fail_receive(Status::flushed);
+  }
+}
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,273 @@
+// What a responder does with a request that has come in its turn.
+#include "lib/emu/engine/queue_pair.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+using wire::Kind;
+
+Segment target_of(const wire::Packet& request) {
+  const wire::Reth reth = request.reth();
+  return {reth.address, reth.length, reth.key};
+}
+
+ReceiveOpcode receive_opcode_of(const wire::OpcodeTraits& traits) {
+  if (traits.kind == Kind::write) {
+    return ReceiveOpcode::write_immediate;
+  }
+  if (traits.invalidate) {
+    return ReceiveOpcode::send_invalidate;
+  }
+  return traits.immediate ? ReceiveOpcode::send_immediate : ReceiveOpcode::send;
+}
+
+}  // namespace
+
+// Nothing moves on unless the verdict is `done`, so the packet may come again.
+Responder::Verdict Responder::execute(const wire::Packet& request) {
+  if (!is_well_formed(request)) [[unlikely]] {
+    return Verdict::invalid_request;
+  }
+  const wire::OpcodeTraits traits = request.traits;
+  if (traits.first) {
+    pd_ = qp_.settings().pd;
+    message_length_ = 0;
+    if (qp_.service() == wire::Service::xrc) {
+      const auto pd = qp_.queues().xrc_srq_pd(request.xrc_srq());
+      if (!pd) {
+        return Verdict::invalid_request;
+      }
+      pd_ = *pd;
+    }
+  }
+  const Verdict verdict = traits.kind == Kind::write  ? execute_write(request)
+                          : traits.kind == Kind::send ? execute_send(request)
+                          : traits.kind == Kind::read ? execute_read(request)
+                                                      : execute_atomic(request);
+  if (verdict == Verdict::done) [[likely]] {
+    const uint32_t psns = traits.kind == Kind::read ? qp_.packets_for(request.reth().length) : 1;
+    expected_psn_ = (expected_psn_ + psns) & wire::mask24;
+    message_kind_ = traits.last ? Kind::reserved : traits.kind;
+    msn_ += traits.last;
+  }
+  return verdict;
+}
+
+bool Responder::is_well_formed(const wire::Packet& request) const {
+  const wire::OpcodeTraits traits = request.traits;
+  if (traits.kind == Kind::reserved ||
+      message_kind_ != (traits.first ? Kind::reserved : traits.kind)) {
+    return false;
+  }
+  const size_t size = request.payload.size();
+  if (traits.kind == Kind::read || traits.kind == Kind::atomic) {
+    return size == 0;
+  }
+  return traits.last ? size <= qp_.settings().mtu && (traits.first || size != 0)
+                     : size == qp_.settings().mtu;
+}
+
+Responder::Verdict Responder::execute_send(const wire::Packet& request) {
+  const wire::OpcodeTraits traits = request.traits;
+  std::span<const std::byte> data = request.payload;
+  if (traits.first) {
+    if (const Verdict verdict = take_receive(request); verdict != Verdict::done) [[unlikely]] {
+      return verdict;
+    }
+    if (is_rendezvous_) [[unlikely]] {
+      return start_rendezvous(request);
+    }
+    data = data.subspan(std::min<size_t>(receive_->skip, data.size()));
+  }
+  const uint64_t length = uint64_t{message_length_} + data.size();
+  if (length > receive_capacity_) [[unlikely]] {
+    return Verdict::too_long;
+  }
+  if (traits.invalidate && !may_invalidate(request.immediate())) [[unlikely]] {
+    return Verdict::invalidation_denied;
+  }
+  const bool goes_inline = traits.first && traits.last && length <= receive_->inline_limit;
+  if (!goes_inline &&
+      !qp_.protection(receive_->pd).scatter(receive_->segments.view(), message_length_, data))
+      [[unlikely]] {
+    return Verdict::bad_receive_key;
+  }
+  message_length_ = static_cast<uint32_t>(length);
+  if (traits.last) {
+    if (traits.invalidate) {
+      qp_.engine().keys().invalidate(request.immediate());
+    }
+    ReceiveCompletion completion = completion_for(request);
+    if (goes_inline) {
+      completion.inline_data = data;
+    }
+    complete_receive(completion);
+  }
+  return Verdict::done;
+}
+
+Responder::Verdict Responder::start_rendezvous(const wire::Packet& request) {
+  if (!request.traits.last || request.traits.invalidate || qp_.service() != wire::Service::rc) {
+    return Verdict::invalid_request;
+  }
+  if (receive_->rendezvous.length > receive_capacity_) {
+    return Verdict::too_long;
+  }
+  holds_receive_ = false;
+  qp_.requester().add_rendezvous(*receive_, completion_for(request));
+  return Verdict::done;
+}
+
+bool Responder::may_invalidate(uint32_t key) const {
+  const MemoryKey* record = qp_.engine().keys().find(key);
+  return record != nullptr && record->remote_invalidate && qp_.protection(pd_).owns(*record);
+}
+
+Responder::Verdict Responder::execute_write(const wire::Packet& request) {
+  const wire::OpcodeTraits traits = request.traits;
+  const auto size = static_cast<uint32_t>(request.payload.size());
+  if (traits.first) {
+    target_ = target_of(request);
+  }
+  if ((qp_.settings().remote_rights & rights::remote_write) == 0 ||
+      target_.length > max_message_size ||
+      (traits.last ? size != target_.length : size >= target_.length)) [[unlikely]] {
+    return Verdict::invalid_request;
+  }
+  const Protection protection = qp_.protection(pd_);
+  // The whole message is checked before its first byte lands.
+  if (traits.first && !traits.last && !protection.allows(target_, rights::remote_write)) {
+    return Verdict::access_denied;
+  }
+  if (traits.immediate) {
+    if (const Verdict verdict = take_receive(request); verdict != Verdict::done) [[unlikely]] {
+      return verdict;
+    }
+  }
+  if (!protection.write({target_.address, size, target_.key}, rights::remote_write,
+                        request.payload.data())) [[unlikely]] {
+    return Verdict::access_denied;
+  }
+  target_.address += size;
+  target_.length -= size;
+  message_length_ += size;
+  if (traits.immediate) {
+    complete_receive(completion_for(request));
+  }
+  return Verdict::done;
+}
+
+Responder::Verdict Responder::execute_read(const wire::Packet& request) {
+  const Segment source = target_of(request);
+  if ((qp_.settings().remote_rights & rights::remote_read) == 0 || !has_room_for_reply() ||
+      source.length > max_message_size) [[unlikely]] {
+    return Verdict::invalid_request;
+  }
+  if (!qp_.protection(pd_).allows(source, rights::remote_read)) [[unlikely]] {
+    return Verdict::access_denied;
+  }
+  add_reply(Kind::read, source, qp_.packets_for(source.length));
+  return Verdict::done;
+}
+
+Responder::Verdict Responder::execute_atomic(const wire::Packet& request) {
+  Segment target = target_of(request);
+  target.length = sizeof(uint64_t);
+  if ((qp_.settings().remote_rights & rights::remote_atomic) == 0 || !has_room_for_reply() ||
+      target.address % target.length != 0) {
+    return Verdict::invalid_request;
+  }
+  const MemoryKey* key = qp_.protection(pd_).check(target, rights::remote_atomic);
+  const auto memory = key == nullptr ? std::span<std::byte>{}
+                                     : qp_.engine().keys().map(*key, target.address - key->start,
+                                                               target.length, DmaDirection::write);
+  if (memory.empty()) {
+    return Verdict::access_denied;
+  }
+  // A key may put an aligned address on memory that is not.
+  if (memory.size() != target.length ||
+      reinterpret_cast<uintptr_t>(memory.data()) % target.length != 0) {
+    return Verdict::invalid_request;
+  }
+  const std::atomic_ref word{*reinterpret_cast<uint64_t*>(memory.data())};
+  const wire::AtomicOperands operands = request.atomic_operands();
+  uint64_t original = operands.compare;
+  if (wire::operation_of(request.opcode()) == wire::Operation::fetch_add) {
+    original = word.fetch_add(operands.swap_or_add);
+  } else {
+    word.compare_exchange_strong(original, operands.swap_or_add);
+  }
+  add_reply(Kind::atomic, {.address = original}, 1);
+  return Verdict::done;
+}
+
+// A new reply takes the place of the oldest, which must have been sent.
+bool Responder::has_room_for_reply() const {
+  const unsigned depth = qp_.settings().responder_depth;
+  return depth != 0 && (replies_.size() < depth || replies_[replies_.end() - depth].served);
+}
+
+void Responder::add_reply(Kind kind, const Segment& source, uint32_t packets) {
+  while (replies_.size() >= qp_.settings().responder_depth) {
+    replies_.pop();
+  }
+  reply_cursor_ = std::max(reply_cursor_, replies_.begin());
+  replies_.push({.kind = kind,
+                 .first_psn = expected_psn_,
+                 .packets = packets,
+                 .msn = msn_ + 1,
+                 .pd = pd_,
+                 .source = source,
+                 .next_psn = expected_psn_,
+                 .packets_left = packets,
+                 .opens = true});
+}
+
+Responder::Verdict Responder::take_receive(const wire::Packet& request) {
+  if (holds_receive_) {
+    return Verdict::done;  // left by an unreliable message that was dropped
+  }
+  if (!receive_) [[unlikely]] {
+    receive_ = std::make_unique<ReceiveWqe>();
+  }
+  receive_->skip = receive_->inline_limit = 0;
+  const bool is_send = request.traits.kind == Kind::send;
+  const Arrival arrival{.payload = is_send ? request.payload : std::span<const std::byte>{},
+                        .xrc_srq = qp_.service() == wire::Service::xrc ? request.xrc_srq() : 0,
+                        .whole = request.traits.last};
+  const Take take = qp_.queues().take_receive(arrival, *receive_);
+  if (take == Take::empty) [[unlikely]] {
+    ++qp_.engine().counters().out_of_buffer;
+    return Verdict::not_ready;
+  }
+  holds_receive_ = true;
+  is_rendezvous_ = take == Take::rendezvous;
+  if (take == Take::malformed) [[unlikely]] {
+    return Verdict::malformed_receive;
+  }
+  receive_capacity_ = std::min<uint64_t>(total_length(receive_->segments.view()), max_message_size);
+  return Verdict::done;
+}
+
+ReceiveCompletion Responder::completion_for(const wire::Packet& request) const {
+  const bool has_word = request.traits.immediate || request.traits.invalidate;
+  return {.cookie = receive_->cookie,
+          .status = Status::success,
+          .opcode = receive_opcode_of(request.traits),
+          .solicited = request.solicited(),
+          .length = message_length_,
+          .immediate = has_word ? request.immediate() : 0,
+          .source = source_of(request, qp_.is_datagram() ? request.deth().source_qp & wire::mask24
+                                                         : qp_.settings().remote_qp)};
+}
+
+void Responder::complete_receive(const ReceiveCompletion& completion) {
+  holds_receive_ = false;
+  qp_.queues().complete_receive(completion);
+}
+
+void Responder::fail_receive(Status status) {
+  complete_receive({.cookie = receive_->cookie, .status = status});
+}
+
+}  // namespace rdmadev::emu

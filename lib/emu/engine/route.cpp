@@ -1,0 +1,91 @@
+#include "lib/emu/engine/route.hpp"
+
+#include <algorithm>
+
+namespace rdmadev::emu {
+namespace {
+
+template <class Predicate>
+bool any_address(const Port& port, const Predicate& matches) {
+  return std::ranges::any_of(port.addresses(), [&](const std::optional<LocalAddress>& address) {
+    return address && matches(*address);
+  });
+}
+
+Network network_of(const Port& port, const Path& path) {
+  if (port.link_layer() == LinkLayer::infiniband) {
+    return path.global ? Network::infiniband_global : Network::infiniband;
+  }
+  return wire::is_ipv4(path.gid) ? Network::ipv4 : Network::ipv6;
+}
+
+bool leads_back(const Port& port, const Path& path) {
+  if (port.link_layer() == LinkLayer::infiniband) {
+    return path.lid == port.lid();
+  }
+  return path.mac == port.mac() ||
+         any_address(port, [&](const LocalAddress& address) { return address.mac == path.mac; });
+}
+
+}  // namespace
+
+Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subnet_management) {
+  const bool directed = subnet_management && path.lid == wire::permissive_lid;
+  wire::Addressing addressing{
+      .network = network_of(port, path),
+      .source = {.lid = directed ? wire::permissive_lid : port.lid()},
+      .destination = {path.gid, path.mac, path.lid},
+      .service_level = path.service_level,
+      .virtual_lane = subnet_management ? wire::Lrh::management_lane : uint8_t{0},
+      .traffic_class = path.traffic_class,
+      .hop_limit = path.hop_limit,
+      .flow_label = path.flow_label,
+      .udp_source_port = path.udp_source_port,
+  };
+  if (addressing.network != Network::infiniband) {
+    const LocalAddress* source = port.address(path.source_index);
+    if (source == nullptr || wire::is_ipv4(source->gid) != wire::is_ipv4(path.gid)) {
+      return {};
+    }
+    addressing.source.gid = source->gid;
+    addressing.source.mac = source->mac;
+    addressing.vlan = source->vlan;
+  }
+  return {leads_back(port, path) ? &outlets.loopback : &outlets.external,
+          wire::Envelope{addressing}};
+}
+
+bool is_addressed_to(const Port& port, const wire::Packet& packet) {
+  if (packet.on_ethernet()) {
+    const wire::Gid gid = packet.destination_gid();
+    return any_address(port, [&](const LocalAddress& address) {
+      return address.gid == gid && address.mac == packet.ethernet().destination &&
+             address.vlan.value_or(0) == (packet.vlan_control & wire::vlan_id_mask);
+    });
+  }
+  const uint16_t lid = packet.lrh().destination;
+  if (lid != port.lid() && !(lid == wire::permissive_lid && packet.destination_qp() == 0)) {
+    return false;
+  }
+  return packet.network == Network::infiniband ||
+         any_address(port, [&](const LocalAddress& address) {
+           return address.gid == packet.destination_gid();
+         });
+}
+
+Source source_of(const wire::Packet& packet, uint32_t source_qp) {
+  Source source{.qp = source_qp, .pkey = packet.bth().pkey, .network = packet.network};
+  if (!packet.on_ethernet()) {
+    source.lid = packet.lrh().source;
+    source.service_level = packet.lrh().level_next >> 4;
+    return source;
+  }
+  source.mac = packet.ethernet().source;
+  if (packet.ethernet().type == wire::ether_type_vlan) {
+    source.vlan = packet.vlan_control & wire::vlan_id_mask;
+    source.service_level = packet.vlan_control >> wire::vlan_priority_shift;
+  }
+  return source;
+}
+
+}  // namespace rdmadev::emu

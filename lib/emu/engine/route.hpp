@@ -1,0 +1,24 @@
+// A path, resolved against the port's addresses.
+#pragma once
+
+#include "lib/emu/link/outlet.hpp"
+#include "lib/emu/port.hpp"
+#include "lib/emu/work.hpp"
+#include "lib/wire/envelope.hpp"
+
+namespace rdmadev::emu {
+
+struct Route {
+  Outlet* outlet = nullptr;  // null if the path's source address is not in the table
+  wire::Envelope envelope;
+};
+
+// Subnet management packets have a lane of their own, and may use the permissive LID.
+Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subnet_management);
+
+// Whether the port has the address that the packet goes to.
+bool is_addressed_to(const Port& port, const wire::Packet& packet);
+
+Source source_of(const wire::Packet& packet, uint32_t source_qp);
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,147 @@
+// Links inside this process: a port's loopback, and a cable between two ports.
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "lib/base/bits.hpp"
+#include "lib/base/endian.hpp"
+#include "lib/emu/link/link.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Frames, each behind its size, from one producer to one consumer. A frame that starts near the end
+// runs on into spare room, so that none is ever split.
+class FrameRing {
+ public:
+  std::byte* claim() {
+    if (written_ + max_record - released_.load(std::memory_order_acquire) > capacity) {
+      return nullptr;
+    }
+    return record_at(written_) + sizeof(uint64_t);
+  }
+
+  void commit(size_t size) {
+    store<uint64_t>(record_at(written_), size);
+    written_ += record_size(size);
+  }
+
+  void publish() { published_.store(written_, std::memory_order_release); }
+
+  std::span<const Frame> receive() {
+    if (released_.load(std::memory_order_relaxed) != read_) {
+      released_.store(read_, std::memory_order_release);
+    }
+    const uint64_t end = published_.load(std::memory_order_acquire);
+    size_t count = 0;
+    for (; read_ != end && count < frames_.size(); ++count) {
+      const std::byte* record = record_at(read_);
+      frames_[count] = {record + sizeof(uint64_t), load<uint64_t>(record)};
+      read_ += record_size(frames_[count].size());
+    }
+    return {frames_.data(), count};
+  }
+
+  void discard() { read_ = published_.load(std::memory_order_acquire); }
+  bool has_input() const { return read_ != published_.load(std::memory_order_acquire); }
+
+ private:
+  static constexpr size_t capacity = 256 << 10;
+  static constexpr size_t max_record = max_frame_size + 64;
+
+  static size_t record_size(size_t frame_size) {
+    return align_up(sizeof(uint64_t) + frame_size, 64);
+  }
+  std::byte* record_at(uint64_t position) { return &bytes_[position % capacity]; }
+
+  alignas(64) uint64_t written_ = 0;
+  alignas(64) std::atomic<uint64_t> published_ = 0;
+  alignas(64) std::atomic<uint64_t> released_ = 0;
+  alignas(64) uint64_t read_ = 0;
+  std::array<Frame, link_burst> frames_;
+  alignas(64) std::array<std::byte, capacity + max_record> bytes_;
+};
+
+class LoopbackLink final : public Link {
+ public:
+  std::byte* claim() override { return ring_.claim(); }
+  void commit(size_t size) override { ring_.commit(size); }
+  bool flush() override {
+    ring_.publish();
+    return false;
+  }
+  std::span<const Frame> receive() override { return ring_.receive(); }
+  std::optional<Duration> poll_interval() const override {
+    return ring_.has_input() ? std::optional{Duration::zero()} : std::nullopt;
+  }
+
+ private:
+  FrameRing ring_;
+};
+
+struct Cable {
+  std::array<FrameRing, 2> towards;
+  std::array<std::atomic<bool>, 2> plugged{};
+};
+
+class CableLink final : public Link {
+ public:
+  CableLink(std::shared_ptr<Cable> cable, unsigned side)
+      : cable_(std::move(cable)),
+        side_(side),
+        in_(cable_->towards[side]),
+        out_(cable_->towards[side ^ 1]) {
+    in_.discard();
+    cable_->plugged[side_] = true;
+  }
+  ~CableLink() override { cable_->plugged[side_] = false; }
+
+  std::byte* claim() override { return out_.claim(); }
+  void commit(size_t size) override {
+    if (carrier()) {
+      out_.commit(size);
+    }
+  }
+  bool flush() override {
+    out_.publish();
+    return false;
+  }
+  std::span<const Frame> receive() override { return in_.receive(); }
+  bool carrier() override { return cable_->plugged[side_ ^ 1]; }
+  std::optional<Duration> poll_interval() const override { return in_.has_input() ? 0ms : 1ms; }
+
+ private:
+  std::shared_ptr<Cable> cable_;
+  unsigned side_;
+  FrameRing& in_;
+  FrameRing& out_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_loopback_link() {
+  return std::make_unique_for_overwrite<LoopbackLink>();
+}
+
+Result<CableEnd> plug_cable(const std::string& name) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<Cable>> cables;
+  const std::lock_guard lock{mutex};
+
+  std::erase_if(cables, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Cable> cable = cables[name].lock();
+  if (!cable) {
+    cable = std::make_unique_for_overwrite<Cable>();
+    cables[name] = cable;
+  }
+  const unsigned side = cable->plugged[0] ? 1 : 0;
+  if (cable->plugged[side]) {
+    return fail(EBUSY, "cable={} already joins two devices: choose another name", name);
+  }
+  return CableEnd{std::make_unique<CableLink>(std::move(cable), side), side};
+}
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,135 @@
+// Records a link's frames in a pcap file.
+#include <cstdio>
+#include <cstring>
+
+#include "lib/base/log.hpp"
+#include "lib/emu/link/link.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+constexpr uint32_t linktype_ethernet = 1;
+constexpr uint32_t linktype_infiniband = 247;
+
+struct FileHeader {
+  uint32_t magic = 0xa1b23c4d;  // nanosecond timestamps
+  uint16_t major_version = 2;
+  uint16_t minor_version = 4;
+  uint32_t reserved[2] = {};
+  uint32_t snap_length = 0xffff;
+  uint32_t link_type;
+};
+
+struct RecordHeader {
+  uint32_t seconds;
+  uint32_t nanoseconds;
+  uint32_t captured_length;
+  uint32_t length;
+};
+
+// Our links leave InfiniBand's link CRC out, as they do Ethernet's, but readers expect it.
+uint16_t variant_crc(Frame frame) {
+  uint16_t crc = 0xffff;
+  for (const std::byte byte : frame) {
+    crc ^= std::to_integer<uint16_t>(byte);
+    for (int bit = 0; bit < 8; ++bit) {
+      crc = crc >> 1 ^ (crc & 1 ? 0xd008 : 0);
+    }
+  }
+  return ~crc;
+}
+
+}  // namespace
+
+class CaptureFile {
+ public:
+  CaptureFile(std::FILE* file, std::string path, CaptureFormat format)
+      : file_(file), path_(std::move(path)), infiniband_(format == CaptureFormat::infiniband) {
+    write(FileHeader{.link_type = infiniband_ ? linktype_infiniband : linktype_ethernet});
+    flush();
+  }
+  CaptureFile(const CaptureFile&) = delete;
+  ~CaptureFile() { std::fclose(file_); }
+
+  void record(Frame frame) {
+    const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+    const auto length = static_cast<uint32_t>(frame.size() + (infiniband_ ? 2 : 0));
+    write(RecordHeader{static_cast<uint32_t>(now.count() / std::nano::den),
+                       static_cast<uint32_t>(now.count() % std::nano::den), length, length});
+    std::fwrite(frame.data(), 1, frame.size(), file_);
+    if (infiniband_) {
+      write(variant_crc(frame));
+    }
+  }
+
+  void flush() {
+    if (std::fflush(file_) != 0 && !std::exchange(failed_, true)) {
+      log(LogLevel::error, "capture={} is incomplete: {}", path_, std::strerror(errno));
+    }
+  }
+
+ private:
+  template <class T>
+  void write(const T& value) {
+    std::fwrite(&value, sizeof value, 1, file_);
+  }
+
+  std::FILE* file_;
+  std::string path_;
+  bool infiniband_;
+  bool failed_ = false;
+};
+
+namespace {
+
+class CapturingLink final : public LinkFilter {
+ public:
+  CapturingLink(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file, Captured captured)
+      : LinkFilter(std::move(link)), file_(std::move(file)), captured_(captured) {}
+
+  std::byte* claim() override { return claimed_ = inner().claim(); }
+
+  void commit(size_t size) override {
+    file_->record({claimed_, size});
+    inner().commit(size);
+  }
+
+  bool flush() override {
+    file_->flush();
+    return inner().flush();
+  }
+
+  std::span<const Frame> receive() override {
+    const auto frames = inner().receive();
+    if (captured_ == Captured::sent_and_received && !frames.empty()) {
+      for (const Frame frame : frames) {
+        file_->record(frame);
+      }
+      file_->flush();
+    }
+    return frames;
+  }
+
+ private:
+  std::shared_ptr<CaptureFile> file_;
+  Captured captured_;
+  std::byte* claimed_ = nullptr;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<CaptureFile>> create_capture_file(const std::string& path,
+                                                         CaptureFormat format) {
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (file == nullptr) {
+    return fail(errno, "capture={}: cannot create the file: {}", path, std::strerror(errno));
+  }
+  return std::make_shared<CaptureFile>(file, path, format);
+}
+
+std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,
+                                  Captured captured) {
+  return std::make_unique<CapturingLink>(std::move(link), std::move(file), captured);
+}
+
+}  // namespace rdmadev::emu

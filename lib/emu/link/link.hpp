@@ -1,0 +1,99 @@
+// What carries a port's frames.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/result.hpp"
+#include "lib/wire/address.hpp"
+
+namespace rdmadev::emu {
+
+using Frame = std::span<const std::byte>;
+
+inline constexpr size_t max_frame_size = 9280;
+inline constexpr size_t link_burst = 32;
+
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Room for one frame of any size, or null while the link is full. Without a commit(), nothing is
+  // sent.
+  virtual std::byte* claim() = 0;
+  virtual void commit(size_t size) = 0;
+  // Hands committed frames over, and says whether any are left for a later call.
+  virtual bool flush() = 0;
+
+  // At most a burst, valid until the next call.
+  virtual std::span<const Frame> receive() = 0;
+
+  virtual bool carrier() { return true; }
+  // Readable when there is input, or -1.
+  virtual int descriptor() const { return -1; }
+  // How long its owner may sleep, if no descriptor would wake it.
+  virtual std::optional<Duration> poll_interval() const { return std::nullopt; }
+};
+
+// Receives what it sends.
+std::unique_ptr<Link> make_loopback_link();
+
+struct CableEnd {
+  std::unique_ptr<Link> link;
+  unsigned side;
+};
+// The two ends may be driven by different threads.
+Result<CableEnd> plug_cable(const std::string& name);
+
+// Works on a duplicate of the descriptor.
+Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
+
+struct EthdevLink {
+  std::unique_ptr<Link> link;
+  wire::Mac mac;
+};
+Result<EthdevLink> open_ethdev_link(const std::string& devargs);
+
+// The probability of each, for every frame sent.
+struct Faults {
+  double drop = 0;
+  double duplicate = 0;
+  double reorder = 0;
+  double corrupt = 0;
+  uint64_t seed = 0;
+
+  bool any() const { return drop > 0 || duplicate > 0 || reorder > 0 || corrupt > 0; }
+};
+std::unique_ptr<Link> add_faults(std::unique_ptr<Link> link, const Faults& faults);
+
+class CaptureFile;
+enum class CaptureFormat : uint8_t { ethernet, infiniband };
+enum class Captured : uint8_t { sent, sent_and_received };
+Result<std::shared_ptr<CaptureFile>> create_capture_file(const std::string& path,
+                                                         CaptureFormat format);
+std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,
+                                  Captured captured);
+
+// Base for a link that adds something to another.
+class LinkFilter : public Link {
+ public:
+  explicit LinkFilter(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
+
+  std::span<const Frame> receive() override { return inner_->receive(); }
+  bool carrier() override { return inner_->carrier(); }
+  int descriptor() const override { return inner_->descriptor(); }
+  std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }
+
+ protected:
+  Link& inner() const { return *inner_; }
+
+ private:
+  std::unique_ptr<Link> inner_;
+};
+
+}  // namespace rdmadev::emu

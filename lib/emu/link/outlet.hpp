@@ -1,0 +1,77 @@
+// The sending side of a link, which holds senders back while it is full, but not for ever.
+#pragma once
+
+#include <array>
+
+#include "lib/emu/link/link.hpp"
+
+namespace rdmadev::emu {
+
+class Outlet {
+ public:
+  // With no link, every frame is lost.
+  explicit Outlet(std::unique_ptr<Link> link) : link_(std::move(link)), open_(link_ != nullptr) {}
+
+  Link* link() const { return link_.get(); }
+  void set_open(bool open) { open_ = open && link_ != nullptr; }
+
+  // As in Link.
+  std::byte* claim() {
+    if (open_) [[likely]] {
+      if (std::byte* room = link_->claim()) [[likely]] {
+        losing_ = false;
+        full_since_ = never;
+        return room;
+      }
+      refused_ = true;
+      if (!stalled_) {
+        return nullptr;
+      }
+    }
+    losing_ = true;
+    return bin_.data();
+  }
+
+  void commit(size_t size) {
+    if (!losing_) [[likely]] {
+      link_->commit(size);
+      unflushed_ = true;
+    }
+  }
+
+  void flush(Time now) {
+    if (unflushed_) {
+      unflushed_ = link_->flush();
+    }
+    if (refused_ || stalled_) [[unlikely]] {
+      if (std::exchange(refused_, false)) {
+        full_since_ = std::min(full_since_, now);
+      }
+      stalled_ = full_since_ != never && now - full_since_ > stall_limit;
+    }
+  }
+
+  bool unflushed() const { return unflushed_; }
+
+ private:
+  // Like InfiniBand's head-of-queue lifetime: past this a full link loses frames, so that the
+  // transport's own timeouts can report a peer that has stopped reading.
+  static constexpr std::chrono::seconds stall_limit{2};
+
+  std::unique_ptr<Link> link_;
+  bool open_;
+  bool losing_ = false;
+  bool unflushed_ = false;
+  bool refused_ = false;
+  bool stalled_ = false;
+  Time full_since_ = never;
+  std::array<std::byte, max_frame_size> bin_;
+};
+
+// A port's two ways out.
+struct Outlets {
+  Outlet external;
+  Outlet loopback;
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,170 @@
+#include "lib/emu/port.hpp"
+
+#include <rte_ether.h>
+
+#include <algorithm>
+#include <climits>
+#include <random>
+
+#include "lib/emu/link/outlet.hpp"
+#include "lib/wire/headers.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+// The link to the outside, if any, and the addresses that suit it.
+struct Attachment {
+  std::unique_ptr<Link> link;
+  std::optional<wire::Mac> mac;
+  uint16_t lid = 1;
+};
+
+Result<Attachment> attach(DeviceArgs& args) {
+  constexpr uint64_t no_descriptor = UINT64_MAX;
+  const auto port = RDMADEV_TRY(args.take("port"));
+  const auto cable = RDMADEV_TRY(args.take("cable"));
+  const uint64_t descriptor = RDMADEV_TRY(args.take_number("fd", no_descriptor, INT_MAX));
+  if (port.has_value() + cable.has_value() + (descriptor != no_descriptor) > 1) {
+    return fail(EINVAL, "{}: give only one of port=, cable= and fd=", args.name());
+  }
+  if (port) {
+    EthdevLink ethdev = RDMADEV_TRY(open_ethdev_link(*port));
+    return Attachment{.link = std::move(ethdev.link), .mac = ethdev.mac};
+  }
+  if (cable) {
+    CableEnd end = RDMADEV_TRY(plug_cable(*cable));
+    return Attachment{.link = std::move(end.link), .lid = static_cast<uint16_t>(1 + end.side)};
+  }
+  if (descriptor != no_descriptor) {
+    return Attachment{.link = RDMADEV_TRY(open_socket_link(static_cast<int>(descriptor)))};
+  }
+  return Attachment{};
+}
+
+Result<std::optional<wire::Mac>> take_mac(DeviceArgs& args) {
+  const auto text = RDMADEV_TRY(args.take("mac"));
+  if (!text) {
+    return std::nullopt;
+  }
+  rte_ether_addr address{};
+  if (rte_ether_unformat_addr(text->c_str(), &address) != 0 ||
+      rte_is_valid_assigned_ether_addr(&address) == 0) {
+    return fail(EINVAL, "{}: mac={} is not a unicast address such as 02:00:00:00:00:01",
+                args.name(), *text);
+  }
+  return std::to_array(address.addr_bytes);
+}
+
+wire::Mac random_mac() {
+  std::random_device random;
+  wire::Mac mac;
+  std::ranges::generate(mac, std::ref(random));
+  mac[0] = 0x02;  // unicast, locally administered
+  return mac;
+}
+
+Result<Faults> take_faults(DeviceArgs& args) {
+  Faults faults;
+  faults.drop = RDMADEV_TRY(args.take_probability("drop"));
+  faults.duplicate = RDMADEV_TRY(args.take_probability("dup"));
+  faults.reorder = RDMADEV_TRY(args.take_probability("reorder"));
+  faults.corrupt = RDMADEV_TRY(args.take_probability("corrupt"));
+  faults.seed = RDMADEV_TRY(args.take_number("seed", 1, UINT64_MAX));
+  return faults;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args) {
+  const bool infiniband = RDMADEV_TRY(args.take_choice("link", {"eth", "ib"})) == "ib";
+  const auto mac = RDMADEV_TRY(take_mac(args));
+  const Faults faults = RDMADEV_TRY(take_faults(args));
+  const auto capture_path = RDMADEV_TRY(args.take("capture"));
+  Attachment attachment = RDMADEV_TRY(attach(args));
+  const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
+
+  std::shared_ptr<CaptureFile> capture;
+  if (capture_path) {
+    capture = RDMADEV_TRY(create_capture_file(
+        *capture_path, infiniband ? CaptureFormat::infiniband : CaptureFormat::ethernet));
+  }
+  // The capture sits nearer the wire, so it shows what the faults did.
+  const auto equip = [&](std::unique_ptr<Link> link, Captured captured) {
+    if (link && capture) {
+      link = add_capture(std::move(link), capture, captured);
+    }
+    return Outlet{link && faults.any() ? add_faults(std::move(link), faults) : std::move(link)};
+  };
+  auto outlets =
+      std::make_unique<Outlets>(equip(std::move(attachment.link), Captured::sent_and_received),
+                                equip(make_loopback_link(), Captured::sent));
+  return std::make_unique<Port>(std::move(outlets),
+                                infiniband ? LinkLayer::infiniband : LinkLayer::ethernet,
+                                mac.value_or(attachment.mac.value_or(random_mac())), lid);
+}
+
+Port::Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac,
+           uint16_t lid)
+    : outlets_(std::move(outlets)), link_layer_(link_layer), mac_(mac), first_lid_(lid) {
+  reset();
+}
+
+Port::~Port() = default;
+
+void Port::reset() {
+  const bool infiniband = link_layer_ == LinkLayer::infiniband;
+  mtu_ = infiniband ? wire::max_payload : RTE_ETHER_MTU;
+  counters_ = {};
+  addresses_.clear();
+  set_lid(first_lid_);
+  if (infiniband) {
+    set_address(0, LocalAddress{.gid = wire::link_local_gid(guid())});
+  }
+  set_enabled(true);
+}
+
+void Port::set_lid(uint16_t lid) {
+  lid_ = lid;
+  ++address_epoch_;
+}
+
+void Port::set_address(unsigned index, const std::optional<LocalAddress>& address) {
+  if (index < address_table_size) {
+    addresses_.resize(std::max<size_t>(addresses_.size(), index + 1));
+    addresses_[index] = address;
+    ++address_epoch_;
+  }
+}
+
+void Port::set_enabled(bool enabled) {
+  Link* const link = outlets_->external.link();
+  const bool was_up = link_up();
+  enabled_ = enabled;
+  carrier_ = link == nullptr || link->carrier();
+  outlets_->external.set_open(enabled);
+  if (link_up() != was_up && link_handler_) {
+    link_handler_(link_up());
+  }
+}
+
+bool Port::send_raw(std::span<const std::byte> frame) {
+  if (frame.size() < sizeof(wire::EthernetHeader) || frame.size() > max_frame_size ||
+      !admit(frame.size())) {
+    return true;
+  }
+  std::byte* const room = outlets_->external.claim();
+  if (room == nullptr) {
+    return false;
+  }
+  std::ranges::copy(frame, room);
+  outlets_->external.commit(frame.size());
+  counters_.raw_sent.add(frame.size());
+  return true;
+}
+
+int Port::wake_descriptor() const {
+  const Link* link = outlets_->external.link();
+  return link != nullptr ? link->descriptor() : -1;
+}
+
+}  // namespace rdmadev::emu

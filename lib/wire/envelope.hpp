@@ -1,0 +1,106 @@
+// The headers in front of the BTH, prepared once for all packets between two endpoints.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "lib/wire/packet.hpp"
+
+namespace rdmadev::wire {
+
+struct Endpoint {
+  Gid gid{};
+  Mac mac{};
+  uint16_t lid = 0;
+};
+
+struct Addressing {
+  Network network = Network::ipv4;
+  Endpoint source;
+  Endpoint destination;
+  std::optional<uint16_t> vlan;
+  uint8_t service_level = 0;  // on Ethernet, the VLAN priority
+  uint8_t virtual_lane = 0;
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 0;
+  uint32_t flow_label = 0;
+  uint16_t udp_source_port = 0;
+};
+
+class Envelope {
+ public:
+  // write() touches this much, whatever size() is.
+  static constexpr size_t max_size = 80;
+
+  Envelope() = default;
+  explicit Envelope(const Addressing& addressing);
+
+  Network network() const { return network_; }
+  size_t size() const { return size_; }
+  size_t network_offset() const { return network_offset_; }
+
+  // The transport size counts from the BTH through the ICRC.
+  void write(std::byte* frame, size_t transport_size) const {
+    store(frame, bytes_);
+    std::byte* const header = frame + network_offset_;
+    const auto set = [](std::byte* field, size_t value) {
+      store(field, Be16{static_cast<uint16_t>(value)});
+    };
+    if (network_ == Network::ipv4) [[likely]] {
+      const Be16 length{static_cast<uint16_t>(size_ - network_offset_ + transport_size)};
+      store(header + offsetof(Ipv4Header, total_length), length);
+      store(header + offsetof(Ipv4Header, checksum), fold_checksum(ipv4_sum_ + length.raw()));
+    } else if (network_ != Network::infiniband) {
+      set(header + offsetof(Grh, payload_length),
+          size_ - network_offset_ - sizeof(Grh) + transport_size);
+    }
+    if (network_ >= Network::ipv4) [[likely]] {
+      set(frame + size_ - sizeof(UdpHeader) + offsetof(UdpHeader, length),
+          sizeof(UdpHeader) + transport_size);
+    } else {
+      set(frame + offsetof(Lrh, words), (size_ + transport_size) / 4);
+    }
+  }
+
+  // Whether the packet goes from this envelope's destination to its source.
+  bool is_answered_by(const Packet& packet) const {
+    if (!packet.on_ethernet()) {
+      const auto lrh = load<Lrh>(bytes_.data());
+      // One end may add a GRH where the other does not.
+      return packet.lrh().source == lrh.destination && packet.lrh().destination == lrh.source &&
+             (packet.network != network_ || network_ == Network::infiniband ||
+              is_reversed<sizeof(Gid)>(packet, offsetof(Grh, source)));
+    }
+    // The source MAC is that of the last router, so it says nothing.
+    return packet.network == network_ && (packet.vlan_control & vlan_id_mask) == vlan_ &&
+           std::memcmp(packet.frame, &bytes_[offsetof(EthernetHeader, source)], sizeof(Mac)) == 0 &&
+           (network_ == Network::ipv4
+                ? is_reversed<sizeof(Ipv4)>(packet, offsetof(Ipv4Header, source))
+                : is_reversed<sizeof(Gid)>(packet, offsetof(Grh, source)));
+  }
+
+ private:
+  template <size_t address_size>
+  bool is_reversed(const Packet& packet, size_t source_offset) const {
+    const std::byte* ours = &bytes_[network_offset_ + source_offset];
+    const std::byte* theirs = packet.network_header + source_offset;
+    return std::memcmp(ours, theirs + address_size, address_size) == 0 &&
+           std::memcmp(ours + address_size, theirs, address_size) == 0;
+  }
+
+  template <class Header>
+  void append(const Header& header);
+  void append_ethernet(const Addressing& addressing);
+  void append_grh(const Addressing& addressing, uint8_t next_header);
+
+  Network network_ = Network::infiniband;
+  uint8_t size_ = 0;
+  uint8_t network_offset_ = 0;
+  uint16_t vlan_ = 0;
+  uint64_t ipv4_sum_ = 0;
+  std::array<std::byte, max_size> bytes_{};
+};
+
+}  // namespace rdmadev::wire

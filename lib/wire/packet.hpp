@@ -1,0 +1,58 @@
+// Takes a received frame apart.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "lib/wire/headers.hpp"
+#include "lib/wire/opcode.hpp"
+
+namespace rdmadev::wire {
+
+// Points into a frame whose lengths have been checked.
+struct Packet {
+  const std::byte* frame;
+  const std::byte* network_header;  // the IP header or the GRH; without either, the BTH
+  const std::byte* transport;       // the BTH
+  const std::byte* icrc;
+  std::span<const std::byte> payload;
+  OpcodeTraits traits;
+  Network network;
+  uint16_t vlan_control;  // 0 if untagged
+
+  Bth bth() const { return load<Bth>(transport); }
+  uint8_t opcode() const { return load<uint8_t>(transport); }
+  uint32_t destination_qp() const { return bth().congestion_qp & mask24; }
+  uint32_t psn() const { return bth().ack_psn & mask24; }
+  bool ack_requested() const { return (bth().ack_psn & Bth::ack_request) != 0; }
+  bool solicited() const { return (bth().flags & Bth::solicited) != 0; }
+
+  // Each of these only where the opcode has that header.
+  Deth deth() const { return load<Deth>(transport + sizeof(Bth)); }
+  uint32_t xrc_srq() const { return load<Be32>(transport + sizeof(Bth)) & mask24; }
+  Reth reth() const { return load<Reth>(transport + traits.operation_offset); }
+  AtomicOperands atomic_operands() const {
+    return load<AtomicOperands>(transport + traits.operation_offset + AtomicOperands::offset);
+  }
+  uint8_t syndrome() const { return load<uint8_t>(transport + traits.operation_offset); }
+  uint32_t immediate() const { return load<Be32>(payload.data() - 4); }
+  uint64_t atomic_result() const { return load<Be64>(payload.data() - 8); }
+
+  bool on_ethernet() const { return network == Network::ipv4 || network == Network::ipv6; }
+  EthernetHeader ethernet() const { return load<EthernetHeader>(frame); }
+  Lrh lrh() const { return load<Lrh>(frame); }
+  // On every network but plain InfiniBand.
+  Gid destination_gid() const;
+
+  bool icrc_is_right() const;
+};
+
+enum class Parsed : uint8_t { packet, other_protocol, malformed };
+
+// Frames have no FCS or VCRC. A reserved opcode parses, with all that follows its BTH as payload.
+Parsed parse_ethernet(std::span<const std::byte> frame, Packet& packet);
+Parsed parse_infiniband(std::span<const std::byte> frame, Packet& packet);
+
+}  // namespace rdmadev::wire
