@@ -1,0 +1,101 @@
+// rdmadev-emu: gives a QEMU virtual machine emulated HCAs.
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <sched.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "lib/base/device_args.hpp"
+#include "lib/emu/qemu/server.hpp"
+#include "pmd/mlx5/emu/connectx.hpp"
+
+namespace rdmadev {
+namespace {
+
+constexpr int own_failure = 125;
+
+struct Options {
+  std::vector<std::string> devices;
+  std::string eal = "--no-huge -m 256 --no-pci";
+  std::vector<std::string> qemu;
+};
+
+Result<> start_eal(const std::string& options) {
+  std::vector<std::string> words = CLI::detail::split_up(
+      "rdmadev-emu --no-shconf --no-telemetry --log-level=lib.eal:error " + options);
+  std::vector<char*> arguments(words.size());
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
+    return fail(rte_errno, "cannot start DPDK with '{}': {}", options, rte_strerror(rte_errno));
+  }
+  // The EAL pins its caller to one CPU, and QEMU would inherit that.
+  sched_setaffinity(0, sizeof cpus, &cpus);
+  return {};
+}
+
+bool needs_eal(const std::string& spec) {
+  auto args = DeviceArgs::parse(spec);
+  return args && !args->take_all("port").empty();
+}
+
+Result<std::unique_ptr<emu::PciModel>> make_model(std::string_view spec, emu::PciHost& host) {
+  DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
+  if (args.name() != "emu_mlx5") {
+    return fail(ENODEV, "unknown device '{}'; the emulated devices are: emu_mlx5", args.name());
+  }
+  auto model = RDMADEV_TRY(mlx5::emu::make_connectx(args, host));
+  RDMADEV_TRY(args.check_all_taken());
+  return model;
+}
+
+Result<int> run(const Options& options) {
+  const bool with_eal = std::ranges::any_of(options.devices, needs_eal);
+  if (with_eal) {
+    RDMADEV_TRY(start_eal(options.eal));
+  }
+  std::vector<emu::ModelFactory> cards;
+  cards.reserve(options.devices.size());
+  for (const std::string& spec : options.devices) {
+    cards.emplace_back([&](emu::PciHost& host) { return make_model(spec, host); });
+  }
+  Result<int> status = emu::qemu::run_qemu(options.qemu, cards);
+  if (with_eal) {
+    rte_eal_cleanup();
+  }
+  return status;
+}
+
+}  // namespace
+}  // namespace rdmadev
+
+int main(int argc, char** argv) try {
+  rdmadev::Options options;
+  CLI::App app{"Runs a QEMU command with emulated HCAs added, and exits with its status."};
+  app.add_option("--dev", options.devices, "An HCA, such as emu_mlx5,port=net_tap0; one for each")
+      ->type_name("SPEC")
+      ->allow_extra_args(false)
+      ->required();
+  app.add_option("--eal", options.eal, "Options for DPDK's EAL, which only port= needs")
+      ->capture_default_str();
+  app.add_option("qemu", options.qemu, "After --, the QEMU command")->required();
+  app.footer(
+      "The guest's memory must be shared:\n"
+      "  rdmadev-emu --dev emu_mlx5,link=ib -- qemu-system-x86_64 -machine q35,memory-backend=ram "
+      "\\\n    -m 2G -object memory-backend-memfd,id=ram,size=2G,share=on disk.qcow2");
+  CLI11_PARSE(app, argc, argv);
+
+  const rdmadev::Result<int> status = rdmadev::run(options);
+  if (!status) {
+    fmt::print(stderr, "rdmadev-emu: {}\n", status.error().message);
+  }
+  return status.value_or(rdmadev::own_failure);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rdmadev-emu: %s\n", error.what());
+  return rdmadev::own_failure;
+}
