@@ -43,6 +43,7 @@ struct QpAttributes {
   // READs and atomics, as counts.
   uint8_t initiator_depth = 0;
   uint8_t responder_depth = 0;
+  bool big_endian_atomic_result = false;  // as the requester stores it; otherwise in host order
 
   bool notify_drained = false;  // raise send_drained in SQD
 };

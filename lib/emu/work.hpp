@@ -106,7 +106,7 @@ struct SendWqe {
   uint32_t qkey;       // with its top bit set, the QP's own is used
   Path path;
 
-  SegmentList segments;  // always set the count. An atomic's result lands in host order.
+  SegmentList segments;  // always set the count
   alignas(16) std::array<std::byte, 1024> buffer;
 };
 

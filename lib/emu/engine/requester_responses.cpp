@@ -120,6 +120,7 @@ Status Requester::place_data(const Request& request, const wire::Packet& respons
   uint64_t result = 0;
   if (response.traits.kind == wire::Kind::atomic_acknowledge && request.is_atomic()) {
     result = response.atomic_result();
+    result = qp_.settings().big_endian_atomic_result ? byte_swap(result) : result;
     data = std::as_bytes(std::span{&result, 1});
   } else if (response.traits.kind != wire::Kind::read_response ||
              request.opcode != SendOpcode::read || response.traits.last != (left <= mtu) ||

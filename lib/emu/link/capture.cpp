@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "lib/base/endian.hpp"
 #include "lib/base/log.hpp"
 #include "lib/emu/link/link.hpp"
 
@@ -9,7 +10,7 @@ namespace rdmadev::emu {
 namespace {
 
 constexpr uint32_t linktype_ethernet = 1;
-constexpr uint32_t linktype_infiniband = 247;
+constexpr uint32_t linktype_erf = 197;
 
 struct FileHeader {
   uint32_t magic = 0xa1b23c4d;  // nanosecond timestamps
@@ -25,6 +26,16 @@ struct RecordHeader {
   uint32_t nanoseconds;
   uint32_t captured_length;
   uint32_t length;
+};
+
+// Wireshark reads InfiniBand only inside an Endace record.
+struct ErfHeader {
+  uint64_t time;  // seconds, with 32 bits after the point
+  uint8_t type = 21;
+  uint8_t flags = 4;  // records vary in length
+  Be16 record_length;
+  Be16 losses = 0;
+  Be16 wire_length;
 };
 
 // Our links leave InfiniBand's link CRC out, as they do Ethernet's, but readers expect it.
@@ -45,7 +56,7 @@ class CaptureFile {
  public:
   CaptureFile(std::FILE* file, std::string path, CaptureFormat format)
       : file_(file), path_(std::move(path)), infiniband_(format == CaptureFormat::infiniband) {
-    write(FileHeader{.link_type = infiniband_ ? linktype_infiniband : linktype_ethernet});
+    write(FileHeader{.link_type = infiniband_ ? linktype_erf : linktype_ethernet});
     flush();
   }
   CaptureFile(const CaptureFile&) = delete;
@@ -53,9 +64,17 @@ class CaptureFile {
 
   void record(Frame frame) {
     const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-    const auto length = static_cast<uint32_t>(frame.size() + (infiniband_ ? 2 : 0));
-    write(RecordHeader{static_cast<uint32_t>(now.count() / std::nano::den),
-                       static_cast<uint32_t>(now.count() % std::nano::den), length, length});
+    const auto seconds = static_cast<uint32_t>(now.count() / std::nano::den);
+    const auto nanoseconds = static_cast<uint32_t>(now.count() % std::nano::den);
+    const auto wire_length = static_cast<uint16_t>(frame.size() + (infiniband_ ? 2 : 0));
+    const auto length = static_cast<uint16_t>(wire_length + (infiniband_ ? sizeof(ErfHeader) : 0));
+    write(RecordHeader{seconds, nanoseconds, length, length});
+    if (infiniband_) {
+      write(ErfHeader{
+          .time = uint64_t{seconds} << 32 | (uint64_t{nanoseconds} << 32) / std::nano::den,
+          .record_length = length,
+          .wire_length = wire_length});
+    }
     std::fwrite(frame.data(), 1, frame.size(), file_);
     if (infiniband_) {
       write(variant_crc(frame));
