@@ -1,0 +1,1 @@
+core_sources += files('dma.cpp', 'function.cpp', 'group.cpp', 'sysfs.cpp')

@@ -1,0 +1,183 @@
+// A PCI function behind vfio-pci: its BARs, its command register and its reset.
+#include <linux/pci_regs.h>
+
+#include <array>
+#include <map>
+
+#include "lib/bus/vfio.hpp"
+#include "lib/bus/vfio/group.hpp"
+#include "lib/bus/vfio/info.hpp"
+
+namespace rdmadev {
+namespace vfio {
+namespace {
+
+using RegionInfo = Info<vfio_region_info>;
+
+// One function's share of its group's mappings.
+class FunctionDma final : public DmaSpace {
+ public:
+  explicit FunctionDma(Group& group) : group_(group) {}
+  ~FunctionDma() override {
+    for (const auto& [iova, length] : mapped_) {
+      group_.unmap({iova, length});
+    }
+  }
+
+  Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
+    const DmaRun run = RDMADEV_TRY(group_.map(pages, access));
+    mapped_.emplace(run.iova, run.length);
+    return std::vector{run};
+  }
+
+  void unmap(std::span<const DmaRun> runs) override {
+    for (const DmaRun& run : runs) {
+      mapped_.erase(run.iova);
+      group_.unmap(run);
+    }
+  }
+
+ private:
+  Group& group_;
+  std::map<Iova, uint64_t> mapped_;
+};
+
+// The parts that VFIO keeps to itself, such as an MSI-X table, stay inaccessible.
+FileMapping map_region(const FileDescriptor& device, const RegionInfo& info) {
+  using Sparse = vfio_region_info_cap_sparse_mmap;
+  const vfio_region_info region = info.header();
+  const auto areas = info.list<Sparse, vfio_region_sparse_mmap_area>(
+      VFIO_REGION_INFO_CAP_SPARSE_MMAP, &Sparse::nr_areas);
+  if (areas.empty()) {
+    return map_file(device, static_cast<off_t>(region.offset), region.size);
+  }
+  void* start = mmap(nullptr, region.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    return {};
+  }
+  FileMapping whole{static_cast<std::byte*>(start), Unmap{region.size}};
+  for (const auto& [offset, size] : areas) {
+    if (size != 0 &&
+        mmap(whole.get() + offset, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             device.get(), static_cast<off_t>(region.offset + offset)) == MAP_FAILED) {
+      return {};
+    }
+  }
+  return whole;
+}
+
+class Function final : public PciFunction {
+ public:
+  Function(SysfsFunction sysfs, Group::Membership group, FileDescriptor device)
+      : sysfs_(std::move(sysfs)),
+        group_(std::move(group)),
+        dma_(*group_),
+        device_(std::move(device)) {}
+
+  // Closing the device would do this too, but not while a forked child still has it open.
+  ~Function() override {
+    if (config_offset_ != 0) {
+      static_cast<void>(set_bus_master(false));
+    }
+  }
+
+  Result<> start() {
+    vfio_device_info info{.argsz = sizeof info};
+    ioctl(device_.get(), VFIO_DEVICE_GET_INFO, &info);
+    can_reset_ = (info.flags & VFIO_DEVICE_FLAGS_RESET) != 0;
+    config_offset_ = RDMADEV_TRY(query_region(VFIO_PCI_CONFIG_REGION_INDEX)).header().offset;
+    RDMADEV_TRY(set_bus_master(false));
+
+    for (unsigned bar = 0; bar < bars_.size(); ++bar) {
+      const RegionInfo region = RDMADEV_TRY(query_region(VFIO_PCI_BAR0_REGION_INDEX + bar));
+      if ((region.header().flags & VFIO_REGION_INFO_FLAG_MMAP) == 0) {
+        continue;
+      }
+      bars_[bar] = map_region(device_, region);
+      if (!bars_[bar]) {
+        return fail(errno, "{}: cannot map BAR {}: {}; /proc/iomem shows if something else has it",
+                    name(), bar, std::strerror(errno));
+      }
+    }
+    return {};
+  }
+
+  const std::string& name() const override { return sysfs_.address; }
+  PciId id() const override { return sysfs_.id; }
+  int numa_node() const override { return sysfs_.numa_node; }
+
+  uint64_t bar_size(unsigned bar) const override {
+    return bar_mapping(bar) != nullptr ? bars_[bar].get_deleter().length : 0;
+  }
+  volatile std::byte* bar_mapping(unsigned bar) const override {
+    return bar < bars_.size() ? bars_[bar].get() : nullptr;
+  }
+  uint32_t read32(unsigned bar, uint64_t offset) override { return *at<uint32_t>(bar, offset); }
+  void write32(unsigned bar, uint64_t offset, uint32_t value) override {
+    *at<uint32_t>(bar, offset) = value;
+  }
+  void write64(unsigned bar, uint64_t offset, uint64_t value) override {
+    *at<uint64_t>(bar, offset) = value;
+  }
+
+  Result<> reset() override {
+    if (!can_reset_) {
+      return fail(EOPNOTSUPP, "{} has no reset of its own", name());
+    }
+    // Linux restores the command register afterwards.
+    RDMADEV_TRY(set_bus_master(false));
+    if (ioctl(device_.get(), VFIO_DEVICE_RESET) != 0) {
+      return fail(errno, "{}: the reset failed: {}; `dmesg` has the details", name(),
+                  std::strerror(errno));
+    }
+    return {};
+  }
+
+  Result<> set_bus_master(bool enabled) override {
+    const auto offset = static_cast<off_t>(config_offset_ + PCI_COMMAND);
+    uint16_t command = 0;
+    if (pread(device_.get(), &command, sizeof command, offset) == sizeof command) {
+      command &= ~PCI_COMMAND_MASTER;
+      command |= PCI_COMMAND_MEMORY | (enabled ? PCI_COMMAND_MASTER : 0);
+      if (pwrite(device_.get(), &command, sizeof command, offset) == sizeof command) {
+        return {};
+      }
+    }
+    return fail(errno, "{}: cannot reach its command register: {}", name(), std::strerror(errno));
+  }
+
+  DmaSpace& dma() override { return dma_; }
+
+ private:
+  Result<RegionInfo> query_region(uint32_t index) const {
+    return RegionInfo::query(device_, VFIO_DEVICE_GET_REGION_INFO, {.index = index});
+  }
+
+  template <class T>
+  volatile T* at(unsigned bar, uint64_t offset) const {
+    return reinterpret_cast<volatile T*>(bars_[bar].get() + offset);
+  }
+
+  SysfsFunction sysfs_;
+  Group::Membership group_;
+  FunctionDma dma_;
+  FileDescriptor device_;
+  std::array<FileMapping, PCI_STD_NUM_BARS> bars_;
+  uint64_t config_offset_ = 0;
+  bool can_reset_ = false;
+};
+
+}  // namespace
+}  // namespace vfio
+
+Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address) {
+  vfio::SysfsFunction sysfs = RDMADEV_TRY(vfio::find_function(address));
+  vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs));
+  FileDescriptor device = RDMADEV_TRY(group->open_device(sysfs.address));
+  auto function =
+      std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), std::move(device));
+  RDMADEV_TRY(function->start());
+  return function;
+}
+
+}  // namespace rdmadev

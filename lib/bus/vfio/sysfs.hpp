@@ -1,0 +1,25 @@
+// What Linux's sysfs says about a PCI function.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/bus/pci_function.hpp"
+
+namespace rdmadev::vfio {
+
+struct SysfsFunction {
+  std::string address;  // in full, as sysfs spells it
+  PciId id;
+  int numa_node;
+  std::string driver;       // empty for none
+  std::string iommu_group;  // empty for none
+};
+
+Result<SysfsFunction> find_function(std::string_view address);
+
+// The group's members that other drivers than vfio-pci hold, as "0000:3b:00.1 (mlx5_core)".
+std::vector<std::string> members_in_use(const std::string& iommu_group);
+
+}  // namespace rdmadev::vfio
