@@ -24,7 +24,7 @@ static_assert(sizeof(QpDoorbellRecord) == 8);
 
 RDMADEV_NAMED_ENUM(WqeOpcode, uint8_t,
   (nop, 0x00) (send_inval, 0x01) (rdma_write, 0x08) (rdma_write_imm, 0x09) (send, 0x0a)
-  (send_imm, 0x0b) (rdma_read, 0x10) (atomic_cs, 0x11) (atomic_fa, 0x12) (umr, 0x25)
+  (send_imm, 0x0b) (lso, 0x0e) (rdma_read, 0x10) (atomic_cs, 0x11) (atomic_fa, 0x12) (umr, 0x25)
   (tag_matching, 0x28));
 
 // Bits of ControlSegment::fm_ce_se.

@@ -250,6 +250,31 @@ TEST_F(Traffic, AnArmedCqRaisesOneEventForEachSequenceNumber) {
   EXPECT_THAT(events(), completion);
 }
 
+TEST_F(Traffic, ModerationHoldsAnEventForACountOrAPeriod) {
+  Command<hw::ModifyCqIn> command{Opcode::modify_cq};
+  command.set(hw::ModifyCqIn::cqn, cq.number)
+      .set(hw::ModifyCqIn::modify_field_select_resize_field_select, 3)
+      .at(hw::ModifyCqIn::cq_context)
+      .set(hw::Cqc::cq_period, 50)
+      .set(hw::Cqc::cq_max_count, 2);
+  host.must(command);
+  auto [a, b] = make_pair();
+  const auto completion = ElementsAre(event(EventType::comp, cq.number));
+  arm(0, false, host.uar);
+  post(a, {nop});
+  host.pass(49us);
+  EXPECT_THAT(events(), IsEmpty());
+  host.pass(1us);
+  EXPECT_THAT(events(), completion);
+
+  arm(1, false, host.uar);
+  EXPECT_THAT(events(), IsEmpty());
+  post(a, {nop});
+  EXPECT_THAT(events(), completion);
+  host.pass(1ms);
+  EXPECT_THAT(events(), IsEmpty());
+}
+
 TEST_F(Traffic, AnOverrunFailsTheCqAndItsQp) {
   cq = make_cq(1);
   auto [a, b] = make_pair();

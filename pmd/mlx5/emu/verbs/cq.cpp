@@ -13,19 +13,20 @@ uint32_t entry_size_of(ConstView<Cqc> context) {
 
 }  // namespace
 
-Cq::Cq(uint32_t number, Hca& hca, const Time& now, ConstView<Cqc> context, Parts parts)
+Cq::Cq(uint32_t number, Hca& hca, CqClock& clock, ConstView<Cqc> context, Parts parts)
     : Object(number),
       hca_(hca),
-      now_(now),
+      clock_(clock),
       parts_(std::move(parts)),
-      ignore_overrun_(context.get<bool>(Cqc::oi)),
+
       context_(context) {
-  take_geometry();
+  take_context();
 }
 
-void Cq::take_geometry() {
+void Cq::take_context() {
   log_size_ = context_.view().get(Cqc::log_cq_size);
   entry_size_ = entry_size_of(context_.view());
+  ignore_overrun_ = context_.view().get<bool>(Cqc::oi);
 }
 
 bool Cq::push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload) {
@@ -42,7 +43,7 @@ bool Cq::push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload) {
     return fail(hw::CqStatus::cq_write_fail);
   }
   if (arm_state_ == CqArmState::armed || (solicited && arm_state_ == CqArmState::armed_solicited)) {
-    fire();
+    moderate(held_entries_ + 1);
   }
   return true;
 }
@@ -73,7 +74,7 @@ bool Cq::write(hw::Cqe& cqe, std::span<const std::byte> payload) {
     return false;
   }
   if (cqe.opcode() < hw::CqeOpcode::req_err) {
-    cqe.timestamp = std::chrono::nanoseconds{now_.time_since_epoch()}.count();
+    cqe.timestamp = std::chrono::nanoseconds{clock_.now.time_since_epoch()}.count();
   }
   const auto op_own = static_cast<uint8_t>(cqe.op_own | (produced_ >> log_size_ & hw::cqe_owner));
   std::memcpy(slot, &cqe, offsetof(hw::Cqe, op_own));
@@ -109,11 +110,27 @@ void Cq::arm(uint32_t uar, uint32_t word) {
 
   const uint32_t unseen = (produced_ - word) & hw::cq_counter_mask;
   if (solicited_only ? last_solicited_ && produced_ - *last_solicited_ <= unseen : unseen != 0) {
+    moderate(unseen);
+  }
+}
+
+// The event waits for cq_max_count entries or for cq_period microseconds, whichever comes first.
+void Cq::moderate(uint32_t entries) {
+  const std::chrono::microseconds period{context_.view().get(Cqc::cq_period)};
+  held_entries_ = entries;
+  if (period.count() == 0 || entries >= context_.view().get(Cqc::cq_max_count)) {
     fire();
+  } else if (event_due_ == never) {
+    event_due_ = clock_.now + period;
+    clock_.moderated.push_back(this);
   }
 }
 
 void Cq::fire() {
+  if (std::exchange(event_due_, never) != never) {
+    std::erase(clock_.moderated, this);
+  }
+  held_entries_ = 0;
   arm_state_ = CqArmState::fired;
   fired_sequence_ = armed_sequence_;
   notify();
@@ -147,16 +164,26 @@ Outcome<> Cq::resize(ConstView<Cqc> context, QueueMemory memory) {
     context_.view().set(field, context.get(field));
   }
   parts_.memory = std::move(memory);
-  take_geometry();
+  take_context();
   return {};
 }
 
-void Cq::ignore_overrun(bool ignore) { ignore_overrun_ = ignore; }
+void Cq::modify(uint32_t fields, ConstView<Cqc> context) {
+  using enum hw::CqModifyField;
+  for (const auto& [bit, field] :
+       {std::pair{period, Cqc::cq_period}, {count, Cqc::cq_max_count}, {overrun, Cqc::oi}}) {
+    if ((fields & to_underlying(bit)) != 0) {
+      context_.view().set(field, context.get(field));
+    }
+  }
+  take_context();
+}
 
 void Cq::query(View<Cqc> context) const {
   std::ranges::copy(context_.view().bytes(), context.bytes().begin());
-  context.set(Cqc::status, status_)
-      .set(Cqc::oi, ignore_overrun_)
+  context
+      .set(Cqc::status, status_)
+
       .set(Cqc::st, arm_state_)
       .set(Cqc::consumer_counter, parts_.consumer.read().value_or(consumed_))
       .set(Cqc::producer_counter, produced_);
@@ -168,6 +195,25 @@ Cqs::Cqs(Hca& hca)
   hca.commands().add(hw::Opcode::destroy_cq, this, &Cqs::destroy);
   hca.commands().add(hw::Opcode::query_cq, this, &Cqs::query);
   hca.commands().add(hw::Opcode::modify_cq, this, &Cqs::modify);
+}
+
+bool Cqs::raise_due_events() {
+  const size_t before = clock_.moderated.size();
+  // Backwards, since a CQ that fires leaves the list.
+  for (size_t i = before; i-- != 0;) {
+    if (clock_.moderated[i]->event_due() <= clock_.now) {
+      clock_.moderated[i]->fire();
+    }
+  }
+  return clock_.moderated.size() != before;
+}
+
+Time Cqs::next_deadline() const {
+  Time first = never;
+  for (const Cq* cq : clock_.moderated) {
+    first = std::min(first, cq->event_due());
+  }
+  return first;
 }
 
 Outcome<QueueMemory> Cqs::buffer_of(ConstView<Cqc> context, std::span<const std::byte> pages) {
@@ -193,7 +239,7 @@ Outcome<> Cqs::create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call) {
   auto uar = RDMADEV_TRY(hca_.uars().use(context.get(Cqc::uar_page)));
   Cq::Parts parts{
       std::move(memory), {hca_.dma(), context.get(Cqc::dbr_addr)}, std::move(eq), std::move(uar)};
-  const Cq* cq = RDMADEV_TRY(table_.create(hca_, now_, context, std::move(parts)));
+  const Cq* cq = RDMADEV_TRY(table_.create(hca_, clock_, context, std::move(parts)));
   call.out.set(hw::CreateCqOut::cqn, cq->number());
   return {};
 }
@@ -220,8 +266,8 @@ Outcome<> Cqs::modify(const Call<hw::ModifyCqIn>& call) {
   if (mode == hw::ModifyCqMode::resize && fields == resize_fields) {
     return cq->resize(context, RDMADEV_TRY(buffer_of(context, call.in_tail)));
   }
-  if (mode == hw::ModifyCqMode::modify && fields == to_underlying(hw::CqModifyField::overrun)) {
-    cq->ignore_overrun(context.get<bool>(Cqc::oi));
+  if (mode == hw::ModifyCqMode::modify && fields < 2 * to_underlying(hw::CqModifyField::overrun)) {
+    cq->modify(fields, context);
     return {};
   }
   return refuse(CommandStatus::bad_parameter, "op_mod {} cannot change the CQ's fields {:#x}",

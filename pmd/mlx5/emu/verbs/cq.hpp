@@ -7,6 +7,13 @@
 
 namespace rdmadev::mlx5::emu {
 
+class Cq;
+
+struct CqClock {
+  Time now;
+  std::vector<Cq*> moderated;  // those that are holding an event back
+};
+
 class Cq : public Object {
  public:
   struct Parts {
@@ -16,7 +23,8 @@ class Cq : public Object {
     Use<Uar> uar;
   };
 
-  Cq(uint32_t number, Hca& hca, const Time& now, ConstView<hw::Cqc> context, Parts parts);
+  Cq(uint32_t number, Hca& hca, CqClock& clock, ConstView<hw::Cqc> context, Parts parts);
+  ~Cq() { std::erase(clock_.moderated, this); }
 
   // Adds the owner bit and the time. A payload of up to inline_capacity() goes with the entry.
   // False if the queue has overrun or cannot be written, which lasts.
@@ -27,21 +35,25 @@ class Cq : public Object {
   void arm(uint32_t uar, uint32_t word);
   // Raises a completion event, armed or not.
   void notify();
+  // Raises the event that it was armed for.
+  void fire();
+  Time event_due() const { return event_due_; }
 
   Outcome<> resize(ConstView<hw::Cqc> context, QueueMemory memory);
-  void ignore_overrun(bool ignore);
+  // Takes the CqModifyField bits.
+  void modify(uint32_t fields, ConstView<hw::Cqc> context);
   void query(View<hw::Cqc> context) const;
 
  private:
-  void take_geometry();
+  void take_context();
   uint32_t outstanding() const { return (produced_ - consumed_) & hw::cq_counter_mask; }
   bool has_room();
   bool write(hw::Cqe& cqe, std::span<const std::byte> payload);
-  void fire();
+  void moderate(uint32_t entries);
   bool fail(hw::CqStatus status);
 
   Hca& hca_;
-  const Time& now_;
+  CqClock& clock_;
   Parts parts_;
   uint32_t log_size_ = 0;
   uint32_t entry_size_ = 0;
@@ -53,6 +65,8 @@ class Cq : public Object {
   hw::CqArmState arm_state_ = hw::CqArmState::fired;
   uint32_t armed_sequence_ = 0;
   std::optional<uint32_t> fired_sequence_;
+  uint32_t held_entries_ = 0;
+  Time event_due_ = never;
   Record<hw::Cqc> context_;
 };
 
@@ -61,10 +75,16 @@ class Cqs {
   Cqs(Hca& hca);
 
   const ObjectTable<Cq>& table() const { return table_; }
-  // For the timestamps of the entries that follow.
-  void set_time(Time now) { now_ = now; }
+
+  // Sets the time for the entries that follow, and raises the moderated events that are due.
+  bool step(Time now) {
+    clock_.now = now;
+    return !clock_.moderated.empty() && raise_due_events();
+  }
+  Time next_deadline() const;
 
  private:
+  bool raise_due_events();
   Outcome<QueueMemory> buffer_of(ConstView<hw::Cqc> context, std::span<const std::byte> pages);
   Outcome<> create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call);
   Outcome<> destroy(const Call<hw::DestroyCqIn>& call);
@@ -72,7 +92,7 @@ class Cqs {
   Outcome<> modify(const Call<hw::ModifyCqIn>& call);
 
   Hca& hca_;
-  Time now_;
+  CqClock clock_;
   ObjectTable<Cq> table_;
 };
 

@@ -16,8 +16,8 @@ void Verbs::advertise(Capabilities& capabilities) {
   const auto general = capabilities.general.view();
   for (const auto feature :
        {Cap::rc, Cap::uc, Cap::ud, Cap::xrc, Cap::atomic, Cap::imaicl, Cap::cq_resize,
-        Cap::sctr_data_cqe, Cap::umr_ptr_rlky, Cap::umr_extended_translation_offset,
-        Cap::tag_matching, Cap::rndv_offload_rc}) {
+        Cap::cq_moderation, Cap::sctr_data_cqe, Cap::umr_ptr_rlky,
+        Cap::umr_extended_translation_offset, Cap::tag_matching, Cap::rndv_offload_rc}) {
     general.set(feature, 1);
   }
   general.set(Cap::log_max_qp, log_max_qps)

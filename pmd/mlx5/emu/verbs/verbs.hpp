@@ -18,10 +18,10 @@ class Verbs {
 
   // These drive the port too.
   bool step(Time now) {
-    cqs_.set_time(now);
-    return transport_->step(now);
+    const bool raised = cqs_.step(now);
+    return transport_->step(now) || raised;
   }
-  Time next_deadline() const { return transport_->next_deadline(); }
+  Time next_deadline() const { return std::min(transport_->next_deadline(), cqs_.next_deadline()); }
 
   const ObjectTable<Cq>& cqs() const { return cqs_.table(); }
   Mkeys& mkeys() { return mkeys_; }
