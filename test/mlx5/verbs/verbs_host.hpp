@@ -2,6 +2,8 @@
 // spoil the context before the command runs.
 #pragma once
 
+#include <algorithm>
+
 #include "pmd/mlx5/hw/cq.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
 #include "pmd/mlx5/hw/mkey.hpp"
