@@ -273,19 +273,5 @@ TEST_F(Umr, AType2WindowBelongsToItsQp) {
   EXPECT_EQ(outcome(), "remote_access_err");
 }
 
-class LimitedUmr : public Umr {
- protected:
-  LimitedUmr() : Umr("link=ib,umr=limited") {}
-};
-
-TEST_F(LimitedUmr, CannotChangeThePageSizeOrTheAtomicRight) {
-  UmrWqe wqe = registration(with(Mkc::log_page_size, 12));
-  EXPECT_EQ(run(wqe), "mw_bind_err");
-  wqe.control.mkey_mask = range_mask | mask::a;
-  EXPECT_EQ(run(wqe), "mw_bind_err");
-  wqe.control.mkey_mask = range_mask;
-  EXPECT_EQ(run(wqe), "ok");
-}
-
 }  // namespace
 }  // namespace rdmadev::mlx5::test

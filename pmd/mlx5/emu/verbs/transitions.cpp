@@ -206,6 +206,9 @@ generic::QpAttributes attributes_of(const Hca& hca, ConstView<Qpc> context) {
   attributes.min_rnr_timer = context.get<uint8_t>(Qpc::min_rnr_nak);
   attributes.initiator_depth = 1U << context.get(Qpc::log_sra_max);
   attributes.responder_depth = 1U << context.get(Qpc::log_rra_max);
+  attributes.big_endian_atomic_result =
+      hca.capabilities().atomic.view().get<hw::AtomicReqMode>(
+          hw::AtomicCaps::atomic_req_8B_endianness_mode) == hw::AtomicReqMode::be;
   return attributes;
 }
 
