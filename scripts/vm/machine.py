@@ -33,6 +33,7 @@ def export(tag: str, folder: Path, writable: bool = True) -> list[str]:
 @dataclass(frozen=True)
 class Machine:
     hcas: list[Hca]
+    other_devices: list[str]
     memory_mib: int
     numa_nodes: int
     iommu: bool
@@ -76,6 +77,8 @@ class Machine:
         for hca in self.hcas:
             if not hca.device:
                 command += self.virtio_options(hca, ends[hca.index])
+        for device in self.other_devices:
+            command += ["-device", device]
         return command
 
     def memory_options(self) -> list[str]:
