@@ -3,6 +3,7 @@
 #include "lib/emu/port.hpp"
 #include "pmd/mlx5/emu/bar.hpp"
 #include "pmd/mlx5/emu/command_log.hpp"
+#include "pmd/mlx5/emu/ethernet/ethernet.hpp"
 #include "pmd/mlx5/emu/verbs/verbs.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -84,6 +85,10 @@ std::span<const std::byte> page_of(const Capabilities& capabilities, CapabilityT
       return offered(CmdHcaCap::atomic, capabilities.atomic.view());
     case CapabilityType::roce:
       return offered(CmdHcaCap::roce, capabilities.roce.view());
+    case CapabilityType::ethernet_offloads:
+      return offered(CmdHcaCap::eth_net_offloads, capabilities.ethernet.view());
+    case CapabilityType::flow_table:
+      return offered(CmdHcaCap::nic_flow_table, capabilities.flow_tables.view());
     default:
       return {};
   }
@@ -91,12 +96,16 @@ std::span<const std::byte> page_of(const Capabilities& capabilities, CapabilityT
 
 }  // namespace
 
-CapabilitySettings::CapabilitySettings(hw::PortType port_type) {
+CapabilitySettings::CapabilitySettings(hw::PortType port_type, bool limited_umr) {
   advertise_core(maximum_.general.view(), port_type);
   if (port_type == hw::PortType::eth) {
     advertise_roce(maximum_);
+    Ethernet::advertise(maximum_);
   }
   Verbs::advertise(maximum_);
+  maximum_.general.view()
+      .set(CmdHcaCap::umr_modify_entity_size_disabled, limited_umr)
+      .set(CmdHcaCap::umr_modify_atomic_disabled, limited_umr);
   maximum_.atomic.view().set(
       AtomicCaps::atomic_req_8B_endianness_mode,
       maximum_.atomic.view().get(AtomicCaps::supported_atomic_req_8B_endianness_mode_1));
@@ -133,7 +142,7 @@ Outcome<> CapabilitySettings::set(uint16_t op_mod, std::span<const std::byte> ca
       case CapabilityType::general:
         return apply(capability, maximum_.general, current_.general,
                      {CmdHcaCap::log_max_qp, CmdHcaCap::pkey_table_size, CmdHcaCap::cmdif_checksum,
-                      CmdHcaCap::uar_4k, CmdHcaCap::log_uar_page_sz},
+                      CmdHcaCap::cqe_version, CmdHcaCap::uar_4k, CmdHcaCap::log_uar_page_sz},
                      log);
       case CapabilityType::atomic:
         return apply(capability, maximum_.atomic, current_.atomic,

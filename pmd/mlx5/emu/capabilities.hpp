@@ -3,6 +3,8 @@
 
 #include "pmd/mlx5/emu/refusal.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
+#include "pmd/mlx5/hw/ethernet.hpp"
+#include "pmd/mlx5/hw/flow_table.hpp"
 
 namespace rdmadev::mlx5::emu {
 
@@ -12,11 +14,13 @@ struct Capabilities {
   Record<hw::CmdHcaCap> general;
   Record<hw::RoceCap> roce;
   Record<hw::AtomicCaps> atomic;
+  Record<hw::PerProtocolNetworkingOffloadCaps> ethernet;
+  Record<hw::FlowTableNicCap> flow_tables;
 };
 
 class CapabilitySettings {
  public:
-  explicit CapabilitySettings(hw::PortType port_type);
+  CapabilitySettings(hw::PortType port_type, bool limited_umr);
 
   const Capabilities& current() const { return current_; }
   void restore_defaults();

@@ -144,12 +144,13 @@ CommandChannel::Delivery CommandChannel::fetch() {
         return walk(entry.get(CmdQueueEntry::output_mailbox_pointer), output_length,
                     DeliveryStatus::output_pointer_misaligned, [](auto&&...) { return true; });
       })
-      .map([&] { output_.resize(output_length); });
+      // The entry always has room for its inline part.
+      .map([&] { output_.resize(std::max(output_length, hw::command_inline_size)); });
 }
 
 CommandChannel::Delivery CommandChannel::store_output() {
   const auto entry = entry_.view();
-  std::copy_n(output_.begin(), std::min<size_t>(output_.size(), hw::command_inline_size),
+  std::copy_n(output_.begin(), hw::command_inline_size,
               entry.at(CmdQueueEntry::command_output_inline_data).begin());
   return walk(entry.get(CmdQueueEntry::output_mailbox_pointer), output_.size(),
               DeliveryStatus::output_pointer_misaligned,

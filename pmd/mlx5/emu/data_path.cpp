@@ -21,6 +21,19 @@ DataPath::DataPath(Card card, const Capabilities& capabilities, uint16_t issi)
       uar_shift_(hca_.uar_shift()),
       verbs_(hca_, card.vport.port()) {
   card.vport.add_commands(hca_.commands());
+  if (card.vport.type() == hw::PortType::eth) {
+    ethernet_.emplace(hca_, verbs_);
+  }
+}
+
+void DataPath::ring_send(uint32_t uar, uint64_t value) {
+  // The doorbell is the start of a control segment, whose second word opens with the queue.
+  const uint32_t queue = Be32::from_raw(value >> 32) >> 8;
+  if (queue >= Ethernet::first_sq && ethernet_) {
+    ethernet_->ring_send(uar, queue);
+  } else {
+    verbs_.ring_send(uar, value);
+  }
 }
 
 void DataPath::ring(uint64_t offset, uint64_t value, unsigned size) {
@@ -30,7 +43,7 @@ void DataPath::ring(uint64_t offset, uint64_t value, unsigned size) {
   if (hca_.uars().find(uar) == nullptr) [[unlikely]] {
     log(LogLevel::warning, "emulated ConnectX: UAR {:#x} was rung, but is not allocated", uar);
   } else if (size == 8 && is_send_doorbell(within)) {
-    verbs_.ring_send(uar, value);
+    ring_send(uar, value);
   } else if (size == 8 && within == hw::uar_cq_doorbell) {
     verbs_.ring_cq(uar, value);
   } else if (size == 4 && (arms_eq || within == hw::uar_eq_update_doorbell)) {

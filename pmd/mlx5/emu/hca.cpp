@@ -26,7 +26,10 @@ Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
       pds_(card.pages, "PD", first_pd, 1U << capability(CmdHcaCap::log_max_pd)),
       uars_(card.pages, "UAR", first_uar, bar_size >> uar_shift()),
       eqs_(card.pages, "EQ", first_eq, 1U << capability(CmdHcaCap::log_max_eq)) {
-  add_pd_and_uar_commands();
+  add_alloc_command(commands_, Opcode::alloc_pd, pds_, hw::AllocPdOut::pd);
+  add_destroy_command(commands_, Opcode::dealloc_pd, pds_, hw::DeallocPdIn::pd);
+  add_alloc_command(commands_, Opcode::alloc_uar, uars_, hw::AllocUarOut::uar);
+  add_destroy_command(commands_, Opcode::dealloc_uar, uars_, hw::DeallocUarIn::uar);
   commands_.add(Opcode::create_eq, this, &Hca::create_eq);
   commands_.add(Opcode::destroy_eq, this, &Hca::destroy_eq);
   commands_.add(Opcode::query_eq, this, &Hca::query_eq);
@@ -34,21 +37,6 @@ Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
 
 unsigned Hca::uar_shift() const {
   return log2_floor(hw::uar_page_size) + capability(CmdHcaCap::log_uar_page_sz);
-}
-
-void Hca::add_pd_and_uar_commands() {
-  commands_.add<hw::MboxIn, hw::AllocPdOut>(Opcode::alloc_pd, [this](const auto& call) {
-    return pds_.create().map([&](auto* pd) { call.out.set(hw::AllocPdOut::pd, pd->number()); });
-  });
-  commands_.add<hw::DeallocPdIn>(Opcode::dealloc_pd, [this](const auto& call) {
-    return pds_.destroy(call.in.get(hw::DeallocPdIn::pd));
-  });
-  commands_.add<hw::MboxIn, hw::AllocUarOut>(Opcode::alloc_uar, [this](const auto& call) {
-    return uars_.create().map([&](Uar* uar) { call.out.set(hw::AllocUarOut::uar, uar->number()); });
-  });
-  commands_.add<hw::DeallocUarIn>(Opcode::dealloc_uar, [this](const auto& call) {
-    return uars_.destroy(call.in.get(hw::DeallocUarIn::uar));
-  });
 }
 
 Outcome<> Hca::create_eq(const Call<hw::CreateEqIn, hw::CreateEqOut>& call) {

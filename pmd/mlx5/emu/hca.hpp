@@ -53,7 +53,6 @@ class Hca {
   void ring_eq(uint32_t uar, uint32_t value, bool arm);
 
  private:
-  void add_pd_and_uar_commands();
   Outcome<> create_eq(const Call<hw::CreateEqIn, hw::CreateEqOut>& call);
   Outcome<> destroy_eq(const Call<hw::DestroyEqIn>& call);
   Outcome<> query_eq(const Call<hw::QueryEqIn, hw::QueryEqOut>& call);

@@ -4,3 +4,4 @@ core_sources += files(
   'firmware_pages.cpp', 'hca.cpp', 'life_cycle.cpp', 'options.cpp', 'port_registers.cpp',
   'queue_memory.cpp', 'refusal.cpp', 'vport.cpp', 'vport_infiniband.cpp',
 )
+subdir('ethernet')

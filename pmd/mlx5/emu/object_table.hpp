@@ -136,4 +136,21 @@ class ObjectTable {
   std::vector<uint32_t> free_;
 };
 
+// For an object that is only a number.
+template <class T, class Out>
+void add_alloc_command(CommandTable& commands, hw::Opcode opcode, ObjectTable<T>& table,
+                       Field<Out> number) {
+  commands.add<hw::MboxIn, Out>(opcode, [&table, number](const Call<hw::MboxIn, Out>& call) {
+    return table.create().map([&](T* object) { call.out.set(number, object->number()); });
+  });
+}
+
+template <class T, class In>
+void add_destroy_command(CommandTable& commands, hw::Opcode opcode, ObjectTable<T>& table,
+                         Field<In> number) {
+  commands.add<In>(opcode, [&table, number](const Call<In>& call) {
+    return table.destroy(call.in.get(number));
+  });
+}
+
 }  // namespace rdmadev::mlx5::emu

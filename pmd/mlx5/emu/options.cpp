@@ -41,6 +41,7 @@ Result<Options> Options::take_from(DeviceArgs& args) {
   Options options;
   options.log_path = RDMADEV_TRY(args.take("log"));
   options.issi = RDMADEV_TRY(args.take_number("issi", 1, 1));
+  options.limited_umr = RDMADEV_TRY(args.take_choice("umr", {"full", "limited"})) == "limited";
   options.awkward = RDMADEV_TRY(args.take_choice("firmware", {"prompt", "awkward"})) == "awkward";
   // The port takes the same seed, so it is read from a copy.
   options.seed = RDMADEV_TRY(DeviceArgs{args}.take_number("seed", 0, UINT64_MAX));

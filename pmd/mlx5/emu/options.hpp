@@ -25,6 +25,7 @@ struct Options {
 
   std::optional<std::string> log_path;
   uint16_t issi = 1;
+  bool limited_umr = false;
   bool awkward = false;
   uint64_t seed = 0;
   bool stall_at_boot = false;

@@ -130,7 +130,8 @@ Outcome<> Vport::query_nic_context(const QueryNicCall& call) {
   RDMADEV_TRY(list_capacity(list_type));
   const auto& list = settings_.allowed[to_underlying(list_type)];
   const auto context = call.out.at(hw::QueryNicVportContextOut::nic_vport_context);
-  context.set(NicVportContext::roce_en, settings_.roce_enabled)
+  context.set(NicVportContext::min_wqe_inline_mode, hw::InlineMode::l2)
+      .set(NicVportContext::roce_en, settings_.roce_enabled)
       .set(NicVportContext::mtu, settings_.vport_mtu)
       .set(NicVportContext::system_image_guid, port_.guid())
       .set(NicVportContext::port_guid, port_.guid())

@@ -85,11 +85,9 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (create_sq, 0x904)
   (modify_sq, 0x905)
   (destroy_sq, 0x906)
-  (query_sq, 0x907)
   (create_rq, 0x908)
   (modify_rq, 0x909)
   (destroy_rq, 0x90a)
-  (query_rq, 0x90b)
   (create_rmp, 0x90c)
   (modify_rmp, 0x90d)
   (destroy_rmp, 0x90e)
@@ -105,6 +103,7 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (create_flow_group, 0x933)
   (destroy_flow_group, 0x934)
   (set_flow_table_entry, 0x936)
-  (delete_flow_table_entry, 0x938));
+  (delete_flow_table_entry, 0x938)
+  (modify_flow_table, 0x93c));
 
 }  // namespace rdmadev::mlx5::hw
