@@ -127,9 +127,6 @@ Outcome<> Firmware::dispatch(Opcode opcode, std::span<const std::byte> input,
   if (state_ == State::disabled && opcode != Opcode::enable_hca) {
     return refuse(CommandStatus::bad_system_state, "ENABLE_HCA must come first");
   }
-  if (state_ == State::prepared_for_fast_teardown) {
-    return refuse(CommandStatus::bad_system_state, "a fast teardown is under way");
-  }
   const auto* handler = handler_of(opcode);
   if (handler == nullptr && !data_path_ && !name_of(opcode).empty()) {
     return refuse(CommandStatus::bad_system_state, "INIT_HCA must come first");
@@ -168,7 +165,7 @@ void Firmware::crash(hw::HealthSyndrome syndrome) {
 }
 
 void Firmware::announce_pages() {
-  pages_.set_listening(state_ == State::running && subscribed(hw::EventType::page_request));
+  pages_.set_listening(subscribed(hw::EventType::page_request));
   if (const auto count = pages_.take_request()) {
     post_event({.type = hw::EventType::page_request,
                 .data = {.req_pages = {.num_pages = static_cast<uint32_t>(*count)}}});

@@ -97,7 +97,7 @@ Outcome<> Firmware::enable_hca(const Call<hw::EnableHcaIn>& call) {
 
 Outcome<> Firmware::disable_hca(const Call<hw::DisableHcaIn>& call) {
   RDMADEV_TRY(check_own_function(call.in.get(hw::DisableHcaIn::function_id)));
-  if (state_ == State::running) {
+  if (data_path_) {
     return refuse(CommandStatus::bad_system_state, "TEARDOWN_HCA must come first");
   }
   if (pages_.held() != 0) {
@@ -110,7 +110,7 @@ Outcome<> Firmware::disable_hca(const Call<hw::DisableHcaIn>& call) {
 
 Outcome<> Firmware::set_issi(const Call<hw::SetIssiIn>& call) {
   const auto wanted = call.in.get<uint16_t>(hw::SetIssiIn::current_issi);
-  if (state_ == State::running) {
+  if (data_path_) {
     return refuse(CommandStatus::bad_system_state, "the ISSI is fixed from INIT_HCA on");
   }
   if (wanted != options_.issi) {
@@ -121,7 +121,7 @@ Outcome<> Firmware::set_issi(const Call<hw::SetIssiIn>& call) {
 }
 
 Outcome<> Firmware::check_before_init() const {
-  if (state_ == State::running) {
+  if (data_path_) {
     return refuse(CommandStatus::bad_system_state, "INIT_HCA has run already");
   }
   if (issi_ != options_.issi) {
@@ -168,7 +168,7 @@ Outcome<> Firmware::teardown_hca(const Call<hw::TeardownHcaIn, hw::TeardownHcaOu
       reset();
       return {};
     case hw::TeardownProfile::prepare_fast_teardown:
-      // The EQs stay, since this command may complete through one.
+      // Traffic stops, but commands that are under way still complete.
       state_ = State::prepared_for_fast_teardown;
       return {};
   }

@@ -133,16 +133,16 @@ RDMADEV_NAMED_ENUM(FlowContextAction, uint16_t,
   (drop, 2)
   (fwd_dest, 4));
 
-RDMADEV_LAYOUT(FlowContext, 0x1780,
+RDMADEV_LAYOUT(FlowContext, 0x1800,
   (Bits, group_id, 0x20, 32)
   (Bits, flow_tag, 0x48, 24)
   (Bits, action, 0x70, 16)
   (Bits, destination_list_size, 0x88, 24)
   (Part<FteMatchParam>, match_value, 0x200)
-  (Part<DestFormatStruct>, destination, 0x1780));
+  (Part<DestFormatStruct>, destination, 0x1800));
 
 // op_mod 0 makes an entry, and 1 changes one.
-RDMADEV_LAYOUT(SetFteIn, 0x1980,
+RDMADEV_LAYOUT(SetFteIn, 0x1a00,
   (Bits, op_mod, 0x30, 16)
   (Bits, table_type, 0x80, 8)
   (Bits, table_id, 0xa8, 24)
