@@ -85,9 +85,10 @@ int main(int argc, char** argv) try {
       ->capture_default_str();
   app.add_option("qemu", options.qemu, "After --, the QEMU command")->required();
   app.footer(
-      "The guest's memory must be shared:\n"
-      "  rdmadev-emu --dev emu_mlx5,link=ib -- qemu-system-x86_64 -machine q35,memory-backend=ram "
-      "\\\n    -m 2G -object memory-backend-memfd,id=ram,size=2G,share=on disk.qcow2");
+      "The guest's memory must be shared, and its processors must run on one thread:\n"
+      "  rdmadev-emu --dev emu_mlx5,link=ib -- qemu-system-x86_64 -accel tcg,thread=single \\\n"
+      "    -machine q35,memory-backend=ram -m 2G \\\n"
+      "    -object memory-backend-memfd,id=ram,size=2G,share=on disk.qcow2");
   CLI11_PARSE(app, argc, argv);
 
   const rdmadev::Result<int> status = rdmadev::run(options);

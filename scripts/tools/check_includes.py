@@ -10,7 +10,7 @@ from pathlib import Path
 PUBLIC = "lib/rdmadev/include"
 
 # A folder may include these, and whatever they may. * is any one folder, and = is the includer's.
-MAY_INCLUDE = {
+MAY_INCLUDE: dict[str, list[str]] = {
     PUBLIC: [],
     "lib/base": [],
     "lib/wire": ["lib/base"],

@@ -69,7 +69,9 @@ class Machine:
         command += [
             "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none",
             "-no-reboot", "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off",
-            "-accel", "tcg", "-cpu", "max,la57=off", "-smp", f"2,sockets={self.numa_nodes}",
+            # QEMU drops an access to a card while another thread's access to it is under way.
+            "-accel", "tcg,thread=single",
+            "-cpu", "max,la57=off", "-smp", f"2,sockets={self.numa_nodes}",
             "-kernel", str(kernel), "-initrd", str(initramfs), "-append", " ".join(kernel_options),
             "-serial", f"file:{console}", *self.memory_options()]
         if self.iommu:

@@ -1,5 +1,5 @@
-// Reaches a guest's physical address space through QEMU's qtest protocol. QEMU answers no command
-// while one of its processors waits for a device, so nothing here waits for an answer.
+// Reaches a guest's physical address space through QEMU's qtest protocol. The thread that answers
+// may itself be waiting for a device, so nothing here waits for an answer.
 #pragma once
 
 #include <cstdint>
