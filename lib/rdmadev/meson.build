@@ -1,0 +1,15 @@
+core_sources += files(
+  'api.cpp',
+  'device.cpp',
+  'device_api.cpp',
+  'event_queue.cpp',
+  'io_api.cpp',
+  'memory_api.cpp',
+  'memory_rules.cpp',
+  'objects.cpp',
+  'open.cpp',
+  'qp_api.cpp',
+  'qp_rules.cpp',
+  'queue_api.cpp',
+  'service.cpp',
+)

@@ -1,0 +1,1 @@
+core_sources += files('local_dma.cpp', 'local_function.cpp')

@@ -1,0 +1,36 @@
+// The IOMMU of a card that is emulated in this process.
+#pragma once
+
+#include <map>
+
+#include "lib/bus/iova_allocator.hpp"
+#include "lib/emu/pci_model.hpp"
+
+namespace rdmadev::emu {
+
+enum class IovaLayout : uint8_t {
+  contiguous,
+  scattered,  // no two pages are adjacent, as with physical addresses: every list entry counts
+};
+
+class LocalDma {
+ public:
+  explicit LocalDma(IovaLayout layout);
+
+  Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access);
+  void unmap(std::span<const DmaRun> runs);
+  DmaWindow translate(Iova iova) const;
+
+ private:
+  struct Mapping {
+    std::span<std::byte> pages;
+    uint64_t extent;  // of IOVA space
+    bool writable;
+  };
+
+  IovaLayout layout_;
+  IovaAllocator addresses_;
+  std::map<uint64_t, Mapping> mappings_;
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,71 @@
+// What the public functions share: errors across the C boundary, and structures that may grow.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+#include <string_view>
+
+#include "lib/rdmadev/device.hpp"
+
+namespace rdmadev {
+
+// Records the error for this thread, and returns its negative errno.
+int report_error(std::string_view function, const Error& error);
+
+// Runs the body of a public function, unless one of the required arguments is null.
+template <class Body>
+int api_call(std::string_view function, std::initializer_list<const void*> required,
+             const Body& body) {
+  try {
+    if (std::ranges::find(required, nullptr) != required.end()) {
+      return report_error(function, {EINVAL, "an argument is NULL"});
+    }
+    const Result<> result = body();
+    return result ? 0 : report_error(function, result.error());
+  } catch (const std::bad_alloc&) {
+    refuse(ENOMEM, "the process is out of memory");
+    return -ENOMEM;
+  }
+}
+
+int destroy_object(std::string_view function, Object* object);
+
+// The plain twin of an *_async function that has returned `started`.
+int wait_for(std::string_view function, int started, rdmadev_op* op);
+
+Result<> require(const Device& device, rdmadev_capability capability, std::string_view feature);
+Result<> check_range(std::string_view name, uint64_t value, uint64_t min, uint64_t max);
+Result<> check_same_device(const Device& device, std::initializer_list<const Object*> objects);
+
+// No structure has grown yet, so none may be smaller than today's.
+template <class T>
+Result<> check_size(const T& from) {
+  if (from.size < sizeof(T) || from.size > dma_page_size) {
+    return fail(EINVAL, "the structure's size field is {}: set it to the structure's sizeof",
+                from.size);
+  }
+  return {};
+}
+
+// A program built against later headers may pass a longer structure, with its new fields unused.
+template <class T>
+Result<T> read_sized(const T& from) {
+  RDMADEV_TRY(check_size(from));
+  const auto* bytes = reinterpret_cast<const char*>(&from);
+  if (std::any_of(bytes + sizeof(T), bytes + from.size, [](char byte) { return byte != 0; })) {
+    return fail(EOPNOTSUPP, "the structure sets a field that this version of rdmadev lacks");
+  }
+  return from;
+}
+
+template <class T>
+Result<> write_sized(T& to, T value) {
+  RDMADEV_TRY(check_size(to));
+  value.size = to.size;
+  std::memset(&to, 0, value.size);
+  to = value;
+  return {};
+}
+
+}  // namespace rdmadev

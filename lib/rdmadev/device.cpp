@@ -1,0 +1,190 @@
+#include "lib/rdmadev/device.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "lib/base/log.hpp"
+
+namespace rdmadev {
+
+Device::Device(std::unique_ptr<PciFunction> function)
+    : function_(std::move(function)), memory_(function_->dma(), function_->numa_node()) {}
+
+Result<> Device::start(const Pmd& pmd, Settings settings) {
+  // The last owner may have died with the device running.
+  if (auto reset = function_->reset(); !reset && reset.error().code != EOPNOTSUPP) {
+    return reset;
+  }
+  RDMADEV_TRY(function_->set_bus_master(true));
+
+  const bool mapped = function_->bar_mapping(0) != nullptr;
+  info_.vendor_id = function_->id().vendor;
+  info_.device_id = function_->id().device;
+  info_.numa_node = function_->numa_node();
+  info_.doorbell = mapped ? RDMADEV_DOORBELL_MMIO : RDMADEV_DOORBELL_TRAPPED;
+  function_->name().copy(info_.name, sizeof info_.name - 1);
+  pmd.name.copy(info_.driver, sizeof info_.driver - 1);
+
+  hca_ = pmd.make_hca(*this, std::move(settings));
+  Result<> started = [&]() -> Result<> {
+    const Lock held = lock();
+    RDMADEV_TRY(hca_->start(info_));
+    port_ = RDMADEV_TRY(hca_->query_port());
+    service_ = RDMADEV_TRY(Service::start([this] {
+      const bool stepped = function_->step();
+      return attend_if_needed() || stepped;
+    }));
+    return {};
+  }();
+  steps_in_poll_ = !mapped && !service_;
+  if (!started) {
+    (void)close();
+  }
+  return started;
+}
+
+Result<> Device::close() {
+  service_.reset();
+  while (!operations_.empty()) {
+    (void)wait(*operations_.begin()->first);
+  }
+  const Lock held = lock();
+  // A failed device has been stopped already, and has nothing to give back.
+  Result<> result = failure_ ? Result<>{} : destroy_all().and_then([&] { return hca_->stop(); });
+  stop_function();
+  return result;
+}
+
+Result<> Device::destroy_all() {
+  std::vector<Object*> unused;
+  while (!objects_.empty()) {
+    unused.clear();
+    for (const auto& [handle, entry] : objects_) {
+      if (entry.users == 0) {
+        unused.push_back(entry.object.get());
+      }
+    }
+    // Queues go first, since their requests may still name regions and windows.
+    std::ranges::partition(unused,
+                           [](Object* object) { return dynamic_cast<rdmadev_qp*>(object); });
+    for (Object* object : unused) {
+      RDMADEV_TRY(destroy(*object));
+    }
+  }
+  return {};
+}
+
+void Device::stop_function() {
+  const bool silenced = function_->set_bus_master(false).has_value();
+  if (!function_->reset() && !silenced) {
+    log(LogLevel::error, "{}: it cannot be stopped, so its memory stays allocated", info_.name);
+    memory_.leak_buffers();
+  }
+}
+
+void Device::fail(const Error& cause) {
+  if (failure_) {
+    return;
+  }
+  failure_ = cause;
+  log(LogLevel::info, "{}: stopping: {}", info_.name, cause.message);
+  stop_function();
+  for (const auto& [handle, entry] : objects_) {
+    entry.object->on_device_failure();
+  }
+  report(RDMADEV_EVENT_DEVICE_FATAL);
+}
+
+void Device::progress() {
+  if (!service_) {
+    function_->step();
+    attend_if_needed();
+  }
+}
+
+bool Device::attend_if_needed() {
+  if (!hca_->needs_attention()) {
+    return false;
+  }
+  // Whoever holds the lock attends to the device while it waits for the firmware.
+  if (const Lock held = try_lock()) {
+    hca_->attend();
+  }
+  return true;
+}
+
+void Device::report(rdmadev_event_type type) { events_.push(nullptr, {.type = type}); }
+
+void Device::report(rdmadev_event_type type, rdmadev_cq& cq) {
+  if (objects_.contains(&cq)) {
+    events_.push(&cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
+  }
+}
+
+void Device::report(rdmadev_event_type type, rdmadev_srq& srq) {
+  if (objects_.contains(&srq)) {
+    events_.push(&srq, {.type = type, .element = {.srq = &srq}, .context = srq.attr.context});
+  }
+}
+
+void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
+  if (objects_.contains(&qp)) {
+    events_.push(&qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
+  }
+}
+
+void Device::set_uses(const Object& object, std::initializer_list<const Object*> uses) {
+  std::vector<const Object*>& list = objects_.at(&object).uses;
+  for (const Object* used : list) {
+    --objects_.at(used).users;
+  }
+  list = uses;
+  std::erase(list, nullptr);
+  for (const Object* used : list) {
+    ++objects_.at(used).users;
+  }
+}
+
+Result<> Device::destroy(Object& object) {
+  if (objects_.at(&object).users != 0) {
+    return rdmadev::fail(EBUSY, "other objects still use it: destroy those first");
+  }
+  RDMADEV_TRY(object.destroy());
+  discard(object);
+  return {};
+}
+
+void Device::discard(const Object& object) {
+  set_uses(object, {});
+  events_.forget(&object);
+  objects_.erase(&object);
+}
+
+rdmadev_op* Device::begin(std::unique_ptr<Job> job, std::function<void(bool)> finish) {
+  auto op = std::make_unique<rdmadev_op>(rdmadev_op{*this, std::move(job), std::move(finish)});
+  rdmadev_op* handle = op.get();
+  operations_[handle] = std::move(op);
+  return handle;
+}
+
+std::optional<Result<>> Device::poll(rdmadev_op& op) {
+  function_->step();
+  hca_->attend();
+  std::optional<Result<>> result = op.job->poll();
+  if (result) {
+    op.finish(result->has_value());
+    operations_.erase(&op);
+  }
+  return result;
+}
+
+Result<> Device::wait(rdmadev_op& op) {
+  for (;; std::this_thread::yield()) {
+    const Lock held = lock();
+    if (auto result = poll(op)) {
+      return *std::move(result);
+    }
+  }
+}
+
+}  // namespace rdmadev

@@ -1,0 +1,116 @@
+// An open device: its function, its memory, its driver and the objects made on it.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <unordered_map>
+
+#include "lib/mem/dma_memory.hpp"
+#include "lib/rdmadev/event_queue.hpp"
+#include "lib/rdmadev/pmd.hpp"
+#include "lib/rdmadev/service.hpp"
+
+// A job, and what this layer does when it ends.
+struct rdmadev_op {
+  rdmadev::Device& device;
+  std::unique_ptr<rdmadev::Job> job;
+  std::function<void(bool succeeded)> finish;
+};
+
+namespace rdmadev {
+
+// Its functions need the lock, unless they say otherwise.
+class Device {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  explicit Device(std::unique_ptr<PciFunction> function);
+  Device(const Device&) = delete;
+
+  // These two take the lock themselves. After either has failed, only the destructor is left.
+  Result<> start(const Pmd& pmd, Settings settings);
+  Result<> close();
+
+  // These need no lock.
+  Lock lock() { return Lock{mutex_}; }
+  Lock try_lock() { return Lock{mutex_, std::try_to_lock}; }
+  const rdmadev_info& info() const { return info_; }
+  // As it was at start: only its link layer, MTU and number of GIDs stay true.
+  const rdmadev_port_info& port() const { return port_; }
+  PciFunction& function() { return *function_; }
+  Hca& hca() { return *hca_; }
+  DmaMemory& memory() { return memory_; }
+
+  // Background work, for a caller without the lock. With a service lcore they do nothing.
+  void progress();
+  void progress_for_poll(rdmadev_cq& cq) {
+    if (steps_in_poll_) {
+      function_->step();
+    }
+    if (++cq.polls % polls_between_looks == 0 && !service_) {
+      attend_if_needed();
+    }
+  }
+
+  // Stops the device for good, so that its memory is safe to free.
+  void fail(const Error& cause);
+  const std::optional<Error>& failure() const { return failure_; }
+
+  void report(rdmadev_event_type type);
+  void report(rdmadev_event_type type, rdmadev_cq& cq);
+  void report(rdmadev_event_type type, rdmadev_srq& srq);
+  void report(rdmadev_event_type type, rdmadev_qp& qp);
+  std::optional<rdmadev_event> take_event() { return events_.pop(); }
+
+  // Owns the object from now on. Those that it uses, null ones apart, cannot go before it does.
+  template <class T>
+  T* adopt(std::unique_ptr<T> object, std::initializer_list<const Object*> uses = {}) {
+    T* handle = object.get();
+    objects_[handle].object = std::move(object);
+    set_uses(*handle, uses);
+    return handle;
+  }
+  void set_uses(const Object& object, std::initializer_list<const Object*> uses);
+  Result<> destroy(Object& object);
+  // For an object that the device never had, or has given back.
+  void discard(const Object& object);
+
+  rdmadev_op* begin(std::unique_ptr<Job> job, std::function<void(bool succeeded)> finish);
+  // With a result, the operation is gone.
+  std::optional<Result<>> poll(rdmadev_op& op);
+  // For a caller without the lock.
+  Result<> wait(rdmadev_op& op);
+
+ private:
+  struct Entry {
+    std::unique_ptr<Object> object;
+    std::vector<const Object*> uses;
+    uint64_t users = 0;
+  };
+
+  static constexpr uint32_t polls_between_looks = 64;
+
+  bool attend_if_needed();
+  Result<> destroy_all();
+  void stop_function();
+
+  // Members go in reverse order: objects and the driver free their memory before the function goes.
+  std::unique_ptr<PciFunction> function_;
+  bool steps_in_poll_ = false;
+  DmaMemory memory_;
+  std::unique_ptr<Hca> hca_;
+  std::unordered_map<const Object*, Entry> objects_;
+  std::unordered_map<rdmadev_op*, std::unique_ptr<rdmadev_op>> operations_;
+  EventQueue events_;
+  std::optional<Error> failure_;
+  rdmadev_info info_{};
+  rdmadev_port_info port_{};
+  std::mutex mutex_;
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace rdmadev
+
+struct rdmadev_device final : rdmadev::Device {
+  using Device::Device;
+};

@@ -1,0 +1,56 @@
+// Queries, events and operations in flight.
+#include "lib/rdmadev/api.hpp"
+
+using namespace rdmadev;
+
+void rdmadev_progress(rdmadev_device* dev) { dev->progress(); }
+
+int rdmadev_query(rdmadev_device* dev, rdmadev_info* info) {
+  return api_call(__func__, {dev, info}, [&] { return write_sized(*info, dev->info()); });
+}
+
+int rdmadev_query_port(rdmadev_device* dev, rdmadev_port_info* info) {
+  return api_call(__func__, {dev, info}, [&]() -> Result<> {
+    const auto lock = dev->lock();
+    return write_sized(*info, RDMADEV_TRY(dev->hca().query_port()));
+  });
+}
+
+int rdmadev_query_gid(rdmadev_device* dev, uint32_t index, rdmadev_gid* gid) {
+  return api_call(__func__, {dev, gid}, [&]() -> Result<> {
+    const auto lock = dev->lock();
+    *gid = RDMADEV_TRY(dev->hca().query_gid(index));
+    return {};
+  });
+}
+
+int rdmadev_get_event(rdmadev_device* dev, rdmadev_event* event) {
+  std::optional<rdmadev_event> oldest;
+  const int status = api_call(__func__, {dev, event}, [&]() -> Result<> {
+    dev->progress();
+    const auto lock = dev->lock();
+    oldest = dev->take_event();
+    return {};
+  });
+  if (status != 0) {
+    return status;
+  }
+  if (!oldest) {
+    refuse(EAGAIN, "rdmadev_get_event: no event is waiting");
+    return -EAGAIN;
+  }
+  *event = *oldest;
+  return 0;
+}
+
+int rdmadev_op_poll(rdmadev_op* op) {
+  bool ended = false;
+  const int status = api_call(__func__, {op}, [&]() -> Result<> {
+    // Another thread may hold the lock for as long as a command takes.
+    const auto lock = op->device.try_lock();
+    const std::optional<Result<>> result = lock ? op->device.poll(*op) : std::nullopt;
+    ended = result.has_value();
+    return result.value_or(Result<>{});
+  });
+  return status == 0 && !ended ? -EINPROGRESS : status;
+}

@@ -1,0 +1,31 @@
+#include "lib/rdmadev/event_queue.hpp"
+
+namespace rdmadev {
+
+void EventQueue::push(const Object* object, const rdmadev_event& event) {
+  const auto entry = entries_.insert(entries_.end(), {object, event});
+  const auto [place, is_new] = places_.try_emplace({object, event.type}, entry);
+  if (!is_new) {
+    entries_.erase(std::exchange(place->second, entry));
+  }
+}
+
+std::optional<rdmadev_event> EventQueue::pop() {
+  if (entries_.empty()) {
+    return std::nullopt;
+  }
+  const Entry entry = entries_.front();
+  entries_.pop_front();
+  places_.erase({entry.object, entry.event.type});
+  return entry.event;
+}
+
+void EventQueue::forget(const Object* object) {
+  auto place = places_.lower_bound({object, 0});
+  while (place != places_.end() && place->first.first == object) {
+    entries_.erase(place->second);
+    place = places_.erase(place);
+  }
+}
+
+}  // namespace rdmadev

@@ -1,0 +1,192 @@
+// Protection domains, regions and windows.
+#include <cstdlib>
+#include <numeric>
+
+#include "lib/rdmadev/api.hpp"
+#include "lib/rdmadev/memory_rules.hpp"
+
+namespace rdmadev {
+namespace {
+
+Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint32_t access) {
+  if (const char* fault = region_access_fault(access)) {
+    return fail(EINVAL, "{}", fault);
+  }
+  const DmaAccess dma =
+      (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0 ? DmaAccess::read_write : DmaAccess::read;
+  return Registration{
+      &pd, RDMADEV_TRY(pd.device.memory().pin({static_cast<std::byte*>(address), length}, dma)),
+      access};
+}
+
+int start_register(std::string_view function, rdmadev_pd* pd, void* address, size_t length,
+                   uint32_t access, rdmadev_mr** mr, rdmadev_op** op) {
+  return api_call(function, {pd, mr, op}, [&]() -> Result<> {
+    Device& device = pd->device;
+    const auto lock = device.lock();
+    auto started = RDMADEV_TRY(
+        device.hca().start_register(RDMADEV_TRY(prepare(*pd, address, length, access))));
+    rdmadev_mr* region = device.adopt(std::move(started.object), {pd});
+    *op = device.begin(std::move(started.job), [=](bool succeeded) {
+      if (succeeded) {
+        *mr = region;
+      } else {
+        region->device.discard(*region);
+      }
+    });
+    return {};
+  });
+}
+
+template <class T>
+int destroy_keyed(std::string_view function, T* object) {
+  if (object != nullptr && object->key.in_flight != 0) {
+    return report_error(function, {EBUSY, "a posted request names it: poll that completion first"});
+  }
+  return destroy_object(function, object);
+}
+
+// Sattolo's shuffle, which always gives a single cycle.
+void shuffle_variants(std::array<uint8_t, 256>& next) {
+  std::array<uint16_t, 256> random;
+  arc4random_buf(random.data(), sizeof random);
+  std::iota(next.begin(), next.end(), 0);
+  for (size_t last = next.size() - 1; last > 0; --last) {
+    std::swap(next[last], next[random[last] % last]);
+  }
+}
+
+int refusal(int code, const char* reason) {
+  refuse(code, reason);
+  return -code;
+}
+
+// Adds the bytes from this offset in the pinned region, and returns how many fitted.
+uint64_t map_range(ScatterMapper& mapper, rdmadev_mr& region, const RunList& pinned,
+                   uint64_t offset, uint64_t length) {
+  uint64_t done = 0;
+  while (done < length) {
+    DmaRun piece = pinned.run_at(offset + done);
+    piece.length = std::min(piece.length, length - done);
+    const uint64_t taken =
+        mapper.add(piece, [&](uint64_t index, Iova page) { region.set_page(index, page); });
+    done += taken;
+    if (taken < piece.length) {
+      break;
+    }
+  }
+  return done;
+}
+
+}  // namespace
+}  // namespace rdmadev
+
+using namespace rdmadev;
+
+int rdmadev_alloc_pd(rdmadev_device* dev, rdmadev_pd** pd) {
+  return api_call(__func__, {dev, pd}, [&]() -> Result<> {
+    const auto lock = dev->lock();
+    *pd = dev->adopt(RDMADEV_TRY(dev->hca().alloc_pd()));
+    return {};
+  });
+}
+
+int rdmadev_dealloc_pd(rdmadev_pd* pd) { return destroy_object(__func__, pd); }
+
+int rdmadev_reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access, rdmadev_mr** mr) {
+  rdmadev_op* op = nullptr;
+  const int started = start_register(__func__, pd, addr, length, access, mr, &op);
+  return wait_for(__func__, started, op);
+}
+
+int rdmadev_reg_mr_async(rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
+                         rdmadev_mr** mr, rdmadev_op** op) {
+  return start_register(__func__, pd, addr, length, access, mr, op);
+}
+
+int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {
+  return api_call(__func__, {mr, pd}, [&]() -> Result<> {
+    RDMADEV_TRY(check_same_device(mr->device, {pd}));
+    if (mr->is_fast()) {
+      return fail(EINVAL, "a fast-registration region is registered by RDMADEV_WR_REG_MR");
+    }
+    const auto lock = mr->device.lock();
+    RDMADEV_TRY(mr->reregister(RDMADEV_TRY(prepare(*pd, addr, length, access))));
+    mr->device.set_uses(*mr, {pd});
+    return {};
+  });
+}
+
+int rdmadev_dereg_mr(rdmadev_mr* mr) { return destroy_keyed(__func__, mr); }
+
+uint32_t rdmadev_mr_lkey(const rdmadev_mr* mr) { return mr->key.value; }
+uint32_t rdmadev_mr_rkey(const rdmadev_mr* mr) { return mr->key.value; }
+
+int rdmadev_alloc_mr(rdmadev_pd* pd, uint32_t max_pages, rdmadev_mr** mr) {
+  return api_call(__func__, {pd, mr}, [&]() -> Result<> {
+    Device& device = pd->device;
+    RDMADEV_TRY(require(device, RDMADEV_CAP_FAST_REG, "fast registration"));
+    RDMADEV_TRY(check_range("max_pages", max_pages, 1, device.info().max_fast_reg_pages));
+    const auto lock = device.lock();
+    *mr = device.adopt(RDMADEV_TRY(device.hca().alloc_mr(*pd, max_pages)), {pd});
+    return {};
+  });
+}
+
+int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg, size_t count,
+                      rdmadev_sg_position* position, uint64_t* length) {
+  if (!mr->is_fast() || pinned->is_fast() || &mr->device != &pinned->device) {
+    return refusal(EINVAL,
+                   "map: it needs a fast-registration and an ordinary region of one device");
+  }
+  if (mr->key.in_flight != 0) {
+    return refusal(EBUSY, "map: a posted request may still read the list: poll its completion");
+  }
+  mr->pages = 0;
+  ScatterMapper mapper{page_4k, mr->max_pages};
+  rdmadev_sg_position at = *position;
+  for (; at.element < count; at = {at.element + 1, 0}) {
+    const iovec& element = sg[at.element];
+    const uint64_t start = reinterpret_cast<uintptr_t>(element.iov_base) - pinned->address;
+    if (at.offset > element.iov_len) {
+      return refusal(EINVAL, "map: the position is past the end of its element");
+    }
+    const uint64_t rest = element.iov_len - at.offset;
+    if (rest != 0 && (start > pinned->length || element.iov_len > pinned->length - start)) {
+      return refusal(EINVAL, "map: an element is not inside the pinned region");
+    }
+    if (mapper.length() == 0) {
+      mr->address = pinned->address + start + at.offset;
+    }
+    const uint64_t taken = map_range(mapper, *mr, pinned->memory.view(), start + at.offset, rest);
+    if (taken < rest) {
+      at.offset += taken;
+      break;
+    }
+  }
+  if (mapper.length() == 0) {
+    return refusal(EINVAL, "map: the scatter list has no bytes left");
+  }
+  mr->pages = mapper.pages();
+  *length = mr->length = mapper.length();
+  *position = at;
+  return 0;
+}
+
+int rdmadev_alloc_mw(rdmadev_pd* pd, rdmadev_mw_type type, rdmadev_mw** mw) {
+  return api_call(__func__, {pd, mw}, [&]() -> Result<> {
+    Device& device = pd->device;
+    RDMADEV_TRY(check_range("the type", type, RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2));
+    RDMADEV_TRY(require(device,
+                        type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1 : RDMADEV_CAP_MW_TYPE_2,
+                        "memory windows of this type"));
+    const auto lock = device.lock();
+    *mw = device.adopt(RDMADEV_TRY(device.hca().alloc_mw(*pd, type)), {pd});
+    shuffle_variants((*mw)->next_variant);
+    return {};
+  });
+}
+
+int rdmadev_dealloc_mw(rdmadev_mw* mw) { return destroy_keyed(__func__, mw); }
+
+uint32_t rdmadev_mw_rkey(const rdmadev_mw* mw) { return mw->key.value; }

@@ -1,0 +1,180 @@
+// The objects behind the public handles. This layer checks arguments and tracks who uses what; a
+// PMD derives from each object and adds its hardware.
+#pragma once
+
+#include <rdmadev.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "lib/mem/dma_mapper.hpp"
+#include "lib/mem/page_list.hpp"
+
+namespace rdmadev {
+
+class Device;
+
+// Work that the firmware has yet to finish. It must be polled to its end, which has a deadline.
+class Job {
+ public:
+  virtual ~Job() = default;
+  virtual std::optional<Result<>> poll() = 0;
+};
+
+// An object that may be used once its job has succeeded.
+template <class T>
+struct Started {
+  std::unique_ptr<T> object;
+  std::unique_ptr<Job> job;
+};
+
+// A burst function. The control path may swap it while an lcore calls it.
+template <class Queue, class Item>
+class Burst {
+ public:
+  using Function = uint16_t (*)(Queue*, Item*, uint16_t);
+
+  void set(Function function) { function_.store(function, std::memory_order_release); }
+  uint16_t operator()(Queue* queue, Item* items, uint16_t count) const {
+    return function_.load(std::memory_order_acquire)(queue, items, count);
+  }
+
+ private:
+  std::atomic<Function> function_;
+};
+
+using SendBurst = Burst<rdmadev_qp, const rdmadev_send_wr>;
+using ReceiveBurst = Burst<rdmadev_qp, const rdmadev_recv_wr>;
+
+struct Object {
+  explicit Object(Device& owner) : device(owner) {}
+  Object(const Object&) = delete;
+  // Only frees memory. It runs after destroy(), or after the device has been stopped.
+  virtual ~Object() = default;
+
+  // Takes the object back from the device. On failure the object is still whole.
+  virtual Result<> destroy() = 0;
+  // The device has been stopped, and will complete nothing more.
+  virtual void on_device_failure() {}
+
+  Device& device;
+};
+
+// A key that work requests can change.
+struct PostedKey {
+  uint32_t value = 0;
+  // Requests that name the key, and whose completion has not been polled.
+  uint32_t in_flight = 0;
+};
+
+// Memory that is ready to be registered.
+struct Registration {
+  rdmadev_pd* pd;
+  PinnedRange memory;
+  uint32_t access;
+};
+
+// Where a fast-path call leaves its reason for taking less than it was given. It allocates nothing.
+[[gnu::cold]] void refuse(int code, const char* reason);
+
+// The same, for a check that returns false.
+inline bool refused(int code, const char* reason) {
+  refuse(code, reason);
+  return false;
+}
+
+}  // namespace rdmadev
+
+struct rdmadev_pd : rdmadev::Object {
+  using Object::Object;
+};
+
+struct rdmadev_xrcd : rdmadev::Object {
+  using Object::Object;
+};
+
+struct rdmadev_ah : rdmadev::Object {
+  using Object::Object;
+  rdmadev_pd* pd = nullptr;
+};
+
+struct rdmadev_mr : rdmadev::Object {
+  using Object::Object;
+
+  // An ordinary region. On failure it is unchanged.
+  virtual rdmadev::Result<> reregister(rdmadev::Registration next) = 0;
+  // A fast-registration region: stores one 4 KiB page of its list.
+  virtual void set_page(uint64_t index, rdmadev::Iova page) = 0;
+
+  bool is_fast() const { return max_pages != 0; }
+
+  rdmadev::PostedKey key;
+  rdmadev_pd* pd = nullptr;
+  uint64_t address = 0;
+  uint64_t length = 0;
+  uint32_t access = 0;
+  uint32_t max_pages = 0;
+  uint32_t pages = 0;
+  rdmadev::PinnedRange memory;
+};
+
+struct rdmadev_mw : rdmadev::Object {
+  using Object::Object;
+
+  rdmadev::PostedKey key;
+  rdmadev_pd* pd = nullptr;
+  rdmadev_mw_type type{};
+  // Type 1: the low byte that follows each low byte. One random cycle through all 256 keeps the
+  // next key unknown, and an old one invalid for as long as possible.
+  std::array<uint8_t, 256> next_variant{};
+  bool binding_by_verb = false;
+};
+
+struct alignas(64) rdmadev_cq : rdmadev::Object {
+  using Object::Object;
+
+  virtual rdmadev::Result<> resize(uint32_t entries) = 0;
+
+  rdmadev::Burst<rdmadev_cq, rdmadev_wc> poll;
+  uint32_t polls = 0;
+  void* context = nullptr;
+};
+
+struct alignas(64) rdmadev_srq : rdmadev::Object {
+  using Object::Object;
+
+  virtual rdmadev::Result<> arm(uint32_t limit) = 0;
+  virtual rdmadev::Result<rdmadev_srq_info> query() = 0;
+
+  rdmadev::Burst<rdmadev_srq, const rdmadev_recv_wr> post_recv;
+  rdmadev::Burst<rdmadev_srq, rdmadev_tag_op> post_tag_ops;
+  rdmadev_srq_attr attr{};  // with the sizes that were granted
+};
+
+struct alignas(64) rdmadev_qp : rdmadev::Object {
+  using Object::Object;
+
+  // `next` holds every attribute as it will be, and the mask tells which the caller gave.
+  virtual rdmadev::Result<std::unique_ptr<rdmadev::Job>> start_modify(const rdmadev_qp_attr& next,
+                                                                      uint32_t mask) = 0;
+  // Replaces the attributes that the device changes by itself.
+  virtual rdmadev::Result<> query(rdmadev_qp_attr& current) = 0;
+
+  void enter_state(uint32_t next);
+
+  rdmadev::SendBurst post_send;
+  rdmadev::ReceiveBurst post_recv;
+  uint32_t number = 0;
+  // An error completion changes it too.
+  std::atomic<rdmadev_qp_state> state = RDMADEV_QPS_RESET;
+
+  // The PMD's functions, which stand in the two above while the state allows posting.
+  rdmadev::SendBurst::Function pmd_post_send = nullptr;
+  rdmadev::ReceiveBurst::Function pmd_post_recv = nullptr;
+  rdmadev_pd* pd = nullptr;
+  rdmadev_qp_init_attr init{};  // with the sizes that were granted
+  rdmadev_qp_attr attr{};
+  bool busy = false;  // a job is changing it
+};

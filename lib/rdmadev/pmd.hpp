@@ -1,0 +1,68 @@
+// What a poll-mode driver implements. Arguments have been checked against its rdmadev_info, and the
+// device's lock is held, unless a function says otherwise.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/device_args.hpp"
+#include "lib/bus/pci_function.hpp"
+#include "lib/rdmadev/objects.hpp"
+
+namespace rdmadev {
+
+// The keys that every device takes.
+struct Settings {
+  std::vector<rdmadev_gid> addresses;  // ip=
+  uint32_t ethernet_mtu;               // mtu=, an upper limit
+  Duration timeout;                    // timeout_ms=, for each wait on the firmware
+};
+
+class Hca {
+ public:
+  // Only frees memory. It runs after the function has been stopped.
+  virtual ~Hca() = default;
+
+  // Fills in what the device says of itself.
+  virtual Result<> start(rdmadev_info& info) = 0;
+  // Undoes as much as start() did.
+  virtual Result<> stop() = 0;
+
+  // Whether attend() has work. It takes no lock, and any thread may call it.
+  virtual bool needs_attention() = 0;
+  // One bounded step: events, firmware pages and commands in flight.
+  virtual void attend() = 0;
+
+  virtual Result<rdmadev_port_info> query_port() = 0;
+  virtual Result<rdmadev_gid> query_gid(uint32_t index) = 0;
+
+  virtual Result<std::unique_ptr<rdmadev_pd>> alloc_pd() = 0;
+  virtual Result<Started<rdmadev_mr>> start_register(Registration registration) = 0;
+  virtual Result<std::unique_ptr<rdmadev_mr>> alloc_mr(rdmadev_pd& pd, uint32_t max_pages) = 0;
+  virtual Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& pd, rdmadev_mw_type type) = 0;
+
+  virtual Result<std::unique_ptr<rdmadev_cq>> create_cq(uint32_t entries) = 0;
+  virtual Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() = 0;
+  // It takes no lock.
+  virtual uint64_t srq_buffer_size(const rdmadev_srq_attr& attr) const = 0;
+  virtual Result<std::unique_ptr<rdmadev_srq>> create_srq(rdmadev_pd& pd,
+                                                          const rdmadev_srq_attr& attr) = 0;
+  virtual Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& path) = 0;
+  virtual Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
+                                                      const rdmadev_qp_init_attr& attr) = 0;
+};
+
+struct Pmd {
+  std::string_view name;
+  bool (*drives)(PciId id);
+  // Leaves the device alone until start().
+  std::unique_ptr<Hca> (*make_hca)(Device& device, Settings settings);
+  // The function that "emu_NAME" opens.
+  Result<std::unique_ptr<PciFunction>> (*emulate)(DeviceArgs& args);
+};
+
+// Defined in pmd/.
+std::span<const Pmd> pmd_table();
+
+}  // namespace rdmadev

@@ -1,0 +1,40 @@
+// What the objects of one device share.
+#pragma once
+
+#include "lib/rdmadev/number_table.hpp"
+#include "pmd/mlx5/driver/lifecycle.hpp"
+#include "pmd/mlx5/driver/port.hpp"
+
+namespace rdmadev::mlx5 {
+
+class CompletionQueue;
+class MemoryWindow;
+class QueuePair;
+class SharedReceiveQueue;
+
+struct Adapter {
+  Adapter(Device& owner, Duration timeout, Firmware::EventHandler on_event)
+      : device(owner), firmware(owner, timeout, std::move(on_event)) {}
+
+  // Undoes part of a creation that failed. If the device keeps the object, it is stopped, since the
+  // object's memory is about to be freed.
+  void abandon(Object& object) {
+    if (const Result<> destroyed = object.destroy(); !destroyed) {
+      firmware.fail(destroyed.error());
+    }
+  }
+
+  Device& device;
+  Firmware firmware;
+  Lifecycle lifecycle{device.function(), firmware};
+  const Capabilities& caps = lifecycle.capabilities();
+  Port port{firmware, caps};
+  DmaLinePool doorbell_records{device.memory()};
+
+  NumberTable<CompletionQueue> cqs;
+  NumberTable<QueuePair> qps;
+  NumberTable<SharedReceiveQueue> srqs;
+  NumberTable<MemoryWindow> windows;  // by key index
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,37 @@
+// What the firmware offers, and what the driver makes of it.
+#pragma once
+
+#include "pmd/mlx5/driver/firmware.hpp"
+#include "pmd/mlx5/hw/capabilities.hpp"
+
+namespace rdmadev::mlx5 {
+
+class Capabilities {
+ public:
+  // Before INIT_HCA: asks for the settings that the driver relies on.
+  static Result<> negotiate(Firmware& firmware);
+  static Result<Capabilities> query(Firmware& firmware, uint32_t issi);
+
+  uint32_t operator[](Field<hw::CmdHcaCap> field) const { return general_.view().get(field); }
+  uint32_t operator[](Field<hw::RoceCap> field) const { return roce_.view().get(field); }
+  uint32_t operator[](Field<hw::AtomicCaps> field) const { return atomic_.view().get(field); }
+
+  // The interface step in use, 0 or 1.
+  uint32_t issi() const { return issi_; }
+  bool is_ethernet() const;
+  // In bytes.
+  uint32_t max_send_wqe() const;
+
+  // Fills in the limits and the features.
+  void describe(rdmadev_info& info) const;
+
+ private:
+  uint64_t features() const;
+
+  uint32_t issi_ = 0;
+  Record<hw::CmdHcaCap> general_;
+  Record<hw::RoceCap> roce_;
+  Record<hw::AtomicCaps> atomic_;
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,86 @@
+#include "pmd/mlx5/driver/command.hpp"
+
+#include <cctype>
+
+namespace rdmadev::mlx5 {
+namespace {
+
+struct Verdict {
+  int code;
+  std::string_view remedy;
+};
+
+Verdict verdict_on(hw::CommandStatus status) {
+  switch (status) {
+    case hw::CommandStatus::limit_exceeded:
+    case hw::CommandStatus::no_resources:
+      return {ENOMEM, "destroy objects that are no longer needed, or reserve more hugepages"};
+    case hw::CommandStatus::resource_busy:
+      return {EBUSY, "destroy the objects that use it first"};
+    case hw::CommandStatus::bad_operation:
+      return {EOPNOTSUPP, "update the card's firmware"};
+    case hw::CommandStatus::bad_parameter:
+    case hw::CommandStatus::bad_resource:
+    case hw::CommandStatus::bad_resource_state:
+    case hw::CommandStatus::bad_index:
+    case hw::CommandStatus::bad_qp_state:
+    case hw::CommandStatus::bad_size_outstanding_cqes:
+      return {EINVAL, "check the call's arguments and the object's state"};
+    default:
+      return {EIO, "reopen the device, which resets it; if that fails, update its firmware"};
+  }
+}
+
+}  // namespace
+
+Command::Command(hw::Opcode opcode, size_t input_size, size_t output_size)
+    : opcode_(opcode), input_(input_size), output_(output_size) {
+  in<hw::MboxIn>().set(hw::MboxIn::opcode, opcode);
+}
+
+std::string Command::name() const {
+  std::string name{name_of(opcode_)};
+  for (char& letter : name) {
+    letter = static_cast<char>(std::toupper(letter));
+  }
+  return name;
+}
+
+hw::CommandStatus Command::status() const {
+  return out<hw::MboxOut>().get<hw::CommandStatus>(hw::MboxOut::status);
+}
+
+void Command::complete(hw::DeliveryStatus delivery) {
+  if (delivery != hw::DeliveryStatus::ok) {
+    outcome_ = fail(EIO, "firmware command {} was not delivered: {} ({:#x}); reopen the device",
+                    name(), name_of(delivery), to_underlying(delivery));
+  } else if (status() != hw::CommandStatus::ok) {
+    const Verdict verdict = verdict_on(status());
+    outcome_ =
+        fail(verdict.code, "firmware command {} failed: status {} ({:#x}), syndrome {:#x}; {}",
+             name(), name_of(status()), to_underlying(status()),
+             out<hw::MboxOut>().get(hw::MboxOut::syndrome), verdict.remedy);
+  } else {
+    outcome_ = Result<>{};
+  }
+}
+
+void Command::abort(const Error& cause) { outcome_ = tl::unexpected(cause); }
+
+Result<QueuePages> QueuePages::of(std::span<const DmaRun> runs, unsigned offset_bits) {
+  QueuePages pages;
+  pages.runs_ = runs;
+  if (runs.empty()) {
+    return pages;
+  }
+  // Runs meet on 4 KiB boundaries, so some size always fits.
+  constexpr PageSizes sizes = PageSizes::between(page_4k, PageSize{30});
+  const Iova start = runs.front().iova;
+  // An aligned queue gets pages that need no offset, which is all that Linux uses for most queues.
+  const bool aligned = page_4k.offset_of(start) == 0;
+  pages.start_ = RDMADEV_TRY(
+      quantize_offset(*choose_page_size(runs, sizes), start, aligned ? 0 : offset_bits));
+  return pages;
+}
+
+}  // namespace rdmadev::mlx5

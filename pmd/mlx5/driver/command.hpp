@@ -1,0 +1,92 @@
+// One firmware command: its input, its reply and how it ended.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lib/base/layout.hpp"
+#include "lib/mem/page_list.hpp"
+#include "pmd/mlx5/hw/command.hpp"
+#include "pmd/mlx5/hw/opcode.hpp"
+
+namespace rdmadev::mlx5 {
+
+class Command {
+ public:
+  // The extra bytes follow the layout, for its open array.
+  template <class In = hw::MboxIn, class Out = hw::MboxOut>
+  static Command make(hw::Opcode opcode, size_t extra_in = 0, size_t extra_out = 0) {
+    return Command{opcode, In::size_bytes + extra_in, Out::size_bytes + extra_out};
+  }
+
+  // A command whose input is one number.
+  template <class Out = hw::MboxOut, class In>
+  static Command naming(hw::Opcode opcode, Field<In> field, uint32_t number) {
+    Command command = make<In, Out>(opcode);
+    command.in<In>().set(field, number);
+    return command;
+  }
+
+  template <class Layout>
+  View<Layout> in(size_t offset = 0) {
+    return View<Layout>{input_.data() + offset};
+  }
+  template <class Layout>
+  ConstView<Layout> out(size_t offset = 0) const {
+    return ConstView<Layout>{output_.data() + offset};
+  }
+  template <class T>
+  void set_op_mod(T op_mod) {
+    in<hw::MboxIn>().set(hw::MboxIn::op_mod, op_mod);
+  }
+
+  hw::Opcode opcode() const { return opcode_; }
+  // As the manual spells it: "CREATE_QP".
+  std::string name() const;
+  std::span<const std::byte> input() const { return input_; }
+  std::span<std::byte> output() { return output_; }
+
+  // Empty while the command is in flight.
+  const std::optional<Result<>>& outcome() const { return outcome_; }
+  // The firmware's own verdict, if it gave one.
+  hw::CommandStatus status() const;
+  // Takes the outcome from the delivery status and the reply.
+  void complete(hw::DeliveryStatus delivery);
+  void abort(const Error& cause);
+
+ private:
+  Command(hw::Opcode opcode, size_t input_size, size_t output_size);
+
+  hw::Opcode opcode_;
+  std::vector<std::byte> input_;
+  std::vector<std::byte> output_;
+  std::optional<Result<>> outcome_;
+};
+
+// A queue's memory, as the pages that one kind of context can describe.
+class QueuePages {
+ public:
+  // The width of the context's page_offset field decides which page sizes fit.
+  template <class Context>
+  static Result<QueuePages> of(std::span<const DmaRun> runs, Field<Context> page_offset) {
+    return of(runs, page_offset.width);
+  }
+
+  size_t list_bytes() const { return count_pages(runs_, start_.page_size) * sizeof(uint64_t); }
+  uint32_t log_page_size() const { return start_.page_size.shift - page_4k.shift; }
+  uint32_t page_offset() const { return start_.units; }
+
+  template <class Layout>
+  void write_list(View<Layout> view, Field64<Layout> list) const {
+    uint64_t index = 0;
+    for_each_page(runs_, start_.page_size, [&](Iova page) { view.set(list[index++], page); });
+  }
+
+ private:
+  static Result<QueuePages> of(std::span<const DmaRun> runs, unsigned offset_bits);
+
+  std::span<const DmaRun> runs_;
+  QuantizedOffset start_{page_4k, 0};
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,139 @@
+// Creating, resizing, cleaning and destroying a CQ.
+#include "pmd/mlx5/driver/completion_queue.hpp"
+
+#include "pmd/mlx5/hw/cq.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using hw::Cqc;
+
+// One entry is kept for the one that marks a resize.
+uint32_t ring_size_for(uint32_t entries) { return std::bit_ceil(entries + 1); }
+
+Result<DmaBuffer> allocate_ring(Device& device, uint32_t size) {
+  return device.memory().allocate(uint64_t{size} * sizeof(hw::Cqe), "a completion queue");
+}
+
+template <class In, class Out>
+Result<Command> command_with_ring(hw::Opcode opcode, const DmaBuffer& memory, uint32_t size) {
+  const auto pages = RDMADEV_TRY(QueuePages::of(memory.runs(), Cqc::page_offset));
+  Command command = Command::make<In, Out>(opcode, pages.list_bytes());
+  pages.write_list(command.in<In>(), In::pas);
+  command.in<In>()
+      .at(In::cq_context)
+      .set(Cqc::log_cq_size, log2_ceil(size))
+      .set(Cqc::log_page_size, pages.log_page_size());
+  return command;
+}
+
+}  // namespace
+
+CqeRing::CqeRing(std::byte* memory, uint32_t size)
+    : entries_(reinterpret_cast<hw::Cqe*>(memory)), size_(size) {
+  // On the first pass the owner bit alone would call every entry written.
+  for (hw::Cqe& cqe : std::span{entries_, size}) {
+    cqe.op_own = to_underlying(hw::CqeOpcode::invalid) << hw::cqe_opcode_shift;
+  }
+}
+
+uint32_t CqeRing::count_written(uint32_t from) const {
+  uint32_t count = 0;
+  while (count < size_ && written(from + count) != nullptr) {
+    ++count;
+  }
+  return count;
+}
+
+Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapter,
+                                                                 uint32_t entries) {
+  using In = hw::CreateCqIn;
+  using Out = hw::CreateCqOut;
+  const uint32_t size = ring_size_for(entries);
+  auto cq = std::make_unique<CompletionQueue>(adapter);
+  cq->memory_ = RDMADEV_TRY(allocate_ring(adapter.device, size));
+  cq->ring_ = {cq->memory_.data(), size};
+  cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  cq->poll.set(poll_running);
+
+  Command command =
+      RDMADEV_TRY(command_with_ring<In, Out>(hw::Opcode::create_cq, cq->memory_, size));
+  command.in<In>()
+      .at(In::cq_context)
+      .set(Cqc::uar_page, adapter.lifecycle.uar())
+      .set(Cqc::c_eqn_or_apu_element, adapter.firmware.event_queue())
+      .set(Cqc::dbr_addr, DmaLinePool::iova_of(cq->record_));
+  cq->number_ = RDMADEV_TRY(adapter.firmware.run(std::move(command))).out<Out>().get(Out::cqn);
+  adapter.cqs.set(cq->number_, cq.get());
+  return cq;
+}
+
+Result<> CompletionQueue::destroy() {
+  RDMADEV_TRY(adapter_.firmware.release(
+      Command::naming(hw::Opcode::destroy_cq, hw::DestroyCqIn::cqn, number_)));
+  adapter_.cqs.set(number_, nullptr);
+  return {};
+}
+
+Result<> CompletionQueue::resize(uint32_t entries) {
+  if (const uint32_t waiting = ring_.count_written(consumed_); waiting > entries) {
+    return fail(EINVAL, "{} completions are waiting, which is more than {}", waiting, entries);
+  }
+  const uint32_t size = ring_size_for(entries);
+  if (size == ring_.size()) {
+    return {};
+  }
+  DmaBuffer memory = RDMADEV_TRY(allocate_ring(device, size));
+  const CqeRing ring{memory.data(), size};
+
+  using In = hw::ModifyCqIn;
+  using enum hw::CqResizeField;
+  Command command =
+      RDMADEV_TRY(command_with_ring<In, hw::MboxOut>(hw::Opcode::modify_cq, memory, size));
+  command.set_op_mod(hw::ModifyCqMode::resize);
+  command.in<In>()
+      .set(In::cqn, number_)
+      .set(In::modify_field_select_resize_field_select,
+           to_underlying(log_size) | to_underlying(page_offset) | to_underlying(page_size));
+  RDMADEV_TRY(adapter_.firmware.execute(std::move(command)));
+
+  // The device ends the old ring with a marker, and goes on in the new one at the next counter. So
+  // what waits moves up by one, into the marker's place.
+  uint32_t counter = consumed_;
+  const hw::Cqe* cqe = ring_.written(counter);
+  for (; cqe != nullptr && cqe->opcode() != hw::CqeOpcode::resize_cq;
+       cqe = ring_.written(counter)) {
+    ring.put(++counter, *cqe);
+  }
+  if (cqe == nullptr) {
+    // It may be writing to either ring.
+    const Error error{EIO, "the device resized a CQ without marking the old one's end; reopen it"};
+    adapter_.firmware.fail(error);
+    return tl::unexpected(error);
+  }
+  ring_ = ring;
+  memory_ = std::move(memory);
+  ++consumed_;
+  publish_consumed();
+  return {};
+}
+
+void CompletionQueue::remove_if(const std::function<bool(const hw::Cqe&)>& matches) {
+  const uint32_t end = consumed_ + ring_.count_written(consumed_);
+  for (uint32_t counter = consumed_; counter != end; ++counter) {
+    if (rdmadev_wc unseen; matches(ring_.at(counter))) {
+      complete(ring_.at(counter), unseen);
+    }
+  }
+  // The device appends at the end, so the others move towards it.
+  uint32_t first_kept = end;
+  for (uint32_t counter = end; counter-- != consumed_;) {
+    if (!matches(ring_.at(counter))) {
+      ring_.put(--first_kept, ring_.at(counter));
+    }
+  }
+  consumed_ = first_kept;
+  publish_consumed();
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,267 @@
+#include "pmd/mlx5/driver/firmware.hpp"
+
+#include <rte_cycles.h>
+
+#include <thread>
+
+#include "lib/base/log.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+constexpr unsigned events_per_step = 64;
+constexpr uint64_t health_checks_per_second = 4;
+
+// The card goes on working through these.
+bool is_warning(hw::HealthSyndrome syndrome) { return syndrome == hw::HealthSyndrome::high_temp; }
+
+}  // namespace
+
+class Firmware::CommandJob final : public Job {
+ public:
+  CommandJob(Firmware& firmware, Command command, Continuation then, bool releases)
+      : device_(firmware.device_),
+        command_(std::move(command)),
+        then_(std::move(then)),
+        releases_(releases) {
+    firmware.submit(command_);
+  }
+
+  std::optional<Result<>> poll() override {
+    const auto& outcome = command_.outcome();
+    if (!outcome || (!*outcome && !(releases_ && device_.failure()))) {
+      return outcome;
+    }
+    then_(command_);
+    return Result<>{};
+  }
+
+ private:
+  Device& device_;
+  Command command_;
+  Continuation then_;
+  bool releases_;
+};
+
+Firmware::Firmware(Device& device, Duration timeout, EventHandler on_event)
+    : device_(device),
+      timeout_(timeout),
+      on_event_(std::move(on_event)),
+      registers_(device.function()),
+      commands_(registers_, device.memory(), timeout),
+      pages_(commands_, device.memory()),
+      events_(registers_) {}
+
+Result<> Firmware::connect() {
+  RDMADEV_TRY(await_ready());
+  const uint32_t revision = registers_.read(hw::InitialSeg::cmd_interface_rev);
+  if (revision != hw::command_interface_revision) {
+    return rdmadev::fail(ENODEV,
+                         "the firmware has command interface {}, and the driver {}: update the "
+                         "older of the two",
+                         revision, hw::command_interface_revision);
+  }
+  RDMADEV_TRY(commands_.attach());
+  return await_ready();
+}
+
+Result<> Firmware::await_ready() {
+  const Time deadline = Clock::now() + timeout_;
+  for (;; std::this_thread::sleep_for(std::chrono::microseconds{200})) {
+    const bool overdue = Clock::now() > deadline;
+    device_.function().step();
+    if (registers_.read(hw::InitialSeg::initializing) == 0) {
+      return {};
+    }
+    if (overdue) {
+      RDMADEV_TRY(check_health());
+      return rdmadev::fail(ETIMEDOUT,
+                           "the firmware was still initialising after {} ms: allow more time with "
+                           "timeout_ms=, or power-cycle the card",
+                           timeout_ / std::chrono::milliseconds{1});
+    }
+  }
+}
+
+void Firmware::submit(Command& command) {
+  if (device_.failure()) {
+    command.abort({EIO, "the device has been stopped: " + device_.failure()->message});
+    return;
+  }
+  commands_.submit(command);
+  busy_ = true;
+}
+
+Result<Command> Firmware::run(Command command) {
+  page_error_.reset();
+  submit(command);
+  while (!command.outcome()) {
+    pump();
+  }
+  if (*command.outcome()) {
+    return command;
+  }
+  // A lack of pages is the cause, and the command's status only its effect.
+  return tl::unexpected(page_error_.value_or(command.outcome()->error()));
+}
+
+Result<> Firmware::execute(Command command) {
+  return run(std::move(command)).map([](const Command&) {});
+}
+
+Result<> Firmware::release(Command command) {
+  return wait(*start_release(std::move(command), [](const Command&) {}));
+}
+
+std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {
+  return std::make_unique<CommandJob>(*this, std::move(command), std::move(then), false);
+}
+
+std::unique_ptr<Job> Firmware::start_release(Command command, Continuation then) {
+  return std::make_unique<CommandJob>(*this, std::move(command), std::move(then), true);
+}
+
+Result<> Firmware::wait(Job& job) {
+  for (;; pump()) {
+    if (auto result = job.poll()) {
+      return *std::move(result);
+    }
+  }
+}
+
+Result<> Firmware::settle_pages() {
+  page_error_.reset();
+  while (!pages_.idle() && !failed_) {
+    pump();
+  }
+  const std::optional<Error>& error = page_error_ ? page_error_ : device_.failure();
+  return error ? tl::unexpected(*error) : Result<>{};
+}
+
+Result<> Firmware::give_pages(hw::QueryPagesOpMod stage) {
+  using Out = hw::QueryPagesOut;
+  Command query = Command::make<hw::QueryPagesIn, Out>(hw::Opcode::query_pages);
+  query.set_op_mod(stage);
+  const Command reply = RDMADEV_TRY(run(std::move(query)));
+  pages_.request(reply.out<Out>().get(Out::function_id),
+                 reply.out<Out>().get<int32_t>(Out::num_pages));
+  return settle_pages();
+}
+
+Result<> Firmware::reclaim_pages() {
+  // The firmware returns pages as they fall idle, so it may take several rounds.
+  constexpr size_t pages_per_round = 4096;
+  RDMADEV_TRY(settle_pages());
+  Time deadline = Clock::now() + timeout_;
+  while (const size_t lent = pages_.lent()) {
+    pages_.request(0, -static_cast<int32_t>(std::min(lent, pages_per_round)));
+    RDMADEV_TRY(settle_pages());
+    if (pages_.lent() < lent) {
+      deadline = Clock::now() + timeout_;
+    } else if (Clock::now() > deadline) {
+      return rdmadev::fail(ETIMEDOUT, "the firmware kept {} pages, so the device was reset", lent);
+    }
+  }
+  return {};
+}
+
+Result<> Firmware::open_events(uint32_t uar, uint32_t log_size, uint64_t event_mask) {
+  Command creation = RDMADEV_TRY(events_.prepare(device_.memory(), uar, log_size, event_mask));
+  events_.attach(RDMADEV_TRY(run(std::move(creation))));
+  return {};
+}
+
+Result<> Firmware::close_events() {
+  if (events_.attached()) {
+    // Consuming an event rings the queue's doorbell, which must not follow its destruction.
+    events_.detach();
+    RDMADEV_TRY(release(events_.destruction()));
+  }
+  return {};
+}
+
+Result<> Firmware::check_health() const {
+  if (registers_.read_word(register_offset(hw::InitialSeg::fw_rev_major)) == all_ones) {
+    return rdmadev::fail(ENODEV,
+                         "the device has left the bus (its registers read as all ones): check its "
+                         "slot and the kernel log");
+  }
+  const hw::HealthSyndrome syndrome{static_cast<uint8_t>(registers_.read(hw::HealthBuffer::synd))};
+  if (syndrome != hw::HealthSyndrome{} && !is_warning(syndrome)) {
+    return rdmadev::fail(EIO,
+                         "the firmware has failed: {} ({:#x}), extended syndrome {:#x}; reopen the "
+                         "device, which resets it",
+                         name_of(syndrome), to_underlying(syndrome),
+                         registers_.read(hw::HealthBuffer::ext_synd));
+  }
+  return {};
+}
+
+bool Firmware::health_check_is_due() {
+  const uint64_t now = rte_get_tsc_cycles();
+  if (now < next_health_check_.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  next_health_check_.store(now + rte_get_tsc_hz() / health_checks_per_second,
+                           std::memory_order_relaxed);
+  return true;
+}
+
+bool Firmware::needs_attention() {
+  if (failed_.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  if (health_check_is_due() && !check_health()) {
+    next_health_check_ = 0;  // so that attend() finds the fault too
+    return true;
+  }
+  return busy_.load(std::memory_order_relaxed) || events_.has_event();
+}
+
+void Firmware::attend() {
+  if (failed_) {
+    return;
+  }
+  // Commands come first: an event that was raised before a reply is then seen in the same step.
+  Result<> alive = commands_.poll();
+  if (alive && health_check_is_due()) {
+    alive = check_health();
+  }
+  if (!alive) {
+    return fail(alive.error());
+  }
+  for (unsigned step = 0; step < events_per_step; ++step) {
+    const std::optional<hw::Eqe> event = events_.pop();
+    if (!event) {
+      break;
+    }
+    if (event->type == hw::EventType::page_request) {
+      const hw::EqePageReq& request = event->data.req_pages;
+      pages_.request(request.func_id, static_cast<int32_t>(request.num_pages));
+    } else if (event->type == hw::EventType::internal_error) {
+      return fail({EIO, "the device reported an internal error; reopen it, which resets it"});
+    } else {
+      on_event_(*event);
+    }
+  }
+  if (const Result<> answered = pages_.poll(); !answered && !page_error_) {
+    page_error_ = answered.error();
+    log(LogLevel::warning, "{}: {}", device_.info().name, page_error_->message);
+  }
+  busy_ = !commands_.idle() || !pages_.idle();
+}
+
+void Firmware::pump() {
+  if (!device_.function().step()) {
+    std::this_thread::yield();
+  }
+  attend();
+}
+
+void Firmware::fail(const Error& cause) {
+  failed_ = true;
+  device_.fail(cause);
+  commands_.abort_all(cause);
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,74 @@
+// The conversation with the firmware: commands, events, pages and health.
+#pragma once
+
+#include <functional>
+
+#include "lib/rdmadev/device.hpp"
+#include "pmd/mlx5/driver/command_queue.hpp"
+#include "pmd/mlx5/driver/event_ring.hpp"
+#include "pmd/mlx5/driver/firmware_pages.hpp"
+#include "pmd/mlx5/hw/hca.hpp"
+
+namespace rdmadev::mlx5 {
+
+class Firmware {
+ public:
+  using EventHandler = std::function<void(const hw::Eqe&)>;
+  // Runs once a command has succeeded.
+  using Continuation = std::function<void(const Command&)>;
+
+  Firmware(Device& device, Duration timeout, EventHandler on_event);
+
+  // Waits for the firmware to boot, and opens the command queue.
+  Result<> connect();
+
+  // Waits for the command, serving events meanwhile, and returns it with its reply.
+  Result<Command> run(Command command);
+  Result<> execute(Command command);
+  // For a command that takes something back: a stopped device holds nothing, so then it succeeds.
+  Result<> release(Command command);
+
+  std::unique_ptr<Job> start(Command command, Continuation then);
+  std::unique_ptr<Job> start_release(Command command, Continuation then);
+  Result<> wait(Job& job);
+
+  Result<> give_pages(hw::QueryPagesOpMod stage);
+  Result<> reclaim_pages();
+
+  Result<> open_events(uint32_t uar, uint32_t log_size, uint64_t event_mask);
+  Result<> close_events();
+  uint32_t event_queue() const { return events_.number(); }
+
+  // As in Hca.
+  bool needs_attention();
+  void attend();
+
+  // Stops the device, and ends every command with this error.
+  void fail(const Error& cause);
+
+  const Registers& registers() const { return registers_; }
+
+ private:
+  class CommandJob;
+
+  void submit(Command& command);
+  Result<> await_ready();
+  Result<> settle_pages();
+  Result<> check_health() const;
+  bool health_check_is_due();
+  void pump();
+
+  Device& device_;
+  Duration timeout_;
+  EventHandler on_event_;
+  Registers registers_;
+  CommandQueue commands_;
+  FirmwarePages pages_;
+  EventRing events_;
+  std::optional<Error> page_error_;  // the first since it was last taken
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> failed_ = false;
+  std::atomic<uint64_t> next_health_check_ = 0;  // in TSC cycles
+};
+
+}  // namespace rdmadev::mlx5

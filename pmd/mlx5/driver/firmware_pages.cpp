@@ -1,0 +1,108 @@
+#include "pmd/mlx5/driver/firmware_pages.hpp"
+
+#include "pmd/mlx5/hw/hca.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using In = hw::ManagePagesIn;
+using Out = hw::ManagePagesOut;
+
+// With the heap's header, this many fill one 2 MiB hugepage.
+constexpr size_t max_chunk_pages = 511;
+constexpr size_t min_chunk_pages = 32;
+// 16 GiB: a device that asks for more at once is broken.
+constexpr int32_t max_request = 1 << 22;
+
+Command manage_pages(hw::ManagePagesOpMod op_mod, uint16_t function, size_t count) {
+  const size_t list = count * sizeof(uint64_t);
+  const bool take = op_mod == hw::ManagePagesOpMod::take;
+  Command command =
+      Command::make<In, Out>(hw::Opcode::manage_pages, take ? 0 : list, take ? list : 0);
+  command.in<In>()
+      .set(In::op_mod, op_mod)
+      .set(In::function_id, function)
+      .set(In::input_num_entries, count);
+  return command;
+}
+
+}  // namespace
+
+void FirmwarePages::request(uint16_t function, int32_t count) {
+  if (count != 0) {
+    requests_.push_back({function, std::max(count, -max_request)});
+  }
+}
+
+Result<> FirmwarePages::poll() {
+  if (requests_.empty()) {
+    return {};
+  }
+  if (!command_) {
+    return begin(requests_.front());
+  }
+  if (!command_->outcome()) {
+    return {};
+  }
+  Result<> result = end(requests_.front());
+  command_.reset();
+  requests_.pop_front();
+  return result;
+}
+
+Result<> FirmwarePages::stock(size_t count) {
+  if (count > max_request) {
+    return fail(ENOMEM, "the firmware asks for {} pages at once: reopen the device", count);
+  }
+  while (spare_.size() < count) {
+    const size_t pages = std::clamp(count - spare_.size(), min_chunk_pages, max_chunk_pages);
+    chunks_.push_back(
+        RDMADEV_TRY(memory_.allocate(pages * hw::firmware_page_size, "the firmware's pages")));
+    for_each_page(chunks_.back().runs(), page_4k, [&](Iova page) { spare_.push_back(page); });
+  }
+  return {};
+}
+
+Result<> FirmwarePages::begin(Request request) {
+  Result<> stocked = stock(std::max(request.count, 0));
+  if (request.count < 0) {
+    command_ = manage_pages(hw::ManagePagesOpMod::take, request.function,
+                            std::min<size_t>(-request.count, lent_.size()));
+  } else if (!stocked) {
+    // Left unanswered, the command that needs the pages would never end.
+    command_ = manage_pages(hw::ManagePagesOpMod::cannot_give, request.function, 0);
+  } else {
+    command_ = manage_pages(hw::ManagePagesOpMod::give, request.function, request.count);
+    offered_.assign(spare_.end() - request.count, spare_.end());
+    spare_.resize(spare_.size() - request.count);
+    for (size_t index = 0; index < offered_.size(); ++index) {
+      command_->in<In>().set(In::pas[index], offered_[index]);
+    }
+  }
+  commands_.submit(*command_);
+  return stocked;
+}
+
+Result<> FirmwarePages::end(Request request) {
+  const std::vector<Iova> offered = std::exchange(offered_, {});
+  if (!*command_->outcome()) {
+    spare_.insert(spare_.end(), offered.begin(), offered.end());
+    return *command_->outcome();
+  }
+  lent_.insert(offered.begin(), offered.end());
+  if (request.count > 0) {
+    return {};
+  }
+  const auto reply = command_->out<Out>();
+  const uint32_t returned =
+      std::min(reply.get(Out::output_num_entries), command_->in<In>().get(In::input_num_entries));
+  for (uint32_t index = 0; index < returned; ++index) {
+    const Iova page{reply.get(Out::pas[index])};
+    if (lent_.erase(page) != 0) {
+      spare_.push_back(page);
+    }
+  }
+  return {};
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,128 @@
+#include "pmd/mlx5/driver/lifecycle.hpp"
+
+#include <cstdlib>
+
+#include "pmd/mlx5/driver/access_register.hpp"
+#include "pmd/mlx5/hw/pci_ids.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using Cap = hw::CmdHcaCap;
+
+// Room for 4,096 events and the spare entries.
+constexpr uint32_t log_event_queue_size = 13;
+
+uint64_t events_of_interest(const Capabilities& caps) {
+  using enum hw::EventType;
+  uint64_t mask = caps[Cap::tag_matching] != 0 ? uint64_t{1} << to_underlying(xrq_error) : 0;
+  for (const hw::EventType type :
+       {page_request, port_change, comm_est, cq_error, wq_catas_error, wq_inval_req_error,
+        wq_access_error, srq_catas_error, srq_last_wqe, srq_rq_limit}) {
+    mask |= uint64_t{1} << to_underlying(type);
+  }
+  return mask;
+}
+
+bool is_virtual_function(PciId id) {
+  return std::ranges::any_of(hw::pci_devices, [&](const hw::PciDevice& device) {
+    return device.id == id.device && device.virtual_function;
+  });
+}
+
+}  // namespace
+
+Result<> Lifecycle::bring_up() {
+  RDMADEV_TRY(firmware_.connect());
+  RDMADEV_TRY(firmware_.execute(Command::make<hw::EnableHcaIn>(hw::Opcode::enable_hca)));
+  enabled_ = true;
+  const uint32_t issi = RDMADEV_TRY(choose_issi());
+
+  // The firmware needs a few pages before it can even be configured.
+  RDMADEV_TRY(firmware_.give_pages(hw::QueryPagesOpMod::boot_pages));
+  if (!is_virtual_function(function_.id())) {
+    RDMADEV_TRY(declare_little_endian());
+  }
+  RDMADEV_TRY(Capabilities::negotiate(firmware_));
+
+  // How many it needs next depends on the capabilities just set.
+  RDMADEV_TRY(firmware_.give_pages(hw::QueryPagesOpMod::init_pages));
+  capabilities_ = RDMADEV_TRY(Capabilities::query(firmware_, issi));
+  RDMADEV_TRY(initialise());
+  // Some capabilities settle only in INIT_HCA.
+  capabilities_ = RDMADEV_TRY(Capabilities::query(firmware_, issi));
+
+  // From here on it asks for pages through events.
+  RDMADEV_TRY(allocate_uar());
+  return firmware_.open_events(*uar_,
+                               std::min(log_event_queue_size, capabilities_[Cap::log_max_eq_sz]),
+                               events_of_interest(capabilities_));
+}
+
+Result<uint32_t> Lifecycle::choose_issi() {
+  using Out = hw::QueryIssiOut;
+  const Result<Command> offer =
+      firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::query_issi));
+  if (!offer) {
+    // Firmware from before interface steps does not know the command.
+    return offer.error().code == EOPNOTSUPP ? Result<uint32_t>{0} : tl::unexpected(offer.error());
+  }
+  const uint32_t supported = offer->out<Out>().get(Out::supported_issi_dw0);
+  if ((supported & 1U << 1) != 0) {
+    RDMADEV_TRY(
+        firmware_.execute(Command::naming(hw::Opcode::set_issi, hw::SetIssiIn::current_issi, 1)));
+    return 1;
+  }
+  if (supported > 1 && (supported & 1) == 0) {
+    return fail(EOPNOTSUPP, "the firmware has interface steps {:#x}, and the driver needs 0 or 1",
+                supported);
+  }
+  return 0;
+}
+
+Result<> Lifecycle::declare_little_endian() {
+  RDMADEV_TRY(access_register(firmware_, hw::RegisterId::host_endianness,
+                              hw::AccessRegisterOpMod::write, Record<hw::HostEndiannessReg>{}));
+  return {};
+}
+
+Result<> Lifecycle::initialise() {
+  Command command = Command::make<hw::InitHcaIn>(hw::Opcode::init_hca);
+  if (capabilities_[Cap::sw_owner_id] != 0) {
+    const auto owner = command.in<hw::InitHcaIn>().at(hw::InitHcaIn::sw_owner_id);
+    arc4random_buf(owner.data(), owner.size());
+  }
+  RDMADEV_TRY(firmware_.execute(std::move(command)));
+  initialised_ = true;
+  return {};
+}
+
+Result<> Lifecycle::allocate_uar() {
+  using Out = hw::AllocUarOut;
+  const Command reply =
+      RDMADEV_TRY(firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_uar)));
+  uar_ = reply.out<Out>().get(Out::uar);
+  if ((uint64_t{*uar_} + 1) * hw::uar_page_size > function_.bar_size(0)) {
+    return fail(EIO, "the firmware gave UAR {}, which lies outside BAR 0: reset the card", *uar_);
+  }
+  return {};
+}
+
+Result<> Lifecycle::tear_down() {
+  RDMADEV_TRY(firmware_.close_events());
+  if (uar_) {
+    RDMADEV_TRY(
+        firmware_.release(Command::naming(hw::Opcode::dealloc_uar, hw::DeallocUarIn::uar, *uar_)));
+  }
+  if (initialised_) {
+    RDMADEV_TRY(firmware_.release(
+        Command::make<hw::TeardownHcaIn, hw::TeardownHcaOut>(hw::Opcode::teardown_hca)));
+  }
+  if (enabled_) {
+    RDMADEV_TRY(firmware_.reclaim_pages());
+    RDMADEV_TRY(firmware_.release(Command::make<hw::DisableHcaIn>(hw::Opcode::disable_hca)));
+  }
+  return {};
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,33 @@
+// Takes the function from reset to where it can hold queues, and back.
+#pragma once
+
+#include "pmd/mlx5/driver/capabilities.hpp"
+
+namespace rdmadev::mlx5 {
+
+class Lifecycle {
+ public:
+  Lifecycle(PciFunction& function, Firmware& firmware) : function_(function), firmware_(firmware) {}
+
+  Result<> bring_up();
+  // Undoes as much as bring_up() did.
+  Result<> tear_down();
+
+  const Capabilities& capabilities() const { return capabilities_; }
+  uint32_t uar() const { return *uar_; }
+
+ private:
+  Result<uint32_t> choose_issi();
+  Result<> declare_little_endian();
+  Result<> initialise();
+  Result<> allocate_uar();
+
+  PciFunction& function_;
+  Firmware& firmware_;
+  Capabilities capabilities_;
+  bool enabled_ = false;
+  bool initialised_ = false;
+  std::optional<uint32_t> uar_;
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,219 @@
+#include "pmd/mlx5/driver/memory_keys.hpp"
+
+#include <cstdlib>
+
+#include "pmd/mlx5/hw/pd.hpp"
+#include "pmd/mlx5/hw/umr.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using hw::Mkc;
+using In = hw::CreateMkeyIn;
+
+constexpr PageSizes region_page_sizes = PageSizes::between(page_4k, PageSize{31});
+constexpr uint32_t mtts_per_octword = hw::octword_size / sizeof(uint64_t);
+
+View<Mkc> context_of(Command& creation) { return creation.in<In>().at(In::memory_key_mkey_entry); }
+
+// The firmware chooses a key's index. The low byte is all that software can hide from a peer.
+Command key_creation(uint32_t pd, hw::MkeyAccessMode mode, size_t list_bytes = 0) {
+  Command command = Command::make<In, hw::CreateMkeyOut>(hw::Opcode::create_mkey, list_bytes);
+  context_of(command)
+      .set(Mkc::pd, pd)
+      .set(Mkc::access_mode_1_0, mode)
+      .set(Mkc::lr, true)
+      .set(Mkc::qpn, hw::mkey_any_qp)
+      .set(Mkc::mkey_7_0, arc4random());
+  return command;
+}
+
+uint32_t created_key(const Command& creation) {
+  const auto context = ConstView<In>{creation.input().data()}.at(In::memory_key_mkey_entry);
+  return hw::make_mkey(creation.out<hw::CreateMkeyOut>().get(hw::CreateMkeyOut::mkey_index),
+                       context.get(Mkc::mkey_7_0));
+}
+
+Result<uint32_t> create_key(Adapter& adapter, Command creation) {
+  return adapter.firmware.run(std::move(creation)).map(created_key);
+}
+
+Result<> destroy_key(Adapter& adapter, uint32_t key) {
+  return adapter.firmware.release(Command::naming(
+      hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
+}
+
+Command region_creation(uint32_t pd, std::span<const DmaRun> runs, uint64_t address,
+                        uint64_t length, uint32_t access) {
+  // Mappings keep an address's offset in its 4 KiB page, so some size always fits.
+  const PageSize page_size = *choose_page_size(runs, region_page_sizes, address);
+  const uint64_t octwords = divide_up(count_pages(runs, page_size), mtts_per_octword);
+  Command command = key_creation(pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
+  set_access(context_of(command), access);
+  context_of(command)
+      .set(Mkc::start_addr, address)
+      .set(Mkc::len, length)
+      .set(Mkc::log_page_size, page_size.shift)
+      .set(Mkc::translations_octword_size, octwords);
+
+  const View<In> in = command.in<In>().set(In::translations_octword_actual_size, octwords);
+  uint64_t index = 0;
+  for_each_page(runs, page_size, [&](Iova page) { in.set(In::klm_pas_mtt[index++], page); });
+  return command;
+}
+
+Command region_creation(const Registration& registration) {
+  const std::span<std::byte> bytes = registration.memory.bytes();
+  return region_creation(number_of(*registration.pd), registration.memory.view().runs(),
+                         reinterpret_cast<uintptr_t>(bytes.data()), bytes.size(),
+                         registration.access);
+}
+
+// A key with no memory, which a UMR fills.
+Command free_key_creation(const rdmadev_pd& pd, hw::MkeyAccessMode mode, uint32_t octwords) {
+  Command command = key_creation(number_of(pd), mode);
+  context_of(command)
+      .set(Mkc::free, true)
+      .set(Mkc::umr_en, true)
+      .set(Mkc::translations_octword_size, octwords);
+  return command;
+}
+
+}  // namespace
+
+void set_access(View<Mkc> context, uint32_t access) {
+  context.set(Mkc::lw, (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0)
+      .set(Mkc::rr, (access & RDMADEV_ACCESS_REMOTE_READ) != 0)
+      .set(Mkc::rw, (access & RDMADEV_ACCESS_REMOTE_WRITE) != 0)
+      .set(Mkc::a, (access & RDMADEV_ACCESS_REMOTE_ATOMIC) != 0);
+}
+
+Result<std::unique_ptr<ProtectionDomain>> ProtectionDomain::create(Adapter& adapter) {
+  using Out = hw::AllocPdOut;
+  const Command reply =
+      RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_pd)));
+  return std::make_unique<ProtectionDomain>(adapter, reply.out<Out>().get(Out::pd));
+}
+
+Result<> ProtectionDomain::destroy() {
+  if (list_key_) {
+    RDMADEV_TRY(destroy_key(adapter_, *list_key_));
+    list_key_.reset();
+  }
+  return adapter_.firmware.release(
+      Command::naming(hw::Opcode::dealloc_pd, hw::DeallocPdIn::pd, number_));
+}
+
+Result<uint32_t> ProtectionDomain::list_key() {
+  if (!list_key_) {
+    Command creation = key_creation(number_, hw::MkeyAccessMode::pa);
+    context_of(creation).set(Mkc::length64, true);
+    list_key_ = RDMADEV_TRY(create_key(adapter_, std::move(creation)));
+  }
+  return *list_key_;
+}
+
+Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
+                                                         Registration registration) {
+  Command creation = region_creation(registration);
+  auto region = std::make_unique<MemoryRegion>(adapter);
+  region->take(std::move(registration));
+  auto job = adapter.firmware.start(std::move(creation), [&key = region->key](const Command& done) {
+    key.value = created_key(done);
+  });
+  return Started<rdmadev_mr>{std::move(region), std::move(job)};
+}
+
+void MemoryRegion::take(Registration registration) {
+  pd = registration.pd;
+  access = registration.access;
+  address = reinterpret_cast<uintptr_t>(registration.memory.bytes().data());
+  length = registration.memory.bytes().size();
+  memory = std::move(registration.memory);
+}
+
+// The new key comes first, so that a failure leaves the old one as it was.
+Result<> MemoryRegion::reregister(Registration next) {
+  const uint32_t next_key = RDMADEV_TRY(create_key(adapter_, region_creation(next)));
+  if (Result<> destroyed = destroy_key(adapter_, key.value); !destroyed) {
+    // A key that outlived its mapping could reach memory that is mapped there later.
+    if (const Result<> undone = destroy_key(adapter_, next_key); !undone) {
+      adapter_.firmware.fail(undone.error());
+    }
+    return destroyed;
+  }
+  key.value = next_key;
+  take(std::move(next));
+  return {};
+}
+
+Result<std::unique_ptr<MemoryRegion>> MemoryRegion::allocate(Adapter& adapter, rdmadev_pd& pd,
+                                                             uint32_t max_pages) {
+  const uint64_t list_bytes = align_up(max_pages * sizeof(uint64_t), hw::umr_list_padding);
+  auto region = std::make_unique<MemoryRegion>(adapter);
+  region->pd = &pd;
+  region->max_pages = max_pages;
+  region->list_ = RDMADEV_TRY(adapter.device.memory().allocate(list_bytes, "a page list"));
+  RDMADEV_TRY(region->expose_list(static_cast<ProtectionDomain&>(pd)));
+
+  Command creation = free_key_creation(pd, hw::MkeyAccessMode::mtt, list_bytes / hw::octword_size);
+  context_of(creation).set(Mkc::log_page_size, page_4k.shift);
+  const Result<uint32_t> key = create_key(adapter, std::move(creation));
+  if (!key) {
+    (void)region->release_list_key();
+    return tl::unexpected(key.error());
+  }
+  region->key.value = *key;
+  return region;
+}
+
+// A UMR names its list by one data segment, so a list in several runs needs a key of its own.
+Result<> MemoryRegion::expose_list(ProtectionDomain& domain) {
+  if (list_.runs().size() == 1) {
+    list_key_ = RDMADEV_TRY(domain.list_key());
+    list_address_ = to_underlying(list_.iova());
+    return {};
+  }
+  list_key_ = RDMADEV_TRY(
+      create_key(adapter_, region_creation(domain.number(), list_.runs(), 0, list_.size(), 0)));
+  owns_list_key_ = true;
+  return {};
+}
+
+Result<> MemoryRegion::release_list_key() {
+  return std::exchange(owns_list_key_, false) ? destroy_key(adapter_, list_key_) : Result<>{};
+}
+
+void MemoryRegion::set_page(uint64_t index, Iova page) {
+  store(list_.data() + index * sizeof(Be64),
+        Be64{to_underlying(page) | hw::mtt_read | hw::mtt_write});
+}
+
+Result<> MemoryRegion::destroy() {
+  RDMADEV_TRY(destroy_key(adapter_, key.value));
+  // The region is gone either way, and the list's key can only read.
+  (void)release_list_key();
+  return {};
+}
+
+Result<std::unique_ptr<MemoryWindow>> MemoryWindow::allocate(Adapter& adapter, rdmadev_pd& pd,
+                                                             rdmadev_mw_type type) {
+  // A bind brings one KLM, in a list that is padded to four.
+  Command creation =
+      free_key_creation(pd, hw::MkeyAccessMode::klms, hw::umr_list_padding / sizeof(hw::Klm));
+  context_of(creation).set(Mkc::en_rinval, type == RDMADEV_MW_TYPE_2);
+  auto window = std::make_unique<MemoryWindow>(adapter);
+  window->pd = &pd;
+  window->type = type;
+  window->key.value = RDMADEV_TRY(create_key(adapter, std::move(creation)));
+  adapter.windows.set(hw::mkey_index(window->key.value), window.get());
+  return window;
+}
+
+Result<> MemoryWindow::destroy() {
+  RDMADEV_TRY(destroy_key(adapter_, key.value));
+  adapter_.windows.set(hw::mkey_index(key.value), nullptr);
+  return {};
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,73 @@
+// Protection domains, and the regions and windows that are made of memory keys.
+#pragma once
+
+#include "pmd/mlx5/driver/adapter.hpp"
+#include "pmd/mlx5/hw/mkey.hpp"
+
+namespace rdmadev::mlx5 {
+
+// Sets the remote rights and local write.
+void set_access(View<hw::Mkc> context, uint32_t access);
+
+class ProtectionDomain final : public rdmadev_pd {
+ public:
+  static Result<std::unique_ptr<ProtectionDomain>> create(Adapter& adapter);
+
+  ProtectionDomain(Adapter& adapter, uint32_t number)
+      : rdmadev_pd(adapter.device), adapter_(adapter), number_(number) {}
+  Result<> destroy() override;
+
+  uint32_t number() const { return number_; }
+  // A key under which the device reads page lists by IOVA. It grants nothing to a peer.
+  Result<uint32_t> list_key();
+
+ private:
+  Adapter& adapter_;
+  uint32_t number_;
+  std::optional<uint32_t> list_key_;
+};
+
+inline uint32_t number_of(const rdmadev_pd& pd) {
+  return static_cast<const ProtectionDomain&>(pd).number();
+}
+
+class MemoryRegion final : public rdmadev_mr {
+ public:
+  static Result<Started<rdmadev_mr>> start_register(Adapter& adapter, Registration registration);
+  static Result<std::unique_ptr<MemoryRegion>> allocate(Adapter& adapter, rdmadev_pd& pd,
+                                                        uint32_t max_pages);
+
+  explicit MemoryRegion(Adapter& adapter) : rdmadev_mr(adapter.device), adapter_(adapter) {}
+  Result<> destroy() override;
+  Result<> reregister(Registration next) override;
+  void set_page(uint64_t index, Iova page) override;
+
+  // Fast registration: the private list, and how the device reaches it.
+  std::byte* list() const { return list_.data(); }
+  hw::DataSegment list_pointer(uint32_t bytes) const { return {bytes, list_key_, list_address_}; }
+
+ private:
+  void take(Registration registration);
+  Result<> expose_list(ProtectionDomain& domain);
+  Result<> release_list_key();
+
+  Adapter& adapter_;
+  DmaBuffer list_;
+  uint64_t list_address_ = 0;
+  uint32_t list_key_ = 0;
+  bool owns_list_key_ = false;
+};
+
+class MemoryWindow final : public rdmadev_mw {
+ public:
+  static Result<std::unique_ptr<MemoryWindow>> allocate(Adapter& adapter, rdmadev_pd& pd,
+                                                        rdmadev_mw_type type);
+
+  explicit MemoryWindow(Adapter& adapter) : rdmadev_mw(adapter.device), adapter_(adapter) {}
+  Result<> destroy() override;
+
+ private:
+  Adapter& adapter_;
+};
+
+}  // namespace rdmadev::mlx5

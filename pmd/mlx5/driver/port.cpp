@@ -1,0 +1,186 @@
+#include "pmd/mlx5/driver/port.hpp"
+
+#include "pmd/mlx5/driver/access_register.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using Cap = hw::CmdHcaCap;
+using Nic = hw::NicVportContext;
+using ModifyNic = hw::ModifyNicVportContextIn;
+using Select = hw::ModifyNicVportFieldSelect;
+
+// The device's MTU counts the Ethernet header, a VLAN tag and the FCS.
+constexpr uint32_t ethernet_overhead = 22;
+// IPv6, UDP, the BTH, the longest extended headers and the ICRC.
+constexpr uint32_t roce_overhead = 96;
+constexpr uint32_t min_path_mtu = 256;
+constexpr uint32_t max_path_mtu = 4096;
+
+Result<Record<hw::PmtuReg>> access_mtu(Firmware& firmware, hw::AccessRegisterOpMod op_mod,
+                                       uint32_t admin_mtu = 0) {
+  Record<hw::PmtuReg> value;
+  value.view().set(hw::PmtuReg::local_port, port_number).set(hw::PmtuReg::admin_mtu, admin_mtu);
+  return access_register(firmware, hw::RegisterId::pmtu, op_mod, value);
+}
+
+Command modify_nic(Field<Select> selector, Field<Nic> field, uint32_t value) {
+  Command command = Command::make<ModifyNic>(hw::Opcode::modify_nic_vport_context);
+  command.in<ModifyNic>().at(ModifyNic::field_select).set(selector, true);
+  command.in<ModifyNic>().at(ModifyNic::nic_vport_context).set(field, value);
+  return command;
+}
+
+}  // namespace
+
+Result<> Port::start(const Settings& settings) {
+  return caps_.is_ethernet() ? start_ethernet(settings) : start_infiniband(settings);
+}
+
+Result<> Port::start_infiniband(const Settings& settings) {
+  if (!settings.addresses.empty()) {
+    return fail(EINVAL, "its port is InfiniBand, which takes no ip=");
+  }
+  if (caps_[Cap::ib_virt] == 0) {
+    return fail(EOPNOTSUPP,
+                "the firmware lacks ib_virt, which an InfiniBand port needs: update it");
+  }
+  node_guid_ = RDMADEV_TRY(query_infiniband()).view().get(hw::HcaVportContext::node_guid);
+  const auto mtu = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
+  active_mtu_ = mtu.view().get(hw::PmtuReg::oper_mtu);
+  return {};
+}
+
+Result<> Port::start_ethernet(const Settings& settings) {
+  if ((caps_[hw::RoceCap::roce_version] & hw::roce_version_2_cap) == 0) {
+    return fail(EOPNOTSUPP, "the firmware offers no RoCEv2: enable RoCE in it, or update it");
+  }
+  if (const uint32_t room = caps_[hw::RoceCap::roce_address_table_size];
+      settings.addresses.size() > room) {
+    return fail(EINVAL, "it has room for {} addresses, not {}", room, settings.addresses.size());
+  }
+  using Out = hw::QueryNicVportContextOut;
+  const Command reply = RDMADEV_TRY(firmware_.run(
+      Command::make<hw::QueryNicVportContextIn, Out>(hw::Opcode::query_nic_vport_context)));
+  const auto nic = reply.out<Out>().at(Out::nic_vport_context);
+  node_guid_ = nic.get(Nic::node_guid);
+  // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
+  mac_ = load<wire::Mac>(nic.at(Nic::permanent_address).bytes().last<sizeof mac_>().data());
+  if (mac_ == wire::Mac{}) {
+    return fail(EADDRNOTAVAIL, "it has no MAC: give it one with 'ip link set PF vf N mac MAC'");
+  }
+
+  RDMADEV_TRY(enable_roce(true));
+  RDMADEV_TRY(set_mtu(settings.ethernet_mtu));
+  RDMADEV_TRY(set_link_up());
+  for (const rdmadev_gid& address : settings.addresses) {
+    gids_.push_back(std::to_array(address.raw));
+  }
+  if (gids_.empty()) {
+    gids_.push_back(wire::link_local_gid(wire::guid_of(mac_)));
+  }
+  for (uint32_t index = 0; index < gids_.size(); ++index) {
+    RDMADEV_TRY(set_address(index, gids_[index]));
+  }
+  return {};
+}
+
+Result<> Port::stop() { return roce_enabled_ ? enable_roce(false) : Result<>{}; }
+
+Result<> Port::enable_roce(bool enabled) {
+  RDMADEV_TRY(firmware_.execute(modify_nic(Select::roce_en, Nic::roce_en, enabled)));
+  roce_enabled_ = enabled;
+  return {};
+}
+
+// The physical port and the function's view of it each have an MTU.
+Result<> Port::set_mtu(uint32_t limit) {
+  const auto port = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
+  const uint32_t mtu = std::min(limit + ethernet_overhead, port.view().get(hw::PmtuReg::max_mtu));
+  if (mtu < min_path_mtu + roce_overhead + ethernet_overhead) {
+    return fail(EINVAL, "RoCE needs an MTU of at least {}: raise mtu=, or the port's",
+                min_path_mtu + roce_overhead);
+  }
+  RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::write, mtu));
+  RDMADEV_TRY(firmware_.execute(modify_nic(Select::mtu, Nic::mtu, mtu)));
+  active_mtu_ = std::min(std::bit_floor(mtu - ethernet_overhead - roce_overhead), max_path_mtu);
+  return {};
+}
+
+Result<> Port::set_link_up() {
+  Record<hw::PaosReg> status;
+  status.view()
+      .set(hw::PaosReg::local_port, port_number)
+      .set(hw::PaosReg::admin_status, hw::PortStatus::up)
+      .set(hw::PaosReg::ase, true);
+  RDMADEV_TRY(
+      access_register(firmware_, hw::RegisterId::paos, hw::AccessRegisterOpMod::write, status));
+  return {};
+}
+
+Result<> Port::set_address(uint32_t index, const wire::Gid& gid) {
+  using In = hw::SetRoceAddressIn;
+  using Address = hw::RoceAddrLayout;
+  Command command = Command::naming(hw::Opcode::set_roce_address, In::roce_address_index, index);
+  // Firmware that does not count ports wants the field clear.
+  command.in<In>().set(In::vhca_port_num, caps_[Cap::num_vhca_ports] != 0 ? port_number : 0);
+  const auto address = command.in<In>().at(In::roce_address);
+  store(address.at(Address::source_l3_address).data(), gid);
+  store(address.bytes().data() + Address::source_mac_47_32.bit / 8, mac_);
+  address.set(Address::roce_version, hw::RoceVersion::v2)
+      .set(Address::roce_l3_type, wire::is_ipv4(gid) ? hw::RoceL3Type::ipv4 : hw::RoceL3Type::ipv6);
+  return firmware_.execute(std::move(command));
+}
+
+Result<Record<hw::HcaVportContext>> Port::query_infiniband() {
+  using Out = hw::QueryHcaVportContextOut;
+  const Command reply = RDMADEV_TRY(firmware_.run(
+      Command::make<hw::QueryHcaVportContextIn, Out>(hw::Opcode::query_hca_vport_context)));
+  return Record<hw::HcaVportContext>{reply.out<Out>().at(Out::hca_vport_context)};
+}
+
+Result<rdmadev_port_info> Port::query() {
+  rdmadev_port_info info{.active_mtu = active_mtu_};
+  if (!caps_.is_ethernet()) {
+    const auto context = RDMADEV_TRY(query_infiniband());
+    info.link_layer = RDMADEV_LINK_LAYER_INFINIBAND;
+    info.state = context.view().get(hw::HcaVportContext::vport_state);
+    info.lid = context.view().get(hw::HcaVportContext::lid);
+    info.gid_count = 1;
+    return info;
+  }
+  using Out = hw::QueryVportStateOut;
+  const Command reply = RDMADEV_TRY(
+      firmware_.run(Command::make<hw::QueryVportStateIn, Out>(hw::Opcode::query_vport_state)));
+  const bool up = reply.out<Out>().get<hw::VportState>(Out::state) == hw::VportState::up;
+  info.link_layer = RDMADEV_LINK_LAYER_ETHERNET;
+  info.state = up ? RDMADEV_PORT_ACTIVE : RDMADEV_PORT_DOWN;
+  info.gid_count = gids_.size();
+  store(info.mac, mac_);
+  return info;
+}
+
+Result<rdmadev_gid> Port::gid(uint32_t index) {
+  const size_t count = caps_.is_ethernet() ? gids_.size() : 1;
+  if (index >= count) {
+    return fail(EINVAL, "there is no GID {}: the port has {}", index, count);
+  }
+  if (caps_.is_ethernet()) {
+    return std::bit_cast<rdmadev_gid>(gids_[index]);
+  }
+  using Out = hw::QueryHcaVportGidOut;
+  Command reply = RDMADEV_TRY(firmware_.run(Command::make<hw::QueryHcaVportGidIn, Out>(
+      hw::Opcode::query_hca_vport_gid, 0, sizeof(rdmadev_gid))));
+  return load<rdmadev_gid>(&reply.output()[Out::size_bytes]);
+}
+
+Result<rdmadev_path> Port::loopback_path() {
+  rdmadev_path path{.dlid = RDMADEV_TRY(query()).lid};
+  if (caps_.is_ethernet()) {
+    store(&path.dgid, gids_.front());
+    store(path.dmac, mac_);
+  }
+  return path;
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,52 @@
+// The function's port: its addresses, its state, and how a path leaves it.
+#pragma once
+
+#include "lib/wire/address.hpp"
+#include "pmd/mlx5/driver/capabilities.hpp"
+#include "pmd/mlx5/hw/qp.hpp"
+#include "pmd/mlx5/hw/vport.hpp"
+#include "pmd/mlx5/hw/wqe.hpp"
+
+namespace rdmadev::mlx5 {
+
+// Every function sees its own port under this number.
+inline constexpr uint32_t port_number = 1;
+
+class Port {
+ public:
+  Port(Firmware& firmware, const Capabilities& caps) : firmware_(firmware), caps_(caps) {}
+
+  Result<> start(const Settings& settings);
+  Result<> stop();
+
+  uint64_t node_guid() const { return node_guid_; }
+  Result<rdmadev_port_info> query();
+  Result<rdmadev_gid> gid(uint32_t index);
+  Result<rdmadev_path> loopback_path();
+
+  // The QP numbers pick a flow when the path has no label.
+  Result<> encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t remote_qpn,
+                  View<hw::Ads> to) const;
+  Result<hw::AddressVector> address_vector(const rdmadev_path& path) const;
+
+ private:
+  Result<> start_ethernet(const Settings& settings);
+  Result<> start_infiniband(const Settings& settings);
+  Result<> set_mtu(uint32_t limit);
+  Result<> enable_roce(bool enabled);
+  Result<> set_address(uint32_t index, const wire::Gid& gid);
+  Result<> set_link_up();
+  Result<Record<hw::HcaVportContext>> query_infiniband();
+  Result<> check_family(const rdmadev_path& path) const;
+  uint16_t udp_source_port(uint32_t flow) const;
+
+  Firmware& firmware_;
+  const Capabilities& caps_;
+  uint64_t node_guid_ = 0;
+  wire::Mac mac_{};
+  uint32_t active_mtu_ = 0;
+  bool roce_enabled_ = false;
+  std::vector<wire::Gid> gids_;  // Ethernet
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,84 @@
+// The two forms that a path takes: in a QP's context, and in a datagram's WQE.
+#include "pmd/mlx5/driver/port.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+constexpr uint8_t default_hop_limit = 64;
+
+uint8_t hop_limit_of(const rdmadev_path& path) {
+  return path.hop_limit == 0 ? default_hop_limit : path.hop_limit;
+}
+
+bool is_global(const rdmadev_path& path) { return std::to_array(path.dgid.raw) != wire::Gid{}; }
+
+// The same for both ends of a connection, and the same as Linux computes.
+uint32_t flow_between(uint32_t qpn, uint32_t other_qpn) {
+  uint64_t flow = uint64_t{qpn} * other_qpn;
+  flow ^= flow >> 20;
+  return (flow ^ flow >> 40) & 0xfffff;
+}
+
+}  // namespace
+
+// The 20 bits fold into the 14 that RoCEv2's range of source ports leaves.
+uint16_t Port::udp_source_port(uint32_t flow) const {
+  return std::max(0xc000 | ((flow & 0x3fff) ^ flow >> 14),
+                  caps_[hw::RoceCap::r_roce_min_src_udp_port]);
+}
+
+Result<> Port::check_family(const rdmadev_path& path) const {
+  if (caps_.is_ethernet() &&
+      wire::is_ipv4(gids_[path.sgid_index]) != wire::is_ipv4(std::to_array(path.dgid.raw))) {
+    return fail(EINVAL, "of dgid and GID {}, one is IPv4 and the other IPv6", path.sgid_index);
+  }
+  return {};
+}
+
+Result<> Port::encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t remote_qpn,
+                      View<hw::Ads> to) const {
+  using hw::Ads;
+  RDMADEV_TRY(check_family(path));
+  if (is_global(path)) {
+    to.set(Ads::src_addr_index, path.sgid_index)
+        .set(Ads::hop_limit, hop_limit_of(path))
+        .set(Ads::tclass, path.traffic_class)
+        .set(Ads::flow_label, path.flow_label);
+    store(to.at(Ads::rgid_rip).data(), path.dgid);
+  }
+  if (!caps_.is_ethernet()) {
+    to.set(Ads::rlid, path.dlid).set(Ads::grh, is_global(path)).set(Ads::sl, path.sl);
+    return {};
+  }
+  const uint32_t flow =
+      path.flow_label != 0 ? path.flow_label : flow_between(local_qpn, remote_qpn);
+  to.set(Ads::udp_sport, udp_source_port(flow))
+      .set(Ads::eth_prio, path.sl)
+      .set(Ads::dscp, path.traffic_class >> 2);
+  store(to.bytes().data() + Ads::rmac_47_32.bit / 8, path.dmac);
+  return {};
+}
+
+Result<hw::AddressVector> Port::address_vector(const rdmadev_path& path) const {
+  RDMADEV_TRY(check_family(path));
+  hw::AddressVector vector{};
+  if (is_global(path)) {
+    // RoCE always has the header, so there the bit is reserved.
+    const uint32_t grh = caps_.is_ethernet() ? 0 : hw::av_grh;
+    vector.grh_gid_fl = grh | uint32_t{path.sgid_index} << hw::av_gid_index_shift | path.flow_label;
+    vector.hop_limit = hop_limit_of(path);
+    vector.tclass = path.traffic_class;
+    vector.rgid = std::to_array(path.dgid.raw);
+  }
+  if (caps_.is_ethernet()) {
+    vector.stat_rate_sl = path.sl << 1;
+    vector.rlid = udp_source_port(path.flow_label);
+    vector.rmac = std::to_array(path.dmac);
+  } else {
+    vector.stat_rate_sl = path.sl;
+    vector.rlid = path.dlid;
+  }
+  return vector;
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,216 @@
+// Creating and destroying a QP.
+#include "pmd/mlx5/driver/queue_pair.hpp"
+
+#include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/memory_keys.hpp"
+#include "pmd/mlx5/driver/post.hpp"
+#include "pmd/mlx5/driver/shared_receive_queue.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+using hw::Qpc;
+
+// The units of a WQE that come before its data.
+uint32_t header_units(uint32_t type) {
+  switch (type) {
+    case RDMADEV_QPT_UD:
+      return 1 + sizeof(hw::AddressVector) / hw::wqe_unit_size;
+    case RDMADEV_QPT_XRC_SEND:
+      return 3;
+    default:
+      return 2;
+  }
+}
+
+uint32_t largest_wqe_blocks(const rdmadev_qp_init_attr& init) {
+  const rdmadev_qp_cap& cap = init.cap;
+  // An atomic has its operands, then one element.
+  const uint32_t atomic_units = init.qp_type == RDMADEV_QPT_UD ? 1 : 2;
+  const auto inline_units = static_cast<uint32_t>(
+      divide_up(sizeof(hw::InlineSegment) + cap.max_inline_data, hw::wqe_unit_size));
+  const uint32_t blocks = divide_up(
+      header_units(init.qp_type) + std::max({cap.max_send_sge, inline_units, atomic_units}),
+      hw::wqe_units_per_block);
+  return (init.flags & RDMADEV_QP_MEMORY_OPS) != 0 ? std::max(blocks, umr_wqe_blocks) : blocks;
+}
+
+Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdmadev_info& limits) {
+  rdmadev_qp_cap& cap = init.cap;
+  const uint32_t wqe_blocks = largest_wqe_blocks(init);
+  const uint32_t blocks = std::bit_ceil(cap.max_send_wr * wqe_blocks);
+  if (blocks > limits.max_qp_wr) {
+    return fail(EINVAL,
+                "{} send requests of {} bytes do not fit the device's queue of {} KiB: lower "
+                "max_send_wr, max_send_sge or max_inline_data",
+                cap.max_send_wr, wqe_blocks * hw::wqe_block_size,
+                limits.max_qp_wr * hw::wqe_block_size / 1024);
+  }
+  const uint32_t data_units = wqe_blocks * hw::wqe_units_per_block - header_units(init.qp_type);
+  cap.max_send_wr = send.capacity = blocks / wqe_blocks;
+  cap.max_send_sge = std::min(data_units, limits.max_sge);
+  cap.max_inline_data = std::min<uint32_t>(
+      data_units * hw::wqe_unit_size - sizeof(hw::InlineSegment), limits.max_inline_data);
+
+  send.block_mask = blocks - 1;
+  send.slots = std::make_unique<SendSlot[]>(blocks);
+  send.always_flags = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  if ((init.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
+    send.key_changes.resize(std::bit_ceil(send.capacity));
+  }
+  return {};
+}
+
+void size_receive_queue(ReceiveQueue& receive, rdmadev_qp_cap& cap) {
+  cap.max_recv_sge = receive.max_segments = std::bit_ceil(cap.max_recv_sge);
+  // The send ring follows, and must start on a block.
+  const uint32_t per_block = hw::wqe_units_per_block / receive.max_segments;
+  cap.max_recv_wr = receive.capacity = std::bit_ceil(std::max(cap.max_recv_wr, per_block));
+  receive.wr_ids = std::make_unique<uint64_t[]>(receive.capacity);
+}
+
+hw::ServiceType service_type(uint32_t type) {
+  switch (type) {
+    case RDMADEV_QPT_RC:
+      return hw::ServiceType::rc;
+    case RDMADEV_QPT_UC:
+      return hw::ServiceType::uc;
+    case RDMADEV_QPT_UD:
+      return hw::ServiceType::ud;
+    default:
+      return hw::ServiceType::xrc;
+  }
+}
+
+// Each of the QP's CQs, once.
+template <class Visit>
+void for_each_cq(const rdmadev_qp_init_attr& init, const Visit& visit) {
+  rdmadev_cq* const tag_cq = init.srq != nullptr ? init.srq->attr.cq : nullptr;
+  const std::array cqs = {init.send_cq, init.recv_cq, tag_cq};
+  for (auto cq = cqs.begin(); cq != cqs.end(); ++cq) {
+    if (*cq != nullptr && std::find(cqs.begin(), cq, *cq) == cq) {
+      visit(static_cast<CompletionQueue&>(**cq));
+    }
+  }
+}
+
+}  // namespace
+
+Result<Started<QueuePair>> QueuePair::start_create(Adapter& adapter, rdmadev_pd& pd,
+                                                   const rdmadev_qp_init_attr& init,
+                                                   StandIns stand_ins) {
+  auto qp = std::make_unique<QueuePair>(adapter);
+  qp->pd = &pd;
+  qp->init = init;
+  qp->stand_ins_ = stand_ins;
+  RDMADEV_TRY(qp->allocate_rings());
+  auto job =
+      adapter.firmware.start(RDMADEV_TRY(qp->creation()), [&self = *qp](const Command& done) {
+        self.attach(done.out<hw::CreateQpOut>().get(hw::CreateQpOut::qpn));
+      });
+  return Started<QueuePair>{std::move(qp), std::move(job)};
+}
+
+Result<> QueuePair::allocate_rings() {
+  uint64_t send_bytes = 0;
+  if (init.cap.max_send_wr != 0) {
+    RDMADEV_TRY(size_send_queue(send, init, device.info()));
+    send_bytes = (send.block_mask + 1) * hw::wqe_block_size;
+  }
+  if (init.cap.max_recv_wr != 0) {
+    size_receive_queue(receive, init.cap);
+  }
+  const uint64_t receive_bytes = receive.capacity * receive.max_segments * hw::wqe_unit_size;
+  if (receive_bytes + send_bytes != 0) {
+    rings_ = RDMADEV_TRY(device.memory().allocate(receive_bytes + send_bytes, "a queue pair"));
+    receive.ring = rings_.data();
+    send.ring = rings_.data() + receive_bytes;
+  }
+
+  record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  receive.record = record_.get() + offsetof(hw::QpDoorbellRecord, receive_counter);
+  send.record = record_.get() + offsetof(hw::QpDoorbellRecord, send_counter);
+  send.doorbell = {device.function(), adapter.lifecycle.uar(),
+                   1U << adapter.caps[hw::CmdHcaCap::log_bf_reg_size]};
+  pmd_post_send = choose_post_send(init.qp_type, send.doorbell.is_mapped());
+  pmd_post_recv = post_receive;
+  return {};
+}
+
+void QueuePair::write_identity(View<Qpc> context) const {
+  context.set(Qpc::st, service_type(init.qp_type))
+      .set(Qpc::pm_state, hw::PathMigrationState::migrated)
+      .set(Qpc::pd, number_of(*pd))
+      .set(Qpc::cqn_snd, init.send_cq != nullptr ? number_of(*init.send_cq) : stand_ins_.cq)
+      .set(Qpc::cqn_rcv, init.recv_cq != nullptr ? number_of(*init.recv_cq) : stand_ins_.cq);
+}
+
+Result<Command> QueuePair::creation() const {
+  using In = hw::CreateQpIn;
+  const auto pages = RDMADEV_TRY(QueuePages::of(rings_.runs(), Qpc::page_offset));
+  Command command = Command::make<In, hw::CreateQpOut>(hw::Opcode::create_qp, pages.list_bytes());
+  pages.write_list(command.in<In>(), In::pas);
+
+  const View<Qpc> context = command.in<In>().at(In::qpc);
+  write_identity(context);
+  context.set(Qpc::log_page_size, pages.log_page_size())
+      .set(Qpc::uar_page, adapter.lifecycle.uar())
+      .set(Qpc::dbr_addr, DmaLinePool::iova_of(record_))
+      // Where RoCE has time stamp formats, 1 is the default one; some cards lack format 0.
+      .set(Qpc::ts_format, adapter.caps[hw::RoceCap::qp_ts_format] != 0)
+      .set(Qpc::fre, (init.flags & RDMADEV_QP_MEMORY_OPS) != 0)
+      .set(Qpc::no_sq, send.capacity == 0)
+      .set(Qpc::log_sq_size, log2_ceil(send.block_mask + 1))
+      .set(Qpc::log_rq_size, log2_ceil(receive.capacity))
+      .set(Qpc::log_rq_stride, log2_ceil(receive.max_segments));
+  if (adapter.caps[hw::CmdHcaCap::cqe_version] != 0) {
+    context.set(Qpc::user_index, hw::no_user_index);
+  }
+
+  if (service_type(init.qp_type) == hw::ServiceType::xrc) {
+    context.set(Qpc::rq_type, hw::RqType::shared)
+        .set(Qpc::srqn_rmpn_xrqn, stand_ins_.srq)
+        .set(Qpc::xrcd, init.xrcd != nullptr ? number_of(*init.xrcd) : stand_ins_.xrcd);
+  } else if (init.srq != nullptr) {
+    // The device runs a rendezvous through the QP's send side, so that must be free.
+    const bool rendezvous = init.srq->attr.srq_type == RDMADEV_SRQT_TM && send.capacity == 0 &&
+                            adapter.caps[hw::CmdHcaCap::rndv_offload_rc] != 0;
+    context.set(Qpc::rq_type, hw::RqType::shared)
+        .set(Qpc::srqn_rmpn_xrqn, number_of(*init.srq))
+        .set(Qpc::offload_type, rendezvous ? hw::qp_offload_rendezvous : 0);
+  } else {
+    context.set(Qpc::rq_type, receive.capacity == 0 ? hw::RqType::zero_size : hw::RqType::regular);
+  }
+  return command;
+}
+
+void QueuePair::attach(uint32_t qpn) {
+  number = send.qpn = qpn;
+  adapter.qps.set(qpn, this);
+  for_each_cq(init, [&](CompletionQueue& cq) { cq.members.insert(this); });
+}
+
+void QueuePair::forget_work() {
+  for_each_cq(init, [&](CompletionQueue& cq) {
+    cq.remove_if([&](const hw::Cqe& cqe) { return cqe.qpn() == number; });
+  });
+  send.clear();
+  receive.head = receive.tail = 0;
+  store(record_.get(), hw::QpDoorbellRecord{});
+}
+
+Result<> QueuePair::destroy() {
+  // The reset stops the QP, and takes its completions off the CQs.
+  if (state != RDMADEV_QPS_RESET) {
+    RDMADEV_TRY(adapter.firmware.wait(*RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE))));
+    attr = {};
+    enter_state(RDMADEV_QPS_RESET);
+  }
+  RDMADEV_TRY(adapter.firmware.release(
+      Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
+  for_each_cq(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
+  adapter.qps.set(number, nullptr);
+  return {};
+}
+
+}  // namespace rdmadev::mlx5

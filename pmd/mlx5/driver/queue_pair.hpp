@@ -1,0 +1,56 @@
+// A queue pair: its two rings, and its context in the firmware.
+#pragma once
+
+#include "pmd/mlx5/driver/adapter.hpp"
+#include "pmd/mlx5/driver/receive_queue.hpp"
+#include "pmd/mlx5/driver/send_queue.hpp"
+
+namespace rdmadev::mlx5 {
+
+// What the context of an XRC QP names in place of the objects that it lacks.
+struct StandIns {
+  uint32_t cq;
+  uint32_t xrcd;
+  uint32_t srq;
+};
+
+class QueuePair final : public rdmadev_qp {
+ public:
+  static Result<Started<QueuePair>> start_create(Adapter& adapter, rdmadev_pd& pd,
+                                                 const rdmadev_qp_init_attr& init,
+                                                 StandIns stand_ins = {});
+
+  explicit QueuePair(Adapter& owner) : rdmadev_qp(owner.device), adapter(owner) {}
+  Result<> destroy() override;
+  Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
+  Result<> query(rdmadev_qp_attr& current) override;
+
+  SendQueue send;
+  ReceiveQueue receive;
+  Adapter& adapter;
+
+ private:
+  Result<> allocate_rings();
+  Result<Command> creation() const;
+  void attach(uint32_t qpn);
+  void forget_work();
+  // The fields that the firmware wants again in every transition.
+  void write_identity(View<hw::Qpc> context) const;
+  Result<> write_attributes(View<hw::Qpc> context, const rdmadev_qp_attr& next,
+                            uint32_t mask) const;
+
+  StandIns stand_ins_{};
+  DmaBuffer rings_;
+  DmaLinePool::Lease record_;
+};
+
+class AddressHandle final : public rdmadev_ah {
+ public:
+  AddressHandle(Device& owner, const hw::AddressVector& path) : rdmadev_ah(owner), vector(path) {}
+  // It lives in the WQEs that use it, and the firmware knows nothing of it.
+  Result<> destroy() override { return {}; }
+
+  const hw::AddressVector vector;
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,143 @@
+#include "pmd/mlx5/driver/shared_receive_queue.hpp"
+
+#include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/memory_keys.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+uint32_t log_size_for(const rdmadev_srq_attr& attr) { return log2_ceil(attr.max_wr + 1); }
+
+uint32_t log_wqe_bytes_for(const rdmadev_srq_attr& attr) {
+  return log2_ceil(sizeof(hw::SrqNextSegment) +
+                   std::max(attr.max_sge, 1U) * sizeof(hw::DataSegment));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<XrcDomain>> XrcDomain::create(Adapter& adapter) {
+  using Out = hw::AllocXrcdOut;
+  const Command reply =
+      RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_xrcd)));
+  return std::make_unique<XrcDomain>(adapter, reply.out<Out>().get(Out::xrcd));
+}
+
+Result<> XrcDomain::destroy() {
+  return adapter_.firmware.release(
+      Command::naming(hw::Opcode::dealloc_xrcd, hw::DeallocXrcdIn::xrcd, number_));
+}
+
+uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
+  return uint64_t{1} << (log_size_for(attr) + log_wqe_bytes_for(attr));
+}
+
+Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& adapter,
+                                                                       rdmadev_pd& pd,
+                                                                       const rdmadev_srq_attr& attr,
+                                                                       StandIns stand_ins) {
+  const SrqCommands& commands = srq_commands_for(attr.srq_type, adapter.caps.issi());
+  auto srq = std::make_unique<SharedReceiveQueue>(adapter, commands);
+  srq->log_wqe_bytes_ = log_wqe_bytes_for(attr);
+  srq->attr = attr;
+  srq->attr.max_wr = (1U << log_size_for(attr)) - 1;
+  srq->attr.max_sge = (1U << srq->log_wqe_bytes_) / hw::wqe_unit_size - 1;
+  srq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  srq->post_recv.set(post);
+
+  const SrqShape shape{
+      .memory = RDMADEV_TRY(srq->provide_ring()),
+      .record = DmaLinePool::iova_of(srq->record_),
+      .log_size = log_size_for(attr),
+      .log_wqe_bytes = srq->log_wqe_bytes_,
+      .pd = number_of(pd),
+      .cq = attr.cq != nullptr ? number_of(*attr.cq) : stand_ins.cq,
+      .xrcd = attr.xrcd != nullptr ? number_of(*attr.xrcd) : stand_ins.xrcd,
+      .user_index = adapter.caps[hw::CmdHcaCap::cqe_version] != 0 ? hw::no_user_index : 0,
+      .log_tag_list_size = log2_ceil(attr.max_tags + 1),
+      .rendezvous = adapter.caps[hw::CmdHcaCap::rndv_offload_rc] != 0};
+  Command creation = RDMADEV_TRY(commands.create(shape));
+
+  // Only now, with nothing left to refuse, is the caller's buffer written.
+  std::memset(srq->ring_, 0, buffer_size(attr));
+  srq->wr_ids_.resize(srq->attr.max_wr + 1);
+  for (; srq->tail_ < srq->attr.max_wr; ++srq->tail_) {
+    srq->link(srq->tail_, srq->tail_ + 1);
+  }
+  srq->number_ = commands.number_in(RDMADEV_TRY(adapter.firmware.run(std::move(creation))));
+  adapter.srqs.set(srq->number_, srq.get());
+
+  if (attr.srq_type == RDMADEV_SRQT_TM) {
+    auto tags = TagList::create(adapter, pd, *srq);
+    if (!tags) {
+      adapter.abandon(*srq);
+      return tl::unexpected(tags.error());
+    }
+    srq->tags = *std::move(tags);
+  }
+  return srq;
+}
+
+Result<std::span<const DmaRun>> SharedReceiveQueue::provide_ring() {
+  if (attr.buffer == nullptr) {
+    own_memory_ =
+        RDMADEV_TRY(device.memory().allocate(buffer_size(attr), "a shared receive queue"));
+    ring_ = own_memory_.data();
+    return own_memory_.runs();
+  }
+  ring_ = static_cast<std::byte*>(attr.buffer);
+  callers_memory_ =
+      RDMADEV_TRY(device.memory().pin({ring_, buffer_size(attr)}, DmaAccess::read_write));
+  return callers_memory_.view().runs();
+}
+
+Result<> SharedReceiveQueue::destroy() {
+  if (tags != nullptr) {
+    RDMADEV_TRY(tags->close());
+  }
+  RDMADEV_TRY(adapter_.firmware.release(commands_.destroy(number_)));
+  if (attr.cq != nullptr) {
+    static_cast<CompletionQueue*>(attr.cq)->remove_if([&](const hw::Cqe& cqe) {
+      const bool sent =
+          cqe.opcode() == hw::CqeOpcode::req || cqe.opcode() == hw::CqeOpcode::req_err;
+      return !sent && (cqe.srqn_uidx & 0xffffff) == number_;
+    });
+  }
+  adapter_.srqs.set(number_, nullptr);
+  return {};
+}
+
+Result<> SharedReceiveQueue::arm(uint32_t limit) {
+  return adapter_.firmware.execute(commands_.arm(number_, limit));
+}
+
+Result<rdmadev_srq_info> SharedReceiveQueue::query() {
+  const Command reply = RDMADEV_TRY(adapter_.firmware.run(commands_.query(number_)));
+  return rdmadev_srq_info{.srq_num = number_,
+                          .max_wr = attr.max_wr,
+                          .max_sge = attr.max_sge,
+                          .srq_limit = commands_.limit_in(reply)};
+}
+
+uint16_t SharedReceiveQueue::post(rdmadev_srq* handle, const rdmadev_recv_wr* requests,
+                                  uint16_t count) {
+  auto& srq = static_cast<SharedReceiveQueue&>(*handle);
+  uint16_t posted = 0;
+  for (; posted < count; ++posted) {
+    if (srq.head_ == srq.tail_) [[unlikely]] {
+      refuse(ENOMEM, "post: the shared receive queue is full");
+      break;
+    }
+    std::byte* wqe = srq.wqe_at(srq.head_);
+    if (!write_scatter_list(wqe + sizeof(hw::SrqNextSegment), srq.attr.max_sge, requests[posted]))
+        [[unlikely]] {
+      break;
+    }
+    srq.wr_ids_[srq.head_] = requests[posted].wr_id;
+    srq.head_ = load<hw::SrqNextSegment>(wqe).next_wqe_index & srq.attr.max_wr;
+  }
+  srq.posted_ += posted;
+  publish_receives(srq.record_.get(), srq.posted_);
+  return posted;
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,23 @@
+// The one list of PMDs, and the only place where a driver meets its emulator.
+#include "lib/emu/local/local_function.hpp"
+#include "lib/rdmadev/pmd.hpp"
+#include "pmd/mlx5/driver/driver.hpp"
+#include "pmd/mlx5/emu/connectx.hpp"
+
+namespace rdmadev {
+namespace {
+
+template <auto make_model>
+Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args) {
+  return emu::make_local_function(args, [&](emu::PciHost& host) { return make_model(args, host); });
+}
+
+constexpr std::array pmds = {
+    Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>},
+};
+
+}  // namespace
+
+std::span<const Pmd> pmd_table() { return pmds; }
+
+}  // namespace rdmadev
