@@ -202,6 +202,19 @@ void bring_up(FakeQp& qp, const QpAttributes& attributes, QpState until) {
   }
 }
 
+void join(const FakeCard& card, FakeQp& qp, const FakeCard& peer_card, FakeQp& peer,
+          const QpAttributes& attributes) {
+  const auto towards = [&](const FakeCard& from, const FakeCard& to, const FakeQp& remote) {
+    QpAttributes directed = attributes;
+    directed.path = from.path_to(to, attributes.path.source_index);
+    directed.path.global = attributes.path.global;
+    directed.remote_qp = remote.number;
+    return directed;
+  };
+  bring_up(qp, towards(card, peer_card, peer));
+  bring_up(peer, towards(peer_card, card, qp));
+}
+
 void Simulation::step(Time limit) {
   bool worked = false;
   for (FakeCard* card : cards_) {
@@ -233,18 +246,10 @@ CardPair::CardPair(const std::string& keys_a, const std::string& keys_b)
   cards_ = {&a, &b};
 }
 
-Connection CardPair::connect(QpAttributes attributes, QpType type) {
+Connection CardPair::connect(const QpAttributes& attributes, QpType type) {
   FakeQp& requester = a.add_qp(type);
   FakeQp& responder = b.add_qp(type == QpType::xrc_initiator ? QpType::xrc_target : type);
-  const Path wanted = attributes.path;
-  const auto join = [&](FakeQp& qp, const FakeCard& card, const FakeCard& peer, uint32_t peer_qp) {
-    attributes.path = card.path_to(peer, wanted.source_index);
-    attributes.path.global = wanted.global;
-    attributes.remote_qp = peer_qp;
-    bring_up(qp, attributes);
-  };
-  join(requester, a, b, responder.number);
-  join(responder, b, a, requester.number);
+  join(a, requester, b, responder, attributes);
   return {requester, responder};
 }
 

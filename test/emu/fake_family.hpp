@@ -125,6 +125,9 @@ class FakeCard final : public MemoryKeys {
 // Every remote right, generous retries, and PSNs that wrap within a few packets.
 QpAttributes usual_attributes();
 void bring_up(FakeQp& qp, const QpAttributes& attributes, QpState until = QpState::rts);
+// Brings both up. Of the path, only the source index and `global` count.
+void join(const FakeCard& card, FakeQp& qp, const FakeCard& peer_card, FakeQp& peer,
+          const QpAttributes& attributes);
 
 struct Connection {
   FakeQp& requester;
@@ -153,7 +156,7 @@ class CardPair : public Simulation {
   explicit CardPair(const std::string& keys = "") : CardPair(keys, keys) {}
   CardPair(const std::string& keys_a, const std::string& keys_b);
 
-  Connection connect(QpAttributes attributes = usual_attributes(), QpType type = QpType::rc);
+  Connection connect(const QpAttributes& attributes = usual_attributes(), QpType type = QpType::rc);
   // Posts, and waits for the request's completion.
   Status run(FakeQp& qp, Request request);
 

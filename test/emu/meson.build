@@ -3,5 +3,9 @@ fake_family = declare_dependency(
   dependencies: core,
 )
 
-test('emu', executable('test_emu', 'reliable_test.cpp',
+test('emu', executable('test_emu',
+  'errors_test.cpp', 'port_test.cpp', 'reliable_test.cpp', 'states_test.cpp',
   dependencies: [fake_family, test_main]), timeout: 300)
+
+# For test/wire/test_captures.py.
+executable('write_captures', 'write_captures.cpp', dependencies: fake_family)

@@ -157,6 +157,8 @@ TEST(Reliable, Atomics) {
   EXPECT_EQ(apply(fetch_add, 1, 0), Values(0x1ffffffff, 0x200000000));
   EXPECT_EQ(apply(compare_swap, 5, 4), Values(0x200000000, 0x200000000));
   EXPECT_EQ(apply(compare_swap, 5, 0x200000000), Values(0x200000000, 5));
+  requester.change(QpState::rts, [](QpAttributes& qp) { qp.big_endian_atomic_result = true; });
+  EXPECT_EQ(apply(fetch_add, 1, 0), Values(uint64_t{5} << 56, 6));
 }
 
 TEST(Reliable, AFenceWaitsForReadData) {

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "lib/emu/link/link.hpp"
+#include "lib/emu/link/memif.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -19,6 +20,10 @@ constexpr unsigned pool_cache_size = 128;
 constexpr uint16_t wanted_mtu = 9000;
 
 Result<> check(int status, std::string_view name, std::string_view operation) {
+  // Some drivers return -1 for any failure, which would read as EPERM.
+  if (status == -1) {
+    return fail(EIO, "port={}: cannot {}: DPDK's log has the cause", name, operation);
+  }
   if (status < 0) {
     return fail(-status, "port={}: cannot {}: {}", name, operation, rte_strerror(-status));
   }
@@ -30,16 +35,10 @@ class Ethdev final : public Link {
   explicit Ethdev(std::string name) : name_(std::move(name)) {}
 
   ~Ethdev() override {
-    rte_pktmbuf_free_bulk(in_.data(), received_);
-    rte_pktmbuf_free_bulk(out_.data(), allocated_);
-    if (owner_.id != RTE_ETH_DEV_NO_OWNER) {
-      rte_eth_dev_stop(port_);
-      rte_eth_dev_owner_unset(port_, owner_.id);
-    }
-    if (probed_ != nullptr) {
-      rte_eth_dev_close(port_);
-      rte_dev_remove(probed_);
-      rte_mempool_free(pool_);
+    if (memif::is_named(name_)) {
+      memif::close_safely([this] { close(); });
+    } else {
+      close();
     }
   }
 
@@ -98,6 +97,20 @@ class Ethdev final : public Link {
   std::optional<Duration> poll_interval() const override { return 100us; }
 
  private:
+  void close() {
+    rte_pktmbuf_free_bulk(in_.data(), received_);
+    rte_pktmbuf_free_bulk(out_.data(), allocated_);
+    if (owner_.id != RTE_ETH_DEV_NO_OWNER) {
+      rte_eth_dev_stop(port_);
+      rte_eth_dev_owner_unset(port_, owner_.id);
+    }
+    if (probed_ != nullptr) {
+      rte_eth_dev_close(port_);
+      rte_dev_remove(probed_);
+      rte_mempool_free(pool_);
+    }
+  }
+
   bool make_room() {
     if (committed_ != 0) {
       flush();
@@ -115,7 +128,9 @@ class Ethdev final : public Link {
       }
       return {};
     }
-    if (rte_dev_probe(devargs.c_str()) < 0 ||
+    const std::string full_args =
+        memif::is_named(name_) ? memif::with_whole_frames(devargs) : devargs;
+    if (rte_dev_probe(full_args.c_str()) < 0 ||
         rte_eth_dev_get_port_by_name(name_.c_str(), &port_) != 0) {
       return fail(
           ENODEV,
