@@ -11,6 +11,8 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
 
+pytestmark = pytest.mark.plain_build
+
 NETWORKS = ["ipv4", "ipv6", "vlan", "ib", "ib_global"]
 RC = {*range(0x15), 0x16, 0x17}
 UC = {0x20 + operation for operation in range(0x0C)}

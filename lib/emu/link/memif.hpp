@@ -24,9 +24,8 @@ class InterruptThreadHold {
  public:
   InterruptThreadHold() {
     // A thread that does not come is being held by somebody else.
-    held_ =
-        rte_eal_alarm_set(1, &hold, this) == 0 &&
-        arrived_.get_future().wait_for(std::chrono::milliseconds{100}) == std::future_status::ready;
+    held_ = rte_eal_alarm_set(1, &hold, this) == 0 &&
+            arrived_.get_future().wait_for(std::chrono::seconds{3}) == std::future_status::ready;
   }
 
   ~InterruptThreadHold() {
