@@ -153,7 +153,15 @@ TEST_F(Umr, RefusesWhatACardRefuses) {
     EXPECT_EQ(run(wqe), "mw_bind_err") << name;
     EXPECT_EQ(write_to(fast), "remote_access_err") << name;
   }
-  EXPECT_EQ(run(registration(), with(Qpc::fre, 0)), "mw_bind_err");
+}
+
+TEST_F(Umr, WithoutFreAQpMayOnlyInvalidatePhysicalPages) {
+  UmrWqe wqe = registration();
+  EXPECT_EQ(run(wqe, with(Qpc::fre, 0)), "mw_bind_err");
+  EXPECT_EQ(run(wqe), "ok");
+  wqe.control = {.flags = flag::inline_list, .mkey_mask = mask::rr};
+  EXPECT_EQ(run(wqe, with(Qpc::fre, 0)), "mw_bind_err");
+  EXPECT_EQ(run(invalidation(fast.key), with(Qpc::fre, 0)), "ok");
 }
 
 TEST_F(Umr, AListOutsideTheWqeIsAlignedAndReadThroughAKey) {
@@ -271,6 +279,20 @@ TEST_F(Umr, AType2WindowBelongsToItsQp) {
   EXPECT_EQ(run(b, invalidation(window.key)), "ok");
   post(a, {rdma_write}, join(window.remote(), source.data(0, 8)));
   EXPECT_EQ(outcome(), "remote_access_err");
+}
+
+class LimitedUmr : public Umr {
+ protected:
+  LimitedUmr() : Umr("link=ib,umr=limited") {}
+};
+
+TEST_F(LimitedUmr, CannotChangeThePageSizeOrTheAtomicRight) {
+  UmrWqe wqe = registration(with(Mkc::log_page_size, 12));
+  EXPECT_EQ(run(wqe), "mw_bind_err");
+  wqe.control.mkey_mask = range_mask | mask::a;
+  EXPECT_EQ(run(wqe), "mw_bind_err");
+  wqe.control.mkey_mask = range_mask;
+  EXPECT_EQ(run(wqe), "ok");
 }
 
 }  // namespace

@@ -55,7 +55,13 @@ class ScatteredTable {
     return refuse(hw::CommandStatus::bad_resource, "{} {:#x} does not exist", kind_, id);
   }
 
-  Outcome<> destroy(uint32_t id) { return slots_.destroy(RDMADEV_TRY(get(id))->number()); }
+  Outcome<> destroy(uint32_t id) {
+    const T* object = RDMADEV_TRY(get(id));
+    if (object->users() != 0) {
+      return refuse(hw::CommandStatus::bad_resource_state, "{} {:#x} is in use", kind_, id);
+    }
+    return slots_.destroy(object->number());
+  }
 
  private:
   // Where the numbers of Ethernet SQs and RQs begin, which share the doorbell with QPs.

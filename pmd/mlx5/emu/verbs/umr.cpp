@@ -55,14 +55,7 @@ uint64_t offset_of(const hw::UmrControlSegment& control) {
   return uint64_t{control.xlt_offset_47_16} << 16 | control.xlt_offset;
 }
 
-const char* check_list(const UmrPoster& poster, const Mkey& key,
-                       const hw::UmrControlSegment& control) {
-  if (control.xlt_octowords == 0) {
-    return nullptr;
-  }
-  if (key.mode != hw::MkeyAccessMode::klms && !poster.fast_registration) {
-    return "the UMR gives physical addresses on a QP without fre";
-  }
+const char* check_list(const Mkey& key, const hw::UmrControlSegment& control) {
   if ((offset_of(control) | control.xlt_octowords) % octwords_per_block != 0) {
     return "the UMR's list is not in whole 64-byte blocks";
   }
@@ -72,7 +65,12 @@ const char* check_list(const UmrPoster& poster, const Mkey& key,
   return nullptr;
 }
 
-const char* check_result(const Mkey& key, ConstView<Mkc> result) {
+const char* check_result(const UmrPoster& poster, const Mkey& key, ConstView<Mkc> result,
+                         const hw::UmrControlSegment& control) {
+  if (key.mode == hw::MkeyAccessMode::mtt && !poster.fast_registration &&
+      (!result.get<bool>(Mkc::free) || control.xlt_octowords != 0)) {
+    return "a QP without fre may only invalidate a key of physical pages";
+  }
   if (result.get<bool>(Mkc::free)) {
     return nullptr;
   }
@@ -144,9 +142,9 @@ Status UmrEngine::fetch_list(const UmrPoster& poster, const hw::UmrControlSegmen
     return Status::success;
   }
   const auto pointer = load<hw::DataSegment>(rest.data());
-  if (pointer.addr % hw::umr_list_alignment != 0) {
+  if (pointer.addr % hw::umr_list_alignment != 0 || pointer.byte_count < bytes.size()) {
     return reject_wqe(poster.qpn, Status::local_qp_operation,
-                      "the UMR's list is not aligned to 2048 bytes");
+                      "the UMR's list is short, or not aligned to 2048 bytes");
   }
   if (!keys_.read(pointer.lkey, poster.pd, pointer.addr, bytes, poster.reserved_key)) {
     return reject_wqe(poster.qpn, Status::local_protection, "the UMR's list cannot be read");
@@ -167,8 +165,8 @@ Status UmrEngine::execute(const UmrPoster& poster, std::span<const std::byte> wq
 
   Record<Mkc> result = key->context;
   apply(control.mkey_mask, ConstView<Mkc>{&wqe[umr_header_size - Mkc::size_bytes]}, result.view());
-  for (const char* fault : {check_key(poster, *key, named, control),
-                            check_list(poster, *key, control), check_result(*key, result.view())}) {
+  for (const char* fault : {check_key(poster, *key, named, control), check_list(*key, control),
+                            check_result(poster, *key, result.view(), control)}) {
     if (fault != nullptr) {
       return reject(fault);
     }
