@@ -89,7 +89,7 @@ struct ErrorCqe {
 };
 static_assert(sizeof(ErrorCqe) == 64);
 
-// Opens the CQE of a list operation. That of a matched message opens with its TagHeader.
+// Opens the CQE of a list operation. The one that reports a match opens with the TagHeader.
 struct TagCqeHead {
   Be32 success;
   Be16 hw_phase_cnt;

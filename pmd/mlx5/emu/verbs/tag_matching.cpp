@@ -129,7 +129,9 @@ bool QueuePair::is_match(CqeTagOp op) {
 }
 
 void QueuePair::push_match(Srq& srq, hw::Cqe cqe, uint16_t index, CqeTagOp op, bool solicited) {
-  set_head(cqe, srq.tags()->entry(index)->matched, op);
+  // Only the CQE that reports the match has the message's header.
+  const bool follows = op == CqeTagOp::expected || op == CqeTagOp::msg_completion_canceled;
+  set_head(cqe, follows ? hw::TagHeader{} : srq.tags()->entry(index)->matched, op);
   cqe.app_info = index;
   push(receive_cq(&srq), cqe, solicited);
 }
