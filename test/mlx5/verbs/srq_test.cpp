@@ -285,10 +285,10 @@ TEST_F(TagMatching, ARendezvousIsReadAndFinishedByTheDevice) {
   const hw::RendezvousHeader where{source.address, source.key, 4000};
   post_receive(a, join(source.data(4000, 64)));
   send_to_srq(join(header(TagHeaderOpcode::rndv, 9), where));
-EXPECT_EQ(next_match(), "consumed 0 0");
-EXPECT_EQ(load<hw::TagHeader>(&last).tag, 9U);
-EXPECT_EQ(next_match(), "expected 0 4000");
-EXPECT_EQ(load<hw::TagHeader>(&last).tag, 0U);
+  EXPECT_EQ(next_match(), "consumed 0 0");
+  EXPECT_EQ(load<hw::TagHeader>(&last).tag, 9U);
+  EXPECT_EQ(next_match(), "expected 0 4000");
+  EXPECT_EQ(load<hw::TagHeader>(&last).tag, 0U);
   EXPECT_EQ(target.read(0, 4000), pattern(4000));
   EXPECT_EQ(next().qpn(), a.number);
   EXPECT_EQ(source.read(4000, 32), join(header(TagHeaderOpcode::fin, 9), where));
