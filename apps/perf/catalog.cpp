@@ -1,0 +1,30 @@
+// The table of tests.
+#include "apps/perf/catalog.hpp"
+
+namespace perf {
+
+std::span<const Test> catalog() {
+  constexpr unsigned echo = Test::latency | Test::ping_pong;
+  static constexpr Test tests[] = {
+      {"send-lat", "SEND, there and back", 8, echo | Test::sends, send_latency},
+      {"write-lat", "RDMA WRITE, there and back", 8, echo, write_latency},
+      {"read-lat", "One RDMA READ at a time", 8, Test::latency, read_latency},
+      {"atomic-lat", "One fetch-and-add at a time", 8, Test::latency | Test::fixed_size,
+       atomic_latency},
+      {"tag-lat", "A message that the device matches by tag, there and back", 8, echo, tag_latency},
+      {"send-bw", "A stream of SENDs", 65536, Test::sends, send_bandwidth},
+      {"write-bw", "A stream of RDMA WRITEs", 65536, 0, write_bandwidth},
+      {"read-bw", "A stream of RDMA READs", 65536, 0, read_bandwidth},
+      {"reg-bw", "Register, WRITE and invalidate, for each message", 4096, Test::needs_payload,
+       registration_bandwidth},
+      {"bind-bw", "Bind a window, which the peer WRITEs through and invalidates", 4096,
+       Test::needs_payload, bind_bandwidth},
+      {"wire-lat", "The frames of write-lat on the bare port", 8, echo | Test::bare_wire,
+       wire_latency},
+      {"wire-bw", "The frames of write-bw on the bare port", 65536, Test::bare_wire,
+       wire_bandwidth},
+  };
+  return tests;
+}
+
+}  // namespace perf

@@ -1,0 +1,41 @@
+// The tests. A new one is a pair of Sides and a row in catalog.cpp.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "apps/perf/side.hpp"
+
+namespace perf {
+
+using MakeSide = std::unique_ptr<Side>(const Setting&);
+
+struct Test {
+  enum Trait : uint8_t {
+    latency = 1 << 0,    // one message at a time
+    ping_pong = 1 << 1,  // each is answered by its like, so times are halved
+    sends = 1 << 2,      // takes --ud and --srq
+    bare_wire = 1 << 3,
+    fixed_size = 1 << 4,
+    needs_payload = 1 << 5,
+  };
+
+  std::string_view name;
+  std::string_view summary;
+  uint32_t default_size;
+  unsigned traits;
+  MakeSide* make_side;
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
+  unsigned messages_per_iteration() const { return has(ping_pong) ? 2 : 1; }
+};
+
+std::span<const Test> catalog();
+
+MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, wire_latency;
+MakeSide send_bandwidth, write_bandwidth, read_bandwidth, wire_bandwidth;
+MakeSide registration_bandwidth, bind_bandwidth;
+
+}  // namespace perf

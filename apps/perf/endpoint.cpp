@@ -1,0 +1,299 @@
+// Creates and connects a side's queues, and keeps its receives posted.
+#include "apps/perf/endpoint.hpp"
+
+#include <rte_common.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "apps/perf/connection.hpp"
+#include "apps/perf/failure.hpp"
+
+namespace perf {
+namespace {
+
+constexpr uint32_t cache_line = 64;
+constexpr uint32_t grh_bytes = 40;
+// Past this, copying into the request costs more than the device's fetch.
+constexpr uint32_t largest_inline = 128;
+constexpr uint32_t remote_access =
+    RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_ATOMIC;
+
+uint64_t receive_id(uint32_t lane, uint32_t slot) { return uint64_t{lane} << 32 | slot; }
+uint32_t lane_of(uint64_t receive_id) { return receive_id >> 32; }
+
+uint8_t max_reads(const rdmadev_info& info) {
+  return std::min({info.max_qp_rd_atom, info.max_qp_init_rd_atom, 128U});
+}
+
+uint32_t allowed_access(const rdmadev_info& info) {
+  const bool atomic = (info.capabilities & RDMADEV_CAP_ATOMIC) != 0;
+  return atomic ? remote_access : remote_access & ~RDMADEV_ACCESS_REMOTE_ATOMIC;
+}
+
+[[noreturn]] void fail_to_post(std::string_view what) {
+  fail("cannot post a {}: {}", what, std::strerror(-rdmadev_errno()));
+}
+
+[[noreturn]] void fail_on(const rdmadev_wc& completion) {
+  const bool unanswered = completion.status == RDMADEV_WC_RETRY_EXC_ERR;
+  fail("a request on QP {:#x} completed with '{}' (vendor code {:#x}){}", completion.qp_num,
+       rdmadev_wc_status_str(completion.status), completion.vendor_err,
+       unanswered ? ": the other end does not answer; check the link, or raise --qp-timeout" : "");
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const Setting& setting, const Shape& shape)
+    : device_(dynamic_cast<Device&>(setting.adapter)),
+      options_(setting.options),
+      shape_(shape),
+      mtu_(setting.mtu),
+      qkey_(datagram_qkey) {
+  if (options_.ud) {
+    device_.require(RDMADEV_CAP_UD, "datagrams");
+    if (options_.size > mtu_) {
+      fail("a datagram holds one MTU, {} bytes, so --size cannot be {}", mtu_, options_.size);
+    }
+    type_ = RDMADEV_QPT_UD;
+    receive_prefix_ = grh_bytes;
+  }
+  receive_length_ = shape_.empty_receives ? 0 : receive_prefix_ + options_.size;
+  allocate_slots();
+
+  const uint32_t per_lane = shape_.send_depth + shape_.receive_depth;
+  const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr,
+                                .cqe = options_.qps * per_lane + 2 * shape_.tags + 1};
+  check(rdmadev_create_cq(device_.handle(), &cq_attr, &cq_));
+  if (options_.srq != Srq::none || shape_.tags != 0) {
+    create_srq();
+  }
+  create_lanes();
+  if (shape_.credits) {
+    credits_ = device_.allocate(options_.qps * sizeof(uint64_t), RDMADEV_ACCESS_REMOTE_WRITE);
+    credit_qp_ = create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr);
+  }
+}
+
+void Endpoint::allocate_slots() {
+  headroom_ = options_.ud || shape_.tags != 0 ? cache_line : 0;
+  slot_stride_ = headroom_ + RTE_ALIGN_CEIL(std::max(options_.size, 1U), cache_line);
+  lane_stride_ = shape_.slots * slot_stride_;
+  slot_mask_ = std::max(shape_.slots, 1U) - 1;
+  const size_t bytes = std::max(options_.qps * lane_stride_, slot_stride_);
+  if (shape_.local_slots) {
+    local_ = device_.allocate(bytes, 0);
+  }
+  if (shape_.exposed_slots) {
+    exposed_ = device_.allocate(bytes, shape_.windows ? uint32_t{RDMADEV_ACCESS_MW_BIND}
+                                                      : allowed_access(device_.info()));
+  }
+}
+
+void Endpoint::create_srq() {
+  rdmadev_srq_attr attr{.size = sizeof attr,
+                        .srq_type = RDMADEV_SRQT_BASIC,
+                        .max_wr = std::max(options_.qps * shape_.receive_depth, 1U),
+                        .max_sge = 1};
+  device_.require(RDMADEV_CAP_SRQ, "shared receive queues");
+  if (shape_.tags != 0) {
+    device_.require(RDMADEV_CAP_TAG_MATCHING, "tag matching");
+    attr.srq_type = RDMADEV_SRQT_TM;
+    attr.cq = cq_;
+    attr.max_tags = attr.max_ops = shape_.tags;
+  } else if (options_.srq == Srq::xrc) {
+    device_.require(RDMADEV_CAP_XRC, "XRC");
+    check(rdmadev_alloc_xrcd(device_.handle(), &xrcd_));
+    type_ = RDMADEV_QPT_XRC_SEND;
+    attr.srq_type = RDMADEV_SRQT_XRC;
+    attr.cq = cq_;
+    attr.xrcd = xrcd_;
+  }
+  check(rdmadev_create_srq(device_.pd(), &attr, &srq_));
+}
+
+rdmadev_qp* Endpoint::create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmadev_srq* srq) {
+  rdmadev_qp_init_attr attr{.size = sizeof attr, .qp_type = type, .srq = srq, .cap = cap};
+  if (type == RDMADEV_QPT_XRC_RECV) {
+    attr.xrcd = xrcd_;
+  } else {
+    attr.send_cq = cq_;
+    attr.recv_cq = type == RDMADEV_QPT_XRC_SEND ? nullptr : cq_;
+    attr.flags = shape_.memory_ops ? RDMADEV_QP_MEMORY_OPS : 0;
+  }
+  rdmadev_qp* qp = nullptr;
+  check(rdmadev_create_qp(device_.pd(), &attr, &qp));
+  return qp;
+}
+
+void Endpoint::create_lanes() {
+  rdmadev_qp_cap cap{.max_send_wr = std::max(shape_.send_depth, 1U), .max_send_sge = 1};
+  if (srq_ == nullptr && shape_.receive_depth != 0) {
+    cap.max_recv_wr = shape_.receive_depth;
+    cap.max_recv_sge = 1;
+  }
+  const uint32_t message_bytes = options_.size + (shape_.tags != 0 ? sizeof(rdmadev_tmh) : 0);
+  if (message_bytes <= std::min(largest_inline, device_.info().max_inline_data)) {
+    cap.max_inline_data = message_bytes;
+    inline_flag_ = options_.size != 0 || shape_.tags != 0 ? RDMADEV_SEND_INLINE : 0;
+  }
+  for (uint32_t lane = 0; lane < options_.qps; ++lane) {
+    const bool xrc = xrcd_ != nullptr;
+    rdmadev_qp* sender = create_qp(type_, cap, xrc ? nullptr : srq_);
+    rdmadev_qp* receiver = xrc ? create_qp(RDMADEV_QPT_XRC_RECV, {}, nullptr) : sender;
+    lanes_.push_back({sender, receiver});
+    lane_of_qpn_[rdmadev_qp_num(receiver)] = lane;
+  }
+}
+
+Address Endpoint::address() const {
+  const rdmadev_port_info port = device_.port();
+  Address address{.lid = port.lid,
+                  .psn = psn_,
+                  .max_reads = max_reads(device_.info()),
+                  .slots = reinterpret_cast<uint64_t>(exposed_.start),
+                  .slots_key = exposed_.rkey,
+                  .credit_qpn = credit_qp_ != nullptr ? rdmadev_qp_num(credit_qp_) : 0,
+                  .credits = reinterpret_cast<uint64_t>(credits_.start),
+                  .credits_key = credits_.rkey};
+  if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
+    rdmadev_gid gid;
+    check(rdmadev_query_gid(device_.handle(), 0, &gid));
+    address.gid = std::to_array(gid.raw);
+    address.mac = std::to_array(port.mac);
+  }
+  for (const Lane& lane : lanes_) {
+    address.send_qpns.push_back(rdmadev_qp_num(lane.sender));
+    address.receive_qpns.push_back(rdmadev_qp_num(lane.receiver));
+  }
+  if (xrcd_ != nullptr) {
+    rdmadev_srq_info info{.size = sizeof info};
+    check(rdmadev_query_srq(srq_, &info));
+    address.srq_number = info.srq_num;
+  }
+  return address;
+}
+
+rdmadev_qp_attr Endpoint::attributes_for(const Address& peer) const {
+  const uint8_t reads = std::min(max_reads(device_.info()), peer.max_reads);
+  rdmadev_qp_attr attr{.size = sizeof attr,
+                       .qp_access_flags = allowed_access(device_.info()),
+                       .qkey = qkey_,
+                       .path_mtu = mtu_,
+                       .rq_psn = peer.psn,
+                       .sq_psn = psn_,
+                       .path = {.dlid = peer.lid},
+                       .max_rd_atomic = reads,
+                       .max_dest_rd_atomic = reads,
+                       .min_rnr_timer = 1,  // 10 us
+                       .timeout = static_cast<uint8_t>(options_.qp_timeout),
+                       .retry_cnt = 7,
+                       .rnr_retry = 7};
+  std::ranges::copy(peer.gid, attr.path.dgid.raw);
+  std::ranges::copy(peer.mac, attr.path.dmac);
+  return attr;
+}
+
+void Endpoint::connect(const Address& peer) {
+  if (peer.send_qpns.size() != lanes_.size() || peer.receive_qpns.size() != lanes_.size()) {
+    fail("the other end does not have {} QPs", lanes_.size());
+  }
+  peer_ = peer;
+  rdmadev_qp_attr attr = attributes_for(peer);
+  const auto join = [&](rdmadev_qp* qp, rdmadev_qp_type type, uint32_t peer_qpn) {
+    attr.dest_qp_num = peer_qpn;
+    connect_qp(qp, type, attr);
+  };
+  for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
+    join(lanes_[lane].sender, type_, peer.receive_qpns[lane]);
+    if (xrcd_ != nullptr) {
+      join(lanes_[lane].receiver, RDMADEV_QPT_XRC_RECV, peer.send_qpns[lane]);
+    }
+    for (uint32_t slot = 0; slot < shape_.receive_depth; ++slot) {
+      repost(receive_id(lane, slot));
+    }
+  }
+  flush_receives();
+  if (credit_qp_ != nullptr) {
+    join(credit_qp_, RDMADEV_QPT_RC, peer.credit_qpn);
+  }
+  if (options_.ud) {
+    check(rdmadev_create_ah(device_.pd(), &attr.path, &ah_));
+  }
+}
+
+void Endpoint::post(uint32_t lane, std::span<const rdmadev_send_wr> requests) {
+  if (rdmadev_post_send(lanes_[lane].sender, requests.data(), requests.size()) != requests.size()) {
+    fail_to_post("request");
+  }
+}
+
+bool Endpoint::try_post(uint32_t lane, const rdmadev_send_wr& request) {
+  const bool posted = rdmadev_post_send(lanes_[lane].sender, &request, 1) == 1;
+  if (!posted && rdmadev_errno() != -ENOMEM) {
+    fail_to_post("request");
+  }
+  return posted;
+}
+
+std::span<const rdmadev_wc> Endpoint::poll() {
+  const std::span polled(completions_.data(), rdmadev_poll(cq_, completions_.data(), batch));
+  for (const rdmadev_wc& completion : polled) {
+    if (completion.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
+      fail_on(completion);
+    }
+  }
+  return polled;
+}
+
+Received Endpoint::received(const rdmadev_wc& completion) const {
+  if (completion.opcode == RDMADEV_WC_RECV && completion.byte_len != receive_length_) {
+    fail("verification failed: received {} bytes, not {}", completion.byte_len, receive_length_);
+  }
+  const uint32_t owner = lane_of(completion.wr_id);
+  // A shared queue gives a lane's message any buffer.
+  const bool shared = srq_ != nullptr && lanes_.size() > 1;
+  return {shared ? lane_of_qpn_.at(completion.qp_num) : owner,
+          shape_.empty_receives ? std::span<std::byte>() : exposed(owner, completion.wr_id)};
+}
+
+void Endpoint::repost(uint64_t wr_id) {
+  const bool other_queue =
+      srq_ == nullptr && receive_count_ != 0 && lane_of(receives_[0].wr_id) != lane_of(wr_id);
+  if (other_queue || receive_count_ == batch) {
+    flush_receives();
+  }
+  const size_t offset = slot_offset(lane_of(wr_id), wr_id) - receive_prefix_;
+  receive_sges_[receive_count_] = {reinterpret_cast<uint64_t>(exposed_.start) + offset,
+                                   receive_length_, exposed_.lkey};
+  receives_[receive_count_] = {wr_id, &receive_sges_[receive_count_], receive_length_ != 0};
+  ++receive_count_;
+}
+
+void Endpoint::flush_receives() {
+  const uint16_t count = std::exchange(receive_count_, 0);
+  if (count == 0) {
+    return;
+  }
+  rdmadev_qp* qp = lanes_[lane_of(receives_[0].wr_id)].receiver;
+  if (count != (srq_ != nullptr ? rdmadev_post_srq_recv(srq_, receives_.data(), count)
+                                : rdmadev_post_recv(qp, receives_.data(), count))) {
+    fail_to_post("receive");
+  }
+}
+
+void Endpoint::send_credits(std::span<const uint64_t> consumed) {
+  std::memcpy(credits_.start, consumed.data(), consumed.size_bytes());
+  const rdmadev_sge sge = {reinterpret_cast<uint64_t>(credits_.start),
+                           static_cast<uint32_t>(consumed.size_bytes()), credits_.lkey};
+  const rdmadev_send_wr request{.sg_list = &sge,
+                                .num_sge = 1,
+                                .opcode = RDMADEV_WR_RDMA_WRITE,
+                                .send_flags = RDMADEV_SEND_SIGNALED,
+                                .wr = {.rdma = {peer_.credits, peer_.credits_key}}};
+  if (rdmadev_post_send(credit_qp_, &request, 1) != 1) {
+    fail_to_post("credit update");
+  }
+}
+
+}  // namespace perf

@@ -1,0 +1,148 @@
+// The queues and message buffers of one side. A lane is one QP's share of the traffic.
+#pragma once
+
+#include <rdmadev.h>
+
+#include <unordered_map>
+
+#include "apps/perf/device.hpp"
+
+namespace perf {
+
+// What a side needs. Depths and slots are for each lane.
+struct Shape {
+  uint32_t send_depth = 0;
+  uint32_t receive_depth = 0;
+  uint32_t slots = 0;          // a power of two; with 0, all messages use one buffer
+  bool local_slots = false;    // what this side's requests name
+  bool exposed_slots = false;  // what the peer's requests reach, and where receives land
+  bool empty_receives = false;
+  bool credits = false;  // a QP of its own tells the client what the server has consumed
+  bool memory_ops = false;
+  bool windows = false;
+  uint32_t tags = 0;
+};
+
+struct Received {
+  uint32_t lane;
+  std::span<std::byte> payload;
+};
+
+class Endpoint final : public Link {
+ public:
+  Endpoint(const Setting& setting, const Shape& shape);
+
+  Address address() const override;
+  void connect(const Address& peer) override;
+
+  Device& device() const { return device_; }
+  rdmadev_srq* srq() const { return srq_; }
+  const Region& local_region() const { return local_; }
+  const Region& exposed_region() const { return exposed_; }
+
+  std::span<std::byte> local(uint32_t lane, uint64_t message) const {
+    return {local_.start + slot_offset(lane, message), options_.size};
+  }
+  std::span<std::byte> exposed(uint32_t lane, uint64_t message) const {
+    return {exposed_.start + slot_offset(lane, message), options_.size};
+  }
+
+  // An unsignalled request that carries nothing.
+  rdmadev_send_wr empty_request(rdmadev_wr_opcode opcode, uint32_t lane) const {
+    rdmadev_send_wr request{.opcode = static_cast<uint8_t>(opcode),
+                            .remote_srqn = peer_.srq_number};
+    if (ah_ != nullptr) {
+      request.wr.ud = {ah_, peer_.receive_qpns[lane], qkey_};
+    } else {
+      request.wr.rdma = {peer_.slots, peer_.slots_key};
+    }
+    return request;
+  }
+
+  // One between the message's local slot and the peer's exposed one. It points to `sge`.
+  rdmadev_send_wr request(rdmadev_wr_opcode opcode, uint32_t lane, uint64_t message,
+                          rdmadev_sge& sge) const {
+    rdmadev_send_wr request = empty_request(opcode, lane);
+    const size_t offset = slot_offset(lane, message);
+    sge = {reinterpret_cast<uint64_t>(local_.start + offset), options_.size, local_.lkey};
+    request.sg_list = &sge;
+    request.num_sge = options_.size != 0 ? 1 : 0;
+    request.send_flags = opcode <= RDMADEV_WR_SEND_WITH_IMM ? inline_flag_ : 0;
+    if (ah_ == nullptr) {
+      request.wr.rdma.remote_addr += offset;
+    }
+    return request;
+  }
+
+  void post(uint32_t lane, std::span<const rdmadev_send_wr> requests);
+  // False if the send queue is full.
+  bool try_post(uint32_t lane, const rdmadev_send_wr& request);
+
+  // Valid until the next call. A completion with an error fails the run.
+  std::span<const rdmadev_wc> poll();
+
+  // Fails the run if the message has the wrong length.
+  Received received(const rdmadev_wc& completion) const;
+  // Posts a completed receive again, by the next flush_receives() at the latest.
+  void repost(uint64_t wr_id);
+  void flush_receives();
+
+  // The server sends its count for each lane; one such request at a time.
+  void send_credits(std::span<const uint64_t> consumed);
+  uint64_t credit(uint32_t lane) const {
+    return __atomic_load_n(reinterpret_cast<uint64_t*>(credits_.start) + lane, __ATOMIC_ACQUIRE);
+  }
+
+ private:
+  struct Lane {
+    rdmadev_qp* sender;
+    rdmadev_qp* receiver;
+  };
+  static constexpr size_t batch = 64;
+
+  size_t slot_offset(uint32_t lane, uint64_t message) const {
+    return headroom_ + lane * lane_stride_ + (message & slot_mask_) * slot_stride_;
+  }
+  void allocate_slots();
+  void create_srq();
+  rdmadev_qp* create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmadev_srq* srq);
+  void create_lanes();
+  rdmadev_qp_attr attributes_for(const Address& peer) const;
+
+  Device& device_;
+  const Options& options_;
+  const Shape shape_;
+  const uint32_t mtu_;
+  const uint32_t psn_ = rdmadev_random_psn();
+  const uint32_t qkey_;
+  rdmadev_qp_type type_ = RDMADEV_QPT_RC;
+  uint8_t inline_flag_ = 0;
+  uint32_t receive_prefix_ = 0;
+  uint32_t receive_length_ = 0;
+
+  size_t headroom_ = 0;  // before each slot, for a datagram's or a tag's header
+  size_t slot_stride_ = 0;
+  size_t lane_stride_ = 0;
+  uint64_t slot_mask_ = 0;
+  Region local_, exposed_, credits_;
+
+  rdmadev_cq* cq_ = nullptr;
+  rdmadev_xrcd* xrcd_ = nullptr;
+  rdmadev_srq* srq_ = nullptr;
+  rdmadev_ah* ah_ = nullptr;
+  rdmadev_qp* credit_qp_ = nullptr;
+  std::vector<Lane> lanes_;
+  std::unordered_map<uint32_t, uint32_t> lane_of_qpn_;
+  Address peer_;
+
+  std::array<rdmadev_wc, batch> completions_{};
+  std::array<rdmadev_recv_wr, batch> receives_{};
+  std::array<rdmadev_sge, batch> receive_sges_{};
+  uint16_t receive_count_ = 0;
+};
+
+inline bool is_receive(const rdmadev_wc& completion) {
+  return completion.opcode == RDMADEV_WC_RECV || completion.opcode == RDMADEV_WC_RECV_RDMA_WITH_IMM;
+}
+
+}  // namespace perf

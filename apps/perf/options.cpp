@@ -1,0 +1,198 @@
+// Parses the command line, and refuses what cannot run.
+#include "apps/perf/options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+
+#include "apps/perf/catalog.hpp"
+#include "apps/perf/failure.hpp"
+
+namespace perf {
+namespace {
+
+constexpr uint64_t max_size = 1 << 30;
+constexpr uint64_t max_iters = 1'000'000'000'000;
+constexpr uint64_t max_buffer_bytes = 2ULL << 30;
+constexpr uint32_t default_datagram_size = 1024;
+constexpr unsigned lossy_qp_timeout = 14;
+constexpr int usage_status = 2;
+
+const std::map<std::string, Srq> srq_names = {{"basic", Srq::basic}, {"xrc", Srq::xrc}};
+
+std::string list_tests() {
+  std::string text = "Tests:\n";
+  for (const Test& test : catalog()) {
+    text += fmt::format("  {:<12}{}\n", test.name, test.summary);
+  }
+  return text +
+         "\nWith no --dev it starts both ends: two processes, each with an emulated HCA.\n"
+         "Options for DPDK's EAL go first, and end with --.";
+}
+
+std::vector<std::string> test_names() {
+  std::vector<std::string> names;
+  for (const Test& test : catalog()) {
+    names.emplace_back(test.name);
+  }
+  return names;
+}
+
+// The device checks the values.
+std::string check_fault_keys(const std::string& faults) {
+  std::istringstream items(faults);
+  for (std::string item; std::getline(items, item, ',');) {
+    const std::string key = item.substr(0, item.find('='));
+    if (!std::set<std::string>{"drop", "dup", "reorder", "corrupt", "seed"}.contains(key)) {
+      return fmt::format("'{}' is not one of drop, dup, reorder, corrupt and seed", key);
+    }
+  }
+  return {};
+}
+
+void add_traffic_options(CLI::App& app, Options& options, std::string& srq) {
+  app.add_option("--size", options.size, "Bytes in a message, from 0 to 1G; takes K, M and G")
+      ->check(CLI::Range(uint64_t{0}, max_size).description(""))
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("BYTES");
+  app.add_option("--iters", options.iters, "Messages to time, over all QPs")
+      ->check(CLI::Range(uint64_t{1}, max_iters).description(""));
+  app.add_option("--qps", options.qps, "Queue pairs that share the messages (1)")
+      ->check(CLI::Range(1, 4096).description(""));
+  app.add_option("--depth", options.depth, "Messages in flight on a QP, at most (256)")
+      ->check(CLI::Range(1, 4096).description(""));
+  app.add_option("--mtu", options.mtu, "Path MTU (the largest that both ports have)")
+      ->check(CLI::IsMember({256, 512, 1024, 2048, 4096}));
+  app.add_option("--srq", srq, "Send tests: receive through a shared queue")
+      ->check(CLI::IsMember(srq_names));
+  app.add_flag("--ud", options.ud, "Send tests: use unreliable datagrams");
+  app.add_flag("--verify", options.verify, "Check every byte of every message");
+  app.add_flag("--json", options.json, "Print one JSON object instead of a table");
+}
+
+void add_connection_options(CLI::App& app, Options& options) {
+  auto* dev = app.add_option("--dev", options.dev, "The device; alone, loop back on it")
+                  ->type_name("SPEC")
+                  ->check([](const std::string& spec) { return spec.empty() ? "is empty" : ""; });
+  auto* listen = app.add_flag("--listen", options.listen, "Wait for the other end")->needs(dev);
+  app.add_option("--peer", options.peer, "Connect to the end that listens")
+      ->type_name("HOST")
+      ->check([](const std::string& host) { return host.empty() ? "is empty" : ""; })
+      ->needs(dev)
+      ->excludes(listen);
+  app.add_option("--bind", options.bind, "Listen on this address alone")
+      ->type_name("ADDRESS")
+      ->needs(listen);
+  app.add_option("--port", options.port, "TCP port for setting up (18515; 0 listens on any)");
+  app.add_option("--faults", options.faults, "drop=P,dup=P,reorder=P,corrupt=P,seed=N")
+      ->type_name("LIST")
+      ->check(check_fault_keys)
+      ->excludes(dev);
+  app.add_option("--qp-timeout", options.qp_timeout,
+                 "Resend after 4.096 us * 2^N (18; 14 with --faults)")
+      ->check(CLI::Range(1, 31).description(""));
+  app.add_option("--timeout", options.timeout_s, "Give up on a silent peer or device (15)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 86400).description(""));
+}
+
+void fill_defaults(const CLI::App& app, Options& options) {
+  if (app.count("--size") == 0) {
+    options.size = options.ud ? std::min(options.test->default_size, default_datagram_size)
+                              : options.test->default_size;
+  }
+  if (app.count("--iters") == 0) {
+    const uint64_t most = options.test->has(Test::latency) ? 100'000 : 2'000'000;
+    options.iters = std::clamp<uint64_t>((2ULL << 30) / std::max(options.size, 1U), 2, most);
+  }
+  if (app.count("--qp-timeout") == 0 && !options.faults.empty()) {
+    options.qp_timeout = lossy_qp_timeout;
+  }
+}
+
+void check_combination(const Options& options) {
+  const Test& test = *options.test;
+  if ((options.ud || options.srq != Srq::none) && !test.has(Test::sends)) {
+    fail("--ud and --srq apply to send-lat and send-bw, not to {}", test.name);
+  }
+  if (options.ud && options.srq == Srq::xrc) {
+    fail("--ud excludes --srq xrc, which is a reliable service");
+  }
+  if (!options.faults.empty() && (options.ud || test.has(Test::bare_wire))) {
+    fail("--faults needs a transport that resends, which {} lacks",
+         options.ud ? "--ud" : test.name);
+  }
+  if (test.has(Test::fixed_size) && options.size != test.default_size) {
+    fail("{} moves {} bytes, so --size cannot be {}", test.name, test.default_size, options.size);
+  }
+  if (test.has(Test::needs_payload) && options.size == 0) {
+    fail("{} needs a --size of 1 or more", test.name);
+  }
+  if (test.has(Test::bare_wire) && options.qps != 1) {
+    fail("{} uses no queue pair, so --qps does not apply", test.name);
+  }
+  if (test.has(Test::bare_wire) && !options.dev.empty() && !options.listen &&
+      options.peer.empty()) {
+    fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);
+  }
+  if (options.verify && !test.has(Test::latency) &&
+      uint64_t{options.qps} * options.size > max_buffer_bytes) {
+    fail("--verify needs a buffer for each QP, so --qps times --size may be 2G at most");
+  }
+}
+
+}  // namespace
+
+uint64_t Options::warm_up() const {
+  return std::min<uint64_t>({iters, 2048, (16 << 20) / std::max(size, 1U)});
+}
+
+std::map<std::string, std::string> Options::shared() const {
+  const auto on_off = [](bool flag) { return flag ? "on" : "off"; };
+  const auto srq_name = std::ranges::find(srq_names, srq, [](auto& item) { return item.second; });
+  return {{"the test", std::string(test->name)},
+          {"--size", std::to_string(size)},
+          {"--iters", std::to_string(iters)},
+          {"--qps", std::to_string(qps)},
+          {"--depth", std::to_string(depth)},
+          {"--mtu", mtu == 0 ? "unset" : std::to_string(mtu)},
+          {"--srq", srq_name == srq_names.end() ? "unset" : srq_name->first},
+          {"--ud", on_off(ud)},
+          {"--verify", on_off(verify)}};
+}
+
+Options parse_options(int argc, char** argv) {
+  Options options;
+  std::vector<std::string> words(argv + 1, argv + argc);
+  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
+    options.eal.assign(words.begin(), dashes);
+    words.erase(words.begin(), dashes + 1);
+  }
+  std::ranges::reverse(words);  // as CLI11 wants them
+
+  CLI::App app("Measures RDMA latency and bandwidth.", "rdmadev-perf [EAL options --]");
+  std::string test;
+  std::string srq;
+  app.add_option("TEST", test, "One of the tests below")
+      ->required()
+      ->check(CLI::IsMember(test_names()).description(""));
+  add_traffic_options(app, options, srq);
+  add_connection_options(app, options);
+  app.footer(list_tests());
+  try {
+    app.parse(words);
+    options.test = &*std::ranges::find(catalog(), test, &Test::name);
+    options.srq = srq.empty() ? Srq::none : srq_names.at(srq);
+    fill_defaults(app, options);
+    check_combination(options);
+    return options;
+  } catch (const CLI::Success& help) {
+    std::exit(app.exit(help));
+  } catch (const std::runtime_error& mistake) {
+    fmt::print(stderr, "rdmadev-perf: {}\nRun with --help for the tests and options.\n",
+               mistake.what());
+    std::exit(usage_status);
+  }
+}
+
+}  // namespace perf

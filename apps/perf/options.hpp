@@ -1,0 +1,46 @@
+// The command line.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace perf {
+
+struct Test;
+
+enum class Srq : uint8_t { none, basic, xrc };
+
+struct Options {
+  const Test* test = nullptr;
+  uint32_t size = 0;
+  uint64_t iters = 0;
+  uint32_t qps = 1;
+  uint32_t depth = 256;
+  uint32_t mtu = 0;  // 0 takes the largest that both ports have
+  Srq srq = Srq::none;
+  bool ud = false;
+  bool verify = false;
+
+  std::string dev;
+  bool listen = false;
+  std::string peer;
+  std::string bind;
+  uint16_t port = 18515;
+  std::string faults;
+  unsigned qp_timeout = 18;
+  unsigned timeout_s = 15;
+  bool json = false;
+  std::vector<std::string> eal;
+
+  // Untimed messages that come first, to fault in and warm every ring and buffer.
+  uint64_t warm_up() const;
+  // What both ends must agree on, by the name that the user types.
+  std::map<std::string, std::string> shared() const;
+};
+
+// Exits, with a message, on --help or a mistake.
+Options parse_options(int argc, char** argv);
+
+}  // namespace perf

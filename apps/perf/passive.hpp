@@ -1,0 +1,27 @@
+// The server of a test in which the device does all of the server's work.
+#pragma once
+
+#include "apps/perf/endpoint.hpp"
+
+namespace perf {
+
+class Passive final : public Side {
+ public:
+  Passive(const Setting& setting, uint32_t slots)
+      : Side(setting), endpoint_(setting, {.slots = slots, .exposed_slots = true}) {}
+
+  // Gives a slot the pattern of the first message that uses it, for the client to READ.
+  void fill_slot(uint32_t lane, uint32_t slot) {
+    fill(endpoint_.exposed(lane, slot), own_pattern(lane, slot));
+  }
+
+  void aim(uint64_t) override {}
+  void step() override { adapter_.progress(); }
+
+ private:
+  Link& link() override { return endpoint_; }
+
+  Endpoint endpoint_;
+};
+
+}  // namespace perf

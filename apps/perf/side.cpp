@@ -1,0 +1,62 @@
+// What all sides share: patterned messages.
+#include "apps/perf/side.hpp"
+
+#include <rte_random.h>
+
+#include "apps/perf/failure.hpp"
+
+namespace perf {
+namespace {
+
+constexpr size_t bytes_between_steps = 1 << 20;
+
+template <class Byte>
+std::span<Byte> piece(std::span<Byte> bytes, size_t offset, Adapter& adapter) {
+  if (offset != 0) {
+    adapter.progress();
+  }
+  return bytes.subspan(offset, std::min(bytes_between_steps, bytes.size() - offset));
+}
+
+}  // namespace
+
+Side::Side(const Setting& setting)
+    : adapter_(setting.adapter),
+      options_(setting.options),
+      is_client_(setting.role == Role::client),
+      seed_(rte_rand()) {}
+
+Address Side::address() {
+  Address address = link().address();
+  address.pattern_seed = seed_;
+  return address;
+}
+
+void Side::connect(const Address& peer) {
+  peer_seed_ = peer.pattern_seed;
+  link().connect(peer);
+}
+
+void Side::fill(std::span<std::byte> bytes, Pattern pattern) {
+  for (size_t offset = 0; offset < bytes.size(); offset += bytes_between_steps) {
+    pattern.from(offset).fill(piece(bytes, offset, adapter_));
+  }
+}
+
+std::optional<size_t> Side::first_mismatch(std::span<const std::byte> bytes, Pattern pattern) {
+  for (size_t offset = 0; offset < bytes.size(); offset += bytes_between_steps) {
+    if (const auto wrong = pattern.from(offset).first_mismatch(piece(bytes, offset, adapter_))) {
+      return offset + *wrong;
+    }
+  }
+  return std::nullopt;
+}
+
+void Side::verify(std::span<const std::byte> bytes, uint32_t lane, uint64_t message) {
+  if (const auto wrong = first_mismatch(bytes, peer_pattern(lane, message))) {
+    fail("verification failed: byte {} of message {} on QP {} is wrong", *wrong, message, lane);
+  }
+  ++checked_;
+}
+
+}  // namespace perf

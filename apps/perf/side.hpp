@@ -1,0 +1,115 @@
+// One end of a test, and what it runs on. No step blocks, so one thread can run both ends.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "apps/perf/histogram.hpp"
+#include "apps/perf/options.hpp"
+#include "apps/perf/pattern.hpp"
+
+namespace perf {
+
+// An RDMA device, or a bare port.
+class Adapter {
+ public:
+  virtual ~Adapter() = default;
+
+  virtual std::string name() const = 0;
+  virtual bool link_is_up() = 0;
+  virtual uint32_t largest_mtu() = 0;
+  // Background work, for a thread that is not polling.
+  virtual void progress() = 0;
+  // Unlike the destructor, reports a failure.
+  virtual void close() = 0;
+};
+
+// What one end tells the other before traffic starts.
+struct Address {
+  uint64_t pattern_seed = 0;
+  std::array<uint8_t, 16> gid{};
+  std::array<uint8_t, 6> mac{};
+  uint16_t lid = 0;
+  uint32_t psn = 0;
+  uint8_t max_reads = 0;
+  std::vector<uint32_t> send_qpns;
+  std::vector<uint32_t> receive_qpns;  // others than the first only on XRC
+  uint32_t srq_number = 0;
+  uint64_t slots = 0;
+  uint32_t slots_key = 0;
+  uint32_t credit_qpn = 0;
+  uint64_t credits = 0;
+  uint32_t credits_key = 0;
+};
+
+// The queues that join a side to its peer.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  virtual Address address() const = 0;
+  virtual void connect(const Address& peer) = 0;
+};
+
+// The client starts each exchange and keeps the time.
+enum class Role : uint8_t { client, server };
+
+struct Setting {
+  Role role;
+  Adapter& adapter;
+  const Options& options;
+  uint32_t mtu;
+};
+
+class Side {
+ public:
+  explicit Side(const Setting& setting);
+  virtual ~Side() = default;
+
+  Address address();
+  void connect(const Address& peer);
+
+  // Adds to the iterations that this side starts or awaits.
+  virtual void aim(uint64_t iterations) { goal_ += iterations; }
+  virtual void step() = 0;
+
+  bool done() const { return finished_ >= goal_; }
+  uint64_t finished() const { return finished_; }
+  // Messages whose every byte was found right.
+  uint64_t checked() const { return checked_; }
+  // In TSC ticks.
+  Histogram& times() { return times_; }
+
+ protected:
+  virtual Link& link() = 0;
+
+  Pattern own_pattern(uint32_t lane, uint64_t message) const { return {seed_, lane, message}; }
+  Pattern peer_pattern(uint32_t lane, uint64_t message) const {
+    return {peer_seed_, lane, message};
+  }
+
+  // These keep the device going meanwhile, lest the peer time out on a large message.
+  void fill(std::span<std::byte> bytes, Pattern pattern);
+  std::optional<size_t> first_mismatch(std::span<const std::byte> bytes, Pattern pattern);
+  // Fails the run unless the bytes are the peer's message of that number.
+  void verify(std::span<const std::byte> bytes, uint32_t lane, uint64_t message);
+
+  Adapter& adapter_;
+  const Options& options_;
+  const bool is_client_;
+  uint64_t goal_ = 0;
+  uint64_t finished_ = 0;
+  uint64_t checked_ = 0;
+  Histogram times_;
+
+ private:
+  uint64_t seed_;
+  uint64_t peer_seed_ = 0;
+};
+
+}  // namespace perf

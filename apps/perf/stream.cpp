@@ -1,0 +1,92 @@
+// Keeps each lane's window full.
+#include "apps/perf/stream.hpp"
+
+#include <rte_cycles.h>
+
+#include <bit>
+
+namespace perf {
+namespace {
+
+constexpr uint32_t messages_on_all_lanes = 8192;
+constexpr uint64_t verified_bytes_in_flight = 4 << 20;
+constexpr uint32_t burst_bytes = 256 << 10;
+
+// Travels as the wr_id of a burst's last request.
+struct BurstId {
+  uint64_t lane : 12;
+  uint64_t count : 6;
+  uint64_t posted_at : 46;  // the TSC's low bits
+};
+
+}  // namespace
+
+Flow::Flow(const Options& options) {
+  const uint32_t size = std::max(options.size, 1U);
+  uint64_t most = std::min(options.depth, messages_on_all_lanes / options.qps);
+  if (options.verify) {
+    most = std::min(most, verified_bytes_in_flight / options.qps / size);
+  }
+  window = std::bit_floor(std::max<uint64_t>(most, 1));
+  burst = std::bit_floor(std::clamp(std::min(window / 2, burst_bytes / size), 1U, Stream::max_burst));
+  slots = options.verify ? window : 0;
+}
+
+Stream::Stream(const Setting& setting, const Shape& shape)
+    : Side(setting), flow_(setting.options), endpoint_(setting, shape), lanes_(options_.qps) {}
+
+void Stream::aim(uint64_t iterations) {
+  Side::aim(iterations);
+  // Even a short run uses every QP.
+  burst_ = std::clamp<uint64_t>(iterations / options_.qps, 1, flow_.burst);
+}
+
+void Stream::step() {
+  const uint32_t lane = next_lane_;
+  next_lane_ = lane + 1 == options_.qps ? 0 : lane + 1;
+  settle(lane);
+  post_burst(lane);
+  for (const rdmadev_wc& completion : endpoint_.poll()) {
+    if (is_receive(completion)) {
+      on_receive(completion);
+    } else {
+      complete_burst(completion.wr_id);
+    }
+  }
+  endpoint_.flush_receives();
+}
+
+void Stream::settle(uint32_t lane) {
+  Lane& counts = lanes_[lane];
+  const uint64_t finished = std::clamp(consumed(lane), counts.finished, counts.completed);
+  finished_ += finished - counts.finished;
+  counts.finished = finished;
+}
+
+void Stream::post_burst(uint32_t lane) {
+  Lane& counts = lanes_[lane];
+  const uint64_t count = std::min<uint64_t>(burst_, goal_ - posted_);
+  if (count == 0 || counts.posted + count > counts.finished + flow_.window) {
+    return;
+  }
+  request_count_ = 0;
+  build(lane, counts.posted, counts.posted + count);
+  rdmadev_send_wr& last = requests_[request_count_ - 1];
+  last.send_flags |= RDMADEV_SEND_SIGNALED;
+  last.wr_id = std::bit_cast<uint64_t>(BurstId{lane, count, rte_rdtsc()});
+  endpoint_.post(lane, {requests_.data(), request_count_});
+  counts.posted += count;
+  posted_ += count;
+}
+
+void Stream::complete_burst(uint64_t wr_id) {
+  const auto burst = std::bit_cast<BurstId>(wr_id);
+  const BurstId elapsed{.posted_at = rte_rdtsc() - burst.posted_at};
+  times_.add(elapsed.posted_at);
+  Lane& counts = lanes_[burst.lane];
+  on_completed(burst.lane, counts.completed, counts.completed + burst.count);
+  counts.completed += burst.count;
+  settle(burst.lane);
+}
+
+}  // namespace perf

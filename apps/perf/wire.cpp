@@ -1,0 +1,234 @@
+// The baselines: frames as long as those of an RDMA WRITE over IPv4, with no protocol. Only the
+// Ethernet header is written and read, unless the run is verified.
+#include <rte_cycles.h>
+
+#include <cstring>
+#include <deque>
+
+#include "apps/perf/bare_port.hpp"
+#include "apps/perf/catalog.hpp"
+#include "apps/perf/failure.hpp"
+#include "apps/perf/ping_pong.hpp"
+
+namespace perf {
+namespace {
+
+constexpr uint16_t burst = 32;
+constexpr uint32_t frame_overhead = 14 + 20 + 8 + 12 + 4;  // Ethernet, IPv4, UDP, BTH, ICRC
+constexpr uint32_t reth_bytes = 16;
+constexpr uint32_t ack_bytes = frame_overhead + 4;
+// A port with no back-pressure drops what its receive ring cannot hold.
+constexpr uint64_t frames_in_flight = 1024;
+constexpr uint64_t frames_per_ack = 128;
+
+// The frames of one message after another.
+class Framing {
+ public:
+  Framing(uint32_t size, uint32_t mtu) : size_(size), mtu_(mtu) {}
+
+  uint64_t per_message() const { return std::max((size_ + mtu_ - 1) / mtu_, 1U); }
+
+  uint16_t next_length() {
+    const uint32_t payload = std::min(mtu_, size_ - offset_);
+    const uint32_t length = frame_overhead + (offset_ == 0 ? reth_bytes : 0) + (payload + 3) / 4 * 4;
+    offset_ = offset_ + payload == size_ ? 0 : offset_ + payload;
+    return length;
+  }
+
+ private:
+  const uint32_t size_;
+  const uint32_t mtu_;
+  uint32_t offset_ = 0;
+};
+
+std::span<std::byte> body(rte_mbuf* frame) {
+  return std::span(rte_pktmbuf_mtod(frame, std::byte*), frame->data_len)
+      .subspan(sizeof(rte_ether_hdr));
+}
+
+// Adds frames to a Side.
+template <class Base>
+class Framed : public Base {
+ public:
+  explicit Framed(const Setting& setting)
+      : Base(setting),
+        port_(dynamic_cast<BarePort&>(setting.adapter)),
+        outgoing_(setting.options.size, setting.mtu),
+        incoming_(outgoing_),
+        per_message_(outgoing_.per_message()) {}
+
+ protected:
+  Link& link() final { return port_; }
+
+  // Sends a burst at most, and is true once `total` frames have gone since the start.
+  bool send_frames(uint64_t total) {
+    if (next_ == end_ && built_ < total) {
+      build(std::min<uint64_t>(burst, total - built_));
+    }
+    if (next_ != end_) {
+      next_ += rte_eth_tx_burst(port_.id(), 0, &unsent_[next_], end_ - next_);
+    }
+    return next_ == end_ && built_ == total;
+  }
+
+  template <class Handler>
+  void receive(Handler handle) {
+    std::array<rte_mbuf*, burst> frames;
+    const uint16_t count = rte_eth_rx_burst(port_.id(), 0, frames.data(), burst);
+    for (rte_mbuf* frame : std::span(frames.data(), count)) {
+      if (frame->data_len >= ack_bytes &&
+          rte_pktmbuf_mtod(frame, rte_ether_hdr*)->ether_type == port_.header().ether_type) {
+        handle(frame);
+      }
+    }
+    if (count != 0) {
+      rte_pktmbuf_free_bulk(frames.data(), count);
+    }
+  }
+
+  void receive_frames() {
+    receive([this](rte_mbuf* frame) {
+      if (this->options_.verify) {
+        verify_frame(frame);
+      }
+      ++received_;
+    });
+  }
+
+  void address_frame(rte_mbuf* frame, uint16_t length) const {
+    frame->pkt_len = frame->data_len = length;
+    *rte_pktmbuf_mtod(frame, rte_ether_hdr*) = port_.header();
+  }
+
+  BarePort& port_;
+  Framing outgoing_;
+  Framing incoming_;
+  const uint64_t per_message_;
+  uint64_t built_ = 0;
+  uint64_t received_ = 0;
+
+ private:
+  void build(uint16_t count) {
+    if (rte_pktmbuf_alloc_bulk(port_.pool(), unsent_.data(), count) != 0) {
+      return;
+    }
+    for (rte_mbuf* frame : std::span(unsent_.data(), count)) {
+      address_frame(frame, outgoing_.next_length());
+      if (this->options_.verify) {
+        this->own_pattern(0, built_).fill(body(frame));
+      }
+      ++built_;
+    }
+    next_ = 0;
+    end_ = count;
+  }
+
+  void verify_frame(rte_mbuf* frame) {
+    if (frame->data_len != incoming_.next_length() ||
+        this->peer_pattern(0, received_).first_mismatch(body(frame))) {
+      fail("verification failed: frame {} is wrong or was lost", received_);
+    }
+    this->checked_ = (received_ + 1) / per_message_;
+  }
+
+  std::array<rte_mbuf*, burst> unsent_{};
+  uint16_t next_ = 0;
+  uint16_t end_ = 0;
+};
+
+class Echo final : public Framed<PingPong> {
+ public:
+  using Framed::Framed;
+
+ private:
+  bool send(uint64_t message) override { return send_frames((message + 1) * per_message_); }
+
+  bool arrived(uint64_t message) override {
+    receive_frames();
+    return Framed::received_ >= (message + 1) * per_message_;
+  }
+};
+
+class Flood final : public Framed<Side> {
+ public:
+  using Framed::Framed;
+
+  void step() override {
+    const uint64_t total = goal_ * per_message_;
+    const uint64_t before = built_;
+    const bool has_room = built_ + burst <= acknowledged_ + frames_in_flight;
+    const bool sent_all = send_frames(has_room ? total : built_);
+    if (built_ != before && (built_ == total || built_ % frames_per_ack < before % frames_per_ack)) {
+      stamps_.push_back({built_, rte_rdtsc()});
+    }
+    // Looking for acknowledgements costs a cache line from the other core, so do it seldom.
+    if (sent_all || built_ >= acknowledged_ + frames_in_flight / 2) {
+      receive([this](rte_mbuf* ack) { take_ack(ack); });
+    }
+  }
+
+ private:
+  struct Stamp {
+    uint64_t frames;
+    uint64_t sent_at;
+  };
+
+  void take_ack(rte_mbuf* ack) {
+    std::memcpy(&acknowledged_, body(ack).data(), sizeof acknowledged_);
+    finished_ = acknowledged_ / per_message_;
+    for (; !stamps_.empty() && stamps_.front().frames <= acknowledged_; stamps_.pop_front()) {
+      times_.add(rte_rdtsc() - stamps_.front().sent_at);
+    }
+  }
+
+  uint64_t acknowledged_ = 0;
+  std::deque<Stamp> stamps_;
+};
+
+class Drain final : public Framed<Side> {
+ public:
+  using Framed::Framed;
+
+  void step() override {
+    receive_frames();
+    const uint64_t warm_up_end = warm_up_ * per_message_;
+    const bool sender_waits = received_ == warm_up_end || received_ == goal_ * per_message_;
+    if (received_ >= acknowledged_ + (sender_waits ? 1 : frames_per_ack)) {
+      acknowledge();
+    }
+  }
+
+ private:
+  void acknowledge() {
+    rte_mbuf* ack = rte_pktmbuf_alloc(port_.pool());
+    if (ack == nullptr) {
+      return;
+    }
+    address_frame(ack, ack_bytes);
+    std::memcpy(body(ack).data(), &received_, sizeof received_);
+    if (rte_eth_tx_burst(port_.id(), 0, &ack, 1) == 1) {
+      acknowledged_ = received_;
+      finished_ = received_ / per_message_;
+    } else {
+      rte_pktmbuf_free(ack);
+    }
+  }
+
+  const uint64_t warm_up_ = options_.warm_up();
+  uint64_t acknowledged_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Side> wire_latency(const Setting& setting) {
+  return std::make_unique<Echo>(setting);
+}
+
+std::unique_ptr<Side> wire_bandwidth(const Setting& setting) {
+  if (setting.role == Role::client) {
+    return std::make_unique<Flood>(setting);
+  }
+  return std::make_unique<Drain>(setting);
+}
+
+}  // namespace perf
