@@ -26,7 +26,8 @@ std::string port_devargs(const std::string& spec) {
     fail("the wire tests need an emulated device with port=; '{}' has no bare port", spec);
   }
   const std::string rest = spec.substr(found + key.size());
-  return rest.starts_with('[') ? rest.substr(1, rest.find(']') - 1) : rest.substr(0, rest.find(','));
+  return rest.starts_with('[') ? rest.substr(1, rest.find(']') - 1)
+                               : rest.substr(0, rest.find(','));
 }
 
 }  // namespace

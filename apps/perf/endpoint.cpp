@@ -85,8 +85,8 @@ void Endpoint::allocate_slots() {
     local_ = device_.allocate(bytes, 0);
   }
   if (shape_.exposed_slots) {
-    exposed_ = device_.allocate(bytes, shape_.windows ? uint32_t{RDMADEV_ACCESS_MW_BIND}
-                                                      : allowed_access(device_.info()));
+    exposed_ = device_.allocate(
+        bytes, shape_.windows ? uint32_t{RDMADEV_ACCESS_MW_BIND} : allowed_access(device_.info()));
   }
 }
 

@@ -1,9 +1,12 @@
-perf_pattern = files('pattern.cpp')
+# The tests fill their buffers with it too.
+perf_pattern = declare_dependency(
+  link_with: static_library('perf_pattern', 'pattern.cpp', include_directories: includes),
+  include_directories: includes,
+)
 
 executable('rdmadev-perf',
   'bandwidth.cpp', 'bare_port.cpp', 'catalog.cpp', 'channel.cpp', 'connection.cpp', 'device.cpp',
   'eal.cpp', 'endpoint.cpp', 'latency.cpp', 'main.cpp', 'messages.cpp', 'options.cpp', 'pair.cpp',
   'report.cpp', 'runner.cpp', 'session.cpp', 'side.cpp', 'stream.cpp', 'windows.cpp', 'wire.cpp',
-  perf_pattern,
-  dependencies: [rdmadev, fmt, cli11, json],
+  dependencies: [rdmadev, fmt, cli11, json, perf_pattern],
 )

@@ -28,7 +28,8 @@ Flow::Flow(const Options& options) {
     most = std::min(most, verified_bytes_in_flight / options.qps / size);
   }
   window = std::bit_floor(std::max<uint64_t>(most, 1));
-  burst = std::bit_floor(std::clamp(std::min(window / 2, burst_bytes / size), 1U, Stream::max_burst));
+  burst =
+      std::bit_floor(std::clamp(std::min(window / 2, burst_bytes / size), 1U, Stream::max_burst));
   slots = options.verify ? window : 0;
 }
 

@@ -30,7 +30,8 @@ class Framing {
 
   uint16_t next_length() {
     const uint32_t payload = std::min(mtu_, size_ - offset_);
-    const uint32_t length = frame_overhead + (offset_ == 0 ? reth_bytes : 0) + (payload + 3) / 4 * 4;
+    const uint32_t length =
+        frame_overhead + (offset_ == 0 ? reth_bytes : 0) + (payload + 3) / 4 * 4;
     offset_ = offset_ + payload == size_ ? 0 : offset_ + payload;
     return length;
   }
@@ -158,7 +159,8 @@ class Flood final : public Framed<Side> {
     const uint64_t before = built_;
     const bool has_room = built_ + burst <= acknowledged_ + frames_in_flight;
     const bool sent_all = send_frames(has_room ? total : built_);
-    if (built_ != before && (built_ == total || built_ % frames_per_ack < before % frames_per_ack)) {
+    if (built_ != before &&
+        (built_ == total || built_ % frames_per_ack < before % frames_per_ack)) {
       stamps_.push_back({built_, rte_rdtsc()});
     }
     // Looking for acknowledgements costs a cache line from the other core, so do it seldom.

@@ -1,0 +1,22 @@
+conformance = executable('rdmadev-conformance',
+  'buffer.cpp', 'fixture.cpp', 'main.cpp', 'request.cpp', 'target.cpp',
+  'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'queue_test.cpp', 'region_test.cpp',
+  'service_test.cpp', 'shared_queue_test.cpp', 'state_test.cpp', 'tag_test.cpp',
+  'transfer_test.cpp', 'window_test.cpp',
+  dependencies: [rdmadev, gtest, perf_pattern],
+  # The time goes into the library, and optimising the tests' own code doubles their build.
+  override_options: ['optimization=0'],
+)
+
+# Between them these reach all four of mlx5's commands for making a shared receive queue.
+foreach name, arguments : {
+  'plain': ['emu_mlx5,ip=192.0.2.1/24'],
+  'scattered': ['emu_mlx5,ip=2001:db8::1/64,iova=scattered', '--quick'],
+  'issi-0': ['emu_mlx5,ip=192.0.2.1/24,iova=scattered,issi=0', '--quick'],
+  'awkward-firmware': ['emu_mlx5,firmware=awkward', '--quick'],
+  'infiniband': ['emu_mlx5,link=ib', '--quick'],
+  'service-lcore': ['emu_mlx5,ip=192.0.2.1/24', '--quick', '--service-lcore'],
+}
+  test('conformance-' + name, conformance, args: ['--gtest_brief=1', '--dev'] + arguments,
+    is_parallel: name != 'service-lcore', timeout: 600)
+endforeach

@@ -1,0 +1,64 @@
+// Compares buffers with what they should hold.
+#include "test/conformance/buffer.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+
+#include "apps/perf/pattern.hpp"
+
+namespace conformance {
+
+Mapping::Mapping(size_t size) {
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) {
+    throw std::runtime_error("cannot map " + std::to_string(size) + " bytes");
+  }
+  bytes_ = {static_cast<std::byte*>(start), size};
+}
+
+Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
+
+Buffer::Buffer(size_t size, size_t page_offset)
+    : size_(size), start_(page + page_offset), mapping_(start_ + size + page) {
+  refill();
+}
+
+void Buffer::refill() {
+  static uint64_t fills = 0;
+  perf::Pattern(0, 0, ++fills).fill(mapping_.bytes());
+  expected_.assign(mapping_.bytes().begin(), mapping_.bytes().end());
+}
+
+void Buffer::store(size_t offset, Bytes bytes) {
+  std::ranges::copy(bytes, at(offset));
+  accept(offset, bytes.size());
+}
+
+void Buffer::accept(size_t offset, size_t length) {
+  std::memcpy(&expected_[start_ + offset], at(offset), length);
+}
+
+testing::AssertionResult Buffer::received(size_t offset, Bytes bytes) {
+  std::ranges::copy(bytes, &expected_[start_ + offset]);
+  return compare(start_ + offset, bytes.size());
+}
+
+testing::AssertionResult Buffer::has_no_other_change() const {
+  return compare(0, expected_.size());
+}
+
+testing::AssertionResult Buffer::compare(size_t from, size_t length) const {
+  const Bytes found = mapping_.bytes().subspan(from, length);
+  if (std::memcmp(found.data(), &expected_[from], length) == 0) {
+    return testing::AssertionSuccess();
+  }
+  const std::byte* wrong =
+      std::mismatch(found.data(), found.data() + length, &expected_[from]).first;
+  return testing::AssertionFailure() << "byte " << wrong - at() << " of " << size_ << " is wrong";
+}
+
+}  // namespace conformance
