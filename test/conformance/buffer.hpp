@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 #include <rdmadev.h>
 
+#include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 

@@ -10,6 +10,7 @@ namespace conformance {
 namespace {
 
 using Device = Verbs;
+using DeviceOnEmulator = Verbs;
 
 TEST_F(Device, DescribesItself) {
   const rdmadev_info& info = target.info;
@@ -28,8 +29,8 @@ TEST_F(Device, DescribesItself) {
 }
 
 // Or a lost capability would only turn tests into skips.
-TEST_F(Device, TheEmulatedConnectXLacksNothing) {
-  if (!target.spec.starts_with("emu_mlx5")) {
+TEST_F(DeviceOnEmulator, AConnectXLacksNothing) {
+  if (std::string_view(target.info.driver) != "mlx5") {
     GTEST_SKIP() << "another device";
   }
   const uint64_t all = 2 * RDMADEV_CAP_RESIZE_CQ - 1;
@@ -185,10 +186,9 @@ TEST_F(Device, ThreadsMakeObjectsAndMoveTrafficAtOnce) {
   }
 }
 
-TEST_F(Device, AServiceLcoreMovesTrafficWithNoHelp) {
-  if (!target.has_service_lcore) {
-    GTEST_SKIP() << "this needs --service-lcore";
-  }
+using DeviceWithServiceLcore = Device;
+
+TEST_F(DeviceWithServiceLcore, AServiceLcoreMovesTrafficWithNoHelp) {
   Buffer& from = buffer(1);
   Buffer& to = buffer(1);
   from.store(0, bytes_of(~*to.at()));
@@ -210,8 +210,7 @@ TEST_F(Device, FirstPsnsUseAllTheirBits) {
   EXPECT_EQ(always_set, 0U);
 }
 
-TEST_F(Device, ThePortReportsItsCable) {
-  REQUIRE_EMULATOR();
+TEST_F(DeviceOnEmulator, ThePortReportsItsCable) {
   disown_all();
   target.close();
   const std::string spec = target.spec + ",cable=conformance";
@@ -232,8 +231,7 @@ TEST_F(Device, ThePortReportsItsCable) {
   reopen_with({});
 }
 
-TEST_F(Device, SilentFirmwareIsFatalAndFlushesEveryQueue) {
-  REQUIRE_EMULATOR();
+TEST_F(DeviceOnEmulator, SilentFirmwareIsFatalAndFlushesEveryQueue) {
   reopen_with("stall=QUERY_QP,timeout_ms=500");
   const auto [a, b] = connect();
   a.post(send({}).id(1).unsignalled());  // waits for a receive

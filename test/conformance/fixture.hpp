@@ -13,10 +13,6 @@
   if (!target.can(capabilities)) {                        \
     GTEST_SKIP() << "the device lacks " << #capabilities; \
   }
-#define REQUIRE_EMULATOR()                                    \
-  if (!target.in_process()) {                                 \
-    GTEST_SKIP() << "this needs an emulator in this process"; \
-  }
 
 namespace conformance {
 

@@ -4,6 +4,7 @@
 #include <rte_eal.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "test/conformance/target.hpp"
@@ -67,7 +68,21 @@ bool start_eal(char* program) {
   return rte_eal_init(static_cast<int>(words.size()), arguments.data()) >= 0;
 }
 
+// The end of a suite's name says what it needs.
+void leave_out_what_does_not_apply() {
+  std::string filter = GTEST_FLAG_GET(filter);
+  for (const auto& [applies, suites] :
+       {std::pair(!target.quick, "*AtScale.*"), std::pair(target.in_process(), "*OnEmulator.*"),
+        std::pair(target.has_service_lcore, "*WithServiceLcore.*")}) {
+    if (!applies) {
+      filter += (filter.find('-') == std::string::npos ? "-" : ":") + std::string(suites);
+    }
+  }
+  GTEST_FLAG_SET(filter, filter);
+}
+
 int run() {
+  leave_out_what_does_not_apply();
   try {
     target.open();
     const int status = RUN_ALL_TESTS();

@@ -105,11 +105,10 @@ TEST_F(Queues, AFullReceiveQueueTakesPartOfABurst) {
   }
 }
 
+using QueuesAtScale = Queues;
+
 // The counters that cards keep for their queues have 16 bits.
-TEST_F(Queues, CountersWrap) {
-  if (target.quick) {
-    GTEST_SKIP() << "left out by --quick";
-  }
+TEST_F(QueuesAtScale, CountersWrap) {
   const auto [a, b] = connect({.cap = {8, 8, 4, 1, 0}, .cq = make_cq(16)});
   Buffer& from = buffer(256);
   Buffer& to = buffer(7 * 4);

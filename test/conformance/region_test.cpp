@@ -96,10 +96,9 @@ TEST_F(Regions, NewMemoryAtAnOldAddressGetsTheData) {
   }
 }
 
-TEST_F(Regions, FourGibibytesAndMore) {
-  if (target.quick) {
-    GTEST_SKIP() << "left out by --quick";
-  }
+using RegionsAtScale = Regions;
+
+TEST_F(RegionsAtScale, FourGibibytesAndMore) {
   constexpr size_t four_gib = size_t{1} << 32;
   const std::span memory = huge_memory(four_gib + 8 * page).subspan(100);
   for (const size_t length : {four_gib, memory.size()}) {

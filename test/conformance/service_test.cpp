@@ -138,8 +138,9 @@ TEST_F(Unreliable, ReadsAndAtomicsAreRefused) {
   settle();
 }
 
-TEST_F(Unreliable, LossCostsWholeMessagesAndNoMore) {
-  REQUIRE_EMULATOR();
+using UnreliableOnEmulator = Unreliable;
+
+TEST_F(UnreliableOnEmulator, LossCostsWholeMessagesAndNoMore) {
   reopen_with("drop=0.1,seed=7");
   pair = connect({.type = RDMADEV_QPT_UC, .mtu = 256});
   constexpr uint32_t count = 60;

@@ -131,11 +131,19 @@ class AnySrq : public Shared, public testing::WithParamInterface<rdmadev_srq_typ
   }
 };
 
+std::string kind_name(const testing::TestParamInfo<rdmadev_srq_type>& kind) {
+  return std::array{"basic", "xrc", "tag_matching"}[kind.param];
+}
+
 INSTANTIATE_TEST_SUITE_P(Kind, AnySrq,
                          testing::Values(RDMADEV_SRQT_BASIC, RDMADEV_SRQT_XRC, RDMADEV_SRQT_TM),
-                         [](const auto& kind) {
-                           return std::array{"basic", "xrc", "tag_matching"}[kind.param];
-                         });
+                         kind_name);
+
+// Those that a QP is attached to.
+class AttachedSrq : public AnySrq {};
+
+INSTANTIATE_TEST_SUITE_P(Kind, AttachedSrq, testing::Values(RDMADEV_SRQT_BASIC, RDMADEV_SRQT_TM),
+                         kind_name);
 
 TEST_P(AnySrq, MovesTrafficThroughWraps) { move_through_wraps(make_srq(attr_of(10, 2))); }
 
@@ -260,10 +268,7 @@ TEST_P(AnySrq, AFailedQpLeavesTheReceivesToOthers) {
   deliver(other, 2);
 }
 
-TEST_P(AnySrq, DestroyingAQpFreesTheSlotsOfItsUnpolledReceives) {
-  if (type == RDMADEV_SRQT_XRC) {
-    GTEST_SKIP() << "an XRC target has no completions of its own";
-  }
+TEST_P(AttachedSrq, DestroyingAQpFreesTheSlotsOfItsUnpolledReceives) {
   rdmadev_srq* srq = make_srq(attr_of(7));
   const uint32_t room = query(srq).max_wr;
   const Buffer& from = untagged(16);

@@ -276,8 +276,9 @@ TEST_F(States, ManyRegistrationsRunAtOnce) {
   }
 }
 
-TEST_F(States, AnOperationDoesNotWaitForSilentFirmware) {
-  REQUIRE_EMULATOR();
+using StatesOnEmulator = States;
+
+TEST_F(StatesOnEmulator, AnOperationDoesNotWaitForSilentFirmware) {
   reopen_with("stall=CREATE_MKEY");
   Buffer& memory = unregistered(100);
   rdmadev_op* op = nullptr;
@@ -288,8 +289,7 @@ TEST_F(States, AnOperationDoesNotWaitForSilentFirmware) {
   rdmadev_close(std::exchange(target.device, nullptr));
 }
 
-TEST_F(States, AFailedOperationReportsWhenPolledAndLeavesNothing) {
-  REQUIRE_EMULATOR();
+TEST_F(StatesOnEmulator, AFailedOperationReportsWhenPolledAndLeavesNothing) {
   reopen_with("fail=CREATE_QP");
   const rdmadev_qp_init_attr attr = init_attr({});
   rdmadev_qp* qp = nullptr;

@@ -144,10 +144,9 @@ TEST_F(Transfer, SizesUpToAMebibyte) {
   }
 }
 
-TEST_F(Transfer, AGibibyteArrivesWhole) {
-  if (target.quick) {
-    GTEST_SKIP() << "left out by --quick";
-  }
+using TransferAtScale = Transfer;
+
+TEST_F(TransferAtScale, AGibibyteArrivesWhole) {
   constexpr uint32_t size = 1 << 30;
   const auto [a, b] = connect();
   const std::span memory = huge_memory(2UL * size);
@@ -322,17 +321,15 @@ TEST_F(Transfer, ASenderWaitsForALateReceive) {
   }
 }
 
-class Faults : public Transfer, public testing::WithParamInterface<const char*> {};
+class FaultsOnEmulator : public Transfer, public testing::WithParamInterface<const char*> {};
 
-TEST_P(Faults, LoseNothing) {
-  REQUIRE_EMULATOR();
+TEST_P(FaultsOnEmulator, LoseNothing) {
   reopen_with(GetParam());
   const Plan plan = {.mtu = 256, .psn = 0xffff00, .timeout = 8};
   move_a_mixture(connect(plan), target.rounds(30), 4000);
 }
 
-TEST_P(Faults, RepeatNoAtomic) {
-  REQUIRE_EMULATOR();
+TEST_P(FaultsOnEmulator, RepeatNoAtomic) {
   REQUIRE(RDMADEV_CAP_ATOMIC);
   reopen_with(GetParam());
   const auto [a, b] = connect({.timeout = 8});
@@ -352,14 +349,15 @@ TEST_P(Faults, RepeatNoAtomic) {
   EXPECT_TRUE(word.received(0, bytes_of(sum)));
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeded, Faults,
+INSTANTIATE_TEST_SUITE_P(Seeded, FaultsOnEmulator,
                          testing::Values("drop=0.05,seed=1", "dup=0.2,seed=2", "reorder=0.1,seed=3",
                                          "corrupt=0.05,seed=4",
                                          "drop=0.03,dup=0.05,reorder=0.05,corrupt=0.02,seed=5"));
 
+using TransferOnEmulator = Transfer;
+
 // This shows that the faults above reach the traffic.
-TEST_F(Transfer, TotalLossExhaustsTheRetries) {
-  REQUIRE_EMULATOR();
+TEST_F(TransferOnEmulator, TotalLossExhaustsTheRetries) {
   reopen_with("drop=1");
   Buffer& memory = buffer(16);
   EXPECT_EQ(connect({.timeout = 8}).a.run(write({memory.sge(0, 8)}, memory.remote(8))),

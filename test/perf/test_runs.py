@@ -1,0 +1,106 @@
+"""Each test of rdmadev-perf moves verified traffic, in each of its forms."""
+
+import json
+import os
+
+import pytest
+
+RDMA = ["send-lat", "write-lat", "read-lat", "atomic-lat", "tag-lat",
+        "send-bw", "write-bw", "read-bw", "reg-bw", "bind-bw"]
+WIRE = ["wire-lat", "wire-bw"]
+BASIC = RDMA[:3] + RDMA[5:8]
+LOOPBACK = "--dev emu_mlx5,ip=192.0.2.1/24"
+FAULTS = "--faults drop=0.01,dup=0.02,reorder=0.02,corrupt=0.01,seed=1"
+
+
+def verified(perf, words, **options):
+    result = perf.run(words + " --verify --json", **options).result()
+    assert result["verified"] is True and result["errors"] == 0
+    return result
+
+
+@pytest.mark.parametrize("test", RDMA + WIRE)
+def test_the_pair_reports_consistent_figures(perf, test):
+    result = verified(perf, f"{test} --iters 300")
+    assert (result["test"], result["iters"]) == (test, 300)
+    assert 0 < result["p50_us"] <= result["p99_us"] <= 1.01e6 * result["seconds"]
+    both_ways = test in ("send-lat", "write-lat", "tag-lat", "wire-lat")
+    messages = 600 if both_ways else 300
+    assert result["mmsg_per_s"] == pytest.approx(messages / result["seconds"] / 1e6)
+    assert result["gbyte_per_s"] == pytest.approx(result["mmsg_per_s"] * result["size"] / 1e3)
+
+
+@pytest.mark.parametrize("test", RDMA)
+def test_a_run_that_checks_nothing_says_so(perf, test):
+    result = perf.run(f"{test} {LOOPBACK} --iters 3000 --qps 2 --json").result()
+    assert result["verified"] is False and result["errors"] == 0
+
+
+@pytest.mark.parametrize("test", RDMA)
+def test_many_qps_at_an_odd_size_and_a_small_mtu(perf, test):
+    size = 8 if test == "atomic-lat" else 1027
+    result = verified(perf, f"{test} {LOOPBACK} --size {size} --mtu 256 --qps 5 --iters 1999")
+    assert (result["size"], result["mtu"], result["qps"]) == (size, 256, 5)
+
+
+@pytest.mark.parametrize("test", BASIC + ["tag-lat"])
+def test_empty_messages(perf, test):
+    assert verified(perf, f"{test} {LOOPBACK} --size 0 --iters 1000")["gbyte_per_s"] == 0
+
+
+@pytest.mark.parametrize("test", ["send-lat", "send-bw"])
+@pytest.mark.parametrize("service", ["--srq basic", "--srq xrc", "--ud", "--ud --srq basic"])
+def test_shared_queues_and_datagrams(perf, test, service):
+    place = LOOPBACK if test == "send-lat" else ""
+    verified(perf, f"{test} {place} {service} --size 300 --qps 3 --iters 3000")
+
+
+@pytest.mark.parametrize("test", ["write-lat", "send-bw", "write-bw", "read-bw", "bind-bw"])
+def test_faults_lose_nothing(perf, test):
+    verified(perf, f"{test} {FAULTS} --size 3000 --mtu 1024 --iters {30 if 'lat' in test else 150}")
+
+
+@pytest.mark.plain_build
+def test_a_gibibyte_takes_one_buffer_at_each_end(perf):
+    process = perf.start("write-bw --size 1G --iters 2 --verify --json")
+    result = json.loads(process.stdout.read())
+    usage = os.wait4(process.pid, 0)[2]
+    assert result["size"] == 2**30 and result["verified"] is True
+    assert usage.ru_maxrss * 1024 < 1.25 * 2**30
+
+
+@pytest.mark.parametrize("text, size", [("3K", 3072), ("2m", 2 << 20), ("1KiB", 1024)])
+def test_size_suffixes(perf, text, size):
+    assert verified(perf, f"read-lat {LOOPBACK} --size {text} --iters 1")["size"] == size
+
+
+@pytest.mark.parametrize("words", ["write-lat", "write-bw", "wire-bw --size 5001 --mtu 512"])
+def test_one_cpu_is_enough(perf, words):
+    verified(perf, f"{words} --iters 100", cpus={min(os.sched_getaffinity(0))})
+
+
+@pytest.mark.parametrize("test", ["send-bw", "wire-lat"])
+def test_two_ends_print_the_same_result(perf, test):
+    words = f"{test} --iters 100 --verify --json"
+    server, port = perf.listen(words)
+    result = perf.finish(perf.connect(words, port)).result()
+    assert result["verified"] is True
+    assert perf.finish(server).result() == result
+
+
+def test_infiniband_loops_back(perf):
+    verified(perf, "write-bw --dev emu_mlx5,link=ib --iters 100")
+
+
+def test_eal_options_come_before_two_dashes(perf):
+    finished = perf.run("--log-level=lib.eal:info -m 256 -- write-bw --iters 10 --json")
+    assert finished.result()["errors"] == 0
+    assert "EAL:" in finished.stderr
+
+
+def test_the_table_has_the_figures_and_nothing_else_is_printed(perf):
+    finished = perf.run("write-lat --iters 20 --verify")
+    title, heading, row = finished.stdout.splitlines()
+    assert "emulated" in title and "p50 us" in heading
+    assert row.split()[:3] == ["8", "20", "1"] and row.split()[-2:] == ["0", "yes"]
+    assert [line for line in finished.stderr.splitlines() if "iterations" not in line] == []
