@@ -6,11 +6,9 @@
 #include <rte_errno.h>
 #include <rte_lcore.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
-#include <semaphore>
 
 #include "apps/perf/failure.hpp"
 
@@ -58,8 +56,6 @@ void run_on(const cpu_set_t& cpus) { sched_setaffinity(0, sizeof cpus, &cpus); }
 Eal::Eal(const Options& options, Role role) {
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof allowed, &allowed);
-  // The EAL would make an empty folder that nothing here uses, and leave it. It goes on without.
-  setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
 
   std::vector<std::string> words = eal_words(options);
   std::vector<char*> arguments(words.size() + 1);
@@ -81,18 +77,17 @@ Eal::Eal(const Options& options, Role role) {
   }
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+Eal::~Eal() {
+  released_.release();
+  rte_eal_cleanup();
+}
 
-void park_interrupt_thread() {
-  static std::binary_semaphore parked(0);
-  const auto park = [](void*) {
-    parked.release();
-    while (true) {
-      pause();
-    }
+void Eal::park_interrupt_thread() {
+  const auto park = [](void* eal) {
+    static_cast<Eal*>(eal)->parked_.release();
+    static_cast<Eal*>(eal)->released_.acquire();
   };
-  if (rte_eal_alarm_set(1, park, nullptr) != 0 ||
-      !parked.try_acquire_for(std::chrono::seconds(60))) {
+  if (rte_eal_alarm_set(1, park, this) != 0 || !parked_.try_acquire_for(std::chrono::seconds(60))) {
     fail("DPDK's interrupt thread does not respond");
   }
 }

@@ -4,6 +4,8 @@
 #include <rte_cycles.h>
 #include <sched.h>
 
+#include <thread>
+
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 #include "apps/perf/report.hpp"
@@ -28,7 +30,21 @@ Runner::Runner(const Options& options, std::vector<Side*> sides, bool shares_cpu
     : options_(options),
       sides_(std::move(sides)),
       shares_cpu_(shares_cpu),
-      watch_(std::move(watch)) {}
+      watch_(std::move(watch)),
+      answers_are_prompt_(sides_.size() == 1 && options.test->has(Test::latency) &&
+                          options.size <= 4096) {}
+
+// On a busy host two spinning ends seldom run at the same time, and each round trip costs them a
+// time slice. The scheduler runs one that has slept as soon as it wakes.
+void Runner::nap_if_peer_is_away(uint64_t now) {
+  const Side& side = *sides_.front();
+  if (side.finished() != last_finished_ || side.done()) {
+    last_finished_ = side.finished();
+    nap_time_ = now + rte_get_tsc_hz() / 4000;
+  } else if (now > nap_time_) {
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
 
 void Runner::run_slice(const Side* side) {
   const uint64_t end = rte_rdtsc() + rte_get_tsc_hz() / slices_per_second;
@@ -43,6 +59,8 @@ void Runner::run_slice(const Side* side) {
     }
     if (shares_cpu_) {
       sched_yield();
+    } else if (answers_are_prompt_) {
+      nap_if_peer_is_away(rte_rdtsc());
     }
   } while (rte_rdtsc() < end);
   watch_();

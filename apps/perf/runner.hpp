@@ -26,11 +26,15 @@ class Runner {
  private:
   // Returns early when `side` is done.
   void run_slice(const Side* side);
+  void nap_if_peer_is_away(uint64_t now);
 
   const Options& options_;
   const std::vector<Side*> sides_;
   const bool shares_cpu_;
   const std::function<void()> watch_;
+  const bool answers_are_prompt_;
+  uint64_t last_finished_ = 0;
+  uint64_t nap_time_ = 0;
 };
 
 }  // namespace perf

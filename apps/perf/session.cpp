@@ -111,7 +111,7 @@ class End {
     }
     await_link(*adapter_, options_, [this] { watch(); });
     if (spec.find("net_memif") != std::string::npos) {
-      park_interrupt_thread();
+      eal_.park_interrupt_thread();
     }
   }
 
@@ -170,7 +170,7 @@ class End {
   const Options& options_;
   const Role role_;
   Channel& channel_;
-  const Eal eal_;
+  Eal eal_;
   std::unique_ptr<Adapter> adapter_;
   std::optional<std::string> waiting_;  // the peer's next message
 };

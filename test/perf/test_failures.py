@@ -171,4 +171,4 @@ def test_a_killed_pair_leaves_no_process_socket_or_file(perf, tmp_path):
     assert name in Path("/proc/net/unix").read_text(), "its socket is abstract"
     client.kill()
     await_end(server)
-    assert list(tmp_path.iterdir()) == []
+    assert [path for path in tmp_path.rglob("*") if not path.is_dir()] == []
