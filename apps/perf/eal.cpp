@@ -5,10 +5,13 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
+#include <rte_random.h>
 #include <sched.h>
 
 #include <filesystem>
 #include <fstream>
+#include <random>
+#include <semaphore>
 
 #include "apps/perf/failure.hpp"
 
@@ -51,6 +54,25 @@ std::vector<std::string> eal_words(const Options& options) {
 
 void run_on(const cpu_set_t& cpus) { sched_setaffinity(0, sizeof cpus, &cpus); }
 
+std::counting_semaphore held(0);
+std::counting_semaphore released(0);
+
+bool hold_interrupt_thread() {
+  const auto hold = [](void*) {
+    held.release();
+    released.acquire();
+  };
+  return rte_eal_alarm_set(1, hold, nullptr) == 0 && held.try_acquire_for(std::chrono::seconds(60));
+}
+
+// The first visit may come in the same batch as other interrupts, and before them.
+void let_interrupts_finish() {
+  for (int visit = 0; visit < 2; ++visit) {
+    hold_interrupt_thread();
+    released.release();
+  }
+}
+
 }  // namespace
 
 Eal::Eal(const Options& options, Role role) {
@@ -67,6 +89,9 @@ Eal::Eal(const Options& options, Role role) {
                              : "check the options before --");
   }
 
+  // DPDK seeds itself as it loads, so a forked end would get the same MAC and the same patterns.
+  rte_srand(std::random_device()());
+
   const bool is_pair = options.dev.empty();
   const unsigned second_lcore = rte_get_next_lcore(rte_get_main_lcore(), 1, 1);
   has_one_cpu_ = is_pair ? second_lcore == RTE_MAX_LCORE : CPU_COUNT(&allowed) == 1;
@@ -78,18 +103,19 @@ Eal::Eal(const Options& options, Role role) {
 }
 
 Eal::~Eal() {
-  released_.release();
+  let_interrupts_finish();
   rte_eal_cleanup();
 }
 
-void Eal::park_interrupt_thread() {
-  const auto park = [](void* eal) {
-    static_cast<Eal*>(eal)->parked_.release();
-    static_cast<Eal*>(eal)->released_.acquire();
-  };
-  if (rte_eal_alarm_set(1, park, this) != 0 || !parked_.try_acquire_for(std::chrono::seconds(60))) {
+InterruptHold::InterruptHold() {
+  if (!hold_interrupt_thread()) {
     fail("DPDK's interrupt thread does not respond");
   }
+}
+
+InterruptHold::~InterruptHold() {
+  released.release();
+  let_interrupts_finish();
 }
 
 }  // namespace perf

@@ -1,8 +1,6 @@
 // DPDK's environment, and where this thread runs.
 #pragma once
 
-#include <semaphore>
-
 #include "apps/perf/side.hpp"
 
 namespace perf {
@@ -16,14 +14,18 @@ class Eal {
   // If so, the other end may need this CPU.
   bool has_one_cpu() const { return has_one_cpu_; }
 
-  // When a memif peer goes away, the EAL's interrupt thread unmaps the rings, even under a thread
-  // that is polling them. This holds that thread until the end; a connected memif can do without.
-  void park_interrupt_thread();
-
  private:
   bool has_one_cpu_;
-  std::binary_semaphore parked_{0};
-  std::binary_semaphore released_{0};
+};
+
+// When a memif peer goes away, the EAL's interrupt thread unmaps the rings, even under a thread
+// that is polling them. This holds that thread, which a connected memif can do without. By the time
+// it is destroyed, the thread has dealt with all that came meanwhile.
+class InterruptHold {
+ public:
+  InterruptHold();
+  InterruptHold(const InterruptHold&) = delete;
+  ~InterruptHold();
 };
 
 }  // namespace perf

@@ -22,9 +22,10 @@ std::string private_memif() {
                      random());
 }
 
+// A buffer holds any frame, and its odd size spreads the frames over the cache.
 std::string device_spec(const Options& options, Role role, const std::string& memif) {
   const bool is_server = role == Role::server;
-  return fmt::format("emu_mlx5,ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=8192,{}]{}{}",
+  return fmt::format("emu_mlx5,ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]{}{}",
                      is_server ? 1 : 2, is_server ? "server" : "client", memif,
                      options.faults.empty() ? "" : ",", options.faults);
 }

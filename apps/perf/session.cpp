@@ -94,8 +94,7 @@ class End {
     Runner runner(options_, {side.get()}, eal_.has_one_cpu(), [this] { watch(); });
     const Finished both = role_ == Role::client ? lead(runner, *side) : follow(runner, *side);
     Result result = judge(setting, both.figures, both.checked);
-    std::exchange(adapter_, nullptr)->close();
-    exchange(Closed{});
+    close();
     return result;
   }
 
@@ -111,7 +110,20 @@ class End {
     }
     await_link(*adapter_, options_, [this] { watch(); });
     if (spec.find("net_memif") != std::string::npos) {
-      eal_.park_interrupt_thread();
+      interrupts_.emplace();
+    }
+  }
+
+  // One after the other, because closing polls the port too.
+  void close() {
+    if (role_ == Role::server) {
+      receive<Closed>();
+    }
+    interrupts_.reset();
+    std::exchange(adapter_, nullptr)->close();
+    channel_.send(encode(Closed{}));
+    if (role_ == Role::client) {
+      receive<Closed>();
     }
   }
 
@@ -170,17 +182,17 @@ class End {
   const Options& options_;
   const Role role_;
   Channel& channel_;
-  Eal eal_;
+  const Eal eal_;
   std::unique_ptr<Adapter> adapter_;
+  std::optional<InterruptHold> interrupts_;
   std::optional<std::string> waiting_;  // the peer's next message
 };
 
 }  // namespace
 
 Result run_end(const Options& options, Role role, const std::string& spec, Channel channel) {
-  std::optional<End> end;
   try {
-    return end.emplace(options, role, channel).run(spec);
+    return End(options, role, channel).run(spec);
   } catch (const std::exception& error) {
     channel.send(encode(Abort{error.what()}));
     throw;

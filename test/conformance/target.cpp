@@ -31,6 +31,9 @@ void Target::open(std::string_view extra_keys) {
     ok(rdmadev_query_port(device, &port));
     return port.state == RDMADEV_PORT_ACTIVE;
   });
+  linger();
+  for (rdmadev_event link_up; rdmadev_get_event(device, &link_up) == 0;) {
+  }
   path = {.dlid = port.lid};
   if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
     ok(rdmadev_query_gid(device, 0, &path.dgid));
