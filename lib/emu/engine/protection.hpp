@@ -37,7 +37,7 @@ struct Protection {
       return nullptr;
     }
     const bool local = needed == rights::local_read || needed == rights::local_write;
-    if (!owns(*key) && !(key->pd == any_pd && privileged && local)) [[unlikely]] {
+    if (!owns(*key) && (key->pd != any_pd || !privileged || !local)) [[unlikely]] {
       return nullptr;
     }
     const bool inside = range.address >= key->start && range.length <= key->length &&

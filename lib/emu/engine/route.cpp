@@ -64,7 +64,7 @@ bool is_addressed_to(const Port& port, const wire::Packet& packet) {
     });
   }
   const uint16_t lid = packet.lrh().destination;
-  if (lid != port.lid() && !(lid == wire::permissive_lid && packet.destination_qp() == 0)) {
+  if (lid != port.lid() && (lid != wire::permissive_lid || packet.destination_qp() != 0)) {
     return false;
   }
   return packet.network == Network::infiniband ||
