@@ -26,6 +26,7 @@ RDMADEV_LAYOUT(FlowTablePropLayout, 0x200,
   (Bits, ft_support, 0x0, 1)
   (Bits, modify_root, 0x4, 1)
   (Bits, identified_miss_table_mode, 0x5, 1)
+  (Bits, ignore_flow_level, 0x15, 1)
   (Bits, log_max_ft_size, 0x22, 6)
   (Bits, max_ft_level, 0x38, 8)
   (Bits, log_max_ft_num, 0x78, 8)
@@ -44,7 +45,7 @@ RDMADEV_NAMED_ENUM(FlowTableMissAction, uint8_t,
   (def, 0)
   (fwd, 1));
 
-// A frame moves only to tables of a higher level.
+// A frame moves only to tables of a higher level, unless an entry sets ignore_flow_level.
 RDMADEV_LAYOUT(FlowTableContext, 0x140,
   (Bits, table_miss_action, 0x4, 4)
   (Bits, level, 0x8, 8)
@@ -146,6 +147,7 @@ RDMADEV_LAYOUT(SetFteIn, 0x1a00,
   (Bits, op_mod, 0x30, 16)
   (Bits, table_type, 0x80, 8)
   (Bits, table_id, 0xa8, 24)
+  (Bits, ignore_flow_level, 0xc0, 1)
   (Bits, modify_enable_mask, 0xd8, 8)
   (Bits, flow_index, 0x100, 32)
   (Part<FlowContext>, flow_context, 0x200));
