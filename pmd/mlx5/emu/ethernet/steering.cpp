@@ -99,7 +99,8 @@ void Steering::advertise(View<hw::FlowTableNicCap> capability) {
   const auto properties = capability.at(hw::FlowTableNicCap::flow_table_properties_nic_receive);
   capability.set(hw::FlowTableNicCap::nic_rx_multi_path_tirs, true);
   properties.set(Properties::ft_support, true)
-      .set(Properties::modify_root, true).set(Properties::ignore_flow_level, true)
+      .set(Properties::modify_root, true)
+      .set(Properties::ignore_flow_level, true)
       .set(Properties::identified_miss_table_mode, true)
       .set(Properties::log_max_ft_size, log_max_table_size)
       .set(Properties::max_ft_level, max_level)
@@ -113,8 +114,8 @@ void Steering::advertise(View<hw::FlowTableNicCap> capability) {
 void Steering::steer(ReceivedFrame frame) const {
   const Match key = key_of(frame.headers);
   const Table* table = root_ ? tables_.find(*root_) : nullptr;
-// Entries that ignore levels can form a loop.
-for (uint32_t hops = 0; table != nullptr && hops <= max_level; ++hops) {
+  // Entries that ignore levels can form a loop.
+  for (uint32_t hops = 0; table != nullptr && hops <= max_level; ++hops) {
     const auto hit = std::ranges::find_if(table->entries, [&](const auto& item) {
       return matches(key.view(), item.second.group->mask.view(), item.second.value.view());
     });
@@ -250,7 +251,7 @@ Outcome<> Steering::add_destinations(const Table& table, const Call<hw::SetFteIn
       entry.tirs.push_back(RDMADEV_TRY(tirs_.use(id)));
     } else if (type == hw::FlowDestinationType::flow_table && !entry.next) {
       const bool any_level = call.in.get<bool>(hw::SetFteIn::ignore_flow_level);
- entry.next = RDMADEV_TRY(any_level ? tables_.use(id) : table_after(table.level, id));
+      entry.next = RDMADEV_TRY(any_level ? tables_.use(id) : table_after(table.level, id));
     } else {
       return refuse(CommandStatus::bad_parameter,
                     "an entry forwards to TIRs and at most one table");
