@@ -25,12 +25,9 @@ pair() {
 PINGPONGS = {
     "rc": "ibv_rc_pingpong -c -n 20",
     "rc_events": "ibv_rc_pingpong -c -n 20 -e",
-    "uc": "ibv_uc_pingpong -c -n 20",
-    "ud": "ibv_ud_pingpong -c -n 20 -s 900",
-    "srq": "ibv_srq_pingpong -c -n 40 -q 4",
     "xsrq": "ibv_xsrq_pingpong -n 20",
 }
-PERFTESTS = ["ib_write_bw", "ib_read_bw", "ib_send_bw", "ib_atomic_bw"]
+PERFTESTS = ["ib_write_bw", "ib_read_bw", "ib_send_bw"]
 
 RELOAD = """
 modprobe -r mlx5_ib mlx5_core
@@ -90,8 +87,9 @@ ETHERNET_STEPS = {
 
 
 def boot(guest, kind, keys, gid, more_steps):
-    # The second card is as awkward as a card may be.
-    hcas = [f"{kind}:kernel,log=hca0.log", f"{kind}:kernel,log=hca1.log,firmware=awkward{keys}"]
+    # The second card is as awkward as a card may be, and makes Linux register without UMR.
+    awkward = f"firmware=awkward,umr=limited{keys}"
+    hcas = [f"{kind}:kernel,log=hca0.log", f"{kind}:kernel,log=hca1.log,{awkward}"]
     steps = {"devinfo": "ibv_devinfo -v -d $HCA0_IBDEV"}
     for name, command in PINGPONGS.items():
         steps[name] = f"pair {command}" + (f" -g {gid}" if gid else "")

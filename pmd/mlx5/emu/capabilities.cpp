@@ -4,6 +4,7 @@
 #include "pmd/mlx5/emu/bar.hpp"
 #include "pmd/mlx5/emu/command_log.hpp"
 #include "pmd/mlx5/emu/ethernet/ethernet.hpp"
+#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/verbs/verbs.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -96,7 +97,7 @@ std::span<const std::byte> page_of(const Capabilities& capabilities, CapabilityT
 
 }  // namespace
 
-CapabilitySettings::CapabilitySettings(hw::PortType port_type, bool limited_umr) {
+CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& options) {
   advertise_core(maximum_.general.view(), port_type);
   if (port_type == hw::PortType::eth) {
     advertise_roce(maximum_);
@@ -104,8 +105,12 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, bool limited_umr)
   }
   Verbs::advertise(maximum_);
   maximum_.general.view()
-      .set(CmdHcaCap::umr_modify_entity_size_disabled, limited_umr)
-      .set(CmdHcaCap::umr_modify_atomic_disabled, limited_umr);
+      .set(CmdHcaCap::umr_modify_entity_size_disabled, options.limited_umr)
+      .set(CmdHcaCap::umr_modify_atomic_disabled, options.limited_umr);
+  if (options.issi == 0) {
+    // CREATE_SRQ has no user index for a CQE to carry.
+    maximum_.general.view().set(CmdHcaCap::cqe_version, 0);
+  }
   maximum_.atomic.view().set(
       AtomicCaps::atomic_req_8B_endianness_mode,
       maximum_.atomic.view().get(AtomicCaps::supported_atomic_req_8B_endianness_mode_1));

@@ -9,6 +9,7 @@
 namespace rdmadev::mlx5::emu {
 
 class CommandLog;
+struct Options;
 
 struct Capabilities {
   Record<hw::CmdHcaCap> general;
@@ -20,7 +21,7 @@ struct Capabilities {
 
 class CapabilitySettings {
  public:
-  CapabilitySettings(hw::PortType port_type, bool limited_umr);
+  CapabilitySettings(hw::PortType port_type, const Options& options);
 
   const Capabilities& current() const { return current_; }
   void restore_defaults();

@@ -40,7 +40,7 @@ void DataPath::ring(uint64_t offset, uint64_t value, unsigned size) {
   const auto uar = static_cast<uint32_t>(offset >> uar_shift_);
   const uint64_t within = offset - (uint64_t{uar} << uar_shift_);
   const bool arms_eq = within == hw::uar_eq_arm_doorbell;
-  if (hca_.uars().find(uar) == nullptr) [[unlikely]] {
+  if (!hca_.uars().allocated(uar)) [[unlikely]] {
     log(LogLevel::warning, "emulated ConnectX: UAR {:#x} was rung, but is not allocated", uar);
   } else if (size == 8 && is_send_doorbell(within)) {
     ring_send(uar, value);

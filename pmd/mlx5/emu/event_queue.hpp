@@ -3,13 +3,10 @@
 
 #include "pmd/mlx5/emu/object_table.hpp"
 #include "pmd/mlx5/emu/queue_memory.hpp"
+#include "pmd/mlx5/emu/uar_table.hpp"
 #include "pmd/mlx5/hw/eq.hpp"
 
 namespace rdmadev::mlx5::emu {
-
-struct Uar : Object {
-  using Object::Object;
-};
 
 class EventQueue : public Object {
  public:

@@ -32,7 +32,7 @@ Firmware::Firmware(PciHost& host, rdmadev::emu::Dma& dma, rdmadev::emu::Port& po
       pages_(dma, whim),
       vport_(port),
       registers_(vport_, log_),
-      capabilities_(vport_.type(), options.limited_umr) {
+      capabilities_(vport_.type(), options) {
   add_life_cycle_commands();
   add_query_commands();
   pages_.add_commands(commands_);

@@ -24,12 +24,10 @@ Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
       capabilities_(capabilities),
       issi_(issi),
       pds_(card.pages, "PD", first_pd, 1U << capability(CmdHcaCap::log_max_pd)),
-      uars_(card.pages, "UAR", first_uar, bar_size >> uar_shift()),
+      uars_(card.pages, commands_, bar_size >> uar_shift()),
       eqs_(card.pages, "EQ", first_eq, 1U << capability(CmdHcaCap::log_max_eq)) {
   add_alloc_command(commands_, Opcode::alloc_pd, pds_, hw::AllocPdOut::pd);
   add_destroy_command(commands_, Opcode::dealloc_pd, pds_, hw::DeallocPdIn::pd);
-  add_alloc_command(commands_, Opcode::alloc_uar, uars_, hw::AllocUarOut::uar);
-  add_destroy_command(commands_, Opcode::dealloc_uar, uars_, hw::DeallocUarIn::uar);
   commands_.add(Opcode::create_eq, this, &Hca::create_eq);
   commands_.add(Opcode::destroy_eq, this, &Hca::destroy_eq);
   commands_.add(Opcode::query_eq, this, &Hca::query_eq);

@@ -42,7 +42,7 @@ class Hca {
 
   CommandTable& commands() { return commands_; }
   const ObjectTable<ProtectionDomain>& pds() const { return pds_; }
-  const ObjectTable<Uar>& uars() const { return uars_; }
+  const UarTable& uars() const { return uars_; }
   const ObjectTable<EventQueue>& eqs() const { return eqs_; }
 
   // Goes to the EQ that subscribes to its type, if there is one.
@@ -63,7 +63,7 @@ class Hca {
   uint16_t issi_;
   CommandTable commands_;
   ObjectTable<ProtectionDomain> pds_;
-  ObjectTable<Uar> uars_;
+  UarTable uars_;
   ObjectTable<EventQueue> eqs_;
   std::array<EventQueue*, 64> subscribers_{};
 };
