@@ -1,11 +1,22 @@
+# The time goes into the library, and optimising the tests' own code doubles their build.
+unoptimised = ['optimization=0']
+
+# main() and the fixture, for whatever provides the public interface.
+conformance_fixture = declare_dependency(
+  link_whole: static_library('conformance_fixture',
+    'buffer.cpp', 'fixture.cpp', 'main.cpp', 'request.cpp', 'target.cpp',
+    dependencies: [dpdk, gtest, perf_pattern],
+    override_options: unoptimised,
+  ),
+  dependencies: [dpdk, gtest, perf_pattern],
+)
+
 conformance = executable('rdmadev-conformance',
-  'buffer.cpp', 'fixture.cpp', 'main.cpp', 'request.cpp', 'target.cpp',
   'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'queue_test.cpp', 'region_test.cpp',
   'service_test.cpp', 'shared_queue_test.cpp', 'state_test.cpp', 'tag_test.cpp',
   'transfer_test.cpp', 'window_test.cpp',
-  dependencies: [rdmadev, gtest, perf_pattern],
-  # The time goes into the library, and optimising the tests' own code doubles their build.
-  override_options: ['optimization=0'],
+  dependencies: [conformance_fixture, rdmadev],
+  override_options: unoptimised,
 )
 
 # Between them these reach all four of mlx5's commands for making a shared receive queue.

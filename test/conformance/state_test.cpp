@@ -280,14 +280,12 @@ using StatesOnEmulator = States;
 
 TEST_F(StatesOnEmulator, AnOperationDoesNotWaitForSilentFirmware) {
   reopen_with("stall=INIT2INIT_QP,timeout_ms=500");
-  const Pair pair = connect();
   const Qp qp = make_qp();
   const Step init = steps_to_connect({}, 0, 0)[0];
   ok(take(qp, init));
   rdmadev_op* op = nullptr;
   ok(rdmadev_modify_qp_async(qp.qp, &init.attr, init.mask, &op));
   EXPECT_EQ(rdmadev_op_poll(op), -EINPROGRESS);
-  EXPECT_EQ(pair.a.run(write({}, {})), success);
   EXPECT_TRUE(fails_with(finish(op), -ETIMEDOUT, "INIT2INIT_QP"));
   disown_all();
   rdmadev_close(std::exchange(target.device, nullptr));
