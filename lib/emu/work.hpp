@@ -52,6 +52,8 @@ struct Path {
   uint8_t traffic_class = 0;
   uint8_t service_level = 0;  // on Ethernet, the VLAN priority
   bool global = false;        // InfiniBand: add a GRH
+
+  bool operator==(const Path&) const = default;
 };
 
 struct Segment {

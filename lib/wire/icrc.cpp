@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "lib/base/bits.hpp"
 #include "lib/wire/headers.hpp"
@@ -55,26 +56,39 @@ uint32_t extend(uint32_t crc, std::span<const std::byte> bytes) {
   return crc32_gzip_refl(crc, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
 }
 
+// The source may change meanwhile, so the CRC is that of the copy.
+uint32_t copy_then_extend(uint32_t crc, std::span<const std::byte> from, std::byte* to) {
+  std::ranges::copy(from, to);
+  return extend(crc, {to, from.size()});
+}
+
 #ifdef __x86_64__
 
 // Polynomials are bit-reflected, as the CRC is: the lowest bit is the highest power.
 constexpr uint64_t polynomial = 0x1db710641;
 constexpr uint64_t barrett_quotient = 0x1f7011641;  // x^64 / polynomial
 
-constexpr uint64_t x_to_the(size_t power) {
-  uint64_t value = 0x80000000;
-  for (size_t i = 0; i < power; ++i) {
+constexpr uint64_t times_x_to_the(uint64_t value, int power) {
+  for (; power > 0; --power) {
     value = (value ^ (value & 1 ? polynomial : 0)) >> 1;
+  }
+  for (; power < 0; ++power) {
+    value = value << 1 ^ (value >> 31 ? polynomial : 0);
   }
   return value;
 }
 
-// Entry n weighs the halves of a 16-byte block that 4n more bytes follow. The CRC's own factor is
-// x^32, and a reflected multiplication supplies one x.
+constexpr uint64_t x_to_the(int power) { return times_x_to_the(0x80000000, power); }
+
+// Entry n weighs the 64-bit words of a block that begins 4n bytes before the end. The CRC's own
+// factor is x^32, and a reflected multiplication supplies one x.
 alignas(64) constexpr auto weights = [] {
-  std::array<std::array<uint64_t, 2>, short_size / 4> table{};
-  for (size_t n = 0; n < table.size(); ++n) {
-    table[n] = {x_to_the(32 * n + 64 + 31), x_to_the(32 * n + 31)};
+  std::array<std::array<uint64_t, 8>, 2 * short_size / 4> table{};
+  for (int word = 0; word < 8; ++word) {
+    uint64_t weight = x_to_the(31 - 64 * (word + 1));
+    for (auto& entry : table) {
+      entry[word] = std::exchange(weight, times_x_to_the(weight, 32));
+    }
   }
   return table;
 }();
@@ -86,13 +100,13 @@ constexpr auto tail_filter = [] {
   return filter;
 }();
 
-[[gnu::target("pclmul")]] __m128i weigh(__m128i block, size_t bytes_after) {
-  const auto weight = load<__m128i>(&weights[bytes_after / 4]);
+[[gnu::target("pclmul")]] inline __m128i weigh(__m128i block, size_t bytes_left) {
+  const auto weight = load<__m128i>(&weights[bytes_left / 4]);
   return _mm_clmulepi64_si128(block, weight, 0x00) ^ _mm_clmulepi64_si128(block, weight, 0x11);
 }
 
 // The remainder of a 96-bit polynomial.
-[[gnu::target("pclmul,sse4.1")]] uint32_t reduce(__m128i sum) {
+[[gnu::target("pclmul,sse4.1")]] inline uint32_t reduce(__m128i sum) {
   constexpr auto x63 = static_cast<int64_t>(x_to_the(63));
   const __m128i low_word = _mm_cvtsi32_si128(-1);
   const __m128i barrett = _mm_set_epi64x(polynomial, barrett_quotient);
@@ -108,18 +122,107 @@ constexpr auto tail_filter = [] {
     return load<__m128i>(bytes + at) | load<__m128i>(&mask[at]);
   };
   const __m128i initial_value = _mm_cvtsi32_si128(-1);
-  __m128i sum = weigh(block(0) ^ initial_value, size - 16);
+  __m128i sum = weigh(block(0) ^ initial_value, size);
   size_t at = 16;
   for (; at + 16 < size; at += 16) {
-    sum ^= weigh(block(at), size - at - 16);
+    sum ^= weigh(block(at), size - at);
   }
-  sum ^= weigh(block(size - 16) & load<__m128i>(&tail_filter[size - at]), 0);
+  sum ^= weigh(block(size - 16) & load<__m128i>(&tail_filter[size - at]), 16);
   return ~reduce(sum);
 }
 
-#endif
+uint32_t narrow_icrc(Network network, std::span<const std::byte> covered) {
+  const Mask& mask = masks[to_underlying(network)];
+  if (covered.size() <= short_size) {
+    return short_icrc(mask, covered.data(), covered.size());
+  }
+  // ISA-L is fastest on whole multiples of 128 bytes.
+  const size_t head = masked_size + (covered.size() - masked_size) % 128;
+  return extend(short_icrc(mask, covered.data(), head), covered.subspan(head));
+}
 
-}  // namespace
+#define RDMADEV_WIDE gnu::target("avx512f,vpclmulqdq,pclmul,bmi2")
+
+[[RDMADEV_WIDE]] inline __m512i multiply_add(__m512i block, __m512i weight, __m512i sum) {
+  return sum ^ _mm512_clmulepi64_epi128(block, weight, 0x00) ^
+         _mm512_clmulepi64_epi128(block, weight, 0x11);
+}
+
+[[RDMADEV_WIDE]] inline __m512i add_weighed(__m512i block, size_t bytes_left, __m512i sum) {
+  return multiply_add(block, _mm512_load_si512(&weights[bytes_left / 4]), sum);
+}
+
+// Reads blocks of 64 bytes, with zeros past the end, and on request copies what it reads.
+template <bool copies>
+struct BlockReader {
+  const std::byte* from;
+  std::byte* to;
+  size_t size;
+
+  [[RDMADEV_WIDE]] __m512i whole(size_t at) const {
+    const __m512i block = _mm512_loadu_si512(from + at);
+    if constexpr (copies) {
+      _mm512_storeu_si512(to + at, block);
+    }
+    return block;
+  }
+
+  [[RDMADEV_WIDE]] __m512i part(size_t at) const {
+    const auto words =
+        static_cast<__mmask16>(_bzhi_u32(~0U, std::min<size_t>((size - at) / 4, 16)));
+    const __m512i block = _mm512_maskz_loadu_epi32(words, from + at);
+    if constexpr (copies) {
+      _mm512_mask_storeu_epi32(to + at, words, block);
+    }
+    return block;
+  }
+};
+
+// As short_icrc(), in larger blocks. A long packet is first folded onto four of them.
+template <bool copies>
+[[RDMADEV_WIDE, gnu::always_inline]] inline uint32_t wide_crc(BlockReader<copies> reader,
+                                                              __m512i mask, uint32_t crc) {
+  __m512i first = (reader.part(0) | mask) ^ __m512i { ~crc };
+  __m512i sum{};
+  size_t left = reader.size;
+  size_t at = 64;
+  if (left >= 2 * short_size) {
+    // Read as a whole block, a product stands 32 powers higher still.
+    constexpr auto low = static_cast<int64_t>(x_to_the(8 * short_size + 64 - 33));
+    constexpr auto high = static_cast<int64_t>(x_to_the(8 * short_size - 33));
+    const __m512i stride{low, high, low, high, low, high, low, high};
+    __m512i second = reader.whole(64);
+    __m512i third = reader.whole(128);
+    __m512i fourth = reader.whole(192);
+    for (at = short_size; left >= 2 * short_size; left -= short_size, at += short_size) {
+      first = multiply_add(first, stride, reader.whole(at));
+      second = multiply_add(second, stride, reader.whole(at + 64));
+      third = multiply_add(third, stride, reader.whole(at + 128));
+      fourth = multiply_add(fourth, stride, reader.whole(at + 192));
+    }
+    sum = add_weighed(second, left - 64, sum);
+    sum = add_weighed(third, left - 128, sum);
+    sum = add_weighed(fourth, left - 192, sum);
+  }
+  sum = add_weighed(first, left, sum);
+  for (; at < reader.size; at += 64) {
+    sum = add_weighed(reader.part(at), reader.size - at, sum);
+  }
+  const __m256i half =
+      _mm512_maskz_extracti64x4_epi64(0xff, sum, 0) ^ _mm512_maskz_extracti64x4_epi64(0xff, sum, 1);
+  return ~reduce(_mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1));
+}
+
+[[RDMADEV_WIDE]] uint32_t wide_icrc(Network network, std::span<const std::byte> covered) {
+  return wide_crc<false>({covered.data(), nullptr, covered.size()},
+                         _mm512_load_si512(&masks[to_underlying(network)]), 0);
+}
+
+[[RDMADEV_WIDE]] uint32_t wide_copy(uint32_t crc, std::span<const std::byte> from, std::byte* to) {
+  return wide_crc<true>({from.data(), to, from.size()}, __m512i{}, crc);
+}
+
+#endif
 
 uint32_t portable_icrc(Network network, std::span<const std::byte> covered) {
   const Mask& mask = masks[to_underlying(network)];
@@ -131,19 +234,22 @@ uint32_t portable_icrc(Network network, std::span<const std::byte> covered) {
   return extend(extend(0, {head.data(), head_size}), covered.subspan(head_size));
 }
 
-uint32_t icrc(Network network, std::span<const std::byte> covered) {
+}  // namespace
+
+std::vector<Icrc> icrc_variants() {
+  std::vector<Icrc> variants{{portable_icrc, copy_then_extend}};
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("pclmul")) [[likely]] {
-    const Mask& mask = masks[to_underlying(network)];
-    if (covered.size() <= short_size) {
-      return short_icrc(mask, covered.data(), covered.size());
-    }
-    // ISA-L is fastest on whole multiples of 128 bytes.
-    const size_t head = masked_size + (covered.size() - masked_size) % 128;
-    return extend(short_icrc(mask, covered.data(), head), covered.subspan(head));
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("pclmul")) {
+    variants.push_back({narrow_icrc, copy_then_extend});
+  }
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
+    variants.push_back({wide_icrc, wide_copy});
   }
 #endif
-  return portable_icrc(network, covered);
+  return variants;
 }
+
+const Icrc icrc = icrc_variants().back();
 
 }  // namespace rdmadev::wire

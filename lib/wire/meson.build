@@ -1,1 +1,1 @@
-core_sources += files('envelope.cpp', 'icrc.cpp', 'packet.cpp')
+core_sources += files('envelope.cpp', 'icrc.cpp')

@@ -1,12 +1,12 @@
-// Takes a received frame apart.
+// A received packet's fields.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "lib/wire/headers.hpp"
+#include "lib/wire/icrc.hpp"
 #include "lib/wire/opcode.hpp"
 
 namespace rdmadev::wire {
@@ -44,15 +44,15 @@ struct Packet {
   EthernetHeader ethernet() const { return load<EthernetHeader>(frame); }
   Lrh lrh() const { return load<Lrh>(frame); }
   // On every network but plain InfiniBand.
-  Gid destination_gid() const;
+  Gid destination_gid() const {
+    return network == Network::ipv4 ? gid_of(load<Ipv4Header>(network_header).destination)
+                                    : load<Grh>(network_header).destination;
+  }
 
-  bool icrc_is_right() const;
+  bool icrc_is_right() const {
+    return wire::icrc.compute(network, {network_header - sizeof(Lrh), icrc}) ==
+           load<uint32_t>(icrc);
+  }
 };
-
-enum class Parsed : uint8_t { packet, other_protocol, malformed };
-
-// Frames have no FCS or VCRC. A reserved opcode parses, with all that follows its BTH as payload.
-Parsed parse_ethernet(std::span<const std::byte> frame, Packet& packet);
-Parsed parse_infiniband(std::span<const std::byte> frame, Packet& packet);
 
 }  // namespace rdmadev::wire

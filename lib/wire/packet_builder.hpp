@@ -48,10 +48,17 @@ class PacketBuilder {
 
   std::span<std::byte> payload() const { return payload_; }
 
-  // Appends the ICRC, and gives the frame's size.
-  size_t finish() const {
+  // Whether finish() does better to copy the payload itself, as it takes the CRC.
+  bool prefers_source() const { return payload_.size() >= 512 && payload_.size() % 4 == 0; }
+
+  // Appends the ICRC, and gives the frame's size. A source is for where prefers_source().
+  size_t finish(const std::byte* source = nullptr) const {
     const std::byte* covered = frame_ + envelope_.network_offset() - sizeof(Lrh);
-    store(icrc_, icrc(envelope_.network(), {covered, icrc_}));
+    uint32_t crc = icrc.compute(envelope_.network(), {covered, source ? payload_.data() : icrc_});
+    if (source != nullptr) {
+      crc = icrc.copy(crc, {source, payload_.size()}, payload_.data());
+    }
+    store(icrc_, crc);
     return icrc_ + icrc_size - frame_;
   }
 

@@ -167,10 +167,10 @@ const MemoryKey* FakeCard::find(uint32_t key) {
   return found == valid_.end() ? nullptr : found->second;
 }
 
-// Pages of an odd size put a boundary into most packets.
+// Pages of an odd size put a boundary into many packets.
 std::span<std::byte> FakeCard::map(const MemoryKey& key, uint64_t offset, uint64_t length,
                                    DmaDirection /*direction*/) {
-  constexpr uint64_t page_size = 1000;
+  constexpr uint64_t page_size = 2500;
   Region& region = *valid_.at(static_cast<const Region&>(key).key);
   if (length == 0 || offset + length > region.bytes.size()) {
     throw std::logic_error("the transport mapped a range that it had not checked");

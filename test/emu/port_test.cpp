@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "lib/wire/packet_builder.hpp"
+#include "lib/wire/parse.hpp"
 #include "test/emu/fake_family.hpp"
 #include "test/support/result.hpp"
 
@@ -237,7 +238,7 @@ class Peer : public testing::Test, public Simulation {
     std::vector<Answer> answers;
     Bytes frame(5000);
     for (ssize_t size; (size = recv(sockets_.ends[1], frame.data(), 5000, MSG_DONTWAIT)) > 0;) {
-      wire::Packet packet;
+      wire::Packet packet{};
       EXPECT_EQ(parse_ethernet(std::span{frame}.first(size), packet), wire::Parsed::packet);
       const bool has_aeth = packet.traits.is_response() && packet.traits.header_size > 12;
       answers.push_back({wire::operation_of(packet.opcode()), packet.psn(),

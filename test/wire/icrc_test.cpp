@@ -11,14 +11,27 @@
 namespace rdmadev::wire {
 namespace {
 
-TEST(Icrc, TheFastAndThePortableWayAgreeAtEverySize) {
+TEST(Icrc, EveryVariantAgreesAtEverySize) {
   std::mt19937 random{1};
   for (const Network network :
        {Network::infiniband, Network::infiniband_global, Network::ipv4, Network::ipv6}) {
-    for (size_t size = sizeof(Lrh) + sizeof(Bth); size <= 4300; size += 4) {
+    for (size_t size = network == Network::infiniband ? 20
+                       : network == Network::ipv4     ? 48
+                                                      : 68;
+         size <= 4300; size += 4) {
       std::vector<std::byte> bytes(size);
       std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
-      ASSERT_EQ(icrc(network, bytes), portable_icrc(network, bytes)) << size;
+      for (const Icrc& variant : icrc_variants()) {
+        const uint32_t expected = icrc_variants().front().compute(network, bytes);
+        ASSERT_EQ(variant.compute(network, bytes), expected) << size;
+        if (constexpr size_t head = 68; size > head) {
+          const auto rest = std::span{bytes}.subspan(head);
+          std::vector<std::byte> copy(rest.size());
+          ASSERT_EQ(variant.copy(variant.compute(network, {bytes.data(), head}), rest, copy.data()),
+                    expected);
+          ASSERT_TRUE(std::ranges::equal(copy, rest));
+        }
+      }
     }
   }
 }

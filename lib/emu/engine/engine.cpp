@@ -1,6 +1,7 @@
 #include "lib/emu/engine/engine.hpp"
 
 #include "lib/emu/engine/queue_pair.hpp"
+#include "lib/wire/parse.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -114,18 +115,30 @@ bool Engine::transmit() {
 }
 
 bool Engine::receive(Link& link) {
-  const auto frames = link.receive();
-  if (frames.empty()) {
-    return false;
+  size_t count = 0;
+  for (bool more = true; more && count < link_burst;) {
+    const auto frames = link.receive(frames_at_once_);
+    if (frames.empty()) {
+      break;
+    }
+    count += frames.size();
+    more = frames.size() == frames_at_once_;
+    frames_at_once_ = frames.back().size() > cached_bytes / 8 ? 4 : link_burst;
+    dispatch_all(frames, &link == outlets_.loopback.link());
   }
-  const bool looped_back = &link == outlets_.loopback.link();
+  if (count != 0) {
+    answer_touched_qps();
+  }
+  return count != 0;
+}
+
+[[gnu::flatten, gnu::noinline]] void Engine::dispatch_all(std::span<const Frame> frames,
+                                                          bool looped_back) {
   for (const Frame frame : frames) {
     if (looped_back || (port_.enabled() && port_.admit(frame.size()))) [[likely]] {
       dispatch(frame);
     }
   }
-  answer_touched_qps();
-  return true;
 }
 
 void Engine::dispatch(Frame frame) {
@@ -167,21 +180,20 @@ void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_siz
   }
   counters().rdma_received.add(frame_size);
   if (!std::exchange(qp.membership().touched, true)) {
-    touched_.push_back(&qp);
+    touched_[touched_count_++] = &qp;
   }
   qp.receive(packet);
 }
 
 // One ACK covers a whole burst, and it does not queue behind other QPs' data.
 void Engine::answer_touched_qps() {
-  for (QueuePair* qp : touched_) {
+  for (QueuePair* qp : std::span{touched_}.first(std::exchange(touched_count_, 0))) {
     qp->membership().touched = false;
     qp->finish_burst();
   }
-  touched_.clear();
 }
 
-void Engine::pass_up(Frame frame) {
+[[gnu::noinline]] void Engine::pass_up(Frame frame) {
   counters().raw_received.add(frame.size());
   if (port_.raw_handler_) {
     port_.raw_handler_(frame);
@@ -189,17 +201,18 @@ void Engine::pass_up(Frame frame) {
 }
 
 QueuePair* Engine::find(uint32_t number) {
-  if (number <= 1) [[unlikely]] {
+  return last_found_ != nullptr && last_found_->number() == number ? last_found_ : search(number);
+}
+
+[[gnu::noinline]] QueuePair* Engine::search(uint32_t number) {
+  if (number <= 1) {
     return number == 0 ? smi_ : gsi_;
   }
-  if (last_found_ == nullptr || last_found_->number() != number) {
-    const auto found = qps_.find(number);
-    if (found == qps_.end() || found->second == smi_ || found->second == gsi_) {
-      return nullptr;
-    }
-    last_found_ = found->second;
+  const auto found = qps_.find(number);
+  if (found == qps_.end() || found->second == smi_ || found->second == gsi_) {
+    return nullptr;
   }
-  return last_found_;
+  return last_found_ = found->second;
 }
 
 // A deadline that moves later, as each ACK makes it, costs nothing: the QP is woken at the old time

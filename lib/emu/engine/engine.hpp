@@ -4,7 +4,6 @@
 #include <list>
 #include <set>
 #include <unordered_map>
-#include <vector>
 
 #include "lib/emu/engine/route.hpp"
 #include "lib/emu/transport.hpp"
@@ -53,12 +52,13 @@ class Engine final : public Transport {
   LoadedWqe& loaded() { return loaded_; }
 
   uint32_t address_epoch() const { return port_.address_epoch_; }
-  Route route(const Path& path, bool subnet_management = false) const {
+  Route route(const Path& path, bool subnet_management) const {
     return find_route(port_, outlets_, path, subnet_management);
   }
 
-  void send(const Route& route, const wire::PacketBuilder& packet) const {
-    const size_t size = packet.finish();
+  void send(const Route& route, const wire::PacketBuilder& packet,
+            const std::byte* source = nullptr) const {
+    const size_t size = packet.finish(source);
     if (route.outlet == &outlets_.loopback || port_.admit(size)) [[likely]] {
       route.outlet->commit(size);
       counters().rdma_sent.add(size);
@@ -78,10 +78,12 @@ class Engine final : public Transport {
  private:
   bool transmit();
   bool receive(Link& link);
+  void dispatch_all(std::span<const Frame> frames, bool looped_back);
   void dispatch(Frame frame);
   void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
   void pass_up(Frame frame);
   QueuePair* find(uint32_t number);
+  QueuePair* search(uint32_t number);
   void answer_touched_qps();
   bool expire_timers();
   void poll_carrier();
@@ -92,13 +94,15 @@ class Engine final : public Transport {
   MemoryKeys& keys_;
   Time now_;
   Time carrier_poll_time_;
+  size_t frames_at_once_ = link_burst;
   bool link_full_ = false;
   QueuePair* last_found_ = nullptr;
   QueuePair* smi_ = nullptr;
   QueuePair* gsi_ = nullptr;
   Membership::ReadyList ready_;
   Membership::Timers timers_;
-  std::vector<QueuePair*> touched_;  // by the burst being received
+  size_t touched_count_ = 0;
+  std::array<QueuePair*, 2 * link_burst> touched_;  // by the burst being received
   std::unordered_map<uint32_t, QueuePair*> qps_;
   LoadedWqe loaded_;
 };

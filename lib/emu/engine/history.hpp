@@ -19,12 +19,12 @@ class History {
   T& operator[](uint64_t serial) const { return items_[serial & (capacity_ - 1)]; }
   T& front() const { return (*this)[begin_]; }
 
-  // Invalidates references to the items.
-  T& push(const T& item) {
+  // For the caller to fill. Invalidates references to the others.
+  T& push() {
     if (size() == capacity_) [[unlikely]] {
       grow();
     }
-    return (*this)[end_++] = item;
+    return (*this)[end_++];
   }
 
   void pop() { ++begin_; }

@@ -67,7 +67,26 @@ struct Protection {
     });
   }
 
-  // These three take an offset into a list, and fail if it ends too soon.
+  // A range that is not empty, in place. Null if it is refused, or is not in one piece.
+  const std::byte* view(const Segment& range, Rights needed) const {
+    const MemoryKey* key = check(range, needed);
+    if (key == nullptr) [[unlikely]] {
+      return nullptr;
+    }
+    const auto part = keys.map(*key, range.address - key->start, range.length, DmaDirection::read);
+    return part.size() == range.length ? part.data() : nullptr;
+  }
+
+  // The rest take an offset into a list, and fail if it ends too soon.
+  const std::byte* view(std::span<const Segment> list, uint64_t offset, size_t size) const {
+    const std::byte* memory = nullptr;
+    each_range(list, offset, size, [&](const Segment& range, size_t) {
+      memory = range.length == size ? view(range, rights::local_read) : nullptr;
+      return false;
+    });
+    return memory;
+  }
+
   bool gather(std::span<const Segment> list, uint64_t offset, std::span<std::byte> to) const {
     return each_range(list, offset, to.size(), [&](const Segment& range, size_t done) {
       return read(range, rights::local_read, to.data() + done);

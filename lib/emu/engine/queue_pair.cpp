@@ -103,7 +103,13 @@ void QueuePair::take(const QpAttributes& attributes) {
           : std::bit_floor(std::clamp<uint32_t>(attributes.mtu, 256, wire::max_payload));
   settings_.max_message = std::min(attributes.max_message, max_message_size);
   mtu_shift_ = log2_floor(settings_.mtu);
+  routed_path_ = attributes.path;
   route_epoch_ = 0;
+}
+
+void QueuePair::find_route() {
+  route_ = engine_.route(routed_path_, type_ == QpType::smi);
+  route_epoch_ = engine_.address_epoch();
 }
 
 void QueuePair::ring_send() {

@@ -65,10 +65,17 @@ class QueuePair final : public Qp {
   }
   const Route& route() {
     if (route_epoch_ != engine_.address_epoch()) [[unlikely]] {
-      route_ = engine_.route(settings_.path);
-      route_epoch_ = engine_.address_epoch();
+      find_route();
     }
     return route_;
+  }
+  // Datagrams mostly go where the last one went.
+  const Route& route_to(const Path& path) {
+    if (path != routed_path_) {
+      routed_path_ = path;
+      find_route();
+    }
+    return route();
   }
   wire::BthFields bth(wire::Operation operation, uint64_t psn) const {
     return {wire::opcode_of(service_, operation), settings_.pkey, settings_.remote_qp,
@@ -85,6 +92,7 @@ class QueuePair final : public Qp {
 
  private:
   void take(const QpAttributes& attributes);
+  void find_route();
   void establish();
   void check_drained();
   void poll_late_receives();
@@ -106,6 +114,7 @@ class QueuePair final : public Qp {
   // Always there, and made anew by a reset.
   std::optional<Requester> requester_;
   std::optional<Responder> responder_;
+  Path routed_path_;
   Duration receive_poll_interval_{};
 };
 

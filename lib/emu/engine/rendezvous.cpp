@@ -3,7 +3,7 @@
 namespace rdmadev::emu {
 
 void RendezvousQueue::add(const ReceiveWqe& receive, const ReceiveCompletion& completion) {
-  Job& job = jobs_.push({receive, completion});
+  Job& job = jobs_.push() = {receive, completion};
   job.completion.length = receive.rendezvous.length;
 
   uint32_t left = receive.rendezvous.length;

@@ -64,7 +64,7 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
   rendezvous_->add(receive, completion);
 }
 
-Turn Requester::transmit(unsigned& budget) {
+[[gnu::flatten]] Turn Requester::transmit(unsigned& budget) {
   Turn turn = Turn::idle;
   while (!timer_.in_rnr_delay() && turn == Turn::idle) {
     if (budget == 0) {
@@ -125,20 +125,26 @@ bool Requester::fetch() {
   }
   loaded.qp = &qp_;
   loaded.serial = requests_.end();
-  requests_.push({.cookie = wqe.cookie,
-                  .opcode = wqe.opcode,
-                  .fence = wqe.fence,
-                  .origin = origin,
-                  .error = wqe.opcode == SendOpcode::invalid ? wqe.error : Status::success,
-                  .signalled = wqe.signalled});
+  Request& request = requests_.push();
+  request.cookie = wqe.cookie;
+  request.packets = request.length = 0;
+  request.opcode = wqe.opcode;
+  request.fence = wqe.fence;
+  request.origin = origin;
+  request.error = wqe.opcode == SendOpcode::invalid ? wqe.error : Status::success;
+  request.signalled = wqe.signalled;
   return true;
 }
 
 const LoadedWqe& Requester::load(uint64_t serial) {
   LoadedWqe& loaded = qp_.engine().loaded();
-  if (loaded.qp == &qp_ && loaded.serial == serial) [[likely]] {
-    return loaded;
+  if (loaded.qp != &qp_ || loaded.serial != serial) [[unlikely]] {
+    reload(serial, loaded);
   }
+  return loaded;
+}
+
+[[gnu::noinline]] void Requester::reload(uint64_t serial, LoadedWqe& loaded) {
   Request& request = requests_[serial];
   loaded.qp = &qp_;
   loaded.serial = serial;
@@ -154,7 +160,6 @@ const LoadedWqe& Requester::load(uint64_t serial) {
   if (loaded.wqe.opcode != request.opcode) [[unlikely]] {
     request.error = Status::local_qp_operation;
   }
-  return loaded;
 }
 
 bool Requester::may_start(const Request& request) const {
@@ -226,11 +231,7 @@ Turn Requester::send_packets(Request& request, unsigned& budget) {
     return Turn::idle;
   }
   const LoadedWqe& loaded = load(cursor_);
-  std::optional<Route> datagram_route;
-  if (qp_.is_datagram() && request.error == Status::success) {
-    datagram_route = qp_.engine().route(loaded.wqe.path, qp_.type() == QpType::smi);
-  }
-  const Route& route = datagram_route ? *datagram_route : qp_.route();
+  const Route& route = qp_.is_datagram() ? qp_.route_to(loaded.wqe.path) : qp_.route();
   if (route.outlet == nullptr) [[unlikely]] {
     request.error = Status::local_qp_operation;
   }
@@ -285,10 +286,15 @@ Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, c
   if (traits.immediate || traits.invalidate) {
     packet.add(Be32{wqe.immediate});
   }
-  if (!gather(qp_.protection(loaded.pd), wqe, offset, packet.payload())) [[unlikely]] {
+  const Protection protection = qp_.protection(loaded.pd);
+  const std::byte* source =
+      packet.prefers_source() && wqe.inline_data.empty()
+          ? protection.view(wqe.segments.view(), offset, packet.payload().size())
+          : nullptr;
+  if (source == nullptr && !gather(protection, wqe, offset, packet.payload())) [[unlikely]] {
     return Status::local_protection;
   }
-  qp_.engine().send(route, packet);
+  qp_.engine().send(route, packet, source);
 
   send_psn_ = last ? request.end_psn() : send_psn_ + 1;
   sent_psn_ = std::max(sent_psn_, send_psn_);
@@ -299,7 +305,7 @@ Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, c
 }
 
 // Completes what needs no further answer: acknowledged, unreliable, local and failed requests.
-void Requester::retire_unanswered() {
+[[gnu::noinline, gnu::flatten]] void Requester::retire_unanswered() {
   while (!drained()) {
     const Request& request = requests_.front();
     if (request.end_psn() <= acked_psn_ &&
@@ -315,7 +321,7 @@ void Requester::retire_unanswered() {
 }
 
 void Requester::complete_front(Status status) {
-  const Request request = requests_.front();
+  const Request& request = requests_.front();
   awaiting_data_ -= request.awaits_data() && !drained();
   requests_.pop();
   cursor_ = std::max(cursor_, requests_.begin());
@@ -330,7 +336,7 @@ void Requester::complete_front(Status status) {
   }
 }
 
-void Requester::fail_front(Status status) {
+[[gnu::noinline]] void Requester::fail_front(Status status) {
   complete_front(status);
   qp_.enter_send_error();
 }

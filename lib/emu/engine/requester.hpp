@@ -57,6 +57,7 @@ class Requester {
   // requester.cpp
   bool fetch();
   const LoadedWqe& load(uint64_t serial);
+  void reload(uint64_t serial, LoadedWqe& loaded);
   bool may_start(const Request& request) const;
   void start_request(Request& request);
   Status validate(const Request& request, const LoadedWqe& loaded) const;

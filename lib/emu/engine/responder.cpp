@@ -232,7 +232,8 @@ Turn Responder::transmit(unsigned& budget) {
   return ack_due_ ? send_ack(route, budget) : Turn::idle;
 }
 
-Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& budget) {
+[[gnu::noinline, gnu::flatten]] Turn Responder::send_reply(Reply& reply, const Route& route,
+                                                           unsigned& budget) {
   for (; reply.packets_left != 0; --reply.packets_left, ++reply.next_psn, --budget) {
     if (budget == 0) {
       return Turn::more;
@@ -252,10 +253,13 @@ Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& budget) {
     if (first || last) {
       packet.add(aeth(syndrome::ack, reply.msn));
     }
+    const Protection protection = qp_.protection(reply.pd);
+    const std::byte* source =
+        packet.prefers_source() ? protection.view(part, rights::remote_read) : nullptr;
     if (atomic) {
       packet.add(Be64{reply.source.address});
-    } else if (!qp_.protection(reply.pd).read(part, rights::remote_read, packet.payload().data()))
-        [[unlikely]] {
+    } else if (source == nullptr &&
+               !protection.read(part, rights::remote_read, packet.payload().data())) [[unlikely]] {
       // A stray duplicate may well outlive its key, and must not bring the QP down.
       reply.packets_left = 0;
       if (!reply.served) {
@@ -265,7 +269,7 @@ Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& budget) {
       }
       return Turn::idle;
     }
-    qp_.engine().send(route, packet);
+    qp_.engine().send(route, packet, source);
     reply.source.address += part.length;
     reply.source.length -= part.length;
   }

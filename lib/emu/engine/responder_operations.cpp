@@ -24,7 +24,7 @@ ReceiveOpcode receive_opcode_of(const wire::OpcodeTraits& traits) {
 }  // namespace
 
 // Nothing moves on unless the verdict is `done`, so the packet may come again.
-Responder::Verdict Responder::execute(const wire::Packet& request) {
+[[gnu::flatten]] Responder::Verdict Responder::execute(const wire::Packet& request) {
   if (!is_well_formed(request)) [[unlikely]] {
     return Verdict::invalid_request;
   }
@@ -67,7 +67,8 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
                      : size == qp_.settings().mtu;
 }
 
-Responder::Verdict Responder::execute_send(const wire::Packet& request) {
+[[gnu::noinline, gnu::flatten]] Responder::Verdict Responder::execute_send(
+    const wire::Packet& request) {
   const wire::OpcodeTraits traits = request.traits;
   std::span<const std::byte> data = request.payload;
   if (traits.first) {
@@ -106,7 +107,7 @@ Responder::Verdict Responder::execute_send(const wire::Packet& request) {
   return Verdict::done;
 }
 
-Responder::Verdict Responder::start_rendezvous(const wire::Packet& request) {
+[[gnu::noinline]] Responder::Verdict Responder::start_rendezvous(const wire::Packet& request) {
   if (!request.traits.last || request.traits.invalidate || qp_.service() != wire::Service::rc) {
     return Verdict::invalid_request;
   }
@@ -157,7 +158,7 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
   return Verdict::done;
 }
 
-Responder::Verdict Responder::execute_read(const wire::Packet& request) {
+[[gnu::noinline]] Responder::Verdict Responder::execute_read(const wire::Packet& request) {
   const Segment source = target_of(request);
   if ((qp_.settings().remote_rights & rights::remote_read) == 0 || !has_room_for_reply() ||
       source.length > max_message_size) [[unlikely]] {
@@ -170,7 +171,7 @@ Responder::Verdict Responder::execute_read(const wire::Packet& request) {
   return Verdict::done;
 }
 
-Responder::Verdict Responder::execute_atomic(const wire::Packet& request) {
+[[gnu::noinline]] Responder::Verdict Responder::execute_atomic(const wire::Packet& request) {
   Segment target = target_of(request);
   target.length = sizeof(uint64_t);
   if ((qp_.settings().remote_rights & rights::remote_atomic) == 0 || !has_room_for_reply() ||
@@ -212,15 +213,15 @@ void Responder::add_reply(Kind kind, const Segment& source, uint32_t packets) {
     replies_.pop();
   }
   reply_cursor_ = std::max(reply_cursor_, replies_.begin());
-  replies_.push({.kind = kind,
-                 .first_psn = expected_psn_,
-                 .packets = packets,
-                 .msn = msn_ + 1,
-                 .pd = pd_,
-                 .source = source,
-                 .next_psn = expected_psn_,
-                 .packets_left = packets,
-                 .opens = true});
+  replies_.push() = {.kind = kind,
+                     .first_psn = expected_psn_,
+                     .packets = packets,
+                     .msn = msn_ + 1,
+                     .pd = pd_,
+                     .source = source,
+                     .next_psn = expected_psn_,
+                     .packets_left = packets,
+                     .opens = true};
 }
 
 Responder::Verdict Responder::take_receive(const wire::Packet& request) {

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr uint16_t wanted_descriptors = 512;
 constexpr unsigned pool_cache_size = 128;
+constexpr unsigned mbufs_at_once = 4;
 constexpr uint16_t wanted_mtu = 9000;
 
 Result<> check(int status, std::string_view name, std::string_view operation) {
@@ -55,15 +56,13 @@ class Ethdev final : public Link {
   }
 
   std::byte* claim() override {
-    if (committed_ == allocated_ && !make_room()) [[unlikely]] {
-      return nullptr;
-    }
-    return rte_pktmbuf_mtod(out_[committed_], std::byte*);
+    return committed_ == allocated_ ? make_room() : rte_pktmbuf_mtod(out_[committed_], std::byte*);
   }
 
   void commit(size_t size) override {
     rte_mbuf* mbuf = out_[committed_++];
     mbuf->pkt_len = mbuf->data_len = static_cast<uint16_t>(size);
+    committed_bytes_ += size;
   }
 
   bool flush() override {
@@ -71,14 +70,17 @@ class Ethdev final : public Link {
     std::copy(out_.begin() + sent, out_.begin() + allocated_, out_.begin());
     committed_ -= sent;
     allocated_ -= sent;
+    if (committed_ == 0) {
+      committed_bytes_ = 0;
+    }
     return committed_ != 0;
   }
 
-  std::span<const Frame> receive() override {
+  std::span<const Frame> receive(size_t limit) override {
     if (received_ != 0) {
       rte_pktmbuf_free_bulk(in_.data(), received_);
     }
-    received_ = rte_eth_rx_burst(port_, 0, in_.data(), link_burst);
+    received_ = rte_eth_rx_burst(port_, 0, in_.data(), limit);
     size_t count = 0;
     for (rte_mbuf* mbuf : std::span{in_.data(), received_}) {
       // The first segment has room for any frame that we accept.
@@ -111,14 +113,17 @@ class Ethdev final : public Link {
     }
   }
 
-  bool make_room() {
-    if (committed_ != 0) {
-      flush();
+  // Takes few mbufs at a time, since the pool gives the most recently used first.
+  [[gnu::noinline]] std::byte* make_room() {
+    if ((committed_ == link_burst || committed_bytes_ >= cached_bytes) && flush()) {
+      return nullptr;
     }
-    if (rte_pktmbuf_alloc_bulk(pool_, out_.data() + allocated_, link_burst - allocated_) == 0) {
-      allocated_ = link_burst;
+    const unsigned count = std::min<unsigned>(mbufs_at_once, link_burst - allocated_);
+    if (rte_pktmbuf_alloc_bulk(pool_, &out_[allocated_], count) != 0) {
+      return nullptr;
     }
-    return committed_ < allocated_;
+    allocated_ += count;
+    return rte_pktmbuf_mtod(out_[committed_], std::byte*);
   }
 
   Result<> find_or_probe(const std::string& devargs) {
@@ -195,6 +200,7 @@ class Ethdev final : public Link {
   uint16_t received_ = 0;
   uint16_t committed_ = 0;
   uint16_t allocated_ = 0;
+  size_t committed_bytes_ = 0;
   rte_mempool* pool_ = nullptr;
   std::array<rte_mbuf*, link_burst> in_{};
   std::array<rte_mbuf*, link_burst> out_{};

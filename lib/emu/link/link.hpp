@@ -18,6 +18,9 @@ using Frame = std::span<const std::byte>;
 
 inline constexpr size_t max_frame_size = 9280;
 inline constexpr size_t link_burst = 32;
+// Large frames move in smaller bursts, which stay in the first-level cache from one copy to the
+// next.
+inline constexpr size_t cached_bytes = 16 << 10;
 
 class Link {
  public:
@@ -30,8 +33,8 @@ class Link {
   // Hands committed frames over, and says whether any are left for a later call.
   virtual bool flush() = 0;
 
-  // At most a burst, valid until the next call.
-  virtual std::span<const Frame> receive() = 0;
+  // The limit is at most link_burst. The frames are valid until the next call.
+  virtual std::span<const Frame> receive(size_t limit) = 0;
 
   virtual bool carrier() { return true; }
   // Readable when there is input, or -1.
@@ -84,7 +87,7 @@ class LinkFilter : public Link {
  public:
   explicit LinkFilter(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
 
-  std::span<const Frame> receive() override { return inner_->receive(); }
+  std::span<const Frame> receive(size_t limit) override { return inner_->receive(limit); }
   bool carrier() override { return inner_->carrier(); }
   int descriptor() const override { return inner_->descriptor(); }
   std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }

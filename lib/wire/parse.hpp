@@ -1,14 +1,18 @@
+// Takes a received frame apart.
+#pragma once
+
 #include "lib/wire/packet.hpp"
 
-#include "lib/wire/icrc.hpp"
-
 namespace rdmadev::wire {
-namespace {
+
+enum class Parsed : uint8_t { packet, other_protocol, malformed };
+
+namespace detail {
 
 using Bytes = std::span<const std::byte>;
 
 // From the BTH through the ICRC.
-Parsed parse_transport(Bytes bytes, Packet& packet) {
+inline Parsed parse_transport(Bytes bytes, Packet& packet) {
   if (bytes.size() < sizeof(Bth) + icrc_size || bytes.size() % 4 != 0) {
     return Parsed::malformed;
   }
@@ -26,7 +30,7 @@ Parsed parse_transport(Bytes bytes, Packet& packet) {
 }
 
 // The bytes may go on past the length that the IP header gives, since short frames are padded.
-Parsed parse_udp(Bytes bytes, size_t length, Packet& packet) {
+inline Parsed parse_udp(Bytes bytes, size_t length, Packet& packet) {
   const auto udp = load<UdpHeader>(bytes.data());
   if (udp.destination_port != roce_udp_port) {
     return Parsed::other_protocol;
@@ -37,7 +41,7 @@ Parsed parse_udp(Bytes bytes, size_t length, Packet& packet) {
   return parse_transport(bytes.subspan(sizeof udp, length - sizeof udp), packet);
 }
 
-Parsed parse_ipv4(Bytes bytes, Packet& packet) {
+inline Parsed parse_ipv4(Bytes bytes, Packet& packet) {
   if (bytes.size() < sizeof(Ipv4Header) + sizeof(UdpHeader)) {
     return Parsed::other_protocol;
   }
@@ -54,9 +58,9 @@ Parsed parse_ipv4(Bytes bytes, Packet& packet) {
   return parsed;
 }
 
-bool is_version_6(const Grh& header) { return header.version_class_flow >> 28 == 6; }
+inline bool is_version_6(const Grh& header) { return header.version_class_flow >> 28 == 6; }
 
-Parsed parse_ipv6(Bytes bytes, Packet& packet) {
+inline Parsed parse_ipv6(Bytes bytes, Packet& packet) {
   if (bytes.size() < sizeof(Grh) + sizeof(UdpHeader)) {
     return Parsed::other_protocol;
   }
@@ -68,18 +72,11 @@ Parsed parse_ipv6(Bytes bytes, Packet& packet) {
   return parse_udp(bytes.subspan(sizeof ip), ip.payload_length, packet);
 }
 
-}  // namespace
+}  // namespace detail
 
-Gid Packet::destination_gid() const {
-  return network == Network::ipv4 ? gid_of(load<Ipv4Header>(network_header).destination)
-                                  : load<Grh>(network_header).destination;
-}
-
-bool Packet::icrc_is_right() const {
-  return wire::icrc(network, {network_header - sizeof(Lrh), icrc}) == load<uint32_t>(icrc);
-}
-
-Parsed parse_ethernet(Bytes frame, Packet& packet) {
+// Frames have no FCS or VCRC. A reserved opcode parses, with all that follows its BTH as payload.
+inline Parsed parse_ethernet(std::span<const std::byte> frame, Packet& packet) {
+  using namespace detail;
   if (frame.size() < sizeof(EthernetHeader)) {
     return Parsed::malformed;
   }
@@ -100,7 +97,8 @@ Parsed parse_ethernet(Bytes frame, Packet& packet) {
   return type == ether_type_ipv6 ? parse_ipv6(rest, packet) : Parsed::other_protocol;
 }
 
-Parsed parse_infiniband(Bytes frame, Packet& packet) {
+inline Parsed parse_infiniband(std::span<const std::byte> frame, Packet& packet) {
+  using namespace detail;
   if (frame.size() < sizeof(Lrh)) {
     return Parsed::malformed;
   }
