@@ -17,6 +17,7 @@ struct Attachment {
   std::unique_ptr<Link> link;
   std::optional<wire::Mac> mac;
   uint16_t lid = 1;
+  uint32_t mtu = Port::max_mtu;
 };
 
 Result<Attachment> attach(DeviceArgs& args) {
@@ -29,7 +30,7 @@ Result<Attachment> attach(DeviceArgs& args) {
   }
   if (port) {
     EthdevLink ethdev = RDMADEV_TRY(open_ethdev_link(*port));
-    return Attachment{.link = std::move(ethdev.link), .mac = ethdev.mac};
+    return Attachment{.link = std::move(ethdev.link), .mac = ethdev.mac, .mtu = ethdev.mtu};
   }
   if (cable) {
     CableEnd end = RDMADEV_TRY(plug_cable(*cable));
@@ -98,9 +99,11 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args) {
   auto outlets =
       std::make_unique<Outlets>(equip(std::move(attachment.link), Captured::sent_and_received),
                                 equip(make_loopback_link(), Captured::sent));
-  return std::make_unique<Port>(std::move(outlets),
-                                infiniband ? LinkLayer::infiniband : LinkLayer::ethernet,
-                                mac.value_or(attachment.mac.value_or(random_mac())), lid);
+  auto port = std::make_unique<Port>(std::move(outlets),
+                                     infiniband ? LinkLayer::infiniband : LinkLayer::ethernet,
+                                     mac.value_or(attachment.mac.value_or(random_mac())), lid);
+  port->largest_mtu_ = std::min(attachment.mtu, max_mtu);
+  return port;
 }
 
 Port::Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac,

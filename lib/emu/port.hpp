@@ -81,6 +81,7 @@ class Port {
   void set_lid(uint16_t lid);
 
   // On Ethernet, larger frames are dropped on their way in or out. Loopback has no such limit.
+  uint32_t largest_mtu() const { return largest_mtu_; }
   uint32_t mtu() const { return mtu_; }
   void set_mtu(uint32_t mtu) { mtu_ = mtu; }
 
@@ -129,6 +130,7 @@ class Port {
   uint16_t first_lid_;
   uint16_t lid_ = 0;
   uint32_t mtu_ = 0;
+  uint32_t largest_mtu_ = max_mtu;  // that the link carries
   bool enabled_ = true;
   bool carrier_ = false;
   // Changes with any address, so that QPs know when their prepared headers are stale.

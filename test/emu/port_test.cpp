@@ -147,7 +147,8 @@ TEST(Port, APortThatCannotComeUpLeavesNothingBehind) {
         fmt::format("port=[net_memif{},role={},socket=rdmadev-test-{}]", index, role, getpid()));
   };
   EXPECT_TRUE(fails_with(open(2, "client"), EIO, "cannot start"));
-  const auto server = must(open(2, "server"));
+  const auto server = must(open(2, "server,bsize=4416"));
+  EXPECT_EQ(server->largest_mtu(), 4398);
   EXPECT_TRUE(fails_with(open(3, "server"), ENODEV, "net_memif3"));
   EXPECT_TRUE(fails_with(open(3, "server"), ENODEV, "net_memif3"));
 }

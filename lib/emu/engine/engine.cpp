@@ -115,21 +115,13 @@ bool Engine::transmit() {
 }
 
 bool Engine::receive(Link& link) {
-  size_t count = 0;
-  for (bool more = true; more && count < link_burst;) {
-    const auto frames = link.receive(frames_at_once_);
-    if (frames.empty()) {
-      break;
-    }
-    count += frames.size();
-    more = frames.size() == frames_at_once_;
-    frames_at_once_ = frames.back().size() > cached_bytes / 8 ? 4 : link_burst;
-    dispatch_all(frames, &link == outlets_.loopback.link());
+  const auto frames = link.receive();
+  if (frames.empty()) {
+    return false;
   }
-  if (count != 0) {
-    answer_touched_qps();
-  }
-  return count != 0;
+  dispatch_all(frames, &link == outlets_.loopback.link());
+  answer_touched_qps();
+  return true;
 }
 
 [[gnu::flatten, gnu::noinline]] void Engine::dispatch_all(std::span<const Frame> frames,

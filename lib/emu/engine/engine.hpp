@@ -94,7 +94,6 @@ class Engine final : public Transport {
   MemoryKeys& keys_;
   Time now_;
   Time carrier_poll_time_;
-  size_t frames_at_once_ = link_burst;
   bool link_full_ = false;
   QueuePair* last_found_ = nullptr;
   QueuePair* smi_ = nullptr;
@@ -102,7 +101,7 @@ class Engine final : public Transport {
   Membership::ReadyList ready_;
   Membership::Timers timers_;
   size_t touched_count_ = 0;
-  std::array<QueuePair*, 2 * link_burst> touched_;  // by the burst being received
+  std::array<QueuePair*, link_burst> touched_;  // by the burst being received
   std::unordered_map<uint32_t, QueuePair*> qps_;
   LoadedWqe loaded_;
 };

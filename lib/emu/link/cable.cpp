@@ -31,13 +31,13 @@ class FrameRing {
 
   void publish() { published_.store(written_, std::memory_order_release); }
 
-  std::span<const Frame> receive(size_t limit) {
+  std::span<const Frame> receive() {
     if (released_.load(std::memory_order_relaxed) != read_) {
       released_.store(read_, std::memory_order_release);
     }
     const uint64_t end = published_.load(std::memory_order_acquire);
     size_t count = 0;
-    for (; read_ != end && count < limit; ++count) {
+    for (; read_ != end && count < frames_.size(); ++count) {
       const std::byte* record = record_at(read_);
       frames_[count] = {record + sizeof(uint64_t), load<uint64_t>(record)};
       read_ += record_size(frames_[count].size());
@@ -73,7 +73,7 @@ class LoopbackLink final : public Link {
     ring_.publish();
     return false;
   }
-  std::span<const Frame> receive(size_t limit) override { return ring_.receive(limit); }
+  std::span<const Frame> receive() override { return ring_.receive(); }
   std::optional<Duration> poll_interval() const override {
     return ring_.has_input() ? std::optional{Duration::zero()} : std::nullopt;
   }
@@ -109,7 +109,7 @@ class CableLink final : public Link {
     out_.publish();
     return false;
   }
-  std::span<const Frame> receive(size_t limit) override { return in_.receive(limit); }
+  std::span<const Frame> receive() override { return in_.receive(); }
   bool carrier() override { return cable_->plugged[side_ ^ 1]; }
   std::optional<Duration> poll_interval() const override { return in_.has_input() ? 0ms : 1ms; }
 

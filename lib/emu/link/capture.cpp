@@ -118,8 +118,8 @@ class CapturingLink final : public LinkFilter {
     return inner().flush();
   }
 
-  std::span<const Frame> receive(size_t limit) override {
-    const auto frames = inner().receive(limit);
+  std::span<const Frame> receive() override {
+    const auto frames = inner().receive();
     if (captured_ == Captured::sent_and_received && !frames.empty()) {
       for (const Frame frame : frames) {
         file_->record(frame);

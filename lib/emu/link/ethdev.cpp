@@ -1,5 +1,6 @@
 // A link over one queue pair of a DPDK Ethernet port.
 #include <rte_dev.h>
+#include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <rte_mbuf.h>
@@ -18,6 +19,7 @@ using namespace std::chrono_literals;
 constexpr uint16_t wanted_descriptors = 512;
 constexpr unsigned pool_cache_size = 128;
 constexpr unsigned mbufs_at_once = 4;
+constexpr size_t bytes_at_once = 32 << 10;  // so that the peer starts on a long burst early
 constexpr uint16_t wanted_mtu = 9000;
 
 Result<> check(int status, std::string_view name, std::string_view operation) {
@@ -59,7 +61,13 @@ class Ethdev final : public Link {
     return committed_ == allocated_ ? make_room() : rte_pktmbuf_mtod(out_[committed_], std::byte*);
   }
 
+  uint32_t mtu() const { return mtu_; }
+
   void commit(size_t size) override {
+    // Some ports would refuse it for ever, and hold up all that follows.
+    if (size > mtu_ + frame_overhead) [[unlikely]] {
+      return;
+    }
     rte_mbuf* mbuf = out_[committed_++];
     mbuf->pkt_len = mbuf->data_len = static_cast<uint16_t>(size);
     committed_bytes_ += size;
@@ -76,11 +84,11 @@ class Ethdev final : public Link {
     return committed_ != 0;
   }
 
-  std::span<const Frame> receive(size_t limit) override {
+  std::span<const Frame> receive() override {
     if (received_ != 0) {
       rte_pktmbuf_free_bulk(in_.data(), received_);
     }
-    received_ = rte_eth_rx_burst(port_, 0, in_.data(), limit);
+    received_ = rte_eth_rx_burst(port_, 0, in_.data(), link_burst);
     size_t count = 0;
     for (rte_mbuf* mbuf : std::span{in_.data(), received_}) {
       // The first segment has room for any frame that we accept.
@@ -115,7 +123,7 @@ class Ethdev final : public Link {
 
   // Takes few mbufs at a time, since the pool gives the most recently used first.
   [[gnu::noinline]] std::byte* make_room() {
-    if ((committed_ == link_burst || committed_bytes_ >= cached_bytes) && flush()) {
+    if ((committed_ == link_burst || committed_bytes_ >= bytes_at_once) && flush()) {
       return nullptr;
     }
     const unsigned count = std::min<unsigned>(mbufs_at_once, link_burst - allocated_);
@@ -165,6 +173,11 @@ class Ethdev final : public Link {
     configuration.rxmode.mtu = std::min<uint32_t>(
         {wanted_mtu, info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN});
     RDMADEV_TRY(check(rte_eth_dev_configure(port_, 1, 1, &configuration), name_, "configure it"));
+    // memif reports Ethernet's frame size, whatever its buffers hold.
+    mtu_ = std::max<uint32_t>(
+        RTE_ETHER_MTU, memif::is_named(name_)
+                           ? memif::buffer_size(rte_dev_devargs(info.device)->args) - frame_overhead
+                           : configuration.rxmode.mtu);
 
     uint16_t rx_size = wanted_descriptors;
     uint16_t tx_size = wanted_descriptors;
@@ -200,6 +213,7 @@ class Ethdev final : public Link {
   uint16_t received_ = 0;
   uint16_t committed_ = 0;
   uint16_t allocated_ = 0;
+  uint32_t mtu_ = 0;
   size_t committed_bytes_ = 0;
   rte_mempool* pool_ = nullptr;
   std::array<rte_mbuf*, link_burst> in_{};
@@ -215,7 +229,8 @@ class Ethdev final : public Link {
 Result<EthdevLink> open_ethdev_link(const std::string& devargs) {
   auto link = std::make_unique<Ethdev>(devargs.substr(0, devargs.find(',')));
   const wire::Mac mac = RDMADEV_TRY(link->open(devargs));
-  return EthdevLink{std::move(link), mac};
+  const uint32_t mtu = link->mtu();
+  return EthdevLink{std::move(link), mac, mtu};
 }
 
 }  // namespace rdmadev::emu

@@ -17,10 +17,8 @@ namespace rdmadev::emu {
 using Frame = std::span<const std::byte>;
 
 inline constexpr size_t max_frame_size = 9280;
+inline constexpr size_t frame_overhead = 18;  // beyond the MTU: an Ethernet header with a VLAN tag
 inline constexpr size_t link_burst = 32;
-// Large frames move in smaller bursts, which stay in the first-level cache from one copy to the
-// next.
-inline constexpr size_t cached_bytes = 16 << 10;
 
 class Link {
  public:
@@ -33,8 +31,8 @@ class Link {
   // Hands committed frames over, and says whether any are left for a later call.
   virtual bool flush() = 0;
 
-  // The limit is at most link_burst. The frames are valid until the next call.
-  virtual std::span<const Frame> receive(size_t limit) = 0;
+  // At most a burst, valid until the next call.
+  virtual std::span<const Frame> receive() = 0;
 
   virtual bool carrier() { return true; }
   // Readable when there is input, or -1.
@@ -59,6 +57,7 @@ Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
 struct EthdevLink {
   std::unique_ptr<Link> link;
   wire::Mac mac;
+  uint32_t mtu;
 };
 Result<EthdevLink> open_ethdev_link(const std::string& devargs);
 
@@ -87,7 +86,7 @@ class LinkFilter : public Link {
  public:
   explicit LinkFilter(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
 
-  std::span<const Frame> receive(size_t limit) override { return inner_->receive(limit); }
+  std::span<const Frame> receive() override { return inner_->receive(); }
   bool carrier() override { return inner_->carrier(); }
   int descriptor() const override { return inner_->descriptor(); }
   std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }

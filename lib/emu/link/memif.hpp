@@ -3,6 +3,7 @@
 
 #include <rte_alarm.h>
 
+#include <charconv>
 #include <chrono>
 #include <future>
 #include <string>
@@ -18,6 +19,15 @@ inline std::string with_whole_frames(const std::string& devargs) {
   return devargs.find("bsize=") != std::string::npos
              ? devargs
              : fmt::format("{},bsize={}", devargs, max_frame_size);
+}
+
+inline uint32_t buffer_size(std::string_view arguments) {
+  constexpr std::string_view key = "bsize=";
+  uint32_t size = 2048;
+  if (const size_t at = arguments.find(key); at != std::string_view::npos) {
+    std::from_chars(&arguments[at] + key.size(), arguments.end(), size);
+  }
+  return size;
 }
 
 class InterruptThreadHold {

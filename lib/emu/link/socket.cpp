@@ -50,8 +50,8 @@ class SocketLink final : public Link {
     return false;
   }
 
-  std::span<const Frame> receive(size_t limit) override {
-    const int received = recvmmsg(socket_, in_.messages.data(), limit, MSG_DONTWAIT, nullptr);
+  std::span<const Frame> receive() override {
+    const int received = recvmmsg(socket_, in_.messages.data(), link_burst, MSG_DONTWAIT, nullptr);
     size_t count = 0;
     for (int i = 0; i < received; ++i) {
       const mmsghdr& message = in_.messages[i];
