@@ -267,6 +267,19 @@ TEST(Reliable, ManyQpsShareTheLink) {
     return qp.send_statuses() == std::vector{Status::success};
   }));
   EXPECT_EQ(pair.a.counters().ack_timeouts, 0);
+
+  // Those that remain can still be found.
+  for (size_t i = 0; i < pair.a.qps.size(); ++i) {
+    if (i % 3 != 0) {
+      pair.b.qps[i].qp.reset();
+    }
+    pair.a.qps[i].post({write});
+  }
+  pair.run_for(1s);
+  for (size_t i = 0; i < pair.a.qps.size(); ++i) {
+    ASSERT_EQ(pair.a.qps[i].sent.at(1).status,
+              i % 3 != 0 ? Status::retry_exceeded : Status::success);
+  }
 }
 
 TEST(Xrc, TheSrqThatEachRequestNamesGivesItsPd) {

@@ -20,14 +20,14 @@ std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys) {
 
 std::unique_ptr<Qp> Engine::create_qp(QpType type, uint32_t number, WorkQueues& queues) {
   QueuePair** special = type == QpType::smi ? &smi_ : type == QpType::gsi ? &gsi_ : nullptr;
-  if (number > wire::mask24 || qps_.contains(number) ||
+  if (number > wire::mask24 || qps_.find(number) != nullptr ||
       (special != nullptr && *special != nullptr)) {
     return nullptr;
   }
   auto qp = std::make_unique<QueuePair>(*this, type, number, queues);
   Membership& membership = qp->membership();
   membership.ready_node = membership.parking.insert(membership.parking.end(), qp.get());
-  qps_.emplace(number, qp.get());
+  qps_.insert(number, qp.get());
   if (special != nullptr) {
     *special = qp.get();
   }
@@ -41,7 +41,7 @@ void Engine::forget(QueuePair& qp) {
   }
   timers_.erase({membership.wake_time, qp.number()});
   qps_.erase(qp.number());
-  for (QueuePair** reference : {&last_found_, &smi_, &gsi_}) {
+  for (QueuePair** reference : {&smi_, &gsi_}) {
     if (*reference == &qp) {
       *reference = nullptr;
     }
@@ -192,19 +192,12 @@ void Engine::answer_touched_qps() {
   }
 }
 
-QueuePair* Engine::find(uint32_t number) {
-  return last_found_ != nullptr && last_found_->number() == number ? last_found_ : search(number);
-}
-
-[[gnu::noinline]] QueuePair* Engine::search(uint32_t number) {
-  if (number <= 1) {
+QueuePair* Engine::find(uint32_t number) const {
+  if (number <= 1) [[unlikely]] {
     return number == 0 ? smi_ : gsi_;
   }
-  const auto found = qps_.find(number);
-  if (found == qps_.end() || found->second == smi_ || found->second == gsi_) {
-    return nullptr;
-  }
-  return last_found_ = found->second;
+  QueuePair* const qp = qps_.find(number);
+  return qp == smi_ || qp == gsi_ ? nullptr : qp;
 }
 
 // A deadline that moves later, as each ACK makes it, costs nothing: the QP is woken at the old time
@@ -228,7 +221,7 @@ void Engine::wake_by(QueuePair& qp, Time time) {
 bool Engine::expire_timers() {
   unsigned count = 0;
   for (; count < timers_per_step && !timers_.empty() && timers_.begin()->first <= now_; ++count) {
-    QueuePair& qp = *qps_.at(timers_.begin()->second);
+    QueuePair& qp = *qps_.find(timers_.begin()->second);
     qp.membership().timer_node = timers_.extract(timers_.begin());
     qp.membership().wake_time = never;
     qp.on_timer();

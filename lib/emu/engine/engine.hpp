@@ -3,8 +3,8 @@
 
 #include <list>
 #include <set>
-#include <unordered_map>
 
+#include "lib/emu/engine/qp_table.hpp"
 #include "lib/emu/engine/route.hpp"
 #include "lib/emu/transport.hpp"
 #include "lib/wire/packet_builder.hpp"
@@ -82,8 +82,7 @@ class Engine final : public Transport {
   void dispatch(Frame frame);
   void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
   void pass_up(Frame frame);
-  QueuePair* find(uint32_t number);
-  QueuePair* search(uint32_t number);
+  QueuePair* find(uint32_t number) const;
   void answer_touched_qps();
   bool expire_timers();
   void poll_carrier();
@@ -95,14 +94,13 @@ class Engine final : public Transport {
   Time now_;
   Time carrier_poll_time_;
   bool link_full_ = false;
-  QueuePair* last_found_ = nullptr;
   QueuePair* smi_ = nullptr;
   QueuePair* gsi_ = nullptr;
   Membership::ReadyList ready_;
   Membership::Timers timers_;
   size_t touched_count_ = 0;
   std::array<QueuePair*, link_burst> touched_;  // by the burst being received
-  std::unordered_map<uint32_t, QueuePair*> qps_;
+  QpTable qps_;
   LoadedWqe loaded_;
 };
 

@@ -9,6 +9,7 @@ using wire::Operation;
 constexpr uint32_t atomic_size = sizeof(uint64_t);
 constexpr uint64_t max_psns_in_flight = (wire::mask24 + 1) / 2;
 constexpr uint64_t ack_interval = 8;
+constexpr uint64_t local_requests_per_packet = 8;  // what they weigh in a turn's budget
 constexpr uint32_t use_own_qkey = 0x80000000;
 
 // By SendOpcode: for a middle packet, a first, a last, and one that is both.
@@ -85,7 +86,7 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
       start_request(request);
     }
     if (request.packets == 0) [[unlikely]] {
-      --budget;
+      budget -= cursor_ % local_requests_per_packet == 0;
     } else if (request.error == Status::success) {
       turn = send_packets(request, budget);
     }

@@ -1,0 +1,63 @@
+// QPs by number. A search reads one cache line, where std::unordered_map follows three pointers.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace rdmadev::emu {
+
+class QueuePair;
+
+class QpTable {
+ public:
+  QueuePair* find(uint32_t number) const { return slots_[place_of(number)].qp; }
+
+  // The number must be new.
+  void insert(uint32_t number, QueuePair* qp) {
+    if (++count_ > slots_.size() / 2) {
+      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+        put(slot);
+      }
+    }
+    put({number, qp});
+  }
+
+  void erase(uint32_t number) {
+    size_t place = place_of(number);
+    slots_[place] = {};
+    --count_;
+    // Those behind it may have been pushed there, and must not be cut off by the hole.
+    for (place = after(place); slots_[place].qp != nullptr; place = after(place)) {
+      put(std::exchange(slots_[place], {}));
+    }
+  }
+
+ private:
+  struct Slot {
+    uint32_t number = 0;
+    QueuePair* qp = nullptr;
+  };
+
+  size_t after(size_t place) const { return (place + 1) & (slots_.size() - 1); }
+
+  size_t place_of(uint32_t number) const {
+    constexpr uint32_t golden_ratio = 0x9e3779b9;
+    size_t place = uint64_t{number * golden_ratio} * slots_.size() >> 32;
+    while (slots_[place].qp != nullptr && slots_[place].number != number) {
+      place = after(place);
+    }
+    return place;
+  }
+
+  void put(const Slot& slot) {
+    if (slot.qp != nullptr) {
+      slots_[place_of(slot.number)] = slot;
+    }
+  }
+
+  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  size_t count_ = 0;
+};
+
+}  // namespace rdmadev::emu
