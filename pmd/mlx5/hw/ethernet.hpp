@@ -221,7 +221,6 @@ inline constexpr uint8_t cqe_l3_ok = 1 << 1;
 inline constexpr uint8_t cqe_l4_ok = 1 << 2;
 
 // Parts of its l4_hdr_type_etc.
-inline constexpr uint8_t cqe_vlan_stripped = 1;
 inline constexpr unsigned cqe_l3_hdr_type_shift = 2;
 inline constexpr unsigned cqe_l4_hdr_type_shift = 4;
 

@@ -236,7 +236,7 @@ void RawReceiveQueue::receive(const ReceivedFrame& frame) {
   if (frame.headers.vlan_tag && !frame.headers.service_vlan && !keeps_tags_) {
     bytes.erase(bytes.begin() + vlan_tag_offset, bytes.begin() + vlan_tag_offset + vlan_tag_size);
     cqe.vlan_info = *frame.headers.vlan_tag;
-    cqe.l4_hdr_type_etc |= hw::cqe_vlan_stripped;
+    cqe.l4_hdr_type_etc |= hw::cqe_has_vlan;
   }
   if (const auto error = scatter(bytes)) {
     fail(CqeOpcode::resp_err, *error);

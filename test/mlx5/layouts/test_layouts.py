@@ -1,0 +1,174 @@
+"""Compares every field and constant of pmd/mlx5/hw with Linux's and rdma-core's headers."""
+
+import re
+import struct
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import declarations
+import pytest
+from counterparts import CUT_SHORT, EXCEPTIONS, LAYOUTS, PATTERNS, STRUCTS, Unmatched, ifc, member
+
+pytestmark = pytest.mark.plain_build
+
+# These hold PCI IDs, which have a test of their own.
+PCI_NAMES = {"PciDevice", "pci_devices", "pci_device_connectx5"}
+LINUX_HEADERS = ["driver", "device", "cq", "eq", "fs", "port", "qp", "vport"]
+
+
+@dataclass
+class Item:
+    name: str
+    ours: tuple  # C++ expressions: a value, or an offset and a width
+    theirs: object  # the same in C, or Unmatched
+
+
+def linux_tree():
+    trees = sorted(Path("/usr/src").glob("linux-headers-*-amd64"))
+    assert trees, "install linux-headers-amd64"
+    return Path(str(trees[-1]).removesuffix("amd64") + "common"), trees[-1]
+
+
+def layout_items(name, fields, ifc_names):
+    theirs = LAYOUTS.get(name) or ifc_names.get(name.lower(), name)
+    unmatched = theirs if isinstance(theirs, Unmatched) else None
+    yield Item(name, (f"{name}::size_bytes",), unmatched or f"MLX5_ST_SZ_BYTES({theirs})")
+    for field in fields:
+        start, width = ifc(theirs, field)
+        # An open array has no size, so its first element stands for it.
+        size = f"__mlx5_bit_sz({theirs}, {field}[0])" if is_open(theirs, field) else width
+        yield Item(f"{name}::{field}", (f"{name}::{field}.bit", f"{name}::{field}.width"),
+                   unmatched or (start, size))
+
+
+def is_open(struct_name, field):
+    body = IFC.partition(f"struct mlx5_ifc_{struct_name}_bits {{")[2].partition("\n};")[0]
+    return f" {field}[]" in body.expandtabs()
+
+
+def struct_items(name, members):
+    theirs = STRUCTS.get(name, f"struct {name}")
+    if name in STRUCTS and name not in CUT_SHORT and not isinstance(theirs, Unmatched):
+        yield Item(name, (f"sizeof({name})",), re.sub(r"(struct|union) \w+", r"sizeof(\g<0>)", theirs))
+    for field in members:
+        yield Item(f"{name}::{field}", member(name, field),
+                   theirs if isinstance(theirs, Unmatched) else member(theirs, field))
+
+
+def constant_item(name):
+    scope, _, word = name.rpartition("::")
+    pattern = PATTERNS.get(scope, scope + "_{}")
+    return Item(name, (f"static_cast<unsigned long long>({name})",),
+                pattern if isinstance(pattern, Unmatched) else pattern.format(word.upper()))
+
+
+def items_of(found):
+    ifc_names = {name.replace("_", ""): name for name in re.findall(r"mlx5_ifc_(\w+)_bits", IFC)}
+    items = [item for name, fields in found.layouts.items()
+             for item in layout_items(name, fields, ifc_names)]
+    items += [item for name, members in found.structs.items() if name not in PCI_NAMES
+              for item in struct_items(name, members)]
+    items += [constant_item(f"{name}::{word}")
+              for name, words in found.enums.items() for word in words]
+    items += [constant_item(name) for name in found.constants if name not in PCI_NAMES]
+    for item in items:
+        item.theirs = EXCEPTIONS.get(item.name, item.theirs)
+        if isinstance(item.theirs, str):
+            item.theirs = (item.theirs,)
+    return items
+
+
+def evaluate(folder, compiler, prologue, expressions):
+    """Lets a compiler put the values in an object file, since kernel code cannot be run here."""
+    expressions = sorted(set(expressions))
+    source = (f'{prologue}\n__attribute__((section(".values"))) unsigned long long values[] = {{\n'
+              + "".join(f"  {expression},\n" for expression in expressions) + "};\n")
+    (folder / "values").write_text(source)
+    result = subprocess.run([*compiler, "-w", "-c", "values", "-o", "values.o"], cwd=folder,
+                            capture_output=True, text=True, check=False)
+    errors = "\n".join(line for line in result.stderr.splitlines() if "error" in line)
+    assert result.returncode == 0, f"give these a place in counterparts.py:\n{errors}"
+    subprocess.run(["objcopy", "-O", "binary", "-j", ".values", "values.o"], cwd=folder, check=True)
+    values = struct.unpack(f"{len(expressions)}Q", (folder / "values.o").read_bytes())
+    return dict(zip(expressions, values))
+
+
+def evaluate_ours(folder, repository, headers, expressions):
+    prologue = "".join(f'#include "{header}"\n' for header in headers)
+    return evaluate(folder, ["c++", "-xc++", "-std=gnu++20", f"-I{repository}"],
+                    prologue + "using namespace rdmadev::mlx5::hw;", expressions)
+
+
+def evaluate_theirs(folder, expressions):
+    paths = [f"-I{tree}/{part}" for tree in linux_tree()
+             for part in ("arch/x86/include", "arch/x86/include/generated", "include",
+                          "arch/x86/include/uapi", "arch/x86/include/generated/uapi",
+                          "include/uapi", "include/generated/uapi")]
+    kernel = ["cc", "-xc", "-O2", "-nostdinc", "-D__KERNEL__", "-DCC_USING_FENTRY",
+              '-DKBUILD_MODNAME="layouts"', "-include", "linux/kconfig.h", *paths]
+    values = evaluate(folder, kernel,
+                      "".join(f"#include <linux/mlx5/{name}.h>\n" for name in LINUX_HEADERS),
+                      [text for text in expressions if not text.startswith("dv:")])
+    verbs = evaluate(folder, ["cc", "-xc"], "#include <infiniband/mlx5dv.h>",
+                     [text.removeprefix("dv:") for text in expressions if text.startswith("dv:")])
+    return values | {f"dv:{text}": value for text, value in verbs.items()}
+
+
+def differences(folder, repository, headers):
+    items = [item for item in items_of(declarations.find(headers))
+             if not isinstance(item.theirs, Unmatched)]
+    ours = evaluate_ours(folder, repository, headers,
+                         [text for item in items for text in item.ours])
+    theirs = evaluate_theirs(folder, [text for item in items for text in item.theirs])
+    return [f"{item.name}: {ours[our]:#x}, but {their} is {theirs[their]:#x}"
+            for item in items for our, their in zip(item.ours, item.theirs)
+            if ours[our] != theirs[their]]
+
+
+IFC = (linux_tree()[0] / "include/linux/mlx5/mlx5_ifc.h").read_text()
+
+
+@pytest.fixture(scope="module")
+def headers(repository):
+    return sorted((repository / "pmd/mlx5/hw").glob("*.hpp"))
+
+
+def test_everything_agrees(tmp_path, repository, headers):
+    assert differences(tmp_path, repository, headers) == []
+
+
+def test_no_counterpart_is_stale(headers):
+    names = {item.name for item in items_of(declarations.find(headers))}
+    scopes = {name.rpartition("::")[0] for name in names}
+    assert {*EXCEPTIONS, *LAYOUTS, *STRUCTS, *PATTERNS} - names - scopes == set()
+
+
+@pytest.mark.parametrize("declaration, complaint", [
+    ("RDMADEV_LAYOUT(AllocPdOut, 0x80, (Bits, pd, 0x40, 24));", "AllocPdOut::pd: 0x40"),
+    ("RDMADEV_LAYOUT(AllocPdOut, 0x80, (Bits, novel, 0x40, 8));", "no member named .novel"),
+    ("inline constexpr int novel = 1;", "MLX5_NOVEL"),
+    ("enum class Novel { one };", "teach .* this declaration"),
+])
+def test_a_wrong_or_new_declaration_is_caught(tmp_path, repository, declaration, complaint):
+    header = tmp_path / "novel.hpp"
+    header.write_text('#include "lib/base/layout.hpp"\nnamespace rdmadev::mlx5::hw {\n'
+                      f"inline constexpr int cqe_inline_scatter_32 = 4;\n{declaration}\n"
+                      "}  // namespace rdmadev::mlx5::hw\n")
+    with pytest.raises((AssertionError, ValueError), match=complaint):
+        found = differences(tmp_path, repository, [header])
+        assert not found, "\n".join(found)
+
+
+def test_pci_ids_name_the_same_cards_as_the_pci_database(repository):
+    vendor = re.search(r"^15b3 .*\n((?:[\t#].*\n)*)", Path("/usr/share/misc/pci.ids").read_text(),
+                       re.M)[1]
+    names = dict(re.findall(r"^\t(\w{4})  (.*)", vendor, re.M))
+    text = (repository / "pmd/mlx5/hw/pci_ids.hpp").read_text()
+    text = text.replace("{pci_device_connectx5",
+                        "{" + re.search(r"pci_device_connectx5 = (\w+)", text)[1])
+    devices = re.findall(r'\{0x(\w{4}), "([^"]*?)(?: VF)?"(, true)?\}', text)
+    assert len(devices) == text.count('"') // 2 > 0
+    for number, name, virtual in devices:
+        assert name in names[number]
+        assert bool(virtual) == bool(re.search("Virtual Function|VF", names[number])), name
