@@ -58,7 +58,7 @@ ip -n far link set tagged up
 head -c 500000 /dev/urandom >/tmp/sent
 for address in 192.0.2.2 2001:db8::2 198.51.100.2; do
     ip netns exec far busybox nc -l -p 5001 -e dd of=/tmp/received status=none &
-    until ip netns exec far grep -qs ':1389 .* 0A ' /proc/net/tcp6 /proc/net/tcp; do sleep 0.05; done
+    until ss -N far -ltn | grep -q :5001; do sleep 0.05; done
     busybox nc $address 5001 </tmp/sent
     wait $!
     cmp /tmp/sent /tmp/received

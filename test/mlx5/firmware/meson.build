@@ -10,3 +10,11 @@ mlx5_boot_trace = declare_dependency(
     dependencies: [core, dependency('zlib')],
   ),
 )
+
+test('mlx5_firmware',
+  executable('mlx5_firmware_test',
+    'command_test.cpp', 'ethernet_test.cpp', 'life_cycle_test.cpp', 'nic.cpp',
+    '../verbs/verbs_host.cpp',
+    dependencies: [core, test_main, mlx5_test_host, mlx5_boot_trace],
+  ),
+)

@@ -50,7 +50,8 @@ def is_open(struct_name, field):
 def struct_items(name, members):
     theirs = STRUCTS.get(name, f"struct {name}")
     if name in STRUCTS and name not in CUT_SHORT and not isinstance(theirs, Unmatched):
-        yield Item(name, (f"sizeof({name})",), re.sub(r"(struct|union) \w+", r"sizeof(\g<0>)", theirs))
+        size = re.sub(r"(struct|union) \w+", r"sizeof(\g<0>)", theirs)
+        yield Item(name, (f"sizeof({name})",), size)
     for field in members:
         yield Item(f"{name}::{field}", member(name, field),
                    theirs if isinstance(theirs, Unmatched) else member(theirs, field))
