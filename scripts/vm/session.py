@@ -34,12 +34,13 @@ class Job:
 
 def job_script(machine: Machine, kernel: Kernel, job: Job) -> str:
     """The calls that init makes, once it has read setup.sh."""
-    programs = sorted({str(path.parent) for path in job.build.glob("apps/*/rdmadev-*")})
+    programs = sorted({str(path.parent) for path in job.build.glob("*/*/rdmadev-*")})
     calls = [["use_modules", str(kernel.modules)]]
     calls += [["mount_share", f"share{i}", str(folder)] for i, folder in enumerate(job.shares)]
     calls.append(["reserve_hugepages", str(job.hugepages)])
+    # vfio-pci goes first, as a kernel driver takes every card that is still free.
     calls += [["add_hca", str(hca.index), machine.pci_address(hca), hca.mac, hca.owner, hca.link]
-              for hca in machine.hcas]
+              for hca in sorted(machine.hcas, key=lambda hca: hca.owner != "vfio")]
     if sum(hca.owner != "vfio" and hca.link == "ethernet" for hca in machine.hcas) == 2:
         calls.append(["route_over_cable"])
     calls.append(["wait_for_ports"])

@@ -71,6 +71,7 @@ add_hca() {
     vfio)
       echo vfio-pci >"$device/driver_override"
       /sbin/modprobe -a vfio-pci vfio_iommu_type1
+      echo "$2" >/sys/bus/pci/drivers_probe
       [ -e "$device/driver" ] || die "vfio-pci did not take HCA$1"
       return
       ;;

@@ -1,5 +1,8 @@
 test('qemu', executable('test_qemu', 'qemu_slot_test.cpp', 'qemu_protocol_test.cpp',
   dependencies: [core, test_main]))
 
-# test_vfio.py runs this in a guest.
+# test_vfio_bus.py runs this in a guest.
 executable('vfio_bus', 'vfio_bus.cpp', dependencies: [core, gtest])
+
+# test_vfio_driver.py runs this in a guest.
+executable('placement', 'placement.cpp', dependencies: [rdmadev, fmt, dependency('numa')])

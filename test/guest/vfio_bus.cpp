@@ -1,5 +1,5 @@
 // The VFIO bus, inside a guest. QEMU's "edu" device copies memory on request, through QEMU's own
-// IOMMU, so it shows what a device can reach. test_vfio.py plugs the devices in and binds them.
+// IOMMU, so it shows what a device can reach. test_vfio_bus.py plugs the devices in and binds them.
 #include <linux/pci_regs.h>
 #include <sys/resource.h>
 #include <sys/wait.h>

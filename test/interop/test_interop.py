@@ -1,0 +1,41 @@
+"""Our driver, through VFIO, against Soft-RoCE and against Linux's mlx5 driver."""
+
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.parametrize("peer", ["rxe", "mlx5:kernel"])
+
+SEQUENCE_NAK = 0x60
+
+
+def script(cable, scenarios):
+    return f"""
+        set -e
+        ip link set $HCA1_NETDEV mtu 4200
+        ip neighbour add 192.0.2.1 lladdr $HCA0_MAC dev $HCA1_NETDEV
+        ip neighbour add 2001:db8::1 lladdr $HCA0_MAC dev $HCA1_NETDEV
+        "$RDMADEV_BUILD/test/interop/interop" --gtest_brief=1 --gtest_filter='{scenarios}' \\
+            $HCA0 $HCA1_IBDEV $HCA1_MAC {cable}
+        """
+
+
+def test_clean_cable(guest, peer):
+    run = guest.run(script("clean", "*"), "mlx5:vfio", peer)
+    assert "[  PASSED  ] 52 tests" in run.output()
+    assert "refused a DMA" not in run.stderr
+
+
+def test_lossy_cable(guest, peer):
+    # Each end loses a part of what it sends.
+    commands = script("lossy", "Reliable.*")
+    if peer == "rxe":
+        commands = "tc qdisc add dev $HCA1_NETDEV root netem loss 2%" + commands
+    else:
+        peer += ",drop=0.02,seed=2"
+    run = guest.run(commands, "mlx5:vfio,drop=0.02,seed=1,capture=wire", peer)
+    assert "[  PASSED  ] 24 tests" in run.output()
+    complainers = subprocess.run(
+        ["tshark", "-r", run.folder / "wire", "-Y", f"infiniband.aeth.syndrome == {SEQUENCE_NAK}",
+         "-T", "fields", "-e", "eth.src"], capture_output=True, text=True, check=True).stdout
+    assert len(set(complainers.split())) == 2, "each side must have missed packets"
