@@ -93,7 +93,7 @@ Eal::Eal(const Options& options, Role role) {
   rte_srand(std::random_device()());
 
   const bool is_pair = options.dev.empty();
-  const unsigned second_lcore = rte_get_next_lcore(rte_get_main_lcore(), 1, 1);
+  const unsigned second_lcore = rte_get_next_lcore(-1, 1, 0);
   has_one_cpu_ = is_pair ? second_lcore == RTE_MAX_LCORE : CPU_COUNT(&allowed) == 1;
   if (is_pair && role == Role::server && !has_one_cpu_) {
     run_on(rte_lcore_cpuset(second_lcore));

@@ -13,10 +13,10 @@ KINDS = {
 KEYS = {"lkey", "rkey"}
 ADDRESSES = {"addr", "raddr", "start_addr"}
 # Each driver picks these for itself, so they only have to be there.
-OWN_CHOICE = {"dbr_addr", "uar_page", "c_eqn_or_apu_element"}
+OWN_CHOICE = {"dbr_addr", "db_record_addr_l", "uar_page", "c_eqn_or_apu_element"}
 # These are drawn at random, or follow from which physical pages the memory happens to have.
 ACCIDENTS = {"mkey_7_0", "log_page_size", "log_wq_pg_sz", "translations_octword_size",
-             "translations_octword_actual_size"}
+             "translations_octword_actual_size", "db_record_addr_h"}
 # What Linux's network interface and timers ask for meanwhile.
 BACKGROUND = re.compile(r"access_reg|manage_pages|query_(nic_|hca_)?vport.*|query_q_counter")
 

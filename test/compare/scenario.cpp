@@ -14,6 +14,7 @@ class Scenario : public Verbs {
   void SetUp() override {
     Verbs::SetUp();
     marker_ = make_qp();
+    make_xrcd();  // now we make the placeholder objects that Linux makes when it loads
   }
 
   void step(const char* name) const {
@@ -21,10 +22,10 @@ class Scenario : public Verbs {
     std::printf("step %s\n", name);
   }
 
-  static void print_bytes(const char* name, Bytes bytes) {
-    std::printf("own %s ", name);
-    for (const std::byte byte : bytes) {
-      std::printf("%02x", std::to_integer<unsigned>(byte));
+  static void print_gid() {
+    std::printf("own gid ");
+    for (const uint8_t byte : target.path.dgid.raw) {
+      std::printf("%02x", byte);
     }
     std::printf("\n");
   }
@@ -50,8 +51,7 @@ class Scenario : public Verbs {
     step("reg-mr");
     memory = &buffer(2 * page, local_write | all_remote() | RDMADEV_ACCESS_MW_BIND);
     std::printf("memory %lx %zx\n", memory->address(), memory->size());
-    print_bytes("gid", bytes_of(target.path.dgid));
-    print_bytes("mac", bytes_of(target.path.dmac));
+    print_gid();
     step("reg-mr-local");
     rdmadev_mr* local = make_mr(memory->at(100), 50, 0);
     step("dereg-mr");
@@ -221,7 +221,9 @@ TEST_F(Scenario, Runs) {
   use_windows();
   use_srq();
   use_xrc();
-  use_tags();
+  if (target.port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND) {
+    use_tags();  // libmlx5 cannot connect its list QP on Ethernet
+  }
   step("end");
   memory->accept(page, page);
 }
