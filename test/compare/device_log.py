@@ -9,6 +9,7 @@ KINDS = {
     "cqn": "cq", "cqn_snd": "cq", "cqn_rcv": "cq",
     "qpn": "qp", "remote_qpn": "qp",
     "rmpn": "srq", "xrc_srqn": "srq", "xrqn": "srq", "srqn_rmpn_xrqn": "srq",
+    "srq_number": "srq",
 }
 KEYS = {"lkey", "rkey"}
 ADDRESSES = {"addr", "raddr", "start_addr"}
@@ -31,8 +32,9 @@ class Reader:
         start, size = re.search(r"^memory (\w+) (\w+)", output, re.M).groups()
         self.memory = range(int(start, 16), int(start, 16) + int(size, 16))
         gid = re.search(r"^own gid (\w+)", output, re.M)[1]
+        lid = re.search(r"^own lid (\w+)", output, re.M)[1]
         mac = mac.replace(":", "")
-        self.own = {("rgid_rip", gid), ("rgid", gid), ("rmac", mac),
+        self.own = {("rgid_rip", gid), ("rgid", gid), ("rmac", mac), ("rlid", f"0x{lid}"),
                     ("rmac_47_32", hex(int(mac[:4], 16))), ("rmac_31_0", hex(int(mac[4:], 16)))}
         self.objects = {}
         self.made = Counter()

@@ -22,8 +22,8 @@ class Scenario : public Verbs {
     std::printf("step %s\n", name);
   }
 
-  static void print_gid() {
-    std::printf("own gid ");
+  static void print_address() {
+    std::printf("own lid %x\nown gid ", target.port.lid);
     for (const uint8_t byte : target.path.dgid.raw) {
       std::printf("%02x", byte);
     }
@@ -51,7 +51,7 @@ class Scenario : public Verbs {
     step("reg-mr");
     memory = &buffer(2 * page, local_write | all_remote() | RDMADEV_ACCESS_MW_BIND);
     std::printf("memory %lx %zx\n", memory->address(), memory->size());
-    print_gid();
+    print_address();
     step("reg-mr-local");
     rdmadev_mr* local = make_mr(memory->at(100), 50, 0);
     step("dereg-mr");
