@@ -1,2 +1,3 @@
+subdir('common')
 subdir('perf')
 subdir('emu')

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "apps/perf/connection.hpp"
+#include "apps/common/connection.hpp"
 #include "apps/perf/failure.hpp"
 
 namespace perf {
@@ -49,7 +49,7 @@ Endpoint::Endpoint(const Setting& setting, const Shape& shape)
       options_(setting.options),
       shape_(shape),
       mtu_(setting.mtu),
-      qkey_(datagram_qkey) {
+      qkey_(app::datagram_qkey) {
   if (options_.ud) {
     device_.require(RDMADEV_CAP_UD, "datagrams");
     if (options_.size > mtu_) {
@@ -202,7 +202,7 @@ void Endpoint::connect(const Address& peer) {
   rdmadev_qp_attr attr = attributes_for(peer);
   const auto join = [&](rdmadev_qp* qp, rdmadev_qp_type type, uint32_t peer_qpn) {
     attr.dest_qp_num = peer_qpn;
-    connect_qp(qp, type, attr);
+    app::connect_qp(qp, type, attr);
   };
   for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
     join(lanes_[lane].sender, type_, peer.receive_qpns[lane]);

@@ -1,23 +1,10 @@
-// The one way in which a run fails: an exception that holds the sentence for the user.
 #pragma once
 
-#include <fmt/core.h>
-#include <rdmadev.h>
-
-#include <stdexcept>
-#include <utility>
+#include "apps/common/failure.hpp"
 
 namespace perf {
 
-template <class... Args>
-[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
-}
-
-inline void check(int rdmadev_result) {
-  if (rdmadev_result < 0) {
-    throw std::runtime_error(rdmadev_error());
-  }
-}
+using app::check;
+using app::fail;
 
 }  // namespace perf

@@ -1,10 +1,9 @@
 // Parses the command line, and refuses what cannot run.
 #include "apps/perf/options.hpp"
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cstdlib>
 
+#include "apps/common/command_line.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 
@@ -16,7 +15,6 @@ constexpr uint64_t max_iters = 1'000'000'000'000;
 constexpr uint64_t max_buffer_bytes = 2ULL << 30;
 constexpr uint32_t default_datagram_size = 1024;
 constexpr unsigned lossy_qp_timeout = 14;
-constexpr int usage_status = 2;
 
 const std::map<std::string, Srq> srq_names = {{"basic", Srq::basic}, {"xrc", Srq::xrc}};
 
@@ -163,14 +161,7 @@ std::map<std::string, std::string> Options::shared() const {
 
 Options parse_options(int argc, char** argv) {
   Options options;
-  std::vector<std::string> words(argv + 1, argv + argc);
-  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end()) {
-    options.eal.assign(words.begin(), dashes);
-    words.erase(words.begin(), dashes + 1);
-  }
-  std::ranges::reverse(words);  // as CLI11 wants them
-
-  CLI::App app("Measures RDMA latency and bandwidth.", "rdmadev-perf [EAL options --]");
+  CLI::App app("Measures RDMA latency and bandwidth.", "rdmadev-perf");
   std::string test;
   std::string srq;
   app.add_option("TEST", test, "One of the tests below")
@@ -179,20 +170,13 @@ Options parse_options(int argc, char** argv) {
   add_traffic_options(app, options, srq);
   add_connection_options(app, options);
   app.footer(list_tests());
-  try {
-    app.parse(words);
+  options.eal = app::parse_command_line(app, argc, argv, [&] {
     options.test = &*std::ranges::find(catalog(), test, &Test::name);
     options.srq = srq.empty() ? Srq::none : srq_names.at(srq);
     fill_defaults(app, options);
     check_combination(options);
-    return options;
-  } catch (const CLI::Success& help) {
-    std::exit(app.exit(help));
-  } catch (const std::runtime_error& mistake) {
-    fmt::print(stderr, "rdmadev-perf: {}\nRun with --help for the tests and options.\n",
-               mistake.what());
-    std::exit(usage_status);
-  }
+  });
+  return options;
 }
 
 }  // namespace perf

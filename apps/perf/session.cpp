@@ -184,7 +184,7 @@ class End {
   Channel& channel_;
   const Eal eal_;
   std::unique_ptr<Adapter> adapter_;
-  std::optional<InterruptHold> interrupts_;
+  std::optional<app::InterruptHold> interrupts_;
   std::optional<std::string> waiting_;  // the peer's next message
 };
 

@@ -23,7 +23,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "pmd/*/emu": ["pmd/=/hw", "lib/emu"],
     "pmd": ["pmd/*/driver", "pmd/*/emu"],
     "apps/emu": ["pmd/*/emu"],
-    "apps/*": [PUBLIC],
+    "apps/common": [PUBLIC],
+    "apps/*": ["apps/common"],
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -1,11 +1,11 @@
 // The attributes that each service needs on the way to RTS.
-#include "apps/perf/connection.hpp"
+#include "apps/common/connection.hpp"
 
 #include <initializer_list>
 
-#include "apps/perf/failure.hpp"
+#include "apps/common/failure.hpp"
 
-namespace perf {
+namespace app {
 namespace {
 
 struct Transition {
@@ -43,4 +43,4 @@ void connect_qp(rdmadev_qp* qp, rdmadev_qp_type type, rdmadev_qp_attr wanted) {
   }
 }
 
-}  // namespace perf
+}  // namespace app

@@ -1,14 +1,23 @@
-// Opens a device and gives it buffers.
-#include "apps/perf/device.hpp"
+#include "apps/common/device.hpp"
 
 #include <sys/mman.h>
 
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
-#include "apps/perf/failure.hpp"
+#include "apps/common/failure.hpp"
 
-namespace perf {
+namespace app {
+
+std::array<std::string, 2> cabled_pair(std::string_view spec) {
+  const auto end = [&](int host) {
+    return spec.find("link=ib") != std::string_view::npos
+               ? fmt::format("{},cable=pair", spec)
+               : fmt::format("{},cable=pair,ip=192.0.2.{}/24", spec, host);
+  };
+  return {end(1), end(2)};
+}
 
 // Delegating makes the destructor run if a later step throws.
 Device::Device(const std::string& spec) : Device() {
@@ -34,9 +43,31 @@ rdmadev_port_info Device::port() const {
   return port;
 }
 
+rdmadev_path Device::path() const {
+  const rdmadev_port_info own = port();
+  rdmadev_path path{.dlid = own.lid};
+  if (own.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
+    check(rdmadev_query_gid(handle_, 0, &path.dgid));
+    std::memcpy(path.dmac, own.mac, sizeof path.dmac);
+  }
+  return path;
+}
+
+void Device::await_link(std::chrono::seconds patience) const {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (port().state != RDMADEV_PORT_ACTIVE) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail("the link of {} is still down after {} s; check the cable and its other end", info_.name,
+           patience.count());
+    }
+    rdmadev_progress(handle_);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 void Device::require(rdmadev_capability capability, std::string_view feature) const {
   if ((info_.capabilities & capability) == 0) {
-    fail("{} does not support {}", name(), feature);
+    fail("{} does not support {}", info_.name, feature);
   }
 }
 
@@ -55,4 +86,4 @@ Region Device::allocate(size_t bytes, uint32_t access) {
   return region;
 }
 
-}  // namespace perf
+}  // namespace app

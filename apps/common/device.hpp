@@ -1,0 +1,57 @@
+// An RDMA device with one protection domain. It owns all that is made on it, buffers too.
+#pragma once
+
+#include <rdmadev.h>
+
+#include <array>
+#include <chrono>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace app {
+
+// Two emulated devices on a cable inside this process, from "emu_mlx5" or "emu_mlx5,link=ib", say.
+// On Ethernet they are 192.0.2.1 and 192.0.2.2. With no service lcore each does its work only while
+// it is polled, so a thread that waits on one calls rdmadev_progress() on the other.
+std::array<std::string, 2> cabled_pair(std::string_view spec = "emu_mlx5");
+
+struct Region {
+  std::byte* start = nullptr;
+  rdmadev_mr* mr = nullptr;
+  uint32_t lkey = 0;
+  uint32_t rkey = 0;
+};
+
+class Device {
+ public:
+  explicit Device(const std::string& spec);
+  Device(const Device&) = delete;
+  ~Device();
+
+  // Unlike the destructor, reports a failure.
+  void close();
+
+  rdmadev_device* handle() const { return handle_; }
+  rdmadev_pd* pd() const { return pd_; }
+  const rdmadev_info& info() const { return info_; }
+  rdmadev_port_info port() const;
+  // How a neighbour reaches its first address.
+  rdmadev_path path() const;
+
+  void await_link(std::chrono::seconds patience) const;
+  void require(rdmadev_capability capability, std::string_view feature) const;
+  // Zeroed and registered, until the device closes.
+  Region allocate(size_t bytes, uint32_t access);
+
+ private:
+  Device() = default;
+
+  rdmadev_device* handle_ = nullptr;
+  rdmadev_pd* pd_ = nullptr;
+  rdmadev_info info_{.size = sizeof info_};
+  std::vector<std::span<std::byte>> mappings_;
+};
+
+}  // namespace app

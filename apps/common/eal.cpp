@@ -1,0 +1,115 @@
+#include "apps/common/eal.hpp"
+
+#include <rte_alarm.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_random.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <semaphore>
+
+#include "apps/common/failure.hpp"
+
+namespace app {
+namespace {
+
+bool mentions(const EalOptions& options, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(options.words, [&](const std::string& word) {
+    return std::ranges::any_of(prefixes, [&](auto prefix) { return word.starts_with(prefix); });
+  });
+}
+
+bool has_free_hugepages() {
+  std::error_code absent;
+  for (const auto& size : std::filesystem::directory_iterator("/sys/kernel/mm/hugepages", absent)) {
+    if (unsigned free = 0; std::ifstream(size.path() / "free_hugepages") >> free && free != 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool is_card(const std::string& spec) { return !spec.empty() && !spec.starts_with("emu_"); }
+
+std::vector<std::string> eal_words(const EalOptions& options) {
+  std::vector<std::string> words = {options.program, "--no-shconf", "--log-level=lib.*:error",
+                                    "--log-level=pmd.*:error", "--log-level=lib.rdmadev:warning"};
+  if (!options.telemetry) {
+    words.emplace_back("--no-telemetry");
+  }
+  const bool allows_pci = mentions(options, {"-a", "--allow", "-b", "--block"});
+  if (!allows_pci) {
+    words.emplace_back("--no-pci");
+  }
+  if (!mentions(options, {"--no-huge", "--in-memory", "--huge-", "--socket-mem", "--legacy-mem"})) {
+    // A card with no hugepages starts too: opening it then names the first thing that is amiss.
+    if ((allows_pci || std::ranges::any_of(options.devices, is_card)) && has_free_hugepages()) {
+      words.emplace_back("--in-memory");
+    } else {
+      words.insert(words.end(), {"--no-huge", "-m", "1024"});
+    }
+  }
+  words.insert(words.end(), options.words.begin(), options.words.end());
+  return words;
+}
+
+std::counting_semaphore held(0);
+std::counting_semaphore released(0);
+
+bool hold_interrupt_thread() {
+  const auto hold = [](void*) {
+    held.release();
+    released.acquire();
+  };
+  return rte_eal_alarm_set(1, hold, nullptr) == 0 && held.try_acquire_for(std::chrono::seconds(60));
+}
+
+// The first visit may come in the same batch as other interrupts, and before them.
+void let_interrupts_finish() {
+  for (int visit = 0; visit < 2; ++visit) {
+    hold_interrupt_thread();
+    released.release();
+  }
+}
+
+}  // namespace
+
+Eal::Eal(const EalOptions& options) {
+  sched_getaffinity(0, sizeof allowed_, &allowed_);
+
+  std::vector<std::string> words = eal_words(options);
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  if (rte_eal_init(static_cast<int>(words.size()), arguments.data()) < 0) {
+    fail("cannot start DPDK's EAL: {}; {}", rte_strerror(rte_errno),
+         options.words.empty() ? "reserve hugepages with 'dpdk-hugepages.py --setup 256M', and run "
+                                 "as a user who may use them"
+                               : "check the options before --");
+  }
+
+  // DPDK seeds itself as it loads, so a forked process would get the same MAC and random numbers.
+  rte_srand(std::random_device()());
+}
+
+Eal::~Eal() {
+  let_interrupts_finish();
+  rte_eal_cleanup();
+}
+
+void Eal::unpin() const { sched_setaffinity(0, sizeof allowed_, &allowed_); }
+
+InterruptHold::InterruptHold() {
+  if (!hold_interrupt_thread()) {
+    fail("DPDK's interrupt thread does not respond");
+  }
+}
+
+InterruptHold::~InterruptHold() {
+  released.release();
+  let_interrupts_finish();
+}
+
+}  // namespace app
