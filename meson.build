@@ -3,6 +3,8 @@ project('rdmadev', 'cpp', 'c',
   meson_version: '>= 1.0',
   default_options: [
     'cpp_std=gnu++20', 'c_std=c11', 'optimization=2', 'debug=false', 'warning_level=2', 'werror=true',
+    # One translation unit for each target: parsing the same headers again was most of a build.
+    'unity=on', 'unity_size=100',
   ],
 )
 
@@ -10,6 +12,7 @@ add_project_arguments(
   '-g1', '-Wshadow=local', '-Wnon-virtual-dtor',
   # Designated initialisers leave the other members zero on purpose.
   '-Wno-missing-field-initializers',
+  '-ffile-prefix-map=@0@/='.format(meson.project_source_root()),
   '-DALLOW_EXPERIMENTAL_API',
   language: 'cpp',
 )
@@ -21,15 +24,20 @@ json = dependency('nlohmann_json')
 core_dependencies = [dpdk, fmt, dependency('numa'), dependency('libisal'), dependency('threads')]
 includes = include_directories('.', 'lib/rdmadev/include')
 
-core_sources = []
+# Each folder's sources, by a name for them.
+core_parts = {}
 subdir('lib')
 subdir('pmd')
 
-core_library = static_library('rdmadev_core', core_sources,
-  include_directories: includes,
-  dependencies: core_dependencies,
-  gnu_symbol_visibility: 'hidden',
-)
+part_libraries = []
+foreach name, sources : core_parts
+  part_libraries += static_library(name, sources,
+    include_directories: includes,
+    dependencies: core_dependencies,
+    gnu_symbol_visibility: 'hidden',
+  )
+endforeach
+core_library = static_library('rdmadev_core', link_whole: part_libraries)
 # Everything, private parts too: for rdmadev-emu and the unit tests.
 core = declare_dependency(
   link_with: core_library,
@@ -52,5 +60,7 @@ rdmadev = declare_dependency(
   dependencies: dpdk,
 )
 
+subdir('lib/nvmf')
+subdir('lib/compat')
 subdir('apps')
 subdir('test')

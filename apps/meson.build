@@ -1,3 +1,8 @@
 subdir('common')
 subdir('perf')
 subdir('emu')
+subdir('mad')
+subdir('nvmf')
+subdir('info')
+subdir('testpmd')
+subdir('run')

@@ -1,4 +1,6 @@
 subdir('mlx5/driver')
 subdir('mlx5/emu')
 subdir('mlx5/emu/verbs')
-core_sources += files('table.cpp')
+subdir('mlx4/driver')
+subdir('mlx4/emu')
+core_parts += {'pmd_table': files('table.cpp')}

@@ -1,18 +1,29 @@
 gtest = dependency('gmock')
 rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck')
 
+# The time goes into the library, and optimising the tests' own code doubles their build.
+unoptimised = ['optimization=0']
+
 subdir('support')
 
 subdir('base')
 subdir('mem')
 subdir('wire')
 subdir('emu')
-subdir('mlx5/driver')
 subdir('mlx5/firmware')
 subdir('mlx5/verbs')
+subdir('mlx5/driver')
 subdir('conformance')
 subdir('guest')
 subdir('perf')
 subdir('mlx5/layouts')
 subdir('interop')
 subdir('compare')
+subdir('net')
+subdir('mad')
+subdir('cm')
+subdir('mlx4/emu')
+subdir('mlx4/driver')
+subdir('nvmf')
+subdir('operator')
+subdir('compat')

@@ -1,1 +1,1 @@
-core_sources += files('device_args.cpp', 'layout.cpp', 'log.cpp')
+core_parts += {'base': files('device_args.cpp', 'layout.cpp', 'log.cpp')}

@@ -1,1 +1,1 @@
-core_sources += files('iova_allocator.cpp')
+core_parts += {'bus': files('iova_allocator.cpp')}

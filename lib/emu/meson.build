@@ -1,4 +1,4 @@
-core_sources += files(
+core_parts += {'emu': files(
   'port.cpp',
   'engine/engine.cpp',
   'engine/queue_pair.cpp',
@@ -13,4 +13,4 @@ core_sources += files(
   'link/ethdev.cpp',
   'link/faults.cpp',
   'link/socket.cpp',
-)
+)}

@@ -76,7 +76,7 @@ class ScatterMapper {
   uint64_t add(DmaRun piece, SetPage&& set_page) {
     const bool continues = length_ != 0 && piece.iova == end_;
     const bool on_boundary = size_.offset_of(end_) == 0 && size_.offset_of(piece.iova) == 0;
-    if (piece.length == 0 || !(length_ == 0 || continues || on_boundary)) {
+    if (piece.length == 0 || (length_ != 0 && !continues && !on_boundary)) {
       return 0;
     }
     // A piece that continues inside a page finds that page in the list already.

@@ -1,4 +1,4 @@
-core_sources += files(
+core_parts += {'rdmadev': files(
   'api.cpp',
   'device.cpp',
   'device_api.cpp',
@@ -12,4 +12,4 @@ core_sources += files(
   'qp_rules.cpp',
   'queue_api.cpp',
   'service.cpp',
-)
+)}

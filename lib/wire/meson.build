@@ -1,1 +1,1 @@
-core_sources += files('envelope.cpp', 'icrc.cpp')
+core_parts += {'wire': files('envelope.cpp', 'icrc.cpp')}

@@ -17,6 +17,11 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "lib/bus": ["lib/base"],
     "lib/mem": ["lib/bus"],
     "lib/rdmadev": ["lib/mem", PUBLIC],
+    "lib/net": ["lib/rdmadev", "lib/wire"],
+    "lib/mad": ["lib/net"],
+    "lib/cm": ["lib/mad"],
+    "lib/nvmf": [PUBLIC],
+    "lib/compat": [PUBLIC],
     "lib/emu": ["lib/wire", "lib/bus"],
     "pmd/*/hw": ["lib/base"],
     "pmd/*/driver": ["pmd/=/hw", "lib/rdmadev", "lib/wire"],
@@ -24,6 +29,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "pmd": ["pmd/*/driver", "pmd/*/emu"],
     "apps/emu": ["pmd/*/emu"],
     "apps/common": [PUBLIC],
+    "apps/nvmf": ["apps/common", "lib/nvmf"],
     "apps/*": ["apps/common"],
 }
 

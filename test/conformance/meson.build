@@ -1,6 +1,3 @@
-# The time goes into the library, and optimising the tests' own code doubles their build.
-unoptimised = ['optimization=0']
-
 # main() and the fixture, for whatever provides the public interface.
 conformance_fixture = declare_dependency(
   link_whole: static_library('conformance_fixture',

@@ -233,7 +233,7 @@ class Peer : public testing::Test, public Simulation {
   // Delivers the frames as one burst.
   std::vector<Answer> exchange(const std::vector<Bytes>& frames) {
     for (const Bytes& frame : frames) {
-      send(sockets_.ends[1], frame.data(), frame.size(), 0);
+      ::send(sockets_.ends[1], frame.data(), frame.size(), 0);
     }
     run_for(20us);
     std::vector<Answer> answers;

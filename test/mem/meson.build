@@ -1,0 +1,2 @@
+test('mem', executable('test_mem', 'dma_test.cpp', 'page_list_test.cpp',
+  dependencies: [core, test_main, rapidcheck]), timeout: 120)

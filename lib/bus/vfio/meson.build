@@ -1,1 +1,1 @@
-core_sources += files('dma.cpp', 'function.cpp', 'group.cpp', 'sysfs.cpp')
+core_parts += {'bus_vfio': files('dma.cpp', 'function.cpp', 'group.cpp', 'sysfs.cpp')}

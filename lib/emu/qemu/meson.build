@@ -1,4 +1,4 @@
-core_sources += files(
+core_parts += {'emu_qemu': files(
   'config_space.cpp',
   'guest_memory.cpp',
   'msix_table.cpp',
@@ -7,4 +7,4 @@ core_sources += files(
   'server.cpp',
   'slot.cpp',
   'vtd.cpp',
-)
+)}

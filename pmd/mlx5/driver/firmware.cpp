@@ -20,7 +20,7 @@ bool is_warning(hw::HealthSyndrome syndrome) { return syndrome == hw::HealthSynd
 class Firmware::CommandJob final : public Job {
  public:
   CommandJob(Firmware& firmware, Command command, Continuation then, bool releases)
-      : device_(firmware.device_),
+      : firmware_(firmware),
         command_(std::move(command)),
         then_(std::move(then)),
         releases_(releases) {
@@ -29,15 +29,21 @@ class Firmware::CommandJob final : public Job {
 
   std::optional<Result<>> poll() override {
     const auto& outcome = command_.outcome();
-    if (!outcome || (!*outcome && !(releases_ && device_.failure()))) {
-      return outcome;
+    if (!outcome) {
+      return std::nullopt;
+    }
+    if (!*outcome) {
+      Error cause = firmware_.diagnose(outcome->error());
+      if (!releases_ || !firmware_.device_.failure()) {
+        return tl::unexpected(std::move(cause));
+      }
     }
     then_(command_);
     return Result<>{};
   }
 
  private:
-  Device& device_;
+  Firmware& firmware_;
   Command command_;
   Continuation then_;
   bool releases_;
@@ -102,7 +108,18 @@ Result<Command> Firmware::run(Command command) {
     return command;
   }
   // A lack of pages is the cause, and the command's status only its effect.
-  return tl::unexpected(page_error_.value_or(command.outcome()->error()));
+  return tl::unexpected(page_error_.value_or(diagnose(command.outcome()->error())));
+}
+
+// A failed command may be the first sign that the firmware has crashed.
+Error Firmware::diagnose(Error symptom) {
+  if (!failed_) {
+    if (const Result<> healthy = check_health(); !healthy) {
+      fail(healthy.error());
+      return healthy.error();
+    }
+  }
+  return symptom;
 }
 
 Result<> Firmware::execute(Command command) {

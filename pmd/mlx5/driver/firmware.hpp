@@ -55,6 +55,7 @@ class Firmware {
   Result<> await_ready();
   Result<> settle_pages();
   Result<> check_health() const;
+  Error diagnose(Error symptom);
   bool health_check_is_due();
   void pump();
 

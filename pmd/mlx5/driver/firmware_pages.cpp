@@ -5,8 +5,8 @@
 namespace rdmadev::mlx5 {
 namespace {
 
-using In = hw::ManagePagesIn;
-using Out = hw::ManagePagesOut;
+using hw::ManagePagesIn;
+using hw::ManagePagesOut;
 
 // With the heap's header, this many fill one 2 MiB hugepage.
 constexpr size_t max_chunk_pages = 511;
@@ -17,12 +17,12 @@ constexpr int32_t max_request = 1 << 22;
 Command manage_pages(hw::ManagePagesOpMod op_mod, uint16_t function, size_t count) {
   const size_t list = count * sizeof(uint64_t);
   const bool take = op_mod == hw::ManagePagesOpMod::take;
-  Command command =
-      Command::make<In, Out>(hw::Opcode::manage_pages, take ? 0 : list, take ? list : 0);
-  command.in<In>()
-      .set(In::op_mod, op_mod)
-      .set(In::function_id, function)
-      .set(In::input_num_entries, count);
+  Command command = Command::make<ManagePagesIn, ManagePagesOut>(hw::Opcode::manage_pages,
+                                                                 take ? 0 : list, take ? list : 0);
+  command.in<ManagePagesIn>()
+      .set(ManagePagesIn::op_mod, op_mod)
+      .set(ManagePagesIn::function_id, function)
+      .set(ManagePagesIn::input_num_entries, count);
   return command;
 }
 
@@ -76,7 +76,7 @@ Result<> FirmwarePages::begin(Request request) {
     offered_.assign(spare_.end() - request.count, spare_.end());
     spare_.resize(spare_.size() - request.count);
     for (size_t index = 0; index < offered_.size(); ++index) {
-      command_->in<In>().set(In::pas[index], offered_[index]);
+      command_->in<ManagePagesIn>().set(ManagePagesIn::pas[index], offered_[index]);
     }
   }
   commands_.submit(*command_);
@@ -93,11 +93,12 @@ Result<> FirmwarePages::end(Request request) {
   if (request.count > 0) {
     return {};
   }
-  const auto reply = command_->out<Out>();
+  const auto reply = command_->out<ManagePagesOut>();
   const uint32_t returned =
-      std::min(reply.get(Out::output_num_entries), command_->in<In>().get(In::input_num_entries));
+      std::min(reply.get(ManagePagesOut::output_num_entries),
+               command_->in<ManagePagesIn>().get(ManagePagesIn::input_num_entries));
   for (uint32_t index = 0; index < returned; ++index) {
-    const Iova page{reply.get(Out::pas[index])};
+    const Iova page{reply.get(ManagePagesOut::pas[index])};
     if (lent_.erase(page) != 0) {
       spare_.push_back(page);
     }

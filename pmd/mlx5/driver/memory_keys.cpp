@@ -8,17 +8,20 @@
 namespace rdmadev::mlx5 {
 namespace {
 
+using hw::CreateMkeyIn;
 using hw::Mkc;
-using In = hw::CreateMkeyIn;
 
 constexpr PageSizes region_page_sizes = PageSizes::between(page_4k, PageSize{31});
 constexpr uint32_t mtts_per_octword = hw::octword_size / sizeof(uint64_t);
 
-View<Mkc> context_of(Command& creation) { return creation.in<In>().at(In::memory_key_mkey_entry); }
+View<Mkc> context_of(Command& creation) {
+  return creation.in<CreateMkeyIn>().at(CreateMkeyIn::memory_key_mkey_entry);
+}
 
 // The firmware chooses a key's index. The low byte is all that software can hide from a peer.
 Command key_creation(uint32_t pd, hw::MkeyAccessMode mode, size_t list_bytes = 0) {
-  Command command = Command::make<In, hw::CreateMkeyOut>(hw::Opcode::create_mkey, list_bytes);
+  Command command =
+      Command::make<CreateMkeyIn, hw::CreateMkeyOut>(hw::Opcode::create_mkey, list_bytes);
   context_of(command)
       .set(Mkc::pd, pd)
       .set(Mkc::access_mode_1_0, mode)
@@ -29,7 +32,8 @@ Command key_creation(uint32_t pd, hw::MkeyAccessMode mode, size_t list_bytes = 0
 }
 
 uint32_t created_key(const Command& creation) {
-  const auto context = ConstView<In>{creation.input().data()}.at(In::memory_key_mkey_entry);
+  const auto context =
+      ConstView<CreateMkeyIn>{creation.input().data()}.at(CreateMkeyIn::memory_key_mkey_entry);
   return hw::make_mkey(creation.out<hw::CreateMkeyOut>().get(hw::CreateMkeyOut::mkey_index),
                        context.get(Mkc::mkey_7_0));
 }
@@ -56,9 +60,11 @@ Command region_creation(uint32_t pd, std::span<const DmaRun> runs, uint64_t addr
       .set(Mkc::log_page_size, page_size.shift)
       .set(Mkc::translations_octword_size, octwords);
 
-  const View<In> in = command.in<In>().set(In::translations_octword_actual_size, octwords);
+  const View<CreateMkeyIn> in =
+      command.in<CreateMkeyIn>().set(CreateMkeyIn::translations_octword_actual_size, octwords);
   uint64_t index = 0;
-  for_each_page(runs, page_size, [&](Iova page) { in.set(In::klm_pas_mtt[index++], page); });
+  for_each_page(runs, page_size,
+                [&](Iova page) { in.set(CreateMkeyIn::klm_pas_mtt[index++], page); });
   return command;
 }
 

@@ -1,4 +1,4 @@
-core_sources += files(
+core_parts += {'mlx5_driver': files(
   'capabilities.cpp',
   'command.cpp',
   'command_queue.cpp',
@@ -20,4 +20,4 @@ core_sources += files(
   'shared_receive_queue.cpp',
   'srq_commands.cpp',
   'tag_list.cpp',
-)
+)}

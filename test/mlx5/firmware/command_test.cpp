@@ -1,4 +1,5 @@
 // The command interface: its registers, its mailboxes, and the faults that can be asked of it.
+#include <algorithm>
 #include <random>
 #include <set>
 

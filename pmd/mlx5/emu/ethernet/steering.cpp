@@ -11,7 +11,7 @@ using Headers = hw::FteMatchSetLyr24;
 using Transport = FrameHeaders::Transport;
 
 constexpr unsigned log_max_table_size = 16;
-constexpr unsigned log_max_objects = 16;
+constexpr unsigned log_max_tables = 16;
 constexpr unsigned log_max_destinations = 6;
 constexpr uint32_t max_level = 255;
 
@@ -72,8 +72,8 @@ Outcome<> check_type(uint32_t table_type) {
 
 Steering::Steering(Hca& hca, const ObjectTable<Tir>& tirs)
     : tirs_(tirs),
-      tables_(hca.pages(), "flow table", 1, 1U << log_max_objects),
-      groups_(hca.pages(), "flow group", 1, 1U << log_max_objects) {
+      tables_(hca.pages(), "flow table", 1, 1U << log_max_tables),
+      groups_(hca.pages(), "flow group", 1, 1U << log_max_tables) {
   CommandTable& commands = hca.commands();
   commands.add(Opcode::create_flow_table, this, &Steering::create_table);
   commands.add(Opcode::modify_flow_table, this, &Steering::modify_table);
@@ -104,7 +104,7 @@ void Steering::advertise(View<hw::FlowTableNicCap> capability) {
       .set(Properties::identified_miss_table_mode, true)
       .set(Properties::log_max_ft_size, log_max_table_size)
       .set(Properties::max_ft_level, max_level)
-      .set(Properties::log_max_ft_num, log_max_objects)
+      .set(Properties::log_max_ft_num, log_max_tables)
       .set(Properties::log_max_destination, log_max_destinations)
       .set(Properties::log_max_flow, log_max_table_size);
   fill_fields(properties.at(Properties::ft_field_support));

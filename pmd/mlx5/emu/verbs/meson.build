@@ -1,4 +1,4 @@
-core_sources += files(
+core_parts += {'mlx5_emu_verbs': files(
   'cq.cpp',
   'mkeys.cpp',
   'qps.cpp',
@@ -12,4 +12,4 @@ core_sources += files(
   'umr.cpp',
   'verbs.cpp',
   'wqe_log.cpp',
-)
+)}

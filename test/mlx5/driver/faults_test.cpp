@@ -1,0 +1,199 @@
+// A device that is silent, fails a command or crashes.
+#include <gmock/gmock.h>
+#include <rte_malloc.h>
+
+#include <chrono>
+#include <fstream>
+#include <map>
+#include <string>
+
+#include "test/mlx5/driver/loopback.hpp"
+
+namespace rdmadev::mlx5::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+size_t eal_bytes_in_use() {
+  rte_malloc_socket_stats stats{};
+  rte_malloc_get_socket_stats(0, &stats);
+  return stats.heap_allocsz_bytes;
+}
+
+template <class Done>
+void wait_until(const Done& done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{60};
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw std::runtime_error("it never happened");
+    }
+  }
+}
+
+std::string upper(std::string text) {
+  std::ranges::transform(text, text.begin(), [](char letter) { return std::toupper(letter); });
+  return text;
+}
+
+class Faults : public testing::Test {
+ protected:
+  int open(const std::string& keys) { return rdmadev_open(("emu_mlx5," + keys).c_str(), &device); }
+  int close() { return rdmadev_close(std::exchange(device, nullptr)); }
+
+  // One of every kind of object, and a WRITE. Returns the first error.
+  std::string use_device(const std::string& keys) {
+    if (open(keys) != 0) {
+      return rdmadev_error();
+    }
+    std::string error;
+    try {
+      exercise();
+    } catch (const CallFailed& failure) {
+      error = failure.what();
+    }
+    return close() != 0 && error.empty() ? rdmadev_error() : error;
+  }
+
+  void exercise() const {
+    Loopback loopback{device};
+    rdmadev_mr* fast = nullptr;
+    rdmadev_mw* window = nullptr;
+    rdmadev_srq* srq = nullptr;
+    rdmadev_srq_attr attr{
+        .size = sizeof attr, .max_wr = 4, .cq = loopback.cq, .max_tags = 4, .max_ops = 4};
+    check(rdmadev_alloc_mr(loopback.pd, 16, &fast));
+    check(rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window));
+    check(rdmadev_alloc_xrcd(device, &attr.xrcd));
+    for (const auto type : {RDMADEV_SRQT_BASIC, RDMADEV_SRQT_XRC, RDMADEV_SRQT_TM}) {
+      attr.srq_type = type;
+      check(rdmadev_create_srq(loopback.pd, &attr, &srq));
+    }
+    check(rdmadev_resize_cq(loopback.cq, 1000));
+
+    loopback.buffer.front() = 42;
+    const rdmadev_send_wr request = loopback.write(1);
+    rdmadev_wc completion{};
+    ASSERT_EQ(rdmadev_post_send(loopback.qp, &request, 1), 1);
+    wait_until([&] { return rdmadev_poll(loopback.cq, &completion, 1) == 1; });
+    EXPECT_EQ(completion.status, RDMADEV_WC_SUCCESS);
+    EXPECT_EQ(loopback.buffer[Loopback::message_size], 42);
+  }
+
+  // How often use_device() issues each command.
+  std::map<std::string, unsigned> count_commands() {
+    const std::string path = testing::TempDir() + "rdmadev_commands_" + std::to_string(getpid());
+    EXPECT_EQ(use_device("log=" + path), "");
+    std::map<std::string, unsigned> counts;
+    std::ifstream log{path};
+    for (std::string name, rest; log >> name && std::getline(log, rest);) {
+      if (rest.find(" -> ok") != std::string::npos) {
+        ++counts[name];
+      }
+    }
+    std::remove(path.c_str());
+    return counts;
+  }
+
+  void TearDown() override { EXPECT_EQ(eal_bytes_in_use(), bytes_at_start_); }
+
+  rdmadev_device* device = nullptr;
+
+ private:
+  // The emulator's port takes some memory for good when it is first used.
+  size_t bytes_at_start_ = (use_device("seed=1"), eal_bytes_in_use());
+};
+
+TEST_F(Faults, ASilentDeviceTimesOut) {
+  EXPECT_EQ(open("stall=boot,timeout_ms=50"), -ETIMEDOUT);
+  EXPECT_THAT(rdmadev_error(), AllOf(HasSubstr("still initialising"), HasSubstr("timeout_ms=")));
+  EXPECT_EQ(open("stall=init_hca,timeout_ms=500"), -ETIMEDOUT);
+  EXPECT_THAT(rdmadev_error(), AllOf(HasSubstr("did not answer INIT_HCA"), HasSubstr("reopen")));
+}
+
+TEST_F(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
+  const auto counts = count_commands();
+  ASSERT_GT(counts.size(), 30U);
+  for (const auto& [name, count] : counts) {
+    for (unsigned nth = 1; nth <= count; ++nth) {
+      const std::string key = "fail=" + name + ":" + std::to_string(nth);
+      EXPECT_THAT(use_device(key),
+                  AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr("syndrome 0x")))
+          << key;
+    }
+  }
+}
+
+TEST_F(Faults, AwkwardFirmwareChangesNothing) {
+  for (unsigned seed = 1; seed <= 20; ++seed) {
+    EXPECT_EQ(use_device("firmware=awkward,iova=scattered,seed=" + std::to_string(seed)), "");
+  }
+}
+
+TEST_F(Faults, MoreCommandsThanSlotsAllEnd) {
+  check(open("firmware=awkward"));
+  const Loopback loopback{device};
+  std::vector<rdmadev_qp*> qps(300);
+  std::vector<rdmadev_op*> ops(qps.size());
+  for (size_t index = 0; index < qps.size(); ++index) {
+    check(rdmadev_create_qp_async(loopback.pd, &loopback.init, &qps[index], &ops[index]));
+  }
+  // The rest are left for close to finish.
+  for (size_t index = qps.size() / 2; index-- > 0;) {
+    int status = 0;
+    wait_until([&] { return (status = rdmadev_op_poll(ops[index])) != -EINPROGRESS; });
+    EXPECT_EQ(status, 0) << rdmadev_error();
+    EXPECT_NE(qps[index], nullptr);
+  }
+  EXPECT_EQ(close(), 0) << rdmadev_error();
+}
+
+TEST_F(Faults, ACrashFlushesEveryRequestOnce) {
+  check(open("crash=query_qp"));
+  const Loopback loopback{device};
+  const rdmadev_recv_wr receive{.wr_id = 1};
+  ASSERT_EQ(rdmadev_post_recv(loopback.qp, &receive, 1), 1);
+  rdmadev_qp_attr attr{.size = sizeof attr};
+  EXPECT_EQ(rdmadev_query_qp(loopback.qp, &attr), -EIO);
+
+  rdmadev_event event{};
+  do {
+    check(rdmadev_get_event(device, &event));
+  } while (event.type == RDMADEV_EVENT_PORT_ACTIVE);
+  EXPECT_EQ(event.type, RDMADEV_EVENT_DEVICE_FATAL);
+  const std::array late = {loopback.write(2), loopback.write(3)};
+  ASSERT_EQ(rdmadev_post_send(loopback.qp, late.data(), late.size()), late.size());
+
+  std::vector<uint64_t> flushed;
+  for (rdmadev_wc completion; rdmadev_poll(loopback.cq, &completion, 1) == 1;) {
+    EXPECT_EQ(completion.status, RDMADEV_WC_WR_FLUSH_ERR);
+    flushed.push_back(completion.wr_id);
+  }
+  EXPECT_THAT(flushed, testing::UnorderedElementsAre(1, 2, 3));
+
+  rdmadev_pd* pd = nullptr;
+  EXPECT_EQ(rdmadev_alloc_pd(device, &pd), -EIO);
+  EXPECT_EQ(rdmadev_destroy_qp(loopback.qp), 0);
+  EXPECT_EQ(rdmadev_destroy_cq(loopback.cq), 0);
+  EXPECT_EQ(rdmadev_dereg_mr(loopback.mr), 0);
+  EXPECT_EQ(close(), 0);
+}
+
+TEST_F(Faults, ABadSpecificationNamesItsCause) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"emu_mlx9", "emu_mlx5"},
+      {"emu_mlx5,ip=192.0.2.256", "ip=192.0.2.256 is not an address"},
+      {"emu_mlx5,ip=192.0.2.1/33", "is not an address"},
+      {"emu_mlx5,ipp=192.0.2.1", "unknown key 'ipp'"},
+      {"emu_mlx5,mtu=100", "at least 352"},
+      {"emu_mlx5,link=ib,ip=192.0.2.1", "takes no ip="},
+      {"ffff:ff:1f.7", "ffff:ff:1f.7"},
+  };
+  for (const auto& [spec, cause] : cases) {
+    EXPECT_LT(rdmadev_open(spec, &device), 0) << spec;
+    EXPECT_THAT(rdmadev_error(), HasSubstr(cause));
+  }
+}
+
+}  // namespace
+}  // namespace rdmadev::mlx5::test
