@@ -1,0 +1,76 @@
+// ARP, IPv6 neighbour discovery and ping. It takes frames and the time, and gives frames.
+#pragma once
+
+#include <span>
+
+#include "lib/net/neighbours.hpp"
+
+namespace rdmadev::net {
+
+struct Counters {
+  uint64_t rx_frames;
+  uint64_t rx_ignored;    // for another host, VLAN or protocol
+  uint64_t rx_malformed;  // short, or with a wrong checksum
+  uint64_t tx_frames;
+  uint64_t tx_dropped;  // the queue was full
+  uint64_t neighbour_requests_sent;
+  uint64_t neighbour_replies_sent;
+  uint64_t echo_replies_sent;
+  uint64_t address_conflicts;  // another MAC claimed one of the port's addresses
+};
+
+class Host {
+ public:
+  using Bytes = std::span<const uint8_t>;
+  // False if the frame was dropped.
+  using Transmit = std::function<bool(Bytes frame)>;
+
+  Host(Interface interface, Transmit transmit);
+  Host(const Host&) = delete;
+
+  // The multicast MACs that neighbour discovery needs.
+  static std::vector<Mac> groups(const Interface& interface);
+
+  // Tells neighbours that know one of the addresses which MAC has it now.
+  void announce();
+  void receive(Bytes frame, Time now);
+  bool step(Time now) { return neighbours_.step(now); }
+
+  // The MAC to which packets for the peer go.
+  Resolution resolve(const Gid& peer, Mac& mac, Time now);
+  void add_neighbour(const Gid& ip, const Mac& mac) { neighbours_.fix(ip, mac); }
+
+  const Interface& interface() const { return interface_; }
+  const Counters& counters() const { return counters_; }
+
+ private:
+  enum class Verdict { handled, ignored, malformed };
+  // Who sent an ICMPv6 message, and to whom.
+  struct Ends {
+    Mac source_mac;
+    Gid source;
+    Gid destination;
+  };
+
+  Verdict take_frame(Bytes frame, Time now);
+  Verdict take_arp(Bytes packet, Time now);
+  Verdict take_ipv4(const Mac& from, Bytes packet);
+  Verdict take_ipv6(const Mac& from, Bytes packet, Time now);
+  Verdict take_discovery(const Ends& ends, Bytes message, Time now);
+  void note_conflict(const Gid& ip, const Mac& mac);
+
+  void ask_for(const Gid& neighbour);
+  void send_arp(uint16_t operation, const Gid& source, const Gid& target, const Mac& to);
+  void send_discovery(uint8_t type, uint8_t flags, const Gid& target, const Gid& source,
+                      const Gid& destination, const Mac& to);
+  void send_icmpv6(std::vector<uint8_t> message, const Gid& source, const Gid& destination,
+                   const Mac& to);
+  void send(const Mac& to, uint16_t ether_type, Bytes header, Bytes payload = {});
+
+  Interface interface_;
+  Transmit transmit_;
+  Neighbours neighbours_;
+  Counters counters_{};
+};
+
+}  // namespace rdmadev::net

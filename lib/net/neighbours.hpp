@@ -1,0 +1,60 @@
+// The MACs of neighbours, and when to ask for them.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+
+#include "lib/base/clock.hpp"
+#include "lib/net/interface.hpp"
+
+namespace rdmadev::net {
+
+enum class Resolution { done, pending, unreachable };
+
+class Neighbours {
+ public:
+  // A full table forgets the neighbour that has gone unused for longest.
+  static constexpr size_t capacity = 16384;
+  static constexpr unsigned questions = 6;
+  static constexpr Duration question_interval = std::chrono::milliseconds{500};
+  // An older MAC still serves while it is asked for again.
+  static constexpr Duration fresh_time = std::chrono::seconds{30};
+  // For so long, all who ask hear of a failure. Then the questions start again.
+  static constexpr Duration failure_time = std::chrono::seconds{1};
+
+  using Ask = std::function<void(const Gid& neighbour)>;
+
+  explicit Neighbours(Ask ask) : ask_(std::move(ask)) {}
+
+  Resolution find(const Gid& ip, Mac& mac, Time now);
+  // A neighbour has announced its MAC.
+  void update(const Gid& ip, const Mac& mac, Time now);
+  // The same from one that is about to talk to this host. It takes only room that is free.
+  void learn(const Gid& ip, const Mac& mac, Time now);
+  void fix(const Gid& ip, const Mac& mac) { fixed_[ip] = mac; }
+
+  // Repeats questions. It says whether any was due.
+  bool step(Time now);
+
+ private:
+  struct Entry {
+    Gid ip;
+    std::optional<Mac> mac;
+    Time settled{};      // when the last answer came, or the questions ended
+    unsigned asked = 0;  // 0 unless an answer is awaited
+    Time due{};
+  };
+  using Entries = std::list<Entry>;
+
+  void ask(Entry& entry, Time now);
+  void settle(Entry& entry, std::optional<Mac> mac, Time now);
+
+  Ask ask_;
+  Entries entries_;  // the most recently used comes first
+  std::map<Gid, Entries::iterator> places_;
+  std::map<std::pair<Time, Gid>, Entry*> questions_;
+  std::map<Gid, Mac> fixed_;
+};
+
+}  // namespace rdmadev::net

@@ -1,0 +1,34 @@
+// A device's Ethernet port as an IP host. Everything here needs the management lock.
+#pragma once
+
+#include "lib/net/host.hpp"
+#include "lib/rdmadev/device.hpp"
+
+namespace rdmadev::net {
+
+class Net final : public Task {
+ public:
+  Net(FrameQueue& frames, Interface interface);
+  ~Net() override;
+
+  // Fills in dmac, from dgid and a valid sgid_index. While it is pending, ask again at each step.
+  Resolution resolve(rdmadev_path& path, Time now);
+  // The GID that has this address.
+  std::optional<uint8_t> index_of(const wire::Gid& address) const {
+    return host_.interface().index_of(address);
+  }
+
+  Host& host() { return host_; }
+  const Counters& counters() const { return host_.counters(); }
+
+  bool step(Time now) override;
+
+ private:
+  FrameQueue& frames_;
+  Host host_;
+};
+
+// The device's task, started if need be. The port must be Ethernet.
+Result<Net*> start(Device& device);
+
+}  // namespace rdmadev::net
