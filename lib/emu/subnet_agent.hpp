@@ -1,0 +1,69 @@
+// An InfiniBand port's subnet and performance management agents, which a card keeps in firmware.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "lib/emu/port.hpp"
+#include "lib/wire/mad.hpp"
+#include "lib/wire/mad_attributes.hpp"
+
+namespace rdmadev::emu {
+
+enum class SubnetEvent : uint8_t { active, initialized, lid, pkeys, gid, sm, client_reregister };
+
+// A port that has a LID at power-on starts active, as if a subnet manager had been by. One with
+// lid=0 starts in INIT.
+class SubnetAgent {
+ public:
+  static constexpr size_t pkey_table_size = 128;
+  static constexpr size_t guid_table_size = 8;
+  // The capabilities that software announces: SM, CM, SNMP, device management and vendor classes.
+  static constexpr uint32_t settable_capabilities = 1 << 1 | 1 << 16 | 1 << 17 | 1 << 19 | 1 << 20;
+
+  SubnetAgent(Port& port, uint16_t device_id, std::string description);
+
+  // After Port::reset(). The handler stays.
+  void reset();
+  // What a subnet manager's Set has changed. The family reports the link itself.
+  void on_event(std::function<void(SubnetEvent)> handler) { handler_ = std::move(handler); }
+  // The family calls this when the link has changed. A managed port is back in INIT after it.
+  void link_changed();
+
+  // MAD_IFC: writes the response over the request. False if the M_Key forbids any.
+  bool answer(std::span<std::byte, wire::mad_size> mad, bool check_m_key);
+
+  Record<wire::PortInfo> port_info() const;
+  bool active() const;
+  uint16_t pkey(size_t index) const { return pkeys_.at(index); }
+  void set_capabilities(uint32_t mask);
+  uint32_t capabilities() const;
+
+ private:
+  using Data = std::span<std::byte>;
+  // Each returns the MAD's status.
+  uint16_t answer_subnet(wire::SubnetAttribute attribute, uint32_t modifier, bool set, Data data);
+  uint16_t answer_performance(wire::PerformanceAttribute attribute, bool set, Data data);
+  uint16_t set_port_info(ConstView<wire::PortInfo> wanted);
+  uint16_t access_pkeys(uint32_t block, bool set, Data data);
+  uint16_t access_guids(uint32_t block, bool set, Data data);
+  void describe_node(Data data) const;
+  void publish_gids();
+  bool admits(uint64_t m_key, bool set);
+  void raise(SubnetEvent event) const;
+
+  Port& port_;
+  uint16_t device_id_;
+  std::string first_description_;
+  bool managed_ = false;
+  Record<wire::PortInfo> info_;
+  std::array<std::byte, 64> description_{};
+  std::array<uint16_t, pkey_table_size> pkeys_{};
+  std::array<uint64_t, guid_table_size> guids_{};
+  // The port's counts when each performance counter was last cleared.
+  std::array<uint64_t, 16> cleared_{};
+  std::array<uint64_t, 6> cleared_extended_{};
+  std::function<void(SubnetEvent)> handler_;
+};
+
+}  // namespace rdmadev::emu
