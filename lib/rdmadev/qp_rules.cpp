@@ -196,7 +196,10 @@ Result<rdmadev_qp_init_attr> check_init_attr(const Device& device, rdmadev_qp_in
   RDMADEV_TRY(check_same_device(device, {attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd}));
 
   const rdmadev_info& info = device.info();
-  RDMADEV_TRY(check_range("flags", attr.flags, 0, RDMADEV_QP_SIG_ALL | RDMADEV_QP_MEMORY_OPS));
+  RDMADEV_TRY(check_range("flags", attr.flags, 0, 2 * RDMADEV_QP_MASKED_ATOMICS - 1));
+  if ((attr.flags & RDMADEV_QP_MASKED_ATOMICS) != 0) {
+    RDMADEV_TRY(require(device, RDMADEV_CAP_MASKED_ATOMIC, "masked atomics"));
+  }
   RDMADEV_TRY(check_range("max_send_wr", attr.cap.max_send_wr, 0, info.max_qp_wr));
   RDMADEV_TRY(check_range("max_recv_wr", attr.cap.max_recv_wr, 0, info.max_qp_wr));
   RDMADEV_TRY(check_range("max_send_sge", attr.cap.max_send_sge, 0, info.max_sge));

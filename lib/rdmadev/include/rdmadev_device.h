@@ -24,7 +24,8 @@ int rdmadev_errno(void);
 /*
  * Opens a card that is bound to vfio-pci, "0000:3b:00.0,ip=192.0.2.1/24", or an emulated one,
  * "emu_mlx5,port=net_tap0,ip=192.0.2.1/24". Each ip= (IPv4 or IPv6) becomes a GID, in order from
- * index 0. With none, an Ethernet port gets the link-local IPv6 address of its MAC.
+ * index 0. With none, an Ethernet port gets the link-local IPv6 address of its MAC. It speaks the
+ * newest RoCE that the card has, unless roce=v1 or roce=v2 says which.
  */
 int rdmadev_open(const char* spec, struct rdmadev_device** dev);
 
@@ -50,6 +51,7 @@ enum rdmadev_capability {
   RDMADEV_CAP_MW_TYPE_1 = 1 << 7,
   RDMADEV_CAP_MW_TYPE_2 = 1 << 8,
   RDMADEV_CAP_RESIZE_CQ = 1 << 9,
+  RDMADEV_CAP_MASKED_ATOMIC = 1 << 10,
 };
 
 enum rdmadev_doorbell {
@@ -105,8 +107,9 @@ struct rdmadev_port_info {
   uint32_t link_layer; /* enum rdmadev_link_layer */
   uint32_t active_mtu; /* the largest path MTU, in bytes */
   uint32_t gid_count;
-  uint16_t lid;   /* InfiniBand */
-  uint8_t mac[6]; /* Ethernet */
+  uint16_t lid;          /* InfiniBand */
+  uint8_t mac[6];        /* Ethernet */
+  uint32_t roce_version; /* Ethernet: 1 or 2, for all its GIDs */
 };
 
 int rdmadev_query_port(struct rdmadev_device* dev, struct rdmadev_port_info* info);

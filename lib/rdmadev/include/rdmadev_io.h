@@ -32,6 +32,10 @@ enum rdmadev_wr_opcode {
   RDMADEV_WR_BIND_MW = 8,
   RDMADEV_WR_SEND_WITH_INV = 9,
   RDMADEV_WR_REG_MR = 12,
+  /* If the word equals compare_add in compare_add_mask's bits, it takes swap in swap_mask's. */
+  RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP = 13,
+  /* Adds compare_add, with no carry out of the bits that are set in compare_add_mask. */
+  RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD = 14,
 };
 
 enum rdmadev_send_flags {
@@ -70,6 +74,8 @@ struct rdmadev_send_wr {
       uint32_t rkey;
       uint64_t compare_add;
       uint64_t swap;
+      uint64_t compare_add_mask; /* masked atomics */
+      uint64_t swap_mask;
     } atomic; /* the operands, the remote word and the fetched value are in host order */
     struct {
       struct rdmadev_ah* ah;
@@ -190,6 +196,8 @@ enum rdmadev_wc_opcode {
   RDMADEV_WC_BIND_MW = 5,
   RDMADEV_WC_LOCAL_INV = 6,
   RDMADEV_WC_REG_MR = 12,
+  RDMADEV_WC_MASKED_COMP_SWAP = 13,
+  RDMADEV_WC_MASKED_FETCH_ADD = 14,
   RDMADEV_WC_RECV = 128,
   RDMADEV_WC_RECV_RDMA_WITH_IMM = 129,
   RDMADEV_WC_TM_ADD = 130,

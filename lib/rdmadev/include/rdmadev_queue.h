@@ -108,8 +108,9 @@ struct rdmadev_qp_cap {
 };
 
 enum rdmadev_qp_flags {
-  RDMADEV_QP_SIG_ALL = 1 << 0,    /* every request is signalled */
-  RDMADEV_QP_MEMORY_OPS = 1 << 1, /* may register, bind and invalidate; its queue is larger */
+  RDMADEV_QP_SIG_ALL = 1 << 0,        /* every request is signalled */
+  RDMADEV_QP_MEMORY_OPS = 1 << 1,     /* may register, bind and invalidate; its queue is larger */
+  RDMADEV_QP_MASKED_ATOMICS = 1 << 2, /* may post masked atomics; likewise */
 };
 
 struct rdmadev_qp_init_attr {

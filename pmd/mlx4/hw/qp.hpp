@@ -143,12 +143,6 @@ inline constexpr uint8_t qp_reset_directly = 2;
 // The context table ignores a number's high bits, and drivers mark an XRC target with this one.
 inline constexpr uint32_t qpn_xrc_target = 1U << 23;
 
-// CONF_SPECIAL_QP names an aligned block of 8: QP0 of each port, then QP1 of each.
-inline constexpr uint32_t special_qp_block = 8;
-constexpr uint32_t special_qpn(uint32_t base, uint32_t qp0_or_1, uint32_t port) {
-  return base + 2 * qp0_or_1 + port - 1;
-}
-
 // Where a QP with `rss` keeps this, from the start of QpContext::pri_path.
 inline constexpr uint32_t rss_context_offset = 0x24;
 RDMADEV_LAYOUT(RssContext, 0x1c0,

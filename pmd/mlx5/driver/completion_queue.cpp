@@ -8,9 +8,6 @@ namespace {
 
 using hw::Cqc;
 
-// One entry is kept for the one that marks a resize.
-uint32_t ring_size_for(uint32_t entries) { return std::bit_ceil(entries + 1); }
-
 Result<DmaBuffer> allocate_ring(Device& device, uint32_t size) {
   return device.memory().allocate(uint64_t{size} * sizeof(hw::Cqe), "a completion queue");
 }
@@ -35,14 +32,6 @@ CqeRing::CqeRing(std::byte* memory, uint32_t size)
   for (hw::Cqe& cqe : std::span{entries_, size}) {
     cqe.op_own = to_underlying(hw::CqeOpcode::invalid) << hw::cqe_opcode_shift;
   }
-}
-
-uint32_t CqeRing::count_written(uint32_t from) const {
-  uint32_t count = 0;
-  while (count < size_ && written(from + count) != nullptr) {
-    ++count;
-  }
-  return count;
 }
 
 Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapter,
@@ -76,9 +65,7 @@ Result<> CompletionQueue::destroy() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  if (const uint32_t waiting = ring_.count_written(consumed_); waiting > entries) {
-    return fail(EINVAL, "{} completions are waiting, which is more than {}", waiting, entries);
-  }
+  RDMADEV_TRY(check_waiting_fit(ring_, consumed_, entries));
   const uint32_t size = ring_size_for(entries);
   if (size == ring_.size()) {
     return {};
@@ -97,19 +84,12 @@ Result<> CompletionQueue::resize(uint32_t entries) {
            to_underlying(log_size) | to_underlying(page_offset) | to_underlying(page_size));
   RDMADEV_TRY(adapter_.firmware.execute(std::move(command)));
 
-  // The device ends the old ring with a marker, and goes on in the new one at the next counter. So
-  // what waits moves up by one, into the marker's place.
-  uint32_t counter = consumed_;
-  const hw::Cqe* cqe = ring_.written(counter);
-  for (; cqe != nullptr && cqe->opcode() != hw::CqeOpcode::resize_cq;
-       cqe = ring_.written(counter)) {
-    ring.put(++counter, *cqe);
-  }
-  if (cqe == nullptr) {
-    // It may be writing to either ring.
-    const Error error{EIO, "the device resized a CQ without marking the old one's end; reopen it"};
-    adapter_.firmware.fail(error);
-    return tl::unexpected(error);
+  const auto is_marker = [](const hw::Cqe& cqe) {
+    return cqe.opcode() == hw::CqeOpcode::resize_cq;
+  };
+  if (Result<> moved = move_waiting(ring_, ring, consumed_, is_marker); !moved) {
+    adapter_.firmware.fail(moved.error());
+    return moved;
   }
   ring_ = ring;
   memory_ = std::move(memory);
@@ -119,20 +99,10 @@ Result<> CompletionQueue::resize(uint32_t entries) {
 }
 
 void CompletionQueue::remove_if(const std::function<bool(const hw::Cqe&)>& matches) {
-  const uint32_t end = consumed_ + ring_.count_written(consumed_);
-  for (uint32_t counter = consumed_; counter != end; ++counter) {
-    if (rdmadev_wc unseen; matches(ring_.at(counter))) {
-      complete(ring_.at(counter), unseen);
-    }
-  }
-  // The device appends at the end, so the others move towards it.
-  uint32_t first_kept = end;
-  for (uint32_t counter = end; counter-- != consumed_;) {
-    if (!matches(ring_.at(counter))) {
-      ring_.put(--first_kept, ring_.at(counter));
-    }
-  }
-  consumed_ = first_kept;
+  consumed_ = remove_waiting(ring_, consumed_, matches, [&](const hw::Cqe& cqe) {
+    rdmadev_wc unseen;
+    complete(cqe, unseen);
+  });
   publish_consumed();
 }
 

@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "lib/rdmadev/rings/completion_ring.hpp"
 #include "pmd/mlx5/driver/adapter.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
 
@@ -35,8 +36,6 @@ class CqeRing {
     cqe.op_own = (cqe.op_own & ~hw::cqe_owner) | owner_at(counter);
     at(counter) = cqe;
   }
-
-  uint32_t count_written(uint32_t from) const;
 
  private:
   uint8_t owner_at(uint32_t counter) const { return (counter & size_) != 0 ? hw::cqe_owner : 0; }

@@ -16,7 +16,6 @@ core_parts += {'mlx5_driver': files(
   'post_umr.cpp',
   'qp_transitions.cpp',
   'queue_pair.cpp',
-  'send_queue.cpp',
   'shared_receive_queue.cpp',
   'srq_commands.cpp',
   'tag_list.cpp',

@@ -9,40 +9,10 @@ namespace {
 
 using hw::CqeOpcode;
 
-rdmadev_wc_status status_of(hw::CqeSyndrome syndrome) {
-  using enum hw::CqeSyndrome;
-  constexpr std::pair<hw::CqeSyndrome, rdmadev_wc_status> statuses[] = {
-      {wr_flush_err, RDMADEV_WC_WR_FLUSH_ERR},
-      {local_length_err, RDMADEV_WC_LOC_LEN_ERR},
-      {local_qp_op_err, RDMADEV_WC_LOC_QP_OP_ERR},
-      {local_prot_err, RDMADEV_WC_LOC_PROT_ERR},
-      {mw_bind_err, RDMADEV_WC_MW_BIND_ERR},
-      {bad_resp_err, RDMADEV_WC_BAD_RESP_ERR},
-      {local_access_err, RDMADEV_WC_LOC_ACCESS_ERR},
-      {remote_inval_req_err, RDMADEV_WC_REM_INV_REQ_ERR},
-      {remote_access_err, RDMADEV_WC_REM_ACCESS_ERR},
-      {remote_op_err, RDMADEV_WC_REM_OP_ERR},
-      {transport_retry_exc_err, RDMADEV_WC_RETRY_EXC_ERR},
-      {rnr_retry_exc_err, RDMADEV_WC_RNR_RETRY_EXC_ERR},
-      {remote_aborted_err, RDMADEV_WC_REM_ABORT_ERR},
-  };
-  for (const auto& [known, status] : statuses) {
-    if (known == syndrome) {
-      return status;
-    }
-  }
-  return RDMADEV_WC_GENERAL_ERR;
-}
-
-// The unsignalled requests before this one are done too.
 inline void retire_send(SendQueue& queue, uint16_t block, bool failed, rdmadev_wc& completion) {
-  const SendSlot& slot = queue.slots[block & queue.block_mask];
+  const SendSlot& slot = queue.retire(block, failed);
   completion.wr_id = slot.wr_id;
   completion.opcode = slot.wc_opcode;
-  queue.tail = slot.next;
-  if (queue.has_key_changes()) [[unlikely]] {
-    queue.retire_key_changes(failed);
-  }
 }
 
 inline void complete_send(QueuePair& qp, const hw::Cqe& cqe, rdmadev_wc& completion) {
@@ -61,17 +31,6 @@ void describe_datagram(const hw::Cqe& cqe, bool ethernet, rdmadev_wc& completion
   if (!ethernet) {
     completion.ud.slid = cqe.slid;
     completion.ud.sl = cqe.flags_rqpn >> hw::cqe_sl_shift & 0xf;
-  }
-}
-
-// A failed send leaves an unreliable QP receiving; any other failure stops a QP whole.
-void note_failure(QueuePair& qp, bool sending) {
-  const bool unreliable = qp.init.qp_type == RDMADEV_QPT_UD || qp.init.qp_type == RDMADEV_QPT_UC;
-  auto running = RDMADEV_QPS_RTS;
-  if (unreliable && sending) {
-    qp.state.compare_exchange_strong(running, RDMADEV_QPS_SQE);
-  } else if (!unreliable) {
-    qp.state = RDMADEV_QPS_ERR;
   }
 }
 
@@ -123,22 +82,12 @@ uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completio
   return next - completions;
 }
 
-// A stopped device flushes nothing, so the driver does.
 uint16_t CompletionQueue::poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions,
                                        uint16_t count) {
   auto& cq = static_cast<CompletionQueue&>(*handle);
-  uint16_t done = poll_running(handle, completions, count);
+  const uint16_t done = poll_running(handle, completions, count);
   const auto lock = cq.device.lock();
-  for (QueuePair* qp : cq.members) {
-    const rdmadev_wc flushed{.qp_num = qp->number, .status = RDMADEV_WC_WR_FLUSH_ERR};
-    while (done < count && qp->init.send_cq == &cq && qp->send.in_flight() != 0) {
-      retire_send(qp->send, qp->send.tail.block, true, completions[done++] = flushed);
-    }
-    while (done < count && qp->init.recv_cq == &cq && qp->receive.in_flight() != 0) {
-      (completions[done++] = flushed).wr_id = qp->receive.take_oldest();
-    }
-  }
-  return done;
+  return done + flush_queues(cq, cq.members, std::span{completions, count}.subspan(done));
 }
 
 bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
@@ -171,7 +120,7 @@ SharedReceiveQueue* CompletionQueue::shared_queue_of(const hw::Cqe& cqe,
 bool CompletionQueue::take_receive(const hw::Cqe& cqe, rdmadev_wc& completion) {
   QueuePair* qp = adapter_.qps.find(cqe.qpn());
   if (SharedReceiveQueue* shared = shared_queue_of(cqe, qp)) {
-    completion.wr_id = shared->take(cqe.wqe_counter);
+    completion.wr_id = shared->list.take(cqe.wqe_counter);
   } else if (qp != nullptr && qp->receive.in_flight() != 0) {
     completion.wr_id = qp->receive.take_oldest();
   } else {
@@ -208,9 +157,8 @@ bool CompletionQueue::complete_error(const hw::Cqe& cqe, rdmadev_wc& completion)
   completion.vendor_err = error.vendor_err_synd;
   const bool sending = cqe.opcode() == CqeOpcode::req_err;
   QueuePair* qp = adapter_.qps.find(cqe.qpn());
-  // A flush may be polled after the QP has been brought back, so only the first error counts.
-  if (qp != nullptr && completion.status != RDMADEV_WC_WR_FLUSH_ERR) {
-    note_failure(*qp, sending);
+  if (qp != nullptr) {
+    note_failure(*qp, completion.status, sending);
   }
   if (!sending) {
     return take_receive(cqe, completion);

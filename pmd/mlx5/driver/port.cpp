@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/port.hpp"
 
+#include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/access_register.hpp"
 
 namespace rdmadev::mlx5 {
@@ -12,10 +13,6 @@ using Select = hw::ModifyNicVportFieldSelect;
 
 // The device's MTU counts the Ethernet header, a VLAN tag and the FCS.
 constexpr uint32_t ethernet_overhead = 22;
-// IPv6, UDP, the BTH, the longest extended headers and the ICRC.
-constexpr uint32_t roce_overhead = 96;
-constexpr uint32_t min_path_mtu = 256;
-constexpr uint32_t max_path_mtu = 4096;
 
 Result<Record<hw::PmtuReg>> access_mtu(Firmware& firmware, hw::AccessRegisterOpMod op_mod,
                                        uint32_t admin_mtu = 0) {
@@ -97,14 +94,9 @@ Result<> Port::enable_roce(bool enabled) {
 Result<> Port::set_mtu(uint32_t limit) {
   const auto port = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
   const uint32_t mtu = std::min(limit + ethernet_overhead, port.view().get(hw::PmtuReg::max_mtu));
-  if (mtu < min_path_mtu + roce_overhead + ethernet_overhead) {
-    return fail(EINVAL, "RoCE needs an MTU of at least {}: raise mtu=, or the port's",
-                min_path_mtu + roce_overhead);
-  }
+  active_mtu_ = RDMADEV_TRY(roce_path_mtu(std::max(mtu, ethernet_overhead) - ethernet_overhead));
   RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::write, mtu));
-  RDMADEV_TRY(firmware_.execute(modify_nic(Select::mtu, Nic::mtu, mtu)));
-  active_mtu_ = std::min(std::bit_floor(mtu - ethernet_overhead - roce_overhead), max_path_mtu);
-  return {};
+  return firmware_.execute(modify_nic(Select::mtu, Nic::mtu, mtu));
 }
 
 Result<> Port::set_link_up() {
@@ -156,6 +148,7 @@ Result<rdmadev_port_info> Port::query() {
   info.link_layer = RDMADEV_LINK_LAYER_ETHERNET;
   info.state = up ? RDMADEV_PORT_ACTIVE : RDMADEV_PORT_DOWN;
   info.gid_count = gids_.size();
+  info.roce_version = 2;
   store(info.mac, mac_);
   return info;
 }

@@ -1,30 +1,11 @@
 // The two forms that a path takes: in a QP's context, and in a datagram's WQE.
+#include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/port.hpp"
 
 namespace rdmadev::mlx5 {
-namespace {
 
-constexpr uint8_t default_hop_limit = 64;
-
-uint8_t hop_limit_of(const rdmadev_path& path) {
-  return path.hop_limit == 0 ? default_hop_limit : path.hop_limit;
-}
-
-bool is_global(const rdmadev_path& path) { return std::to_array(path.dgid.raw) != wire::Gid{}; }
-
-// The same for both ends of a connection, and the same as Linux computes.
-uint32_t flow_between(uint32_t qpn, uint32_t other_qpn) {
-  uint64_t flow = uint64_t{qpn} * other_qpn;
-  flow ^= flow >> 20;
-  return (flow ^ flow >> 40) & 0xfffff;
-}
-
-}  // namespace
-
-// The 20 bits fold into the 14 that RoCEv2's range of source ports leaves.
 uint16_t Port::udp_source_port(uint32_t flow) const {
-  return std::max(0xc000 | ((flow & 0x3fff) ^ flow >> 14),
-                  caps_[hw::RoceCap::r_roce_min_src_udp_port]);
+  return std::max<uint32_t>(udp_port_of(flow), caps_[hw::RoceCap::r_roce_min_src_udp_port]);
 }
 
 Result<> Port::check_family(const rdmadev_path& path) const {
@@ -50,9 +31,7 @@ Result<> Port::encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t rem
     to.set(Ads::rlid, path.dlid).set(Ads::grh, is_global(path)).set(Ads::sl, path.sl);
     return {};
   }
-  const uint32_t flow =
-      path.flow_label != 0 ? path.flow_label : flow_between(local_qpn, remote_qpn);
-  to.set(Ads::udp_sport, udp_source_port(flow))
+  to.set(Ads::udp_sport, udp_source_port(flow_of(path, local_qpn, remote_qpn)))
       .set(Ads::eth_prio, path.sl)
       .set(Ads::dscp, path.traffic_class >> 2);
   store(to.bytes().data() + Ads::rmac_47_32.bit / 8, path.dmac);

@@ -5,47 +5,29 @@ namespace {
 
 using hw::WqeOpcode;
 
-// What follows the control segment, before the data.
-enum class Form : uint8_t { absent, message, remote, atomic, key_change };
-
 struct Operation {
-  Form form = Form::absent;
+  RequestForm form = RequestForm::absent;
   WqeOpcode wqe_opcode{};
   uint8_t wc_opcode = 0;
   uint8_t plain_units = 0;  // with one data segment; 0 if it is never that simple
   uint32_t immediate_mask = 0;
 };
 
-constexpr size_t opcode_limit = 16;
-
-constexpr std::array<Operation, opcode_limit> operations_of(uint32_t type) {
-  constexpr uint32_t with_word = UINT32_MAX;
-  const bool connected = type != RDMADEV_QPT_UD;
-  const bool reliable = connected && type != RDMADEV_QPT_UC;
-  std::array<Operation, opcode_limit> table;
-  const auto add = [&](bool allowed, rdmadev_wr_opcode opcode, Form form, WqeOpcode wqe_opcode,
-                       rdmadev_wc_opcode wc_opcode, uint32_t immediate_mask = 0) {
-    const bool plain = type == RDMADEV_QPT_RC || type == RDMADEV_QPT_UC;
-    const uint8_t units = !plain ? 0 : form == Form::message ? 2 : form == Form::remote ? 3 : 0;
-    if (allowed) {
-      table[opcode] = {form, wqe_opcode, static_cast<uint8_t>(wc_opcode), units, immediate_mask};
-    }
-  };
-  using enum Form;
-  add(true, RDMADEV_WR_SEND, message, WqeOpcode::send, RDMADEV_WC_SEND);
-  add(true, RDMADEV_WR_SEND_WITH_IMM, message, WqeOpcode::send_imm, RDMADEV_WC_SEND, with_word);
-  add(reliable, RDMADEV_WR_SEND_WITH_INV, message, WqeOpcode::send_inval, RDMADEV_WC_SEND,
-      with_word);
-  add(connected, RDMADEV_WR_RDMA_WRITE, remote, WqeOpcode::rdma_write, RDMADEV_WC_RDMA_WRITE);
-  add(connected, RDMADEV_WR_RDMA_WRITE_WITH_IMM, remote, WqeOpcode::rdma_write_imm,
-      RDMADEV_WC_RDMA_WRITE, with_word);
-  add(reliable, RDMADEV_WR_RDMA_READ, remote, WqeOpcode::rdma_read, RDMADEV_WC_RDMA_READ);
-  add(reliable, RDMADEV_WR_ATOMIC_CMP_AND_SWP, atomic, WqeOpcode::atomic_cs, RDMADEV_WC_COMP_SWAP);
-  add(reliable, RDMADEV_WR_ATOMIC_FETCH_AND_ADD, atomic, WqeOpcode::atomic_fa,
-      RDMADEV_WC_FETCH_ADD);
-  add(connected, RDMADEV_WR_LOCAL_INV, key_change, WqeOpcode::umr, RDMADEV_WC_LOCAL_INV);
-  add(connected, RDMADEV_WR_BIND_MW, key_change, WqeOpcode::umr, RDMADEV_WC_BIND_MW);
-  add(connected, RDMADEV_WR_REG_MR, key_change, WqeOpcode::umr, RDMADEV_WC_REG_MR);
+constexpr std::array<Operation, wr_opcode_limit> operations_of(uint32_t type) {
+  // In the order of enum rdmadev_wr_opcode. The rest change keys, or are refused.
+  using enum WqeOpcode;
+  constexpr std::array opcodes = {rdma_write, rdma_write_imm, send, send_imm, rdma_read,
+                                  atomic_cs,  atomic_fa,      umr,  umr,      send_inval};
+  const bool plain = type == RDMADEV_QPT_RC || type == RDMADEV_QPT_UC;
+  std::array<Operation, wr_opcode_limit> table;
+  for (uint32_t opcode = 0; opcode < table.size(); ++opcode) {
+    const RequestKind kind = request_kind(type, opcode);
+    const uint8_t units = kind.form == RequestForm::message  ? 2
+                          : kind.form == RequestForm::remote ? 3
+                                                             : 0;
+    table[opcode] = {kind.form, opcode < opcodes.size() ? opcodes[opcode] : umr, kind.wc_opcode,
+                     plain ? units : uint8_t{0}, kind.has_word ? UINT32_MAX : 0};
+  }
   return table;
 }
 
@@ -78,14 +60,14 @@ const rdmadev_send_wr* write_plain(SendQueue& queue, const rdmadev_send_wr* requ
   std::byte* wqe = queue.last_wqe;
 
   for (; request != end; ++request) {
-    if (request->num_sge != 1 || request->opcode >= opcode_limit ||
+    if (request->num_sge != 1 || request->opcode >= wr_opcode_limit ||
         request->send_flags >= control_flags.size()) {
       break;
     }
     const Operation& operation = operations<type>[request->opcode];
     const rdmadev_sge& element = *request->sg_list;
     const uint32_t units = operation.plain_units;
-    if (units == 0 || element.length - 1 >= max_segment_bytes) {
+    if (units == 0 || element.length - 1 >= max_element_bytes) {
       break;
     }
     const size_t index = at.block & block_mask;
@@ -111,68 +93,37 @@ const rdmadev_send_wr* write_plain(SendQueue& queue, const rdmadev_send_wr* requ
   return request;
 }
 
-bool write_inline(const QueuePair& qp, WqeWriter& wqe, std::span<const rdmadev_sge> elements) {
-  uint64_t total = 0;
-  for (const rdmadev_sge& element : elements) {
-    total += element.length;
-  }
-  if (total > qp.init.cap.max_inline_data) {
-    return refused(EINVAL, "post: the request has more inline data than the QP was created for");
-  }
+void write_data(WqeWriter& wqe, const rdmadev_send_wr& request) {
+  const auto total =
+      is_inline(request) ? static_cast<uint32_t>(total_length(elements_of(request))) : 0;
   if (total != 0) {
-    wqe.add(hw::InlineSegment{static_cast<uint32_t>(total) | hw::inline_segment_flag});
+    wqe.add(hw::InlineSegment{total | hw::inline_segment_flag});
   }
-  for (const rdmadev_sge& element : elements) {
-    if (element.length != 0) {
+  for (const rdmadev_sge& element : elements_of(request)) {
+    if (element.length == 0) {
+      continue;
+    }
+    if (total != 0) {
       wqe.add_bytes(reinterpret_cast<const void*>(element.addr), element.length);
-    }
-  }
-  return true;
-}
-
-bool write_data(const QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, Form form) {
-  const std::span elements{request.sg_list, request.num_sge};
-  if (elements.size() > qp.init.cap.max_send_sge) {
-    return refused(EINVAL, "post: the request has more elements than the QP was created for");
-  }
-  if ((request.send_flags & RDMADEV_SEND_INLINE) != 0) {
-    if (form == Form::atomic || request.opcode == RDMADEV_WR_RDMA_READ) {
-      return refused(EINVAL, "post: a READ or an atomic cannot be inline");
-    }
-    return write_inline(qp, wqe, elements);
-  }
-  for (const rdmadev_sge& element : elements) {
-    if (element.length > max_segment_bytes) {
-      return refused(EINVAL, "post: an element is 2 GiB or longer");
-    }
-    if (element.length != 0) {
+    } else {
       wqe.add(segment_of(element));
     }
   }
-  return true;
 }
 
-bool write_atomic(const QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request) {
-  if ((qp.device.info().capabilities & RDMADEV_CAP_ATOMIC) == 0) {
-    return refused(EOPNOTSUPP, "post: the device has no atomics");
-  }
-  if (request.num_sge != 1 || request.sg_list->length != sizeof(uint64_t)) {
-    return refused(EINVAL, "post: an atomic needs one element of 8 bytes");
-  }
+void write_atomic(WqeWriter& wqe, const rdmadev_send_wr& request) {
   const auto& atomic = request.wr.atomic;
   wqe.add(hw::RemoteAddressSegment{atomic.remote_addr, atomic.rkey, 0});
   wqe.add(request.opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP
               ? hw::AtomicSegment{.swap_add = atomic.swap, .compare = atomic.compare_add}
               : hw::AtomicSegment{.swap_add = atomic.compare_add, .compare = 0});
-  return true;
 }
 
 bool write_address(const QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request) {
-  const auto* handle = static_cast<const AddressHandle*>(request.wr.ud.ah);
-  if (handle == nullptr || handle->pd != qp.pd || request.wr.ud.remote_qpn > 0xffffff) {
-    return refused(EINVAL, "post: a datagram needs an ah of the QP's domain, and a 24-bit QPN");
+  if (!may_address(qp, request)) {
+    return false;
   }
-  hw::AddressVector vector = handle->vector;
+  hw::AddressVector vector = static_cast<const AddressHandle*>(request.wr.ud.ah)->vector;
   vector.qkey = request.wr.ud.remote_qkey;
   vector.dqp_dct = request.wr.ud.remote_qpn | hw::av_extended;
   wqe.add(vector);
@@ -182,19 +133,18 @@ bool write_address(const QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& r
 template <uint32_t type>
 [[gnu::noinline]] bool write_any(QueuePair& qp, const rdmadev_send_wr& request) {
   SendQueue& queue = qp.send;
-  if (request.opcode >= opcode_limit || operations<type>[request.opcode].form == Form::absent) {
-    return refused(EINVAL, "post: this type of QP has no such opcode");
+  // The table's last opcode is absent.
+  const Operation& operation =
+      operations<type>[std::min<uint32_t>(request.opcode, wr_opcode_limit - 1)];
+  if (!may_post(qp, request, operation.form)) {
+    return false;
   }
-  if (request.send_flags >= 2 * RDMADEV_SEND_INLINE) {
-    return refused(EINVAL, "post: send_flags holds an unknown bit");
-  }
-  const Operation& operation = operations<type>[request.opcode];
   uint8_t flags = control_flags[request.send_flags % RDMADEV_SEND_INLINE] | queue.always_flags;
   // The caller's fence includes the small one.
   if ((flags & hw::control::fence_mask) == 0) {
     flags |= queue.next_fence;
   }
-  if (operation.form == Form::key_change) {
+  if (operation.form == RequestForm::key_change) {
     return write_umr(qp, request, flags);
   }
 
@@ -202,14 +152,16 @@ template <uint32_t type>
   if constexpr (type == RDMADEV_QPT_XRC_SEND) {
     wqe.add(hw::XrcSegment{.xrc_srqn = request.remote_srqn});
   }
-  if (operation.form == Form::remote) {
+  if (operation.form == RequestForm::remote) {
     wqe.add(hw::RemoteAddressSegment{request.wr.rdma.remote_addr, request.wr.rdma.rkey, 0});
   }
-  if ((type == RDMADEV_QPT_UD && !write_address(qp, wqe, request)) ||
-      (operation.form == Form::atomic && !write_atomic(qp, wqe, request)) ||
-      !write_data(qp, wqe, request, operation.form)) {
+  if (operation.form == RequestForm::atomic) {
+    write_atomic(wqe, request);
+  }
+  if (type == RDMADEV_QPT_UD && !write_address(qp, wqe, request)) {
     return false;
   }
+  write_data(wqe, request);
   queue.commit(wqe, operation.wqe_opcode, flags, request.imm_data & operation.immediate_mask,
                request.wr_id, operation.wc_opcode);
   queue.next_fence = 0;
@@ -261,23 +213,7 @@ SendBurst::Function choose_post_send(uint32_t qp_type, bool mapped_doorbell) {
 }
 
 uint16_t post_receive(rdmadev_qp* handle, const rdmadev_recv_wr* requests, uint16_t count) {
-  ReceiveQueue& queue = static_cast<QueuePair&>(*handle).receive;
-  uint16_t posted = 0;
-  for (; posted < count; ++posted) {
-    if (queue.in_flight() == queue.capacity) [[unlikely]] {
-      refuse(ENOMEM, "post: the receive queue is full");
-      break;
-    }
-    const size_t index = queue.head & (queue.capacity - 1);
-    std::byte* wqe = queue.ring + index * queue.max_segments * hw::wqe_unit_size;
-    if (!write_scatter_list(wqe, queue.max_segments, requests[posted])) [[unlikely]] {
-      break;
-    }
-    queue.wr_ids[index] = requests[posted].wr_id;
-    ++queue.head;
-  }
-  publish_receives(queue.record, queue.head);
-  return posted;
+  return static_cast<QueuePair&>(*handle).receive.post(requests, count);
 }
 
 }  // namespace rdmadev::mlx5

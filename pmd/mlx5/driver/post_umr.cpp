@@ -35,9 +35,6 @@ uint8_t fence_before_registration(const Capabilities& caps, uint8_t flags) {
 }
 
 bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, uint8_t flags) {
-  if (!may_register(qp, request)) {
-    return false;
-  }
   auto& region = static_cast<MemoryRegion&>(*request.wr.reg.mr);
   const uint32_t access = request.wr.reg.access;
   const bool sets_atomic = qp.adapter.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] == 0;
@@ -48,10 +45,10 @@ bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& reques
                               mask::key | mask::lr | mask::lw | mask::rr | mask::rw |
                               mask::small_fence | mask::free;
   const uint32_t list_bytes = align_up(region.pages * sizeof(uint64_t), hw::umr_list_padding);
-  const bool is_inline = list_bytes == hw::umr_list_padding;
+  const bool inline_list = list_bytes == hw::umr_list_padding;
   const uint16_t octwords = list_bytes / hw::octword_size;
 
-  const View<Mkc> context = begin(wqe, flag::check_free | (is_inline ? flag::inline_list : 0),
+  const View<Mkc> context = begin(wqe, flag::check_free | (inline_list ? flag::inline_list : 0),
                                   fields | (sets_atomic ? mask::a : 0), octwords);
   set_access(context, access);
   context.set(Mkc::lr, true)
@@ -64,7 +61,7 @@ bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& reques
       .set(Mkc::len, region.length)
       .set(Mkc::translations_octword_size, octwords)
       .set(Mkc::log_page_size, page_4k.shift);
-  if (is_inline) {
+  if (inline_list) {
     std::memcpy(wqe.reserve(hw::umr_list_padding), region.list(), hw::umr_list_padding);
   } else {
     wqe.add(region.list_pointer(list_bytes));
@@ -104,9 +101,6 @@ void write_bound_window(WqeWriter& wqe, const rdmadev_bind& bind, uint32_t qpn, 
 }
 
 bool write_bind(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, uint8_t flags) {
-  if (!may_bind(qp, request)) {
-    return false;
-  }
   const rdmadev_bind& bind = request.wr.bind;
   if (bind.length > hw::klm_max_bytes) {
     return refused(EOPNOTSUPP, "bind: this device's windows hold at most 2 GiB");
@@ -122,7 +116,6 @@ bool write_bind(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, u
   return true;
 }
 
-// The device judges the key, so a bad one gives an error completion.
 bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request,
                       uint8_t flags) {
   const uint32_t key = request.invalidate_rkey;
@@ -138,9 +131,6 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
 }  // namespace
 
 bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags) {
-  if ((qp.init.flags & RDMADEV_QP_MEMORY_OPS) == 0) {
-    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_MEMORY_OPS");
-  }
   const auto write = request.opcode == RDMADEV_WR_REG_MR    ? write_register
                      : request.opcode == RDMADEV_WR_BIND_MW ? write_bind
                                                             : write_invalidate;

@@ -1,4 +1,5 @@
 // Changing and reading a QP's state.
+#include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
 namespace rdmadev::mlx5 {
@@ -42,10 +43,7 @@ uint32_t optional_fields(hw::Opcode opcode, uint32_t type, uint32_t mask) {
 }
 
 void write_rights(View<Qpc> context, const rdmadev_qp_attr& attr) {
-  // READs and atomics need responder resources.
-  const uint32_t rights =
-      attr.qp_access_flags &
-      (attr.max_dest_rd_atomic == 0 ? uint32_t{RDMADEV_ACCESS_REMOTE_WRITE} : ~0U);
+  const uint32_t rights = granted_rights(attr);
   const bool atomics = (rights & RDMADEV_ACCESS_REMOTE_ATOMIC) != 0;
   context.set(Qpc::rwe, (rights & RDMADEV_ACCESS_REMOTE_WRITE) != 0)
       .set(Qpc::rre, (rights & RDMADEV_ACCESS_REMOTE_READ) != 0)

@@ -56,17 +56,16 @@ Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdma
   send.slots = std::make_unique<SendSlot[]>(blocks);
   send.always_flags = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
   if ((init.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
-    send.key_changes.resize(std::bit_ceil(send.capacity));
+    send.key_changes.reserve(send.capacity);
   }
   return {};
 }
 
 void size_receive_queue(ReceiveQueue& receive, rdmadev_qp_cap& cap) {
-  cap.max_recv_sge = receive.max_segments = std::bit_ceil(cap.max_recv_sge);
   // The send ring follows, and must start on a block.
-  const uint32_t per_block = hw::wqe_units_per_block / receive.max_segments;
-  cap.max_recv_wr = receive.capacity = std::bit_ceil(std::max(cap.max_recv_wr, per_block));
-  receive.wr_ids = std::make_unique<uint64_t[]>(receive.capacity);
+  cap.max_recv_wr =
+      std::max(cap.max_recv_wr, hw::wqe_units_per_block / std::bit_ceil(cap.max_recv_sge));
+  receive.size_for(cap);
 }
 
 hw::ServiceType service_type(uint32_t type) {
@@ -79,18 +78,6 @@ hw::ServiceType service_type(uint32_t type) {
       return hw::ServiceType::ud;
     default:
       return hw::ServiceType::xrc;
-  }
-}
-
-// Each of the QP's CQs, once.
-template <class Visit>
-void for_each_cq(const rdmadev_qp_init_attr& init, const Visit& visit) {
-  rdmadev_cq* const tag_cq = init.srq != nullptr ? init.srq->attr.cq : nullptr;
-  const std::array cqs = {init.send_cq, init.recv_cq, tag_cq};
-  for (auto cq = cqs.begin(); cq != cqs.end(); ++cq) {
-    if (*cq != nullptr && std::find(cqs.begin(), cq, *cq) == cq) {
-      visit(static_cast<CompletionQueue&>(**cq));
-    }
   }
 }
 
@@ -120,7 +107,7 @@ Result<> QueuePair::allocate_rings() {
   if (init.cap.max_recv_wr != 0) {
     size_receive_queue(receive, init.cap);
   }
-  const uint64_t receive_bytes = receive.capacity * receive.max_segments * hw::wqe_unit_size;
+  const uint64_t receive_bytes = receive.ring_bytes();
   if (receive_bytes + send_bytes != 0) {
     rings_ = RDMADEV_TRY(device.memory().allocate(receive_bytes + send_bytes, "a queue pair"));
     receive.ring = rings_.data();
@@ -187,11 +174,11 @@ Result<Command> QueuePair::creation() const {
 void QueuePair::attach(uint32_t qpn) {
   number = send.qpn = qpn;
   adapter.qps.set(qpn, this);
-  for_each_cq(init, [&](CompletionQueue& cq) { cq.members.insert(this); });
+  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.insert(this); });
 }
 
 void QueuePair::forget_work() {
-  for_each_cq(init, [&](CompletionQueue& cq) {
+  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) {
     cq.remove_if([&](const hw::Cqe& cqe) { return cqe.qpn() == number; });
   });
   send.clear();
@@ -208,7 +195,7 @@ Result<> QueuePair::destroy() {
   }
   RDMADEV_TRY(adapter.firmware.release(
       Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
-  for_each_cq(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
+  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
   adapter.qps.set(number, nullptr);
   return {};
 }

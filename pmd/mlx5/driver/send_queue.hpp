@@ -1,9 +1,7 @@
 // The ring of send WQEs, and what the driver remembers of each until it completes.
 #pragma once
 
-#include <vector>
-
-#include "lib/rdmadev/objects.hpp"
+#include "lib/rdmadev/rings/key_changes.hpp"
 #include "pmd/mlx5/driver/registers.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
@@ -51,14 +49,6 @@ struct SendSlot {
   uint8_t wc_opcode;
 };
 
-// A posted request that changes a key.
-struct KeyChange {
-  PostedKey* key;
-  uint32_t value_before;
-  uint16_t request;
-  bool undone = false;
-};
-
 struct SendQueue {
   uint16_t in_flight() const { return head.request - tail.request; }
   uint32_t room() const { return capacity - in_flight(); }
@@ -95,13 +85,26 @@ struct SendQueue {
   }
 
   // Before commit(), for the request that it is about to add.
-  void note_key_change(PostedKey& key, uint32_t value);
-  // Ends the key changes that lie before the tail. The last request may have failed.
-  void retire_key_changes(bool last_failed);
-  void undo_key_changes();
-  bool has_key_changes() const { return key_changes_begun != key_changes_ended; }
+  void note_key_change(PostedKey& key, uint32_t value) {
+    key_changes.note(key, value, head.request);
+  }
+
+  // The unsignalled requests before this one are done too.
+  const SendSlot& retire(uint16_t block, bool failed) {
+    const SendSlot& slot = slots[block & block_mask];
+    tail = slot.next;
+    if (!key_changes.empty()) [[unlikely]] {
+      key_changes.retire(tail.request, head.request, failed);
+    }
+    return slot;
+  }
+  uint64_t flush_oldest() { return retire(tail.block, true).wr_id; }
   // Forgets every request, for a QP that the device has reset or destroyed.
-  void clear();
+  void clear() {
+    key_changes.retire(head.request, head.request, false);
+    head = tail = {};
+    next_fence = 0;
+  }
 
   std::byte* ring = nullptr;
   std::unique_ptr<SendSlot[]> slots;  // by the WQE's first block
@@ -112,12 +115,10 @@ struct SendQueue {
   uint32_t qpn = 0;
   uint8_t always_flags = 0;
   uint8_t next_fence = 0;
-  uint16_t key_changes_begun = 0;
-  uint16_t key_changes_ended = 0;
   std::byte* last_wqe = nullptr;
   void* record = nullptr;
   Doorbell doorbell;
-  std::vector<KeyChange> key_changes;  // a ring, whose size is a power of two
+  KeyChanges key_changes;
 };
 
 }  // namespace rdmadev::mlx5

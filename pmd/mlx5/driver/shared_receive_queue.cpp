@@ -4,16 +4,6 @@
 #include "pmd/mlx5/driver/memory_keys.hpp"
 
 namespace rdmadev::mlx5 {
-namespace {
-
-uint32_t log_size_for(const rdmadev_srq_attr& attr) { return log2_ceil(attr.max_wr + 1); }
-
-uint32_t log_wqe_bytes_for(const rdmadev_srq_attr& attr) {
-  return log2_ceil(sizeof(hw::SrqNextSegment) +
-                   std::max(attr.max_sge, 1U) * sizeof(hw::DataSegment));
-}
-
-}  // namespace
 
 Result<std::unique_ptr<XrcDomain>> XrcDomain::create(Adapter& adapter) {
   using Out = hw::AllocXrcdOut;
@@ -28,7 +18,7 @@ Result<> XrcDomain::destroy() {
 }
 
 uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
-  return uint64_t{1} << (log_size_for(attr) + log_wqe_bytes_for(attr));
+  return ReceiveList<ReceiveFormat>{attr}.bytes();
 }
 
 Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& adapter,
@@ -36,19 +26,18 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
                                                                        const rdmadev_srq_attr& attr,
                                                                        StandIns stand_ins) {
   const SrqCommands& commands = srq_commands_for(attr.srq_type, adapter.caps.issi());
-  auto srq = std::make_unique<SharedReceiveQueue>(adapter, commands);
-  srq->log_wqe_bytes_ = log_wqe_bytes_for(attr);
+  auto srq = std::make_unique<SharedReceiveQueue>(adapter, commands, attr);
   srq->attr = attr;
-  srq->attr.max_wr = (1U << log_size_for(attr)) - 1;
-  srq->attr.max_sge = (1U << srq->log_wqe_bytes_) / hw::wqe_unit_size - 1;
+  srq->attr.max_wr = srq->list.max_wr();
+  srq->attr.max_sge = srq->list.max_sge();
   srq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
   srq->post_recv.set(post);
 
   const SrqShape shape{
       .memory = RDMADEV_TRY(srq->provide_ring()),
       .record = DmaLinePool::iova_of(srq->record_),
-      .log_size = log_size_for(attr),
-      .log_wqe_bytes = srq->log_wqe_bytes_,
+      .log_size = srq->list.log_size(),
+      .log_wqe_bytes = srq->list.log_wqe_bytes(),
       .pd = number_of(pd),
       .cq = attr.cq != nullptr ? number_of(*attr.cq) : stand_ins.cq,
       .xrcd = attr.xrcd != nullptr ? number_of(*attr.xrcd) : stand_ins.xrcd,
@@ -58,11 +47,7 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
   Command creation = RDMADEV_TRY(commands.create(shape));
 
   // Only now, with nothing left to refuse, is the caller's buffer written.
-  std::memset(srq->ring_, 0, buffer_size(attr));
-  srq->wr_ids_.resize(srq->attr.max_wr + 1);
-  for (; srq->tail_ < srq->attr.max_wr; ++srq->tail_) {
-    srq->link(srq->tail_, srq->tail_ + 1);
-  }
+  srq->list.lay_out(srq->ring_, srq->record_.get());
   srq->number_ = commands.number_in(RDMADEV_TRY(adapter.firmware.run(std::move(creation))));
   adapter.srqs.set(srq->number_, srq.get());
 
@@ -120,24 +105,7 @@ Result<rdmadev_srq_info> SharedReceiveQueue::query() {
 
 uint16_t SharedReceiveQueue::post(rdmadev_srq* handle, const rdmadev_recv_wr* requests,
                                   uint16_t count) {
-  auto& srq = static_cast<SharedReceiveQueue&>(*handle);
-  uint16_t posted = 0;
-  for (; posted < count; ++posted) {
-    if (srq.head_ == srq.tail_) [[unlikely]] {
-      refuse(ENOMEM, "post: the shared receive queue is full");
-      break;
-    }
-    std::byte* wqe = srq.wqe_at(srq.head_);
-    if (!write_scatter_list(wqe + sizeof(hw::SrqNextSegment), srq.attr.max_sge, requests[posted]))
-        [[unlikely]] {
-      break;
-    }
-    srq.wr_ids_[srq.head_] = requests[posted].wr_id;
-    srq.head_ = load<hw::SrqNextSegment>(wqe).next_wqe_index & srq.attr.max_wr;
-  }
-  srq.posted_ += posted;
-  publish_receives(srq.record_.get(), srq.posted_);
-  return posted;
+  return static_cast<SharedReceiveQueue&>(*handle).list.post(requests, count);
 }
 
 }  // namespace rdmadev::mlx5

@@ -21,7 +21,6 @@ class XrcDomain final : public rdmadev_xrcd {
   uint32_t number_;
 };
 
-// Its WQEs complete in any order, so they form a linked list, which the device follows.
 class SharedReceiveQueue final : public rdmadev_srq {
  public:
   static uint64_t buffer_size(const rdmadev_srq_attr& attr);
@@ -29,42 +28,26 @@ class SharedReceiveQueue final : public rdmadev_srq {
                                                             const rdmadev_srq_attr& attr,
                                                             StandIns stand_ins = {});
 
-  SharedReceiveQueue(Adapter& adapter, const SrqCommands& commands)
-      : rdmadev_srq(adapter.device), adapter_(adapter), commands_(commands) {}
+  SharedReceiveQueue(Adapter& adapter, const SrqCommands& commands, const rdmadev_srq_attr& wanted)
+      : rdmadev_srq(adapter.device), list(wanted), adapter_(adapter), commands_(commands) {}
   Result<> destroy() override;
   Result<> arm(uint32_t limit) override;
   Result<rdmadev_srq_info> query() override;
 
   uint32_t number() const { return number_; }
 
-  // Puts a completed WQE back at the end of the list, and returns its request's wr_id.
-  uint64_t take(uint16_t index) {
-    index &= attr.max_wr;
-    link(std::exchange(tail_, index), index);
-    return wr_ids_[index];
-  }
-
+  ReceiveList<ReceiveFormat> list;
   std::unique_ptr<TagList> tags;
 
  private:
   static uint16_t post(rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count);
 
   Result<std::span<const DmaRun>> provide_ring();
-  std::byte* wqe_at(uint16_t index) const { return ring_ + (size_t{index} << log_wqe_bytes_); }
-  void link(uint16_t from, uint16_t to) const {
-    store(wqe_at(from) + offsetof(hw::SrqNextSegment, next_wqe_index), Be16{to});
-  }
 
   Adapter& adapter_;
   const SrqCommands& commands_;
   std::byte* ring_ = nullptr;
-  uint32_t log_wqe_bytes_ = 0;
-  // The free WQEs. The tail is never posted, so that the last posted one always has a successor.
-  uint16_t head_ = 0;
-  uint16_t tail_ = 0;
-  uint16_t posted_ = 0;
   uint32_t number_ = 0;
-  std::vector<uint64_t> wr_ids_;
   DmaLinePool::Lease record_;
   DmaBuffer own_memory_;
   PinnedRange callers_memory_;

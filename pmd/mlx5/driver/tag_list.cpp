@@ -74,7 +74,7 @@ bool TagList::may_post(const rdmadev_tag_op& op) const {
   if (op.opcode == RDMADEV_TAG_ADD && head_ == tail_) {
     return refused(ENOMEM, "post: the tag list is full");
   }
-  if (op.opcode == RDMADEV_TAG_ADD && op.sge.length > max_segment_bytes) {
+  if (op.opcode == RDMADEV_TAG_ADD && op.sge.length > max_element_bytes) {
     return refused(EINVAL, "post: an element is 2 GiB or longer");
   }
   if (op.opcode == RDMADEV_TAG_DEL && (op.handle >= tags_.size() || tags_[op.handle].holds == 0)) {
@@ -113,7 +113,7 @@ void TagList::write(rdmadev_tag_op& op) {
   WqeWriter wqe = queue.next_wqe();
   wqe.add(segment);
   if (op.opcode == RDMADEV_TAG_ADD) {
-    wqe.add(op.sge.length != 0 ? segment_of(op.sge) : end_of_list);
+    wqe.add(op.sge.length != 0 ? segment_of(op.sge) : ReceiveFormat::end_of_list);
   }
   queue.commit(wqe, hw::WqeOpcode::tag_matching, 0, 0, op.wr_id, RDMADEV_WC_TM_ADD + op.opcode);
   if (signalled) {
@@ -162,7 +162,7 @@ bool TagList::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
     default:
       return complete_match(cqe, completion);
   }
-  completion.wr_id = srq_.take(cqe.wqe_counter);
+  completion.wr_id = srq_.list.take(cqe.wqe_counter);
   return true;
 }
 

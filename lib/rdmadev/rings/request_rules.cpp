@@ -1,0 +1,41 @@
+#include "lib/rdmadev/rings/request_rules.hpp"
+
+#include "lib/rdmadev/device.hpp"
+#include "lib/rdmadev/memory_rules.hpp"
+
+namespace rdmadev {
+namespace {
+
+bool may_post_atomic(const rdmadev_qp& qp, const rdmadev_send_wr& request) {
+  const bool masked = request.opcode == RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP ||
+                      request.opcode == RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD;
+  const uint64_t needed = masked ? RDMADEV_CAP_MASKED_ATOMIC : RDMADEV_CAP_ATOMIC;
+  if ((qp.device.info().capabilities & needed) == 0) {
+    return refused(EOPNOTSUPP, masked ? "post: the device has no masked atomics"
+                                      : "post: the device has no atomics");
+  }
+  if (masked && (qp.init.flags & RDMADEV_QP_MASKED_ATOMICS) == 0) {
+    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_MASKED_ATOMICS");
+  }
+  if (request.num_sge != 1 || request.sg_list->length != sizeof(uint64_t)) {
+    return refused(EINVAL, "post: an atomic needs one element of 8 bytes");
+  }
+  return !is_inline(request) || refused(EINVAL, "post: an atomic cannot be inline");
+}
+
+}  // namespace
+
+bool may_post_special(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form) {
+  if (form == RequestForm::atomic) {
+    return may_post_atomic(qp, request);
+  }
+  if ((qp.init.flags & RDMADEV_QP_MEMORY_OPS) == 0) {
+    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_MEMORY_OPS");
+  }
+  // The device judges a key to invalidate, so a bad one gives an error completion.
+  return request.opcode == RDMADEV_WR_REG_MR    ? may_register(qp, request)
+         : request.opcode == RDMADEV_WR_BIND_MW ? may_bind(qp, request)
+                                                : true;
+}
+
+}  // namespace rdmadev

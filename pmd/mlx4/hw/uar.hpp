@@ -1,0 +1,17 @@
+// User access regions: the pages of BAR 2 that hold doorbells.
+#pragma once
+
+#include <cstdint>
+
+namespace rdmadev::mlx4::hw {
+
+inline constexpr unsigned uar_page_shift = 12;
+inline constexpr uint32_t uar_page_size = 1U << uar_page_shift;
+
+// 32 bits: the QP's number, shifted.
+inline constexpr uint32_t uar_send_doorbell = 0x14;
+inline constexpr unsigned send_doorbell_qpn_shift = 8;
+// A CqArmDoorbell.
+inline constexpr uint32_t uar_cq_doorbell = 0x20;
+
+}  // namespace rdmadev::mlx4::hw
