@@ -39,6 +39,8 @@ class Ethernet : public testing::Test {
   Ethernet() {
     near.host.peer = &far.host;
     far.host.peer = &near.host;
+    far.host.pass(std::chrono::seconds{1});
+    far.host.events();  // the link coming up
   }
 
   size_t delivered(const Bytes& bytes) {
@@ -136,8 +138,9 @@ TEST_F(Ethernet, TheMtuMustBeRaisedInBothThePortAndTheVport) {
   };
   EXPECT_EQ(set_mtus(3022, 1522), 0U);
   EXPECT_EQ(set_mtus(1522, 3022), 0U);
-  EXPECT_EQ(set_mtus(3021, 3021), 0U);
-  EXPECT_EQ(set_mtus(3022, 3022), 1U);
+  // The MTU counts the header and the FCS.
+  EXPECT_EQ(set_mtus(3017, 3017), 0U);
+  EXPECT_EQ(set_mtus(3018, 3018), 1U);
   EXPECT_TRUE(refused(far.write_register(RegisterId::pmtu, with(hw::PmtuReg::admin_mtu, 20000)),
                       CommandStatus::bad_parameter));
 }

@@ -26,6 +26,9 @@ Buffer Nic::fill_queue(View<hw::Wq> wq, unsigned log_wqe_size) {
 }
 
 Nic::Nic(const std::string& keys) : VerbsTest(keys), outgoing_(make_region(2 * buffer_size)) {
+  EXPECT_TRUE(succeeded(write_register<hw::PaosReg>(hw::RegisterId::paos, [](auto paos) {
+    paos.set(hw::PaosReg::admin_status, hw::PortStatus::up).set(hw::PaosReg::ase, true);
+  })));
   domain = host.must<hw::AllocTransportDomainOut>(Command{Opcode::alloc_transport_domain})
                .get(hw::AllocTransportDomainOut::transport_domain);
   Command<hw::CreateTisIn> tis{Opcode::create_tis};
