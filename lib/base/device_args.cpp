@@ -90,13 +90,13 @@ Result<uint64_t> DeviceArgs::take_number(std::string_view key, uint64_t fallback
   return *value;
 }
 
-Result<double> DeviceArgs::take_probability(std::string_view key) {
-  const std::string text = RDMADEV_TRY(take(key)).value_or("0");
-  const auto value = parse_number<double>(text);
+Result<double> DeviceArgs::take_probability(std::string_view key, double fallback) {
+  const auto text = RDMADEV_TRY(take(key));
+  const auto value = text ? parse_number<double>(*text) : fallback;
   if (value && *value >= 0 && *value <= 1) {
     return *value;
   }
-  return fail(EINVAL, "{}: {}={} is not a probability from 0 to 1", name_, key, text);
+  return fail(EINVAL, "{}: {}={} is not a probability from 0 to 1", name_, key, *text);
 }
 
 Result<std::string> DeviceArgs::take_choice(std::string_view key,

@@ -24,7 +24,7 @@ class DeviceArgs {
   // These refuse a key that is given twice.
   Result<std::optional<std::string>> take(std::string_view key);
   Result<uint64_t> take_number(std::string_view key, uint64_t fallback, uint64_t max);
-  Result<double> take_probability(std::string_view key);
+  Result<double> take_probability(std::string_view key, double fallback = 0);
   // The first choice is the default.
   Result<std::string> take_choice(std::string_view key,
                                   std::initializer_list<std::string_view> choices);

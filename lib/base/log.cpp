@@ -8,13 +8,24 @@
 
 namespace rdmadev {
 
+namespace {
+
+// Registered at load time, so that the application can set its level before the first message.
+RTE_LOG_REGISTER(log_type, lib.rdmadev, WARNING)
+
+uint32_t dpdk_level(LogLevel level) {
+  constexpr std::array<uint32_t, 4> levels = {RTE_LOG_ERR, RTE_LOG_WARNING, RTE_LOG_INFO,
+                                              RTE_LOG_DEBUG};
+  return levels[to_underlying(level)];
+}
+
+}  // namespace
+
+bool is_logged(LogLevel level) { return rte_log_can_log(log_type, dpdk_level(level)); }
+
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) {
-  static const int type = rte_log_register_type_and_pick_level("lib.rdmadev", RTE_LOG_WARNING);
-  constexpr std::array<uint32_t, 4> dpdk_levels = {RTE_LOG_ERR, RTE_LOG_WARNING, RTE_LOG_INFO,
-                                                   RTE_LOG_DEBUG};
-  const uint32_t dpdk_level = dpdk_levels[to_underlying(level)];
-  if (rte_log_can_log(type, dpdk_level)) {
-    rte_log(dpdk_level, type, "rdmadev: %s\n", fmt::vformat(format, args).c_str());
+  if (is_logged(level)) {
+    rte_log(dpdk_level(level), log_type, "rdmadev: %s\n", fmt::vformat(format, args).c_str());
   }
 }
 

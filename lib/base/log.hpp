@@ -7,6 +7,9 @@ namespace rdmadev {
 
 enum class LogLevel { error, warning, info, debug };
 
+// For a message whose arguments are costly.
+bool is_logged(LogLevel level);
+
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args);
 
 template <class... Args>

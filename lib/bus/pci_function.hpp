@@ -10,6 +10,8 @@
 
 namespace rdmadev {
 
+class DeviceArgs;
+
 struct PciId {
   uint16_t vendor;
   uint16_t device;
@@ -45,6 +47,11 @@ class PciFunction {
   // Lends this thread to a function that has no processor of its own, for one bounded step, and
   // says whether there was work. Any thread may call it.
   virtual bool step() { return false; }
+
+  // For rdmadev_emu_set(). Any thread may call it.
+  virtual Result<> adjust(DeviceArgs& /*settings*/) {
+    return fail(EOPNOTSUPP, "{} is not an emulator in this process", name());
+  }
 };
 
 }  // namespace rdmadev

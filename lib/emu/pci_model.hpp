@@ -13,6 +13,8 @@
 
 namespace rdmadev::emu {
 
+class Port;
+
 // Host memory that is consecutive both in IOVA and in this process.
 struct DmaWindow {
   Iova start{};
@@ -81,6 +83,9 @@ class PciModel {
   // wake_descriptor(). A model with no descriptor (-1) but a port to poll asks for a time.
   virtual Time next_deadline() const = 0;
   virtual int wake_descriptor() const = 0;
+
+  // For the operator, who may tap its cable or pull it.
+  virtual Port* network_port() { return nullptr; }
 };
 
 // The host outlives the model.

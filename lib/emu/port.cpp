@@ -64,46 +64,81 @@ wire::Mac random_mac() {
   return mac;
 }
 
-Result<Faults> take_faults(DeviceArgs& args) {
-  Faults faults;
-  faults.drop = RDMADEV_TRY(args.take_probability("drop"));
-  faults.duplicate = RDMADEV_TRY(args.take_probability("dup"));
-  faults.reorder = RDMADEV_TRY(args.take_probability("reorder"));
-  faults.corrupt = RDMADEV_TRY(args.take_probability("corrupt"));
-  faults.seed = RDMADEV_TRY(args.take_number("seed", 1, UINT64_MAX));
+Result<Faults> take_faults(DeviceArgs& args, Faults faults) {
+  faults.drop = RDMADEV_TRY(args.take_probability("drop", faults.drop));
+  faults.duplicate = RDMADEV_TRY(args.take_probability("dup", faults.duplicate));
+  faults.reorder = RDMADEV_TRY(args.take_probability("reorder", faults.reorder));
+  faults.corrupt = RDMADEV_TRY(args.take_probability("corrupt", faults.corrupt));
+  faults.seed = RDMADEV_TRY(args.take_number("seed", faults.seed, UINT64_MAX));
   return faults;
+}
+
+Result<std::shared_ptr<CaptureFile>> start_capture(const std::string& path, LinkLayer link_layer) {
+  if (path == "off") {
+    return nullptr;
+  }
+  return create_capture_file(path, link_layer == LinkLayer::infiniband ? CaptureFormat::infiniband
+                                                                       : CaptureFormat::ethernet);
+}
+
+void fit(Outlets& outlets, const Fittings& fittings) {
+  // The capture sits nearer the wire, so it shows what the faults did.
+  const auto equip = [&](std::unique_ptr<Link> link, Captured captured) {
+    if (fittings.capture) {
+      link = add_capture(std::move(link), fittings.capture, captured);
+    }
+    return fittings.faults.any() ? add_faults(std::move(link), fittings.faults) : std::move(link);
+  };
+  outlets.external.refit([&](std::unique_ptr<Link> link) {
+    link->set_signal(!fittings.unplugged);
+    return fittings.unplugged ? unplug(std::move(link))
+                              : equip(std::move(link), Captured::sent_and_received);
+  });
+  outlets.loopback.refit(
+      [&](std::unique_ptr<Link> link) { return equip(std::move(link), Captured::sent); });
+  outlets.fittings = fittings;
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args) {
-  const bool infiniband = RDMADEV_TRY(args.take_choice("link", {"eth", "ib"})) == "ib";
+  const LinkLayer link_layer = RDMADEV_TRY(args.take_choice("link", {"eth", "ib"})) == "ib"
+                                   ? LinkLayer::infiniband
+                                   : LinkLayer::ethernet;
   const auto mac = RDMADEV_TRY(take_mac(args));
-  const Faults faults = RDMADEV_TRY(take_faults(args));
-  const auto capture_path = RDMADEV_TRY(args.take("capture"));
+  const Faults faults = RDMADEV_TRY(take_faults(args, {}));
+  const std::string capture = RDMADEV_TRY(args.take("capture")).value_or("off");
   Attachment attachment = RDMADEV_TRY(attach(args));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
-  std::shared_ptr<CaptureFile> capture;
-  if (capture_path) {
-    capture = RDMADEV_TRY(create_capture_file(
-        *capture_path, infiniband ? CaptureFormat::infiniband : CaptureFormat::ethernet));
-  }
-  // The capture sits nearer the wire, so it shows what the faults did.
-  const auto equip = [&](std::unique_ptr<Link> link, Captured captured) {
-    if (link && capture) {
-      link = add_capture(std::move(link), capture, captured);
-    }
-    return Outlet{link && faults.any() ? add_faults(std::move(link), faults) : std::move(link)};
-  };
   auto outlets =
-      std::make_unique<Outlets>(equip(std::move(attachment.link), Captured::sent_and_received),
-                                equip(make_loopback_link(), Captured::sent));
-  auto port = std::make_unique<Port>(std::move(outlets),
-                                     infiniband ? LinkLayer::infiniband : LinkLayer::ethernet,
+      std::make_unique<Outlets>(Outlet{std::move(attachment.link)}, Outlet{make_loopback_link()});
+  fit(*outlets, {faults, RDMADEV_TRY(start_capture(capture, link_layer))});
+  auto port = std::make_unique<Port>(std::move(outlets), link_layer,
                                      mac.value_or(attachment.mac.value_or(random_mac())), lid);
   port->largest_mtu_ = std::min(attachment.mtu, max_mtu);
   return port;
+}
+
+Result<> Port::adjust(DeviceArgs& settings) {
+  Fittings fittings = outlets_->fittings;
+  fittings.faults = RDMADEV_TRY(take_faults(settings, fittings.faults));
+  const auto capture = RDMADEV_TRY(settings.take("capture"));
+  // The first choice is the default.
+  fittings.unplugged =
+      RDMADEV_TRY(fittings.unplugged ? settings.take_choice("carrier", {"down", "up"})
+                                     : settings.take_choice("carrier", {"up", "down"})) == "down";
+  RDMADEV_TRY(settings.check_all_taken());
+  if (fittings.unplugged && outlets_->external.link() == nullptr) {
+    return fail(EINVAL,
+                "{} has no cable to pull: open it with cable=, port= or fd=", settings.name());
+  }
+  if (capture) {
+    fittings.capture = RDMADEV_TRY(start_capture(*capture, link_layer_));
+  }
+  fit(*outlets_, fittings);
+  poll_carrier();
+  return {};
 }
 
 Port::Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac,

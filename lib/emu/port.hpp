@@ -1,6 +1,7 @@
 // An emulated card's network port: its addresses, its link, and the faults that it injects.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -33,7 +34,22 @@ struct TrafficCount {
   }
 };
 
-struct PortCounters {
+// What a QP counts: in the port's counters, unless its family gives it a set to count in.
+struct QpCounters {
+  // Messages that were carried out as responder, by wire::Kind.
+  std::array<uint64_t, 8> requests{};
+  uint64_t out_of_buffer = 0;  // no receive was posted
+
+  // Recovery on connected QPs.
+  uint64_t duplicate_requests = 0;
+  uint64_t out_of_sequence = 0;
+  uint64_t sequence_naks_received = 0;
+  uint64_t rnr_naks_received = 0;
+  uint64_t implied_naks = 0;
+  uint64_t ack_timeouts = 0;
+};
+
+struct PortCounters : QpCounters {
   TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;
 
   // Packets that were dropped.
@@ -45,15 +61,6 @@ struct PortCounters {
   uint64_t not_from_peer = 0;
   uint64_t bad_pkey = 0;
   uint64_t bad_qkey = 0;
-  uint64_t out_of_buffer = 0;  // no receive was posted
-
-  // Recovery on connected QPs.
-  uint64_t duplicate_requests = 0;
-  uint64_t out_of_sequence = 0;
-  uint64_t sequence_naks_received = 0;
-  uint64_t rnr_naks_received = 0;
-  uint64_t implied_naks = 0;
-  uint64_t ack_timeouts = 0;
 };
 
 struct Outlets;
@@ -69,6 +76,9 @@ class Port {
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args);
   Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac, uint16_t lid);
   ~Port();
+
+  // As rdmadev_emu_set().
+  Result<> adjust(DeviceArgs& settings);
 
   // As after power-on: enabled, MTU 1500 or 4096, the first LID, and no address but
   // InfiniBand's fe80::GUID at index 0. Counters start again. The handlers stay.

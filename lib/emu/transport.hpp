@@ -67,6 +67,9 @@ class Qp {
 
   // Moves to the error state at the next safe point, with no event: for a CQ overrun, say.
   virtual void fail() = 0;
+
+  // From now on it counts there, and not in the port. Null goes back to the port.
+  virtual void count_in(QpCounters* counters) = 0;
 };
 
 class Transport {

@@ -160,6 +160,16 @@ void Device::discard(const Object& object) {
   objects_.erase(&object);
 }
 
+std::vector<rdmadev_qp*> Device::qps() const {
+  std::vector<rdmadev_qp*> found;
+  for (const auto& [handle, entry] : objects_) {
+    if (auto* qp = dynamic_cast<rdmadev_qp*>(entry.object.get())) {
+      found.push_back(qp);
+    }
+  }
+  return found;
+}
+
 rdmadev_op* Device::begin(std::unique_ptr<Job> job, std::function<void(bool)> finish) {
   auto op = std::make_unique<rdmadev_op>(rdmadev_op{*this, std::move(job), std::move(finish)});
   rdmadev_op* handle = op.get();

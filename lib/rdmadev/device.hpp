@@ -40,6 +40,7 @@ class Device {
   PciFunction& function() { return *function_; }
   Hca& hca() { return *hca_; }
   DmaMemory& memory() { return memory_; }
+  AddedCounters& added_counters() { return added_counters_; }
 
   // Background work, for a caller without the lock. With a service lcore they do nothing.
   void progress();
@@ -74,6 +75,7 @@ class Device {
   Result<> destroy(Object& object);
   // For an object that the device never had, or has given back.
   void discard(const Object& object);
+  std::vector<rdmadev_qp*> qps() const;
 
   rdmadev_op* begin(std::unique_ptr<Job> job, std::function<void(bool succeeded)> finish);
   // With a result, the operation is gone.
@@ -97,6 +99,7 @@ class Device {
   // Members go in reverse order: objects and the driver free their memory before the function goes.
   std::unique_ptr<PciFunction> function_;
   bool steps_in_poll_ = false;
+  AddedCounters added_counters_;
   DmaMemory memory_;
   std::unique_ptr<Hca> hca_;
   std::unordered_map<const Object*, Entry> objects_;

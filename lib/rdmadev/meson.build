@@ -1,8 +1,11 @@
 core_parts += {'rdmadev': files(
   'api.cpp',
+  'counters.cpp',
+  'counters_api.cpp',
   'device.cpp',
   'device_api.cpp',
   'event_queue.cpp',
+  'explain.cpp',
   'io_api.cpp',
   'memory_api.cpp',
   'memory_rules.cpp',

@@ -11,6 +11,7 @@
 
 #include "lib/mem/dma_mapper.hpp"
 #include "lib/mem/page_list.hpp"
+#include "lib/rdmadev/counters.hpp"
 
 namespace rdmadev {
 
@@ -161,6 +162,11 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
                                                                       uint32_t mask) = 0;
   // Replaces the attributes that the device changes by itself.
   virtual rdmadev::Result<> query(rdmadev_qp_attr& current) = 0;
+  // Called in RESET or RTS, until it succeeds. Only then are the counters read.
+  virtual rdmadev::Result<> enable_counters() {
+    return rdmadev::fail(EOPNOTSUPP, "this device has no counters for a single QP");
+  }
+  virtual rdmadev::Result<rdmadev::CounterList> read_counters() { return {}; }
 
   void enter_state(uint32_t next);
 
@@ -176,5 +182,6 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   rdmadev_pd* pd = nullptr;
   rdmadev_qp_init_attr init{};  // with the sizes that were granted
   rdmadev_qp_attr attr{};
-  bool busy = false;  // a job is changing it
+  bool busy = false;     // a job is changing it
+  bool counted = false;  // it has counters of its own
 };

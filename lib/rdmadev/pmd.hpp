@@ -36,6 +36,8 @@ class Hca {
 
   virtual Result<rdmadev_port_info> query_port() = 0;
   virtual Result<rdmadev_gid> query_gid(uint32_t index) = 0;
+  // Under the names that Linux uses for the family, each counted since start().
+  virtual Result<CounterList> read_counters() { return {}; }
 
   virtual Result<std::unique_ptr<rdmadev_pd>> alloc_pd() = 0;
   virtual Result<Started<rdmadev_mr>> start_register(Registration registration) = 0;

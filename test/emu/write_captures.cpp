@@ -1,4 +1,4 @@
-// Sends every kind of packet between two cards, and captures each network's in FOLDER/NAME.pcap.
+// Sends every kind of packet between two cards, and captures each network's in FOLDER/NAME.pcapng.
 #include "lib/wire/headers.hpp"
 #include "test/emu/fake_family.hpp"
 
@@ -114,9 +114,9 @@ int main(int argc, char** argv) {
     return 2;
   }
   const std::string folder = argv[1];
-  Scenario{folder + "/ipv4.pcap", "", {.source_index = ipv4_index}}.run();
-  Scenario{folder + "/ipv6.pcap", "", {.source_index = ipv6_index}}.run();
-  Scenario{folder + "/vlan.pcap", "", {.source_index = vlan_index}}.run();
-  Scenario{folder + "/ib.pcap", "link=ib", {}}.run();
-  Scenario{folder + "/ib_global.pcap", "link=ib", {.global = true}}.run();
+  Scenario{folder + "/ipv4.pcapng", "", {.source_index = ipv4_index}}.run();
+  Scenario{folder + "/ipv6.pcapng", "", {.source_index = ipv6_index}}.run();
+  Scenario{folder + "/vlan.pcapng", "", {.source_index = vlan_index}}.run();
+  Scenario{folder + "/ib.pcapng", "link=ib", {}}.run();
+  Scenario{folder + "/ib_global.pcapng", "link=ib", {.global = true}}.run();
 }

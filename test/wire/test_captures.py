@@ -54,7 +54,7 @@ def network(request):
 def packets(captures, network):
     # tshark guesses that each SEND holds RPC over RDMA, and calls a short one a malformed RPC.
     # RoCEv2 leaves the UDP checksum zero over IPv6 too.
-    command = ["tshark", "-r", captures / f"{network}.pcap", "--disable-protocol", "rpcordma",
+    command = ["tshark", "-r", captures / f"{network}.pcapng", "--disable-protocol", "rpcordma",
                "-o", "ip.check_checksum:TRUE", "-o", "udp.ignore_ipv6_zero_checksum:TRUE",
                "-T", "fields", "-E", "occurrence=l"]
     for field in FIELDS.values():
@@ -100,7 +100,7 @@ def frames(path):
 
 @pytest.mark.parametrize("name", ["ipv4", "vlan"])
 def test_scapy_computes_the_same_icrc_and_checksum(captures, name):
-    for frame in frames(captures / f"{name}.pcap"):
+    for frame in frames(captures / f"{name}.pcapng"):
         packet = Ether(frame)
         packet[BTH].icrc = None
         packet[IP].chksum = None
@@ -113,7 +113,7 @@ GRH = {8: 0x0F, 9: 0xFF, 10: 0xFF, 11: 0xFF, 15: 0xFF, **dict.fromkeys(range(8),
 
 @pytest.mark.parametrize("name", ["ipv6", "ib", "ib_global"])
 def test_zlib_computes_the_same_icrc(captures, name):
-    for frame in frames(captures / f"{name}.pcap"):
+    for frame in frames(captures / f"{name}.pcapng"):
         if name == "ipv6":
             packet, variant = bytearray(frame[6:]), {**GRH, 54: 0xFF, 55: 0xFF, 60: 0xFF}
         else:

@@ -19,6 +19,9 @@ class QueuePair final : public Qp {
   bool modify(QpState state, const QpAttributes& attributes) override;
   void ring_send() override;
   void fail() override;
+  void count_in(QpCounters* counters) override {
+    counters_ = counters != nullptr ? counters : &engine_.counters();
+  }
 
   // For the engine.
   Membership& membership() { return membership_; }
@@ -47,6 +50,7 @@ class QueuePair final : public Qp {
   // For the requester and the responder.
   Engine& engine() const { return engine_; }
   WorkQueues& queues() const { return queues_; }
+  QpCounters& counters() const { return *counters_; }
   Requester& requester() { return *requester_; }
   QpType type() const { return type_; }
   uint32_t number() const { return number_; }
@@ -99,6 +103,7 @@ class QueuePair final : public Qp {
 
   Engine& engine_;
   WorkQueues& queues_;
+  QpCounters* counters_ = &engine_.counters();
   uint32_t number_;
   uint32_t route_epoch_ = 0;
   QpType type_;

@@ -42,7 +42,7 @@ bool Requester::acknowledge_before(uint64_t psn) {
     note_progress(reached);
   }
   if (reached != psn && qp_.state() != QpState::error && !recovering_) [[unlikely]] {
-    ++qp_.engine().counters().implied_naks;
+    ++qp_.counters().implied_naks;
     recover_from_loss();
   }
   return reached == psn && qp_.state() != QpState::error;
@@ -68,7 +68,7 @@ void Requester::on_nak(uint8_t code) {
     if (timer_.in_rnr_delay()) {
       return;
     }
-    ++qp_.engine().counters().rnr_naks_received;
+    ++qp_.counters().rnr_naks_received;
     const uint8_t limit = qp_.settings().rnr_retry;
     if (limit != retry_for_ever && rnr_retries_++ >= limit) {
       fail_front(Status::rnr_retry_exceeded);
@@ -84,7 +84,7 @@ void Requester::on_nak(uint8_t code) {
   }
   switch (code & (syndrome::kind_mask | syndrome::value_mask)) {
     case syndrome::sequence_error:
-      ++qp_.engine().counters().sequence_naks_received;
+      ++qp_.counters().sequence_naks_received;
       if (!recovering_) {
         recover_from_loss();
       }
@@ -164,7 +164,7 @@ bool Requester::on_timer() {
   const RetryTimer::Expiry expiry = timer_.expire(qp_.engine().now());
   qp_.wake_by(timer_.deadline());
   if (expiry == RetryTimer::Expiry::timeout) {
-    ++qp_.engine().counters().ack_timeouts;
+    ++qp_.counters().ack_timeouts;
     if (!spend_retry()) {
       return false;
     }

@@ -71,7 +71,7 @@ void Responder::receive_reliable(const wire::Packet& request) {
 }
 
 void Responder::on_gap(uint32_t psn) {
-  ++qp_.engine().counters().out_of_sequence;
+  ++qp_.counters().out_of_sequence;
   if (!std::exchange(nak_owed_once_, true)) {
     owe(syndrome::sequence_error, expected_psn_);
     last_dropped_psn_ = psn;
@@ -81,7 +81,7 @@ void Responder::on_gap(uint32_t psn) {
 }
 
 void Responder::on_duplicate(const wire::Packet& request) {
-  ++qp_.engine().counters().duplicate_requests;
+  ++qp_.counters().duplicate_requests;
   const uint32_t psn = request.psn();
   const Kind kind = request.traits.kind;
   if (kind == Kind::send || kind == Kind::write) {
@@ -120,7 +120,7 @@ void Responder::on_duplicate(const wire::Packet& request) {
 // A message with a packet missing is dropped in silence, and the next one reuses its receive.
 void Responder::receive_unreliable(const wire::Packet& request) {
   if (request.psn() != expected_psn_) {
-    ++qp_.engine().counters().out_of_sequence;
+    ++qp_.counters().out_of_sequence;
     message_kind_ = Kind::reserved;
     expected_psn_ = request.psn();
   }

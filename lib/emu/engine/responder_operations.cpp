@@ -49,6 +49,7 @@ ReceiveOpcode receive_opcode_of(const wire::OpcodeTraits& traits) {
     expected_psn_ = (expected_psn_ + psns) & wire::mask24;
     message_kind_ = traits.last ? Kind::reserved : traits.kind;
     msn_ += traits.last;
+    qp_.counters().requests[static_cast<size_t>(traits.kind)] += traits.last;
   }
   return verdict;
 }
@@ -238,7 +239,7 @@ Responder::Verdict Responder::take_receive(const wire::Packet& request) {
                         .whole = request.traits.last};
   const Take take = qp_.queues().take_receive(arrival, *receive_);
   if (take == Take::empty) [[unlikely]] {
-    ++qp_.engine().counters().out_of_buffer;
+    ++qp_.counters().out_of_buffer;
     return Verdict::not_ready;
   }
   holds_receive_ = true;

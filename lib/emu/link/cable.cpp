@@ -85,6 +85,7 @@ class LoopbackLink final : public Link {
 struct Cable {
   std::array<FrameRing, 2> towards;
   std::array<std::atomic<bool>, 2> plugged{};
+  std::array<std::atomic<bool>, 2> signal{};
 };
 
 class CableLink final : public Link {
@@ -95,9 +96,9 @@ class CableLink final : public Link {
         in_(cable_->towards[side]),
         out_(cable_->towards[side ^ 1]) {
     in_.discard();
-    cable_->plugged[side_] = true;
+    cable_->plugged[side_] = cable_->signal[side_] = true;
   }
-  ~CableLink() override { cable_->plugged[side_] = false; }
+  ~CableLink() override { cable_->plugged[side_] = cable_->signal[side_] = false; }
 
   std::byte* claim() override { return out_.claim(); }
   void commit(size_t size) override {
@@ -110,7 +111,8 @@ class CableLink final : public Link {
     return false;
   }
   std::span<const Frame> receive() override { return in_.receive(); }
-  bool carrier() override { return cable_->plugged[side_ ^ 1]; }
+  bool carrier() override { return cable_->signal[side_ ^ 1]; }
+  void set_signal(bool on) override { cable_->signal[side_] = on; }
   std::optional<Duration> poll_interval() const override { return in_.has_input() ? 0ms : 1ms; }
 
  private:

@@ -1,7 +1,9 @@
-// Records a link's frames in a pcap file.
+// Records a link's frames in a pcapng file. DPDK's rte_pcapng takes only the mbufs of Ethernet
+// ports.
 #include <cstdio>
 #include <cstring>
 
+#include "lib/base/bits.hpp"
 #include "lib/base/endian.hpp"
 #include "lib/base/log.hpp"
 #include "lib/emu/link/link.hpp"
@@ -9,22 +11,50 @@
 namespace rdmadev::emu {
 namespace {
 
-constexpr uint32_t linktype_ethernet = 1;
-constexpr uint32_t linktype_erf = 197;
+constexpr uint16_t linktype_ethernet = 1;
+constexpr uint16_t linktype_erf = 197;
 
-struct FileHeader {
-  uint32_t magic = 0xa1b23c4d;  // nanosecond timestamps
-  uint16_t major_version = 2;
-  uint16_t minor_version = 4;
-  uint32_t reserved[2] = {};
-  uint32_t snap_length = 0xffff;
-  uint32_t link_type;
+// A block has its length at both ends, and an option of code 0 ends its options.
+struct SectionBlock {
+  uint32_t type = 0x0a0d0d0a;
+  uint32_t length = sizeof(SectionBlock);
+  uint32_t byte_order = 0x1a2b3c4d;
+  uint16_t major_version = 1;
+  uint16_t minor_version = 0;
+  int32_t section_length[2] = {-1, -1};  // unknown
+  uint32_t length_again = sizeof(SectionBlock);
 };
 
-struct RecordHeader {
-  uint32_t seconds;
-  uint32_t nanoseconds;
+struct InterfaceBlock {
+  uint32_t type = 1;
+  uint32_t length = sizeof(InterfaceBlock);
+  uint16_t link_type;
+  uint16_t reserved = 0;
+  uint32_t snap_length = 0;  // none
+  uint16_t resolution_code = 9;
+  uint16_t resolution_length = 1;
+  uint8_t resolution[4] = {9};  // nanoseconds
+  uint32_t end_of_options = 0;
+  uint32_t length_again = sizeof(InterfaceBlock);
+};
+
+struct PacketBlockHead {
+  uint32_t type = 6;
+  uint32_t length;
+  uint32_t interface = 0;
+  uint32_t time_high;
+  uint32_t time_low;
   uint32_t captured_length;
+  uint32_t original_length;
+};
+
+enum class Direction : uint32_t { inbound = 1, outbound = 2 };
+
+struct PacketBlockTail {
+  uint16_t flags_code = 2;
+  uint16_t flags_length = sizeof(Direction);
+  Direction flags;
+  uint32_t end_of_options = 0;
   uint32_t length;
 };
 
@@ -56,22 +86,29 @@ class CaptureFile {
  public:
   CaptureFile(std::FILE* file, std::string path, CaptureFormat format)
       : file_(file), path_(std::move(path)), infiniband_(format == CaptureFormat::infiniband) {
-    write(FileHeader{.link_type = infiniband_ ? linktype_erf : linktype_ethernet});
+    write(SectionBlock{});
+    write(InterfaceBlock{.link_type = infiniband_ ? linktype_erf : linktype_ethernet});
     flush();
   }
   CaptureFile(const CaptureFile&) = delete;
   ~CaptureFile() { std::fclose(file_); }
 
-  void record(Frame frame) {
-    const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-    const auto seconds = static_cast<uint32_t>(now.count() / std::nano::den);
-    const auto nanoseconds = static_cast<uint32_t>(now.count() % std::nano::den);
+  void record(Frame frame, Direction direction) {
+    const uint64_t now =
+        std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
     const auto wire_length = static_cast<uint16_t>(frame.size() + (infiniband_ ? 2 : 0));
     const auto length = static_cast<uint16_t>(wire_length + (infiniband_ ? sizeof(ErfHeader) : 0));
-    write(RecordHeader{seconds, nanoseconds, length, length});
+    const uint32_t padding = align_up(length, sizeof(uint32_t)) - length;
+    const uint32_t block_length =
+        sizeof(PacketBlockHead) + length + padding + sizeof(PacketBlockTail);
+    write(PacketBlockHead{.length = block_length,
+                          .time_high = static_cast<uint32_t>(now >> 32),
+                          .time_low = static_cast<uint32_t>(now),
+                          .captured_length = length,
+                          .original_length = length});
     if (infiniband_) {
       write(ErfHeader{
-          .time = uint64_t{seconds} << 32 | (uint64_t{nanoseconds} << 32) / std::nano::den,
+          .time = now / std::nano::den << 32 | (now % std::nano::den << 32) / std::nano::den,
           .record_length = length,
           .wire_length = wire_length});
     }
@@ -79,10 +116,12 @@ class CaptureFile {
     if (infiniband_) {
       write(variant_crc(frame));
     }
+    std::fwrite("\0\0\0", 1, padding, file_);
+    write(PacketBlockTail{.flags = direction, .length = block_length});
   }
 
   void flush() {
-    if (std::fflush(file_) != 0 && !std::exchange(failed_, true)) {
+    if ((std::fflush(file_) != 0 || std::ferror(file_) != 0) && !std::exchange(failed_, true)) {
       log(LogLevel::error, "capture={} is incomplete: {}", path_, std::strerror(errno));
     }
   }
@@ -109,7 +148,7 @@ class CapturingLink final : public LinkFilter {
   std::byte* claim() override { return claimed_ = inner().claim(); }
 
   void commit(size_t size) override {
-    file_->record({claimed_, size});
+    file_->record({claimed_, size}, Direction::outbound);
     inner().commit(size);
   }
 
@@ -122,7 +161,7 @@ class CapturingLink final : public LinkFilter {
     const auto frames = inner().receive();
     if (captured_ == Captured::sent_and_received && !frames.empty()) {
       for (const Frame frame : frames) {
-        file_->record(frame);
+        file_->record(frame, Direction::inbound);
       }
       file_->flush();
     }

@@ -85,7 +85,25 @@ class FaultyLink final : public LinkFilter {
   std::array<std::byte, max_frame_size> draft_;
 };
 
+class UnpluggedLink final : public LinkFilter {
+ public:
+  using LinkFilter::LinkFilter;
+
+  std::byte* claim() override { return bin_.data(); }
+  void commit(size_t /*size*/) override {}
+  bool flush() override { return false; }
+  std::span<const Frame> receive() override { return inner().receive().first(0); }
+  bool carrier() override { return false; }
+
+ private:
+  std::array<std::byte, max_frame_size> bin_;
+};
+
 }  // namespace
+
+std::unique_ptr<Link> unplug(std::unique_ptr<Link> link) {
+  return std::make_unique<UnpluggedLink>(std::move(link));
+}
 
 std::unique_ptr<Link> add_faults(std::unique_ptr<Link> link, const Faults& faults) {
   return std::make_unique<FaultyLink>(std::move(link), faults);

@@ -35,6 +35,8 @@ class Link {
   virtual std::span<const Frame> receive() = 0;
 
   virtual bool carrier() { return true; }
+  // Takes the carrier from the far end, or gives it back, on a link that can.
+  virtual void set_signal(bool /*on*/) {}
   // Readable when there is input, or -1.
   virtual int descriptor() const { return -1; }
   // How long its owner may sleep, if no descriptor would wake it.
@@ -67,11 +69,13 @@ struct Faults {
   double duplicate = 0;
   double reorder = 0;
   double corrupt = 0;
-  uint64_t seed = 0;
+  uint64_t seed = 1;
 
   bool any() const { return drop > 0 || duplicate > 0 || reorder > 0 || corrupt > 0; }
 };
 std::unique_ptr<Link> add_faults(std::unique_ptr<Link> link, const Faults& faults);
+// Has no carrier, and passes nothing either way.
+std::unique_ptr<Link> unplug(std::unique_ptr<Link> link);
 
 class CaptureFile;
 enum class CaptureFormat : uint8_t { ethernet, infiniband };
@@ -90,6 +94,9 @@ class LinkFilter : public Link {
   bool carrier() override { return inner_->carrier(); }
   int descriptor() const override { return inner_->descriptor(); }
   std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }
+
+  // Leaves only the destructor.
+  std::unique_ptr<Link> take_inner() { return std::move(inner_); }
 
  protected:
   Link& inner() const { return *inner_; }

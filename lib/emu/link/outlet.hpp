@@ -15,6 +15,18 @@ class Outlet {
   Link* link() const { return link_.get(); }
   void set_open(bool open) { open_ = open && link_ != nullptr; }
 
+  // Replaces the link's filters by those that `equip` adds to the bare link.
+  template <class Equip>
+  void refit(const Equip& equip) {
+    if (link_) {
+      link_->flush();
+      while (auto* filter = dynamic_cast<LinkFilter*>(link_.get())) {
+        link_ = filter->take_inner();
+      }
+      link_ = equip(std::move(link_));
+    }
+  }
+
   // As in Link.
   std::byte* claim() {
     if (open_) [[likely]] {
@@ -65,13 +77,21 @@ class Outlet {
   bool refused_ = false;
   bool stalled_ = false;
   Time full_since_ = never;
-  std::array<std::byte, max_frame_size> bin_;
+  std::array<std::byte, max_frame_size> bin_{};
+};
+
+// What the operator has put on a port's links.
+struct Fittings {
+  Faults faults;
+  std::shared_ptr<CaptureFile> capture;
+  bool unplugged = false;
 };
 
 // A port's two ways out.
 struct Outlets {
   Outlet external;
   Outlet loopback;
+  Fittings fittings;
 };
 
 }  // namespace rdmadev::emu

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "lib/emu/local/local_dma.hpp"
+#include "lib/emu/port.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -91,6 +92,12 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     const std::lock_guard lock{mutex_, std::adopt_lock};
     const bool written = posted_.deliver_to(*model_);
     return model_->step(Clock::now()) || written;
+  }
+
+  Result<> adjust(DeviceArgs& settings) override {
+    const auto lock = pause_card();
+    Port* const port = model_->network_port();
+    return port != nullptr ? port->adjust(settings) : PciFunction::adjust(settings);
   }
 
  private:

@@ -124,6 +124,8 @@ class ConnectX final : public rdmadev::emu::PciModel {
     return driven ? port_->wake_descriptor() : -1;
   }
 
+  Port* network_port() override { return port_.get(); }
+
  private:
   void restart(NicInterface mode) {
     commands_.stop();
