@@ -25,6 +25,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
   function_->name().copy(info_.name, sizeof info_.name - 1);
   pmd.name.copy(info_.driver, sizeof info_.driver - 1);
 
+  settings_ = settings;
   hca_ = pmd.make_hca(*this, std::move(settings));
   Result<> started = [&]() -> Result<> {
     const Lock held = lock();
@@ -44,6 +45,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
 }
 
 Result<> Device::close() {
+  management_.stop();
   service_.reset();
   while (!operations_.empty()) {
     (void)wait(*operations_.begin()->first);
@@ -87,6 +89,7 @@ void Device::fail(const Error& cause) {
     return;
   }
   failure_ = cause;
+  has_failed_ = true;
   log(LogLevel::info, "{}: stopping: {}", info_.name, cause.message);
   stop_function();
   for (const auto& [handle, entry] : objects_) {
@@ -98,8 +101,15 @@ void Device::fail(const Error& cause) {
 void Device::progress() {
   if (!service_) {
     function_->step();
+  }
+  look_around();
+}
+
+void Device::look_around() {
+  if (!service_) {
     attend_if_needed();
   }
+  management_.progress();
 }
 
 bool Device::attend_if_needed() {

@@ -7,6 +7,7 @@
 
 #include "lib/mem/dma_memory.hpp"
 #include "lib/rdmadev/event_queue.hpp"
+#include "lib/rdmadev/management.hpp"
 #include "lib/rdmadev/pmd.hpp"
 #include "lib/rdmadev/service.hpp"
 
@@ -37,6 +38,9 @@ class Device {
   const rdmadev_info& info() const { return info_; }
   // As it was at start: only its link layer, MTU and number of GIDs stay true.
   const rdmadev_port_info& port() const { return port_; }
+  const Settings& settings() const { return settings_; }
+  Management& management() { return management_; }
+  bool has_failed() const { return has_failed_; }
   PciFunction& function() { return *function_; }
   Hca& hca() { return *hca_; }
   DmaMemory& memory() { return memory_; }
@@ -48,8 +52,8 @@ class Device {
     if (steps_in_poll_) {
       function_->step();
     }
-    if (++cq.polls % polls_between_looks == 0 && !service_) {
-      attend_if_needed();
+    if (++cq.polls % polls_between_looks == 0) {
+      look_around();
     }
   }
 
@@ -92,6 +96,7 @@ class Device {
 
   static constexpr uint32_t polls_between_looks = 64;
 
+  void look_around();
   bool attend_if_needed();
   Result<> destroy_all();
   void stop_function();
@@ -106,9 +111,12 @@ class Device {
   std::unordered_map<rdmadev_op*, std::unique_ptr<rdmadev_op>> operations_;
   EventQueue events_;
   std::optional<Error> failure_;
+  std::atomic<bool> has_failed_ = false;
+  Settings settings_{};
   rdmadev_info info_{};
   rdmadev_port_info port_{};
   std::mutex mutex_;
+  Management management_;
   std::unique_ptr<Service> service_;
 };
 

@@ -7,6 +7,7 @@ core_parts += {'rdmadev': files(
   'event_queue.cpp',
   'explain.cpp',
   'io_api.cpp',
+  'management.cpp',
   'memory_api.cpp',
   'memory_rules.cpp',
   'objects.cpp',
@@ -15,4 +16,5 @@ core_parts += {'rdmadev': files(
   'qp_rules.cpp',
   'queue_api.cpp',
   'service.cpp',
+  'settings.cpp',
 )}

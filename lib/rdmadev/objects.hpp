@@ -184,4 +184,6 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   rdmadev_qp_attr attr{};
   bool busy = false;     // a job is changing it
   bool counted = false;  // it has counters of its own
+  // For those who must notice that the QP has gone, and do not keep it from going.
+  std::shared_ptr<rdmadev_qp*> anchor;
 };

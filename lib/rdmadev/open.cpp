@@ -1,9 +1,6 @@
 // From a device specification to a started device.
-#include <arpa/inet.h>
 #include <rte_eal.h>
 #include <rte_lcore.h>
-
-#include <charconv>
 
 #include "lib/bus/vfio.hpp"
 #include "lib/rdmadev/api.hpp"
@@ -12,38 +9,6 @@ namespace rdmadev {
 namespace {
 
 constexpr std::string_view emulator_prefix = "emu_";
-
-bool is_prefix_length(std::string_view text, unsigned max) {
-  unsigned length = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), length);
-  return error == std::errc{} && end == text.end() && length <= max;
-}
-
-Result<rdmadev_gid> parse_address(const std::string& text) {
-  const size_t slash = text.find('/');
-  const std::string address = text.substr(0, slash);
-  const bool ipv6 = address.find(':') != std::string::npos;
-  rdmadev_gid gid{};
-  if (inet_pton(AF_INET6, (ipv6 ? address : "::ffff:" + address).c_str(), gid.raw) != 1 ||
-      (slash != std::string::npos && !is_prefix_length(text.substr(slash + 1), ipv6 ? 128 : 32))) {
-    return fail(EINVAL, "ip={} is not an address such as 192.0.2.1/24 or 2001:db8::1/64", text);
-  }
-  return gid;
-}
-
-Result<Settings> take_settings(DeviceArgs& args) {
-  constexpr uint64_t jumbo_mtu = 9000;
-  constexpr uint64_t ten_seconds = 10'000;
-  constexpr uint64_t one_hour = 3'600'000;
-  Settings settings;
-  for (const std::string& text : args.take_all("ip")) {
-    settings.addresses.push_back(RDMADEV_TRY(parse_address(text)));
-  }
-  settings.ethernet_mtu = RDMADEV_TRY(args.take_number("mtu", jumbo_mtu, UINT16_MAX));
-  settings.timeout =
-      std::chrono::milliseconds(RDMADEV_TRY(args.take_number("timeout_ms", ten_seconds, one_hour)));
-  return settings;
-}
 
 Result<const Pmd*> find_emulator(std::string_view name) {
   std::string known;
@@ -85,7 +50,7 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
     return fail(EINVAL, "DPDK's EAL is not running: call rte_eal_init() first");
   }
   DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
-  Settings settings = RDMADEV_TRY(take_settings(args));
+  Settings settings = RDMADEV_TRY(Settings::take(args));
   const bool emulated = args.name().starts_with(emulator_prefix);
   const Pmd* pmd = RDMADEV_TRY(emulated ? find_emulator(args.name()) : find_driver(args.name()));
   auto device = std::make_unique<rdmadev_device>(

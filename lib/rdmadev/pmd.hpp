@@ -5,19 +5,14 @@
 #include <span>
 #include <string_view>
 
-#include "lib/base/clock.hpp"
-#include "lib/base/device_args.hpp"
 #include "lib/bus/pci_function.hpp"
+#include "lib/rdmadev/frame_queue.hpp"
 #include "lib/rdmadev/objects.hpp"
+#include "lib/rdmadev/settings.hpp"
 
 namespace rdmadev {
 
-// The keys that every device takes.
-struct Settings {
-  std::vector<rdmadev_gid> addresses;  // ip=
-  uint32_t ethernet_mtu;               // mtu=, an upper limit
-  Duration timeout;                    // timeout_ms=, for each wait on the firmware
-};
+class MadPort;
 
 class Hca {
  public:
@@ -53,6 +48,13 @@ class Hca {
   virtual Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& path) = 0;
   virtual Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                                       const rdmadev_qp_init_attr& attr) = 0;
+
+  // Null if the family carries no management datagrams. It takes no lock.
+  virtual MadPort* mad_port() { return nullptr; }
+  // On an Ethernet port, and at most one at a time.
+  virtual Result<std::unique_ptr<FrameQueue>> open_frames(std::span<const MacAddress> /*groups*/) {
+    return fail(EOPNOTSUPP, "the driver has no raw Ethernet queue");
+  }
 };
 
 struct Pmd {

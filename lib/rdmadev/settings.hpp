@@ -1,0 +1,27 @@
+// The keys that every device takes.
+#pragma once
+
+#include <rdmadev.h>
+
+#include <vector>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/device_args.hpp"
+
+namespace rdmadev {
+
+struct Settings {
+  static Result<Settings> take(DeviceArgs& args);
+
+  std::vector<rdmadev_gid> addresses;   // ip=
+  std::vector<uint8_t> prefix_lengths;  // of each address, in bits of its GID
+  std::vector<rdmadev_gid> gateways;    // gateway=, at most one of each family
+  uint16_t vlan;                        // vlan=, for all addresses; 0 for none
+  uint32_t ethernet_mtu;                // mtu=, an upper limit
+  Duration timeout;                     // timeout_ms=, for each wait on the firmware
+};
+
+// Whether the first `length` bits are the same.
+bool share_prefix(const rdmadev_gid& one, const rdmadev_gid& other, unsigned length);
+
+}  // namespace rdmadev
