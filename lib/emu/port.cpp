@@ -154,6 +154,7 @@ void Port::reset() {
   mtu_ = infiniband ? wire::max_payload : RTE_ETHER_MTU;
   counters_ = {};
   addresses_.clear();
+  macs_.clear();
   set_lid(first_lid_);
   if (infiniband) {
     set_address(0, LocalAddress{.gid = wire::link_local_gid(guid())});
@@ -174,6 +175,13 @@ void Port::set_address(unsigned index, const std::optional<LocalAddress>& addres
   }
 }
 
+void Port::set_macs(std::vector<wire::Mac> macs) {
+  macs_ = std::move(macs);
+  ++address_epoch_;
+}
+
+bool Port::has_mac(const wire::Mac& mac) const { return std::ranges::count(macs_, mac) != 0; }
+
 void Port::set_enabled(bool enabled) {
   Link* const link = outlets_->external.link();
   const bool was_up = link_up();
@@ -185,18 +193,27 @@ void Port::set_enabled(bool enabled) {
   }
 }
 
-bool Port::send_raw(std::span<const std::byte> frame) {
+bool Port::send_raw(std::span<const std::byte> frame, bool loop_back) {
+  return send(frame, loop_back, counters_.raw_sent);
+}
+
+bool Port::send_packet(std::span<const std::byte> frame, bool loop_back) {
+  return send(frame, loop_back, counters_.rdma_sent);
+}
+
+bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count) {
   if (frame.size() < sizeof(wire::EthernetHeader) || frame.size() > max_frame_size ||
-      !admit(frame.size())) {
+      (!loop_back && !admit(frame.size()))) {
     return true;
   }
-  std::byte* const room = outlets_->external.claim();
+  Outlet& outlet = loop_back ? outlets_->loopback : outlets_->external;
+  std::byte* const room = outlet.claim();
   if (room == nullptr) {
     return false;
   }
   std::ranges::copy(frame, room);
-  outlets_->external.commit(frame.size());
-  counters_.raw_sent.add(frame.size());
+  outlet.commit(frame.size());
+  count.add(frame.size());
   return true;
 }
 

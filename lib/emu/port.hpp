@@ -22,6 +22,9 @@ struct LocalAddress {
   wire::Gid gid{};
   wire::Mac mac{};
   std::optional<uint16_t> vlan;
+  bool roce_v1 = false;
+  // It has no MAC or VLAN of its own, and serves every VLAN and each MAC of Port::set_macs().
+  bool any_link = false;
 };
 
 struct TrafficCount {
@@ -107,10 +110,14 @@ class Port {
   }
   std::span<const std::optional<LocalAddress>> addresses() const { return addresses_; }
   void set_address(unsigned index, const std::optional<LocalAddress>& address);
+  void set_macs(std::vector<wire::Mac> macs);
+  bool has_mac(const wire::Mac& mac) const;
 
   // Ethernet frames without FCS. False means that the link is full: try again in a later step.
   // A frame that no link can carry is dropped, and one for the port's own MAC still goes out.
-  [[nodiscard]] bool send_raw(std::span<const std::byte> frame);
+  [[nodiscard]] bool send_raw(std::span<const std::byte> frame, bool loop_back = false);
+  // The same for a transport packet whose headers and ICRC the caller has made, on either link.
+  [[nodiscard]] bool send_packet(std::span<const std::byte> frame, bool loop_back);
   // Gets each frame that is not RoCE for an address in the table, whatever its destination MAC.
   void on_raw_frame(std::function<void(std::span<const std::byte>)> handler) {
     raw_handler_ = std::move(handler);
@@ -132,6 +139,7 @@ class Port {
     }
     return fits;
   }
+  bool send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count);
   void poll_carrier() { set_enabled(enabled_); }
 
   std::unique_ptr<Outlets> outlets_;
@@ -146,6 +154,7 @@ class Port {
   // Changes with any address, so that QPs know when their prepared headers are stale.
   uint32_t address_epoch_ = 1;
   std::vector<std::optional<LocalAddress>> addresses_;
+  std::vector<wire::Mac> macs_;
   PortCounters counters_;
   std::function<void(bool)> link_handler_;
   std::function<void(std::span<const std::byte>)> raw_handler_;

@@ -52,6 +52,9 @@ struct Path {
   uint8_t traffic_class = 0;
   uint8_t service_level = 0;  // on Ethernet, the VLAN priority
   bool global = false;        // InfiniBand: add a GRH
+  // For a source address with `any_link`, which leaves these to the path.
+  wire::Mac source_mac{};
+  std::optional<uint16_t> vlan;
 
   bool operator==(const Path&) const = default;
 };
@@ -78,6 +81,8 @@ enum class SendOpcode : uint8_t {
   read,
   compare_swap,
   fetch_add,
+  masked_compare_swap,
+  masked_fetch_add,
   local,    // UMR, bind, invalidate, NOP: see WorkQueues::execute_local()
   invalid,  // malformed: completes in its turn with SendWqe::error
 };
@@ -103,6 +108,8 @@ struct SendWqe {
   uint64_t remote_address;
   uint64_t swap_or_add;
   uint64_t compare;
+  uint64_t swap_mask;
+  uint64_t compare_mask;  // of a masked add, the top bit of each field
   uint32_t xrc_srq;
   uint32_t remote_qp;  // this and the next two: datagrams
   uint32_t qkey;       // with its top bit set, the QP's own is used

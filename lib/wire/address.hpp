@@ -11,8 +11,8 @@ using Mac = std::array<uint8_t, 6>;
 using Gid = std::array<uint8_t, 16>;
 using Ipv4 = std::array<uint8_t, 4>;
 
-// What carries a transport packet.
-enum class Network : uint8_t { infiniband, infiniband_global, ipv4, ipv6 };
+// What carries a transport packet. RoCE v1 is a GRH right behind the Ethernet header.
+enum class Network : uint8_t { infiniband, infiniband_global, roce_v1, ipv4, ipv6 };
 
 inline constexpr uint16_t permissive_lid = 0xffff;
 inline constexpr uint16_t max_unicast_lid = 0xbfff;

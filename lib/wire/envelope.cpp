@@ -9,7 +9,7 @@ void Envelope::append(const Header& header) {
 }
 
 Envelope::Envelope(const Addressing& addressing) : network_(addressing.network) {
-  if (network_ == Network::ipv4 || network_ == Network::ipv6) {
+  if (network_ >= Network::roce_v1) {
     append_ethernet(addressing);
     return;
   }
@@ -26,7 +26,9 @@ Envelope::Envelope(const Addressing& addressing) : network_(addressing.network) 
 }
 
 void Envelope::append_ethernet(const Addressing& addressing) {
-  const uint16_t type = network_ == Network::ipv4 ? ether_type_ipv4 : ether_type_ipv6;
+  const uint16_t type = network_ == Network::ipv4   ? ether_type_ipv4
+                        : network_ == Network::ipv6 ? ether_type_ipv6
+                                                    : ether_type_roce_v1;
   append(EthernetHeader{addressing.destination.mac, addressing.source.mac,
                         addressing.vlan ? ether_type_vlan : type});
   if (addressing.vlan) {
@@ -35,6 +37,10 @@ void Envelope::append_ethernet(const Addressing& addressing) {
                    type});
   }
   network_offset_ = size_;
+  if (network_ == Network::roce_v1) {
+    append_grh(addressing, protocol_bth);
+    return;
+  }
   if (network_ == Network::ipv4) {
     append(Ipv4Header{.version_length = Ipv4Header::no_options,
                       .traffic_class = addressing.traffic_class,

@@ -59,7 +59,7 @@ class Envelope {
     if (network_ >= Network::ipv4) [[likely]] {
       set(frame + size_ - sizeof(UdpHeader) + offsetof(UdpHeader, length),
           sizeof(UdpHeader) + transport_size);
-    } else {
+    } else if (network_ != Network::roce_v1) {
       set(frame + offsetof(Lrh, words), (size_ + transport_size) / 4);
     }
   }

@@ -1,4 +1,4 @@
-// The headers of InfiniBand and RoCEv2 packets. They sit at any alignment: use load() and store().
+// The headers of InfiniBand and RoCE packets. They sit at any alignment: use load() and store().
 #pragma once
 
 #include <cstddef>
@@ -12,6 +12,7 @@ namespace rdmadev::wire {
 inline constexpr uint16_t ether_type_ipv4 = 0x0800;
 inline constexpr uint16_t ether_type_vlan = 0x8100;
 inline constexpr uint16_t ether_type_ipv6 = 0x86dd;
+inline constexpr uint16_t ether_type_roce_v1 = 0x8915;
 inline constexpr uint16_t vlan_id_mask = 0xfff;
 inline constexpr unsigned vlan_priority_shift = 13;
 inline constexpr uint8_t protocol_udp = 17;
@@ -112,6 +113,13 @@ struct AtomicOperands {
   static constexpr size_t offset = 12;
 
   Be64 swap_or_add;
+  Be64 compare;
+};
+
+// These follow the operands of a masked atomic. An add has the bits that end its fields in the
+// second.
+struct AtomicMasks {
+  Be64 swap;
   Be64 compare;
 };
 

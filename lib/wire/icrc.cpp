@@ -48,9 +48,9 @@ constexpr Mask variant_bits(Network network) {
   return mask;
 }
 
-alignas(64) constexpr std::array masks = {variant_bits(Network::infiniband),
-                                          variant_bits(Network::infiniband_global),
-                                          variant_bits(Network::ipv4), variant_bits(Network::ipv6)};
+alignas(64) constexpr std::array masks = {
+    variant_bits(Network::infiniband), variant_bits(Network::infiniband_global),
+    variant_bits(Network::roce_v1), variant_bits(Network::ipv4), variant_bits(Network::ipv6)};
 
 uint32_t extend(uint32_t crc, std::span<const std::byte> bytes) {
   return crc32_gzip_refl(crc, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());

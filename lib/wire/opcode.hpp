@@ -37,6 +37,9 @@ enum class Operation : uint8_t {
   fetch_add,
   send_last_invalidate = 0x16,
   send_only_invalidate,
+  // Mellanox has not published their encoding, so these two reserved values are our own choice.
+  masked_compare_swap = 0x1d,
+  masked_fetch_add,
 };
 
 constexpr uint8_t opcode_of(Service service, Operation operation) {
@@ -132,6 +135,10 @@ constexpr OpcodeTraits traits_on_rc(Operation operation) {
     case compare_swap:
     case fetch_add:
       return make(Kind::atomic, true, true, AtomicOperands::offset + sizeof(AtomicOperands));
+    case masked_compare_swap:
+    case masked_fetch_add:
+      return make(Kind::atomic, true, true,
+                  AtomicOperands::offset + sizeof(AtomicOperands) + sizeof(AtomicMasks));
   }
   return {};
 }

@@ -36,11 +36,14 @@ struct Packet {
   AtomicOperands atomic_operands() const {
     return load<AtomicOperands>(transport + traits.operation_offset + AtomicOperands::offset);
   }
+  AtomicMasks atomic_masks() const {
+    return load<AtomicMasks>(payload.data() - sizeof(AtomicMasks));
+  }
   uint8_t syndrome() const { return load<uint8_t>(transport + traits.operation_offset); }
   uint32_t immediate() const { return load<Be32>(payload.data() - 4); }
   uint64_t atomic_result() const { return load<Be64>(payload.data() - 8); }
 
-  bool on_ethernet() const { return network == Network::ipv4 || network == Network::ipv6; }
+  bool on_ethernet() const { return network >= Network::roce_v1; }
   EthernetHeader ethernet() const { return load<EthernetHeader>(frame); }
   Lrh lrh() const { return load<Lrh>(frame); }
   // On every network but plain InfiniBand.

@@ -72,6 +72,19 @@ inline Parsed parse_ipv6(Bytes bytes, Packet& packet) {
   return parse_udp(bytes.subspan(sizeof ip), ip.payload_length, packet);
 }
 
+// From the GRH on. Here too the bytes may go on past the packet.
+inline Parsed parse_global(Bytes bytes, Packet& packet) {
+  if (bytes.size() < sizeof(Grh)) {
+    return Parsed::malformed;
+  }
+  const auto grh = load<Grh>(bytes.data());
+  if (!is_version_6(grh) || grh.next_header != protocol_bth ||
+      grh.payload_length > bytes.size() - sizeof grh) {
+    return Parsed::malformed;
+  }
+  return parse_transport(bytes.subspan(sizeof grh, grh.payload_length), packet);
+}
+
 }  // namespace detail
 
 // Frames have no FCS or VCRC. A reserved opcode parses, with all that follows its BTH as payload.
@@ -93,6 +106,10 @@ inline Parsed parse_ethernet(std::span<const std::byte> frame, Packet& packet) {
   packet.network_header = rest.data();
   if (type == ether_type_ipv4) {
     return parse_ipv4(rest, packet);
+  }
+  if (type == ether_type_roce_v1) {
+    packet.network = Network::roce_v1;
+    return parse_global(rest, packet);
   }
   return type == ether_type_ipv6 ? parse_ipv6(rest, packet) : Parsed::other_protocol;
 }
@@ -116,16 +133,12 @@ inline Parsed parse_infiniband(std::span<const std::byte> frame, Packet& packet)
     packet.network = Network::infiniband;
     return parse_transport(rest, packet);
   }
-  if (next != Lrh::next_grh || rest.size() < sizeof(Grh)) {
-    return Parsed::malformed;
-  }
-  const auto grh = load<Grh>(rest.data());
-  if (!is_version_6(grh) || grh.next_header != protocol_bth ||
-      grh.payload_length != rest.size() - sizeof grh) {
+  if (next != Lrh::next_grh || rest.size() < sizeof(Grh) ||
+      load<Grh>(rest.data()).payload_length != rest.size() - sizeof(Grh)) {
     return Parsed::malformed;
   }
   packet.network = Network::infiniband_global;
-  return parse_transport(rest.subspan(sizeof grh), packet);
+  return parse_global(rest, packet);
 }
 
 }  // namespace rdmadev::wire

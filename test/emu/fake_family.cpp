@@ -79,6 +79,8 @@ void FakeQp::reload_send(SendWqe& wqe) {
   wqe.remote_address = request.remote.address;
   wqe.swap_or_add = request.swap_or_add;
   wqe.compare = request.compare;
+  wqe.swap_mask = request.swap_mask;
+  wqe.compare_mask = request.compare_mask;
   wqe.xrc_srq = request.xrc_srq;
   wqe.remote_qp = request.remote_qp;
   wqe.qkey = request.qkey;
@@ -131,6 +133,9 @@ FakeCard::FakeCard(uint8_t host, const std::string& keys) : host_(host) {
     port->set_address(ipv4_index, LocalAddress{wire::gid_of({192, 0, 2, host}), port->mac()});
     port->set_address(ipv6_index, LocalAddress{wire::link_local_gid(port->guid()), port->mac()});
     port->set_address(vlan_index, LocalAddress{wire::gid_of({198, 51, 100, host}), port->mac(), 5});
+    port->set_address(
+        roce_v1_index,
+        LocalAddress{.gid = wire::gid_of({192, 0, 2, host}), .mac = port->mac(), .roce_v1 = true});
   }
 }
 

@@ -45,6 +45,8 @@ struct Request {
   uint32_t qkey = 0;
   Path path;
   std::function<Status()> action;
+  uint64_t swap_mask = 0;
+  uint64_t compare_mask = 0;
 };
 
 struct Receive {
@@ -94,8 +96,8 @@ class FakeQp final : public WorkQueues {
   std::deque<Receive> receives_;
 };
 
-// Its GID table holds IPv4, IPv6 and IPv4 on a VLAN.
-enum AddressIndex : uint8_t { ipv4_index, ipv6_index, vlan_index };
+// Its GID table holds IPv4, IPv6, IPv4 on a VLAN, and the first again for RoCE v1.
+enum AddressIndex : uint8_t { ipv4_index, ipv6_index, vlan_index, roce_v1_index };
 
 class FakeCard final : public MemoryKeys {
  public:

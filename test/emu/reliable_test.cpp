@@ -161,6 +161,31 @@ TEST(Reliable, Atomics) {
   EXPECT_EQ(apply(fetch_add, 1, 0), Values(uint64_t{5} << 56, 6));
 }
 
+TEST(Reliable, MaskedAtomics) {
+  CardPair pair;
+  const auto [requester, responder] = pair.connect();
+  Region& word = pair.b.add_region(Bytes(8));
+  const Region& result = pair.a.add_region(Bytes(8));
+  const auto apply = [&, &qp = requester](uint64_t original, Request request) {
+    store(word.bytes.data(), original);
+    request.local = {result.all()};
+    request.remote = word.all();
+    EXPECT_EQ(pair.run(qp, request), Status::success);
+    EXPECT_EQ(load<uint64_t>(result.bytes.data()), original);
+    return load<uint64_t>(word.bytes.data());
+  };
+  const Request swap{.opcode = masked_compare_swap,
+                     .swap_or_add = 0xaaaa,
+                     .compare = 0x99'34,
+                     .swap_mask = 0x0ff0,
+                     .compare_mask = 0xff};
+  EXPECT_EQ(apply(0x1234, swap), 0x1aa4);
+  EXPECT_EQ(apply(0x1235, swap), 0x1235);
+  // Fields of 8, 8 and 48 bits, of which the first two overflow.
+  const Request add{.opcode = masked_fetch_add, .swap_or_add = 0x01'81'02, .compare_mask = 0x8080};
+  EXPECT_EQ(apply(0xff'80'ff, add), 0x100'01'01);
+}
+
 TEST(Reliable, AFenceWaitsForReadData) {
   for (const Fence fence : {Fence::none, Fence::reads_and_atomics, Fence::everything}) {
     CardPair pair;

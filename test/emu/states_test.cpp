@@ -170,6 +170,7 @@ TEST(Datagram, ArrivesBehindItsNetworkHeader) {
   for (const Case& test :
        {Case{"", ipv4_index, Network::ipv4, 32, 4}, Case{"", vlan_index, Network::ipv4, 32, 4},
         Case{"", ipv6_index, Network::ipv6, 8, 16},
+        Case{"", roce_v1_index, Network::roce_v1, 8, 16},
         Case{"link=ib", 0, Network::infiniband_global, 8, 16},
         Case{"link=ib", 0, Network::infiniband, 0, 0}}) {
     CardPair pair{test.keys};

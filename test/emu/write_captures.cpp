@@ -117,6 +117,7 @@ int main(int argc, char** argv) {
   Scenario{folder + "/ipv4.pcapng", "", {.source_index = ipv4_index}}.run();
   Scenario{folder + "/ipv6.pcapng", "", {.source_index = ipv6_index}}.run();
   Scenario{folder + "/vlan.pcapng", "", {.source_index = vlan_index}}.run();
+  Scenario{folder + "/roce_v1.pcapng", "", {.source_index = roce_v1_index}}.run();
   Scenario{folder + "/ib.pcapng", "link=ib", {}}.run();
   Scenario{folder + "/ib_global.pcapng", "link=ib", {.global = true}}.run();
 }

@@ -13,8 +13,8 @@ namespace {
 
 TEST(Icrc, EveryVariantAgreesAtEverySize) {
   std::mt19937 random{1};
-  for (const Network network :
-       {Network::infiniband, Network::infiniband_global, Network::ipv4, Network::ipv6}) {
+  for (const Network network : {Network::infiniband, Network::infiniband_global, Network::roce_v1,
+                                Network::ipv4, Network::ipv6}) {
     for (size_t size = network == Network::infiniband ? 20
                        : network == Network::ipv4     ? 48
                                                       : 68;

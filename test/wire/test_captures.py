@@ -13,7 +13,7 @@ from scapy.utils import RawPcapReader
 
 pytestmark = pytest.mark.plain_build
 
-NETWORKS = ["ipv4", "ipv6", "vlan", "ib", "ib_global"]
+NETWORKS = ["ipv4", "ipv6", "vlan", "roce_v1", "ib", "ib_global"]
 RC = {*range(0x15), 0x16, 0x17}
 UC = {0x20 + operation for operation in range(0x0C)}
 UD = {0x64, 0x65}
@@ -71,7 +71,8 @@ def test_tshark_finds_every_kind_and_no_fault(packets, network):
     assert numbers(packets, "opcode") == RC | UC | UD | XRC
     assert {p["faults"] for p in packets} == {""}
     layers = {"ipv4": "eth:ethertype:ip:udp", "ipv6": "eth:ethertype:ipv6:udp",
-              "vlan": "eth:ethertype:vlan:ethertype:ip:udp"}.get(network, "erf")
+              "vlan": "eth:ethertype:vlan:ethertype:ip:udp",
+              "roce_v1": "eth:ethertype"}.get(network, "erf")
     assert all(p["protocols"].startswith(f"{layers}:infiniband") for p in packets)
     assert numbers(packets, "vlan") == ({5} if network == "vlan" else set())
 
@@ -111,11 +112,13 @@ def test_scapy_computes_the_same_icrc_and_checksum(captures, name):
 GRH = {8: 0x0F, 9: 0xFF, 10: 0xFF, 11: 0xFF, 15: 0xFF, **dict.fromkeys(range(8), 0xFF)}
 
 
-@pytest.mark.parametrize("name", ["ipv6", "ib", "ib_global"])
+@pytest.mark.parametrize("name", ["ipv6", "roce_v1", "ib", "ib_global"])
 def test_zlib_computes_the_same_icrc(captures, name):
     for frame in frames(captures / f"{name}.pcapng"):
         if name == "ipv6":
             packet, variant = bytearray(frame[6:]), {**GRH, 54: 0xFF, 55: 0xFF, 60: 0xFF}
+        elif name == "roce_v1":
+            packet, variant = bytearray(frame[6:]), {**GRH, 52: 0xFF}
         else:
             packet = bytearray(frame[16:-2])
             variant = {**GRH, 52: 0xFF} if packet[1] & 3 == 3 else {0: 0xF0, 12: 0xFF}

@@ -13,7 +13,7 @@ constexpr uint64_t local_requests_per_packet = 8;  // what they weigh in a turn'
 constexpr uint32_t use_own_qkey = 0x80000000;
 
 // By SendOpcode: for a middle packet, a first, a last, and one that is both.
-constexpr std::array<std::array<Operation, 4>, 8> operations = [] {
+constexpr std::array<std::array<Operation, 4>, 10> operations = [] {
   using enum Operation;
   const auto sends = [](Operation last, Operation only) {
     return std::array{send_middle, send_first, last, only};
@@ -29,7 +29,9 @@ constexpr std::array<std::array<Operation, 4>, 8> operations = [] {
                     writes(write_last_immediate, write_only_immediate),
                     always(read_request),
                     always(compare_swap),
-                    always(fetch_add)};
+                    always(fetch_add),
+                    always(masked_compare_swap),
+                    always(masked_fetch_add)};
 }();
 
 Operation operation_for(SendOpcode opcode, bool first, bool last) {
@@ -45,6 +47,15 @@ bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
     to = to.subspan(size);
   }
   return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
+}
+
+void add_operands(wire::PacketBuilder& packet, const SendWqe& wqe) {
+  using enum SendOpcode;
+  const bool swaps = wqe.opcode == compare_swap || wqe.opcode == masked_compare_swap;
+  packet.add(wire::AtomicOperands{wqe.swap_or_add, swaps ? wqe.compare : 0});
+  if (wqe.opcode >= masked_compare_swap) {
+    packet.add(wire::AtomicMasks{swaps ? wqe.swap_mask : 0, wqe.compare_mask});
+  }
 }
 
 wire::Deth deth_for(const QueuePair& qp, const SendWqe& wqe) {
@@ -278,8 +289,7 @@ Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, c
     packet.add(Be64{wqe.remote_address + offset});
     packet.add(Be32{wqe.remote_key});
     if (traits.kind == wire::Kind::atomic) {
-      const bool compares = request.opcode == SendOpcode::compare_swap;
-      packet.add(wire::AtomicOperands{wqe.swap_or_add, compares ? wqe.compare : 0});
+      add_operands(packet, wqe);
     } else {
       packet.add(Be32{left});
     }

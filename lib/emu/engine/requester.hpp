@@ -49,7 +49,7 @@ class Requester {
 
     uint64_t end_psn() const { return first_psn + packets; }
     bool is_atomic() const {
-      return opcode == SendOpcode::compare_swap || opcode == SendOpcode::fetch_add;
+      return opcode >= SendOpcode::compare_swap && opcode <= SendOpcode::masked_fetch_add;
     }
     bool awaits_data() const { return opcode == SendOpcode::read || is_atomic(); }
   };

@@ -21,6 +21,27 @@ ReceiveOpcode receive_opcode_of(const wire::OpcodeTraits& traits) {
   return traits.immediate ? ReceiveOpcode::send_immediate : ReceiveOpcode::send;
 }
 
+uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
+  const uint64_t operand = request.atomic_operands().swap_or_add;
+  const uint64_t difference = original ^ request.atomic_operands().compare;
+  switch (wire::operation_of(request.opcode())) {
+    case wire::Operation::fetch_add:
+      return original + operand;
+    case wire::Operation::compare_swap:
+      return difference == 0 ? operand : original;
+    case wire::Operation::masked_compare_swap: {
+      const wire::AtomicMasks masks = request.atomic_masks();
+      const uint64_t swapped = (difference & masks.compare) == 0 ? masks.swap.value() : 0;
+      return (original & ~swapped) | (operand & swapped);
+    }
+    default: {
+      // Each field's top bit is added apart, so that no carry leaves the field.
+      const uint64_t tops = request.atomic_masks().compare;
+      return ((original & ~tops) + (operand & ~tops)) ^ ((original ^ operand) & tops);
+    }
+  }
+}
+
 }  // namespace
 
 // Nothing moves on unless the verdict is `done`, so the packet may come again.
@@ -192,12 +213,8 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
     return Verdict::invalid_request;
   }
   const std::atomic_ref word{*reinterpret_cast<uint64_t*>(memory.data())};
-  const wire::AtomicOperands operands = request.atomic_operands();
-  uint64_t original = operands.compare;
-  if (wire::operation_of(request.opcode()) == wire::Operation::fetch_add) {
-    original = word.fetch_add(operands.swap_or_add);
-  } else {
-    word.compare_exchange_strong(original, operands.swap_or_add);
+  uint64_t original = word.load();
+  while (!word.compare_exchange_weak(original, atomic_outcome(request, original))) {
   }
   add_reply(Kind::atomic, {.address = original}, 1);
   return Verdict::done;

@@ -16,6 +16,9 @@ Network network_of(const Port& port, const Path& path) {
   if (port.link_layer() == LinkLayer::infiniband) {
     return path.global ? Network::infiniband_global : Network::infiniband;
   }
+  if (const LocalAddress* source = port.address(path.source_index); source && source->roce_v1) {
+    return Network::roce_v1;
+  }
   return wire::is_ipv4(path.gid) ? Network::ipv4 : Network::ipv6;
 }
 
@@ -23,7 +26,7 @@ bool leads_back(const Port& port, const Path& path) {
   if (port.link_layer() == LinkLayer::infiniband) {
     return path.lid == port.lid();
   }
-  return path.mac == port.mac() ||
+  return path.mac == port.mac() || port.has_mac(path.mac) ||
          any_address(port, [&](const LocalAddress& address) { return address.mac == path.mac; });
 }
 
@@ -44,12 +47,13 @@ Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subn
   };
   if (addressing.network != Network::infiniband) {
     const LocalAddress* source = port.address(path.source_index);
-    if (source == nullptr || wire::is_ipv4(source->gid) != wire::is_ipv4(path.gid)) {
+    if (source == nullptr ||
+        (!source->roce_v1 && wire::is_ipv4(source->gid) != wire::is_ipv4(path.gid))) {
       return {};
     }
     addressing.source.gid = source->gid;
-    addressing.source.mac = source->mac;
-    addressing.vlan = source->vlan;
+    addressing.source.mac = source->any_link ? path.source_mac : source->mac;
+    addressing.vlan = source->any_link ? path.vlan : source->vlan;
   }
   return {leads_back(port, path) ? &outlets.loopback : &outlets.external,
           wire::Envelope{addressing}};
@@ -59,8 +63,13 @@ bool is_addressed_to(const Port& port, const wire::Packet& packet) {
   if (packet.on_ethernet()) {
     const wire::Gid gid = packet.destination_gid();
     return any_address(port, [&](const LocalAddress& address) {
-      return address.gid == gid && address.mac == packet.ethernet().destination &&
-             address.vlan.value_or(0) == (packet.vlan_control & wire::vlan_id_mask);
+      if (address.gid != gid || address.roce_v1 != (packet.network == Network::roce_v1)) {
+        return false;
+      }
+      const wire::Mac mac = packet.ethernet().destination;
+      const uint16_t vlan = packet.vlan_control & wire::vlan_id_mask;
+      return address.any_link ? port.has_mac(mac)
+                              : address.mac == mac && address.vlan.value_or(0) == vlan;
     });
   }
   const uint16_t lid = packet.lrh().destination;

@@ -2,7 +2,6 @@
 
 #include "lib/emu/port.hpp"
 #include "pmd/mlx5/emu/bar.hpp"
-#include "pmd/mlx5/emu/command_log.hpp"
 #include "pmd/mlx5/emu/ethernet/ethernet.hpp"
 #include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/verbs/verbs.hpp"

@@ -1,6 +1,7 @@
 // What the emulated card says that it can do, and what a driver may change of that.
 #pragma once
 
+#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/refusal.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
@@ -8,7 +9,6 @@
 
 namespace rdmadev::mlx5::emu {
 
-class CommandLog;
 struct Options;
 
 struct Capabilities {

@@ -50,7 +50,7 @@ class ConnectX final : public rdmadev::emu::PciModel {
  public:
   ConnectX(PciHost& host, Options options, std::unique_ptr<Port> port, CommandLog log)
       : options_(std::move(options)),
-        whim_(options_),
+        whim_(options_.awkward, options_.seed),
         port_(std::move(port)),
         dma_(host),
         firmware_(host, dma_, *port_, options_, whim_, std::move(log)),
@@ -145,7 +145,9 @@ class ConnectX final : public rdmadev::emu::PciModel {
 
   bool boot(Time now) {
     if (!ready_at_) {
-      ready_at_ = options_.stall_at_boot ? never : now + std::chrono::milliseconds{whim_.below(20)};
+      ready_at_ = options_.faults.stall_at_boot()
+                      ? never
+                      : now + std::chrono::milliseconds{whim_.below(20)};
     }
     initializing_ = now < *ready_at_;
     return !initializing_;
@@ -217,10 +219,7 @@ class ConnectX final : public rdmadev::emu::PciModel {
 Result<std::unique_ptr<rdmadev::emu::PciModel>> make_connectx(DeviceArgs& args, PciHost& host) {
   Options options = RDMADEV_TRY(Options::take_from(args));
   auto port = RDMADEV_TRY(Port::open(args));
-  CommandLog log;
-  if (options.log_path) {
-    log = RDMADEV_TRY(CommandLog::open(*options.log_path));
-  }
+  CommandLog log = RDMADEV_TRY(CommandLog::open(options.log_path));
   return std::make_unique<ConnectX>(host, std::move(options), std::move(port), std::move(log));
 }
 

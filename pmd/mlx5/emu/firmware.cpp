@@ -72,11 +72,11 @@ void Firmware::complain(std::string_view line) {
 
 bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> output, bool retry) {
   const Opcode opcode = opcode_of(input);
-  const auto fault = retry ? std::nullopt : fault_for(opcode);
-  if (fault == Fault::Kind::stall) {
+  const auto fault = retry ? std::nullopt : faults_.strike(to_underlying(opcode));
+  if (fault == CommandFault::stall) {
     log_.write(name_or_number(opcode) + " -> stalled");
     state_ = State::stalled;
-  } else if (fault == Fault::Kind::crash) {
+  } else if (fault == CommandFault::crash) {
     crash(hw::HealthSyndrome::fw_err);
   }
   if (stalled()) {
@@ -84,7 +84,7 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
   }
 
   const Outcome<> outcome =
-      fault == Fault::Kind::fail
+      fault == CommandFault::fail
           ? refuse(CommandStatus::internal_error, "the fail= key asked for this failure")
           : dispatch(opcode, input, output);
   const bool starved = pages_.take_starved();
@@ -101,16 +101,6 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
   }
   record(input, output, outcome);
   return true;
-}
-
-std::optional<Fault::Kind> Firmware::fault_for(Opcode opcode) {
-  const uint64_t nth = ++uses_[opcode];
-  for (const Fault& fault : options_.faults) {
-    if (fault.opcode == opcode && fault.nth == nth) {
-      return fault.kind;
-    }
-  }
-  return std::nullopt;
 }
 
 const CommandTable::Handler* Firmware::handler_of(Opcode opcode) const {

@@ -61,7 +61,6 @@ class Firmware {
   void stop_data_path();
 
   const CommandTable::Handler* handler_of(hw::Opcode opcode) const;
-  std::optional<Fault::Kind> fault_for(hw::Opcode opcode);
   Outcome<> dispatch(hw::Opcode opcode, std::span<const std::byte> input,
                      std::span<std::byte> output);
   Outcome<> touch_pages(hw::Opcode opcode);
@@ -80,7 +79,7 @@ class Firmware {
   PortRegisters registers_;
   CapabilitySettings capabilities_;
   CommandTable commands_;
-  std::unordered_map<hw::Opcode, uint64_t> uses_;
+  rdmadev::emu::FirmwareFaults faults_ = options_.faults;
 
   State state_ = State::disabled;
   uint16_t issi_ = 0;

@@ -8,11 +8,10 @@
 
 #include "lib/emu/dma.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
+#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/hw/hca.hpp"
 
 namespace rdmadev::mlx5::emu {
-
-class Whim;
 
 class FirmwarePages {
  public:

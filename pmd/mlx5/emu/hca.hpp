@@ -3,9 +3,9 @@
 #pragma once
 
 #include "pmd/mlx5/emu/capabilities.hpp"
-#include "pmd/mlx5/emu/command_log.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/emu/event_queue.hpp"
+#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/vport.hpp"
 
 namespace rdmadev::mlx5::emu {

@@ -1,7 +1,7 @@
 // The registers behind ACCESS_REG.
 #pragma once
 
-#include "pmd/mlx5/emu/command_log.hpp"
+#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/vport.hpp"
 #include "pmd/mlx5/hw/access_register.hpp"
 

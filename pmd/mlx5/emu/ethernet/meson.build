@@ -1,1 +1,1 @@
-core_parts += {'mlx5_emu_ethernet': files('ethernet.cpp', 'frame.cpp', 'raw_queue.cpp', 'steering.cpp', 'tir.cpp')}
+core_parts += {'mlx5_emu_ethernet': files('ethernet.cpp', 'raw_queue.cpp', 'steering.cpp', 'tir.cpp')}

@@ -1,13 +1,15 @@
 // The send and receive queues of raw Ethernet.
 #pragma once
 
-#include "pmd/mlx5/emu/ethernet/frame.hpp"
+#include "lib/emu/card/offloads.hpp"
 #include "pmd/mlx5/emu/hca.hpp"
 #include "pmd/mlx5/emu/verbs/verbs.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 
 namespace rdmadev::mlx5::emu {
+
+using namespace rdmadev::emu::offloads;
 
 struct TransportDomain : Object {
   using Object::Object;

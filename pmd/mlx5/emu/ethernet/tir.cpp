@@ -1,7 +1,5 @@
 #include "pmd/mlx5/emu/ethernet/tir.hpp"
 
-#include <rte_thash.h>
-
 #include <numeric>
 
 namespace rdmadev::mlx5::emu {
@@ -15,15 +13,6 @@ using Transport = FrameHeaders::Transport;
 // Where a CQE's rss_hash_type says which headers were hashed: 1 for IPv4 or TCP, 2 for IPv6 or UDP.
 constexpr unsigned hash_type_ip_shift = 2;
 constexpr unsigned hash_type_transport_shift = 6;
-
-uint32_t toeplitz(std::vector<std::byte> input, std::span<const std::byte> key) {
-  input.resize(align_up(input.size(), sizeof(Be32)));
-  std::vector<uint32_t> words;
-  for (size_t offset = 0; offset < input.size(); offset += sizeof(Be32)) {
-    words.push_back(load<Be32>(&input[offset]));
-  }
-  return rte_softrss(words.data(), words.size(), reinterpret_cast<const uint8_t*>(key.data()));
-}
 
 uint32_t inverted_xor8(std::span<const std::byte> input) {
   const auto folded = std::to_integer<uint32_t>(

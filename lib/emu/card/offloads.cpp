@@ -1,15 +1,17 @@
-#include "pmd/mlx5/emu/ethernet/frame.hpp"
+#include "lib/emu/card/offloads.hpp"
 
 #include <rte_ether.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
+#include <rte_thash.h>
 #include <rte_udp.h>
 
 #include <algorithm>
 
+#include "lib/base/bits.hpp"
 #include "lib/base/endian.hpp"
 
-namespace rdmadev::mlx5::emu {
+namespace rdmadev::emu::offloads {
 namespace {
 
 using Transport = FrameHeaders::Transport;
@@ -198,4 +200,13 @@ std::vector<Frame> segment(const Frame& packet, uint32_t mss) {
   return frames;
 }
 
-}  // namespace rdmadev::mlx5::emu
+uint32_t toeplitz(std::vector<std::byte> input, std::span<const std::byte> key) {
+  input.resize(align_up(input.size(), sizeof(Be32)));
+  std::vector<uint32_t> words;
+  for (size_t offset = 0; offset < input.size(); offset += sizeof(Be32)) {
+    words.push_back(load<Be32>(&input[offset]));
+  }
+  return rte_softrss(words.data(), words.size(), reinterpret_cast<const uint8_t*>(key.data()));
+}
+
+}  // namespace rdmadev::emu::offloads

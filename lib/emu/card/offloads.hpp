@@ -9,7 +9,7 @@
 
 #include "lib/wire/address.hpp"
 
-namespace rdmadev::mlx5::emu {
+namespace rdmadev::emu::offloads {
 
 using Frame = std::vector<std::byte>;
 
@@ -58,4 +58,7 @@ void fill_checksums(Frame& frame, bool ip, bool transport);
 // Cuts a TCP or UDP packet into frames with up to `mss` bytes of payload. Empty for anything else.
 std::vector<Frame> segment(const Frame& packet, uint32_t mss);
 
-}  // namespace rdmadev::mlx5::emu
+// The hash of receive-side scaling. The key is 4 bytes longer than the longest input.
+uint32_t toeplitz(std::vector<std::byte> input, std::span<const std::byte> key);
+
+}  // namespace rdmadev::emu::offloads

@@ -3,19 +3,21 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "lib/base/layout.hpp"
 
-namespace rdmadev::mlx5::emu {
+namespace rdmadev::emu {
 
 class CommandLog {
  public:
   // A log that drops everything.
   CommandLog() = default;
-  static Result<CommandLog> open(const std::string& path);
+  // With no path, such a log.
+  static Result<CommandLog> open(const std::optional<std::string>& path);
 
   // Check this before spending time on a line.
   bool enabled() const { return file_ != nullptr; }
@@ -35,4 +37,4 @@ class CommandLog {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
 
-}  // namespace rdmadev::mlx5::emu
+}  // namespace rdmadev::emu
