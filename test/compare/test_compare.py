@@ -10,14 +10,16 @@ from device_log import Reader, differences
 
 KNOWN = tomllib.loads((Path(__file__).parent / "differences.toml").read_text())["difference"]
 LINKS = {"mlx5": ",ip=192.0.2.1/24", "mlx5-ib": ""}
+# With the whole of UMR, Linux registers memory through a cache of keys that it made earlier.
+UMR = "umr=same-page-size"
 
 
 def run_both(guest, build, kind):
-    # With the whole of UMR, Linux registers memory through a cache of keys that it made earlier.
+    programs = build / "test/compare"
     result = guest.run_steps(
-        {"ours": f"echo $HCA0_MAC; '{build}/test/compare/scenario-rdmadev' --dev $HCA0{LINKS[kind]}",
-         "linux": f"echo $HCA1_MAC; '{build}/test/compare/scenario-linux' --dev $HCA1_IBDEV"},
-        f"{kind}:vfio,log=ours.log,umr=limited", f"{kind}:kernel,log=linux.log,umr=limited")
+        {"ours": f"echo $HCA0_MAC; '{programs}/scenario-rdmadev' --dev $HCA0{LINKS[kind]}",
+         "linux": f"echo $HCA1_MAC; '{programs}/scenario-linux' --dev $HCA1_IBDEV"},
+        f"{kind}:vfio,log=ours.log,{UMR}", f"{kind}:kernel,log=linux.log,{UMR}")
     return [Reader(output := result[driver].output(), mac=output.split()[0])
             .read((result.folder / f"{driver}.log").read_text()) for driver in ("linux", "ours")]
 

@@ -34,12 +34,21 @@ uint8_t fence_before_registration(const Capabilities& caps, uint8_t flags) {
   }
 }
 
+// Some firmware fails any UMR whose mask has the atomic right.
+uint64_t atomic_field(const QueuePair& qp) {
+  return qp.adapter.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] == 0 ? mask::a : 0;
+}
+
+bool can_grant(const QueuePair& qp, uint32_t access) {
+  return (access & RDMADEV_ACCESS_REMOTE_ATOMIC) == 0 || atomic_field(qp) != 0 ||
+         refused(EOPNOTSUPP, "this device cannot grant atomics by work request");
+}
+
 bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, uint8_t flags) {
   auto& region = static_cast<MemoryRegion&>(*request.wr.reg.mr);
   const uint32_t access = request.wr.reg.access;
-  const bool sets_atomic = qp.adapter.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] == 0;
-  if (!sets_atomic && (access & RDMADEV_ACCESS_REMOTE_ATOMIC) != 0) {
-    return refused(EOPNOTSUPP, "register: this device cannot grant atomics by work request");
+  if (!can_grant(qp, access)) {
+    return false;
   }
   constexpr uint64_t fields = mask::len | mask::page_size | mask::start_addr | mask::en_rinval |
                               mask::key | mask::lr | mask::lw | mask::rr | mask::rw |
@@ -49,7 +58,7 @@ bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& reques
   const uint16_t octwords = list_bytes / hw::octword_size;
 
   const View<Mkc> context = begin(wqe, flag::check_free | (inline_list ? flag::inline_list : 0),
-                                  fields | (sets_atomic ? mask::a : 0), octwords);
+                                  fields | atomic_field(qp), octwords);
   set_access(context, access);
   context.set(Mkc::lr, true)
       .set(Mkc::umr_en, true)
@@ -83,16 +92,17 @@ void write_unbound_window(WqeWriter& wqe, bool type_2, uint32_t key) {
       .set(Mkc::mkey_7_0, key);
 }
 
-void write_bound_window(WqeWriter& wqe, const rdmadev_bind& bind, uint32_t qpn, uint32_t key) {
-  constexpr uint64_t fields = mask::free | mask::key | mask::len | mask::start_addr | mask::lw |
-                              mask::rr | mask::rw | mask::a;
+void write_bound_window(const QueuePair& qp, WqeWriter& wqe, const rdmadev_bind& bind,
+                        uint32_t key) {
+  const uint64_t fields = mask::free | mask::key | mask::len | mask::start_addr | mask::lw |
+                          mask::rr | mask::rw | atomic_field(qp);
   // A type 1 window may be rebound as it is. Type 2 must be free, and is then tied to its QP.
   const bool type_2 = bind.mw->type == RDMADEV_MW_TYPE_2;
   const View<Mkc> context =
       begin(wqe, flag::inline_list | flag::translation_offset | (type_2 ? flag::check_free : 0),
             fields | (type_2 ? mask::qpn : 0), padded_list_octwords);
   set_access(context, bind.access & remote_access);
-  context.set(Mkc::qpn, type_2 ? qpn : hw::mkey_any_qp)
+  context.set(Mkc::qpn, type_2 ? qp.number : hw::mkey_any_qp)
       .set(Mkc::mkey_7_0, key)
       .set(Mkc::start_addr, (bind.access & RDMADEV_ACCESS_ZERO_BASED) != 0 ? 0 : bind.addr)
       .set(Mkc::len, bind.length);
@@ -105,10 +115,13 @@ bool write_bind(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, u
   if (bind.length > hw::klm_max_bytes) {
     return refused(EOPNOTSUPP, "bind: this device's windows hold at most 2 GiB");
   }
+  if (!can_grant(qp, bind.access)) {
+    return false;
+  }
   if (bind.length == 0) {
     write_unbound_window(wqe, false, request.new_rkey);
   } else {
-    write_bound_window(wqe, bind, qp.number, request.new_rkey);
+    write_bound_window(qp, wqe, bind, request.new_rkey);
   }
   const uint32_t old_key = bind.mw->key.value;
   qp.send.note_key_change(bind.mw->key, request.new_rkey);

@@ -104,8 +104,8 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& op
   }
   Verbs::advertise(maximum_);
   maximum_.general.view()
-      .set(CmdHcaCap::umr_modify_entity_size_disabled, options.limited_umr)
-      .set(CmdHcaCap::umr_modify_atomic_disabled, options.limited_umr);
+      .set(CmdHcaCap::umr_modify_entity_size_disabled, options.umr_keeps_page_size)
+      .set(CmdHcaCap::umr_modify_atomic_disabled, options.umr_keeps_atomic_right);
   if (options.issi == 0) {
     // CREATE_SRQ has no user index for a CQE to carry.
     maximum_.general.view().set(CmdHcaCap::cqe_version, 0);

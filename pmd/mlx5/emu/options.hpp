@@ -14,7 +14,8 @@ struct Options : rdmadev::emu::FirmwareOptions {
   static Result<Options> take_from(DeviceArgs& args);
 
   uint16_t issi = 1;
-  bool limited_umr = false;
+  bool umr_keeps_page_size = false;
+  bool umr_keeps_atomic_right = false;
 };
 
 }  // namespace rdmadev::mlx5::emu

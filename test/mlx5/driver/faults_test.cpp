@@ -179,6 +179,23 @@ TEST_F(Faults, ACrashFlushesEveryRequestOnce) {
   EXPECT_EQ(close(), 0);
 }
 
+TEST_F(Faults, AWindowBindsWhereUmrCannotChangeTheAtomicRight) {
+  check(open("umr=limited"));
+  Loopback loopback{device, RDMADEV_QP_MEMORY_OPS};
+  rdmadev_bind bind{.addr = reinterpret_cast<uintptr_t>(loopback.buffer.data()), .length = 8};
+  check(rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_1, &bind.mw));
+  check(rdmadev_reg_mr(loopback.pd, loopback.buffer.data(), bind.length,
+                       RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND, &bind.mr));
+  bind.access = RDMADEV_ACCESS_REMOTE_ATOMIC;
+  EXPECT_EQ(rdmadev_bind_mw(loopback.qp, &bind, 0, RDMADEV_SEND_SIGNALED), -EOPNOTSUPP);
+  bind.access = RDMADEV_ACCESS_REMOTE_WRITE;
+  check(rdmadev_bind_mw(loopback.qp, &bind, 0, RDMADEV_SEND_SIGNALED));
+  rdmadev_wc completion{};
+  wait_until([&] { return rdmadev_poll(loopback.cq, &completion, 1) == 1; });
+  EXPECT_EQ(completion.status, RDMADEV_WC_SUCCESS);
+  EXPECT_EQ(close(), 0);
+}
+
 TEST_F(Faults, ABadSpecificationNamesItsCause) {
   const std::pair<const char*, const char*> cases[] = {
       {"emu_mlx9", "emu_mlx5"},
