@@ -23,7 +23,8 @@ LEFTOVERS = """
 
 def failing(command, before=":", after=":"):
     """A step that prints what the command left behind, and ends with the command's status."""
-    return f"{before}\nstatus=0\n{command} || status=$?\n{LEFTOVERS}\n{after}\nexit $status"
+    return (f"{before}\nstatus=0\n{command} >/dev/null || status=$?\n"
+            f"{LEFTOVERS}\n{after}\nexit $status")
 
 
 def between_hcas(test):
