@@ -3,21 +3,10 @@
 
 #include <span>
 
+#include "lib/net/counters.hpp"
 #include "lib/net/neighbours.hpp"
 
 namespace rdmadev::net {
-
-struct Counters {
-  uint64_t rx_frames;
-  uint64_t rx_ignored;    // for another host, VLAN or protocol
-  uint64_t rx_malformed;  // short, or with a wrong checksum
-  uint64_t tx_frames;
-  uint64_t tx_dropped;  // the queue was full
-  uint64_t neighbour_requests_sent;
-  uint64_t neighbour_replies_sent;
-  uint64_t echo_replies_sent;
-  uint64_t address_conflicts;  // another MAC claimed one of the port's addresses
-};
 
 class Host {
  public:
@@ -31,10 +20,9 @@ class Host {
   // The multicast MACs that neighbour discovery needs.
   static std::vector<Mac> groups(const Interface& interface);
 
-  // Tells neighbours that know one of the addresses which MAC has it now.
-  void announce();
   void receive(Bytes frame, Time now);
-  bool step(Time now) { return neighbours_.step(now); }
+  // Says whether anything was due.
+  bool step(Time now);
 
   // The MAC to which packets for the peer go.
   Resolution resolve(const Gid& peer, Mac& mac, Time now);
@@ -45,20 +33,16 @@ class Host {
 
  private:
   enum class Verdict { handled, ignored, malformed };
-  // Who sent an ICMPv6 message, and to whom.
-  struct Ends {
-    Mac source_mac;
-    Gid source;
-    Gid destination;
-  };
 
   Verdict take_frame(Bytes frame, Time now);
   Verdict take_arp(Bytes packet, Time now);
   Verdict take_ipv4(const Mac& from, Bytes packet);
   Verdict take_ipv6(const Mac& from, Bytes packet, Time now);
-  Verdict take_discovery(const Ends& ends, Bytes message, Time now);
+  Verdict take_discovery(const Mac& from, const Gid& source, Bytes message, Time now);
   void note_conflict(const Gid& ip, const Mac& mac);
 
+  // Tells neighbours that know one of the addresses which MAC has it now.
+  void announce();
   void ask_for(const Gid& neighbour);
   void send_arp(uint16_t operation, const Gid& source, const Gid& target, const Mac& to);
   void send_discovery(uint8_t type, uint8_t flags, const Gid& target, const Gid& source,
@@ -70,6 +54,8 @@ class Host {
   Interface interface_;
   Transmit transmit_;
   Neighbours neighbours_;
+  unsigned announced_ = 0;
+  Time next_announcement_{};
   Counters counters_{};
 };
 

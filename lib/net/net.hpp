@@ -11,6 +11,8 @@ class Net final : public Task {
   Net(FrameQueue& frames, Interface interface);
   ~Net() override;
 
+  // Checks that dgid has a route from sgid_index, which it picks if that is RDMADEV_NET_ANY_GID.
+  Result<> route(rdmadev_path& path) const;
   // Fills in dmac, from dgid and a valid sgid_index. While it is pending, ask again at each step.
   Resolution resolve(rdmadev_path& path, Time now);
   // The GID that has this address.
@@ -19,13 +21,13 @@ class Net final : public Task {
   }
 
   Host& host() { return host_; }
-  const Counters& counters() const { return host_.counters(); }
 
   bool step(Time now) override;
 
  private:
   FrameQueue& frames_;
   Host host_;
+  ShownCounters counters_{static_cast<rdmadev_device&>(frames_.device), host_.counters()};
 };
 
 // The device's task, started if need be. The port must be Ethernet.

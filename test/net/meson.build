@@ -1,0 +1,2 @@
+test('net', executable('test_net', 'device_test.cpp', 'host_test.cpp',
+  dependencies: [core, test_main], override_options: unoptimised), timeout: 300)

@@ -54,6 +54,17 @@ class CompletionQueue final : public rdmadev_cq {
   void on_device_failure() override { poll.set(poll_stopped); }
 
   uint32_t number() const { return number_; }
+  // For a queue that is no QP, in place of polling.
+  std::optional<hw::Cqe> take_entry() {
+    const hw::Cqe* written = ring_.written(consumed_);
+    if (written == nullptr) {
+      return std::nullopt;
+    }
+    const hw::Cqe cqe = *written;
+    ++consumed_;
+    publish_consumed();
+    return cqe;
+  }
   // Completes the matching entries unseen, and closes the gaps that they leave.
   void remove_if(const std::function<bool(const hw::Cqe&)>& matches);
 

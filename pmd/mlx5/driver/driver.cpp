@@ -2,6 +2,7 @@
 
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
+#include "pmd/mlx5/driver/raw_queues.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 #include "pmd/mlx5/hw/pci_ids.hpp"
 
@@ -86,6 +87,10 @@ class Driver final : public Hca {
     auto started = RDMADEV_TRY(
         QueuePair::start_create(adapter_, pd, attr, xrc ? RDMADEV_TRY(stand_ins()) : StandIns{}));
     return Started<rdmadev_qp>{std::move(started.object), std::move(started.job)};
+  }
+
+  Result<std::unique_ptr<FrameQueue>> open_frames(std::span<const MacAddress> groups) override {
+    return open_raw_queues(adapter_, groups);
   }
 
  private:

@@ -35,8 +35,8 @@ Result<> Port::start(const Settings& settings) {
 }
 
 Result<> Port::start_infiniband(const Settings& settings) {
-  if (!settings.addresses.empty()) {
-    return fail(EINVAL, "its port is InfiniBand, which takes no ip=");
+  if (!settings.addresses.empty() || settings.vlan != 0) {
+    return fail(EINVAL, "its port is InfiniBand, which takes no ip= or vlan=");
   }
   if (caps_[Cap::ib_virt] == 0) {
     return fail(EOPNOTSUPP,
@@ -77,7 +77,7 @@ Result<> Port::start_ethernet(const Settings& settings) {
     gids_.push_back(wire::link_local_gid(wire::guid_of(mac_)));
   }
   for (uint32_t index = 0; index < gids_.size(); ++index) {
-    RDMADEV_TRY(set_address(index, gids_[index]));
+    RDMADEV_TRY(set_address(index, gids_[index], settings.vlan));
   }
   return {};
 }
@@ -96,6 +96,7 @@ Result<> Port::set_mtu(uint32_t limit) {
   const uint32_t mtu = std::min(limit + ethernet_overhead, port.view().get(hw::PmtuReg::max_mtu));
   active_mtu_ = RDMADEV_TRY(roce_path_mtu(std::max(mtu, ethernet_overhead) - ethernet_overhead));
   RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::write, mtu));
+  largest_frame_ = mtu;
   return firmware_.execute(modify_nic(Select::mtu, Nic::mtu, mtu));
 }
 
@@ -110,7 +111,7 @@ Result<> Port::set_link_up() {
   return {};
 }
 
-Result<> Port::set_address(uint32_t index, const wire::Gid& gid) {
+Result<> Port::set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan) {
   using In = hw::SetRoceAddressIn;
   using Address = hw::RoceAddrLayout;
   Command command = Command::naming(hw::Opcode::set_roce_address, In::roce_address_index, index);
@@ -119,7 +120,9 @@ Result<> Port::set_address(uint32_t index, const wire::Gid& gid) {
   const auto address = command.in<In>().at(In::roce_address);
   store(address.at(Address::source_l3_address).data(), gid);
   store(address.bytes().data() + Address::source_mac_47_32.bit / 8, mac_);
-  address.set(Address::roce_version, hw::RoceVersion::v2)
+  address.set(Address::vlan_valid, vlan != 0)
+      .set(Address::vlan_id, vlan)
+      .set(Address::roce_version, hw::RoceVersion::v2)
       .set(Address::roce_l3_type, wire::is_ipv4(gid) ? hw::RoceL3Type::ipv4 : hw::RoceL3Type::ipv6);
   return firmware_.execute(std::move(command));
 }

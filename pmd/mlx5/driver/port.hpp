@@ -20,6 +20,7 @@ class Port {
   Result<> stop();
 
   uint64_t node_guid() const { return node_guid_; }
+  uint32_t largest_frame() const { return largest_frame_; }
   Result<rdmadev_port_info> query();
   Result<rdmadev_gid> gid(uint32_t index);
   Result<rdmadev_path> loopback_path();
@@ -34,7 +35,7 @@ class Port {
   Result<> start_infiniband(const Settings& settings);
   Result<> set_mtu(uint32_t limit);
   Result<> enable_roce(bool enabled);
-  Result<> set_address(uint32_t index, const wire::Gid& gid);
+  Result<> set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan);
   Result<> set_link_up();
   Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<> check_family(const rdmadev_path& path) const;
@@ -45,6 +46,7 @@ class Port {
   uint64_t node_guid_ = 0;
   wire::Mac mac_{};
   uint32_t active_mtu_ = 0;
+  uint32_t largest_frame_ = 0;
   bool roce_enabled_ = false;
   std::vector<wire::Gid> gids_;  // Ethernet
 };

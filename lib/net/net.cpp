@@ -1,0 +1,152 @@
+#include "lib/net/net.hpp"
+
+#include <rdmadev_net.h>
+
+#include "lib/rdmadev/api.hpp"
+
+namespace rdmadev::net {
+namespace {
+
+// It needs the device's lock.
+Result<Interface> describe_interface(Device& device) {
+  constexpr unsigned link_local_prefix_length = 64;
+  const Settings& settings = device.settings();
+  Interface interface{.mac = std::to_array(device.port().mac), .vlan = settings.vlan};
+  for (uint32_t index = 0; index < device.port().gid_count; ++index) {
+    const bool given = index < settings.prefix_lengths.size();
+    interface.addresses.push_back(
+        {std::bit_cast<Gid>(RDMADEV_TRY(device.hca().query_gid(index))),
+         given ? settings.prefix_lengths[index] : link_local_prefix_length});
+  }
+  for (const rdmadev_gid& gateway : settings.gateways) {
+    interface.gateways.push_back(std::bit_cast<Gid>(gateway));
+  }
+  return interface;
+}
+
+bool is_ethernet(const Device& device) {
+  return device.port().link_layer == RDMADEV_LINK_LAYER_ETHERNET;
+}
+
+}  // namespace
+
+Net::Net(FrameQueue& frames, Interface interface)
+    : frames_(frames),
+      host_(std::move(interface), [&frames](Host::Bytes frame) { return frames.send(frame); }) {}
+
+Net::~Net() {
+  const auto lock = frames_.device.lock();
+  // If this fails, the device keeps the queue, and reports the failure when it closes.
+  (void)frames_.device.destroy(frames_);
+}
+
+Result<> Net::route(rdmadev_path& path) const {
+  const Interface& interface = host_.interface();
+  const auto peer = std::bit_cast<Gid>(path.dgid);
+  const std::optional<uint8_t> source = interface.source_for(peer);
+  if (!source) {
+    return fail(ENETUNREACH,
+                "no route leads to {}: it is no host of a subnet of ip=, and there is "
+                "no gateway= for it",
+                to_text(peer));
+  }
+  if (path.sgid_index == RDMADEV_NET_ANY_GID) {
+    path.sgid_index = *source;
+  }
+  RDMADEV_TRY(check_range("sgid_index", path.sgid_index, 0, interface.addresses.size() - 1));
+  if (const Gid& own = interface.addresses[path.sgid_index].ip;
+      wire::is_ipv4(own) != wire::is_ipv4(peer)) {
+    return fail(EINVAL, "of {} and {}, one is IPv4 and the other IPv6", to_text(own),
+                to_text(peer));
+  }
+  return {};
+}
+
+Resolution Net::resolve(rdmadev_path& path, Time now) {
+  Mac mac{};
+  const Resolution resolution = host_.resolve(std::bit_cast<Gid>(path.dgid), mac, now);
+  if (resolution == Resolution::done) {
+    store(path.dmac, mac);
+  }
+  return resolution;
+}
+
+bool Net::step(Time now) {
+  constexpr unsigned most_per_step = 16;
+  if (frames_.device.has_failed()) {
+    return false;
+  }
+  unsigned received = 0;
+  for (Host::Bytes frame; received < most_per_step && !(frame = frames_.receive()).empty();
+       ++received) {
+    host_.receive(frame, now);
+  }
+  return host_.step(now) || received != 0;
+}
+
+Result<Net*> start(Device& device) {
+  if (Net* running = device.management().find<Net>()) {
+    return running;
+  }
+  if (!is_ethernet(device)) {
+    return fail(EOPNOTSUPP, "{} has an InfiniBand port, which has no MACs", device.info().name);
+  }
+  auto lock = device.lock();
+  Interface interface = RDMADEV_TRY(describe_interface(device));
+  FrameQueue* frames = device.adopt(RDMADEV_TRY(device.hca().open_frames(Host::groups(interface))));
+  lock.unlock();
+  return device.management().add(std::make_unique<Net>(*frames, std::move(interface)));
+}
+
+}  // namespace rdmadev::net
+
+using namespace rdmadev;
+
+int rdmadev_net_start(rdmadev_device* dev) {
+  return api_call(__func__, {dev}, [&]() -> Result<> {
+    const auto lock = dev->management().lock();
+    if (net::is_ethernet(*dev)) {
+      RDMADEV_TRY(net::start(*dev));
+    }
+    return {};
+  });
+}
+
+int rdmadev_net_resolve(rdmadev_device* dev, rdmadev_path* path) {
+  return api_call(__func__, {dev, path}, [&]() -> Result<> {
+    dev->progress();
+    const auto lock = dev->management().lock();
+    if (dev->has_failed()) {
+      return fail(EIO, "{} has failed: reopen it", dev->info().name);
+    }
+    net::Net* task = RDMADEV_TRY(net::start(*dev));
+    RDMADEV_TRY(task->route(*path));
+    const net::Resolution resolution = task->resolve(*path, Clock::now());
+    if (resolution == net::Resolution::pending) {
+      return fail(EINPROGRESS, "the neighbour has not answered yet");
+    }
+    if (resolution == net::Resolution::unreachable) {
+      const auto peer = std::bit_cast<net::Gid>(path->dgid);
+      return fail(EHOSTUNREACH, "{} does not answer: check the address, the link and vlan=",
+                  net::to_text(task->host().interface().next_hop(peer).value_or(peer)));
+    }
+    return {};
+  });
+}
+
+int rdmadev_net_add_neighbour(rdmadev_device* dev, const rdmadev_gid* address,
+                              const uint8_t mac[6]) {
+  return api_call(__func__, {dev, address, mac}, [&]() -> Result<> {
+    const auto lock = dev->management().lock();
+    net::Host& host = RDMADEV_TRY(net::start(*dev))->host();
+    const auto ip = std::bit_cast<net::Gid>(*address);
+    if (host.interface().next_hop(ip) != ip) {
+      return fail(EINVAL, "{} is no host of a subnet of ip=", net::to_text(ip));
+    }
+    if (!net::is_unicast(load<net::Mac>(mac))) {
+      return fail(EINVAL, "the MAC is zero, or that of a group");
+    }
+    host.add_neighbour(ip, load<net::Mac>(mac));
+    return {};
+  });
+}
