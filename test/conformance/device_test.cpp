@@ -172,9 +172,9 @@ TEST_F(Device, ClosingUnderTrafficStopsItAndTheDeviceOpensAgain) {
 }
 
 TEST_F(Device, ThreadsMakeObjectsAndMoveTrafficAtOnce) {
-  std::vector<std::jthread> threads;
-  for (int index = 0; index < 3; ++index) {
-    threads.emplace_back([this, pair = connect(), &from = buffer(5000), &to = unregistered(5000)] {
+  std::array<std::jthread, 3> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([this, pair = connect(), &from = buffer(5000), &to = unregistered(5000)] {
       for (unsigned round = 0; round < target.rounds(50); ++round) {
         from.refill();
         ASSERT_EQ(rdmadev_reg_mr(pd, to.at(), to.size(), local_write | remote_write, &to.mr), 0);

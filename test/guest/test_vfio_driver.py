@@ -89,7 +89,8 @@ def two_nodes(guest):
         **{test: between_hcas(test) for test in TWO_ENDED},
         "killed": f"{KILL_THE_OWNER}{WRITE} $HCA0",
         # The program runs on the other node, where memory would land by default.
-        **{f"node {node}": f"{on_node(node)}; taskset -c {1 - node} {PLACEMENT}" for node in (1, 0)},
+        **{f"node {node}": f"{on_node(node)}; taskset -c {1 - node} {PLACEMENT}"
+           for node in (1, 0)},
         **scripts_of(MISTAKES),
         "afterwards": f"{WRITE} $HCA0",
     }, "mlx5:vfio", "mlx5:vfio", options=["--numa-nodes=2"], timeout=600)

@@ -29,8 +29,8 @@ class Slot final : public PciHost {
   void reset();
 
   // A driver turns bus mastering on after the IOMMU is set up, so that is when to read its
-  // registers. To wait for them inside one of QEMU's accesses could deadlock, so the card pauses: from
-  // then until set_iommu(), writes stay posted and step() does nothing.
+  // registers. To wait for them inside one of QEMU's accesses could deadlock, so the card pauses:
+  // from then until set_iommu(), writes stay posted and step() does nothing.
   bool take_iommu_request();
   void set_iommu(VtdRegisters registers);
 

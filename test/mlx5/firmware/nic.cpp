@@ -117,7 +117,7 @@ RawReply Nic::add_rule(uint32_t table, uint32_t index, const Edit<Headers>& mask
       .set(Group::end_flow_index, index)
       .set(Group::match_criteria_enable, hw::match_outer_headers);
   mask(group.at(Group::match_criteria).at(hw::FteMatchParam::outer_headers));
-  const auto made = host.run<hw::CreateFlowGroupOut>(group);
+  auto made = host.run<hw::CreateFlowGroupOut>(group);
   if (!succeeded(made)) {
     return made;
   }

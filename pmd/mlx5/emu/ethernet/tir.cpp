@@ -124,6 +124,7 @@ Outcome<std::vector<Use<RawReceiveQueue>>> Tirs::members_of(ConstView<hw::Rqtc> 
     return refuse(CommandStatus::bad_input_length, "the RQT lists fewer than its {} RQs", size);
   }
   std::vector<Use<RawReceiveQueue>> members;
+  members.reserve(size);
   for (uint32_t i = 0; i < size; ++i) {
     members.push_back(
         RDMADEV_TRY(queues_.use(context.at(hw::Rqtc::rq_num[i]).get(hw::RqNum::rq_num))));
