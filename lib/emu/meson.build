@@ -1,5 +1,6 @@
 core_parts += {'emu': files(
   'port.cpp',
+  'subnet_agent.cpp',
   'engine/engine.cpp',
   'engine/queue_pair.cpp',
   'engine/rendezvous.cpp',

@@ -74,6 +74,15 @@ class Port {
   static constexpr unsigned address_table_size = 256;
   static constexpr uint32_t max_mtu = 9216;
 
+  // What a subnet manager sets, beside the LID and the GIDs.
+  struct Subnet {
+    static constexpr size_t pkey_table_size = 128;
+
+    bool passes_data = true;  // otherwise only QP0 receives
+    uint8_t lmc = 0;          // this many low bits of the LID may have any value
+    std::array<uint16_t, pkey_table_size> pkeys{0xffff};
+  };
+
   // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
   // Only port= needs the EAL.
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args);
@@ -92,6 +101,8 @@ class Port {
   uint64_t guid() const { return wire::guid_of(mac_); }
   uint16_t lid() const { return lid_; }
   void set_lid(uint16_t lid);
+  bool has_lid(uint16_t lid) const { return (lid ^ lid_) >> subnet.lmc == 0; }
+  uint8_t path_bits(uint16_t lid) const { return lid & ((1U << subnet.lmc) - 1); }
 
   // On Ethernet, larger frames are dropped on their way in or out. Loopback has no such limit.
   uint32_t largest_mtu() const { return largest_mtu_; }
@@ -127,6 +138,8 @@ class Port {
   int wake_descriptor() const;
 
   const PortCounters& counters() const { return counters_; }
+
+  Subnet subnet;
 
  private:
   friend class Engine;

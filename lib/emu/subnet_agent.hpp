@@ -16,12 +16,15 @@ enum class SubnetEvent : uint8_t { active, initialized, lid, pkeys, gid, sm, cli
 // lid=0 starts in INIT.
 class SubnetAgent {
  public:
-  static constexpr size_t pkey_table_size = 128;
+  static constexpr size_t pkey_table_size = Port::Subnet::pkey_table_size;
   static constexpr size_t guid_table_size = 8;
   // The capabilities that software announces: SM, CM, SNMP, device management and vendor classes.
   static constexpr uint32_t settable_capabilities = 1 << 1 | 1 << 16 | 1 << 17 | 1 << 19 | 1 << 20;
 
-  SubnetAgent(Port& port, uint16_t device_id, std::string description);
+  enum class ExtendedSpeed : uint8_t { fdr = 1, edr = 2 };
+
+  SubnetAgent(Port& port, uint16_t device_id, std::string description,
+              ExtendedSpeed speed = ExtendedSpeed::fdr);
 
   // After Port::reset(). The handler stays.
   void reset();
@@ -35,7 +38,8 @@ class SubnetAgent {
 
   Record<wire::PortInfo> port_info() const;
   bool active() const;
-  uint16_t pkey(size_t index) const { return pkeys_.at(index); }
+  uint16_t pkey(size_t index) const { return port_.subnet.pkeys.at(index); }
+  std::span<std::byte, 64> description() { return description_; }
   void set_capabilities(uint32_t mask);
   uint32_t capabilities() const;
 
@@ -49,16 +53,17 @@ class SubnetAgent {
   uint16_t access_guids(uint32_t block, bool set, Data data);
   void describe_node(Data data) const;
   void publish_gids();
-  bool admits(uint64_t m_key, bool set);
-  void raise(SubnetEvent event) const;
+  void enter(uint32_t state);
+  bool admits_stranger(bool set);
+  void raise_if(bool happened, SubnetEvent event) const;
 
   Port& port_;
   uint16_t device_id_;
+  ExtendedSpeed speed_;
   std::string first_description_;
   bool managed_ = false;
   Record<wire::PortInfo> info_;
   std::array<std::byte, 64> description_{};
-  std::array<uint16_t, pkey_table_size> pkeys_{};
   std::array<uint64_t, guid_table_size> guids_{};
   // The port's counts when each performance counter was last cleared.
   std::array<uint64_t, 16> cleared_{};

@@ -25,6 +25,7 @@ struct QpAttributes {
   Rights remote_rights = 0;
   uint16_t pkey = 0xffff;  // the value, not the index
   uint32_t qkey = 0;
+  bool sends_as_qp1 = false;  // a UD QP, which lends QP1 its P_Key
 
   Path path;
   uint32_t remote_qp = 0;

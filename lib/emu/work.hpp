@@ -51,6 +51,7 @@ struct Path {
   uint8_t hop_limit = 0;
   uint8_t traffic_class = 0;
   uint8_t service_level = 0;  // on Ethernet, the VLAN priority
+  uint8_t path_bits = 0;      // InfiniBand: the low bits of the source LID
   bool global = false;        // InfiniBand: add a GRH
   // For a source address with `any_link`, which leaves these to the path.
   wire::Mac source_mac{};
@@ -171,6 +172,7 @@ struct Source {
   std::optional<uint16_t> vlan;
   uint8_t service_level;
   Network network;
+  uint8_t destination_low_bits;  // of the LID, for Port::path_bits()
 };
 
 struct ReceiveCompletion {

@@ -99,6 +99,7 @@ RDMADEV_NAMED_ENUM(RmppStatus, uint8_t,
   (illegal_status, 124) (unsupported_version, 125) (too_many_retries, 126) (unspecified, 127));
 
 inline constexpr uint8_t rmpp_version = 1;
+inline constexpr uint8_t rmpp_no_response_time = 0x1f;
 inline constexpr size_t rmpp_header_offset = 24;
 inline constexpr size_t rmpp_header_end = 36;
 inline constexpr uint8_t sa_class_version = 2;

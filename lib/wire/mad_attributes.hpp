@@ -80,8 +80,6 @@ RDMADEV_LAYOUT(PmaCounters, 352,
   (Bits, port_select, 8, 8)
   (Bits, counter_select, 16, 16)
   (Bits, receive_errors, 64, 16)
-  (Bits, transmit_discards, 112, 16)
-  (Bits, receive_constraint_errors, 136, 8)
   (Bits, transmit_words, 192, 32)
   (Bits, receive_words, 224, 32)
   (Bits, transmit_packets, 256, 32)

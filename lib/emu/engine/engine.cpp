@@ -1,5 +1,7 @@
 #include "lib/emu/engine/engine.hpp"
 
+#include <algorithm>
+
 #include "lib/emu/engine/queue_pair.hpp"
 #include "lib/wire/parse.hpp"
 
@@ -166,7 +168,12 @@ void Engine::dispatch(Frame frame) {
 }
 
 void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
-  if (!wire::pkeys_match(packet.bth().pkey, qp.settings().pkey) && &qp != smi_) [[unlikely]] {
+  if (!port_.subnet.passes_data && &qp != smi_) [[unlikely]] {
+    ++counters().not_for_port;
+    return;
+  }
+  const uint16_t pkey = packet.bth().pkey;
+  if (!wire::pkeys_match(pkey, qp.settings().pkey) && !is_exempt(qp, pkey)) [[unlikely]] {
     ++counters().bad_pkey;
     return;
   }
@@ -175,6 +182,13 @@ void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_siz
     touched_[touched_count_++] = &qp;
   }
   qp.receive(packet);
+}
+
+// QP0 takes any P_Key, and QP1 any that the port has.
+[[gnu::noinline]] bool Engine::is_exempt(const QueuePair& qp, uint16_t pkey) const {
+  return &qp == smi_ || (&qp == gsi_ && std::ranges::any_of(port_.subnet.pkeys, [&](uint16_t own) {
+    return wire::pkeys_match(pkey, own);
+  }));
 }
 
 // One ACK covers a whole burst, and it does not queue behind other QPs' data.

@@ -81,6 +81,7 @@ class Engine final : public Transport {
   void dispatch_all(std::span<const Frame> frames, bool looped_back);
   void dispatch(Frame frame);
   void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
+  bool is_exempt(const QueuePair& qp, uint16_t pkey) const;
   void pass_up(Frame frame);
   QueuePair* find(uint32_t number) const;
   void answer_touched_qps();

@@ -64,7 +64,8 @@ wire::Deth deth_for(const QueuePair& qp, const SendWqe& wqe) {
   }
   const bool gsi = qp.type() == QpType::gsi;
   const uint32_t own_qkey = gsi ? wire::gsi_qkey : qp.settings().qkey;
-  return {(wqe.qkey & use_own_qkey) != 0 ? own_qkey : wqe.qkey, gsi ? 1 : qp.number()};
+  return {(wqe.qkey & use_own_qkey) != 0 ? own_qkey : wqe.qkey,
+          gsi || qp.settings().sends_as_qp1 ? 1 : qp.number()};
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ Network network_of(const Port& port, const Path& path) {
 
 bool leads_back(const Port& port, const Path& path) {
   if (port.link_layer() == LinkLayer::infiniband) {
-    return path.lid == port.lid();
+    return port.has_lid(path.lid);
   }
   return path.mac == port.mac() || port.has_mac(path.mac) ||
          any_address(port, [&](const LocalAddress& address) { return address.mac == path.mac; });
@@ -34,9 +34,10 @@ bool leads_back(const Port& port, const Path& path) {
 
 Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subnet_management) {
   const bool directed = subnet_management && path.lid == wire::permissive_lid;
+  const auto source_lid = static_cast<uint16_t>(port.lid() | port.path_bits(path.path_bits));
   wire::Addressing addressing{
       .network = network_of(port, path),
-      .source = {.lid = directed ? wire::permissive_lid : port.lid()},
+      .source = {.lid = directed ? wire::permissive_lid : source_lid},
       .destination = {path.gid, path.mac, path.lid},
       .service_level = path.service_level,
       .virtual_lane = subnet_management ? wire::Lrh::management_lane : uint8_t{0},
@@ -73,7 +74,7 @@ bool is_addressed_to(const Port& port, const wire::Packet& packet) {
     });
   }
   const uint16_t lid = packet.lrh().destination;
-  if (lid != port.lid() && (lid != wire::permissive_lid || packet.destination_qp() != 0)) {
+  if (!port.has_lid(lid) && (lid != wire::permissive_lid || packet.destination_qp() != 0)) {
     return false;
   }
   return packet.network == Network::infiniband ||
@@ -86,6 +87,7 @@ Source source_of(const wire::Packet& packet, uint32_t source_qp) {
   Source source{.qp = source_qp, .pkey = packet.bth().pkey, .network = packet.network};
   if (!packet.on_ethernet()) {
     source.lid = packet.lrh().source;
+    source.destination_low_bits = static_cast<uint8_t>(packet.lrh().destination);
     source.service_level = packet.lrh().level_next >> 4;
     return source;
   }

@@ -21,6 +21,7 @@ void advertise_core(View<CmdHcaCap> general, hw::PortType port_type) {
   general.set(CmdHcaCap::port_type, port_type)
       .set(CmdHcaCap::num_ports, 1)
       .set(CmdHcaCap::ib_virt, port_type == hw::PortType::ib)
+      .set(CmdHcaCap::set_deth_sqpn, port_type == hw::PortType::ib)
       .set(CmdHcaCap::cmdif_checksum, hw::CommandChecksum::both_ways)
       .set(CmdHcaCap::fast_teardown, true)
       .set(CmdHcaCap::force_teardown, true)

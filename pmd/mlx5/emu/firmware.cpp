@@ -20,6 +20,24 @@ std::string name_or_number(Opcode opcode) {
   return name.empty() ? fmt::format("{:#x}", to_underlying(opcode)) : std::string{name};
 }
 
+hw::PortChangeSubtype subtype_of(rdmadev::emu::SubnetEvent event) {
+  using enum rdmadev::emu::SubnetEvent;
+  switch (event) {
+    case active:
+      return hw::PortChangeSubtype::active;
+    case initialized:
+      return hw::PortChangeSubtype::initialized;
+    case pkeys:
+      return hw::PortChangeSubtype::pkey;
+    case gid:
+      return hw::PortChangeSubtype::guid;
+    case client_reregister:
+      return hw::PortChangeSubtype::client_rereg;
+    default:  // This family has no event for a new subnet manager.
+      return hw::PortChangeSubtype::lid;
+  }
+}
+
 }  // namespace
 
 Firmware::Firmware(PciHost& host, rdmadev::emu::Dma& dma, rdmadev::emu::Port& port,
@@ -37,12 +55,18 @@ Firmware::Firmware(PciHost& host, rdmadev::emu::Dma& dma, rdmadev::emu::Port& po
   add_query_commands();
   pages_.add_commands(commands_);
   commands_.add(Opcode::access_reg, &registers_, &PortRegisters::access);
-  port_.on_link_change([this](bool up) {
-    const auto change = up ? hw::PortChangeSubtype::active : hw::PortChangeSubtype::down;
+  const auto report = [this](hw::PortChangeSubtype change) {
     post_event({.type = hw::EventType::port_change,
                 .sub_type = to_underlying(change),
                 .data = {.port = {.port = Vport::number << 4}}});
+  };
+  port_.on_link_change([this, report](bool up) {
+    using enum hw::PortChangeSubtype;
+    vport_.subnet_agent().link_changed();
+    report(!up ? down : vport_.subnet_agent().active() ? active : initialized);
   });
+  vport_.subnet_agent().on_event(
+      [report](rdmadev::emu::SubnetEvent event) { report(subtype_of(event)); });
   reset();
 }
 

@@ -79,7 +79,6 @@ void Firmware::stop_data_path() {
   pages_.set_running(false);
   pages_.set_listening(false);
   vport_.reset();
-  registers_.reset();
   if (!idle_transport_) {
     idle_transport_ = rdmadev::emu::make_transport(port_, no_keys);
   }

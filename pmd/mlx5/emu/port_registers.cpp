@@ -14,7 +14,6 @@ using hw::PortStatus;
 using hw::PtysReg;
 using hw::RegisterId;
 
-constexpr std::string_view default_node_description = "rdmadev emulated ConnectX-5";
 constexpr uint32_t min_mtu = 64;
 
 // The link's nominal speed: 100 Gb/s, as Ethernet over copper or as four lanes of EDR.
@@ -24,12 +23,6 @@ constexpr uint32_t infiniband_edr = 1 << 5;
 constexpr uint32_t one_virtual_lane = 1;
 
 }  // namespace
-
-void PortRegisters::reset() {
-  node_description_ = {};
-  std::ranges::copy(std::as_bytes(std::span{default_node_description}),
-                    node_description_.view().bytes().begin());
-}
 
 template <class Register>
 Outcome<> PortRegisters::access_as(const AccessCall& call) {
@@ -136,12 +129,12 @@ void PortRegisters::read(View<PaosReg> value) const {
 }
 
 Outcome<> PortRegisters::write(ConstView<hw::NodeDescReg> value) {
-  node_description_ = Record<hw::NodeDescReg>{value};
+  std::ranges::copy(value.bytes(), vport_.subnet_agent().description().begin());
   return {};
 }
 
 void PortRegisters::read(View<hw::NodeDescReg> value) const {
-  std::ranges::copy(node_description_.view().bytes(), value.bytes().begin());
+  std::ranges::copy(vport_.subnet_agent().description(), value.bytes().begin());
 }
 
 void PortRegisters::read(View<PtysReg> value) const {

@@ -14,7 +14,6 @@ class PortRegisters {
   PortRegisters(Vport& vport, CommandLog& log) : vport_(vport), log_(log) {}
 
   Outcome<> access(const AccessCall& call);
-  void reset();
 
  private:
   template <class Register>
@@ -38,7 +37,6 @@ class PortRegisters {
 
   Vport& vport_;
   CommandLog& log_;
-  Record<hw::NodeDescReg> node_description_;
 };
 
 }  // namespace rdmadev::mlx5::emu

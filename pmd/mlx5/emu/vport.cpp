@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
+#include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace rdmadev::mlx5::emu {
 namespace {
@@ -70,6 +71,11 @@ void FrameCounters::count(std::span<const std::byte> frame) {
   kind.bytes += frame.size();
 }
 
+Vport::Vport(rdmadev::emu::Port& port)
+    : port_(port),
+      subnet_agent_(port, hw::pci_device_connectx5, "rdmadev emulated ConnectX-5",
+                    rdmadev::emu::SubnetAgent::ExtendedSpeed::edr) {}
+
 void Vport::add_commands(CommandTable& commands) {
   commands.add(Opcode::query_nic_vport_context, this, &Vport::query_nic_context);
   commands.add(Opcode::query_vport_state, this, &Vport::query_state);
@@ -83,12 +89,14 @@ void Vport::add_commands(CommandTable& commands) {
     commands.add(Opcode::query_hca_vport_context, this, &Vport::query_hca_context);
     commands.add(Opcode::modify_hca_vport_context, this, &Vport::modify_hca_context);
     commands.add(Opcode::query_hca_vport_gid, this, &Vport::query_gid);
+    commands.add(Opcode::mad_ifc, this, &Vport::answer_mad);
   }
 }
 
 void Vport::reset() {
   settings_ = {.mac = port_.mac()};
   port_.reset();
+  subnet_agent_.reset();
   if (type() == hw::PortType::eth) {
     port_.set_enabled(false);
   } else {

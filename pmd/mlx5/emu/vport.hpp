@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "lib/emu/port.hpp"
+#include "lib/emu/subnet_agent.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 #include "pmd/mlx5/hw/vport.hpp"
@@ -35,12 +35,13 @@ class Vport {
   static constexpr unsigned log_max_addresses = 7;
   static constexpr unsigned log_max_vlans = 12;
 
-  explicit Vport(rdmadev::emu::Port& port) : port_(port) {}
+  explicit Vport(rdmadev::emu::Port& port);
 
   void add_commands(CommandTable& commands);
   void reset();
 
   rdmadev::emu::Port& port() const { return port_; }
+  rdmadev::emu::SubnetAgent& subnet_agent() { return subnet_agent_; }
   hw::PortType type() const;
   uint16_t lid() const { return port_.lid(); }
 
@@ -72,7 +73,6 @@ class Vport {
     // By hw::AllowedListType. Each entry is as the command gave it.
     std::array<std::vector<uint64_t>, 3> allowed;
     std::array<std::optional<RoceAddress>, rdmadev::emu::Port::address_table_size> roce_addresses;
-    uint32_t capability_mask = 0;
     FrameCounters sent, received;
   };
 
@@ -103,8 +103,10 @@ class Vport {
   Outcome<> modify_hca_context(const Call<hw::ModifyHcaVportContextIn>& call);
   Outcome<> query_gid(const Call<hw::QueryHcaVportGidIn, hw::QueryHcaVportGidOut>& call);
   Outcome<> query_pkey(const Call<hw::QueryHcaVportPkeyIn, hw::QueryHcaVportPkeyOut>& call);
+  Outcome<> answer_mad(const Call<hw::MadIfcIn, hw::MadIfcOut>& call);
 
   rdmadev::emu::Port& port_;
+  rdmadev::emu::SubnetAgent subnet_agent_;
   Settings settings_;
 };
 

@@ -98,6 +98,7 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, imaicl, 0x231, 1)
   (Bits, qkv, 0x236, 1)
   (Bits, pkv, 0x237, 1)
+  (Bits, set_deth_sqpn, 0x238, 1)
   (Bits, xrc, 0x23c, 1)
   (Bits, ud, 0x23d, 1)
   (Bits, uc, 0x23e, 1)

@@ -138,6 +138,19 @@ RDMADEV_LAYOUT(Pkey, 0x20,
 RDMADEV_LAYOUT(QueryHcaVportPkeyOut, 0x80,
   (Part<Pkey>, pkey, 0x80));
 
+// Bits of MAD_IFC's op_mod.
+inline constexpr uint16_t mad_ifc_ignore_m_key = 1;
+inline constexpr uint16_t mad_ifc_ignore_b_key = 2;
+
+RDMADEV_LAYOUT(MadIfcIn, 0x880,
+  (Bits, op_mod, 0x30, 16)
+  (Bits, remote_lid, 0x40, 16)
+  (Bits, port, 0x58, 8)
+  (Bytes, mad, 0x80, 2048));
+
+RDMADEV_LAYOUT(MadIfcOut, 0x880,
+  (Bytes, response_mad_packet, 0x80, 2048));
+
 RDMADEV_LAYOUT(TrafficCounter, 0x80,
   (Bits64, packets, 0x0)
   (Bits64, octets, 0x40));

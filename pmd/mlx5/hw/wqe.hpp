@@ -116,6 +116,7 @@ static_assert(sizeof(AddressVector) == 48);
 inline constexpr uint32_t av_extended = 0x80000000;
 inline constexpr uint32_t av_grh = 1U << 30;
 inline constexpr unsigned av_gid_index_shift = 20;
+inline constexpr uint8_t av_path_bits_mask = 0x7f;  // of fl_mlid
 
 // Opens each WQE of a shared receive queue, which is a linked list.
 struct SrqNextSegment {

@@ -273,6 +273,7 @@ void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw
                                                                   : hw::CqeRoceType::ipv6);
   } else {
     cqe.slid = source.lid;
+    cqe.ml_path = surroundings_.hca.vport().port().path_bits(source.destination_low_bits);
   }
   const bool has_grh = is_datagram(service_) && source.network != Network::infiniband;
   cqe.flags_rqpn =

@@ -269,6 +269,7 @@ inline void SendQueue::decode_request(WqeOpcode opcode, WqeReader& reader, SendW
     wqe.path.global = true;
   } else {
     wqe.path.lid = av.rlid;
+    wqe.path.path_bits = av.fl_mlid & hw::av_path_bits_mask;
     wqe.path.service_level = av.stat_rate_sl & 0xf;
     wqe.path.global = (av.grh_gid_fl & hw::av_grh) != 0;
   }

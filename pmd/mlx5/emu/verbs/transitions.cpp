@@ -192,7 +192,8 @@ generic::QpAttributes attributes_of(const Hca& hca, ConstView<Qpc> context) {
   attributes.remote_rights = context.get(Qpc::rre) * rights::remote_read |
                              context.get(Qpc::rwe) * rights::remote_write |
                              context.get(Qpc::rae) * rights::remote_atomic;
-  attributes.pkey = path.get(Ads::pkey_index) == 0 ? 0xffff : 0;
+  attributes.pkey = hca.vport().subnet_agent().pkey(path.get(Ads::pkey_index));
+  attributes.sends_as_qp1 = context.get(Qpc::deth_sqpn) == 1;
   attributes.qkey = context.get(Qpc::q_key);
   attributes.path = path_of(hca, path);
   attributes.remote_qp = context.get(Qpc::remote_qpn);
