@@ -144,6 +144,20 @@ void Channel::send(const std::string& line) const {
   ::send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
 }
 
+void Channel::await_hang_up(std::chrono::milliseconds wait) const {
+  char discarded[4096];
+  for (const auto deadline = Clock::now() + wait; Clock::now() < deadline;) {
+    if (readable(socket_, 10ms) && recv(socket_, discarded, sizeof discarded, 0) <= 0) {
+      return;
+    }
+  }
+}
+
+void Channel::hang_up() const {
+  shutdown(socket_, SHUT_WR);
+  await_hang_up(1s);
+}
+
 void Channel::keep_alive() {
   if (const auto now = Clock::now(); now > last_kept_alive_ + 200ms) {
     last_kept_alive_ = now;

@@ -1,4 +1,4 @@
-// DPDK's environment, and where this end's thread runs.
+// DPDK's environment, and where this end's threads run.
 #pragma once
 
 #include "apps/common/eal.hpp"
@@ -10,11 +10,15 @@ class Eal : app::Eal {
  public:
   Eal(const Options& options, Role role);
 
-  // If so, the other end may need this CPU.
-  bool has_one_cpu() const { return has_one_cpu_; }
+  // Moves the calling thread to the place of that lcore of this end.
+  void run_as(unsigned lcore) const;
+  // If so, a thread that polls must let others run.
+  bool shares_cpus() const { return shares_cpus_; }
 
  private:
-  bool has_one_cpu_;
+  std::vector<cpu_set_t> cpus_;  // empty to leave the choice to the kernel
+  unsigned first_;
+  bool shares_cpus_;
 };
 
 }  // namespace perf

@@ -69,6 +69,9 @@ Endpoint::Endpoint(const Setting& setting, const Shape& shape)
     create_srq();
   }
   create_lanes();
+  while (idle_qps_.size() < options_.idle_qps) {
+    idle_qps_.push_back(create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr));
+  }
   if (shape_.credits) {
     credits_ = device_.allocate(options_.qps * sizeof(uint64_t), RDMADEV_ACCESS_REMOTE_WRITE);
     credit_qp_ = create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr);
@@ -166,6 +169,7 @@ Address Endpoint::address() const {
     address.send_qpns.push_back(rdmadev_qp_num(lane.sender));
     address.receive_qpns.push_back(rdmadev_qp_num(lane.receiver));
   }
+  std::ranges::transform(idle_qps_, std::back_inserter(address.idle_qpns), rdmadev_qp_num);
   if (xrcd_ != nullptr) {
     rdmadev_srq_info info{.size = sizeof info};
     check(rdmadev_query_srq(srq_, &info));
@@ -195,8 +199,9 @@ rdmadev_qp_attr Endpoint::attributes_for(const Address& peer) const {
 }
 
 void Endpoint::connect(const Address& peer) {
-  if (peer.send_qpns.size() != lanes_.size() || peer.receive_qpns.size() != lanes_.size()) {
-    fail("the other end does not have {} QPs", lanes_.size());
+  if (peer.send_qpns.size() != lanes_.size() || peer.receive_qpns.size() != lanes_.size() ||
+      peer.idle_qpns.size() != idle_qps_.size()) {
+    fail("the other end does not have {} QPs", lanes_.size() + idle_qps_.size());
   }
   peer_ = peer;
   rdmadev_qp_attr attr = attributes_for(peer);
@@ -214,12 +219,28 @@ void Endpoint::connect(const Address& peer) {
     }
   }
   flush_receives();
+  for (size_t index = 0; index < idle_qps_.size(); ++index) {
+    join(idle_qps_[index], RDMADEV_QPT_RC, peer.idle_qpns[index]);
+  }
   if (credit_qp_ != nullptr) {
     join(credit_qp_, RDMADEV_QPT_RC, peer.credit_qpn);
   }
   if (options_.ud) {
     check(rdmadev_create_ah(device_.pd(), &attr.path, &ah_));
   }
+}
+
+void Endpoint::disconnect() {
+  for (const auto [sender, receiver] : std::exchange(lanes_, {})) {
+    check(rdmadev_destroy_qp(sender));
+    check(receiver == sender ? 0 : rdmadev_destroy_qp(receiver));
+  }
+  for (rdmadev_qp* qp : std::exchange(idle_qps_, {})) {
+    check(rdmadev_destroy_qp(qp));
+  }
+  check(credit_qp_ == nullptr ? 0 : rdmadev_destroy_qp(credit_qp_));
+  check(srq_ == nullptr ? 0 : rdmadev_destroy_srq(srq_));
+  check(rdmadev_destroy_cq(cq_));
 }
 
 void Endpoint::post(uint32_t lane, std::span<const rdmadev_send_wr> requests) {

@@ -34,6 +34,7 @@ class Endpoint final : public Link {
 
   Address address() const override;
   void connect(const Address& peer) override;
+  void disconnect() override;
 
   Device& device() const { return device_; }
   rdmadev_srq* srq() const { return srq_; }
@@ -132,6 +133,7 @@ class Endpoint final : public Link {
   rdmadev_ah* ah_ = nullptr;
   rdmadev_qp* credit_qp_ = nullptr;
   std::vector<Lane> lanes_;
+  std::vector<rdmadev_qp*> idle_qps_;
   std::unordered_map<uint32_t, uint32_t> lane_of_qpn_;
   Address peer_;
 

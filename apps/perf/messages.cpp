@@ -11,11 +11,13 @@ namespace perf {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, options)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PortUp, largest_mtu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, pattern_seed, gid, mac, lid, psn, max_reads, send_qpns,
-                                   receive_qpns, srq_number, slots, slots_key, credit_qpn, credits,
-                                   credits_key)
+                                   receive_qpns, idle_qpns, srq_number, slots, slots_key,
+                                   credit_qpn, credits, credits_key)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, ready)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, seconds, p50_us, p99_us)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, figures, checked)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, iters, seconds, p50_us, p99_us)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bin, below_us, count)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, figures, histogram, iterations)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checked, messages)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Closed, closed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Abort, error)
 
@@ -40,10 +42,24 @@ json parse_printable(const std::string& line) {
 }
 
 json describe(const Options& options) {
-  return {{"test", options.test->name},
-          {"size", options.size},
-          {"iters", options.iters},
-          {"qps", options.qps}};
+  return {{"test", options.test->name}, {"size", options.size},     {"iters", options.iters},
+          {"qps", options.qps},         {"lcores", options.lcores}, {"bidir", options.bidir}};
+}
+
+json describe(const Options& options, const Result& result) {
+  json object = describe(options);
+  object.update(result.figures);
+  object.update({{"device", result.device},
+                 {"mtu", result.mtu},
+                 {"size", result.size},
+                 {"mmsg_per_s", result.mmsg_per_s},
+                 {"gbyte_per_s", result.gbyte_per_s},
+                 {"errors", 0},
+                 {"verified", result.verified}});
+  if (options.histogram) {
+    object["histogram"] = result.histogram;
+  }
+  return object;
 }
 
 }  // namespace
@@ -76,18 +92,20 @@ PERF_MESSAGE(PortUp);
 PERF_MESSAGE(Address);
 PERF_MESSAGE(Ready);
 PERF_MESSAGE(Finished);
+PERF_MESSAGE(Checked);
 PERF_MESSAGE(Closed);
 template std::string encode(const Abort&);
 
-std::string result_json(const Options& options, const Result& result) {
-  json object = describe(options);
-  object.update(result.figures);
-  object.update({{"device", result.device},
-                 {"mtu", result.mtu},
-                 {"mmsg_per_s", result.mmsg_per_s},
-                 {"gbyte_per_s", result.gbyte_per_s},
+std::string result_json(const Options& options, std::span<const Result> results) {
+  if (!options.all_sizes) {
+    return dump(describe(options, results.front()));
+  }
+  json object = {{"test", options.test->name},
                  {"errors", 0},
-                 {"verified", result.verified}});
+                 {"verified", std::ranges::all_of(results, &Result::verified)}};
+  for (const Result& result : results) {
+    object["sizes"].push_back(describe(options, result));
+  }
   return dump(object);
 }
 

@@ -16,23 +16,36 @@ struct PortUp {
   uint32_t largest_mtu = 0;
 };
 
-// An Address comes here.
-
 struct Ready {
   bool ready = true;
 };
 
+// An Address for each side comes here, and Ready again.
+
 struct Figures {
+  uint64_t iters = 0;
   double seconds = 0;
   double p50_us = 0;
   double p99_us = 0;
 };
 
-// The client's has the figures; the server's follows.
+struct Bin {
+  double below_us = 0;
+  uint64_t count = 0;
+};
+
+// From each end that has clients.
 struct Finished {
   Figures figures;
-  uint64_t checked = 0;
+  std::vector<Bin> histogram;
+  std::vector<uint64_t> iterations;  // of each lcore, with its warm-up
 };
+
+struct Checked {
+  uint64_t messages = 0;
+};
+
+// All from the first Ready to here comes again for each size.
 
 struct Closed {
   bool closed = true;
@@ -53,13 +66,15 @@ void fail_if_abort(const std::string& line);
 struct Result {
   std::string device;
   uint32_t mtu = 0;
+  uint32_t size = 0;
   Figures figures;
+  std::vector<Bin> histogram;
   double mmsg_per_s = 0;
   double gbyte_per_s = 0;
   bool verified = false;
 };
 
-std::string result_json(const Options& options, const Result& result);
+std::string result_json(const Options& options, std::span<const Result> results);
 std::string failure_json(const Options& options, const std::string& error);
 
 }  // namespace perf

@@ -13,6 +13,8 @@ namespace {
 constexpr uint64_t max_size = 1 << 30;
 constexpr uint64_t max_iters = 1'000'000'000'000;
 constexpr uint64_t max_buffer_bytes = 2ULL << 30;
+constexpr uint32_t largest_swept_size = 8 << 20;
+constexpr uint32_t max_qps = 16384;
 constexpr uint32_t default_datagram_size = 1024;
 constexpr unsigned lossy_qp_timeout = 14;
 
@@ -53,10 +55,24 @@ void add_traffic_options(CLI::App& app, Options& options, std::string& srq) {
       ->check(CLI::Range(uint64_t{0}, max_size).description(""))
       ->transform(CLI::AsSizeValue(false).description(""))
       ->type_name("BYTES");
+  app.add_flag("--all-sizes", options.all_sizes, "Each power of two from 2 bytes to 8M")
+      ->excludes("--size");
   app.add_option("--iters", options.iters, "Messages to time, over all QPs")
       ->check(CLI::Range(uint64_t{1}, max_iters).description(""));
-  app.add_option("--qps", options.qps, "Queue pairs that share the messages (1)")
-      ->check(CLI::Range(1, 4096).description(""));
+  app.add_option("--duration", options.duration_s, "Time messages for this long, at each size")
+      ->type_name("SECONDS")
+      ->check([](const std::string& text) {
+        const double seconds = std::strtod(text.c_str(), nullptr);
+        return seconds >= 0.001 && seconds <= 86400 ? "" : "is not from 0.001 to 86400 seconds";
+      })
+      ->excludes("--iters");
+  app.add_option("--qps", options.qps, "Queue pairs that share an lcore's messages (1)")
+      ->check(CLI::Range(1U, max_qps).description(""));
+  app.add_option("--idle-qps", options.idle_qps, "More connected queue pairs, which carry nothing")
+      ->check(CLI::Range(0U, max_qps).description(""));
+  app.add_option("--lcores", options.lcores, "Threads at each end, each with its own queues (1)")
+      ->check(CLI::Range(1, 16).description(""));
+  app.add_flag("--bidir", options.bidir, "Bandwidth tests: both directions at once");
   app.add_option("--depth", options.depth, "Messages in flight on a QP, at most (256)")
       ->check(CLI::Range(1, 4096).description(""));
   app.add_option("--mtu", options.mtu, "Path MTU (the largest that both ports have)")
@@ -66,12 +82,17 @@ void add_traffic_options(CLI::App& app, Options& options, std::string& srq) {
   app.add_flag("--ud", options.ud, "Send tests: use unreliable datagrams");
   app.add_flag("--verify", options.verify, "Check every byte of every message");
   app.add_flag("--json", options.json, "Print one JSON object instead of a table");
+  app.add_flag("--csv", options.csv, "Print comma-separated values instead")->excludes("--json");
+  app.add_flag("--histogram", options.histogram, "Show how the times are spread");
 }
 
 void add_connection_options(CLI::App& app, Options& options) {
   auto* dev = app.add_option("--dev", options.dev, "The device; alone, loop back on it")
                   ->type_name("SPEC")
                   ->check([](const std::string& spec) { return spec.empty() ? "is empty" : ""; });
+  app.add_option("--emu", options.emu, "The family that the pair emulates (mlx5)")
+      ->type_name("FAMILY")
+      ->excludes(dev);
   auto* listen = app.add_flag("--listen", options.listen, "Wait for the other end")->needs(dev);
   app.add_option("--peer", options.peer, "Connect to the end that listens")
       ->type_name("HOST")
@@ -94,14 +115,21 @@ void add_connection_options(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, 86400).description(""));
 }
 
+uint64_t default_iters(const Options& options) {
+  const uint64_t most = options.test->has(Test::latency) ? 100'000 : 2'000'000;
+  const uint64_t bytes = options.all_sizes ? 256 << 20 : 2ULL << 30;
+  return std::clamp<uint64_t>(bytes / std::max(options.size, 1U), 2 * uint64_t{options.lcores},
+                              most);
+}
+
 void fill_defaults(const CLI::App& app, Options& options) {
   if (app.count("--size") == 0) {
     options.size = options.ud ? std::min(options.test->default_size, default_datagram_size)
                               : options.test->default_size;
   }
-  if (app.count("--iters") == 0) {
-    const uint64_t most = options.test->has(Test::latency) ? 100'000 : 2'000'000;
-    options.iters = std::clamp<uint64_t>((2ULL << 30) / std::max(options.size, 1U), 2, most);
+  options.has_default_iters = app.count("--iters") == 0;
+  if (options.has_default_iters) {
+    options.iters = default_iters(options);
   }
   if (app.count("--qp-timeout") == 0 && !options.faults.empty()) {
     options.qp_timeout = lossy_qp_timeout;
@@ -126,32 +154,66 @@ void check_combination(const Options& options) {
   if (test.has(Test::needs_payload) && options.size == 0) {
     fail("{} needs a --size of 1 or more", test.name);
   }
-  if (test.has(Test::bare_wire) && options.qps != 1) {
-    fail("{} uses no queue pair, so --qps does not apply", test.name);
+  if (test.has(Test::fixed_size) && options.all_sizes) {
+    fail("{} moves {} bytes, so --all-sizes does not apply", test.name, test.default_size);
+  }
+  if (test.has(Test::bare_wire) &&
+      (options.qps != 1 || options.idle_qps != 0 || options.lcores != 1 || options.bidir)) {
+    fail("{} uses one bare queue, so --qps, --idle-qps, --lcores and --bidir do not apply",
+         test.name);
+  }
+  if (test.has(Test::latency) && options.bidir) {
+    fail("--bidir applies to bandwidth tests, not to {}", test.name);
+  }
+  if (options.bidir && !options.dev.empty() && !options.listen && options.peer.empty()) {
+    fail("--bidir needs two ends: add --listen or --peer, or drop --dev");
+  }
+  if (options.iters < options.lcores) {
+    fail("--iters must give each of the {} lcores a message", options.lcores);
   }
   if (test.has(Test::bare_wire) && !options.dev.empty() && !options.listen &&
       options.peer.empty()) {
     fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);
   }
   if (options.verify && !test.has(Test::latency) &&
-      uint64_t{options.qps} * options.size > max_buffer_bytes) {
+      uint64_t{options.qps} * (options.all_sizes ? largest_swept_size : options.size) >
+          max_buffer_bytes) {
     fail("--verify needs a buffer for each QP, so --qps times --size may be 2G at most");
   }
 }
 
 }  // namespace
 
+std::vector<Options> Options::runs(uint32_t path_mtu) const {
+  if (!all_sizes) {
+    return {*this};
+  }
+  std::vector<Options> runs;
+  for (uint32_t bytes = 2; bytes <= (ud ? path_mtu : largest_swept_size); bytes *= 2) {
+    Options& run = runs.emplace_back(*this);
+    run.size = bytes;
+    run.iters = has_default_iters ? default_iters(run) : iters;
+  }
+  return runs;
+}
+
+// With many QPs it takes a burst of 32 on each.
 uint64_t Options::warm_up() const {
-  return std::min<uint64_t>({iters, 2048, (16 << 20) / std::max(size, 1U)});
+  return std::min<uint64_t>({iters, std::max(2048U, 32 * qps), (16 << 20) / std::max(size, 1U)});
 }
 
 std::map<std::string, std::string> Options::shared() const {
   const auto on_off = [](bool flag) { return flag ? "on" : "off"; };
   const auto srq_name = std::ranges::find(srq_names, srq, [](auto& item) { return item.second; });
   return {{"the test", std::string(test->name)},
-          {"--size", std::to_string(size)},
+          {"--size", all_sizes ? "all" : std::to_string(size)},
           {"--iters", std::to_string(iters)},
           {"--qps", std::to_string(qps)},
+          {"--duration", fmt::format("{}", duration_s)},
+          {"--idle-qps", std::to_string(idle_qps)},
+          {"--lcores", std::to_string(lcores)},
+          {"--bidir", on_off(bidir)},
+          {"--histogram", on_off(histogram)},
           {"--depth", std::to_string(depth)},
           {"--mtu", mtu == 0 ? "unset" : std::to_string(mtu)},
           {"--srq", srq_name == srq_names.end() ? "unset" : srq_name->first},

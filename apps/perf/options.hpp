@@ -16,13 +16,20 @@ struct Options {
   const Test* test = nullptr;
   uint32_t size = 0;
   uint64_t iters = 0;
-  uint32_t qps = 1;
+  bool has_default_iters = false;
+  bool all_sizes = false;
+  double duration_s = 0;  // if not 0, it takes the place of iters
+  uint32_t qps = 1;       // on each lcore
+  uint32_t idle_qps = 0;
+  uint32_t lcores = 1;
+  bool bidir = false;
   uint32_t depth = 256;
   uint32_t mtu = 0;  // 0 takes the largest that both ports have
   Srq srq = Srq::none;
   bool ud = false;
   bool verify = false;
 
+  std::string emu = "mlx5";
   std::string dev;
   bool listen = false;
   std::string peer;
@@ -32,8 +39,12 @@ struct Options {
   unsigned qp_timeout = 18;
   unsigned timeout_s = 15;
   bool json = false;
+  bool csv = false;
+  bool histogram = false;
   std::vector<std::string> eal;
 
+  // One run for each size that a path of this MTU allows.
+  std::vector<Options> runs(uint32_t path_mtu) const;
   // Untimed messages that come first, to fault in and warm every ring and buffer.
   uint64_t warm_up() const;
   // What both ends must agree on, by the name that the user types.

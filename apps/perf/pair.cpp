@@ -25,8 +25,8 @@ std::string private_memif() {
 // A buffer holds any frame, and its odd size spreads the frames over the cache.
 std::string device_spec(const Options& options, Role role, const std::string& memif) {
   const bool is_server = role == Role::server;
-  return fmt::format("emu_mlx5,ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]{}{}",
-                     is_server ? 1 : 2, is_server ? "server" : "client", memif,
+  return fmt::format("emu_{},ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]{}{}",
+                     options.emu, is_server ? 1 : 2, is_server ? "server" : "client", memif,
                      options.faults.empty() ? "" : ",", options.faults);
 }
 
@@ -58,22 +58,22 @@ class Child {
 
 }  // namespace
 
-Result run_pair(const Options& options) {
+void run_pair(const Options& options, const OnResult& on_result) {
   const std::string memif = private_memif();
   auto ends = Channel::pair();
   const Child server([&] {
     ends.first.close();
     try {
       run_end(options, Role::server, device_spec(options, Role::server, memif),
-              std::move(ends.second));
+              std::move(ends.second), [](const Result&) {});
       return 0;
     } catch (const std::exception&) {
       return 1;  // the client has been told, and tells the user
     }
   });
   ends.second.close();
-  return run_end(options, Role::client, device_spec(options, Role::client, memif),
-                 std::move(ends.first));
+  run_end(options, Role::client, device_spec(options, Role::client, memif), std::move(ends.first),
+          on_result);
 }
 
 }  // namespace perf

@@ -16,7 +16,7 @@ class Passive final : public Side {
   }
 
   void aim(uint64_t) override {}
-  void step() override { adapter_.progress(); }
+  void step() override { endpoint_.poll(); }
 
  private:
   Link& link() override { return endpoint_; }

@@ -4,15 +4,20 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstring>
+
 #include "apps/perf/catalog.hpp"
+#include "apps/perf/failure.hpp"
 
 namespace perf {
 namespace {
 
 std::string placement(const Options& options, const Result& result) {
   if (options.dev.empty()) {
-    return options.test->has(Test::bare_wire) ? "two processes, bare memif"
-                                              : "two processes, an emulated HCA each, memif";
+    return options.test->has(Test::bare_wire)
+               ? "two processes, bare memif"
+               : fmt::format("two processes, an emulated {} each, memif", options.emu);
   }
   return result.device + (options.listen || !options.peer.empty() ? "" : ", looped back");
 }
@@ -22,6 +27,62 @@ std::string_view meaning_of_times(const Test& test) {
     return "half a round trip";
   }
   return test.has(Test::latency) ? "a round trip" : "a burst's, queueing included";
+}
+
+void print_heading(const Options& options, const Result& result) {
+  fmt::print("{}: {}; MTU {}; {}{}times are {}\n", options.test->name, placement(options, result),
+             result.mtu,
+             options.lcores == 1 ? "" : fmt::format("{} lcores an end; ", options.lcores),
+             options.bidir ? "the sum of both directions; " : "", meaning_of_times(*options.test));
+  fmt::print("{:>11}{:>11}{:>6}{:>12}{:>12}{:>10}{:>9}{:>8}{:>10}\n", "bytes", "iters", "QPs",
+             "p50 us", "p99 us", "Mmsg/s", "GB/s", "errors", "verified");
+}
+
+void print_row(const Options& options, const Result& result) {
+  fmt::print("{:>11}{:>11}{:>6}{:>12.2f}{:>12.2f}{:>10.3f}{:>9.3f}{:>8}{:>10}\n", result.size,
+             result.figures.iters, options.qps, result.figures.p50_us, result.figures.p99_us,
+             result.mmsg_per_s, result.gbyte_per_s, 0, result.verified ? "yes" : "no");
+}
+
+void print_histogram(const std::vector<Bin>& bins) {
+  constexpr uint64_t widest_bar = 40;
+  const uint64_t most = std::ranges::max(bins, {}, &Bin::count).count;
+  const auto total = static_cast<double>(std::transform_reduce(
+      bins.begin(), bins.end(), uint64_t{0}, std::plus{}, std::mem_fn(&Bin::count)));
+  fmt::print("\n{:>11}{:>11}{:>10}\n", "below us", "count", "so far");
+  uint64_t seen = 0;
+  for (const auto [below_us, count] : bins) {
+    seen += count;
+    if (count != 0) {
+      fmt::print("{:>11.3f}{:>11}{:>9.3f}%  {}\n", below_us, count,
+                 100 * static_cast<double>(seen) / total,
+                 std::string((widest_bar * count + most - 1) / most, '#'));
+    }
+  }
+}
+
+void print_csv(const Options& options, const Result& result, bool first) {
+  if (options.histogram) {
+    fmt::print("{}", first ? "test,size,below_us,count\n" : "");
+    for (const auto [below_us, count] : result.histogram) {
+      fmt::print("{},{},{:.6g},{}\n", options.test->name, result.size, below_us, count);
+    }
+    return;
+  }
+  if (first) {
+    fmt::print(
+        "test,size,iters,qps,seconds,p50_us,p99_us,mmsg_per_s,gbyte_per_s,errors,verified\n");
+  }
+  const Figures& figures = result.figures;
+  fmt::print("{},{},{},{},{:.6g},{:.6g},{:.6g},{:.6g},{:.6g},0,{}\n", options.test->name,
+             result.size, figures.iters, options.qps, figures.seconds, figures.p50_us,
+             figures.p99_us, result.mmsg_per_s, result.gbyte_per_s, result.verified);
+}
+
+void flush_output() {
+  if (std::fflush(stdout) != 0) {
+    fail("cannot write the result: {}", std::strerror(errno));
+  }
 }
 
 }  // namespace
@@ -43,18 +104,28 @@ Progress::~Progress() {
   }
 }
 
-void print_result(const Options& options, const Result& result) {
-  if (options.json) {
-    fmt::print("{}\n", result_json(options, result));
-    return;
+void Report::add(const Result& result) {
+  const bool first = results_.empty();
+  results_.push_back(result);
+  if (options_.csv) {
+    print_csv(options_, result, first);
+  } else if (!options_.json) {
+    if (first || options_.histogram) {
+      print_heading(options_, result);
+    }
+    print_row(options_, result);
+    if (!result.histogram.empty()) {
+      print_histogram(result.histogram);
+    }
   }
-  fmt::print("{}: {}; MTU {}; times are {}\n", options.test->name, placement(options, result),
-             result.mtu, meaning_of_times(*options.test));
-  fmt::print("{:>11}{:>11}{:>6}{:>12}{:>12}{:>10}{:>9}{:>8}{:>10}\n", "bytes", "iters", "QPs",
-             "p50 us", "p99 us", "Mmsg/s", "GB/s", "errors", "verified");
-  fmt::print("{:>11}{:>11}{:>6}{:>12.2f}{:>12.2f}{:>10.3f}{:>9.3f}{:>8}{:>10}\n", options.size,
-             options.iters, options.qps, result.figures.p50_us, result.figures.p99_us,
-             result.mmsg_per_s, result.gbyte_per_s, 0, result.verified ? "yes" : "no");
+  flush_output();
+}
+
+void Report::finish() const {
+  if (options_.json) {
+    fmt::print("{}\n", result_json(options_, results_));
+  }
+  flush_output();
 }
 
 void print_failure(const Options& options, const std::string& error) {

@@ -21,7 +21,19 @@ class Progress {
   bool line_is_open_ = false;
 };
 
-void print_result(const Options& options, const Result& result);
+// Prints each row of a table as it comes, and JSON at the end.
+class Report {
+ public:
+  explicit Report(const Options& options) : options_(options) {}
+
+  void add(const Result& result);
+  void finish() const;
+
+ private:
+  const Options& options_;
+  std::vector<Result> results_;
+};
+
 void print_failure(const Options& options, const std::string& error);
 
 }  // namespace perf

@@ -1,10 +1,13 @@
 // Sets up the sides, runs them and judges the run.
 #include "apps/perf/session.hpp"
 
+#include <deque>
+#include <numeric>
 #include <thread>
 
 #include "apps/perf/bare_port.hpp"
 #include "apps/perf/catalog.hpp"
+#include "apps/perf/crew.hpp"
 #include "apps/perf/device.hpp"
 #include "apps/perf/eal.hpp"
 #include "apps/perf/failure.hpp"
@@ -42,22 +45,40 @@ uint32_t choose_mtu(const Options& options, uint32_t largest) {
   return options.mtu != 0 ? options.mtu : largest;
 }
 
-uint64_t all_iterations(const Options& options) { return options.warm_up() + options.iters; }
-
-Result judge(const Setting& setting, const Figures& figures, uint64_t checked) {
+// The times are the first direction's, and the rate is that of all, over the longest time.
+Result judge(const Setting& setting, const std::vector<Finished>& directions, uint64_t checked) {
   const Options& options = setting.options;
   const unsigned per_iteration = options.test->messages_per_iteration();
-  const uint64_t messages = all_iterations(options) * per_iteration;
+  Figures figures = directions.front().figures;
+  figures.iters = 0;
+  uint64_t messages = 0;
+  for (const Finished& direction : directions) {
+    figures.iters += direction.figures.iters;
+    figures.seconds = std::max(figures.seconds, direction.figures.seconds);
+    messages +=
+        per_iteration * std::reduce(direction.iterations.begin(), direction.iterations.end());
+  }
   if (options.verify && checked != messages) {
     fail("verification failed: {} of {} messages were checked", checked, messages);
   }
-  const double rate = static_cast<double>(options.iters * per_iteration) / figures.seconds;
+  const double rate = static_cast<double>(figures.iters * per_iteration) / figures.seconds;
   return {.device = setting.adapter.name(),
           .mtu = setting.mtu,
+          .size = options.size,
           .figures = figures,
+          .histogram = directions.front().histogram,
           .mmsg_per_s = rate / 1e6,
           .gbyte_per_s = rate * options.size / 1e9,
           .verified = checked == messages};
+}
+
+// Closing the device does this for the last size.
+void disconnect(const Crew& crew) {
+  for (const Role role : {Role::client, Role::server}) {
+    for (const auto& side : crew.sides(role)) {
+      side->disconnect();
+    }
+  }
 }
 
 void check_agreement(const Options& options, const Hello& peer) {
@@ -81,21 +102,27 @@ class End {
   End(const Options& options, Role role, Channel& channel)
       : options_(options), role_(role), channel_(channel), eal_(options, role) {}
 
-  Result run(const std::string& spec) {
+  void run(const std::string& spec, const OnResult& on_result) {
     open(spec);
     const uint32_t own_mtu = adapter_->largest_mtu();
     const uint32_t peer_mtu = exchange(PortUp{own_mtu}).largest_mtu;
-    const Setting setting{role_, *adapter_, options_,
-                          choose_mtu(options_, std::bit_floor(std::min(own_mtu, peer_mtu)))};
-    const std::unique_ptr<Side> side = options_.test->make_side(setting);
-    side->connect(exchange(side->address()));
-    exchange(Ready{});
-
-    Runner runner(options_, {side.get()}, eal_.has_one_cpu(), [this] { watch(); });
-    const Finished both = role_ == Role::client ? lead(runner, *side) : follow(runner, *side);
-    Result result = judge(setting, both.figures, both.checked);
-    close();
-    return result;
+    const uint32_t mtu = choose_mtu(options_, std::bit_floor(std::min(own_mtu, peer_mtu)));
+    const std::vector<Options> runs = options_.runs(mtu);
+    for (const Options& run : runs) {
+      running_ = &run;
+      const Setting setting{role_, *adapter_, run, mtu};
+      Crew crew = options_.bidir
+                      ? Crew(setting, {Role::client, Role::server}, eal_, [this] { watch(); })
+                      : Crew(setting, {role_}, eal_, [this] { watch(); });
+      connect(crew);
+      const Result result = measure(setting, crew);
+      if (&run == &runs.back()) {
+        close();
+      } else {
+        disconnect(crew);
+      }
+      on_result(result);
+    }
   }
 
  private:
@@ -127,41 +154,67 @@ class End {
     }
   }
 
-  Finished lead(Runner& runner, const Side& client) {
-    const Finished own{runner.measure(), client.checked()};
-    channel_.send(encode(own));
-    runner.run_until([this] { return waiting_.has_value(); });
-    return {own.figures, own.checked + receive<Finished>().checked};
+  // Addresses can be longer than a socket holds, so the ends take turns.
+  void connect(const Crew& crew) {
+    exchange(Ready{});
+    const auto sides = [&](Role first, Role second) {
+      std::vector<Side*> all;
+      for (const Role role : {first, second}) {
+        std::ranges::transform(crew.sides(role), std::back_inserter(all),
+                               &std::unique_ptr<Side>::get);
+      }
+      return all;
+    };
+    const std::vector<Side*> own = role_ == Role::client ? sides(Role::client, Role::server)
+                                                         : sides(Role::server, Role::client);
+    for (Side* side : own) {
+      if (role_ == Role::client) {
+        side->connect(exchange(side->address()));
+      } else {
+        const auto peer = receive<Address>();
+        channel_.send(encode(side->address()));
+        side->connect(peer);
+      }
+    }
+    exchange(Ready{});
   }
 
-  // The client watches over the traffic.
-  Finished follow(Runner& runner, Side& server) {
-    server.aim(all_iterations(options_));
-    runner.run_until([this] { return waiting_.has_value(); });
-    const auto client = receive<Finished>();
-    runner.finish(server);
-    channel_.send(encode(Finished{.checked = server.checked()}));
-    return {client.figures, client.checked + server.checked()};
+  // The end that has the clients watches over the traffic.
+  Result measure(const Setting& setting, Crew& crew) {
+    const auto has_news = [this] { return !waiting_.empty(); };
+    std::vector<Finished> directions;
+    crew.start();
+    if (!crew.sides(Role::client).empty()) {
+      channel_.send(encode(directions.emplace_back(crew.measure())));
+    }
+    crew.run_until(has_news);
+    crew.stop();
+    if (!crew.sides(Role::server).empty()) {
+      const auto theirs = receive<Finished>();
+      crew.await(theirs);
+      directions.insert(role_ == Role::client ? directions.end() : directions.begin(), theirs);
+    }
+    return judge(setting, directions, crew.checked() + exchange(Checked{crew.checked()}).messages);
   }
 
   // Fails if the peer has failed, gone or fallen silent.
   void watch(std::chrono::milliseconds wait = 0ms) {
     channel_.keep_alive();
-    if (waiting_) {
+    if (waiting_.size() == most_waiting) {
       return;
     }
-    waiting_ = channel_.receive(wait);
-    if (waiting_) {
-      fail_if_abort(*waiting_);
-    } else if (channel_.silence() > patience(options_)) {
-      fail("the other end has been silent for {} s (see --timeout)", patience(options_) / 1s);
+    if (const auto line = channel_.receive(wait)) {
+      fail_if_abort(*line);
+      waiting_.push_back(*line);
+    } else if (channel_.silence() > patience(*running_)) {
+      fail("the other end has been silent for {} s (see --timeout)", patience(*running_) / 1s);
     }
   }
 
   template <class Message>
   Message receive() {
-    const auto deadline = Clock::now() + 4 * patience(options_);
-    while (!waiting_) {
+    const auto deadline = Clock::now() + 4 * patience(*running_);
+    while (waiting_.empty()) {
       if (Clock::now() > deadline) {
         fail("the other end is alive but does not go on (see --timeout)");
       }
@@ -170,7 +223,9 @@ class End {
         adapter_->progress();
       }
     }
-    return decode<Message>(*std::exchange(waiting_, std::nullopt));
+    const std::string line = std::move(waiting_.front());
+    waiting_.pop_front();
+    return decode<Message>(line);
   }
 
   template <class Message>
@@ -179,43 +234,64 @@ class End {
     return receive<Message>();
   }
 
+  static constexpr size_t most_waiting = 2;
+
   const Options& options_;
+  const Options* running_ = &options_;
   const Role role_;
   Channel& channel_;
   const Eal eal_;
   std::unique_ptr<Adapter> adapter_;
   std::optional<app::InterruptHold> interrupts_;
-  std::optional<std::string> waiting_;  // the peer's next message
+  std::deque<std::string> waiting_;  // the peer's next messages
 };
 
 }  // namespace
 
-Result run_end(const Options& options, Role role, const std::string& spec, Channel channel) {
+void run_end(const Options& options, Role role, const std::string& spec, Channel channel,
+             const OnResult& on_result) {
+  std::optional<End> end;
   try {
-    return End(options, role, channel).run(spec);
+    end.emplace(options, role, channel).run(spec, on_result);
   } catch (const std::exception& error) {
     channel.send(encode(Abort{error.what()}));
+    // As after a good run, the client's port goes first.
+    if (role == Role::server) {
+      channel.await_hang_up(3s);
+    }
+    end.reset();
+    channel.hang_up();
     throw;
   }
 }
 
-Result run_loopback(const Options& options) {
+void run_loopback(const Options& options, const OnResult& on_result) {
   const Eal eal(options, Role::client);
   Device device(options.dev);
   await_link(device, options, [] {});
-  const Setting setting{Role::client, device, options, choose_mtu(options, device.largest_mtu())};
-  const auto client = options.test->make_side(setting);
-  const auto server = options.test->make_side({Role::server, device, options, setting.mtu});
-  client->connect(server->address());
-  server->connect(client->address());
-
-  server->aim(all_iterations(options));
-  Runner runner(options, {client.get(), server.get()}, false, [] {});
-  const Figures figures = runner.measure();
-  runner.finish(*server);
-  Result result = judge(setting, figures, client->checked() + server->checked());
-  device.close();
-  return result;
+  const uint32_t mtu = choose_mtu(options, device.largest_mtu());
+  const std::vector<Options> runs = options.runs(mtu);
+  for (const Options& run : runs) {
+    const Setting setting{Role::client, device, run, mtu};
+    Crew crew(setting, {Role::client, Role::server}, eal, [] {});
+    for (unsigned lcore = 0; lcore < run.lcores; ++lcore) {
+      Side& client = *crew.sides(Role::client)[lcore];
+      Side& server = *crew.sides(Role::server)[lcore];
+      client.connect(server.address());
+      server.connect(client.address());
+    }
+    crew.start();
+    const Finished finished = crew.measure();
+    crew.stop();
+    crew.await(finished);
+    const Result result = judge(setting, {finished}, crew.checked());
+    if (&run == &runs.back()) {
+      device.close();
+    } else {
+      disconnect(crew);
+    }
+    on_result(result);
+  }
 }
 
 }  // namespace perf

@@ -1,16 +1,22 @@
 // A run from start to end, in each of its forms.
 #pragma once
 
+#include <functional>
+
 #include "apps/perf/channel.hpp"
 #include "apps/perf/messages.hpp"
 
 namespace perf {
 
-// Both ends on one device, in this thread.
-Result run_loopback(const Options& options);
+// Called for each size.
+using OnResult = std::function<void(const Result&)>;
+
+// Both ends on one device.
+void run_loopback(const Options& options, const OnResult& on_result);
 // One end of two.
-Result run_end(const Options& options, Role role, const std::string& spec, Channel channel);
+void run_end(const Options& options, Role role, const std::string& spec, Channel channel,
+             const OnResult& on_result);
 // Both ends, each in a process with an emulated device.
-Result run_pair(const Options& options);
+void run_pair(const Options& options, const OnResult& on_result);
 
 }  // namespace perf

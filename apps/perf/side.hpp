@@ -39,6 +39,7 @@ struct Address {
   uint8_t max_reads = 0;
   std::vector<uint32_t> send_qpns;
   std::vector<uint32_t> receive_qpns;  // others than the first only on XRC
+  std::vector<uint32_t> idle_qpns;
   uint32_t srq_number = 0;
   uint64_t slots = 0;
   uint32_t slots_key = 0;
@@ -54,6 +55,8 @@ class Link {
 
   virtual Address address() const = 0;
   virtual void connect(const Address& peer) = 0;
+  // Gives back its queues, so that the next size of a sweep has room for its own.
+  virtual void disconnect() {}
 };
 
 // The client starts each exchange and keeps the time.
@@ -73,6 +76,11 @@ class Side {
 
   Address address();
   void connect(const Address& peer);
+  void disconnect() { link().disconnect(); }
+
+  // A server aims at this, since only the client knows when the time is up.
+  static constexpr uint64_t endless = uint64_t{1} << 42;
+  void stop_at(uint64_t iterations) { goal_ = std::min(goal_, iterations); }
 
   // Adds to the iterations that this side starts or awaits.
   virtual void aim(uint64_t iterations) { goal_ += iterations; }

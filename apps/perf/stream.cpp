@@ -14,22 +14,24 @@ constexpr uint32_t burst_bytes = 256 << 10;
 
 // Travels as the wr_id of a burst's last request.
 struct BurstId {
-  uint64_t lane : 12;
+  uint64_t lane : 14;
   uint64_t count : 6;
-  uint64_t posted_at : 46;  // the TSC's low bits
+  uint64_t posted_at : 44;  // the TSC's low bits
 };
 
 }  // namespace
 
 Flow::Flow(const Options& options) {
   const uint32_t size = std::max(options.size, 1U);
-  uint64_t most = std::min(options.depth, messages_on_all_lanes / options.qps);
+  // However many lanes there are, each has room for a whole burst, unless they share a queue.
+  const uint32_t least = options.srq == Srq::none ? Stream::max_burst : 1;
+  uint64_t most = std::min(options.depth, std::max(messages_on_all_lanes / options.qps, least));
   if (options.verify) {
     most = std::min(most, verified_bytes_in_flight / options.qps / size);
   }
   window = std::bit_floor(std::max<uint64_t>(most, 1));
-  burst =
-      std::bit_floor(std::clamp(std::min(window / 2, burst_bytes / size), 1U, Stream::max_burst));
+  burst = std::bit_floor(std::clamp(
+      std::min(options.qps == 1 ? window / 2 : window, burst_bytes / size), 1U, Stream::max_burst));
   slots = options.verify ? window : 0;
 }
 
@@ -43,10 +45,12 @@ void Stream::aim(uint64_t iterations) {
 }
 
 void Stream::step() {
-  const uint32_t lane = next_lane_;
-  next_lane_ = lane + 1 == options_.qps ? 0 : lane + 1;
-  settle(lane);
-  post_burst(lane);
+  if (posted_ - completed_ < messages_on_all_lanes) {
+    const uint32_t lane = next_lane_;
+    next_lane_ = lane + 1 == options_.qps ? 0 : lane + 1;
+    settle(lane);
+    post_burst(lane);
+  }
   for (const rdmadev_wc& completion : endpoint_.poll()) {
     if (is_receive(completion)) {
       on_receive(completion);
@@ -87,6 +91,7 @@ void Stream::complete_burst(uint64_t wr_id) {
   Lane& counts = lanes_[burst.lane];
   on_completed(burst.lane, counts.completed, counts.completed + burst.count);
   counts.completed += burst.count;
+  completed_ += burst.count;
   settle(burst.lane);
 }
 

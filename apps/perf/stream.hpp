@@ -60,6 +60,7 @@ class Stream : public Side {
   uint32_t next_lane_ = 0;
   uint32_t burst_ = 0;
   uint64_t posted_ = 0;
+  uint64_t completed_ = 0;
   std::array<rdmadev_send_wr, max_burst * max_requests_per_message + 1> requests_{};
   std::array<rdmadev_sge, max_burst> sges_{};
   size_t request_count_ = 0;

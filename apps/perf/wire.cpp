@@ -20,6 +20,10 @@ constexpr uint32_t ack_bytes = frame_overhead + 4;
 // A port with no back-pressure drops what its receive ring cannot hold.
 constexpr uint64_t frames_in_flight = 1024;
 constexpr uint64_t frames_per_ack = 128;
+// The other experimental EtherType marks the frame after which the sender waits.
+constexpr rte_be16_t last_frame_type = RTE_BE16(0x88b6);
+
+rte_be16_t& type_of(rte_mbuf* frame) { return rte_pktmbuf_mtod(frame, rte_ether_hdr*)->ether_type; }
 
 // The frames of one message after another.
 class Framing {
@@ -64,7 +68,7 @@ class Framed : public Base {
   // Sends a burst at most, and is true once `total` frames have gone since the start.
   bool send_frames(uint64_t total) {
     if (next_ == end_ && built_ < total) {
-      build(std::min<uint64_t>(burst, total - built_));
+      build(std::min<uint64_t>(burst, total - built_), total);
     }
     if (next_ != end_) {
       next_ += rte_eth_tx_burst(port_.id(), 0, &unsent_[next_], end_ - next_);
@@ -78,7 +82,7 @@ class Framed : public Base {
     const uint16_t count = rte_eth_rx_burst(port_.id(), 0, frames.data(), burst);
     for (rte_mbuf* frame : std::span(frames.data(), count)) {
       if (frame->data_len >= ack_bytes &&
-          rte_pktmbuf_mtod(frame, rte_ether_hdr*)->ether_type == port_.header().ether_type) {
+          (type_of(frame) == port_.header().ether_type || type_of(frame) == last_frame_type)) {
         handle(frame);
       }
     }
@@ -93,6 +97,7 @@ class Framed : public Base {
         verify_frame(frame);
       }
       ++received_;
+      sender_waits_ = type_of(frame) == last_frame_type;
     });
   }
 
@@ -107,9 +112,10 @@ class Framed : public Base {
   const uint64_t per_message_;
   uint64_t built_ = 0;
   uint64_t received_ = 0;
+  bool sender_waits_ = false;
 
  private:
-  void build(uint16_t count) {
+  void build(uint16_t count, uint64_t total) {
     if (rte_pktmbuf_alloc_bulk(port_.pool(), unsent_.data(), count) != 0) {
       return;
     }
@@ -119,6 +125,9 @@ class Framed : public Base {
         this->own_pattern(0, built_).fill(body(frame));
       }
       ++built_;
+    }
+    if (built_ == total) {
+      type_of(unsent_[count - 1]) = last_frame_type;
     }
     next_ = 0;
     end_ = count;
@@ -193,9 +202,7 @@ class Drain final : public Framed<Side> {
 
   void step() override {
     receive_frames();
-    const uint64_t warm_up_end = warm_up_ * per_message_;
-    const bool sender_waits = received_ == warm_up_end || received_ == goal_ * per_message_;
-    if (received_ >= acknowledged_ + (sender_waits ? 1 : frames_per_ack)) {
+    if (received_ >= acknowledged_ + (sender_waits_ ? 1 : frames_per_ack)) {
       acknowledge();
     }
   }
@@ -216,7 +223,6 @@ class Drain final : public Framed<Side> {
     }
   }
 
-  const uint64_t warm_up_ = options_.warm_up();
   uint64_t acknowledged_ = 0;
 };
 

@@ -42,7 +42,7 @@ class Perf:
 
     @staticmethod
     def finish(process):
-        stdout, stderr = process.communicate(timeout=300)
+        stdout, stderr = process.communicate(timeout=90)
         return Finished(process.returncode, stdout, stderr)
 
     def run(self, words, *more, **options):

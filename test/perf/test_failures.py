@@ -41,6 +41,14 @@ ENDLESS = "--iters 100000000000 --size 8"
     ("atomic-lat --size 16", "8 bytes"),
     ("tag-lat --dev emu_mlx5,issi=0", "tag matching"),
     ("wire-bw --dev emu_mlx5", "--listen"),
+    ("write-bw --emu mlx9", "mlx9"),
+    ("write-bw --all-sizes --size 8", "excludes"),
+    ("write-bw --duration 1 --iters 8", "excludes"),
+    ("write-bw --duration nan", "--duration"),
+    ("write-bw --lcores 4 --iters 3", "--iters"),
+    ("write-lat --bidir", "bandwidth tests"),
+    ("wire-bw --lcores 2", "--lcores"),
+    ("write-bw --dev emu_mlx5,drop=1 --qp-timeout 8 --lcores 2", "does not answer"),
     ("--no-such-option -- write-bw", "before --"),
 ])
 def test_mistakes_are_named(perf, words, cause):

@@ -1,5 +1,6 @@
 """Each test of rdmadev-perf moves verified traffic, in each of its forms."""
 
+import csv
 import json
 import os
 
@@ -86,6 +87,62 @@ def test_two_ends_print_the_same_result(perf, test):
     result = perf.finish(perf.connect(words, port)).result()
     assert result["verified"] is True
     assert perf.finish(server).result() == result
+
+
+@pytest.mark.parametrize("words, largest", [
+    ("write-lat", 2**23), ("wire-bw", 2**23), ("send-bw --ud --mtu 512", 512),
+    (f"send-bw --srq xrc {LOOPBACK}", 2**23)])
+def test_all_sizes(perf, words, largest):
+    rows = verified(perf, f"{words} --all-sizes --iters 2")["sizes"]
+    assert [row["size"] for row in rows] == [2**n for n in range(1, largest.bit_length())]
+    assert all(row["verified"] and row["iters"] == 2 for row in rows)
+
+
+@pytest.mark.parametrize("test", ["write-lat", "send-bw", "bind-bw", "wire-bw"])
+def test_duration(perf, test):
+    result = verified(perf, f"{test} --duration 0.05")
+    assert result["seconds"] >= 0.05 and result["iters"] > 0
+
+
+@pytest.mark.parametrize("test", ["send-bw", "write-bw", "read-bw"])
+def test_both_directions_are_counted_and_checked(perf, test):
+    result = verified(perf, f"{test} --bidir --size 5000 --iters 300")
+    assert result["iters"] == 600
+    assert result["mmsg_per_s"] == pytest.approx(600 / result["seconds"] / 1e6)
+
+
+@pytest.mark.parametrize("words", ["write-lat", "write-bw --bidir", f"send-bw {LOOPBACK}"])
+def test_lcores_share_the_messages(perf, words):
+    result = verified(perf, f"{words} --lcores 3 --qps 2 --size 100 --iters 100")
+    assert (result["lcores"], result["iters"]) == (3, 100 * (1 + result["bidir"]))
+
+
+def test_idle_qps_are_connected(perf, tmp_path):
+    verified(perf, f"write-lat {LOOPBACK},log={tmp_path}/log --idle-qps 7 --iters 10")
+    assert (tmp_path / "log").read_text().count("rtr2rts_qp") == 2 * (7 + 1)
+
+
+@pytest.mark.plain_build
+def test_ten_thousand_qps(perf):
+    assert verified(perf, "write-bw --qps 10000 --size 8 --iters 20000")["qps"] == 10000
+
+
+def test_csv(perf):
+    rows = list(csv.DictReader(
+        perf.run("send-lat --ud --mtu 256 --all-sizes --iters 5 --csv").stdout.splitlines()))
+    assert [int(row["size"]) for row in rows] == [2, 4, 8, 16, 32, 64, 128, 256]
+    assert all(0 < float(row["p50_us"]) <= float(row["p99_us"]) for row in rows)
+
+
+def test_the_histogram_holds_every_message_in_each_form(perf):
+    words = f"write-lat {LOOPBACK} --iters 500 --histogram"
+    result = verified(perf, words)
+    assert sum(part["count"] for part in result["histogram"]) == 500
+    assert 250 <= sum(part["count"] for part in result["histogram"]
+                      if part["below_us"] < 1.26 * result["p50_us"])
+    rows = csv.DictReader(perf.run(words + " --csv").stdout.splitlines())
+    assert sum(int(row["count"]) for row in rows) == 500
+    assert "100.000%  #" in perf.run(words).stdout.splitlines()[-1]
 
 
 def test_infiniband_loops_back(perf):
