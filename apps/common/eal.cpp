@@ -3,6 +3,7 @@
 #include <rte_alarm.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_hash.h>
 #include <rte_random.h>
 
 #include <algorithm>
@@ -15,6 +16,8 @@
 
 namespace app {
 namespace {
+
+constexpr const char* memif_socket_table = "memif-sh";
 
 bool mentions(const EalOptions& options, std::initializer_list<std::string_view> prefixes) {
   return std::ranges::any_of(options.words, [&](const std::string& word) {
@@ -95,8 +98,12 @@ Eal::Eal(const EalOptions& options) {
 }
 
 Eal::~Eal() {
-  let_interrupts_finish();
-  rte_eal_cleanup();
+  // A memif server leaves its listener with the interrupt thread for good, and that thread reads it
+  // while the clean-up unmaps it. The process's end frees the same things.
+  if (rte_hash_find_existing(memif_socket_table) == nullptr) {
+    let_interrupts_finish();
+    rte_eal_cleanup();
+  }
 }
 
 void Eal::unpin() const { sched_setaffinity(0, sizeof allowed_, &allowed_); }

@@ -20,7 +20,7 @@ void run(const Options& options, const OnResult& on_result) {
 }  // namespace
 }  // namespace perf
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   const perf::Options options = perf::parse_options(argc, argv);
   try {
     perf::Report report(options);
@@ -31,4 +31,7 @@ int main(int argc, char** argv) {
     perf::print_failure(options, error.what());
     return 1;
   }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rdmadev-perf: %s\n", error.what());
+  return 1;
 }
