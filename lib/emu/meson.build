@@ -12,6 +12,7 @@ core_parts += {'emu': files(
   'link/cable.cpp',
   'link/capture.cpp',
   'link/ethdev.cpp',
+  'link/fabric.cpp',
   'link/faults.cpp',
   'link/socket.cpp',
 )}

@@ -20,20 +20,27 @@ struct Attachment {
   uint32_t mtu = Port::max_mtu;
 };
 
+Result<CableEnd> take_fabric_end(DeviceArgs& args, const std::string& folder) {
+  const std::string end = RDMADEV_TRY(args.take_choice("end", {"any", "0", "1"}));
+  return join_fabric(folder, end == "any" ? std::nullopt : std::optional<unsigned>{end == "1"});
+}
+
 Result<Attachment> attach(DeviceArgs& args) {
   constexpr uint64_t no_descriptor = UINT64_MAX;
   const auto port = RDMADEV_TRY(args.take("port"));
   const auto cable = RDMADEV_TRY(args.take("cable"));
   const uint64_t descriptor = RDMADEV_TRY(args.take_number("fd", no_descriptor, INT_MAX));
-  if (port.has_value() + cable.has_value() + (descriptor != no_descriptor) > 1) {
-    return fail(EINVAL, "{}: give only one of port=, cable= and fd=", args.name());
+  const auto fabric = RDMADEV_TRY(args.take("fabric"));
+  if (port.has_value() + cable.has_value() + fabric.has_value() + (descriptor != no_descriptor) >
+      1) {
+    return fail(EINVAL, "{}: give only one of port=, cable=, fabric= and fd=", args.name());
   }
   if (port) {
     EthdevLink ethdev = RDMADEV_TRY(open_ethdev_link(*port));
     return Attachment{.link = std::move(ethdev.link), .mac = ethdev.mac, .mtu = ethdev.mtu};
   }
-  if (cable) {
-    CableEnd end = RDMADEV_TRY(plug_cable(*cable));
+  if (cable || fabric) {
+    CableEnd end = RDMADEV_TRY(cable ? plug_cable(*cable) : take_fabric_end(args, *fabric));
     return Attachment{.link = std::move(end.link), .lid = static_cast<uint16_t>(1 + end.side)};
   }
   if (descriptor != no_descriptor) {

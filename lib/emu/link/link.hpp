@@ -37,7 +37,7 @@ class Link {
   virtual bool carrier() { return true; }
   // Takes the carrier from the far end, or gives it back, on a link that can.
   virtual void set_signal(bool /*on*/) {}
-  // Readable when there is input, or -1.
+  // Readable when there is input, or -1. Ask again before each sleep.
   virtual int descriptor() const { return -1; }
   // How long its owner may sleep, if no descriptor would wake it.
   virtual std::optional<Duration> poll_interval() const { return std::nullopt; }
@@ -52,6 +52,10 @@ struct CableEnd {
 };
 // The two ends may be driven by different threads.
 Result<CableEnd> plug_cable(const std::string& name);
+
+// The two ends may be in different processes of one user. With no wish, it takes the first free
+// one.
+Result<CableEnd> join_fabric(const std::string& folder, std::optional<unsigned> wanted_end);
 
 // Works on a duplicate of the descriptor.
 Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
