@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "lib/base/clock.hpp"
 #include "lib/base/result.hpp"
 #include "lib/bus/dma_space.hpp"
 
@@ -47,6 +48,9 @@ class PciFunction {
   // Lends this thread to a function that has no processor of its own, for one bounded step, and
   // says whether there was work. Any thread may call it.
   virtual bool step() { return false; }
+  // For rdmadev_wait() on such a function, and for what should end that wait.
+  virtual bool await_work(Duration /*timeout*/) { return false; }
+  virtual void note_work() {}
 
   // For rdmadev_emu_set(). Any thread may call it.
   virtual Result<> adjust(DeviceArgs& /*settings*/) {

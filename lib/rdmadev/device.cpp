@@ -94,6 +94,11 @@ void Device::fail(const Error& cause) {
   stop_function();
   for (const auto& [handle, entry] : objects_) {
     entry.object->on_device_failure();
+    // From now on the driver flushes, and a thread that waits for the device must come and look.
+    auto* const cq = dynamic_cast<rdmadev_cq*>(entry.object.get());
+    if (cq != nullptr && cq->was_ever_armed) {
+      report(RDMADEV_EVENT_COMPLETION, *cq);
+    }
   }
   report(RDMADEV_EVENT_DEVICE_FATAL);
 }
@@ -123,23 +128,28 @@ bool Device::attend_if_needed() {
   return true;
 }
 
-void Device::report(rdmadev_event_type type) { events_.push(nullptr, {.type = type}); }
+void Device::raise(const Object* object, const rdmadev_event& event) {
+  events_.push(object, event);
+  function_->note_work();
+}
+
+void Device::report(rdmadev_event_type type) { raise(nullptr, {.type = type}); }
 
 void Device::report(rdmadev_event_type type, rdmadev_cq& cq) {
   if (objects_.contains(&cq)) {
-    events_.push(&cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
+    raise(&cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
   }
 }
 
 void Device::report(rdmadev_event_type type, rdmadev_srq& srq) {
   if (objects_.contains(&srq)) {
-    events_.push(&srq, {.type = type, .element = {.srq = &srq}, .context = srq.attr.context});
+    raise(&srq, {.type = type, .element = {.srq = &srq}, .context = srq.attr.context});
   }
 }
 
 void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
   if (objects_.contains(&qp)) {
-    events_.push(&qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
+    raise(&qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
   }
 }
 

@@ -96,6 +96,7 @@ class Device {
 
   static constexpr uint32_t polls_between_looks = 64;
 
+  void raise(const Object* object, const rdmadev_event& event);
   void look_around();
   bool attend_if_needed();
   Result<> destroy_all();

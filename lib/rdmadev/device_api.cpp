@@ -1,9 +1,20 @@
 // Queries, events and operations in flight.
+#include <thread>
+
 #include "lib/rdmadev/api.hpp"
 
 using namespace rdmadev;
 
 void rdmadev_progress(rdmadev_device* dev) { dev->progress(); }
+
+int rdmadev_wait(rdmadev_device* dev, uint32_t timeout_us) {
+  const std::chrono::microseconds timeout{timeout_us};
+  if (dev->info().doorbell == RDMADEV_DOORBELL_TRAPPED) {
+    return dev->function().await_work(timeout) ? 1 : 0;
+  }
+  std::this_thread::sleep_for(std::min<Duration>(timeout, std::chrono::milliseconds{1}));
+  return 0;
+}
 
 int rdmadev_query(rdmadev_device* dev, rdmadev_info* info) {
   return api_call(__func__, {dev, info}, [&] { return write_sized(*info, dev->info()); });

@@ -8,7 +8,15 @@
 namespace rdmadev {
 namespace {
 
-Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint32_t access) {
+Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint32_t access,
+                             std::optional<uint64_t> iova = {}) {
+  const auto own_address = reinterpret_cast<uintptr_t>(address);
+  if (iova && ((*iova ^ own_address) % dma_page_size != 0 || *iova + (length - 1) < *iova)) {
+    return fail(
+        EINVAL,
+        "iova {:#x} must have the offset in a 4 KiB page that {} has, and the region must not wrap",
+        *iova, address);
+  }
   if (const char* fault = region_access_fault(access)) {
     return fail(EINVAL, "{}", fault);
   }
@@ -16,16 +24,17 @@ Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint3
       (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0 ? DmaAccess::read_write : DmaAccess::read;
   return Registration{
       &pd, RDMADEV_TRY(pd.device.memory().pin({static_cast<std::byte*>(address), length}, dma)),
-      access};
+      access, iova.value_or(own_address)};
 }
 
 int start_register(std::string_view function, rdmadev_pd* pd, void* address, size_t length,
-                   uint32_t access, rdmadev_mr** mr, rdmadev_op** op) {
+                   uint32_t access, rdmadev_mr** mr, rdmadev_op** op,
+                   std::optional<uint64_t> iova = {}) {
   return api_call(function, {pd, mr, op}, [&]() -> Result<> {
     Device& device = pd->device;
     const auto lock = device.lock();
     auto started = RDMADEV_TRY(
-        device.hca().start_register(RDMADEV_TRY(prepare(*pd, address, length, access))));
+        device.hca().start_register(RDMADEV_TRY(prepare(*pd, address, length, access, iova))));
     rdmadev_mr* region = device.adopt(std::move(started.object), {pd});
     *op = device.begin(std::move(started.job), [=](bool succeeded) {
       if (succeeded) {
@@ -104,6 +113,13 @@ int rdmadev_reg_mr_async(rdmadev_pd* pd, void* addr, size_t length, uint32_t acc
   return start_register(__func__, pd, addr, length, access, mr, op);
 }
 
+int rdmadev_reg_mr_iova(rdmadev_pd* pd, void* addr, size_t length, uint64_t iova, uint32_t access,
+                        rdmadev_mr** mr) {
+  rdmadev_op* op = nullptr;
+  const int started = start_register(__func__, pd, addr, length, access, mr, &op, iova);
+  return wait_for(__func__, started, op);
+}
+
 int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {
   return api_call(__func__, {mr, pd}, [&]() -> Result<> {
     RDMADEV_TRY(check_same_device(mr->device, {pd}));
@@ -144,10 +160,11 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
   }
   mr->pages = 0;
   ScatterMapper mapper{page_4k, mr->max_pages};
+  const auto base = reinterpret_cast<uintptr_t>(pinned->memory.bytes().data());
   rdmadev_sg_position at = *position;
   for (; at.element < count; at = {at.element + 1, 0}) {
     const iovec& element = sg[at.element];
-    const uint64_t start = reinterpret_cast<uintptr_t>(element.iov_base) - pinned->address;
+    const uint64_t start = reinterpret_cast<uintptr_t>(element.iov_base) - base;
     if (at.offset > element.iov_len) {
       return refusal(EINVAL, "map: the position is past the end of its element");
     }
@@ -156,7 +173,7 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
       return refusal(EINVAL, "map: an element is not inside the pinned region");
     }
     if (mapper.length() == 0) {
-      mr->address = pinned->address + start + at.offset;
+      mr->address = base + start + at.offset;
     }
     const uint64_t taken = map_range(mapper, *mr, pinned->memory.view(), start + at.offset, rest);
     if (taken < rest) {

@@ -75,6 +75,7 @@ struct Registration {
   rdmadev_pd* pd;
   PinnedRange memory;
   uint32_t access;
+  uint64_t address;  // of the first byte, as requests name it
 };
 
 // Where a fast-path call leaves its reason for taking less than it was given. It allocates nothing.
@@ -137,9 +138,14 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   using Object::Object;
 
   virtual rdmadev::Result<> resize(uint32_t entries) = 0;
+  // For rdmadev_req_notify_cq(), without the device's lock. It gives false after refuse().
+  virtual bool arm(bool /*solicited_only*/) {
+    return rdmadev::refused(EOPNOTSUPP, "notify: this device has no completion events");
+  }
 
   rdmadev::Burst<rdmadev_cq, rdmadev_wc> poll;
   uint32_t polls = 0;
+  std::atomic<bool> was_ever_armed = false;
   void* context = nullptr;
 };
 
@@ -167,6 +173,9 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
     return rdmadev::fail(EOPNOTSUPP, "this device has no counters for a single QP");
   }
   virtual rdmadev::Result<rdmadev::CounterList> read_counters() { return {}; }
+
+  // It takes no lock.
+  virtual uint32_t send_room() const { return init.cap.max_send_wr; }
 
   void enter_state(uint32_t next);
 

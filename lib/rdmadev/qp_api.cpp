@@ -102,4 +102,6 @@ int rdmadev_destroy_qp(rdmadev_qp* qp) {
 
 uint32_t rdmadev_qp_num(const rdmadev_qp* qp) { return qp->number; }
 
+uint32_t rdmadev_send_room(const rdmadev_qp* qp) { return qp->send_room(); }
+
 uint32_t rdmadev_random_psn() { return arc4random() & 0xffffff; }

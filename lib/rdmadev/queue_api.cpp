@@ -53,6 +53,11 @@ int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {
   });
 }
 
+int rdmadev_req_notify_cq(rdmadev_cq* cq, int solicited_only) {
+  cq->was_ever_armed.store(true, std::memory_order_relaxed);
+  return cq->arm(solicited_only != 0) ? 0 : rdmadev_errno();
+}
+
 int rdmadev_destroy_cq(rdmadev_cq* cq) { return destroy_object(__func__, cq); }
 
 int rdmadev_alloc_xrcd(rdmadev_device* dev, rdmadev_xrcd** xrcd) {

@@ -9,7 +9,8 @@ conformance_fixture = declare_dependency(
 )
 
 conformance = executable('rdmadev-conformance',
-  'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'queue_test.cpp', 'region_test.cpp',
+  'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'notify_test.cpp',
+  'queue_test.cpp', 'region_test.cpp',
   'service_test.cpp', 'shared_queue_test.cpp', 'state_test.cpp', 'tag_test.cpp',
   'transfer_test.cpp', 'window_test.cpp',
   dependencies: [conformance_fixture, rdmadev],

@@ -163,6 +163,35 @@ TEST_F(Regions, ReregisteringChangesRangeRightsAndDomain) {
   EXPECT_TRUE(fails_with(destroy(other), -EBUSY));
 }
 
+TEST_F(Regions, ChangingRemoteRightsKeepsTheKey) {
+  Buffer& memory = buffer(100, local_write | remote_read);
+  Buffer& from = buffer(100);
+  const Remote held_by_peer = memory.remote();
+  ok(rdmadev_rereg_mr(memory.mr, pd, memory.at(), memory.size(), writable));
+  EXPECT_EQ(memory.remote().key, held_by_peer.key);
+  EXPECT_EQ(attempt(read({from.sge()}, held_by_peer)), RDMADEV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(attempt(write({from.sge()}, held_by_peer)), success);
+  EXPECT_TRUE(memory.received(0, from.view()));
+}
+
+TEST_F(Regions, RequestsNameARegionByItsIova) {
+  constexpr uint64_t iova = 0x7000'0000'0000'0000 + 5 * page + 123;
+  Buffer& memory = unregistered(3 * page, 123);
+  Buffer& other = buffer(2 * page);
+  EXPECT_TRUE(fails_with(
+      rdmadev_reg_mr_iova(pd, memory.at(), memory.size(), iova + 1, writable, &memory.mr), -EINVAL,
+      "offset"));
+  ok(rdmadev_reg_mr_iova(pd, memory.at(), memory.size(), iova, writable, &memory.mr));
+  own(Kind::mr, memory.mr, rdmadev_dereg_mr);
+  const uint32_t key = memory.remote().key;
+
+  EXPECT_EQ(attempt(write({other.sge()}, memory.remote())), RDMADEV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(attempt(write({other.sge()}, {iova + 7, key})), success);
+  EXPECT_TRUE(memory.received(7, other.view()));
+  EXPECT_EQ(attempt(write({{iova + 2 * page, page, key}}, other.remote())), success);
+  EXPECT_TRUE(other.received(0, memory.view(2 * page, page)));
+}
+
 TEST_F(Regions, AFailedReregistrationChangesNothing) {
   Buffer& memory = buffer(100);
   const uint32_t key = memory.remote().key;

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "lib/emu/local/local_dma.hpp"
+#include "lib/emu/local/wakeup.hpp"
 #include "lib/emu/port.hpp"
 
 namespace rdmadev::emu {
@@ -41,7 +42,7 @@ class PostedWrites {
   static constexpr unsigned capacity = 1024;
 
   rte_ring ring_;
-  std::array<Write, capacity> slots_;  // a ring's elements follow its header
+  [[maybe_unused]] std::array<Write, capacity> slots_;  // a ring's elements follow its header
 };
 
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
@@ -49,6 +50,9 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   LocalFunction(std::string name, IovaLayout layout) : name_(std::move(name)), dma_(layout) {}
 
   Result<> plug_in(const ModelFactory& make_model) {
+    if (!wakeup_) {
+      return fail(EMFILE, "{}: the process has no descriptor left", name_);
+    }
     model_ = RDMADEV_TRY(make_model(*this));
     description_ = model_->description();
     return {};
@@ -91,8 +95,26 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     }
     const std::lock_guard lock{mutex_, std::adopt_lock};
     const bool written = posted_.deliver_to(*model_);
-    return model_->step(Clock::now()) || written;
+    if (!model_->step(Clock::now()) && !written) {
+      return false;
+    }
+    wakeup_.stir();
+    return true;
   }
+
+  bool await_work(Duration timeout) override {
+    if (const bool stirred = wakeup_.take_stir(); stirred || timeout == Duration::zero()) {
+      return stirred;
+    }
+    auto lock = pause_card();
+    const Time until = std::min(model_->next_deadline(), Clock::now() + timeout);
+    const int descriptor = model_->wake_descriptor();
+    lock.unlock();
+    wakeup_.sleep(until, descriptor);
+    return false;
+  }
+
+  void note_work() override { wakeup_.stir(); }
 
   Result<> adjust(DeviceArgs& settings) override {
     const auto lock = pause_card();
@@ -115,6 +137,7 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
         {value, static_cast<uint32_t>(offset), static_cast<uint16_t>(bar), sizeof value})) {
       pause_card();
     }
+    wakeup_.stir();
   }
 
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
@@ -145,6 +168,7 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   std::string name_;
   int numa_node_ = static_cast<int>(rte_socket_id());
   PostedWrites posted_;
+  Wakeup wakeup_;
   std::atomic<unsigned> waiters_ = 0;
   std::mutex mutex_;  // guards the rest
   LocalDma dma_;

@@ -40,6 +40,15 @@ int rdmadev_close(struct rdmadev_device* dev);
  */
 void rdmadev_progress(struct rdmadev_device* dev);
 
+/*
+ * Lets a thread sleep between calls to rdmadev_progress(). It gives 1 at once if, since the last
+ * call, an emulated device has worked, been given work or raised an event. Otherwise it sleeps
+ * until the device may have work, at most timeout_us, and gives 0. A card raises no interrupt, so
+ * there it sleeps for timeout_us or 1 ms, whichever is less. The timers of ARP, MADs and
+ * connections do not end the sleep. One thread at a time may call it.
+ */
+int rdmadev_wait(struct rdmadev_device* dev, uint32_t timeout_us);
+
 enum rdmadev_capability {
   RDMADEV_CAP_UC = 1 << 0,
   RDMADEV_CAP_UD = 1 << 1,
@@ -139,6 +148,7 @@ enum rdmadev_event_type {
   RDMADEV_EVENT_QP_LAST_WQE_REACHED = 16,
   RDMADEV_EVENT_CLIENT_REREGISTER = 17,
   RDMADEV_EVENT_GID_CHANGE = 18,
+  RDMADEV_EVENT_COMPLETION = 32, /* on a CQ, after rdmadev_req_notify_cq() */
 };
 
 struct rdmadev_event {

@@ -110,6 +110,9 @@ uint16_t rdmadev_post_recv(struct rdmadev_qp* qp, const struct rdmadev_recv_wr* 
 uint16_t rdmadev_post_srq_recv(struct rdmadev_srq* srq, const struct rdmadev_recv_wr* wrs,
                                uint16_t count);
 
+/* How many more requests the send queue has room for. */
+uint32_t rdmadev_send_room(const struct rdmadev_qp* qp);
+
 /* Posts the bind of a type 1 window, under a new key that rdmadev_mw_rkey() then gives. */
 int rdmadev_bind_mw(struct rdmadev_qp* qp, const struct rdmadev_bind* bind, uint64_t wr_id,
                     uint32_t send_flags);
@@ -243,6 +246,12 @@ struct rdmadev_wc {
 
 /* Takes up to count completions, and returns how many. */
 uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t count);
+
+/*
+ * Asks for one RDMADEV_EVENT_COMPLETION, for the next completion or for one that has not been
+ * polled. With solicited_only, only a failure or the receipt of a solicited message counts.
+ */
+int rdmadev_req_notify_cq(struct rdmadev_cq* cq, int solicited_only);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -33,7 +33,16 @@ int rdmadev_reg_mr(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t ac
                    struct rdmadev_mr** mr);
 int rdmadev_reg_mr_async(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
                          struct rdmadev_mr** mr, struct rdmadev_op** op);
-/* Gives a region a new domain, range and rights, and new keys. On failure it is unchanged. */
+/*
+ * The same, but requests name the first byte `iova`, and not by its address in the process. The two
+ * must have the same offset in a 4 KiB page.
+ */
+int rdmadev_reg_mr_iova(struct rdmadev_pd* pd, void* addr, size_t length, uint64_t iova,
+                        uint32_t access, struct rdmadev_mr** mr);
+/*
+ * Gives a region a new domain, range and rights. Its keys may change, but not if it only gains or
+ * loses REMOTE_READ or REMOTE_WRITE. On failure it is unchanged.
+ */
 int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, size_t length,
                      uint32_t access);
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);

@@ -8,6 +8,7 @@
 namespace rdmadev::mlx5 {
 
 class CompletionQueue;
+class MemoryRegion;
 class MemoryWindow;
 class QueuePair;
 class SharedReceiveQueue;
@@ -34,7 +35,9 @@ struct Adapter {
   NumberTable<CompletionQueue> cqs;
   NumberTable<QueuePair> qps;
   NumberTable<SharedReceiveQueue> srqs;
-  NumberTable<MemoryWindow> windows;  // by key index
+  // These two go by key index.
+  NumberTable<MemoryWindow> windows;
+  NumberTable<MemoryRegion> ordinary_regions;
 };
 
 }  // namespace rdmadev::mlx5

@@ -64,6 +64,24 @@ Result<> CompletionQueue::destroy() {
   return {};
 }
 
+bool CompletionQueue::arm(bool solicited_only) {
+  const Be32 word = hw::cq_arm_word(events_seen_, solicited_only, consumed_);
+  *reinterpret_cast<volatile uint32_t*>(record_.get() + offsetof(hw::CqDoorbellRecord, arm)) =
+      word.raw();
+  // The device may read the record as soon as it sees the doorbell.
+  rte_io_wmb();
+  device.function().write64(
+      0, uint64_t{adapter_.lifecycle.uar()} * hw::uar_page_size + hw::uar_cq_doorbell,
+      std::bit_cast<uint64_t>(hw::CqArmDoorbell{word, number_}));
+  return true;
+}
+
+// The device ignores a request that carries the sequence number of the one that it has answered.
+void CompletionQueue::on_completion_event() {
+  ++events_seen_;
+  device.report(RDMADEV_EVENT_COMPLETION, *this);
+}
+
 Result<> CompletionQueue::resize(uint32_t entries) {
   RDMADEV_TRY(check_waiting_fit(ring_, consumed_, entries));
   const uint32_t size = ring_size_for(entries);

@@ -51,6 +51,7 @@ class CompletionQueue final : public rdmadev_cq {
   explicit CompletionQueue(Adapter& adapter) : rdmadev_cq(adapter.device), adapter_(adapter) {}
   Result<> destroy() override;
   Result<> resize(uint32_t entries) override;
+  bool arm(bool solicited_only) override;
   void on_device_failure() override { poll.set(poll_stopped); }
 
   uint32_t number() const { return number_; }
@@ -65,6 +66,7 @@ class CompletionQueue final : public rdmadev_cq {
     publish_consumed();
     return cqe;
   }
+  void on_completion_event();
   // Completes the matching entries unseen, and closes the gaps that they leave.
   void remove_if(const std::function<bool(const hw::Cqe&)>& matches);
 
@@ -87,6 +89,7 @@ class CompletionQueue final : public rdmadev_cq {
   CqeRing ring_;
   uint32_t consumed_ = 0;
   uint32_t number_ = 0;
+  std::atomic<uint32_t> events_seen_ = 0;
   DmaLinePool::Lease record_;
   DmaBuffer memory_;
 };

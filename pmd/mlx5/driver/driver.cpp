@@ -126,6 +126,11 @@ class Driver final : public Hca {
     using enum hw::EventType;
     const uint32_t queue = event.data.qp_srq.qp_srq_n;
     switch (event.type) {
+      case comp:
+        if (CompletionQueue* cq = adapter_.cqs.find(event.data.comp.cqn)) {
+          cq->on_completion_event();
+        }
+        return;
       case comm_est:
         return report(RDMADEV_EVENT_COMM_EST, adapter_.qps, queue);
       case wq_catas_error:

@@ -70,9 +70,10 @@ Command region_creation(uint32_t pd, std::span<const DmaRun> runs, uint64_t addr
 
 Command region_creation(const Registration& registration) {
   const std::span<std::byte> bytes = registration.memory.bytes();
-  return region_creation(number_of(*registration.pd), registration.memory.view().runs(),
-                         reinterpret_cast<uintptr_t>(bytes.data()), bytes.size(),
-                         registration.access);
+  Command creation = region_creation(number_of(*registration.pd), registration.memory.view().runs(),
+                                     registration.address, bytes.size(), registration.access);
+  context_of(creation).set(Mkc::umr_en, true);
+  return creation;
 }
 
 // A key with no memory, which a UMR fills.
@@ -124,8 +125,8 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
   Command creation = region_creation(registration);
   auto region = std::make_unique<MemoryRegion>(adapter);
   region->take(std::move(registration));
-  auto job = adapter.firmware.start(std::move(creation), [&key = region->key](const Command& done) {
-    key.value = created_key(done);
+  auto job = adapter.firmware.start(std::move(creation), [&self = *region](const Command& done) {
+    self.set_ordinary_key(created_key(done));
   });
   return Started<rdmadev_mr>{std::move(region), std::move(job)};
 }
@@ -133,13 +134,33 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
 void MemoryRegion::take(Registration registration) {
   pd = registration.pd;
   access = registration.access;
-  address = reinterpret_cast<uintptr_t>(registration.memory.bytes().data());
+  address = registration.address;
   length = registration.memory.bytes().size();
   memory = std::move(registration.memory);
 }
 
-// The new key comes first, so that a failure leaves the old one as it was.
+void MemoryRegion::set_ordinary_key(uint32_t value) {
+  key.value = value;
+  adapter_.ordinary_regions.set(hw::mkey_index(value), this);
+}
+
+// Pinning for writing gives other IOVAs, which the key would have to be given too.
+bool MemoryRegion::needs_only_new_rights(const Registration& next) const {
+  const uint32_t fixed = adapter_.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] != 0
+                             ? RDMADEV_ACCESS_REMOTE_ATOMIC
+                             : 0;
+  return next.pd == pd && next.address == address && next.memory.bytes().size() == length &&
+         next.memory.bytes().data() == memory.bytes().data() &&
+         ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0;
+}
+
 Result<> MemoryRegion::reregister(Registration next) {
+  if (needs_only_new_rights(next)) {
+    RDMADEV_TRY(change_rights(adapter_, *this, next.access));
+    access = next.access;
+    return {};
+  }
+  // The new key comes first, so that a failure leaves the old one as it was.
   const uint32_t next_key = RDMADEV_TRY(create_key(adapter_, region_creation(next)));
   if (Result<> destroyed = destroy_key(adapter_, key.value); !destroyed) {
     // A key that outlived its mapping could reach memory that is mapped there later.
@@ -148,7 +169,8 @@ Result<> MemoryRegion::reregister(Registration next) {
     }
     return destroyed;
   }
-  key.value = next_key;
+  adapter_.ordinary_regions.set(hw::mkey_index(key.value), nullptr);
+  set_ordinary_key(next_key);
   take(std::move(next));
   return {};
 }
@@ -197,6 +219,9 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
 
 Result<> MemoryRegion::destroy() {
   RDMADEV_TRY(destroy_key(adapter_, key.value));
+  if (!is_fast()) {
+    adapter_.ordinary_regions.set(hw::mkey_index(key.value), nullptr);
+  }
   // The region is gone either way, and the list's key can only read.
   (void)release_list_key();
   return {};

@@ -9,6 +9,9 @@ namespace rdmadev::mlx5 {
 // Sets the remote rights and local write.
 void set_access(View<hw::Mkc> context, uint32_t access);
 
+// Keeps the key, which peers may hold.
+Result<> change_rights(Adapter& adapter, const rdmadev_mr& region, uint32_t access);
+
 class ProtectionDomain final : public rdmadev_pd {
  public:
   static Result<std::unique_ptr<ProtectionDomain>> create(Adapter& adapter);
@@ -48,6 +51,8 @@ class MemoryRegion final : public rdmadev_mr {
 
  private:
   void take(Registration registration);
+  void set_ordinary_key(uint32_t value);
+  bool needs_only_new_rights(const Registration& next) const;
   Result<> expose_list(ProtectionDomain& domain);
   Result<> release_list_key();
 

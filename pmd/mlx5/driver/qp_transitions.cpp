@@ -103,6 +103,19 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   return firmware.start(std::move(command), [](const Command&) {});
 }
 
+Result<> QueuePair::connect_to_itself() {
+  rdmadev_qp_attr next{
+      .path_mtu = 256, .dest_qp_num = number, .path = RDMADEV_TRY(adapter.port.loopback_path())};
+  constexpr uint32_t peer = RDMADEV_QP_PATH | RDMADEV_QP_DEST_QPN | RDMADEV_QP_MAX_DEST_RD_ATOMIC;
+  for (const rdmadev_qp_state step : {RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
+    next.qp_state = step;
+    const auto job = RDMADEV_TRY(start_modify(next, step == RDMADEV_QPS_RTR ? peer : 0));
+    RDMADEV_TRY(adapter.firmware.wait(*job));
+    enter_state(step);
+  }
+  return {};
+}
+
 Result<> QueuePair::write_attributes(View<Qpc> context, const rdmadev_qp_attr& next,
                                      uint32_t mask) const {
   const auto given = [&](uint32_t bit, uint32_t value) { return (mask & bit) != 0 ? value : 0; };

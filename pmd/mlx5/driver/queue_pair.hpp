@@ -24,6 +24,10 @@ class QueuePair final : public rdmadev_qp {
   Result<> destroy() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
+  uint32_t send_room() const override { return send.room(); }
+
+  // For a QP of the driver's own, which sends nothing: only one in RTS runs its WQEs.
+  Result<> connect_to_itself();
 
   SendQueue send;
   ReceiveQueue receive;

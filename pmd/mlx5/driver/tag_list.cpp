@@ -22,7 +22,7 @@ Result<std::unique_ptr<TagList>> TagList::create(Adapter& adapter, rdmadev_pd& p
   auto started = RDMADEV_TRY(QueuePair::start_create(adapter, pd, init));
   RDMADEV_TRY(adapter.firmware.wait(*started.job));
   auto list = std::make_unique<TagList>(srq, std::move(started.object));
-  if (const Result<> connected = list->connect_control(); !connected) {
+  if (const Result<> connected = list->control_->connect_to_itself(); !connected) {
     adapter.abandon(*list->control_);
     return tl::unexpected(connected.error());
   }
@@ -35,25 +35,9 @@ TagList::TagList(SharedReceiveQueue& srq, std::unique_ptr<QueuePair> control)
       control_(std::move(control)),
       tags_(srq.attr.max_tags + 1),
       pending_(control_->send.block_mask + 1) {
-  for (; tail_ < srq.attr.max_tags; ++tail_) {
-    tags_[tail_].next_free = tail_ + 1;
+  for (uint32_t index = 0; index < srq.attr.max_tags; ++index) {
+    tags_[index].next_free = tail_ = index + 1;
   }
-}
-
-// The QP sends nothing, but only one in RTS runs its WQEs.
-Result<> TagList::connect_control() {
-  Adapter& adapter = control_->adapter;
-  rdmadev_qp_attr attr{.path_mtu = 256,
-                       .dest_qp_num = control_->number,
-                       .path = RDMADEV_TRY(adapter.port.loopback_path())};
-  constexpr uint32_t peer = RDMADEV_QP_PATH | RDMADEV_QP_DEST_QPN | RDMADEV_QP_MAX_DEST_RD_ATOMIC;
-  for (const rdmadev_qp_state state : {RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
-    attr.qp_state = state;
-    const auto job = RDMADEV_TRY(control_->start_modify(attr, state == RDMADEV_QPS_RTR ? peer : 0));
-    RDMADEV_TRY(adapter.firmware.wait(*job));
-    control_->enter_state(state);
-  }
-  return {};
 }
 
 Result<> TagList::close() {

@@ -37,7 +37,6 @@ class TagList {
   };
 
   static uint16_t post(rdmadev_srq* handle, rdmadev_tag_op* ops, uint16_t count);
-  Result<> connect_control();
   bool may_post(const rdmadev_tag_op& op) const;
   void write(rdmadev_tag_op& op);
   bool complete_operation(const hw::Cqe& cqe, rdmadev_wc& completion);
