@@ -39,21 +39,28 @@ int start_modify(std::string_view function, rdmadev_qp* qp, const rdmadev_qp_att
                  uint32_t mask, rdmadev_op** op) {
   return api_call(function, {qp, attr, op}, [&]() -> Result<> {
     const auto lock = qp->device.lock();
-    RDMADEV_TRY(check_idle(*qp));
-    const auto next = RDMADEV_TRY(check_modify(*qp, RDMADEV_TRY(read_sized(*attr)), mask));
-    *op = qp->device.begin(RDMADEV_TRY(qp->start_modify(next, mask)), [=](bool succeeded) {
-      qp->busy = false;
-      if (succeeded) {
-        qp->attr = next;
-        qp->enter_state(next.qp_state);
-      }
-    });
-    qp->busy = true;
+    *op = RDMADEV_TRY(begin_modify(*qp, RDMADEV_TRY(read_sized(*attr)), mask));
     return {};
   });
 }
 
 }  // namespace
+
+Result<rdmadev_op*> begin_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr, uint32_t mask) {
+  RDMADEV_TRY(check_idle(qp));
+  const auto next = RDMADEV_TRY(check_modify(qp, attr, mask));
+  rdmadev_op* const op =
+      qp.device.begin(RDMADEV_TRY(qp.start_modify(next, mask)), [&qp, next](bool succeeded) {
+        qp.busy = false;
+        if (succeeded) {
+          qp.attr = next;
+          qp.enter_state(next.qp_state);
+        }
+      });
+  qp.busy = true;
+  return op;
+}
+
 }  // namespace rdmadev
 
 using namespace rdmadev;

@@ -6,10 +6,11 @@
  *   either: disconnect, [DISCONNECTED], destroy_id
  *
  * Addresses  A sockaddr_in or sockaddr_in6. On InfiniBand it is a sockaddr_in6 that holds the
- * port's GID, and the peer sees what librdmacm calls AF_IB. Progress   No function waits for the
- * peer. The protocol is part of the device's background work (see rdmadev_progress()), and each
- * step that needs the peer ends with an event. Threads    Any thread may call any function. An id
- * must not be destroyed while another thread uses it, or handles one of its events.
+ *            port's GID, and the peer sees what librdmacm calls AF_IB.
+ * Progress   No function waits for the peer. The protocol is part of the device's background work
+ *            (see rdmadev_progress()), and each step that needs the peer ends with an event.
+ * Threads    Any thread may call any function. An id must not be destroyed while another thread
+ *            uses it, or handles one of its events.
  */
 #ifndef RDMADEV_CM_H
 #define RDMADEV_CM_H
