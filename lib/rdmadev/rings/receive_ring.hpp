@@ -1,6 +1,6 @@
 // Receive queues whose WQEs are scatter lists, and whose only doorbell is a big-endian counter in
 // memory. A Format has:
-//   Segment      made from an element's length, key and address
+//   Segment      an element's length, key and address, big-endian
 //   end_of_list  the Segment that ends a list shorter than its WQE
 //   Link         what opens a shared queue's WQE, with a next_wqe_index
 #pragma once
@@ -11,13 +11,19 @@
 #include <vector>
 
 #include "lib/base/endian.hpp"
+#include "lib/base/vector.hpp"
 #include "lib/rdmadev/rings/request_rules.hpp"
 
 namespace rdmadev {
 
+inline Vector8 scatter_entry_of(const rdmadev_sge& element) {
+  return pick_bytes<11, 10, 9, 8, 15, 14, 13, 12, 7, 6, 5, 4, 3, 2, 1, 0>(load<Vector8>(&element));
+}
+
 // Calls refuse() when it returns false. Empty elements are left out.
 template <class Format>
-bool write_scatter_list(std::byte* to, uint32_t max_segments, const rdmadev_recv_wr& request) {
+[[gnu::noinline]] bool write_long_list(std::byte* to, uint32_t max_segments,
+                                       const rdmadev_recv_wr& request) {
   using Segment = typename Format::Segment;
   if (request.num_sge > max_segments) [[unlikely]] {
     return refused(EINVAL, "post: the request has more elements than the queue was created for");
@@ -28,11 +34,23 @@ bool write_scatter_list(std::byte* to, uint32_t max_segments, const rdmadev_recv
       return refused(EINVAL, "post: an element is 2 GiB or longer");
     }
     if (element.length != 0) {
-      store(to + used++ * sizeof(Segment), Segment{element.length, element.lkey, element.addr});
+      store(to + used++ * sizeof(Segment), scatter_entry_of(element));
     }
   }
   if (used < max_segments) {
     store(to + used * sizeof(Segment), Format::end_of_list);
+  }
+  return true;
+}
+
+template <class Format>
+bool write_scatter_list(std::byte* to, uint32_t max_segments, const rdmadev_recv_wr& request) {
+  if (request.num_sge != 1 || request.sg_list->length - 1 >= max_element_bytes) [[unlikely]] {
+    return write_long_list<Format>(to, max_segments, request);
+  }
+  store(to, scatter_entry_of(*request.sg_list));
+  if (max_segments > 1) {
+    store(to + sizeof(typename Format::Segment), Format::end_of_list);
   }
   return true;
 }

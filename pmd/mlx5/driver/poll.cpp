@@ -15,12 +15,15 @@ inline void retire_send(SendQueue& queue, uint16_t block, bool failed, rdmadev_w
   completion.opcode = slot.wc_opcode;
 }
 
-inline void complete_send(QueuePair& qp, const hw::Cqe& cqe, rdmadev_wc& completion) {
-  completion = {.qp_num = qp.send.qpn, .byte_len = cqe.byte_cnt};
-  retire_send(qp.send, cqe.wqe_counter, false, completion);
-  if (completion.opcode == RDMADEV_WC_COMP_SWAP || completion.opcode == RDMADEV_WC_FETCH_ADD) {
-    completion.byte_len = sizeof(uint64_t);
+bool complete_send(QueuePair* qp, const hw::Cqe& cqe, rdmadev_wc& completion) {
+  if (qp == nullptr || qp->send.capacity == 0) {
+    return false;
   }
+  retire_send(qp->send, cqe.wqe_counter, false, completion);
+  const bool atomic =
+      completion.opcode == RDMADEV_WC_COMP_SWAP || completion.opcode == RDMADEV_WC_FETCH_ADD;
+  completion.byte_len = atomic ? sizeof(uint64_t) : cqe.byte_cnt.value();
+  return true;
 }
 
 void describe_datagram(const hw::Cqe& cqe, bool ethernet, rdmadev_wc& completion) {
@@ -32,6 +35,87 @@ void describe_datagram(const hw::Cqe& cqe, bool ethernet, rdmadev_wc& completion
     completion.ud.slid = cqe.slid;
     completion.ud.sl = cqe.flags_rqpn >> hw::cqe_sl_shift & 0xf;
   }
+}
+
+// Entries that follow one another in the ring, and where their completions go.
+struct Run {
+  const hw::Cqe* cqe;
+  rdmadev_wc* next;
+  rdmadev_wc* end;
+
+  // Moves on, and says whether the next entry has been written and is like the last.
+  bool advance(uint8_t op_own, Be32 opcode_and_qpn) {
+    ++cqe;
+    if (++next == end || *static_cast<const volatile uint8_t*>(&cqe->op_own) != op_own) {
+      return false;
+    }
+    rte_io_rmb();
+    return cqe->sop_drop_qpn.raw() == opcode_and_qpn.raw();
+  }
+};
+
+// Successful sends of one opcode on one QP, which is not an atomic's. Takes the first at least.
+[[gnu::always_inline]] inline void complete_sends(SendQueue& queue, Run& run) {
+  const uint8_t op_own = run.cqe->op_own;
+  const Be32 opcode_and_qpn = run.cqe->sop_drop_qpn;
+  const SendSlot* const slots = queue.slots.get();
+  const uint32_t block_mask = queue.block_mask;
+  const uint32_t qpn = queue.qpn;
+  const SendSlot* slot = nullptr;
+  do {
+    slot = &slots[run.cqe->wqe_counter & block_mask];
+    auto head = load<Vector32>(slot);
+    head[2] = qpn;
+    store(run.next, head);
+    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt});
+  } while (run.advance(op_own, opcode_and_qpn));
+  queue.tail = slot->next;
+}
+
+// SENDs without immediate data on one connected QP. `take` gives an entry's wr_id.
+template <class Take>
+[[gnu::always_inline]] inline void complete_receives(uint32_t qpn, Run& run, const Take& take) {
+  const uint8_t op_own = run.cqe->op_own;
+  const Be32 opcode_and_qpn = run.cqe->sop_drop_qpn;
+  const Vector32 head{0, 0, qpn, RDMADEV_WC_RECV << 8};
+  do {
+    store(run.next, std::bit_cast<Vector64>(head) | Vector64{take(*run.cqe)});
+    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt});
+  } while (run.advance(op_own, opcode_and_qpn));
+}
+
+// False, with nothing taken, unless the first entry is of the common kinds.
+[[gnu::always_inline]] inline bool complete_run(const NumberTable<QueuePair>& qps, Run& run) {
+  QueuePair* const qp = qps.find(run.cqe->qpn());
+  if (qp == nullptr) [[unlikely]] {
+    return false;
+  }
+  if (run.cqe->opcode() == CqeOpcode::req) {
+    if (run.cqe->wqe_opcode() > hw::WqeOpcode::rdma_read || qp->send.capacity == 0 ||
+        !qp->send.key_changes.empty()) [[unlikely]] {
+      return false;
+    }
+    complete_sends(qp->send, run);
+    return true;
+  }
+  if (run.cqe->opcode() != CqeOpcode::resp_send ||
+      (qp->init.qp_type != RDMADEV_QPT_RC && qp->init.qp_type != RDMADEV_QPT_UC)) {
+    return false;
+  }
+  if (auto* shared = static_cast<SharedReceiveQueue*>(qp->init.srq)) {
+    if (shared->tags != nullptr) {
+      return false;
+    }
+    complete_receives(qp->number, run,
+                      [&](const hw::Cqe& cqe) { return shared->list.take(cqe.wqe_counter); });
+    return true;
+  }
+  if (qp->receive.in_flight() == 0) [[unlikely]] {
+    return false;
+  }
+  run.end = std::min(run.end, run.next + qp->receive.in_flight());
+  complete_receives(qp->number, run, [&](const hw::Cqe&) { return qp->receive.take_oldest(); });
+  return true;
 }
 
 }  // namespace
@@ -47,36 +131,22 @@ void CompletionQueue::publish_consumed() {
 uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completions,
                                        uint16_t count) {
   auto& cq = static_cast<CompletionQueue&>(*handle);
-  const CqeRing ring = cq.ring_;
-  const NumberTable<QueuePair>& qps = cq.adapter_.qps;
-  uint32_t counter = cq.consumed_;
   rdmadev_wc* next = completions;
   rdmadev_wc* const end = completions + count;
-  // A run of sends on one QP looks it up once.
-  QueuePair* sender = nullptr;
-  uint32_t sender_qpn = UINT32_MAX;
-
-  for (; next != end; ++counter) {
-    const hw::Cqe* cqe = ring.written(counter);
-    if (cqe == nullptr) {
+  while (next != end) {
+    const hw::Cqe* const first = cq.ring_.written(cq.consumed_);
+    if (first == nullptr) {
       break;
     }
-    if (cqe->opcode() != CqeOpcode::req) {
-      next += cq.complete(*cqe, *next) ? 1 : 0;
-      continue;
+    const uint32_t before_wrap = cq.ring_.size() - (cq.consumed_ & (cq.ring_.size() - 1));
+    Run run{first, next, next + std::min<size_t>(end - next, before_wrap)};
+    if (complete_run(cq.adapter_.qps, run)) [[likely]] {
+      cq.consumed_ += run.next - next;
+      next = run.next;
+    } else {
+      next += cq.complete(*first, *next) ? 1 : 0;
+      ++cq.consumed_;
     }
-    if (cqe->qpn() != sender_qpn) [[unlikely]] {
-      sender = qps.find(cqe->qpn());
-      if (sender == nullptr || sender->send.capacity == 0) [[unlikely]] {
-        sender_qpn = UINT32_MAX;
-        continue;
-      }
-      sender_qpn = cqe->qpn();
-    }
-    complete_send(*sender, *cqe, *next++);
-  }
-  if (counter != cq.consumed_) {
-    cq.consumed_ = counter;
     cq.publish_consumed();
   }
   return next - completions;
@@ -90,9 +160,11 @@ uint16_t CompletionQueue::poll_stopped(rdmadev_cq* handle, rdmadev_wc* completio
   return done + flush_queues(cq, cq.members, std::span{completions, count}.subspan(done));
 }
 
-bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
+[[gnu::noinline]] bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
   completion = {.qp_num = cqe.qpn()};
   switch (cqe.opcode()) {
+    case CqeOpcode::req:
+      return complete_send(adapter_.qps.find(cqe.qpn()), cqe, completion);
     case CqeOpcode::resp_wr_imm:
     case CqeOpcode::resp_send:
     case CqeOpcode::resp_send_imm:

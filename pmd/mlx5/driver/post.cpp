@@ -1,5 +1,7 @@
 #include "pmd/mlx5/driver/post.hpp"
 
+#include "pmd/mlx5/driver/post_plain.hpp"
+
 namespace rdmadev::mlx5 {
 namespace {
 
@@ -45,51 +47,56 @@ constexpr auto control_flags = [] {
   return table;
 }();
 
-// The common case, in a tight loop: a SEND, WRITE or READ of one element, which fills one block.
-// Returns the first request that is anything else.
-template <uint32_t type>
-const rdmadev_send_wr* write_plain(SendQueue& queue, const rdmadev_send_wr* request,
-                                   const rdmadev_send_wr* end) {
-  // Stores to the ring could alias the queue's members, so the loop works on copies.
-  std::byte* const ring = queue.ring;
-  SendSlot* const slots = queue.slots.get();
-  const uint32_t block_mask = queue.block_mask;
-  const uint32_t qpn = queue.qpn << 8;
-  const uint8_t always_flags = queue.always_flags;
-  SendPosition at = queue.head;
-  std::byte* wqe = queue.last_wqe;
+// The shapes with one element, an opcode below 8 and known flags.
+constexpr uint32_t shape_variety = 0x0f07'0000;
+constexpr uint32_t plain_index(uint32_t shape) { return (shape >> 16 | shape >> 21) & 0x7f; }
 
-  for (; request != end; ++request) {
-    if (request->num_sge != 1 || request->opcode >= wr_opcode_limit ||
-        request->send_flags >= control_flags.size()) {
-      break;
+template <uint32_t type>
+constexpr auto plain_shapes = [] {
+  std::array<PlainShape, 128> table{};
+  for (uint32_t index = 0; index < table.size(); ++index) {
+    const uint32_t opcode = index % 8;
+    const uint32_t flags = index / 8;
+    const Operation operation = operations<type>[opcode];
+    const bool inlined = (flags & RDMADEV_SEND_INLINE) != 0;
+    if (operation.plain_units == 0 || (inlined && opcode == RDMADEV_WR_RDMA_READ)) {
+      continue;
     }
-    const Operation& operation = operations<type>[request->opcode];
-    const rdmadev_sge& element = *request->sg_list;
-    const uint32_t units = operation.plain_units;
-    if (units == 0 || element.length - 1 >= max_element_bytes) {
-      break;
-    }
-    const size_t index = at.block & block_mask;
-    wqe = ring + index * hw::wqe_block_size;
-    auto* control = reinterpret_cast<hw::ControlSegment*>(wqe);
-    *control = {.opmod_idx_opcode = uint32_t{at.block} << 8 | to_underlying(operation.wqe_opcode),
-                .qpn_ds = qpn | units,
-                .fm_ce_se = static_cast<uint8_t>(control_flags[request->send_flags] | always_flags),
-                .imm = request->imm_data & operation.immediate_mask};
-    // In a SEND the data segment takes this one's place, which costs less than a branch.
-    *reinterpret_cast<hw::RemoteAddressSegment*>(control + 1) = {request->wr.rdma.remote_addr,
-                                                                 request->wr.rdma.rkey, 0};
-    *reinterpret_cast<hw::DataSegment*>(control + units - 1) = segment_of(element);
-    ++at.block;
-    ++at.request;
-    SendSlot& slot = slots[index];
-    slot.wr_id = request->wr_id;
-    slot.next = at;
-    slot.wc_opcode = operation.wc_opcode;
+    table[index] = {
+        .control = {to_underlying(operation.wqe_opcode), operation.plain_units,
+                    control_flags[flags % RDMADEV_SEND_INLINE]},
+        .loop = inlined                                 ? PlainShape::inlined
+                : operation.immediate_mask != 0         ? PlainShape::with_word
+                : operation.form == RequestForm::remote ? PlainShape::remote
+                                                        : PlainShape::message,
+        .wc_opcode = operation.wc_opcode,
+        .data_offset = static_cast<uint8_t>((operation.plain_units - 1) * hw::wqe_unit_size),
+        .word_mask = operation.immediate_mask};
   }
-  queue.head = at;
-  queue.last_wqe = wqe;
+  return table;
+}();
+
+// Returns the first request that it has not written.
+template <uint32_t type, bool any_loop>
+[[gnu::always_inline]] inline const rdmadev_send_wr* write_plain(SendQueue& queue,
+                                                                 const rdmadev_send_wr* request,
+                                                                 const rdmadev_send_wr* end) {
+  if ((shape_of(*request) & ~shape_variety) != 1 || queue.next_fence != 0) [[unlikely]] {
+    return request;
+  }
+  const PlainShape& shape = plain_shapes<type>[plain_index(shape_of(*request))];
+  if (shape.loop == PlainShape::remote) {
+    return write_run<PlainShape::remote>(queue, shape, request, end);
+  }
+  if (shape.loop == PlainShape::message) {
+    return write_run<PlainShape::message>(queue, shape, request, end);
+  }
+  if (any_loop && shape.loop == PlainShape::inlined) {
+    return write_run<PlainShape::inlined>(queue, shape, request, end);
+  }
+  if (any_loop && shape.loop == PlainShape::with_word) {
+    return write_run<PlainShape::with_word>(queue, shape, request, end);
+  }
   return request;
 }
 
@@ -139,7 +146,7 @@ template <uint32_t type>
   if (!may_post(qp, request, operation.form)) {
     return false;
   }
-  uint8_t flags = control_flags[request.send_flags % RDMADEV_SEND_INLINE] | queue.always_flags;
+  uint8_t flags = control_flags[request.send_flags % RDMADEV_SEND_INLINE] | queue.always_flags();
   // The caller's fence includes the small one.
   if ((flags & hw::control::fence_mask) == 0) {
     flags |= queue.next_fence;
@@ -169,20 +176,19 @@ template <uint32_t type>
 }
 
 template <uint32_t type, bool mapped_doorbell>
-uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
-  auto& qp = static_cast<QueuePair&>(*handle);
+[[gnu::noinline]] uint16_t post_rest(QueuePair& qp, const rdmadev_send_wr* requests, uint16_t count,
+                                     const rdmadev_send_wr* next) {
   SendQueue& queue = qp.send;
-  if (count > queue.room()) [[unlikely]] {
+  if (next == requests && count > queue.room()) [[unlikely]] {
     refuse(ENOMEM, "post: the send queue is full");
     count = queue.room();
   }
-  const rdmadev_send_wr* const end = requests + count;
-  const rdmadev_send_wr* next = requests;
-  for (; next != end; ++next) {
-    if (queue.next_fence == 0) [[likely]] {
-      next = write_plain<type>(queue, next, end);
-    }
-    if (next == end || !write_any<type>(qp, *next)) {
+  for (const rdmadev_send_wr* const end = requests + count; next != end;) {
+    if (const auto* after = write_plain<type, true>(queue, next, end); after != next) {
+      next = after;
+    } else if (write_any<type>(qp, *next)) {
+      ++next;
+    } else {
       break;
     }
   }
@@ -190,6 +196,21 @@ uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t
     queue.ring_doorbell<mapped_doorbell>();
   }
   return next - requests;
+}
+
+// A burst of one shape needs no call, and so no stack frame.
+template <uint32_t type, bool mapped_doorbell>
+uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
+  auto& qp = static_cast<QueuePair&>(*handle);
+  const rdmadev_send_wr* next = requests;
+  if (count - 1U < qp.send.room()) [[likely]] {
+    next = write_plain<type, false>(qp.send, requests, requests + count);
+    if (next == requests + count) [[likely]] {
+      qp.send.ring_doorbell<mapped_doorbell>();
+      return count;
+    }
+  }
+  return post_rest<type, mapped_doorbell>(qp, requests, count, next);
 }
 
 template <uint32_t type>

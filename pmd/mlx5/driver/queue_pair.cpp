@@ -54,7 +54,7 @@ Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdma
 
   send.block_mask = blocks - 1;
   send.slots = std::make_unique<SendSlot[]>(blocks);
-  send.always_flags = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  send.control[2] = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
   if ((init.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
     send.key_changes.reserve(send.capacity);
   }
@@ -173,6 +173,7 @@ Result<Command> QueuePair::creation() const {
 
 void QueuePair::attach(uint32_t qpn) {
   number = send.qpn = qpn;
+  send.control[1] = qpn << 8;
   adapter.qps.set(qpn, this);
   for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.insert(this); });
 }

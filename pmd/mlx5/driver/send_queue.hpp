@@ -1,6 +1,7 @@
 // The ring of send WQEs, and what the driver remembers of each until it completes.
 #pragma once
 
+#include "lib/base/vector.hpp"
 #include "lib/rdmadev/rings/key_changes.hpp"
 #include "pmd/mlx5/driver/registers.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
@@ -43,15 +44,20 @@ struct SendPosition {
   uint16_t request;
 };
 
+// Laid out as the first half of a completion, with `next` in the place of its QP number.
 struct SendSlot {
   uint64_t wr_id;
   SendPosition next;  // where the queue stands once this request is done
+  uint8_t wc_status;
   uint8_t wc_opcode;
+  uint16_t wc_flags;
 };
+static_assert(offsetof(SendSlot, wc_opcode) == offsetof(rdmadev_wc, opcode));
 
 struct SendQueue {
   uint16_t in_flight() const { return head.request - tail.request; }
   uint32_t room() const { return capacity - in_flight(); }
+  uint8_t always_flags() const { return control[2]; }
   std::byte* block_at(uint16_t block) const {
     return ring + size_t{block & block_mask} * hw::wqe_block_size;
   }
@@ -71,7 +77,7 @@ struct SendQueue {
                              .imm = immediate});
     head.block += divide_up(wqe.units(), hw::wqe_units_per_block);
     ++head.request;
-    slots[at.block & block_mask] = {wr_id, head, wc_opcode};
+    slots[at.block & block_mask] = {.wr_id = wr_id, .next = head, .wc_opcode = wc_opcode};
   }
 
   template <bool mapped>
@@ -106,6 +112,7 @@ struct SendQueue {
     next_fence = 0;
   }
 
+  Vector32 control{};  // what each control segment holds, in host order
   std::byte* ring = nullptr;
   std::unique_ptr<SendSlot[]> slots;  // by the WQE's first block
   uint32_t block_mask = 0;
@@ -113,7 +120,6 @@ struct SendQueue {
   SendPosition head{};
   SendPosition tail{};
   uint32_t qpn = 0;
-  uint8_t always_flags = 0;
   uint8_t next_fence = 0;
   std::byte* last_wqe = nullptr;
   void* record = nullptr;

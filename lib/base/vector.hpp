@@ -1,0 +1,25 @@
+// 16-byte vectors, which every CPU that DPDK supports can shuffle in one instruction.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace rdmadev {
+
+using Vector8 [[gnu::vector_size(16)]] = uint8_t;
+using Vector16 [[gnu::vector_size(16)]] = uint16_t;
+using Vector32 [[gnu::vector_size(16)]] = uint32_t;
+using Vector64 [[gnu::vector_size(16)]] = uint64_t;
+
+// Each index names the byte to take.
+template <int... indexes>
+Vector8 pick_bytes(auto vector) {
+  const auto bytes = std::bit_cast<Vector8>(vector);
+  return __builtin_shufflevector(bytes, bytes, indexes...);
+}
+
+inline Vector8 to_big_endian(Vector32 words) {
+  return pick_bytes<3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12>(words);
+}
+
+}  // namespace rdmadev

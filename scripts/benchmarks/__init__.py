@@ -1,0 +1,28 @@
+"""The parts of scripts/bench."""
+
+import os
+import subprocess
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent.parent
+BUILD = Path(os.environ.get("RDMADEV_BUILD", REPOSITORY / "build")).resolve()
+PERF = BUILD / "apps/perf/rdmadev-perf"
+
+
+class BenchError(Exception):
+    pass
+
+
+def output_of(*words: object, folder: Path | None = None, seconds: int = 600) -> str:
+    command = [str(word) for word in words]
+    try:
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True,
+                                timeout=seconds, check=False)
+    except FileNotFoundError:
+        raise BenchError(f"{command[0]} is missing; run scripts/build, and "
+                         "scripts/install-packages test bench") from None
+    except subprocess.TimeoutExpired:
+        raise BenchError(f"{' '.join(command)} did not end in {seconds} s") from None
+    if result.returncode != 0:
+        raise BenchError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout

@@ -1,0 +1,22 @@
+"""What the fast path costs, counted by callgrind. Run with -s to see the figures."""
+
+import importlib
+import re
+
+import pytest
+
+FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
+LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 280, ("send", 32): 130, ("send", 1): 500}}
+
+
+@pytest.mark.plain_build
+@pytest.mark.parametrize("family", LIMITS)
+def test_post_and_poll_cost(repository, monkeypatch, family):
+    monkeypatch.syspath_prepend(repository / "scripts")
+    costs = importlib.import_module("benchmarks.instructions").own_costs(family)
+    for case, limit in LIMITS[family].items():
+        cost = costs[case]
+        print(f"{family} {case}: {cost.post:.1f} to post and {cost.poll:.1f} to poll")
+        assert 10 < cost.post and 5 < cost.poll and cost.total <= limit
+        assert "rdmadev_poll" in cost.functions
+        assert not [name for name in cost.functions if FORBIDDEN.search(name.partition("(")[0])]
