@@ -29,7 +29,7 @@ class Manager final : public Task {
   // The device's manager, which the first call makes.
   static Result<Manager*> start(Device& device);
 
-  explicit Manager(Device& device);
+  Manager(Device& device, std::unique_ptr<Dispatcher> dispatcher);
   ~Manager() override;
 
   bool step(Time now) override;
@@ -49,8 +49,11 @@ class Manager final : public Task {
   const Counters& counters() const;
 
  private:
+  void publish_counters();
+
   Device& device_;
   std::unique_ptr<Dispatcher> dispatcher_;
+  std::array<uint64_t, sizeof(Counters) / sizeof(uint64_t)> published_{};
 };
 
 }  // namespace rdmadev::mad

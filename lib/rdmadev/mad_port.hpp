@@ -87,7 +87,7 @@ class MadPort {
 
 // The QP types that open_qp_channel() creates. They go through Hca::start_create_qp() and the
 // states INIT, RTR and RTS as a UD QP does, and are posted to and polled as one, except that:
-// - a request has at most two elements, and its ah is destroyed as soon as it is posted;
+// - a request has at most two elements, and its ah may be destroyed as soon as it is posted;
 // - a request's `reserved` holds the P_Key index, and the LID's path bits from path_bits_shift;
 // - a receive completion's imm_data holds the P_Key index, or the P_Key with pkey_is_value, and its
 //   ud.reserved holds the path bits.
@@ -105,6 +105,8 @@ struct QpChannelOptions {
   bool has_qp0 = false;
   // QP1 ignores a request's P_Key index, so each index but 0 needs a gsi_sender.
   bool sender_for_each_pkey = false;
+  // Index 0 needs one too.
+  bool qp1_only_receives = false;
 };
 
 Result<std::unique_ptr<MadChannel>> open_qp_channel(Device& device, QpChannelOptions options);

@@ -13,8 +13,10 @@ core_parts += {'rdmadev': files(
   'objects.cpp',
   'open.cpp',
   'qp_api.cpp',
+  'qp_channel.cpp',
   'qp_rules.cpp',
   'queue_api.cpp',
   'service.cpp',
   'settings.cpp',
+  'special_queue.cpp',
 )}

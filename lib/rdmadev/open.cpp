@@ -1,4 +1,5 @@
 // From a device specification to a started device.
+#include <rdmadev_mad.h>
 #include <rte_eal.h>
 #include <rte_lcore.h>
 
@@ -58,6 +59,14 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
   RDMADEV_TRY(args.check_all_taken());
   if (const Result<> started = device->start(*pmd, std::move(settings)); !started) {
     return fail(started.error().code, "{}: {}", args.name(), started.error().message);
+  }
+  // A subnet manager can give the port its LID only if the host answers it.
+  const rdmadev_port_info& port = device->port();
+  if (port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND && port.lid == 0 &&
+      rdmadev_mad_start(device.get()) != 0) {
+    auto failure = fail(-rdmadev_errno(), "{}: {}", args.name(), rdmadev_error());
+    (void)device->close();
+    return failure;
   }
   return device;
 }

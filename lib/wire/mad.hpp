@@ -51,6 +51,7 @@ inline constexpr uint16_t unsupported_attribute = 3 << 2;  // with that method
 inline constexpr uint16_t invalid_value = 7 << 2;
 inline constexpr uint16_t returning = 0x8000;  // a directed SMP's direction
 inline constexpr uint16_t sa_no_records = 3 << 8;
+inline constexpr uint16_t sa_invalid_gid = 5 << 8;
 }  // namespace mad_status
 
 RDMADEV_LAYOUT(MadHeader, 320,

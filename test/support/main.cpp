@@ -10,14 +10,15 @@ int main(int argc, char** argv) {
 
   cpu_set_t cpus;
   sched_getaffinity(0, sizeof cpus, &cpus);
-  std::vector<std::string> words = {argv[0],
-                                    "--no-huge",
-                                    "-m",
-                                    "1024",
-                                    "--no-pci",
-                                    "--no-shconf",
-                                    "--no-telemetry",
-                                    "--log-level=lib.*:error"};
+  // Lcore 1 sleeps, unless a test makes it a service lcore.
+  std::string lcores = "--lcores=(0,1)@(";
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    lcores += CPU_ISSET(cpu, &cpus) ? std::to_string(cpu) + "," : "";
+  }
+  lcores.back() = ')';
+  std::vector<std::string> words = {argv[0],       lcores,           "--no-huge",
+                                    "-m",          "1024",           "--no-pci",
+                                    "--no-shconf", "--no-telemetry", "--log-level=lib.*:error"};
   std::vector<char*> eal_args;
   eal_args.reserve(words.size());
   for (std::string& word : words) {

@@ -1,6 +1,7 @@
 #include "pmd/mlx5/driver/driver.hpp"
 
 #include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/management.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/raw_queues.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
@@ -44,6 +45,8 @@ class Driver final : public Hca {
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
+
+  MadPort* mad_port() override { return &management_; }
 
   Result<std::unique_ptr<rdmadev_pd>> alloc_pd() override {
     return ProtectionDomain::create(adapter_);
@@ -150,23 +153,15 @@ class Driver final : public Hca {
       case cq_error:
         return report(RDMADEV_EVENT_CQ_ERR, adapter_.cqs, event.data.cq_err.cqn);
       case port_change:
-        return forward_port_change(static_cast<hw::PortChangeSubtype>(event.sub_type));
+        return management_.report(static_cast<hw::PortChangeSubtype>(event.sub_type));
       default:
         return;
     }
   }
 
-  void forward_port_change(hw::PortChangeSubtype change) {
-    using enum hw::PortChangeSubtype;
-    if (change == active) {
-      adapter_.device.report(RDMADEV_EVENT_PORT_ACTIVE);
-    } else if (change == down || change == initialized) {
-      adapter_.device.report(RDMADEV_EVENT_PORT_ERR);
-    }
-  }
-
   Settings settings_;
   Adapter adapter_;
+  ManagementPort management_{adapter_};
   std::unique_ptr<ProtectionDomain> spare_pd_;
   std::unique_ptr<CompletionQueue> spare_cq_;
   std::unique_ptr<XrcDomain> spare_xrcd_;

@@ -9,6 +9,7 @@ core_parts += {'mlx5_driver': files(
   'firmware_pages.cpp',
   'frame_steering.cpp',
   'lifecycle.cpp',
+  'management.cpp',
   'memory_keys.cpp',
   'poll.cpp',
   'port.cpp',

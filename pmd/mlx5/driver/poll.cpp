@@ -1,4 +1,5 @@
 // Turning CQEs into completions.
+#include "lib/rdmadev/mad_port.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
@@ -200,6 +201,10 @@ bool CompletionQueue::take_receive(const hw::Cqe& cqe, rdmadev_wc& completion) {
   }
   if (qp != nullptr && qp->init.qp_type == RDMADEV_QPT_UD && completion.status == 0) {
     describe_datagram(cqe, adapter_.caps.is_ethernet(), completion);
+    if (qp->special_type != 0) {
+      completion.imm_data = (cqe.imm_inval_pkey & UINT16_MAX) | special_qp::pkey_is_value;
+      completion.ud.reserved = cqe.ml_path & hw::av_path_bits_mask;
+    }
   }
   return true;
 }

@@ -22,6 +22,7 @@ class Port {
   uint64_t node_guid() const { return node_guid_; }
   uint32_t largest_frame() const { return largest_frame_; }
   Result<rdmadev_port_info> query();
+  Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<rdmadev_gid> gid(uint32_t index);
   Result<rdmadev_path> loopback_path();
 
@@ -37,7 +38,6 @@ class Port {
   Result<> enable_roce(bool enabled);
   Result<> set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan);
   Result<> set_link_up();
-  Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<> check_family(const rdmadev_path& path) const;
   uint16_t udp_source_port(uint32_t flow) const;
 

@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/post.hpp"
 
+#include "lib/rdmadev/mad_port.hpp"
 #include "pmd/mlx5/driver/post_plain.hpp"
 
 namespace rdmadev::mlx5 {
@@ -133,6 +134,9 @@ bool write_address(const QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& r
   hw::AddressVector vector = static_cast<const AddressHandle*>(request.wr.ud.ah)->vector;
   vector.qkey = request.wr.ud.remote_qkey;
   vector.dqp_dct = request.wr.ud.remote_qpn | hw::av_extended;
+  if (qp.special_type != 0) {
+    vector.fl_mlid = request.reserved >> special_qp::path_bits_shift;
+  }
   wqe.add(vector);
   return true;
 }

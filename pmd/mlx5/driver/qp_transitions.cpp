@@ -1,4 +1,5 @@
 // Changing and reading a QP's state.
+#include "lib/rdmadev/mad_port.hpp"
 #include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
@@ -137,7 +138,9 @@ Result<> QueuePair::write_attributes(View<Qpc> context, const rdmadev_qp_attr& n
   const View<hw::Ads> path = context.at(Qpc::primary_address_path);
   path.set(hw::Ads::pkey_index, given(RDMADEV_QP_PKEY_INDEX, next.pkey_index))
       .set(hw::Ads::ack_timeout, given(RDMADEV_QP_TIMEOUT, next.timeout));
-  if (init.qp_type == RDMADEV_QPT_UD) {
+  if (special_type != 0) {
+    context.set(Qpc::mtu, hw::QpMtu::bytes_256).set(Qpc::log_msg_max, log2_floor(RDMADEV_MAD_SIZE));
+  } else if (init.qp_type == RDMADEV_QPT_UD) {
     context.set(Qpc::mtu, hw::QpMtu::bytes_4k).set(Qpc::log_msg_max, log_max_datagram);
   } else if ((mask & RDMADEV_QP_PATH) != 0) {
     context.set(Qpc::mtu, mtu_code(next.path_mtu))

@@ -1,6 +1,7 @@
 // Creating and destroying a QP.
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
+#include "lib/rdmadev/mad_port.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/post.hpp"
@@ -75,7 +76,12 @@ hw::ServiceType service_type(uint32_t type) {
     case RDMADEV_QPT_UC:
       return hw::ServiceType::uc;
     case RDMADEV_QPT_UD:
+    case special_qp::gsi_sender:
       return hw::ServiceType::ud;
+    case special_qp::smi:
+      return hw::ServiceType::qp0;
+    case special_qp::gsi:
+      return hw::ServiceType::qp1;
     default:
       return hw::ServiceType::xrc;
   }
@@ -89,6 +95,12 @@ Result<Started<QueuePair>> QueuePair::start_create(Adapter& adapter, rdmadev_pd&
   auto qp = std::make_unique<QueuePair>(adapter);
   qp->pd = &pd;
   qp->init = init;
+  if (init.qp_type >= special_qp::smi) {
+    qp->special_type = std::exchange(qp->init.qp_type, RDMADEV_QPT_UD);
+  }
+  if (init.qp_type == special_qp::gsi_sender && adapter.caps[hw::CmdHcaCap::set_deth_sqpn] == 0) {
+    return fail(EOPNOTSUPP, "the firmware sends MADs only with the P_Key at index 0");
+  }
   qp->stand_ins_ = stand_ins;
   RDMADEV_TRY(qp->allocate_rings());
   auto job =
@@ -125,7 +137,8 @@ Result<> QueuePair::allocate_rings() {
 }
 
 void QueuePair::write_identity(View<Qpc> context) const {
-  context.set(Qpc::st, service_type(init.qp_type))
+  context.set(Qpc::st, service_type(special_type != 0 ? special_type : init.qp_type))
+      .set(Qpc::deth_sqpn, special_type == special_qp::gsi_sender)
       .set(Qpc::pm_state, hw::PathMigrationState::migrated)
       .set(Qpc::pd, number_of(*pd))
       .set(Qpc::cqn_snd, init.send_cq != nullptr ? number_of(*init.send_cq) : stand_ins_.cq)

@@ -32,6 +32,7 @@ class QueuePair final : public rdmadev_qp {
   SendQueue send;
   ReceiveQueue receive;
   Adapter& adapter;
+  uint32_t special_type = 0;  // of special_qp; init then says UD
 
  private:
   Result<> allocate_rings();

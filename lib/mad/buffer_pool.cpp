@@ -1,0 +1,124 @@
+#include "lib/mad/buffer_pool.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "lib/base/endian.hpp"
+
+namespace rdmadev::mad {
+namespace {
+
+// A slab is aligned to its size, and its first line points to its record.
+constexpr size_t slab_size = size_t{2} << 20;
+constexpr size_t slab_head_size = 64;
+constexpr size_t reclaims_per_step = 2048;
+
+}  // namespace
+
+struct BufferPool::Slab {
+  std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
+  uint32_t key;
+  size_t capacity;
+  std::vector<uint32_t> free;  // offsets
+  std::list<Slab>::iterator place;
+};
+
+BufferPool::BufferPool(MadChannel& channel, Counters& counters)
+    : channel_(channel), counters_(counters), buffer_size_(channel.geometry().buffer_size) {}
+
+BufferPool::~BufferPool() = default;
+
+BufferPool::Slab& BufferPool::slab_of(const std::byte* buffer) {
+  return *static_cast<Slab*>(load<void*>(buffer - reinterpret_cast<uintptr_t>(buffer) % slab_size));
+}
+
+MadBuffer BufferPool::describe(std::byte* buffer) { return {buffer, slab_of(buffer).key}; }
+
+Result<> BufferPool::grow() {
+  std::list<Slab> fresh(1);
+  Slab& slab = fresh.front();
+  slab.memory.reset(static_cast<std::byte*>(std::aligned_alloc(slab_size, slab_size)));
+  if (!slab.memory) {
+    return fail(ENOMEM, "the process has no memory for more MAD buffers");
+  }
+  madvise(slab.memory.get(), slab_size, MADV_HUGEPAGE);
+  store<void*>(slab.memory.get(), &slab);
+  slab.capacity = (slab_size - slab_head_size) / buffer_size_;
+  slab.free.reserve(slab.capacity);
+  for (size_t index = slab.capacity; index-- > 0;) {
+    slab.free.push_back(slab_head_size + index * buffer_size_);
+  }
+  slab.key = RDMADEV_TRY(channel_.attach({slab.memory.get(), slab_size}));
+  slab.place = fresh.begin();
+  available_.splice(available_.end(), fresh);
+  counters_.buffer_bytes += slab_size;
+  return {};
+}
+
+Result<size_t> BufferPool::take(std::span<MadBuffer> buffers) {
+  if (available_.empty()) {
+    RDMADEV_TRY(grow());
+  }
+  Slab& slab = available_.front();
+  const size_t count = std::min(buffers.size(), slab.free.size());
+  for (MadBuffer& buffer : buffers.first(count)) {
+    buffer = {slab.memory.get() + slab.free.back(), slab.key};
+    slab.free.pop_back();
+  }
+  if (slab.free.empty()) {
+    full_.splice(full_.end(), available_, slab.place);
+    busy_ = true;
+  }
+  return count;
+}
+
+void BufferPool::give(std::byte* buffer) {
+  Slab& slab = slab_of(buffer);
+  if (slab.free.empty()) {
+    available_.splice(available_.begin(), full_, slab.place);
+  }
+  slab.free.push_back(buffer - slab.memory.get());
+  if (slab.free.size() == slab.capacity) {
+    available_.splice(available_.end(), available_, slab.place);
+  }
+}
+
+void BufferPool::retire(std::deque<std::byte*> buffers, uint64_t sent) {
+  retired_.emplace_back(sent, std::move(buffers));
+}
+
+bool BufferPool::reclaim(uint64_t sent) {
+  size_t count = 0;
+  while (count < reclaims_per_step && !retired_.empty() && retired_.front().first <= sent) {
+    // From the back, so that they are taken again in the order of their addresses.
+    std::deque<std::byte*>& buffers = retired_.front().second;
+    for (; count < reclaims_per_step && !buffers.empty(); ++count, buffers.pop_back()) {
+      if (buffers.back() != nullptr) {
+        give(buffers.back());
+      }
+    }
+    if (buffers.empty()) {
+      retired_.pop_front();
+    }
+  }
+  busy_ = busy_ || count != 0;
+  return count != 0;
+}
+
+void BufferPool::trim() {
+  if (available_.size() < 2 || available_.back().free.size() != available_.back().capacity) {
+    return;
+  }
+  Slab& slab = available_.back();
+  if (channel_.detach(slab.key)) {
+    available_.pop_back();
+    counters_.buffer_bytes -= slab_size;
+  } else {
+    // The device keeps it, so it is set aside for good.
+    full_.splice(full_.end(), available_, slab.place);
+  }
+}
+
+}  // namespace rdmadev::mad

@@ -1,0 +1,66 @@
+// The buffers that hold one MAD or one segment each, so that no transfer needs contiguous memory.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "lib/mad/counters.hpp"
+#include "lib/rdmadev/mad_port.hpp"
+
+namespace rdmadev::mad {
+
+class BufferPool {
+ public:
+  BufferPool(MadChannel& channel, Counters& counters);
+  BufferPool(const BufferPool&) = delete;
+  // After the channel has gone.
+  ~BufferPool();
+
+  // It may fill only the first part, and then says how many.
+  Result<size_t> take(std::span<MadBuffer> buffers);
+  void give(std::byte* buffer);
+  static MadBuffer describe(std::byte* buffer);
+
+  // Takes buffers back over the next steps, once the channel has sent that many MADs.
+  void retire(std::deque<std::byte*> buffers, uint64_t sent);
+  bool reclaim(uint64_t sent);
+  // Whether any slab has filled up, or any transfer has been reclaimed, since the last call.
+  bool was_busy() { return std::exchange(busy_, false); }
+  // Frees one slab that nothing uses.
+  void trim();
+
+ private:
+  struct Slab;
+
+  static Slab& slab_of(const std::byte* buffer);
+  Result<> grow();
+
+  MadChannel& channel_;
+  Counters& counters_;
+  uint32_t buffer_size_;
+  bool busy_ = false;
+  std::list<Slab> full_;
+  std::list<Slab> available_;  // those that nothing uses come last
+  std::deque<std::pair<uint64_t, std::deque<std::byte*>>> retired_;
+};
+
+// The buffers of one transfer, in order. Finding any of them takes constant time.
+struct Segments {
+  explicit Segments(BufferPool& owner) : pool(owner) {}
+  Segments(const Segments&) = delete;
+  ~Segments() {
+    pool.retire(std::move(buffers), last_sent);
+    if (account != nullptr) {
+      *account -= charge;
+    }
+  }
+
+  BufferPool& pool;
+  std::deque<std::byte*> buffers;  // null where a segment has yet to come
+  uint64_t last_sent = 0;          // how many MADs the channel had taken with the last of these
+  // What a received transfer counts for, and where.
+  uint64_t charge = 0;
+  uint64_t* account = nullptr;
+};
+
+}  // namespace rdmadev::mad

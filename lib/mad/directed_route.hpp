@@ -1,0 +1,18 @@
+// Directed-route SMPs at a channel adapter, which starts and ends routes but forwards nothing.
+#pragma once
+
+#include "lib/mad/message.hpp"
+
+namespace rdmadev::mad {
+
+enum class Hop : uint8_t { link, local, invalid };
+
+// Each moves the SMP's hop pointer.
+Hop leave_port(MadBytes& smp);
+// False if the route does not end here.
+bool reach_port(MadBytes& smp);
+
+// Where an SMP that never left the port appears to come from.
+rdmadev_mad_address local_source(const MadBytes& smp);
+
+}  // namespace rdmadev::mad

@@ -1,0 +1,83 @@
+// Routes a port's MADs among its agents, its transfers and its firmware. It meets the world only
+// through the channel and the time that it is given.
+#pragma once
+
+#include "lib/mad/reassembly.hpp"
+
+namespace rdmadev::mad {
+
+class Dispatcher {
+ public:
+  // It is called from step(), and may call anything else here. False keeps the event for later.
+  using Handler = std::function<bool(Event& event, Time now)>;
+
+  // Agents are numbered from first_agent. Without a resolver the port is InfiniBand.
+  Dispatcher(std::unique_ptr<MadChannel> channel, Resolver resolver, AgentId first_agent);
+  Dispatcher(const Dispatcher&) = delete;
+  ~Dispatcher();
+
+  Result<AgentId> add_agent(const rdmadev_mad_agent_attr& attr, Handler handler);
+  void remove_agent(AgentId agent, Time now);
+
+  Result<> send(Outgoing outgoing, Time now);
+  void post(const MadBytes& mad, const rdmadev_mad_address& to, Time now);
+  size_t cancel(AgentId agent, uint64_t wr_id, Time now);
+
+  bool step(Time now);
+  // The channel is dead. Everything under way ends with the error, as does each later send.
+  void fail(Error cause);
+  bool failed() const { return failure_.has_value(); }
+
+  BufferPool& pool() { return pool_; }
+  Limits& limits() { return reassembly_.limits; }
+  const Counters& counters() const { return counters_; }
+
+ private:
+  struct Agent {
+    AgentId id;
+    rdmadev_mad_agent_attr attr;
+    Handler handler;
+    std::deque<Event> refused;  // by the handler, and those behind them
+
+    bool runs_rmpp() const { return (attr.flags & RDMADEV_MAD_AGENT_RMPP) != 0; }
+  };
+  struct Relay {
+    MadBytes mad;
+    rdmadev_mad_address source;
+  };
+
+  bool receive(Time now);
+  void refill(Time now);
+  // Each says whether the buffer was kept.
+  bool take(const IncomingMad& incoming, Time now);
+  bool take_rmpp(Header mad, const IncomingMad& incoming, Time now);
+  bool take_control(Header mad, const Key& key, Time now);
+  void take_single(MadBytes mad, const rdmadev_mad_address& source, Time now);
+  void answer_unserved(MadBytes request, const rdmadev_mad_address& source, Time now);
+  Agent* owner_of(Header mad) const;
+  bool relay(Time now);
+  bool deliver(Time now);
+
+  bool infiniband_;
+  Counters counters_;
+  std::unique_ptr<MadChannel> channel_;
+  uint32_t mad_offset_;
+  BufferPool pool_;
+  std::deque<Event> events_;
+  Outbox outbox_;
+  Reassembly reassembly_;
+
+  AgentId next_agent_;
+  std::map<AgentId, std::shared_ptr<Agent>> agents_;
+  std::vector<Agent*> servers_;  // those with methods
+  std::set<AgentId> backlogged_;
+
+  std::deque<Relay> relays_;
+  std::optional<Relay> relaying_;
+  bool relay_wants_answer_ = false;
+  Time refill_time_;
+  Time trim_time_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace rdmadev::mad

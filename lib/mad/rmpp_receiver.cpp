@@ -1,0 +1,110 @@
+#include "lib/mad/rmpp_receiver.hpp"
+
+#include <algorithm>
+
+namespace rdmadev::mad {
+
+RmppReceiver::Outcome RmppReceiver::take(Header mad, std::byte* buffer, const Limits& limits) {
+  const uint32_t segment = mad.get(MadHeader::segment);
+  std::deque<std::byte*>& buffers = message_->segments->buffers;
+  if (segment > window_last_) {
+    return Verdict::ignored;
+  }
+  if (segment <= buffers.size() && buffers[segment - 1] != nullptr) {
+    saw_duplicate_ = true;
+    return Verdict::duplicate;
+  }
+  if (const auto fault = take_length(mad, limits)) {
+    return tl::unexpected(*fault);
+  }
+  if (segment == buffers.size() + 1) [[likely]] {
+    buffers.push_back(buffer);
+  } else {
+    buffers.resize(std::max<size_t>(buffers.size(), segment));
+    buffers[segment - 1] = buffer;
+  }
+  while (in_order_ < buffers.size() && buffers[in_order_] != nullptr) {
+    ++in_order_;
+  }
+  return Verdict::kept;
+}
+
+uint64_t RmppReceiver::data_size(uint32_t segments, uint32_t last_payload) const {
+  return uint64_t{segments} * (wire::mad_size - message_->header_size) -
+         (full_payload - last_payload);
+}
+
+std::optional<RmppStatus> RmppReceiver::take_length(Header mad, const Limits& limits) {
+  const uint32_t segment = mad.get(MadHeader::segment);
+  const uint32_t length = mad.get(MadHeader::length_or_window);
+  const bool last = mad.get<bool>(MadHeader::rmpp_last);
+  if (segment != 1 && segment < count_ && !last) [[likely]] {
+    return std::nullopt;
+  }
+
+  const uint32_t class_header = message_->header_size - wire::rmpp_header_end;
+  const auto fits = [&](uint32_t segments, uint32_t last_payload) {
+    return data_size(segments, last_payload) <= limits.max_transfer && make_room(segments, limits);
+  };
+  if (segment == 1 && !last && length != 0) {
+    declared_ = length;
+    count_ = divide_up(length, full_payload);
+    const uint32_t last_payload = length - (count_ - 1) * full_payload;
+    if (count_ == 1 || last_payload < class_header) {
+      return RmppStatus::inconsistent_length;
+    }
+    return fits(count_, last_payload) ? std::nullopt
+                                      : std::optional{RmppStatus::resources_exhausted};
+  }
+  if (!last) {
+    if (count_ != 0) {
+      return RmppStatus::inconsistent_length;
+    }
+    return fits(segment, full_payload) ? std::nullopt
+                                       : std::optional{RmppStatus::resources_exhausted};
+  }
+
+  const uint64_t total = uint64_t{segment - 1} * full_payload + length;
+  if (length < class_header || length > full_payload || (declared_ != 0 && total != declared_) ||
+      last_payload_ || segment < message_->segments->buffers.size()) {
+    return RmppStatus::inconsistent_length;
+  }
+  if (count_ == 0 && !fits(segment, length)) {
+    return RmppStatus::resources_exhausted;
+  }
+  count_ = segment;
+  last_payload_ = length;
+  message_->length = message_->header_size + data_size(segment, length);
+  return std::nullopt;
+}
+
+bool RmppReceiver::make_room(uint32_t segments, const Limits& limits) {
+  Segments& held = *message_->segments;
+  const uint64_t more = std::max(held.charge, uint64_t{segments} * wire::mad_size) - held.charge;
+  if (more != 0 && *held.account + more > limits.max_reassembly) {
+    return false;
+  }
+  held.charge += more;
+  *held.account += more;
+  return true;
+}
+
+unsigned RmppReceiver::acks_due() const {
+  const bool gap = in_order_ < message_->segments->buffers.size();
+  if (gap) {
+    // Only an ACK that repeats tells the sender of the gap.
+    return in_order_ == acked_ ? 1 : 2;
+  }
+  const bool quarter_used =
+      in_order_ != acked_ && 4 * (in_order_ - acked_) >= window_last_ - acked_;
+  return saw_duplicate_ || quarter_used ? 1 : 0;
+}
+
+MadBytes RmppReceiver::ack(uint32_t window) {
+  acked_ = in_order_;
+  saw_duplicate_ = false;
+  window_last_ = std::max(window_last_, in_order_ + window);
+  return ack_for(header_of(message_->head), acked_, window_last_);
+}
+
+}  // namespace rdmadev::mad
