@@ -123,7 +123,8 @@ class RawQueues final : public FrameQueue {
     auto pinned =
         RDMADEV_TRY(device.memory().pin({buffers_.data(), buffers_.size()}, DmaAccess::read_write));
     auto started = RDMADEV_TRY(MemoryRegion::start_register(
-        adapter_, {pd_.get(), std::move(pinned), RDMADEV_ACCESS_LOCAL_WRITE}));
+        adapter_, {pd_.get(), std::move(pinned), RDMADEV_ACCESS_LOCAL_WRITE,
+                   reinterpret_cast<uintptr_t>(buffers_.data())}));
     RDMADEV_TRY(adapter_.firmware.wait(*started.job));
     region_ = std::move(started.object);
     return {};
