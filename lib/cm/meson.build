@@ -1,0 +1,12 @@
+core_parts += {
+  'cm_engine': files('engine.cpp', 'engine_receive.cpp', 'messages.cpp'),
+  'cm': files(
+    'api.cpp',
+    'channel.cpp',
+    'id.cpp',
+    'id_connection.cpp',
+    'manager.cpp',
+    'ports.cpp',
+    'qp_states.cpp',
+  ),
+}

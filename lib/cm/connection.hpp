@@ -1,0 +1,99 @@
+// What the connection protocol knows of one connection.
+#pragma once
+
+#include <rdmadev_cm.h>
+
+#include <list>
+#include <span>
+
+#include "lib/base/clock.hpp"
+#include "lib/rdmadev/mad_port.hpp"
+#include "lib/wire/address.hpp"
+
+namespace rdmadev::cm {
+
+using Bytes = std::span<const std::byte>;
+
+struct Route {
+  rdmadev_mad_address peer{};  // its LID is 0 on Ethernet
+  wire::Gid local_gid{};
+  wire::Gid remote_gid{};
+  uint32_t mtu = 0;
+  uint16_t local_lid = 0;
+  uint16_t pkey = 0xffff;
+  uint8_t rate = 0;
+};
+
+// What one end tells the other of itself.
+struct Party {
+  uint64_t guid = 0;
+  uint32_t comm_id = 0;
+  uint32_t qpn = 0;
+  uint32_t psn = 0;  // the first that it expects to receive
+  uint32_t qkey = 0;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t rnr_retry_count = 0;  // for the other end's QP
+  bool srq = false;
+};
+
+struct Terms {
+  uint64_t service_id = 0;
+  bool datagram = false;  // the client only asks for the number of a UD QP
+  Route route;
+  Party local;
+  Party remote;
+  uint8_t retry_count = 0;
+  uint8_t ack_timeout = 0;
+  uint8_t response_timeout = 0;
+  uint8_t max_retries = 0;
+};
+
+struct News {
+  rdmadev_cm_event_type type;
+  int status = 0;
+  Bytes private_data{};
+};
+
+// The application's side of a connection.
+class Owner {
+ public:
+  virtual ~Owner() = default;
+  // It may call the engine, but must not release the connection.
+  virtual void hear(const News& news, Time now) = 0;
+  // The QP must send no more.
+  virtual void stop_qp() = 0;
+};
+
+enum class State : uint8_t {
+  request_sent,
+  request_received,
+  reply_sent,
+  reply_received,
+  established,
+  disconnect_sent,
+  disconnect_received,
+  timewait,  // it has ended, and still answers the peer's repeats
+  closed,
+};
+
+struct Connection : Terms {
+  State state = State::closed;
+  Owner* owner = nullptr;
+
+  // The rest is the engine's own.
+  uint64_t transaction = 0;
+  MadBytes last_sent{};
+  Time due = never;
+  uint8_t retries_left = 0;
+  bool wait_extended = false;
+  bool disconnected = false;
+  std::list<uint32_t>::iterator lingering_place;  // once it has no owner
+};
+
+// The specification's code for a time.
+constexpr Duration duration_of(uint8_t code) {
+  return std::chrono::nanoseconds{int64_t{4096} << code};
+}
+
+}  // namespace rdmadev::cm

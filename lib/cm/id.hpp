@@ -1,0 +1,97 @@
+// What the application holds: a listener, or one end of a connection. Everything here needs the
+// management lock.
+#pragma once
+
+#include <unordered_set>
+
+#include "lib/cm/channel.hpp"
+#include "lib/cm/engine.hpp"
+#include "lib/cm/ports.hpp"
+#include "lib/cm/qp_states.hpp"
+#include "lib/mad/manager.hpp"
+
+struct rdmadev_cm_id final : rdmadev::cm::Owner {
+  template <class T = void>
+  using Result = rdmadev::Result<T>;
+  using Time = rdmadev::Time;
+  using Bytes = rdmadev::cm::Bytes;
+  using SocketAddress = rdmadev::cm::SocketAddress;
+
+  rdmadev_cm_id(rdmadev::cm::Channel& channel, uint32_t port_space, void* first_context);
+  rdmadev_cm_id(const rdmadev_cm_id&) = delete;
+  ~rdmadev_cm_id() override;
+
+  // Before it is destroyed: tells the peer, and takes unseen requests along.
+  void retire(Time now);
+  Result<> migrate(rdmadev::cm::Channel& channel);
+  Result<> set_option(uint32_t option, uint32_t value);
+  rdmadev_cm_info describe() const;
+
+  Result<> bind(const SocketAddress& address);
+  Result<> listen(uint32_t backlog);
+  Result<> resolve(const SocketAddress& peer, rdmadev::Duration timeout, Time now);
+  // On Ethernet, looks whether the MAC has come. False once the resolution has ended.
+  bool go_on_resolving(Time now);
+
+  // For the id that is bound to a request's port.
+  rdmadev::cm::Admission admit(rdmadev::cm::Connection& request, const SocketAddress& client,
+                               Bytes private_data);
+
+  Result<> attach(rdmadev_qp& qp, uint32_t access);
+  Result<rdmadev::cm::Transition> transition_to(uint32_t state) const;
+  Result<> connect(const rdmadev_cm_param* given, Time now);
+  Result<> accept(const rdmadev_cm_param* given, Time now);
+  Result<> reject(Bytes private_data, Time now);
+  Result<> establish(Time now);
+  Result<> disconnect(Time now);
+
+  void hear(const rdmadev::cm::News& news, Time now) override;
+  void stop_qp() override;
+
+  rdmadev::cm::Manager& manager;
+  void* context;
+
+ private:
+  enum class Phase : uint8_t { idle, listening, resolving, resolved, connecting };
+  using Options = std::array<std::optional<uint32_t>, RDMADEV_CM_IPV6_ONLY + 1>;
+
+  bool is_datagram() const { return port_space_ == RDMADEV_CM_PS_UDP; }
+  bool is_in(rdmadev::cm::State state) const {
+    return connection_ != nullptr && connection_->state == state;
+  }
+  uint32_t option(rdmadev_cm_option which) const;
+  void apply_options(rdmadev::cm::Terms& terms) const;
+  void post(const rdmadev::cm::News& news);
+  void leave_backlog();
+
+  Result<> start_on_ethernet(const SocketAddress& peer);
+  Result<> start_on_infiniband(const SocketAddress& peer, rdmadev::Duration timeout);
+  Result<> take_path(const rdmadev_sa_path& found);
+  void end_resolution(int status);
+
+  Result<rdmadev_cm_param> check_param(const rdmadev_cm_param* given, size_t room) const;
+  void describe_qp(const rdmadev_cm_param& param, rdmadev::cm::Party& local) const;
+  void mirror_depths();
+  Result<> make_qp_ready() const;
+
+  rdmadev::cm::Channel* channel_;
+  rdmadev::cm::SharedStanding standing_;
+  uint32_t port_space_;
+  Phase phase_ = Phase::idle;
+  Options options_;
+  std::optional<SocketAddress> local_;
+  std::optional<SocketAddress> remote_;
+  std::optional<rdmadev::cm::Ports::Table::iterator> binding_;
+
+  size_t backlog_ = 0;
+  std::unordered_set<rdmadev_cm_id*> requests_;  // that count against the backlog
+  rdmadev_cm_id* listener_ = nullptr;            // while it is one of those
+
+  rdmadev::cm::Route route_;  // until there is a connection
+  Time resolution_deadline_{};
+  std::unique_ptr<rdmadev::mad::Subscription> path_query_;
+
+  rdmadev::cm::Connection* connection_ = nullptr;
+  std::optional<rdmadev::cm::AttachedQp> qp_;
+  bool qp_stopped_ = false;
+};

@@ -1,0 +1,171 @@
+#include "lib/cm/manager.hpp"
+
+#include <rdmadev_mad.h>
+
+namespace rdmadev::cm {
+namespace {
+
+// Of the ids and requests that wait for a MAC.
+constexpr size_t looks_per_step = 16;
+constexpr uint32_t port_supports_cm = 1 << 16;
+constexpr uint16_t pkey_partition = 0x7fff;
+
+Result<> checked(int result) {
+  return result == 0 ? Result<>{} : fail(-result, "{}", rdmadev_error());
+}
+
+}  // namespace
+
+Result<Manager*> Manager::start(rdmadev_device& device) {
+  if (Manager* running = device.management().find<Manager>()) {
+    return running;
+  }
+  const bool ethernet = device.port().link_layer == RDMADEV_LINK_LAYER_ETHERNET;
+  net::Net* const net = ethernet ? RDMADEV_TRY(net::start(device)) : nullptr;
+  mad::Manager& mads = *RDMADEV_TRY(mad::Manager::start(device));
+  auto manager = std::make_unique<Manager>(device, mads, net);
+  manager->subscription_ = RDMADEV_TRY(
+      mads.serve({.size = sizeof(rdmadev_mad_agent_attr),
+                  .method_mask = {1U << wire::mad_method::send},
+                  .mgmt_class = wire::mad_class::connection,
+                  .class_version = wire::cm_class_version},
+                 [self = manager.get()](const MadBytes& mad, const rdmadev_mad_address& source,
+                                        Time now) { self->receive({mad, source}, now); }));
+  if (!ethernet) {
+    RDMADEV_TRY(checked(rdmadev_modify_port(&device, port_supports_cm, 0)));
+  }
+  return device.management().add(std::move(manager));
+}
+
+Manager::Manager(rdmadev_device& device, mad::Manager& mads, net::Net* net)
+    : device_(device), mads_(mads), net_(net), engine_(*this, device.info().node_guid) {}
+
+Manager::~Manager() {
+  const Time now = Clock::now();
+  while (!ids_.empty()) {
+    destroy(*ids_.begin()->first, now);
+  }
+}
+
+rdmadev_cm_channel& Manager::create_channel() {
+  return *channels_.emplace_back(std::make_unique<rdmadev_cm_channel>(*this));
+}
+
+Result<> Manager::destroy(rdmadev_cm_channel& channel) {
+  if (channel.ids != 0) {
+    return fail(EBUSY, "the channel still has {} ids: destroy those first", channel.ids);
+  }
+  std::erase_if(channels_, [&](const auto& owned) { return owned.get() == &channel; });
+  return {};
+}
+
+rdmadev_cm_id& Manager::create_id(Channel& channel, uint32_t port_space, void* context) {
+  auto id = std::make_unique<rdmadev_cm_id>(channel, port_space, context);
+  rdmadev_cm_id& handle = *id;
+  ids_.emplace(&handle, std::move(id));
+  return handle;
+}
+
+void Manager::destroy(rdmadev_cm_id& id, Time now) {
+  id.retire(now);
+  resolving_.erase(&id);
+  ids_.erase(&id);
+}
+
+bool Manager::step(Time now) {
+  bool worked = engine_.step(now);
+  look_at_resolutions(now);
+  for (size_t left = std::min(deferred_.size(), looks_per_step); left != 0; --left) {
+    const Received oldest = deferred_.front();
+    deferred_.pop_front();
+    receive(oldest, now);
+  }
+  for (const auto& channel : channels_) {
+    worked |= channel->flush();
+  }
+  return worked;
+}
+
+void Manager::look_at_resolutions(Time now) {
+  for (size_t left = std::min(resolving_.size(), looks_per_step); left != 0; --left) {
+    const auto next = resolving_.upper_bound(last_looked_at_);
+    last_looked_at_ = next != resolving_.end() ? *next : *resolving_.begin();
+    if (!last_looked_at_->go_on_resolving(now)) {
+      resolving_.erase(last_looked_at_);
+    }
+  }
+}
+
+// The QP that accepts a request needs the client's MAC, which a completion does not tell.
+void Manager::receive(Received received, Time now) {
+  rdmadev_path& path = received.source.path;
+  const wire::CmAttribute attribute = attribute_of(received.mad);
+  const bool request =
+      attribute == wire::CmAttribute::req || attribute == wire::CmAttribute::sidr_req;
+  const net::Resolution resolution =
+      net_ != nullptr && request ? net_->resolve(path, now) : net::Resolution::done;
+  if (resolution == net::Resolution::done) {
+    engine_.receive(received.mad, received.source, now);
+  } else if (resolution == net::Resolution::pending && deferred_.size() < max_deferred) {
+    deferred_.push_back(received);
+  } else {
+    net::count(engine_.counters().requests_dropped);
+  }
+}
+
+Admission Manager::admit(Connection& request, Bytes private_data) {
+  using wire::CmIpHeader;
+  Route& route = request.route;
+  const Result<wire::Gid> own = address(route.peer.path.sgid_index);
+  if (!own) {
+    return {Admission::no_room};
+  }
+  route.local_gid = *own;
+  SocketAddress client{route.remote_gid};
+  if (net_ != nullptr) {
+    const ConstView<CmIpHeader> header{private_data.data()};
+    if (header.get(CmIpHeader::version) != 0 ||
+        header.get(CmIpHeader::ip_version) != (wire::is_ipv4(*own) ? 4 : 6)) {
+      return {Admission::no_listener};
+    }
+    client.port = header.get(CmIpHeader::source_port);
+    private_data = private_data.subspan(CmIpHeader::size_bytes);
+  }
+  rdmadev_cm_id* const bound = ports_.find(request.service_id, net_ != nullptr ? &*own : nullptr);
+  return bound != nullptr ? bound->admit(request, client, private_data)
+                          : Admission{Admission::no_listener};
+}
+
+Result<wire::Gid> Manager::address(uint8_t index) {
+  if (net_ != nullptr) {
+    return net_->host().interface().addresses.at(index).ip;
+  }
+  rdmadev_gid gid{};
+  RDMADEV_TRY(checked(rdmadev_query_gid(&device_, index, &gid)));
+  return std::bit_cast<wire::Gid>(gid);
+}
+
+Result<std::optional<uint8_t>> Manager::index_of(const wire::Gid& ip) {
+  if (net_ != nullptr) {
+    return net_->index_of(ip);
+  }
+  return RDMADEV_TRY(address(0)) == ip ? std::optional<uint8_t>{0} : std::nullopt;
+}
+
+Result<uint16_t> Manager::lid() {
+  rdmadev_port_info port{.size = sizeof port};
+  RDMADEV_TRY(checked(rdmadev_query_port(&device_, &port)));
+  return port.lid;
+}
+
+Result<uint16_t> Manager::pkey_index_of(uint16_t pkey) {
+  uint16_t entry = 0;
+  for (uint16_t index = 0; rdmadev_query_pkey(&device_, index, &entry) == 0; ++index) {
+    if ((entry & pkey_partition) == (pkey & pkey_partition)) {
+      return index;
+    }
+  }
+  return fail(EHOSTUNREACH, "the port is not in the path's partition, {:#x}", pkey);
+}
+
+}  // namespace rdmadev::cm

@@ -1,0 +1,34 @@
+// The QP's side of a connection.
+#pragma once
+
+#include "lib/cm/connection.hpp"
+#include "lib/rdmadev/device.hpp"
+
+namespace rdmadev::cm {
+
+struct Transition {
+  rdmadev_qp_attr attr;
+  uint32_t mask;
+};
+
+// What leads to INIT, RTR or RTS. An RC QP gets the rights that librdmacm would give it.
+Transition transition_to(rdmadev_qp_state state, const Terms& terms, const rdmadev_info& device,
+                         uint8_t min_rnr_timer);
+
+// A QP that the application may destroy at any time.
+class AttachedQp {
+ public:
+  explicit AttachedQp(rdmadev_qp& qp);
+
+  // It waits for the firmware.
+  Result<> modify(const Transition& transition) const;
+
+  const uint32_t number;
+  const bool srq;
+
+ private:
+  Device& device_;
+  std::weak_ptr<rdmadev_qp*> qp_;
+};
+
+}  // namespace rdmadev::cm
