@@ -136,6 +136,14 @@ void Dispatcher::fail(Error cause) {
   failure_ = std::move(cause);
 }
 
+bool Dispatcher::flush(Time now) {
+  if (failure_) {
+    return false;
+  }
+  outbox_.step(now);
+  return channel_->reap_sent() < counters_.sent || outbox_.has_queued_for_qp1();
+}
+
 bool Dispatcher::step(Time now) {
   if (failure_) {
     return deliver(now);

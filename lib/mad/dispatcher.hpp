@@ -24,6 +24,8 @@ class Dispatcher {
   size_t cancel(AgentId agent, uint64_t wr_id, Time now);
 
   bool step(Time now);
+  // A step that only sends. False once the device has finished with all that was ready to go.
+  bool flush(Time now);
   // The channel is dead. Everything under way ends with the error, as does each later send.
   void fail(Error cause);
   bool failed() const { return failure_.has_value(); }

@@ -13,6 +13,7 @@ namespace rdmadev::mad {
 namespace {
 
 constexpr uint32_t path_retries = 2;
+constexpr std::chrono::seconds longest_flush{1};
 
 // In the order of Counters.
 constexpr auto counter_names = std::to_array<const char*>(
@@ -64,6 +65,11 @@ Manager::Manager(Device& device, std::unique_ptr<Dispatcher> dispatcher)
     : device_(device), dispatcher_(std::move(dispatcher)) {}
 
 Manager::~Manager() {
+  // The connection manager's last words are what tells its peers that the device has closed.
+  const Time deadline = Clock::now() + longest_flush;
+  while (!device_.has_failed() && dispatcher_->flush(Clock::now()) && Clock::now() < deadline) {
+    device_.progress();
+  }
   rdmadev_remove_counters(static_cast<rdmadev_device*>(&device_), published_.data());
 }
 

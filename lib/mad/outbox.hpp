@@ -47,6 +47,7 @@ class Outbox {
   void end_all(Ending ending);
 
   bool step(Time now);
+  bool has_queued_for_qp1() const { return !for_qp1_.empty(); }
   // An SMP whose directed route never leaves the port.
   std::optional<MadBytes> take_local();
 
