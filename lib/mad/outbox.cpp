@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/base/log.hpp"
 #include "lib/mad/directed_route.hpp"
 
 namespace rdmadev::mad {
@@ -218,6 +219,10 @@ bool Outbox::transmit(std::deque<Id>& queue, Time now) {
     }
     const Result<bool> had_room = transmit(*send, now);
     if (!had_room) {
+      // An event has room only for the code. Posts are left out, since a peer can cause them.
+      if (send->ticket.agent != no_agent) {
+        log(LogLevel::warning, "a MAD was not sent: {}", had_room.error().message);
+      }
       end(*send, {had_room.error().code});
       continue;
     }

@@ -146,7 +146,7 @@ TEST_P(Subnet, TheFirmwareChecksTheMKey) {
   EXPECT_EQ(pkey, 0);
 }
 
-TEST_P(Subnet, DISABLED_AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
+TEST_P(Subnet, AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
   activate(2);
   ask(manager, permissive, with(smp(set, pkey_table, 0), in_smp::first_pkeys, 0xffff'8001));
   ask(manager, permissive, with(smp(set, pkey_table, 1), {64, 6}, 0xffff'0000'0001));

@@ -139,7 +139,9 @@ Result<> QueuePair::write_attributes(View<Qpc> context, const rdmadev_qp_attr& n
   path.set(hw::Ads::pkey_index, given(RDMADEV_QP_PKEY_INDEX, next.pkey_index))
       .set(hw::Ads::ack_timeout, given(RDMADEV_QP_TIMEOUT, next.timeout));
   if (special_type != 0) {
-    context.set(Qpc::mtu, hw::QpMtu::bytes_256).set(Qpc::log_msg_max, log2_floor(RDMADEV_MAD_SIZE));
+    context.set(Qpc::mtu, hw::QpMtu::bytes_256)
+        .set(Qpc::log_msg_max, log2_floor(RDMADEV_MAD_SIZE))
+        .set(Qpc::deth_sqpn, special_type == special_qp::gsi_sender);
   } else if (init.qp_type == RDMADEV_QPT_UD) {
     context.set(Qpc::mtu, hw::QpMtu::bytes_4k).set(Qpc::log_msg_max, log_max_datagram);
   } else if ((mask & RDMADEV_QP_PATH) != 0) {

@@ -17,8 +17,8 @@ Outcome<> check_features(ConstView<Qpc> context) {
   if (context.get<hw::PathMigrationState>(Qpc::pm_state) != hw::PathMigrationState::migrated) {
     return refuse(CommandStatus::bad_parameter, "a QP must be created with pm_state 3, migrated");
   }
-  for (const auto field : {Qpc::wq_signature, Qpc::ulp_stateless_offload_mode, Qpc::deth_sqpn,
-                           Qpc::req_e2e_credit_mode}) {
+  for (const auto field :
+       {Qpc::wq_signature, Qpc::ulp_stateless_offload_mode, Qpc::req_e2e_credit_mode}) {
     if (context.get(field) != 0) {
       return refuse(CommandStatus::bad_parameter, "the QP feature at bit {:#x} is not offered",
                     field.bit);
@@ -148,6 +148,10 @@ Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   const auto context = call.in.at(hw::CreateQpIn::qpc);
   const QpType type = RDMADEV_TRY(type_of(context));
   RDMADEV_TRY(check_features(context));
+  if (context.get(Qpc::deth_sqpn) != 0 && (hca_.capability(CmdHcaCap::set_deth_sqpn) == 0 ||
+                                           context.get<ServiceType>(Qpc::st) != ServiceType::ud)) {
+    return refuse(CommandStatus::bad_parameter, "deth_sqpn needs a UD QP, and set_deth_sqpn");
+  }
   QueuePair::Parts parts;
   // The UMR QP belongs to no PD.
   if (type != QpType::local) {
