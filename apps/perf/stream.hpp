@@ -38,7 +38,9 @@ class Stream : public Side {
   }
   rdmadev_sge& sge_of(uint64_t message) { return sges_[message % max_burst]; }
   rdmadev_send_wr& add(rdmadev_wr_opcode opcode, uint32_t lane, uint64_t message) {
-    return add(endpoint_.request(opcode, lane, message, sge_of(message)));
+    // In place: a copy would wait for the narrow stores that made it.
+    return *new (&requests_[request_count_++])
+        rdmadev_send_wr(endpoint_.request(opcode, lane, message, sge_of(message)));
   }
 
   const Flow flow_;

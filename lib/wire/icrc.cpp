@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "lib/base/bits.hpp"
@@ -58,7 +59,7 @@ uint32_t extend(uint32_t crc, std::span<const std::byte> bytes) {
 
 // The source may change meanwhile, so the CRC is that of the copy.
 uint32_t copy_then_extend(uint32_t crc, std::span<const std::byte> from, std::byte* to) {
-  std::ranges::copy(from, to);
+  std::memcpy(to, from.data(), from.size());
   return extend(crc, {to, from.size()});
 }
 
@@ -93,12 +94,16 @@ alignas(64) constexpr auto weights = [] {
   return table;
 }();
 
-// Read at offset n, it keeps a block's last n bytes.
-constexpr auto tail_filter = [] {
-  std::array<uint8_t, 32> filter{};
-  std::fill_n(&filter[16], 16, 0xff);
-  return filter;
-}();
+// A mask for the last bytes of a block.
+template <size_t block_size>
+const uint8_t* keeping_last(size_t bytes) {
+  alignas(64) static constexpr auto filter = [] {
+    std::array<uint8_t, 2 * block_size> ones_last{};
+    std::fill_n(&ones_last[block_size], block_size, 0xff);
+    return ones_last;
+  }();
+  return &filter[bytes];
+}
 
 [[gnu::target("pclmul")]] inline __m128i weigh(__m128i block, size_t bytes_left) {
   const auto weight = load<__m128i>(&weights[bytes_left / 4]);
@@ -127,7 +132,7 @@ constexpr auto tail_filter = [] {
   for (; at + 16 < size; at += 16) {
     sum ^= weigh(block(at), size - at);
   }
-  sum ^= weigh(block(size - 16) & load<__m128i>(&tail_filter[size - at]), 16);
+  sum ^= weigh(block(size - 16) & load<__m128i>(keeping_last<16>(size - at)), 16);
   return ~reduce(sum);
 }
 
@@ -139,6 +144,95 @@ uint32_t narrow_icrc(Network network, std::span<const std::byte> covered) {
   // ISA-L is fastest on whole multiples of 128 bytes.
   const size_t head = masked_size + (covered.size() - masked_size) % 128;
   return extend(short_icrc(mask, covered.data(), head), covered.subspan(head));
+}
+
+#define RDMADEV_DOUBLE gnu::target("avx2,vpclmulqdq,pclmul")
+
+[[RDMADEV_DOUBLE]] inline __m256i read_double(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
+}
+
+[[RDMADEV_DOUBLE]] inline __m256i multiply(__m256i block, __m256i weight) {
+  return _mm256_clmulepi64_epi128(block, weight, 0x00) ^
+         _mm256_clmulepi64_epi128(block, weight, 0x11);
+}
+
+[[RDMADEV_DOUBLE]] inline __m256i weigh(__m256i block, size_t bytes_left) {
+  return multiply(block, read_double(&weights[bytes_left / 4]));
+}
+
+// Reads blocks of 32 bytes, and either copies them or masks their variant fields.
+template <bool copies>
+struct DoubleReader {
+  const std::byte* from;
+  std::byte* to;
+  const Mask* mask;
+
+  [[RDMADEV_DOUBLE]] __m256i plain(size_t at) const {
+    const __m256i block = read_double(from + at);
+    if constexpr (copies) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + at), block);
+    }
+    return block;
+  }
+
+  // For one that begins before masked_size, or anywhere in a short packet.
+  [[RDMADEV_DOUBLE]] __m256i masked(size_t at) const {
+    return copies ? plain(at) : plain(at) | read_double(&(*mask)[at]);
+  }
+};
+
+// As short_icrc(), for more than one larger block. A long packet is first folded onto four.
+template <bool copies>
+[[RDMADEV_DOUBLE, gnu::always_inline]] inline uint32_t double_crc(DoubleReader<copies> reader,
+                                                                  size_t size, uint32_t crc) {
+  const bool is_short = size < short_size;
+  // The last block overlaps the one before, which must be the later to copy what they share.
+  const size_t last_at = size - 32;
+  const __m256i last = is_short ? reader.masked(last_at) : reader.plain(last_at);
+  __m256i first = reader.masked(0) ^ __m256i { ~crc };
+  __m256i sum{};
+  size_t at = 32;
+  if (is_short) {
+    sum = weigh(first, size);
+    for (; at < last_at; at += 32) {
+      sum ^= weigh(reader.masked(at), size - at);
+    }
+  } else {
+    // Read as a whole block, a product stands 32 powers higher still.
+    constexpr auto low = static_cast<int64_t>(x_to_the(8 * 128 + 64 - 33));
+    constexpr auto high = static_cast<int64_t>(x_to_the(8 * 128 - 33));
+    const __m256i stride{low, high, low, high};
+    __m256i second = reader.masked(32);
+    __m256i third = reader.plain(64);
+    __m256i fourth = reader.plain(96);
+    for (at = 128; at + 128 <= size; at += 128) {
+      first = multiply(first, stride) ^ reader.plain(at);
+      second = multiply(second, stride) ^ reader.plain(at + 32);
+      third = multiply(third, stride) ^ reader.plain(at + 64);
+      fourth = multiply(fourth, stride) ^ reader.plain(at + 96);
+    }
+    sum = weigh(first, size - at + 128) ^ weigh(second, size - at + 96) ^
+          weigh(third, size - at + 64) ^ weigh(fourth, size - at + 32);
+    for (; at < last_at; at += 32) {
+      sum ^= weigh(reader.plain(at), size - at);
+    }
+  }
+  sum ^= weigh(last & read_double(keeping_last<32>(size - at)), 32);
+  return ~reduce(_mm256_castsi256_si128(sum) ^ _mm256_extracti128_si256(sum, 1));
+}
+
+[[RDMADEV_DOUBLE]] uint32_t double_icrc(Network network, std::span<const std::byte> covered) {
+  const Mask& mask = masks[to_underlying(network)];
+  return covered.size() <= 32
+             ? short_icrc(mask, covered.data(), covered.size())
+             : double_crc<false>({covered.data(), nullptr, &mask}, covered.size(), 0);
+}
+
+[[RDMADEV_DOUBLE]] uint32_t double_copy(uint32_t crc, std::span<const std::byte> from,
+                                        std::byte* to) {
+  return from.size() <= 32 ? copy_then_extend(crc, from, to)
+                           : double_crc<true>({from.data(), to, nullptr}, from.size(), crc);
 }
 
 #define RDMADEV_WIDE gnu::target("avx512f,vpclmulqdq,pclmul,bmi2")
@@ -242,6 +336,9 @@ std::vector<Icrc> icrc_variants() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("pclmul")) {
     variants.push_back({narrow_icrc, copy_then_extend});
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
+    variants.push_back({double_icrc, double_copy});
   }
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
     variants.push_back({wide_icrc, wide_copy});

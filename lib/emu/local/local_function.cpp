@@ -1,13 +1,14 @@
 #include "lib/emu/local/local_function.hpp"
 
+#include <rte_cycles.h>
 #include <rte_lcore.h>
 #include <rte_ring.h>
 #include <sys/mman.h>
 
-#include <atomic>
 #include <mutex>
 
 #include "lib/emu/local/local_dma.hpp"
+#include "lib/emu/local/step_lock.hpp"
 #include "lib/emu/local/wakeup.hpp"
 #include "lib/emu/port.hpp"
 
@@ -43,6 +44,24 @@ class PostedWrites {
 
   rte_ring ring_;
   [[maybe_unused]] std::array<Write, capacity> slots_;  // a ring's elements follow its header
+};
+
+// Reading the real clock costs as much as an idle step. This one lags by a microsecond or two.
+class QuickClock {
+ public:
+  Time now() {
+    if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag) [[unlikely]] {
+      read_at_ = ticks;
+      now_ = Clock::now();
+    }
+    return now_;
+  }
+
+ private:
+  static constexpr uint64_t largest_lag = 4096;  // in ticks
+
+  uint64_t read_at_ = 0;
+  Time now_;
 };
 
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
@@ -89,13 +108,12 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   }
 
   bool step() override {
-    // Standing back keeps a busy lcore from starving the threads in pause_card().
-    if (waiters_.load(std::memory_order_relaxed) != 0 || !mutex_.try_lock()) {
+    if (!mutex_.try_lock()) {
       return false;
     }
     const std::lock_guard lock{mutex_, std::adopt_lock};
     const bool written = posted_.deliver_to(*model_);
-    if (!model_->step(Clock::now()) && !written) {
+    if (!model_->step(clock_.now()) && !written) {
       return false;
     }
     wakeup_.stir();
@@ -123,10 +141,8 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   }
 
  private:
-  std::unique_lock<std::mutex> pause_card() {
-    ++waiters_;
+  std::unique_lock<StepLock> pause_card() {
     std::unique_lock lock{mutex_};
-    --waiters_;
     posted_.deliver_to(*model_);
     return lock;
   }
@@ -169,8 +185,8 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   int numa_node_ = static_cast<int>(rte_socket_id());
   PostedWrites posted_;
   Wakeup wakeup_;
-  std::atomic<unsigned> waiters_ = 0;
-  std::mutex mutex_;  // guards the rest
+  StepLock mutex_;  // guards the rest
+  QuickClock clock_;
   LocalDma dma_;
   bool bus_master_ = false;
   PciDescription description_{};
