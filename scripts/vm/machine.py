@@ -37,12 +37,15 @@ class Machine:
     memory_mib: int
     numa_nodes: int
     iommu: bool
+    parallel: bool = False
 
     def __post_init__(self) -> None:
         if len(self.hcas) > 2:
             raise GuestError("a guest takes at most two HCAs")
         if len({hca.link for hca in self.hcas}) > 1:
             raise GuestError("an InfiniBand port cannot be cabled to an Ethernet port")
+        if self.parallel and self.emulated:
+            raise GuestError("an emulated HCA needs CPUs that take turns; leave out --parallel")
         if self.memory_mib < MIN_MEMORY_MIB:
             raise GuestError(f"a guest needs at least {MIN_MEMORY_MIB} MiB of memory")
 
@@ -70,7 +73,7 @@ class Machine:
             "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none",
             "-no-reboot", "-machine", "q35,sata=off,smbus=off,i8042=off,vmport=off",
             # QEMU drops an access to a card while another thread's access to it is under way.
-            "-accel", "tcg,thread=single",
+            "-accel", f"tcg,thread={'multi' if self.parallel else 'single'}",
             "-cpu", "max,la57=off", "-smp", f"2,sockets={self.numa_nodes}",
             "-kernel", str(kernel), "-initrd", str(initramfs), "-append", " ".join(kernel_options),
             "-serial", f"file:{console}", *self.memory_options()]
