@@ -1,15 +1,19 @@
 // rdmadev-emu: gives a QEMU virtual machine emulated HCAs.
+#include <fmt/format.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <sched.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <string>
 #include <vector>
 
 #include "lib/base/device_args.hpp"
 #include "lib/emu/qemu/server.hpp"
+#include "pmd/mlx4/emu/connectx3.hpp"
 #include "pmd/mlx5/emu/connectx.hpp"
 
 namespace rdmadev {
@@ -45,11 +49,17 @@ bool needs_eal(const std::string& spec) {
 }
 
 Result<std::unique_ptr<emu::PciModel>> make_model(std::string_view spec, emu::PciHost& host) {
+  const std::map<std::string, decltype(&mlx5::emu::make_connectx)> families = {
+      {"emu_mlx4", mlx4::emu::make_connectx3},
+      {"emu_mlx5", mlx5::emu::make_connectx},
+  };
   DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
-  if (args.name() != "emu_mlx5") {
-    return fail(ENODEV, "unknown device '{}'; the emulated devices are: emu_mlx5", args.name());
+  const auto family = families.find(args.name());
+  if (family == families.end()) {
+    return fail(ENODEV, "unknown device '{}'; the emulated devices are: {}", args.name(),
+                fmt::join(std::views::keys(families), ", "));
   }
-  auto model = RDMADEV_TRY(mlx5::emu::make_connectx(args, host));
+  auto model = RDMADEV_TRY(family->second(args, host));
   RDMADEV_TRY(args.check_all_taken());
   return model;
 }

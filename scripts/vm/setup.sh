@@ -82,6 +82,7 @@ add_hca() {
       /usr/bin/rdma link add "$ibdev" type rxe netdev "$netdev"
       ;;
     *)
+      [ "$4 $5" != "mlx4_ib ethernet" ] || /sbin/modprobe mlx4_en
       /sbin/modprobe -a "$4" rdma_ucm ib_umad
       ibdev=$(entry_of "$device/infiniband") || die "$4 did not take HCA$1"
       [ "$5" != ethernet ] || start_interface "$1" "$device/net"

@@ -21,7 +21,7 @@ RDMADEV_NAMED_ENUM(EventType, uint8_t,
   (wq_inval_req_error, 0x10)
   (wq_access_error, 0x11)
   (srq_catas_error, 0x12)
-  (srq_qp_last_wqe, 0x13)
+  (srq_last_wqe, 0x13)
   (srq_limit, 0x14)
   (fatal_warning, 0x1b)
   (port_mng_chg_event, 0x1d));

@@ -122,8 +122,6 @@ RDMADEV_LAYOUT(QueryDevCapOut, 0x100 * 8,
   (Bits, log_max_xrc, 0x67 * 8 + 3, 5)
   (Bits, max_counters, 0x68 * 8, 32)
   (Bits, sw_cq_init, 0x71 * 8, 1)
-  (Bits, flow_steering_en, 0x76 * 8, 1)
-  (Bits, flow_steering_max_qp, 0x77 * 8, 8)
   (Bits, rdmarc_entry_sz, 0x80 * 8, 16)
   (Bits, qpc_entry_sz, 0x82 * 8, 16)
   (Bits, aux_entry_sz, 0x84 * 8, 16)
@@ -148,7 +146,7 @@ RDMADEV_LAYOUT(IcmTableSpec, 0x8 * 8,
   (Bits, log_count, 0x7 * 8 + 3, 5));
 
 // The input of INIT_HCA, and the output of QUERY_HCA. log_cacheline_sz is relative to 16 bytes, and
-// uar_page_sz to 4 KiB. With dmfs the fs_ fields place the steering table, and otherwise the mc_.
+// uar_page_sz to 4 KiB. dmfs asks for steering rules that the firmware manages.
 RDMADEV_LAYOUT(InitHca, 0x200 * 8,
   (Bits, version, 0x00 * 8, 8)
   (Bits, core_clock, 0x0c * 8, 16)
@@ -182,15 +180,7 @@ RDMADEV_LAYOUT(InitHca, 0x200 * 8,
   (Bits64, mtt_base, 0x100 * 8)
   (Bits64, cmpt_base, 0x108 * 8)
   (Bits, log_uar_sz, 0x12a * 8, 8)
-  (Bits, uar_page_sz, 0x12b * 8, 8)
-  (Bits64, fs_base, 0x1d0 * 8)
-  (Bits, fs_log_entry_sz, 0x1e3 * 8, 8)
-  (Bits, fs_a0, 0x1e8 * 8, 2)
-  (Bits, fs_log_table_sz, 0x1eb * 8, 8)
-  (Bits, fs_eth_bits, 0x1f1 * 8, 8)
-  (Bits, fs_eth_num_addrs, 0x1f2 * 8, 16)
-  (Bits, fs_ib_bits, 0x1f5 * 8, 8)
-  (Bits, fs_ib_num_addrs, 0x1f6 * 8, 16));
+  (Bits, uar_page_sz, 0x12b * 8, 8));
 
 // CONFIG_DEV sets with op-modifier 0, and reads with this one.
 inline constexpr uint8_t config_dev_get = 1;

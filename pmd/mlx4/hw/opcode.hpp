@@ -60,8 +60,6 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (hw_health_check, 0x50)
   (query_if_stat, 0x54)
   (set_node, 0x5a)
-  (flow_steering_attach, 0x65)
-  (flow_steering_detach, 0x66)
   (run_fw, 0xff6)
   (unmap_icm, 0xff9)
   (map_icm, 0xffa)

@@ -122,6 +122,12 @@ RDMADEV_LAYOUT(QpContext, 0x7c0,
   (Bits, mtt_base_addr_h, 0x658, 8)
   (Bits, mtt_base_addr_l, 0x660, 32));
 
+// The UDP source port of RoCE v2, which is the same in both directions.
+constexpr uint16_t roce_entropy(uint32_t qpn, uint32_t remote_qpn) {
+  const uint32_t both = qpn == remote_qpn ? qpn : qpn ^ remote_qpn;
+  return 0xc000 | ((both & 0xffff) ^ both >> 16);
+}
+
 // Bits of QpContext::param3.
 inline constexpr uint32_t qp_keep_vlan = 1U << 30;
 inline constexpr uint32_t qp_keep_fcs = 1U << 29;

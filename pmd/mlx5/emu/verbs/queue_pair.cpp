@@ -1,5 +1,6 @@
 #include "pmd/mlx5/emu/verbs/queue_pair.hpp"
 
+#include "lib/emu/card/reports.hpp"
 #include "pmd/mlx5/emu/verbs/wqe_log.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -15,35 +16,6 @@ constexpr uint8_t op_own_of(CqeOpcode opcode) {
   return to_underlying(opcode) << hw::cqe_opcode_shift;
 }
 
-CqeSyndrome syndrome_for(Status status) {
-  switch (status) {
-    case Status::local_length:
-      return CqeSyndrome::local_length_err;
-    case Status::local_protection:
-      return CqeSyndrome::local_prot_err;
-    case Status::flushed:
-      return CqeSyndrome::wr_flush_err;
-    case Status::bind_error:
-      return CqeSyndrome::mw_bind_err;
-    case Status::bad_response:
-      return CqeSyndrome::bad_resp_err;
-    case Status::local_access:
-      return CqeSyndrome::local_access_err;
-    case Status::remote_invalid_request:
-      return CqeSyndrome::remote_inval_req_err;
-    case Status::remote_access:
-      return CqeSyndrome::remote_access_err;
-    case Status::remote_operation:
-      return CqeSyndrome::remote_op_err;
-    case Status::retry_exceeded:
-      return CqeSyndrome::transport_retry_exc_err;
-    case Status::rnr_retry_exceeded:
-      return CqeSyndrome::rnr_retry_exc_err;
-    default:
-      return CqeSyndrome::local_qp_op_err;
-  }
-}
-
 CqeOpcode opcode_for(generic::ReceiveOpcode opcode) {
   switch (opcode) {
     case generic::ReceiveOpcode::send_immediate:
@@ -54,23 +26,6 @@ CqeOpcode opcode_for(generic::ReceiveOpcode opcode) {
       return CqeOpcode::resp_wr_imm;
     default:
       return CqeOpcode::resp_send;
-  }
-}
-
-hw::EventType event_for(generic::QpEvent event) {
-  switch (event) {
-    case generic::QpEvent::established:
-      return hw::EventType::comm_est;
-    case generic::QpEvent::send_drained:
-      return hw::EventType::sq_drained;
-    case generic::QpEvent::last_wqe_reached:
-      return hw::EventType::srq_last_wqe;
-    case generic::QpEvent::invalid_request:
-      return hw::EventType::wq_inval_req_error;
-    case generic::QpEvent::access_violation:
-      return hw::EventType::wq_access_error;
-    default:
-      return hw::EventType::wq_catas_error;
   }
 }
 
@@ -344,7 +299,7 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
 void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
   // The syndrome lies where a good entry has its timestamp.
   auto error = std::bit_cast<hw::ErrorCqe>(cqe);
-  error.syndrome = syndrome_for(status);
+  error.syndrome = generic::syndrome_for<CqeSyndrome>(status);
   error.op_own = op_own_of(opcode);
   push(cq, std::bit_cast<hw::Cqe>(error), true);
 }
@@ -358,7 +313,7 @@ void QueuePair::break_down() {
 }
 
 void QueuePair::raise(generic::QpEvent event) {
-  post_queue_event(surroundings_.hca, event_for(event), id());
+  post_queue_event(surroundings_.hca, generic::event_for<hw::EventType>(event), id());
 }
 
 }  // namespace rdmadev::mlx5::emu

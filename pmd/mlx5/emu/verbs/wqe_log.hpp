@@ -10,7 +10,6 @@ namespace rdmadev::mlx5::emu {
 
 // Takes a whole WQE, however malformed, of at least a control segment.
 std::string describe_send_wqe(hw::ServiceType service, std::span<const std::byte> wqe);
-std::string describe_receive_wqe(uint32_t qpn, const rdmadev::emu::SegmentList& segments);
 
 // A CQE has no room for the reason, so it goes to the debug log. Returns the status.
 [[gnu::cold]] rdmadev::emu::Status reject_wqe(uint32_t qpn, rdmadev::emu::Status status,

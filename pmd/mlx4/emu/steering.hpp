@@ -1,0 +1,26 @@
+// Which Ethernet QPs get a frame: the hash table of addresses in ICM, and the default entries.
+#pragma once
+
+#include "pmd/mlx4/emu/qps.hpp"
+#include "pmd/mlx4/hw/steering.hpp"
+
+namespace rdmadev::mlx4::emu {
+
+class Steering {
+ public:
+  Steering(const Card& card, const Qps& qps, CommandTable& commands);
+  ~Steering() { card_.port.port().on_raw_frame({}); }
+
+ private:
+  uint32_t hash_of(std::span<const std::byte> gid) const;
+  Result<std::span<std::byte>> entry_at(uint32_t index) const;
+  Result<> write(const Command& command);
+  std::span<const std::byte> entry_for(const wire::Mac& destination) const;
+  void deliver(std::span<const std::byte> frame) const;
+
+  const Card& card_;
+  const Qps& qps_;
+  std::array<std::vector<std::byte>, 2> defaults_;  // by SteerType
+};
+
+}  // namespace rdmadev::mlx4::emu
