@@ -19,6 +19,8 @@ std::span<const Test> catalog() {
        registration_bandwidth},
       {"bind-bw", "Bind a window, which the peer WRITEs through and invalidates", 4096,
        Test::needs_payload, bind_bandwidth},
+      {"connect-rate", "Make QPs, connect them and send one message, for each iteration", 64,
+       Test::connects, connection_rate},
       {"wire-lat", "The frames of write-lat on the bare port", 8, echo | Test::bare_wire,
        wire_latency},
       {"wire-bw", "The frames of write-bw on the bare port", 65536, Test::bare_wire,

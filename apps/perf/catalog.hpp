@@ -20,6 +20,7 @@ struct Test {
     bare_wire = 1 << 3,
     fixed_size = 1 << 4,
     needs_payload = 1 << 5,
+    connects = 1 << 6,  // each iteration makes a connection
   };
 
   std::string_view name;
@@ -36,6 +37,7 @@ std::span<const Test> catalog();
 
 MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, wire_latency;
 MakeSide send_bandwidth, write_bandwidth, read_bandwidth, wire_bandwidth;
+MakeSide connection_rate;
 MakeSide registration_bandwidth, bind_bandwidth;
 
 }  // namespace perf

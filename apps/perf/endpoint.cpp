@@ -49,7 +49,8 @@ Endpoint::Endpoint(const Setting& setting, const Shape& shape)
       options_(setting.options),
       shape_(shape),
       mtu_(setting.mtu),
-      qkey_(app::datagram_qkey) {
+      qkey_(options_.cm ? RDMADEV_CM_UDP_QKEY : app::datagram_qkey),
+      is_client_(setting.role == Role::client) {
   if (options_.ud) {
     device_.require(RDMADEV_CAP_UD, "datagrams");
     if (options_.size > mtu_) {
@@ -75,6 +76,9 @@ Endpoint::Endpoint(const Setting& setting, const Shape& shape)
   if (shape_.credits) {
     credits_ = device_.allocate(options_.qps * sizeof(uint64_t), RDMADEV_ACCESS_REMOTE_WRITE);
     credit_qp_ = create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr);
+  }
+  if (options_.cm) {
+    connector_.emplace(setting, static_cast<Owner&>(*this), allowed_access(device_.info()));
   }
 }
 
@@ -158,7 +162,8 @@ Address Endpoint::address() const {
                   .slots_key = exposed_.rkey,
                   .credit_qpn = credit_qp_ != nullptr ? rdmadev_qp_num(credit_qp_) : 0,
                   .credits = reinterpret_cast<uint64_t>(credits_.start),
-                  .credits_key = credits_.rkey};
+                  .credits_key = credits_.rkey,
+                  .listener = connector_ ? connector_->address() : Listener{}};
   if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
     rdmadev_gid gid;
     check(rdmadev_query_gid(device_.handle(), 0, &gid));
@@ -204,33 +209,81 @@ void Endpoint::connect(const Address& peer) {
     fail("the other end does not have {} QPs", lanes_.size() + idle_qps_.size());
   }
   peer_ = peer;
-  rdmadev_qp_attr attr = attributes_for(peer);
+  connector_ ? connector_->aim_at(peer.listener) : connect_directly();
+}
+
+void Endpoint::connect_directly() {
+  rdmadev_qp_attr attr = attributes_for(peer_);
   const auto join = [&](rdmadev_qp* qp, rdmadev_qp_type type, uint32_t peer_qpn) {
     attr.dest_qp_num = peer_qpn;
     app::connect_qp(qp, type, attr);
   };
   for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
-    join(lanes_[lane].sender, type_, peer.receive_qpns[lane]);
+    join(lanes_[lane].sender, type_, peer_.receive_qpns[lane]);
     if (xrcd_ != nullptr) {
-      join(lanes_[lane].receiver, RDMADEV_QPT_XRC_RECV, peer.send_qpns[lane]);
+      join(lanes_[lane].receiver, RDMADEV_QPT_XRC_RECV, peer_.send_qpns[lane]);
     }
-    for (uint32_t slot = 0; slot < shape_.receive_depth; ++slot) {
-      repost(receive_id(lane, slot));
-    }
+    post_receives(lane);
   }
-  flush_receives();
   for (size_t index = 0; index < idle_qps_.size(); ++index) {
-    join(idle_qps_[index], RDMADEV_QPT_RC, peer.idle_qpns[index]);
+    join(idle_qps_[index], RDMADEV_QPT_RC, peer_.idle_qpns[index]);
   }
   if (credit_qp_ != nullptr) {
-    join(credit_qp_, RDMADEV_QPT_RC, peer.credit_qpn);
+    join(credit_qp_, RDMADEV_QPT_RC, peer_.credit_qpn);
   }
   if (options_.ud) {
     check(rdmadev_create_ah(device_.pd(), &attr.path, &ah_));
   }
 }
 
+void Endpoint::post_receives(uint32_t lane) {
+  for (uint32_t slot = 0; slot < shape_.receive_depth; ++slot) {
+    repost(receive_id(lane, slot));
+  }
+  flush_receives();
+}
+
+uint32_t Endpoint::shake_hands() {
+  constexpr uint32_t most_under_way = 64;
+  if (!connector_) {
+    return 0;
+  }
+  while (is_client_ && connector_->dialled() <
+                           std::min(connections(), connector_->established() + most_under_way)) {
+    connector_->dial();
+  }
+  while (connector_->step()) {
+  }
+  return connections() - connector_->established();
+}
+
+Connector::Queue Endpoint::queue_for(uint32_t number) {
+  if (number >= connections()) {
+    fail("the other end asked for connection {}, of {}", number, connections());
+  }
+  if (number < lanes_.size()) {
+    return {lanes_[number].sender, options_.ud};
+  }
+  const size_t idle = number - lanes_.size();
+  return {idle < idle_qps_.size() ? idle_qps_[idle] : credit_qp_, false};
+}
+
+void Endpoint::prepare(uint32_t number) {
+  if (number < lanes_.size()) {
+    post_receives(number);
+  }
+}
+
+void Endpoint::established(uint32_t /*number*/, const rdmadev_path& path) {
+  if (options_.ud && ah_ == nullptr) {
+    check(rdmadev_create_ah(device_.pd(), &path, &ah_));
+  }
+}
+
 void Endpoint::disconnect() {
+  if (connector_) {
+    connector_->hang_up();
+  }
   for (const auto [sender, receiver] : std::exchange(lanes_, {})) {
     check(rdmadev_destroy_qp(sender));
     check(receiver == sender ? 0 : rdmadev_destroy_qp(receiver));

@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "apps/perf/device.hpp"
+#include "apps/perf/connector.hpp"
 
 namespace perf {
 
@@ -28,12 +28,13 @@ struct Received {
   std::span<std::byte> payload;
 };
 
-class Endpoint final : public Link {
+class Endpoint final : public Link, private Connector::Owner {
  public:
   Endpoint(const Setting& setting, const Shape& shape);
 
   Address address() const override;
   void connect(const Address& peer) override;
+  uint32_t shake_hands() override;
   void disconnect() override;
 
   Device& device() const { return device_; }
@@ -109,6 +110,14 @@ class Endpoint final : public Link {
   rdmadev_qp* create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmadev_srq* srq);
   void create_lanes();
   rdmadev_qp_attr attributes_for(const Address& peer) const;
+  void connect_directly();
+  void post_receives(uint32_t lane);
+
+  // The connections are numbered: the lanes, the idle QPs, then the one for credits.
+  uint32_t connections() const { return lanes_.size() + idle_qps_.size() + shape_.credits; }
+  Connector::Queue queue_for(uint32_t number) override;
+  void prepare(uint32_t number) override;
+  void established(uint32_t number, const rdmadev_path& path) override;
 
   Device& device_;
   const Options& options_;
@@ -116,6 +125,7 @@ class Endpoint final : public Link {
   const uint32_t mtu_;
   const uint32_t psn_ = rdmadev_random_psn();
   const uint32_t qkey_;
+  const bool is_client_;
   rdmadev_qp_type type_ = RDMADEV_QPT_RC;
   uint8_t inline_flag_ = 0;
   uint32_t receive_prefix_ = 0;
@@ -136,6 +146,7 @@ class Endpoint final : public Link {
   std::vector<rdmadev_qp*> idle_qps_;
   std::unordered_map<uint32_t, uint32_t> lane_of_qpn_;
   Address peer_;
+  std::optional<Connector> connector_;
 
   std::array<rdmadev_wc, batch> completions_{};
   std::array<rdmadev_recv_wr, batch> receives_{};

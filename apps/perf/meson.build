@@ -5,7 +5,8 @@ perf_pattern = declare_dependency(
 )
 
 executable('rdmadev-perf',
-  'bandwidth.cpp', 'bare_port.cpp', 'catalog.cpp', 'channel.cpp', 'crew.cpp',
+  'bandwidth.cpp', 'bare_port.cpp', 'catalog.cpp', 'channel.cpp', 'connect_rate.cpp',
+  'connector.cpp', 'crew.cpp',
   'eal.cpp', 'endpoint.cpp', 'latency.cpp', 'main.cpp', 'messages.cpp', 'options.cpp', 'pair.cpp',
   'report.cpp', 'runner.cpp', 'session.cpp', 'side.cpp', 'stream.cpp', 'windows.cpp', 'wire.cpp',
   dependencies: [app_common, json, perf_pattern],

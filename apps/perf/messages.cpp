@@ -10,9 +10,10 @@ namespace perf {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, options)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PortUp, largest_mtu)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Listener, gid, port, datagram_port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, pattern_seed, gid, mac, lid, psn, max_reads, send_qpns,
                                    receive_qpns, idle_qpns, srq_number, slots, slots_key,
-                                   credit_qpn, credits, credits_key)
+                                   credit_qpn, credits, credits_key, listener)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, ready)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, iters, seconds, p50_us, p99_us)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bin, below_us, count)
@@ -56,6 +57,9 @@ json describe(const Options& options, const Result& result) {
                  {"gbyte_per_s", result.gbyte_per_s},
                  {"errors", 0},
                  {"verified", result.verified}});
+  if (options.test->has(Test::connects)) {
+    object["connections_per_s"] = result.mmsg_per_s * 1e6;
+  }
   if (options.histogram) {
     object["histogram"] = result.histogram;
   }

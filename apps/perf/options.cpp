@@ -15,6 +15,9 @@ constexpr uint64_t max_iters = 1'000'000'000'000;
 constexpr uint64_t max_buffer_bytes = 2ULL << 30;
 constexpr uint32_t largest_swept_size = 8 << 20;
 constexpr uint32_t max_qps = 16384;
+constexpr uint64_t default_connections = 1000;
+// Each takes one of the client's ephemeral ports.
+constexpr uint64_t max_connections = 48000;
 constexpr uint32_t default_datagram_size = 1024;
 constexpr unsigned lossy_qp_timeout = 14;
 
@@ -23,7 +26,7 @@ const std::map<std::string, Srq> srq_names = {{"basic", Srq::basic}, {"xrc", Srq
 std::string list_tests() {
   std::string text = "Tests:\n";
   for (const Test& test : catalog()) {
-    text += fmt::format("  {:<12}{}\n", test.name, test.summary);
+    text += fmt::format("  {:<14}{}\n", test.name, test.summary);
   }
   return text +
          "\nWith no --dev it starts both ends: two processes, each with an emulated HCA.\n"
@@ -103,6 +106,7 @@ void add_connection_options(CLI::App& app, Options& options) {
       ->type_name("ADDRESS")
       ->needs(listen);
   app.add_option("--port", options.port, "TCP port for setting up (18515; 0 listens on any)");
+  app.add_flag("--cm", options.cm, "Connect the QPs through the connection manager");
   app.add_option("--faults", options.faults, "drop=P,dup=P,reorder=P,corrupt=P,seed=N")
       ->type_name("LIST")
       ->check(check_fault_keys)
@@ -116,6 +120,9 @@ void add_connection_options(CLI::App& app, Options& options) {
 }
 
 uint64_t default_iters(const Options& options) {
+  if (options.test->has(Test::connects)) {
+    return default_connections;
+  }
   const uint64_t most = options.test->has(Test::latency) ? 100'000 : 2'000'000;
   const uint64_t bytes = options.all_sizes ? 256 << 20 : 2ULL << 30;
   return std::clamp<uint64_t>(bytes / std::max(options.size, 1U), 2 * uint64_t{options.lcores},
@@ -136,8 +143,30 @@ void fill_defaults(const CLI::App& app, Options& options) {
   }
 }
 
+void check_connections(const Options& options) {
+  const Test& test = *options.test;
+  if (options.cm && (options.srq == Srq::xrc || test.has(Test::bare_wire))) {
+    fail("--cm connects RC and UD QPs, which {} does not use",
+         options.srq == Srq::xrc ? "--srq xrc" : test.name);
+  }
+  if (!test.has(Test::connects)) {
+    return;
+  }
+  if (options.qps != 1 || options.idle_qps != 0 || options.bidir || options.all_sizes ||
+      options.duration_s != 0) {
+    fail(
+        "{} makes --iters connections, so --qps, --idle-qps, --bidir, --all-sizes and --duration "
+        "do not apply",
+        test.name);
+  }
+  if (options.iters > max_connections) {
+    fail("{} keeps its connections open, so --iters may be {} at most", test.name, max_connections);
+  }
+}
+
 void check_combination(const Options& options) {
   const Test& test = *options.test;
+  check_connections(options);
   if ((options.ud || options.srq != Srq::none) && !test.has(Test::sends)) {
     fail("--ud and --srq apply to send-lat and send-bw, not to {}", test.name);
   }
@@ -165,14 +194,13 @@ void check_combination(const Options& options) {
   if (test.has(Test::latency) && options.bidir) {
     fail("--bidir applies to bandwidth tests, not to {}", test.name);
   }
-  if (options.bidir && !options.dev.empty() && !options.listen && options.peer.empty()) {
+  if (options.bidir && options.is_loopback()) {
     fail("--bidir needs two ends: add --listen or --peer, or drop --dev");
   }
   if (options.iters < options.lcores) {
     fail("--iters must give each of the {} lcores a message", options.lcores);
   }
-  if (test.has(Test::bare_wire) && !options.dev.empty() && !options.listen &&
-      options.peer.empty()) {
+  if (test.has(Test::bare_wire) && options.is_loopback()) {
     fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);
   }
   if (options.verify && !test.has(Test::latency) &&
@@ -199,6 +227,9 @@ std::vector<Options> Options::runs(uint32_t path_mtu) const {
 
 // With many QPs it takes a burst of 32 on each.
 uint64_t Options::warm_up() const {
+  if (test->has(Test::connects)) {
+    return 16;
+  }
   return std::min<uint64_t>({iters, std::max(2048U, 32 * qps), (16 << 20) / std::max(size, 1U)});
 }
 
@@ -218,6 +249,7 @@ std::map<std::string, std::string> Options::shared() const {
           {"--mtu", mtu == 0 ? "unset" : std::to_string(mtu)},
           {"--srq", srq_name == srq_names.end() ? "unset" : srq_name->first},
           {"--ud", on_off(ud)},
+          {"--cm", on_off(cm)},
           {"--verify", on_off(verify)}};
 }
 

@@ -28,6 +28,7 @@ struct Options {
   Srq srq = Srq::none;
   bool ud = false;
   bool verify = false;
+  bool cm = false;
 
   std::string emu = "mlx5";
   std::string dev;
@@ -43,6 +44,7 @@ struct Options {
   bool histogram = false;
   std::vector<std::string> eal;
 
+  bool is_loopback() const { return !dev.empty() && !listen && peer.empty(); }
   // One run for each size that a path of this MTU allows.
   std::vector<Options> runs(uint32_t path_mtu) const;
   // Untimed messages that come first, to fault in and warm every ring and buffer.

@@ -23,6 +23,9 @@ std::string placement(const Options& options, const Result& result) {
 }
 
 std::string_view meaning_of_times(const Test& test) {
+  if (test.has(Test::connects)) {
+    return "a connection's, queueing included";
+  }
   if (test.has(Test::ping_pong)) {
     return "half a round trip";
   }
@@ -42,6 +45,9 @@ void print_row(const Options& options, const Result& result) {
   fmt::print("{:>11}{:>11}{:>6}{:>12.2f}{:>12.2f}{:>10.3f}{:>9.3f}{:>8}{:>10}\n", result.size,
              result.figures.iters, options.qps, result.figures.p50_us, result.figures.p99_us,
              result.mmsg_per_s, result.gbyte_per_s, 0, result.verified ? "yes" : "no");
+  if (options.test->has(Test::connects)) {
+    fmt::print("{:.0f} connections a second\n", result.mmsg_per_s * 1e6);
+  }
 }
 
 void print_histogram(const std::vector<Bin>& bins) {

@@ -72,6 +72,27 @@ Result judge(const Setting& setting, const std::vector<Finished>& directions, ui
           .verified = checked == messages};
 }
 
+// A handshake needs both its ends, so the sides take turns.
+void finish_handshakes(const Crew& crew, const Options& options,
+                       const std::function<void()>& watch) {
+  uint64_t before = UINT64_MAX;
+  for (auto last_advance = Clock::now(); before != 0; watch()) {
+    uint64_t left = 0;
+    for (const Role role : {Role::client, Role::server}) {
+      for (const auto& side : crew.sides(role)) {
+        left += side->shake_hands();
+      }
+    }
+    if (std::exchange(before, left) != left) {
+      last_advance = Clock::now();
+    } else if (Clock::now() > last_advance + patience(options)) {
+      fail("{} QPs are not connected after {} s (see --timeout)", left, patience(options) / 1s);
+    } else {
+      std::this_thread::yield();
+    }
+  }
+}
+
 // Closing the device does this for the last size.
 void disconnect(const Crew& crew) {
   for (const Role role : {Role::client, Role::server}) {
@@ -176,6 +197,7 @@ class End {
         side->connect(peer);
       }
     }
+    finish_handshakes(crew, *running_, [this] { watch(); });
     exchange(Ready{});
   }
 
@@ -280,6 +302,7 @@ void run_loopback(const Options& options, const OnResult& on_result) {
       client.connect(server.address());
       server.connect(client.address());
     }
+    finish_handshakes(crew, run, [] {});
     crew.start();
     const Finished finished = crew.measure();
     crew.stop();

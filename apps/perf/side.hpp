@@ -29,6 +29,13 @@ class Adapter {
   virtual void close() = 0;
 };
 
+// Where a server takes the connection manager's requests.
+struct Listener {
+  std::array<uint8_t, 16> gid{};
+  uint16_t port = 0;
+  uint16_t datagram_port = 0;
+};
+
 // What one end tells the other before traffic starts.
 struct Address {
   uint64_t pattern_seed = 0;
@@ -46,6 +53,7 @@ struct Address {
   uint32_t credit_qpn = 0;
   uint64_t credits = 0;
   uint32_t credits_key = 0;
+  Listener listener;
 };
 
 // The queues that join a side to its peer.
@@ -55,6 +63,8 @@ class Link {
 
   virtual Address address() const = 0;
   virtual void connect(const Address& peer) = 0;
+  // Takes a step in the handshakes that connect() has started, and gives how many are left.
+  virtual uint32_t shake_hands() { return 0; }
   // Gives back its queues, so that the next size of a sweep has room for its own.
   virtual void disconnect() {}
 };
@@ -76,6 +86,7 @@ class Side {
 
   Address address();
   void connect(const Address& peer);
+  uint32_t shake_hands() { return link().shake_hands(); }
   void disconnect() { link().disconnect(); }
 
   // A server aims at this, since only the client knows when the time is up.
