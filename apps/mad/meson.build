@@ -1,0 +1,3 @@
+executable('rdmadev-mad', 'attributes.cpp', 'client.cpp', 'main.cpp', 'queries.cpp',
+  dependencies: [app_common, json],
+)
