@@ -21,6 +21,8 @@ std::span<const Test> catalog() {
        Test::needs_payload, bind_bandwidth},
       {"connect-rate", "Make QPs, connect them and send one message, for each iteration", 64,
        Test::connects, connection_rate},
+      {"rmpp-bw", "A stream of management messages, by RMPP", 1 << 20, Test::managed,
+       rmpp_bandwidth},
       {"wire-lat", "The frames of write-lat on the bare port", 8, echo | Test::bare_wire,
        wire_latency},
       {"wire-bw", "The frames of write-bw on the bare port", 65536, Test::bare_wire,

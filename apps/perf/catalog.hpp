@@ -21,6 +21,7 @@ struct Test {
     fixed_size = 1 << 4,
     needs_payload = 1 << 5,
     connects = 1 << 6,  // each iteration makes a connection
+    managed = 1 << 7,   // runs on the MAD agent, of which a device has one
   };
 
   std::string_view name;
@@ -38,6 +39,6 @@ std::span<const Test> catalog();
 MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, wire_latency;
 MakeSide send_bandwidth, write_bandwidth, read_bandwidth, wire_bandwidth;
 MakeSide connection_rate;
-MakeSide registration_bandwidth, bind_bandwidth;
+MakeSide registration_bandwidth, bind_bandwidth, rmpp_bandwidth;
 
 }  // namespace perf

@@ -191,6 +191,10 @@ void check_combination(const Options& options) {
     fail("{} uses one bare queue, so --qps, --idle-qps, --lcores and --bidir do not apply",
          test.name);
   }
+  if (test.has(Test::managed) &&
+      (options.qps != 1 || options.idle_qps != 0 || options.lcores != 1 || options.cm)) {
+    fail("{} uses QP1 alone, so --qps, --idle-qps, --lcores and --cm do not apply", test.name);
+  }
   if (test.has(Test::latency) && options.bidir) {
     fail("--bidir applies to bandwidth tests, not to {}", test.name);
   }
