@@ -96,6 +96,16 @@ uint32_t rdmadev_cm_id::option(rdmadev_cm_option which) const {
   return options_[which].value_or(option_rules[which].usual);
 }
 
+// Linux accepts an MTU that its link cannot carry, and the connection then hangs at the first large
+// message. So jumbo frames need the user's word.
+uint32_t rdmadev_cm_id::offered_mtu() const {
+  constexpr uint32_t fits_any_ethernet = 1024;
+  const bool unknown = manager.net() != nullptr && !manager.device().settings().mtu_is_given;
+  const uint32_t limit =
+      options_[RDMADEV_CM_MAX_MTU].value_or(unknown ? fits_any_ethernet : route_.mtu);
+  return std::bit_floor(std::min(route_.mtu, limit));
+}
+
 // Only what the application has set, so that a server otherwise follows its client.
 void rdmadev_cm_id::apply_options(Terms& terms) const {
   const auto apply = [this](rdmadev_cm_option which, uint8_t& value) {
@@ -109,7 +119,7 @@ void rdmadev_cm_id::apply_options(Terms& terms) const {
 
 rdmadev_cm_info rdmadev_cm_id::describe() const {
   const Route& route = connection_ != nullptr ? connection_->route : route_;
-  return {.path_mtu = route.mtu,
+  return {.path_mtu = connection_ != nullptr ? route.mtu : offered_mtu(),
           .local = local_ ? local_->write() : sockaddr_storage{},
           .remote = remote_ ? remote_->write() : sockaddr_storage{},
           .path = route.peer.path};

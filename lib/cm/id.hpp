@@ -60,6 +60,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
     return connection_ != nullptr && connection_->state == state;
   }
   uint32_t option(rdmadev_cm_option which) const;
+  uint32_t offered_mtu() const;
   void apply_options(rdmadev::cm::Terms& terms) const;
   void post(const rdmadev::cm::News& news);
   void leave_backlog();

@@ -158,7 +158,7 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
               .ack_timeout = static_cast<uint8_t>(option(RDMADEV_CM_ACK_TIMEOUT)),
               .response_timeout = static_cast<uint8_t>(option(RDMADEV_CM_RESPONSE_TIMEOUT)),
               .max_retries = static_cast<uint8_t>(option(RDMADEV_CM_RETRIES))};
-  terms.route.mtu = std::bit_floor(std::min(terms.route.mtu, option(RDMADEV_CM_MAX_MTU)));
+  terms.route.mtu = offered_mtu();
   apply_options(terms);
   describe_qp(param, terms.local);
   connection_ = &manager.engine().connect(terms, *this, data, now);

@@ -81,6 +81,7 @@ bool share_prefix(const rdmadev_gid& one, const rdmadev_gid& other, unsigned len
 Result<Settings> Settings::take(DeviceArgs& args) {
   constexpr uint64_t max_vlan = 4094;
   constexpr uint64_t jumbo_mtu = 9000;
+  constexpr uint64_t absent = UINT64_MAX;
   constexpr uint64_t ten_seconds = 10'000;
   constexpr uint64_t one_hour = 3'600'000;
   Settings settings;
@@ -91,7 +92,9 @@ Result<Settings> Settings::take(DeviceArgs& args) {
     RDMADEV_TRY(add_gateway(settings, text));
   }
   settings.vlan = RDMADEV_TRY(args.take_number("vlan", 0, max_vlan));
-  settings.ethernet_mtu = RDMADEV_TRY(args.take_number("mtu", jumbo_mtu, UINT16_MAX));
+  const uint64_t mtu = RDMADEV_TRY(args.take_number("mtu", absent, UINT16_MAX));
+  settings.mtu_is_given = mtu != absent;
+  settings.ethernet_mtu = settings.mtu_is_given ? mtu : jumbo_mtu;
   settings.timeout =
       std::chrono::milliseconds(RDMADEV_TRY(args.take_number("timeout_ms", ten_seconds, one_hour)));
   return settings;

@@ -255,8 +255,25 @@ TEST_P(Connections, RejectionsNameTheirReason) {
   EXPECT_EQ(data_of(event), why);
 }
 
+TEST_P(Connections, JumboFramesNeedTheUsersWord) {
+  plug();
+  far->listen({"0.0.0.0", port});
+  connect();
+  EXPECT_EQ(server->qp_attr().path_mtu, 1024U);
+  rdmadev_cm_id* id = near->resolve({"192.0.2.2", port});
+  EXPECT_EQ(info_of(id).path_mtu, 1024U);
+  ok(rdmadev_cm_set_option(id, RDMADEV_CM_MAX_MTU, 4096));
+  EXPECT_EQ(info_of(id).path_mtu, 4096U);
+
+  unplug();
+  plug(",mtu=9000");
+  far->listen({"0.0.0.0", port});
+  connect();
+  EXPECT_EQ(server->qp_attr().path_mtu, 4096U);
+}
+
 TEST_P(Connections, TheSmallerMtuWins) {
-  plug("", ",mtu=1500");
+  plug(",mtu=9000", ",mtu=1500");
   far->listen({"0.0.0.0", port});
   connect();
   EXPECT_EQ(client->qp_attr().path_mtu, 1024U);

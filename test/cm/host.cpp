@@ -1,7 +1,7 @@
 #include "test/cm/host.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <random>
 
 namespace rdmadev::test {
 
@@ -178,12 +178,16 @@ std::string End::receive() {
   return message;
 }
 
+std::string random_text(size_t length) {
+  std::minstd_rand random{rdmadev_random_psn()};
+  std::string text(length, 0);
+  std::ranges::generate(text, [&] { return static_cast<char>('a' + random() % 26); });
+  return text;
+}
+
 void carry_data(End& one, End& other) {
   for (const auto& [from, to] : {std::pair{&one, &other}, {&other, &one}}) {
-    std::string message(End::slot_size - 1, 0);
-    std::ranges::generate(message, [next = rdmadev_random_psn()]() mutable {
-      return static_cast<char>(next++ % 251);
-    });
+    const std::string message = random_text(End::slot_size - 1);
     from->send(message);
     const auto remote = to->scratch(0).last(message.size());
     const auto echo = from->scratch(0).last(message.size());

@@ -90,6 +90,9 @@ class End {
   rdmadev_cq* receive_cq_ = nullptr;
 };
 
+// Letters, which differ from call to call.
+std::string random_text(size_t length);
+
 // Sends, reads and writes in both directions, and throws if any data differs.
 void carry_data(End& one, End& other);
 

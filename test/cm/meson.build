@@ -4,3 +4,8 @@ cm_host = static_library('cm_host', 'host.cpp',
 test('cm', executable('test_cm', 'connection_test.cpp', 'engine_test.cpp',
   link_with: cm_host, dependencies: [core, test_main], override_options: unoptimised),
   timeout: 300)
+
+# test_linux_cm.py runs this in a guest.
+executable('against_linux', 'linux_test.cpp',
+  link_with: cm_host, include_directories: includes, dependencies: [rdmadev, gtest],
+  override_options: unoptimised)

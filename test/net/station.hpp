@@ -56,9 +56,9 @@ void await(std::string_view what, const Condition& condition) {
 
 class Station {
  public:
-  Station(const std::string& family, const std::string& keys) {
-    ok(rdmadev_open((family + ",cable=test," + keys).c_str(), &device));
-  }
+  explicit Station(const std::string& spec) { ok(rdmadev_open(spec.c_str(), &device)); }
+  Station(const std::string& family, const std::string& keys)
+      : Station(family + ",cable=test," + keys) {}
   Station(const Station&) = delete;
   ~Station() { EXPECT_EQ(rdmadev_close(device), 0) << rdmadev_error(); }
 

@@ -56,10 +56,14 @@ enum rdmadev_cm_option {
   RDMADEV_CM_MIN_RNR_TIMER = 2,    /* as a QP's; 12 (0.64 ms) */
   RDMADEV_CM_RESPONSE_TIMEOUT = 3, /* for each answer, 4.096 us * 2^n; 18 (1.07 s) */
   RDMADEV_CM_RETRIES = 4,          /* of an unanswered message, 0 to 15; 15 */
-  RDMADEV_CM_MAX_MTU = 5,          /* the largest path MTU, in bytes; the port's */
+  RDMADEV_CM_MAX_MTU = 5,          /* the largest path MTU, in bytes; see below */
   RDMADEV_CM_IPV6_ONLY = 6,        /* before bind: 1 keeps IPv4 clients from "::"; 0 */
 };
 
+/*
+ * The MTU is by default the port's. On Ethernet a client asks for more than 1024 only if this
+ * option, or the device's mtu= key, says that the network carries jumbo frames.
+ */
 int rdmadev_cm_set_option(struct rdmadev_cm_id* id, uint32_t option, uint32_t value);
 
 /* One of the device's addresses, or 0.0.0.0 or :: for all. Port 0 takes a free one. */
