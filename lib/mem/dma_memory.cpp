@@ -42,7 +42,10 @@ Result<DmaBuffer> DmaMemory::allocate(uint64_t bytes, std::string_view purpose,
   bytes = align_up(bytes, dma_page_size);
   // Without hugepages the EAL has one heap, whatever the machine's nodes.
   const int socket = rte_eal_has_hugepages() != 0 ? numa_node_ : SOCKET_ID_ANY;
-  auto* memory = static_cast<std::byte*>(rte_zmalloc_socket("rdmadev", bytes, alignment, socket));
+  // Each aligned block leaves a free sliver of nearly a page, and the EAL lists those together with
+  // blocks of exactly a page. The extra byte, which a sliver has room for, skips that long list.
+  auto* memory =
+      static_cast<std::byte*>(rte_zmalloc_socket("rdmadev", bytes + 1, alignment, socket));
   if (memory == nullptr) {
     return out_of_memory(bytes, purpose, numa_node_);
   }
