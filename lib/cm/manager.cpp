@@ -2,6 +2,8 @@
 
 #include <rdmadev_mad.h>
 
+#include "lib/rdmadev/special_queue.hpp"
+
 namespace rdmadev::cm {
 namespace {
 
@@ -9,10 +11,6 @@ namespace {
 constexpr size_t looks_per_step = 16;
 constexpr uint32_t port_supports_cm = 1 << 16;
 constexpr uint16_t pkey_partition = 0x7fff;
-
-Result<> checked(int result) {
-  return result == 0 ? Result<>{} : fail(-result, "{}", rdmadev_error());
-}
 
 }  // namespace
 
@@ -32,7 +30,7 @@ Result<Manager*> Manager::start(rdmadev_device& device) {
                  [self = manager.get()](const MadBytes& mad, const rdmadev_mad_address& source,
                                         Time now) { self->receive({mad, source}, now); }));
   if (!ethernet) {
-    RDMADEV_TRY(checked(rdmadev_modify_port(&device, port_supports_cm, 0)));
+    RDMADEV_TRY(result_of(rdmadev_modify_port(&device, port_supports_cm, 0)));
   }
   return device.management().add(std::move(manager));
 }
@@ -141,7 +139,7 @@ Result<wire::Gid> Manager::address(uint8_t index) {
     return net_->host().interface().addresses.at(index).ip;
   }
   rdmadev_gid gid{};
-  RDMADEV_TRY(checked(rdmadev_query_gid(&device_, index, &gid)));
+  RDMADEV_TRY(result_of(rdmadev_query_gid(&device_, index, &gid)));
   return std::bit_cast<wire::Gid>(gid);
 }
 
@@ -154,7 +152,7 @@ Result<std::optional<uint8_t>> Manager::index_of(const wire::Gid& ip) {
 
 Result<uint16_t> Manager::lid() {
   rdmadev_port_info port{.size = sizeof port};
-  RDMADEV_TRY(checked(rdmadev_query_port(&device_, &port)));
+  RDMADEV_TRY(result_of(rdmadev_query_port(&device_, &port)));
   return port.lid;
 }
 

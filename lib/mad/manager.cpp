@@ -13,7 +13,8 @@ namespace rdmadev::mad {
 namespace {
 
 constexpr uint32_t path_retries = 2;
-constexpr std::chrono::seconds longest_flush{1};
+// A link that takes nothing for so long is paused or down.
+constexpr std::chrono::milliseconds flush_patience{50};
 
 // In the order of Counters.
 constexpr auto counter_names = std::to_array<const char*>(
@@ -66,9 +67,14 @@ Manager::Manager(Device& device, std::unique_ptr<Dispatcher> dispatcher)
 
 Manager::~Manager() {
   // The connection manager's last words are what tells its peers that the device has closed.
-  const Time deadline = Clock::now() + longest_flush;
-  while (!device_.has_failed() && dispatcher_->flush(Clock::now()) && Clock::now() < deadline) {
+  Time deadline = never;
+  for (uint64_t sent = 0; !device_.has_failed() && dispatcher_->flush(Clock::now());) {
     device_.progress();
+    if (std::exchange(sent, counters().sent) != counters().sent || deadline == never) {
+      deadline = Clock::now() + flush_patience;
+    } else if (Clock::now() > deadline) {
+      break;
+    }
   }
   rdmadev_remove_counters(static_cast<rdmadev_device*>(&device_), published_.data());
 }

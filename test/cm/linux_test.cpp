@@ -257,6 +257,14 @@ TEST_F(InfiniBand, WeConnectToUcmatose) {
   EXPECT_EQ(server.exit_status(), 0);
 }
 
+TEST_F(InfiniBand, AGidThatTheSubnetLacksIsAnAddressError) {
+  rdmadev_cm_id* id = host->create_id();
+  ok(rdmadev_cm_resolve(id, Address{"fe80::1234", ucmatose_port}.get(), 30'000));
+  const int status = host->expect(RDMADEV_CM_EVENT_ADDR_ERROR).status;
+  EXPECT_LT(status, 0);
+  EXPECT_NE(status, -ETIMEDOUT);
+}
+
 TEST_F(InfiniBand, UcmatoseConnectsToUs) {
   rdmadev_gid own{};
   ok(rdmadev_query_gid(host->device, 0, &own));

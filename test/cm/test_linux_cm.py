@@ -1,5 +1,6 @@
 """Our IP host and connection manager, through VFIO, against Linux's. tshark reads the cable."""
 
+import json
 import subprocess
 
 import pytest
@@ -76,6 +77,8 @@ def test_tshark_decodes_the_ip_hosts_frames(our_frames):
 @pytest.mark.parametrize("ours", OURS_ON_INFINIBAND)
 def test_connections_carry_data_once_opensm_has_brought_the_port_up(guest, ours):
     # Our port cannot answer until the program has opened it, so the sweeps go on.
-    run = guest.run("opensm --sweep 1 --log_file opensm.log >/dev/null &" + suites("InfiniBand.*"),
-                    f"{ours}:vfio,lid=0", "mlx5-ib:kernel")
-    assert "[  PASSED  ] 2 tests" in run.output()
+    run = guest.run("opensm --sweep 1 --log_file opensm.log >/dev/null &" + suites("InfiniBand.*")
+                    + " && rdmadev-perf read-bw --cm --dev $HCA0 --iters 20 --verify --json"
+                    " --timeout 60 >to-itself", f"{ours}:vfio,lid=0", "mlx5-ib:kernel")
+    assert "[  PASSED  ] 3 tests" in run.output()
+    assert json.loads((run.folder / "to-itself").read_text())["verified"]
