@@ -33,7 +33,7 @@ class VerbsPingPong : public PingPong {
     return endpoint_.request(opcode, lane_, 0, sge_);
   }
 
-  bool post(rdmadev_send_wr request) {
+  bool post(rdmadev_send_wr& request) {
     if (round_ % signal_interval == signal_interval - 1) {
       request.send_flags |= RDMADEV_SEND_SIGNALED;
     }
@@ -70,7 +70,8 @@ class Sender final : public VerbsPingPong {
 
   bool send(uint64_t message) override {
     fill_outgoing(message);
-    return post(request(opcode_));
+    rdmadev_send_wr outgoing = request(opcode_);
+    return post(outgoing);
   }
 
   bool arrived(uint64_t message) override {
@@ -104,7 +105,8 @@ class Writer final : public VerbsPingPong {
   bool send(uint64_t message) override {
     fill_outgoing(message);
     endpoint_.local(0, 0).back() = std::byte{mark(message)};
-    return post(request(RDMADEV_WR_RDMA_WRITE));
+    rdmadev_send_wr outgoing = request(RDMADEV_WR_RDMA_WRITE);
+    return post(outgoing);
   }
 
   bool arrived(uint64_t message) override {

@@ -6,6 +6,7 @@ core_parts += {'emu': files(
   'engine/rendezvous.cpp',
   'engine/requester.cpp',
   'engine/requester_responses.cpp',
+  'engine/requester_short.cpp',
   'engine/responder.cpp',
   'engine/responder_operations.cpp',
   'engine/route.cpp',

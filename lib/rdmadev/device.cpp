@@ -110,6 +110,19 @@ void Device::progress() {
   look_around();
 }
 
+// Out of line, so that the other polls need no stack frame.
+[[gnu::noinline]] uint16_t Device::progress_and_poll(rdmadev_cq& cq, rdmadev_wc* completions,
+                                                     uint16_t count) {
+  cq.polls_until_progress = steps_in_poll_ ? 0 : polls_between_looks - 1;
+  if (steps_in_poll_) {
+    function_->step();
+  }
+  if (!steps_in_poll_ || ++cq.steps % polls_between_looks == 0) {
+    look_around();
+  }
+  return cq.poll(&cq, completions, count);
+}
+
 void Device::look_around() {
   if (!service_) {
     attend_if_needed();

@@ -48,14 +48,7 @@ class Device {
 
   // Background work, for a caller without the lock. With a service lcore they do nothing.
   void progress();
-  void progress_for_poll(rdmadev_cq& cq) {
-    if (steps_in_poll_) {
-      function_->step();
-    }
-    if (++cq.polls % polls_between_looks == 0) {
-      look_around();
-    }
-  }
+  uint16_t progress_and_poll(rdmadev_cq& cq, rdmadev_wc* completions, uint16_t count);
 
   // Stops the device for good, so that its memory is safe to free.
   void fail(const Error& cause);

@@ -22,7 +22,9 @@ uint16_t rdmadev_post_tag_ops(rdmadev_srq* srq, rdmadev_tag_op* ops, uint16_t co
 }
 
 uint16_t rdmadev_poll(rdmadev_cq* cq, rdmadev_wc* wcs, uint16_t count) {
-  cq->device.progress_for_poll(*cq);
+  if (--cq->polls_until_progress < 0) [[unlikely]] {
+    return cq->device.progress_and_poll(*cq, wcs, count);
+  }
   return cq->poll(cq, wcs, count);
 }
 

@@ -144,7 +144,8 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   }
 
   rdmadev::Burst<rdmadev_cq, rdmadev_wc> poll;
-  uint32_t polls = 0;
+  int32_t polls_until_progress = 0;
+  uint32_t steps = 0;
   std::atomic<bool> was_ever_armed = false;
   void* context = nullptr;
 };

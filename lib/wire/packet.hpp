@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
+#include "lib/base/vector.hpp"
 #include "lib/wire/headers.hpp"
 #include "lib/wire/icrc.hpp"
 #include "lib/wire/opcode.hpp"
@@ -50,6 +52,28 @@ struct Packet {
   Gid destination_gid() const {
     return network == Network::ipv4 ? gid_of(load<Ipv4Header>(network_header).destination)
                                     : load<Grh>(network_header).destination;
+  }
+
+  // Whether a frame of the same size has the same headers, up to the PSN. It would parse alike.
+  bool is_repeated_by(const std::byte* other) const {
+    const auto difference = [&](size_t at) {
+      return load<Vector64>(frame + at) ^ load<Vector64>(other + at);
+    };
+    const size_t last = transport + offsetof(Bth, ack_psn) - frame - sizeof(Vector64);
+    Vector64 differences = difference(last);
+    for (size_t at = 0; at < last; at += sizeof(Vector64)) {
+      differences |= difference(at);
+    }
+    return (differences[0] | differences[1]) == 0;
+  }
+
+  // To such a frame.
+  void move_to(const std::byte* other) {
+    const std::byte* const old = std::exchange(frame, other);
+    network_header = other + (network_header - old);
+    transport = other + (transport - old);
+    icrc = other + (icrc - old);
+    payload = {other + (payload.data() - old), payload.size()};
   }
 
   bool icrc_is_right() const {

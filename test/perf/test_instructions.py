@@ -6,7 +6,8 @@ import re
 import pytest
 
 FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
-LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 280, ("send", 32): 130, ("send", 1): 500}}
+# Within the goals of docs/performance.md, and close enough to show a regression.
+LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 165, ("send", 32): 135, ("send", 1): 290}}
 
 
 @pytest.mark.plain_build

@@ -14,6 +14,11 @@ constexpr unsigned packets_per_step = link_burst;
 constexpr unsigned timers_per_step = 32;
 constexpr Duration full_link_retry = 50us;
 
+// By value, so that the caller's copy can stay in registers.
+[[gnu::noinline, gnu::flatten]] void receive_one(QueuePair& qp, wire::Packet packet) {
+  qp.receive(packet);
+}
+
 }  // namespace
 
 std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys) {
@@ -128,15 +133,52 @@ bool Engine::receive(Link& link) {
 
 [[gnu::flatten, gnu::noinline]] void Engine::dispatch_all(std::span<const Frame> frames,
                                                           bool looped_back) {
-  for (const Frame frame : frames) {
-    if (looped_back || (port_.enabled() && port_.admit(frame.size()))) [[likely]] {
-      dispatch(frame);
+  while (!frames.empty()) {
+    const Frame frame = frames.front();
+    frames = frames.subspan(1);
+    if (!looped_back && !(port_.enabled() && port_.admit(frame.size()))) [[unlikely]] {
+      continue;
+    }
+    wire::Packet packet;
+    QueuePair* const qp = dispatch(frame, packet);
+    if (qp != nullptr && !frames.empty() && frames.front().size() == frame.size()) {
+      frames = frames.subspan(deliver_repeats(*qp, packet, frame.size(), frames));
     }
   }
 }
 
-void Engine::dispatch(Frame frame) {
-  wire::Packet packet;
+// In a stream most packets have the headers of the one before, which have passed every check.
+// Returns how many frames it took.
+[[gnu::flatten, gnu::noinline]] size_t Engine::deliver_repeats(QueuePair& qp,
+                                                               const wire::Packet& first,
+                                                               size_t frame_size,
+                                                               std::span<const Frame> frames) {
+  const bool writes =
+      first.opcode() == wire::opcode_of(wire::Service::rc, wire::Operation::write_only);
+  WriteWindow window;
+  wire::Packet packet = first;
+  size_t taken = 0;
+  for (const Frame frame : frames) {
+    if (frame.size() != frame_size || !packet.is_repeated_by(frame.data())) {
+      break;
+    }
+    packet.move_to(frame.data());
+    if (!packet.icrc_is_right() || !qp.is_receiving()) [[unlikely]] {
+      break;
+    }
+    if (!writes || !qp.responder().receive_short_write(packet, window)) {
+      window = {};
+      receive_one(qp, packet);
+    }
+    ++taken;
+  }
+  counters().rdma_received.packets += taken;
+  counters().rdma_received.bytes += taken * frame_size;
+  return taken;
+}
+
+// Returns the QP, if it is a connected one that took the packet.
+QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
   const wire::Parsed parsed = port_.link_layer() == LinkLayer::ethernet
                                   ? wire::parse_ethernet(frame, packet)
                                   : wire::parse_infiniband(frame, packet);
@@ -146,7 +188,7 @@ void Engine::dispatch(Frame frame) {
     } else {
       ++counters().malformed;
     }
-    return;
+    return nullptr;
   }
   // A packet that fits a QP's route is for this port, with no search of the address table.
   QueuePair* const qp = find(packet.destination_qp());
@@ -162,26 +204,28 @@ void Engine::dispatch(Frame frame) {
     ++counters().no_qp;
   } else if (!from_peer && !qp->is_datagram()) [[unlikely]] {
     ++counters().not_from_peer;
-  } else {
-    deliver(*qp, packet, frame.size());
+  } else if (deliver(*qp, packet, frame.size()) && from_peer) {
+    return qp;
   }
+  return nullptr;
 }
 
-void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
+bool Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
   if (!port_.subnet.passes_data && &qp != smi_) [[unlikely]] {
     ++counters().not_for_port;
-    return;
+    return false;
   }
   const uint16_t pkey = packet.bth().pkey;
   if (!wire::pkeys_match(pkey, qp.settings().pkey) && !is_exempt(qp, pkey)) [[unlikely]] {
     ++counters().bad_pkey;
-    return;
+    return false;
   }
   counters().rdma_received.add(frame_size);
   if (!std::exchange(qp.membership().touched, true)) {
     touched_[touched_count_++] = &qp;
   }
   qp.receive(packet);
+  return true;
 }
 
 // QP0 takes any P_Key, and QP1 any that the port has.

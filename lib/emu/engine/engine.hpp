@@ -37,6 +37,13 @@ struct LoadedWqe {
   SendWqe wqe;
 };
 
+// The headers of the last short message, and what they were made for.
+struct LastHeaders {
+  uint64_t route = 0;
+  uint32_t shape = 0;
+  wire::Stencil stencil;
+};
+
 class Engine final : public Transport {
  public:
   Engine(Port& port, MemoryKeys& keys) : port_(port), outlets_(*port.outlets_), keys_(keys) {}
@@ -50,15 +57,17 @@ class Engine final : public Transport {
   MemoryKeys& keys() const { return keys_; }
   PortCounters& counters() const { return port_.counters_; }
   LoadedWqe& loaded() { return loaded_; }
+  LastHeaders& last_headers() { return last_headers_; }
 
   uint32_t address_epoch() const { return port_.address_epoch_; }
-  Route route(const Path& path, bool subnet_management) const {
-    return find_route(port_, outlets_, path, subnet_management);
+  Route route(const Path& path, bool subnet_management) {
+    Route found = find_route(port_, outlets_, path, subnet_management);
+    found.serial = ++routes_found_;
+    return found;
   }
 
-  void send(const Route& route, const wire::PacketBuilder& packet,
-            const std::byte* source = nullptr) const {
-    const size_t size = packet.finish(source);
+  // The next frame that was claimed on the route.
+  void send(const Route& route, size_t size) const {
     if (route.outlet == &outlets_.loopback || port_.admit(size)) [[likely]] {
       route.outlet->commit(size);
       counters().rdma_sent.add(size);
@@ -79,8 +88,10 @@ class Engine final : public Transport {
   bool transmit();
   bool receive(Link& link);
   void dispatch_all(std::span<const Frame> frames, bool looped_back);
-  void dispatch(Frame frame);
-  void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
+  QueuePair* dispatch(Frame frame, wire::Packet& packet);
+  size_t deliver_repeats(QueuePair& qp, const wire::Packet& first, size_t frame_size,
+                         std::span<const Frame> frames);
+  bool deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
   bool is_exempt(const QueuePair& qp, uint16_t pkey) const;
   void pass_up(Frame frame);
   QueuePair* find(uint32_t number) const;
@@ -102,6 +113,8 @@ class Engine final : public Transport {
   size_t touched_count_ = 0;
   std::array<QueuePair*, link_burst> touched_;  // by the burst being received
   QpTable qps_;
+  uint64_t routes_found_ = 0;
+  LastHeaders last_headers_;
   LoadedWqe loaded_;
 };
 

@@ -77,6 +77,17 @@ struct Protection {
     return part.size() == range.length ? part.data() : nullptr;
   }
 
+  // From the start of a range on, as far as the key reaches in one piece. Empty if it is refused.
+  std::span<std::byte> writable_from(const Segment& range, Rights needed) const {
+    const MemoryKey* key = check(range, needed);
+    if (key == nullptr) [[unlikely]] {
+      return {};
+    }
+    const uint64_t offset = range.address - key->start;
+    return keys.map(*key, offset, std::min<uint64_t>(key->length - offset, max_message_size),
+                    DmaDirection::write);
+  }
+
   // The rest take an offset into a list, and fail if it ends too soon.
   const std::byte* view(std::span<const Segment> list, uint64_t offset, size_t size) const {
     const std::byte* memory = nullptr;

@@ -55,6 +55,18 @@ QueuePair::QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& q
       requester_(std::in_place, *this),
       responder_(std::in_place, *this) {}
 
+QueuePair::~QueuePair() {
+  answer_at_once();
+  engine_.forget(*this);
+}
+
+// The peer must not be left waiting for an ACK that was only put off.
+void QueuePair::answer_at_once() {
+  if (unsigned budget = 1; state_ != QpState::error && responder_->owe_late_ack()) {
+    responder_->transmit(budget);
+  }
+}
+
 QpAttributes QueuePair::attributes() const {
   QpAttributes current = settings_;
   if (state_ >= QpState::rtr) {
@@ -71,6 +83,7 @@ bool QueuePair::modify(QpState state, const QpAttributes& attributes) {
     return false;
   }
   engine_.loaded().qp = nullptr;
+  answer_at_once();
   if (state == QpState::error) {
     enter_error();
     return true;
@@ -176,7 +189,10 @@ void QueuePair::check_drained() {
 void QueuePair::on_timer() {
   if (state_ == QpState::error) {
     poll_late_receives();
-  } else if (requester_->on_timer()) {
+    return;
+  }
+  const bool acknowledges = responder_->owe_late_ack();
+  if (requester_->on_timer() || acknowledges) {
     engine_.make_ready(membership_);
   }
 }

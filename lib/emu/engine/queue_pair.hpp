@@ -11,7 +11,7 @@ namespace rdmadev::emu {
 class QueuePair final : public Qp {
  public:
   QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& queues);
-  ~QueuePair() override { engine_.forget(*this); }
+  ~QueuePair() override;
 
   QpState state() const override { return state_; }
   bool draining() const override { return draining_; }
@@ -28,9 +28,12 @@ class QueuePair final : public Qp {
   bool is_from_peer(const wire::Packet& packet) {
     return !is_datagram() && route().outlet != nullptr && route_.envelope.is_answered_by(packet);
   }
+  bool is_receiving() const {
+    return state_ >= QpState::rtr && state_ != QpState::error && !failing_;
+  }
   bool accepts(const wire::Packet& packet) const {
-    return state_ >= QpState::rtr && state_ != QpState::error && !failing_ &&
-           wire::service_of(packet.opcode()) == service_ && type_ != QpType::local &&
+    return is_receiving() && wire::service_of(packet.opcode()) == service_ &&
+           type_ != QpType::local &&
            (type_ != QpType::xrc_initiator || packet.traits.is_response());
   }
   void receive(const wire::Packet& packet) {
@@ -43,6 +46,7 @@ class QueuePair final : public Qp {
       responder_->receive(packet);
     }
   }
+  Responder& responder() { return *responder_; }
   void finish_burst();
   Turn transmit(unsigned& budget);
   void on_timer();
@@ -98,6 +102,7 @@ class QueuePair final : public Qp {
   void take(const QpAttributes& attributes);
   void find_route();
   void establish();
+  void answer_at_once();
   void check_drained();
   void poll_late_receives();
 

@@ -8,7 +8,6 @@ using wire::Operation;
 
 constexpr uint32_t atomic_size = sizeof(uint64_t);
 constexpr uint64_t max_psns_in_flight = (wire::mask24 + 1) / 2;
-constexpr uint64_t ack_interval = 8;
 constexpr uint64_t local_requests_per_packet = 8;  // what they weigh in a turn's budget
 constexpr uint32_t use_own_qkey = 0x80000000;
 
@@ -34,21 +33,6 @@ constexpr std::array<std::array<Operation, 4>, 10> operations = [] {
                     always(masked_fetch_add)};
 }();
 
-Operation operation_for(SendOpcode opcode, bool first, bool last) {
-  return operations[to_underlying(opcode)][first + 2 * last];
-}
-
-bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
-            std::span<std::byte> to) {
-  if (offset < wqe.inline_data.size()) {
-    const size_t size = std::min(wqe.inline_data.size() - offset, to.size());
-    Protection::copy_in_order(to.data(), wqe.inline_data.data() + offset, size);
-    offset += size;
-    to = to.subspan(size);
-  }
-  return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
-}
-
 void add_operands(wire::PacketBuilder& packet, const SendWqe& wqe) {
   using enum SendOpcode;
   const bool swaps = wqe.opcode == compare_swap || wqe.opcode == masked_compare_swap;
@@ -70,6 +54,15 @@ wire::Deth deth_for(const QueuePair& qp, const SendWqe& wqe) {
 
 }  // namespace
 
+Operation Requester::operation_for(SendOpcode opcode, bool first, bool last) {
+  return operations[to_underlying(opcode)][first + 2 * last];
+}
+
+void Requester::start(uint32_t psn) {
+  acked_psn_ = send_psn_ = sent_psn_ = free_psn_ = psn;
+  keep_asking();
+}
+
 void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletion& completion) {
   if (!rendezvous_) {
     rendezvous_ = std::make_unique<RendezvousQueue>(qp_.queues());
@@ -79,9 +72,13 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
 
 [[gnu::flatten]] Turn Requester::transmit(unsigned& budget) {
   Turn turn = Turn::idle;
-  while (!timer_.in_rnr_delay() && turn == Turn::idle) {
+  if (cursor_ == requests_.end() && send_psn_ - acked_psn_ < window_ && !timer_.in_rnr_delay() &&
+      qp_.type() == QpType::rc && qp_.state() == QpState::rts && !rendezvous_) [[likely]] {
+    send_short_messages(budget);
+  }
+  while (has_work() && !timer_.in_rnr_delay() && turn == Turn::idle) {
     if (budget == 0) {
-      turn = has_work() ? Turn::more : Turn::idle;
+      turn = Turn::more;
       break;
     }
     if (cursor_ == started_ && qp_.state() != QpState::rts) [[unlikely]] {
@@ -121,23 +118,31 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
 }
 
 bool Requester::fetch() {
+  if (SendWqe& wqe = qp_.engine().loaded().wqe; rendezvous_ && rendezvous_->fetch(wqe))
+      [[unlikely]] {
+    note_fetched(Origin::rendezvous, rendezvous_->pd_of(wqe.cookie));
+    return true;
+  }
+  return rung_ && fetch_posted();
+}
+
+bool Requester::fetch_posted() {
   LoadedWqe& loaded = qp_.engine().loaded();
-  SendWqe& wqe = loaded.wqe;
-  Origin origin = Origin::send_queue;
-  if (rendezvous_ && rendezvous_->fetch(wqe)) [[unlikely]] {
-    origin = Origin::rendezvous;
-    loaded.pd = rendezvous_->pd_of(wqe.cookie);
-  } else if (!rung_) {
-    return false;
-  } else if (qp_.queues().fetch_send(wqe)) {
-    loaded.pd = qp_.settings().pd;
-  } else {
+  if (!qp_.queues().fetch_send(loaded.wqe)) {
     loaded.qp = nullptr;
     rung_ = false;
     return false;
   }
+  note_fetched(Origin::send_queue, qp_.settings().pd);
+  return true;
+}
+
+void Requester::note_fetched(Origin origin, uint32_t pd) {
+  LoadedWqe& loaded = qp_.engine().loaded();
+  const SendWqe& wqe = loaded.wqe;
   loaded.qp = &qp_;
   loaded.serial = requests_.end();
+  loaded.pd = pd;
   Request& request = requests_.push();
   request.cookie = wqe.cookie;
   request.packets = request.length = 0;
@@ -146,7 +151,6 @@ bool Requester::fetch() {
   request.origin = origin;
   request.error = wqe.opcode == SendOpcode::invalid ? wqe.error : Status::success;
   request.signalled = wqe.signalled;
-  return true;
 }
 
 const LoadedWqe& Requester::load(uint64_t serial) {
@@ -298,22 +302,42 @@ Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, c
   if (traits.immediate || traits.invalidate) {
     packet.add(Be32{wqe.immediate});
   }
-  const Protection protection = qp_.protection(loaded.pd);
-  const std::byte* source =
-      packet.prefers_source() && wqe.inline_data.empty()
-          ? protection.view(wqe.segments.view(), offset, packet.payload().size())
-          : nullptr;
-  if (source == nullptr && !gather(protection, wqe, offset, packet.payload())) [[unlikely]] {
+  if (!send_with_payload(packet, route, loaded.pd, wqe, offset)) [[unlikely]] {
     return Status::local_protection;
   }
-  qp_.engine().send(route, packet, source);
-
+  ask_by_ = never;
   send_psn_ = last ? request.end_psn() : send_psn_ + 1;
   sent_psn_ = std::max(sent_psn_, send_psn_);
   if (!qp_.is_reliable()) {
     acked_psn_ = send_psn_;
   }
   return Status::success;
+}
+
+bool Requester::gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
+                       std::span<std::byte> to) {
+  if (offset < wqe.inline_data.size()) {
+    const size_t size = std::min(wqe.inline_data.size() - offset, to.size());
+    Protection::copy_in_order(to.data(), wqe.inline_data.data() + offset, size);
+    offset += size;
+    to = to.subspan(size);
+  }
+  return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
+}
+
+// False if a key refuses.
+bool Requester::send_with_payload(const wire::PacketBuilder& packet, const Route& route,
+                                  uint32_t pd, const SendWqe& wqe, uint32_t offset) {
+  const Protection protection = qp_.protection(pd);
+  const std::byte* source =
+      packet.prefers_source() && wqe.inline_data.empty()
+          ? protection.view(wqe.segments.view(), offset, packet.payload().size())
+          : nullptr;
+  if (source == nullptr && !gather(protection, wqe, offset, packet.payload())) [[unlikely]] {
+    return false;
+  }
+  qp_.engine().send(route, packet.finish(source));
+  return true;
 }
 
 // Completes what needs no further answer: acknowledged, unreliable, local and failed requests.

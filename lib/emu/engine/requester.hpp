@@ -5,6 +5,7 @@
 
 #include "lib/emu/engine/engine.hpp"
 #include "lib/emu/engine/history.hpp"
+#include "lib/emu/engine/protection.hpp"
 #include "lib/emu/engine/rendezvous.hpp"
 #include "lib/emu/engine/retry_timer.hpp"
 
@@ -15,7 +16,7 @@ class Requester {
  public:
   explicit Requester(QueuePair& qp) : qp_(qp) {}
 
-  void start(uint32_t psn) { acked_psn_ = send_psn_ = sent_psn_ = free_psn_ = psn; }
+  void start(uint32_t psn);
   uint32_t next_psn() const { return free_psn_ & wire::mask24; }
 
   void ring() { rung_ = true; }
@@ -34,6 +35,7 @@ class Requester {
   // In packets. It halves on loss, because going back resends all of it.
   static constexpr uint32_t max_window = 256;
   static constexpr uint32_t min_window = 16;
+  static constexpr uint64_t ack_interval = 8;
 
   // What is kept of a WQE until it completes.
   struct Request {
@@ -55,7 +57,12 @@ class Requester {
   };
 
   // requester.cpp
+  static wire::Operation operation_for(SendOpcode opcode, bool first, bool last);
+  static bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
+                     std::span<std::byte> to);
   bool fetch();
+  bool fetch_posted();
+  void note_fetched(Origin origin, uint32_t pd);
   const LoadedWqe& load(uint64_t serial);
   void reload(uint64_t serial, LoadedWqe& loaded);
   bool may_start(const Request& request) const;
@@ -64,9 +71,18 @@ class Requester {
   Turn send_packets(Request& request, unsigned& budget);
   Status send_packet(const Request& request, const LoadedWqe& loaded, const Route& route,
                      std::byte* frame, bool ends_turn);
+  bool send_with_payload(const wire::PacketBuilder& packet, const Route& route, uint32_t pd,
+                         const SendWqe& wqe, uint32_t offset);
   void retire_unanswered();
   void complete_front(Status status);
   void fail_front(Status status);
+
+  // requester_short.cpp
+  class Batch;
+  void send_short_messages(unsigned& budget);
+  bool build_short(const SendWqe& wqe, uint32_t length, const Route& route, bool asks,
+                   Batch& batch);
+  void keep_asking() { asking_until_psn_ = free_psn_ + 4 * max_window; }
 
   // requester_responses.cpp
   bool acknowledge_before(uint64_t psn);
@@ -86,6 +102,10 @@ class Requester {
   uint64_t send_psn_ = 0;
   uint64_t sent_psn_ = 0;  // the first that has never been sent
   uint64_t free_psn_ = 0;  // the first that no request holds
+  // Nobody waits for an unsignalled message, and its ACK would hold up the peer's answer. So it
+  // asks for none, unless the QP has lately been new, or had a request or a silence that waited.
+  uint64_t asking_until_psn_ = 0;
+  Time ask_by_ = never;  // when it is sent again to ask, since a peer need not volunteer an ACK
   uint32_t window_ = max_window;
   uint32_t awaiting_data_ = 0;
   uint8_t retries_ = 0;  // both since the last progress

@@ -156,13 +156,22 @@ bool Requester::spend_retry() {
 }
 
 void Requester::go_back() {
+  keep_asking();
   cursor_ = requests_.begin();
   send_psn_ = acked_psn_;
 }
 
 bool Requester::on_timer() {
+  if (ask_by_ <= qp_.engine().now()) {
+    ask_by_ = never;
+    if (acked_psn_ != sent_psn_ && !timer_.in_rnr_delay()) {
+      go_back();
+      timer_.stop();
+      return true;
+    }
+  }
   const RetryTimer::Expiry expiry = timer_.expire(qp_.engine().now());
-  qp_.wake_by(timer_.deadline());
+  qp_.wake_by(std::min(timer_.deadline(), ask_by_));
   if (expiry == RetryTimer::Expiry::timeout) {
     ++qp_.counters().ack_timeouts;
     if (!spend_retry()) {

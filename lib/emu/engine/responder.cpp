@@ -10,6 +10,8 @@ using wire::mask24;
 using wire::Operation;
 using wire::psn_distance;
 
+constexpr std::chrono::microseconds longest_ack_delay{100};
+
 Be32 aeth(uint8_t code, uint32_t msn) { return uint32_t{code} << 24 | (msn & mask24); }
 
 Operation read_response(bool first, bool last) {
@@ -64,10 +66,56 @@ void Responder::receive_reliable(const wire::Packet& request) {
     owe(syndrome::sequence_error, expected_psn_);
     nak_owed_once_ = true;
   } else if (replied) {
-    ack_due_ = false;
-  } else if (ack_due_ || request.ack_requested()) {
-    owe(syndrome::ack, psn);
+    ack_due_ = ack_put_off_ = false;
+  } else {
+    acknowledge(request);
   }
+}
+
+bool Responder::receive_short_write(const wire::Packet& request, WriteWindow& window) {
+  const wire::Reth reth = request.reth();
+  const Segment target{reth.address, reth.length, reth.key};
+  if (request.psn() != expected_psn_ || target.length != request.payload.size() || nak_owed_once_)
+      [[unlikely]] {
+    return false;
+  }
+  uint64_t offset = target.address - window.address;
+  if (target.key != window.key || offset >= window.memory.size()) [[unlikely]] {
+    if (failure_ != Verdict::done || message_kind_ != Kind::reserved ||
+        (qp_.settings().remote_rights & rights::remote_write) == 0 ||
+        target.length - 1 >= qp_.settings().mtu) {
+      return false;
+    }
+    window = {target.key, target.address,
+              qp_.protection(qp_.settings().pd).writable_from(target, rights::remote_write)};
+    offset = 0;
+  }
+  if (target.length > window.memory.size() - offset) [[unlikely]] {
+    return false;
+  }
+  Protection::copy_in_order(&window.memory[offset], request.payload.data(), target.length);
+  expected_psn_ = (expected_psn_ + 1) & mask24;
+  ++msn_;
+  ++qp_.counters().requests[to_underlying(Kind::write)];
+  acknowledge(request);
+  return true;
+}
+
+void Responder::acknowledge(const wire::Packet& request) {
+  if (ack_due_ || request.ack_requested()) {
+    owe(syndrome::ack, request.psn());
+    ack_put_off_ = false;
+  } else if (request.traits.last && !std::exchange(ack_put_off_, true)) {
+    qp_.wake_by(qp_.engine().now() + longest_ack_delay);
+  }
+}
+
+bool Responder::owe_late_ack() {
+  if (!std::exchange(ack_put_off_, false) || ack_due_ || failure_ != Verdict::done) {
+    return false;
+  }
+  owe(syndrome::ack, expected_psn_ - 1);
+  return true;
 }
 
 void Responder::on_gap(uint32_t psn) {
@@ -269,7 +317,7 @@ Turn Responder::transmit(unsigned& budget) {
       }
       return Turn::idle;
     }
-    qp_.engine().send(route, packet, source);
+    qp_.engine().send(route, packet.finish(source));
     reply.source.address += part.length;
     reply.source.length -= part.length;
   }
@@ -288,7 +336,7 @@ Turn Responder::send_ack(const Route& route, unsigned& budget) {
     }
     wire::PacketBuilder packet{frame, route.envelope, qp_.bth(Operation::acknowledge, ack_psn_), 0};
     packet.add(aeth(syndrome_, msn_));
-    qp_.engine().send(route, packet);
+    qp_.engine().send(route, packet.finish());
   }
   --budget;
   ack_due_ = false;

@@ -8,6 +8,13 @@
 
 namespace rdmadev::emu {
 
+// Memory that a key has just been found to open to a QP's WRITEs.
+struct WriteWindow {
+  uint32_t key = 0;
+  uint64_t address = 0;
+  std::span<std::byte> memory;
+};
+
 class Responder {
  public:
   explicit Responder(QueuePair& qp) : qp_(qp) {}
@@ -17,6 +24,11 @@ class Responder {
   bool has_work() const { return ack_due_ || reply_cursor_ != replies_.end(); }
 
   void receive(const wire::Packet& request);
+  // For an RC WRITE of one packet. False, with nothing done, unless all is well. The window lasts
+  // for as long as the engine does nothing but take this QP's WRITEs.
+  bool receive_short_write(const wire::Packet& request, WriteWindow& window);
+  // For messages that asked for no ACK, if there are any.
+  bool owe_late_ack();
   Turn transmit(unsigned& budget);
   // Completes a receive that is under way as flushed, and sends no more.
   void flush();
@@ -53,6 +65,7 @@ class Responder {
   void receive_reliable(const wire::Packet& request);
   void receive_unreliable(const wire::Packet& request);
   void receive_datagram(const wire::Packet& request);
+  void acknowledge(const wire::Packet& request);
   void on_gap(uint32_t psn);
   void on_duplicate(const wire::Packet& request);
   void owe(uint8_t syndrome, uint32_t psn);
@@ -83,6 +96,7 @@ class Responder {
 
   // The one ACK or NAK that follows the replies.
   bool ack_due_ = false;
+  bool ack_put_off_ = false;
   uint8_t syndrome_ = 0;
   uint32_t ack_psn_ = 0;
   bool nak_owed_once_ = false;  // for expected_psn_: later packets are dropped in silence

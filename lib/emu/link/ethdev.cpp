@@ -61,6 +61,11 @@ class Ethdev final : public Link {
     return committed_ == allocated_ ? make_room() : rte_pktmbuf_mtod(out_[committed_], std::byte*);
   }
 
+  std::byte* claim_ahead(size_t claimed) override {
+    const size_t index = committed_ + claimed;
+    return index < allocated_ ? rte_pktmbuf_mtod(out_[index], std::byte*) : allocate(link_burst);
+  }
+
   uint32_t mtu() const { return mtu_; }
 
   void commit(size_t size) override {
@@ -126,12 +131,17 @@ class Ethdev final : public Link {
     if ((committed_ == link_burst || committed_bytes_ >= bytes_at_once) && flush()) {
       return nullptr;
     }
-    const unsigned count = std::min<unsigned>(mbufs_at_once, link_burst - allocated_);
-    if (rte_pktmbuf_alloc_bulk(pool_, &out_[allocated_], count) != 0) {
+    return allocate(mbufs_at_once);
+  }
+
+  // Gives the room in the first new one.
+  [[gnu::noinline]] std::byte* allocate(unsigned wanted) {
+    const unsigned count = std::min<unsigned>(wanted, link_burst - allocated_);
+    if (count == 0 || rte_pktmbuf_alloc_bulk(pool_, &out_[allocated_], count) != 0) {
       return nullptr;
     }
     allocated_ += count;
-    return rte_pktmbuf_mtod(out_[committed_], std::byte*);
+    return rte_pktmbuf_mtod(out_[allocated_ - count], std::byte*);
   }
 
   Result<> find_or_probe(const std::string& devargs) {

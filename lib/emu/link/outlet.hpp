@@ -44,6 +44,8 @@ class Outlet {
     return bin_.data();
   }
 
+  std::byte* claim_ahead(size_t claimed) { return losing_ ? nullptr : link_->claim_ahead(claimed); }
+
   void commit(size_t size) {
     if (!losing_) [[likely]] {
       link_->commit(size);

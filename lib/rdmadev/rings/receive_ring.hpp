@@ -43,9 +43,13 @@ template <class Format>
   return true;
 }
 
+inline bool is_plain(const rdmadev_recv_wr& request) {
+  return request.num_sge == 1 && request.sg_list->length - 1 < max_element_bytes;
+}
+
 template <class Format>
 bool write_scatter_list(std::byte* to, uint32_t max_segments, const rdmadev_recv_wr& request) {
-  if (request.num_sge != 1 || request.sg_list->length - 1 >= max_element_bytes) [[unlikely]] {
+  if (!is_plain(request)) [[unlikely]] {
     return write_long_list<Format>(to, max_segments, request);
   }
   store(to, scatter_entry_of(*request.sg_list));
@@ -140,23 +144,12 @@ class ReceiveList {
   }
 
   uint16_t post(const rdmadev_recv_wr* requests, uint16_t count) {
-    uint16_t posted = 0;
-    for (; posted < count; ++posted) {
-      if (head_ == tail_) [[unlikely]] {
-        refuse(ENOMEM, "post: the shared receive queue is full");
-        break;
-      }
-      std::byte* wqe = wqe_at(head_);
-      if (!write_scatter_list<Format>(wqe + sizeof(Link), max_sge_, requests[posted]))
-          [[unlikely]] {
-        break;
-      }
-      wr_ids_[head_] = requests[posted].wr_id;
-      head_ = load<Link>(wqe).next_wqe_index & max_wr_;
+    if (count != 1 || head_ == tail_ || !is_plain(*requests)) {
+      return post_burst(requests, count);
     }
-    posted_ += posted;
-    publish_receives(record_, posted_);
-    return posted;
+    add(*requests);
+    publish_receives(record_, ++posted_);
+    return 1;
   }
 
   // Puts a completed WQE back at the end of the list, and returns its request's wr_id.
@@ -167,6 +160,33 @@ class ReceiveList {
   }
 
  private:
+  [[gnu::always_inline]] bool add(const rdmadev_recv_wr& request) {
+    const uint16_t index = head_;
+    std::byte* wqe = wqe_at(index);
+    if (!write_scatter_list<Format>(wqe + sizeof(Link), max_sge_, request)) [[unlikely]] {
+      return false;
+    }
+    wr_ids_[index] = request.wr_id;
+    head_ = load<Link>(wqe).next_wqe_index & max_wr_;
+    return true;
+  }
+
+  [[gnu::noinline]] uint16_t post_burst(const rdmadev_recv_wr* requests, uint16_t count) {
+    uint16_t posted = 0;
+    for (; posted < count; ++posted) {
+      if (head_ == tail_) [[unlikely]] {
+        refuse(ENOMEM, "post: the shared receive queue is full");
+        break;
+      }
+      if (!add(requests[posted])) [[unlikely]] {
+        break;
+      }
+    }
+    posted_ += posted;
+    publish_receives(record_, posted_);
+    return posted;
+  }
+
   std::byte* wqe_at(uint16_t index) const { return memory_ + (size_t{index} << log_wqe_bytes_); }
   void link(uint16_t from, uint16_t to) const {
     store(wqe_at(from) + offsetof(Link, next_wqe_index), Be16{to});

@@ -75,6 +75,7 @@ class CompletionQueue final : public rdmadev_cq {
 
  private:
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
+  static uint16_t poll_runs(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
   static uint16_t poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
 
   // These return false for an entry that gives the caller nothing.

@@ -44,6 +44,8 @@ struct Run {
   rdmadev_wc* next;
   rdmadev_wc* end;
 
+  void shorten_to(size_t count) { end = std::min(end, next + count); }
+
   // Moves on, and says whether the next entry has been written and is like the last.
   bool advance(uint8_t op_own, Be32 opcode_and_qpn) {
     ++cqe;
@@ -55,8 +57,17 @@ struct Run {
   }
 };
 
+// A run of one, which compiles to no loop.
+struct LoneEntry {
+  const hw::Cqe* cqe;
+  rdmadev_wc* next;
+
+  static void shorten_to(size_t /*count*/) {}
+  static bool advance(uint8_t /*op_own*/, Be32 /*opcode_and_qpn*/) { return false; }
+};
+
 // Successful sends of one opcode on one QP, which is not an atomic's. Takes the first at least.
-[[gnu::always_inline]] inline void complete_sends(SendQueue& queue, Run& run) {
+[[gnu::always_inline]] inline void complete_sends(SendQueue& queue, auto& run) {
   const uint8_t op_own = run.cqe->op_own;
   const Be32 opcode_and_qpn = run.cqe->sop_drop_qpn;
   const SendSlot* const slots = queue.slots.get();
@@ -75,7 +86,7 @@ struct Run {
 
 // SENDs without immediate data on one connected QP. `take` gives an entry's wr_id.
 template <class Take>
-[[gnu::always_inline]] inline void complete_receives(uint32_t qpn, Run& run, const Take& take) {
+[[gnu::always_inline]] inline void complete_receives(uint32_t qpn, auto& run, const Take& take) {
   const uint8_t op_own = run.cqe->op_own;
   const Be32 opcode_and_qpn = run.cqe->sop_drop_qpn;
   const Vector32 head{0, 0, qpn, RDMADEV_WC_RECV << 8};
@@ -86,7 +97,7 @@ template <class Take>
 }
 
 // False, with nothing taken, unless the first entry is of the common kinds.
-[[gnu::always_inline]] inline bool complete_run(const NumberTable<QueuePair>& qps, Run& run) {
+[[gnu::always_inline]] inline bool complete_run(const NumberTable<QueuePair>& qps, auto& run) {
   QueuePair* const qp = qps.find(run.cqe->qpn());
   if (qp == nullptr) [[unlikely]] {
     return false;
@@ -114,7 +125,7 @@ template <class Take>
   if (qp->receive.in_flight() == 0) [[unlikely]] {
     return false;
   }
-  run.end = std::min(run.end, run.next + qp->receive.in_flight());
+  run.shorten_to(qp->receive.in_flight());
   complete_receives(qp->number, run, [&](const hw::Cqe&) { return qp->receive.take_oldest(); });
   return true;
 }
@@ -132,6 +143,21 @@ void CompletionQueue::publish_consumed() {
 uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completions,
                                        uint16_t count) {
   auto& cq = static_cast<CompletionQueue&>(*handle);
+  LoneEntry entry{cq.ring_.written(cq.consumed_), completions};
+  if (entry.cqe == nullptr) {
+    return 0;
+  }
+  const bool is_alone = count == 1 || (count != 0 && cq.ring_.written(cq.consumed_ + 1) == nullptr);
+  if (!is_alone || !complete_run(cq.adapter_.qps, entry)) {
+    return poll_runs(cq, completions, count);
+  }
+  ++cq.consumed_;
+  cq.publish_consumed();
+  return 1;
+}
+
+[[gnu::noinline]] uint16_t CompletionQueue::poll_runs(CompletionQueue& cq, rdmadev_wc* completions,
+                                                      uint16_t count) {
   rdmadev_wc* next = completions;
   rdmadev_wc* const end = completions + count;
   while (next != end) {

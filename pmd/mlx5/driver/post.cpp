@@ -78,7 +78,7 @@ constexpr auto plain_shapes = [] {
 }();
 
 // Returns the first request that it has not written.
-template <uint32_t type, bool any_loop>
+template <uint32_t type, bool alone, bool any_loop = true>
 [[gnu::always_inline]] inline const rdmadev_send_wr* write_plain(SendQueue& queue,
                                                                  const rdmadev_send_wr* request,
                                                                  const rdmadev_send_wr* end) {
@@ -87,16 +87,16 @@ template <uint32_t type, bool any_loop>
   }
   const PlainShape& shape = plain_shapes<type>[plain_index(shape_of(*request))];
   if (shape.loop == PlainShape::remote) {
-    return write_run<PlainShape::remote>(queue, shape, request, end);
+    return write_run<PlainShape::remote, alone>(queue, shape, request, end);
   }
   if (shape.loop == PlainShape::message) {
-    return write_run<PlainShape::message>(queue, shape, request, end);
+    return write_run<PlainShape::message, alone>(queue, shape, request, end);
   }
   if (any_loop && shape.loop == PlainShape::inlined) {
-    return write_run<PlainShape::inlined>(queue, shape, request, end);
+    return write_run<PlainShape::inlined, alone>(queue, shape, request, end);
   }
   if (any_loop && shape.loop == PlainShape::with_word) {
-    return write_run<PlainShape::with_word>(queue, shape, request, end);
+    return write_run<PlainShape::with_word, alone>(queue, shape, request, end);
   }
   return request;
 }
@@ -180,15 +180,16 @@ template <uint32_t type>
 }
 
 template <uint32_t type, bool mapped_doorbell>
-[[gnu::noinline]] uint16_t post_rest(QueuePair& qp, const rdmadev_send_wr* requests, uint16_t count,
-                                     const rdmadev_send_wr* next) {
+[[gnu::noinline]] uint16_t post_burst(QueuePair& qp, const rdmadev_send_wr* requests,
+                                      uint16_t count) {
+  const rdmadev_send_wr* next = requests;
   SendQueue& queue = qp.send;
-  if (next == requests && count > queue.room()) [[unlikely]] {
+  if (count > queue.room()) [[unlikely]] {
     refuse(ENOMEM, "post: the send queue is full");
     count = queue.room();
   }
   for (const rdmadev_send_wr* const end = requests + count; next != end;) {
-    if (const auto* after = write_plain<type, true>(queue, next, end); after != next) {
+    if (const auto* after = write_plain<type, false>(queue, next, end); after != next) {
       next = after;
     } else if (write_any<type>(qp, *next)) {
       ++next;
@@ -202,19 +203,21 @@ template <uint32_t type, bool mapped_doorbell>
   return next - requests;
 }
 
-// A burst of one shape needs no call, and so no stack frame.
-template <uint32_t type, bool mapped_doorbell>
-uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
+// One plain request needs no loop. The commonest loops need no stack frame either, so they are
+// tried first, in a function of their own.
+template <uint32_t type, bool mapped_doorbell, bool any_loop = false>
+[[gnu::noinline]] uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests,
+                                     uint16_t count) {
   auto& qp = static_cast<QueuePair&>(*handle);
-  const rdmadev_send_wr* next = requests;
-  if (count - 1U < qp.send.room()) [[likely]] {
-    next = write_plain<type, false>(qp.send, requests, requests + count);
-    if (next == requests + count) [[likely]] {
-      qp.send.ring_doorbell<mapped_doorbell>();
-      return count;
-    }
+  if (count != 1 || qp.send.room() == 0) {
+    return post_burst<type, mapped_doorbell>(qp, requests, count);
   }
-  return post_rest<type, mapped_doorbell>(qp, requests, count, next);
+  if (write_plain<type, true, any_loop>(qp.send, requests, requests + 1) != requests) {
+    qp.send.ring_doorbell<mapped_doorbell>();
+    return 1;
+  }
+  return any_loop ? post_burst<type, mapped_doorbell>(qp, requests, 1)
+                  : post_send<type, mapped_doorbell, true>(handle, requests, 1);
 }
 
 template <uint32_t type>

@@ -44,7 +44,7 @@ inline void copy_short(std::byte* to, const std::byte* from, size_t size) {
 
 // Writes requests for as long as they have the first one's shape, up to the end of the ring.
 // Returns the first that it has not written.
-template <PlainShape::Loop loop>
+template <PlainShape::Loop loop, bool alone>
 [[gnu::always_inline]] inline const rdmadev_send_wr* write_run(SendQueue& queue,
                                                                const PlainShape& shape,
                                                                const rdmadev_send_wr* request,
@@ -98,7 +98,7 @@ template <PlainShape::Loop loop>
     wqe += hw::wqe_block_size;
     ++slot;
     ++request;
-  } while (request != end && slot != slots_end && shape_of(*request) == wanted);
+  } while (!alone && request != end && slot != slots_end && shape_of(*request) == wanted);
 
   if (request != first) [[likely]] {
     queue.head = std::bit_cast<SendPosition>(std::bit_cast<Vector32>(note)[2]);

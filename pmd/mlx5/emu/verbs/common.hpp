@@ -77,11 +77,16 @@ class DoorbellCounter {
  public:
   DoorbellCounter(generic::Dma& dma, uint64_t address) : dma_(&dma), address_{address} {}
 
-  std::optional<uint32_t> read() const {
-    const auto value = dma_->load<Be32>(address_);
+  // Inline, because GCC returns an optional through memory, in stores that cannot be forwarded.
+  [[gnu::always_inline]] std::optional<uint32_t> read() const {
+    const auto memory = dma_->span(address_, sizeof(Be32), generic::DmaDirection::read);
+    if (memory.size() != sizeof(Be32)) [[unlikely]] {
+      return std::nullopt;
+    }
     // The entries that it counts are read after it.
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return value ? std::optional{value->value()} : std::nullopt;
+    return Be32::from_raw(std::atomic_ref{*reinterpret_cast<uint32_t*>(memory.data())}.load(
+                              std::memory_order_acquire))
+        .value();
   }
 
  private:

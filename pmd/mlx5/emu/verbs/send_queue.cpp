@@ -146,7 +146,57 @@ std::span<const std::byte> SendQueue::join_blocks(uint16_t index, size_t size, S
   return {wqe.buffer.data(), size};
 }
 
-[[gnu::flatten]] void SendQueue::fetch(SendWqe& wqe) {
+void SendQueue::fetch(SendWqe& wqe) {
+  if (!fetch_plain(wqe)) {
+    fetch_any(wqe);
+  }
+}
+
+// The common case on RC: a faultless SEND or WRITE of one block, with one element or inline data.
+[[gnu::always_inline]] inline bool SendQueue::fetch_plain(SendWqe& wqe) {
+  const std::byte* const bytes = block(fetched_);
+  if (bytes == nullptr || service_ != ServiceType::rc || !unfenced_keys_.empty() || log_.enabled())
+      [[unlikely]] {
+    return false;
+  }
+  const auto control = load<hw::ControlSegment>(bytes);
+  // A wrong index, modifier or QP number leaves high bits in these.
+  const uint32_t opcode = control.opmod_idx_opcode ^ uint32_t { fetched_ } << 8;
+  const uint32_t units = control.qpn_ds ^ qpn_ << 8;
+  const bool writes = opcode == to_underlying(WqeOpcode::rdma_write);
+  if ((!writes && opcode != to_underlying(WqeOpcode::send)) || units > hw::wqe_units_per_block ||
+      (control.fm_ce_se & ~hw::control::cq_update) != 0) {
+    return false;
+  }
+  const size_t header_units = writes ? 2 : 1;
+  const std::byte* const payload = bytes + header_units * hw::wqe_unit_size;
+  const auto data = load<hw::DataSegment>(payload);
+  if ((data.byte_count & hw::inline_segment_flag) != 0) {
+    const size_t length = data.byte_count ^ hw::inline_segment_flag;
+    if (units != header_units + divide_up(sizeof(hw::InlineSegment) + length, hw::wqe_unit_size)) {
+      return false;
+    }
+    wqe.inline_data = {payload + sizeof(hw::InlineSegment), length};
+    wqe.segments.count = 0;
+  } else if (units == header_units + 1) {
+    wqe.inline_data = {};
+    wqe.segments.items[0] = segment_of(data);
+    wqe.segments.count = 1;
+  } else {
+    return false;
+  }
+  const auto remote = load<hw::RemoteAddressSegment>(bytes + hw::wqe_unit_size);
+  wqe.remote_address = remote.raddr;
+  wqe.remote_key = remote.rkey;
+  wqe.cookie = SendCookie{fetched_++, static_cast<WqeOpcode>(opcode)}.packed();
+  wqe.opcode = writes ? SendOpcode::write : SendOpcode::send;
+  wqe.fence = Fence::none;
+  wqe.signalled = control.fm_ce_se != 0;
+  wqe.solicited = false;
+  return true;
+}
+
+[[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
   const auto bytes = load_wqe(fetched_, wqe);
   decode(fetched_, bytes, wqe);
   if (bytes.empty()) [[unlikely]] {

@@ -56,6 +56,8 @@ class SendQueue {
 
  private:
   Poll read_record();
+  bool fetch_plain(generic::SendWqe& wqe);
+  void fetch_any(generic::SendWqe& wqe);
   const std::byte* block(uint32_t index);
   std::span<const std::byte> load_wqe(uint16_t index, generic::SendWqe& wqe);
   std::span<const std::byte> join_blocks(uint16_t index, size_t size, generic::SendWqe& wqe);
