@@ -2,6 +2,7 @@
 
 #include <rdmadev_net.h>
 
+#include "lib/base/endian.hpp"
 #include "lib/rdmadev/api.hpp"
 
 namespace rdmadev::net {
