@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -22,6 +23,10 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 POLL_SECONDS = 0.05
 STOP_SECONDS = 10
 LOG_LINES_SHOWN = 25
+
+
+class EarlyCrash(GuestError):
+    """QEMU itself has crashed, before the guest ran anything of ours."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,9 @@ def boot(machine: Machine, kernel: Kernel, job: Job, timeout: int, mailbox: Path
         process = stack.enter_context(running(command, cable))
         if not relay_output(process, mailbox, timeout):
             raise TimeLimitError(f"stopped after {timeout} s (see --timeout){last_words(mailbox)}")
+    qemu_crash = 128 + signal.SIGSEGV if machine.emulated else -signal.SIGSEGV
+    if process.returncode == qemu_crash and not (mailbox / "kernel.log").read_bytes():
+        raise EarlyCrash("QEMU crashed during the boot")
     if process.returncode != 0:
         raise GuestError(f"{Path(command[0]).name} ended with status {process.returncode}")
     status = (mailbox / "status").read_text()
@@ -113,6 +121,15 @@ def boot(machine: Machine, kernel: Kernel, job: Job, timeout: int, mailbox: Path
 
 def run_job(machine: Machine, kernel: Kernel, job: Job, timeout: int, log: Path | None) -> int:
     """Returns the command's exit status."""
+    try:
+        return try_job(machine, kernel, job, timeout, log)
+    except EarlyCrash as crash:
+        # On a busy host, QEMU 7.2 now and then crashes at the end of an access to a device.
+        print(f"guest: {crash}; booting once more", file=sys.stderr)
+        return try_job(machine, kernel, job, timeout, log)
+
+
+def try_job(machine: Machine, kernel: Kernel, job: Job, timeout: int, log: Path | None) -> int:
     with open(log or os.devnull, "wb") as saved_log, \
             tempfile.TemporaryDirectory(prefix="rdmadev-guest-") as scratch:
         mailbox = Path(scratch)

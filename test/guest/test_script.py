@@ -110,3 +110,14 @@ def test_emulator_program(build, arguments, status, message):
                             text=True, timeout=60, check=False)
     assert result.returncode == status
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("hcas", [[], ["mlx5:vfio"]])
+def test_an_early_crash_of_qemu_gets_one_more_try(guest, tmp_path, monkeypatch, hcas):
+    qemu = tmp_path / "qemu-system-x86_64"
+    qemu.write_text(f"#!/bin/sh\nulimit -c 0\necho try >>{tmp_path}/tries\nkill -SEGV $$\n")
+    qemu.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    run = guest.run("true", *hcas)
+    assert run.status == 125 and "QEMU crashed during the boot" in run.stderr
+    assert (tmp_path / "tries").read_text().split() == ["try", "try"]
