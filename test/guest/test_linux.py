@@ -1,5 +1,6 @@
-"""Debian's unmodified mlx5_core, mlx5_ib and rdma-core judge the emulated ConnectX."""
+"""Debian's unmodified kernel drivers and rdma-core judge the emulated ConnectX cards."""
 
+import functools
 import re
 
 import pytest
@@ -29,10 +30,15 @@ PINGPONGS = {
 }
 PERFTESTS = ["ib_write_bw", "ib_read_bw", "ib_send_bw"]
 
+MODULES = {"mlx5": "mlx5_ib mlx5_core", "mlx4": "mlx4_ib mlx4_en mlx4_core"}
+# The second card is as awkward as a card may be. An mlx5 makes Linux register without UMR.
+AWKWARD = {"mlx5": "umr=limited", "mlx5-ib": "umr=limited,issi=0",
+           "mlx4": "prefetch=early", "mlx4-ib": "prefetch=early,model=plain"}
+
 RELOAD = """
-modprobe -r mlx5_ib mlx5_core
-test ! -e /sys/module/mlx5_core
-modprobe mlx5_ib
+modprobe -r $modules
+for module in $modules; do test ! -e /sys/module/$module; done
+modprobe -a $modules
 for hca in $HCA0 $HCA1; do
     devices=/sys/bus/pci/devices/$hca
     for net in $devices/net/*; do
@@ -69,6 +75,31 @@ ip netns exec far ethtool -S $HCA1_NETDEV | sed 's/^ */far /'
 ip -n far link set $HCA1_NETDEV netns 1
 """
 
+# Linux's NVMe host registers each buffer by a work request, and its target invalidates it.
+NVME = """
+modprobe -a nvmet-rdma nvme-rdma
+mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+modprobe brd rd_nr=1 rd_size=4096
+cd /sys/kernel/config/nvmet
+mkdir subsystems/test subsystems/test/namespaces/1 ports/1
+echo 1 >subsystems/test/attr_allow_any_host
+printf /dev/ram0 >subsystems/test/namespaces/1/device_path
+echo 1 >subsystems/test/namespaces/1/enable
+echo ipv4 >ports/1/addr_adrfam
+echo rdma >ports/1/addr_trtype
+echo 192.0.2.2 >ports/1/addr_traddr
+echo 4420 >ports/1/addr_trsvcid
+ln -s $PWD/subsystems/test ports/1/subsystems/test
+echo transport=rdma,traddr=192.0.2.2,host_traddr=192.0.2.1,nqn=test,queue_size=16 >/dev/nvme-fabrics
+until [ -b /dev/nvme0n1 ]; do sleep 0.05; done
+head -c 2M /dev/urandom >/tmp/blocks
+dd if=/tmp/blocks of=/dev/nvme0n1 bs=1M oflag=direct status=none
+cmp -n 2M /tmp/blocks /dev/ram0
+dd if=/dev/nvme0n1 bs=100K iflag=direct status=none | cmp -n 2M /tmp/blocks -
+echo 1 >/sys/class/nvme/nvme0/delete_controller
+rm ports/1/subsystems/test
+"""
+
 ETHERNET_STEPS = {
     "ping": "ping -c 3 -i 0.2 -s 1400 192.0.2.2; ping -c 3 -i 0.2 2001:db8::2",
     "rping": """
@@ -86,48 +117,60 @@ ETHERNET_STEPS = {
 }
 
 
-def boot(guest, kind, keys, gid, more_steps):
-    # The second card is as awkward as a card may be, and makes Linux register without UMR.
-    awkward = f"firmware=awkward,umr=limited{keys}"
-    hcas = [f"{kind}:kernel,log=hca0.log", f"{kind}:kernel,log=hca1.log,{awkward}"]
+def boot(guest, kind):
+    family = kind.removesuffix("-ib")
+    hcas = [f"{kind}:kernel,log=hca0.log",
+            f"{kind}:kernel,log=hca1.log,firmware=awkward,{AWKWARD[kind]}"]
+    # On mlx5 this is the IPv4 address. On mlx4 it is the link-local one, with RoCE v2.
+    gid = 1 if kind == family else None
     steps = {"devinfo": "ibv_devinfo -v -d $HCA0_IBDEV"}
     for name, command in PINGPONGS.items():
         steps[name] = f"pair {command}" + (f" -g {gid}" if gid else "")
     for name in PERFTESTS:
         steps[name] = f"pair {name} -F -n 20 -t 8" + (f" -x {gid}" if gid else "")
-    steps |= more_steps
+    if kind == "mlx4":
+        steps["nvme"] = NVME
+    if gid:
+        steps |= ETHERNET_STEPS
     steps["reload"] = RELOAD
     steps["after_reload"] = "pair ibv_rc_pingpong -c -n 20" + (" -g 0" if gid else "")
-    steps["unload"] = "modprobe -r mlx5_ib mlx5_core"
-    return guest.run_steps({name: PRELUDE + script for name, script in steps.items()}, *hcas,
-                           step_timeout=60, timeout=600)
+    steps["unload"] = "modprobe -r $modules"
+    prelude = f"modules='{MODULES[family]}'{PRELUDE}"
+    run = guest.run_steps({name: prelude + script for name, script in steps.items()}, *hcas,
+                          step_timeout=60, timeout=600)
+    run.kind, run.family = kind, family
+    return run
 
 
 @pytest.fixture(scope="module")
-def infiniband(guest):
-    return boot(guest, "mlx5-ib", ",issi=0", None, {})
+def booted(guest):
+    return functools.cache(lambda kind: boot(guest, kind))
 
 
-@pytest.fixture(scope="module")
-def ethernet(guest):
-    # The first GID is the link-local address, and the second the IPv4 one.
-    return boot(guest, "mlx5", "", 1, ETHERNET_STEPS)
+@pytest.fixture(params=["mlx5-ib", "mlx5", pytest.param("mlx4-ib", marks=pytest.mark.long), "mlx4"])
+def linux(booted, request):
+    return booted(request.param)
 
 
-@pytest.fixture(params=["infiniband", "ethernet"])
-def linux(request):
-    return request.getfixturevalue(request.param)
+def only(*kinds):
+    return pytest.mark.parametrize("linux", kinds, indirect=True)
+
+
+on_ethernet = only("mlx5", "mlx4")
+on_mlx5 = only("mlx5-ib", "mlx5")
 
 
 def commands(linux, hca):
     return (linux.folder / f"hca{hca}.log").read_text().splitlines()
 
 
-def test_the_port_is_active(linux, request):
+def test_the_port_is_active(linux):
     report = linux["devinfo"].output()
     assert "PORT_ACTIVE" in report
-    assert re.search(rf"link_layer:\s+{request.node.callspec.params['linux']}", report, re.I)
-    assert re.search(r"vendor_part_id:\s+4119", report)
+    link = "Ethernet" if linux.kind == linux.family else "InfiniBand"
+    assert re.search(rf"link_layer:\s+{link}", report)
+    part = {"mlx5": 4119, "mlx4": 4103}[linux.family]
+    assert re.search(rf"vendor_part_id:\s+{part}", report)
 
 
 @pytest.mark.parametrize("name", [*PINGPONGS, "after_reload"])
@@ -147,12 +190,14 @@ def test_the_modules_unload_and_load_again(linux):
     linux["unload"].output()
     for hca in range(2):
         names = [line.split()[0] for line in commands(linux, hca)]
-        assert names.count("init_hca") == names.count("disable_hca") == 2
+        last = {"mlx5": "disable_hca", "mlx4": "unmap_fa"}[linux.family]
+        assert names.count("init_hca") == names.count(last) == 2
 
 
 def test_the_kernel_log_is_clean(linux):
     linux["unload"].output()
-    log = linux.kernel_log[linux.kernel_log.index("mlx5_core"):]
+    log = linux.kernel_log[linux.kernel_log.index(f"{linux.family}_core"):]
+    log = re.sub(r"<4>.* mlx4_en: .*: (Using \d+ [RT]X rings|Initializing port)", "", log)
     # Levels up to 4 are warnings and worse.
     assert re.findall(r"^(?:<[0-4]>.*|.*(?:timeout|timed out|fail).*)", log, re.M | re.I) == []
 
@@ -160,12 +205,17 @@ def test_the_kernel_log_is_clean(linux):
 def test_the_emulator_refused_nothing(linux):
     linux["unload"].output()
     assert "emulated ConnectX" not in linux.stderr
+    if linux.family == "mlx4":
+        assert [line for hca in range(2) for line in commands(linux, hca)
+                if not re.search("^wqe|-> ok", line)] == []
 
 
+@on_mlx5
 def test_linux_registers_memory_with_umr(linux):
     assert any(line.startswith("wqe") and "umr" in line for line in commands(linux, 0))
 
 
+@on_mlx5
 def test_linux_answers_page_requests_and_reclaims(linux):
     lines = commands(linux, 1)
     running = lines[next(i for i, line in enumerate(lines) if line.startswith("init_hca")):
@@ -174,30 +224,46 @@ def test_linux_answers_page_requests_and_reclaims(linux):
         assert any(line.startswith(f"manage_pages op_mod={op_mod}") for line in running)
 
 
-def test_linux_falls_back_to_issi_0(infiniband):
-    names = {line.split()[0] for line in commands(infiniband, 1)}
+@only("mlx5-ib")
+def test_linux_falls_back_to_issi_0(linux):
+    names = {line.split()[0] for line in commands(linux, 1)}
     assert "create_srq" in names and not names & {"set_issi", "create_rmp"}
 
 
-def test_ping(ethernet):
-    assert ethernet["ping"].output().count(" 0% packet loss") == 2
+@on_ethernet
+def test_ping(linux):
+    assert linux["ping"].output().count(" 0% packet loss") == 2
 
 
-def test_rping(ethernet):
-    assert ethernet["rping"].output().count("ping data: rdma-ping-") == 5
+@on_ethernet
+def test_rping(linux):
+    assert linux["rping"].output().count("ping data: rdma-ping-") == 5
 
 
-def test_jumbo_frames(ethernet):
-    assert re.search(r"active_mtu:\s+4096", ethernet["jumbo"].output())
+@on_ethernet
+def test_jumbo_frames(linux):
+    assert re.search(r"active_mtu:\s+4096", linux["jumbo"].output())
 
 
-def test_the_drivers_self_test_passes_with_its_loopback(ethernet):
-    report = ethernet["selftest"].output()
+@on_ethernet
+def test_the_drivers_self_test_passes_with_its_loopback(linux):
+    report = linux["selftest"].output()
     assert "PASS" in report and re.search(r"Loopback Test\s+0", report)
 
 
-def test_tcp_crosses_with_every_offload(ethernet):
-    counters = dict(re.findall(r"^(\w+ \w+): (\d+)$", ethernet["tcp"].output(), re.M))
-    for name in ("near tx_tso_packets", "near tx_csum_partial", "near tx_added_vlan_packets",
-                 "far rx_csum_complete", "far rx_removed_vlan_packets"):
+@on_ethernet
+def test_tcp_crosses_with_every_offload(linux):
+    counters = dict(re.findall(r"^(\w+ \w+): (\d+)$", linux["tcp"].output(), re.M))
+    offloads = {"mlx5": ["near tx_tso_packets", "near tx_csum_partial", "far rx_csum_complete",
+                         "near tx_added_vlan_packets", "far rx_removed_vlan_packets"],
+                "mlx4": ["near tso_packets", "near tx_chksum_offload", "far rx_csum_good"]}
+    for name in offloads[linux.family]:
         assert int(counters[name]) > 0, name
+
+
+@only("mlx4")
+def test_linuxs_nvme_host_uses_fast_registration(linux):
+    linux["nvme"].output()
+    host, target = ("\n".join(commands(linux, hca)) for hca in range(2))
+    assert re.search(r"^wqe fmr .* fmr\.reg_len=0x19000 ", host, re.M)
+    assert re.search(r"^wqe send_inval ", target, re.M)

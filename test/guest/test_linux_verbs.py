@@ -1,4 +1,4 @@
-"""Linux and rdma-core's own tests use the emulator's SRQs, XRC, UD, UC, atomics and UMR."""
+"""Linux and rdma-core's own tests use the emulator's SRQs, XRC, UD, UC, atomics and windows."""
 
 import gzip
 import re
@@ -16,6 +16,8 @@ SELECTED = {
     "mlx5-ib": ["test_mr.", "test_tag_matching.", "test_atomic.", "xrc", "bind_mw", "resize_cq",
                 "cq_events"],
     "mlx5": ["MWTest", "xrc_send_imm", "ud_send_imm"],
+    "mlx4-ib": ["test_mr.", "test_atomic.", "resize_cq", "cq_events"],
+    "mlx4": ["MWTest"],
 }
 
 # Each has the option for a GID index, its other options, and what it prints when it has finished.
@@ -30,7 +32,7 @@ PROGRAMS = {
 
 def both_ends(program, kind):
     gid_option, options, _ = PROGRAMS[program]
-    if kind == "mlx5":
+    if not kind.endswith("-ib"):
         options += f" {gid_option} 0"
     return f"""
         {program} -d $HCA0_IBDEV {options} &
@@ -50,7 +52,8 @@ def unpack_suite(folder):
                 (folder / name).write_bytes(source.read())
 
 
-@pytest.fixture(scope="module", params=SELECTED)
+@pytest.fixture(scope="module", params=[
+    pytest.param(kind, marks=[pytest.mark.long] if "mlx4" in kind else []) for kind in SELECTED])
 def kind(request):
     return request.param
 
@@ -84,13 +87,16 @@ def test_rdma_core_suite_passes(run, kind):
     assert [name for name in skipped if not re.search("DeviceMemory|DmaBuf", name)] == []
 
 
-def test_linux_registers_memory_by_umr(run):
+def test_linux_changes_keys_by_work_request(run, kind):
     log = (run.folder / "hca0.log").read_text()
-    assert re.search(r"^wqe umr .* mkc\.log_page_size=.* data0\.addr=", log, re.MULTILINE)
+    wqe = (r"bind_mw .* bind\.flags2=0x80000000 " if "mlx4" in kind
+           else r"umr .* mkc\.log_page_size=.* data0\.addr=")
+    assert re.search(f"^wqe {wqe}", log, re.MULTILINE)
 
 
 def test_kernel_has_no_complaint(run):
-    complaints = re.findall(r"^<[0-4]>.*(?:mlx5|infiniband|WARNING).*", run.kernel_log,
+    complaints = re.findall(r"^<[0-4]>.*(?:mlx[45]|infiniband|WARNING).*", run.kernel_log,
                             re.MULTILINE)
-    # The suite asks for a CQ that is too small for its entries.
-    assert [line for line in complaints if "too many outstanding CQEs" not in line] == []
+    # The suite asks for a CQ that is too small for its entries, and mlx4_en starts with warnings.
+    expected = r"too many outstanding CQEs|Using \d+ [RT]X rings|Initializing port"
+    assert [line for line in complaints if not re.search(expected, line)] == []

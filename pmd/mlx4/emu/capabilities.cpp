@@ -72,7 +72,11 @@ Result<> place_tables(ConstView<InitHca> request, Profile& profile) {
                     profile.qpc.reserved, base_of(request.at(InitHca::rdmarc)), profile.qpc.count};
   profile.srqc = RDMADEV_TRY(place(srq_limits, request.at(InitHca::srqc)));
   profile.cqc = RDMADEV_TRY(place(cq_limits, request.at(InitHca::cqc)));
-  profile.eqc = RDMADEV_TRY(place(eq_limits, request.at(InitHca::eqc)));
+  const auto eqs = request.at(InitHca::eqc);
+  const uint32_t log_eqs = eqs.get(hw::IcmTableSpec::log_count);
+  profile.eqc = RDMADEV_TRY(place(
+      eq_limits, base_of(eqs),
+      log_eqs == hw::log_eqs_by_system ? log2_floor(request.get(InitHca::num_sys_eqs)) : log_eqs));
   profile.dmpt = RDMADEV_TRY(
       place(mpt_limits, request.get(InitHca::dmpt_base), request.get(InitHca::log_mpt_sz)));
   profile.cmpt = {"a cMPT entry", cmpt_entry_size, 0, request.get(InitHca::cmpt_base),
@@ -172,8 +176,8 @@ Record<Caps> describe_capabilities(const Options& options) {
   using namespace hw::dev_cap;
   namespace bmme = hw::bmme;
   constexpr uint64_t flags = rc | uc | ud | xrc | srq | bad_pkey_cntr | bad_qkey_cntr | mem_window |
-                             atomic | ud_av_port | iboe | uc_loopback | udp_rss | vep_uc_steer |
-                             vep_mc_steer;
+                             lso | atomic | ud_av_port | iboe | uc_loopback | udp_rss |
+                             vep_uc_steer | vep_mc_steer;
   constexpr uint32_t extensions = bmme::win_type_2b | bmme::local_inv | bmme::remote_inv |
                                   bmme::type_2_win | bmme::reserved_lkey | bmme::fast_reg_wr;
   constexpr uint32_t max_send_size = hw::wqe_max_units * hw::wqe_unit_size;
@@ -183,6 +187,7 @@ Record<Caps> describe_capabilities(const Options& options) {
   reply.view()
       .set(Caps::flags, flags | (options.pro ? eqe_64b | cqe_64b : 0))
       .set(Caps::bmme_flags, extensions | (options.pro ? bmme::roce_v1_v2 | bmme::config_dev : 0))
+      .set(Caps::num_sys_eq, options.pro ? 1U << eq_limits.log_max : 0)
       .set(Caps::sw_cq_init, !options.pro)
       .set(Caps::rsvd_lkey, reserved_lkey)
       .set(Caps::num_ports, 1)
@@ -223,6 +228,11 @@ Result<Profile> Profile::from(ConstView<InitHca> request, const Options& options
   RDMADEV_TRY(check_limit("big_endian_host", request.get(InitHca::big_endian_host), 0));
   RDMADEV_TRY(check_limit("cqe_64b", request.get(InitHca::cqe_64b), options.pro));
   RDMADEV_TRY(check_limit("eqe_64b", request.get(InitHca::eqe_64b), options.pro));
+  if ((request.at(InitHca::eqc).get(hw::IcmTableSpec::log_count) == hw::log_eqs_by_system) !=
+      options.pro) {
+    return refuse(CommandStatus::bad_param,
+                  "EQs are counted by num_sys_eqs if, and only if, the card gives one");
+  }
   const uint32_t uar_shift = hw::icm_page_shift + request.get(InitHca::uar_page_sz);
   RDMADEV_TRY(check_limit("the log size of all UARs", uar_shift + request.get(InitHca::log_uar_sz),
                           log2_floor(doorbell_bar_size)));

@@ -83,6 +83,15 @@ void Firmware::add_queries() {
   add(Opcode::query_port, running, open, [this](Command& command) { return port_.query(command); });
   add(Opcode::query_hca, open, open,
       [this](Command& command) { return command.output(hca_->profile().request); });
+  add(Opcode::query_func, open, open, [this](Command& command) {
+    const IcmTable& eqs = hca_->profile().eqc;
+    Record<hw::QueryFuncOut> reply;
+    reply.view()
+        .set(hw::QueryFuncOut::rsvd_eqs, eqs.reserved)
+        .set(hw::QueryFuncOut::max_eq, eqs.count)
+        .set(hw::QueryFuncOut::rsvd_uars, eqs.reserved / hw::eqs_per_uar);
+    return command.output(reply);
+  });
   add(Opcode::query_adapter, running, open, [](Command& command) {
     Record<hw::QueryAdapterOut> reply;
     constexpr std::string_view board{"amdr\0ved", 8};

@@ -10,7 +10,8 @@ using generic::Status;
 using hw::QpContext;
 using offloads::FrameHeaders;
 
-constexpr size_t largest_frame = generic::Port::max_mtu + hw::ethernet_frame_overhead;
+// Before segmentation.
+constexpr size_t largest_frame = UINT16_MAX + hw::ethernet_frame_overhead;
 constexpr size_t vlan_tag_offset = offsetof(wire::EthernetHeader, type);
 
 // What the hash covers, by the flags of an RSS context.
@@ -80,6 +81,17 @@ Verdict QueuePair::send_frame(std::span<const std::byte> wqe) {
   };
   generic::WqeReader reader{wqe};
   const auto control = reader.take<hw::ControlSegment>();
+  hw::LsoSegment lso{};
+  if (control.opcode() == hw::WqeOpcode::lso) {
+    lso = reader.take<hw::LsoSegment>();
+    const std::byte* const headers = reader.position();
+    reader.skip(align_up(sizeof lso + lso.header_size, hw::wqe_unit_size) - sizeof lso);
+    if (reader.overrun() || lso.mss == 0 || !ethernet_) {
+      return {Status::local_qp_operation,
+              "a large send needs an Ethernet QP, an MSS and its headers"};
+    }
+    add_inline({headers, lso.header_size});
+  }
   if (const char* fault = each_payload_part(reader, add_inline, add_pointer, wqe.size())) {
     return {Status::local_qp_operation, fault};
   }
@@ -96,7 +108,11 @@ Verdict QueuePair::send_frame(std::span<const std::byte> wqe) {
   } else if ((control.srcrb_flags & hw::control::solicited) == 0) {
     verdict = {Status::local_qp_operation, "without the solicited bit, the card would add an ICRC"};
   } else {
-    finish_ethernet(control, entry);
+    for (offloads::Frame& part :
+         lso.mss != 0 ? offloads::segment(frame, lso.mss) : std::vector{frame}) {
+      finish_ethernet(control, backlog_.entries.emplace_back(FrameBacklog::Entry{std::move(part)}));
+    }
+    return {};
   }
   if (verdict.reason == nullptr) {
     backlog_.entries.push_back(std::move(entry));

@@ -23,6 +23,9 @@ uint32_t opcodes_of(QpService service) {
     return unreliable |
            bits(send_inval, rdma_read, atomic_cs, atomic_fa, masked_atomic_cs, masked_atomic_fa);
   }
+  if (service == QpService::mlx) {
+    return datagram | bits(lso);
+  }
   return service == QpService::uc ? unreliable : datagram;
 }
 

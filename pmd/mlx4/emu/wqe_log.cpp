@@ -88,6 +88,10 @@ std::string describe_send_wqe(uint32_t qpn, hw::QpService service, std::span<con
     print_key_change(text, opcode, reader);
     return text;
   }
+  if (opcode == WqeOpcode::lso) {
+    print_fields(text, "lso.", {{"mss", reader.take<hw::LsoSegment>().mss}});
+    return text;
+  }
   if (service == hw::QpService::ud) {
     print_datagram(text, reader.take<hw::DatagramSegment>());
   } else if (opcode == WqeOpcode::rdma_write || opcode == WqeOpcode::rdma_write_imm ||

@@ -48,6 +48,7 @@ inline constexpr uint64_t srq = uint64_t{1} << 6;
 inline constexpr uint64_t ipoib_csum = uint64_t{1} << 7;
 inline constexpr uint64_t bad_pkey_cntr = uint64_t{1} << 8;
 inline constexpr uint64_t bad_qkey_cntr = uint64_t{1} << 9;
+inline constexpr uint64_t lso = uint64_t{1} << 15;
 inline constexpr uint64_t mem_window = uint64_t{1} << 16;
 inline constexpr uint64_t atomic = uint64_t{1} << 18;
 inline constexpr uint64_t ud_av_port = uint64_t{1} << 20;
@@ -135,6 +136,14 @@ RDMADEV_LAYOUT(QueryDevCapOut, 0x100 * 8,
   (Bits, bmme_flags, 0x94 * 8, 32)
   (Bits, rsvd_lkey, 0x98 * 8, 32)
   (Bits64, max_icm_sz, 0xa0 * 8));
+
+// With num_sys_eq, the functions share the EQs. INIT_HCA then takes this as their log count, and
+// afterwards QUERY_FUNC says which are this function's.
+inline constexpr uint32_t log_eqs_by_system = 0x1f;
+RDMADEV_LAYOUT(QueryFuncOut, 0x10 * 8,
+  (Bits, rsvd_eqs, 0x04 * 8, 16)
+  (Bits, max_eq, 0x06 * 8, 16)
+  (Bits, rsvd_uars, 0x0b * 8 + 4, 4));
 
 inline constexpr uint32_t init_hca_version = 2;
 

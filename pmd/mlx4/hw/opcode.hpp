@@ -56,9 +56,8 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (set_vlan_fltr, 0x47)
   (set_mcast_fltr, 0x48)
   (dump_eth_stats, 0x49)
-  (sense_port, 0x4d)
   (hw_health_check, 0x50)
-  (query_if_stat, 0x54)
+  (query_func, 0x56)
   (set_node, 0x5a)
   (run_fw, 0xff6)
   (unmap_icm, 0xff9)
@@ -90,7 +89,7 @@ RDMADEV_NAMED_ENUM(CommandStatus, uint8_t,
   (bad_size, 0x40)
   (multi_func_req, 0x50));
 
-// NOP's input modifier: finish at once.
-inline constexpr uint32_t nop_at_once = 0x1f;
+// The op modifier of an HW2SW command whose caller does not want the context back.
+inline constexpr uint8_t no_mailbox = 1;
 
 }  // namespace rdmadev::mlx4::hw

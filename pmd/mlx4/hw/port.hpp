@@ -133,16 +133,6 @@ constexpr uint32_t special_qp(uint32_t base, unsigned qp, unsigned port) {
   return base + 2 * qp + port - 1;
 }
 
-// QUERY_IF_STAT's input modifier is a counter's index, as a QP's path gives it. The last counter
-// is a sink.
-inline constexpr uint32_t query_if_stat_reset = 1U << 31;
-RDMADEV_LAYOUT(IfStat, 0x30 * 8,
-  (Bits, counter_mode, 0x03 * 8, 8)
-  (Bits64, rx_frames, 0x10 * 8)
-  (Bits64, rx_bytes, 0x18 * 8)
-  (Bits64, tx_frames, 0x20 * 8)
-  (Bits64, tx_bytes, 0x28 * 8));
-
 // DUMP_ETH_STATS: the input modifier is the port, and this to start again from zero. The counts by
 // priority are left out here.
 inline constexpr uint32_t dump_eth_stats_reset = 1U << 8;

@@ -56,6 +56,9 @@ inline constexpr unsigned sched_port_shift = 6;  // one bit: the port's number l
 inline constexpr unsigned sched_ib_sl_shift = 2;
 inline constexpr unsigned sched_priority_shift = 3;
 
+// QpPath::counter_index on a card whose counters are off.
+inline constexpr uint8_t no_counter = 0xff;
+
 // Bits of QpPath::fl and of QpPath::feup.
 inline constexpr uint8_t path_force_loopback = 1U << 7;
 inline constexpr uint8_t path_cvlan = 1U << 6;
