@@ -1,6 +1,8 @@
 // The one list of PMDs, and the only place where a driver meets its emulator.
 #include "lib/emu/local/local_function.hpp"
 #include "lib/rdmadev/pmd.hpp"
+#include "pmd/mlx4/driver/driver.hpp"
+#include "pmd/mlx4/emu/connectx3.hpp"
 #include "pmd/mlx5/driver/driver.hpp"
 #include "pmd/mlx5/emu/connectx.hpp"
 
@@ -14,6 +16,7 @@ Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args) {
 
 constexpr std::array pmds = {
     Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>},
+    Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>},
 };
 
 }  // namespace

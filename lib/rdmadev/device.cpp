@@ -12,9 +12,11 @@ Device::Device(std::unique_ptr<PciFunction> function)
 
 Result<> Device::start(const Pmd& pmd, Settings settings) {
   // The last owner may have died with the device running.
-  if (auto reset = function_->reset(); !reset && reset.error().code != EOPNOTSUPP) {
+  Result<> reset = function_->reset();
+  if (!reset && reset.error().code != EOPNOTSUPP) {
     return reset;
   }
+  was_reset_ = reset.has_value();
   RDMADEV_TRY(function_->set_bus_master(true));
 
   const bool mapped = function_->bar_mapping(0) != nullptr;
@@ -66,9 +68,11 @@ Result<> Device::destroy_all() {
         unused.push_back(entry.object.get());
       }
     }
-    // Queues go first, since their requests may still name regions and windows.
-    std::ranges::partition(unused,
-                           [](Object* object) { return dynamic_cast<rdmadev_qp*>(object); });
+    // Queues go first, since their requests may still name regions and windows. Then windows, since
+    // a device may keep a region that has one bound.
+    const auto rest = std::ranges::partition(
+        unused, [](Object* object) { return dynamic_cast<rdmadev_qp*>(object); });
+    std::ranges::partition(rest, [](Object* object) { return dynamic_cast<rdmadev_mw*>(object); });
     for (Object* object : unused) {
       RDMADEV_TRY(destroy(*object));
     }

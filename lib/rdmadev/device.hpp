@@ -40,6 +40,8 @@ class Device {
   const rdmadev_port_info& port() const { return port_; }
   const Settings& settings() const { return settings_; }
   Management& management() { return management_; }
+  // Whether start() could reset the PCI function.
+  bool was_reset() const { return was_reset_; }
   bool has_failed() const { return has_failed_; }
   PciFunction& function() { return *function_; }
   Hca& hca() { return *hca_; }
@@ -97,6 +99,7 @@ class Device {
 
   // Members go in reverse order: objects and the driver free their memory before the function goes.
   std::unique_ptr<PciFunction> function_;
+  bool was_reset_ = false;
   bool steps_in_poll_ = false;
   AddedCounters added_counters_;
   DmaMemory memory_;

@@ -185,6 +185,7 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
     return refusal(EINVAL, "map: the scatter list has no bytes left");
   }
   mr->pages = mapper.pages();
+  mr->pages_writable = pinned->memory.access() == DmaAccess::read_write;
   *length = mr->length = mapper.length();
   *position = at;
   return 0;

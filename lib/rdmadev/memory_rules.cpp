@@ -46,6 +46,10 @@ bool may_register(const rdmadev_qp& qp, const rdmadev_send_wr& request) {
   if (!differs_only_in_low_byte(request.new_rkey, region->key.value)) {
     return refused(EINVAL, "register: new_rkey must be the region's key with a new low byte");
   }
+  // The IOMMU would drop the writes, and a card cannot tell.
+  if ((request.wr.reg.access & RDMADEV_ACCESS_LOCAL_WRITE) != 0 && !region->pages_writable) {
+    return refused(EINVAL, "register: writes need a pinned region with RDMADEV_ACCESS_LOCAL_WRITE");
+  }
   const char* fault = region_access_fault(request.wr.reg.access);
   return fault == nullptr || refused(EINVAL, fault);
 }

@@ -119,6 +119,7 @@ struct rdmadev_mr : rdmadev::Object {
   uint32_t access = 0;
   uint32_t max_pages = 0;
   uint32_t pages = 0;
+  bool pages_writable = false;  // they were pinned for the device to write
   rdmadev::PinnedRange memory;
 };
 

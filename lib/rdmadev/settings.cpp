@@ -92,6 +92,8 @@ Result<Settings> Settings::take(DeviceArgs& args) {
     RDMADEV_TRY(add_gateway(settings, text));
   }
   settings.vlan = RDMADEV_TRY(args.take_number("vlan", 0, max_vlan));
+  const std::string roce = RDMADEV_TRY(args.take_choice("roce", {"newest", "v1", "v2"}));
+  settings.roce_version = roce == "v1" ? 1 : roce == "v2" ? 2 : 0;
   const uint64_t mtu = RDMADEV_TRY(args.take_number("mtu", absent, UINT16_MAX));
   settings.mtu_is_given = mtu != absent;
   settings.ethernet_mtu = settings.mtu_is_given ? mtu : jumbo_mtu;

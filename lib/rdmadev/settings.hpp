@@ -17,6 +17,7 @@ struct Settings {
   std::vector<uint8_t> prefix_lengths;  // of each address, in bits of its GID
   std::vector<rdmadev_gid> gateways;    // gateway=, at most one of each family
   uint16_t vlan;                        // vlan=, for all addresses; 0 for none
+  uint32_t roce_version;                // roce=; 0 for the newest that the card has
   uint32_t ethernet_mtu;                // mtu=, an upper limit
   bool mtu_is_given;
   Duration timeout;                     // timeout_ms=, for each wait on the firmware

@@ -239,6 +239,17 @@ TEST_F(FastRegions, AListIsBusyUntilItsRequestHasBeenPolled) {
   EXPECT_EQ(map(mr, {{0, page}}), Mapped(page, 1, 0)) << "its QP is gone";
 }
 
+TEST_F(FastRegions, MemoryPinnedForReadingCannotBeOpenedToWrites) {
+  pool = &buffer(page, 0);
+  rdmadev_mr* mr = make_fast_mr(1);
+  map(mr, {{0, page}});
+  const uint32_t key = rdmadev_inc_rkey(rdmadev_mr_rkey(mr));
+  EXPECT_EQ(pair.b.refusal(register_region(mr, key, local_write)), -EINVAL);
+  Buffer& to = buffer(8);
+  EXPECT_EQ(pair.a.run(read({to.sge()}, register_as(mr, 0, remote_read))), success);
+  EXPECT_TRUE(to.received(0, pool->view(0, 8)));
+}
+
 TEST_F(FastRegions, MistakesAreRefused) {
   rdmadev_mr* mr = nullptr;
   for (const uint32_t pages : {0U, target.info.max_fast_reg_pages + 1, UINT32_MAX}) {

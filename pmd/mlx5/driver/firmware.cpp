@@ -1,7 +1,5 @@
 #include "pmd/mlx5/driver/firmware.hpp"
 
-#include <rte_cycles.h>
-
 #include <thread>
 
 #include "lib/base/log.hpp"
@@ -10,7 +8,6 @@ namespace rdmadev::mlx5 {
 namespace {
 
 constexpr unsigned events_per_step = 64;
-constexpr uint64_t health_checks_per_second = 4;
 
 // The card goes on working through these.
 bool is_warning(hw::HealthSyndrome syndrome) { return syndrome == hw::HealthSyndrome::high_temp; }
@@ -113,7 +110,7 @@ Result<Command> Firmware::run(Command command) {
 
 // A failed command may be the first sign that the firmware has crashed.
 Error Firmware::diagnose(Error symptom) {
-  if (!failed_) {
+  if (!device_.has_failed()) {
     if (const Result<> healthy = check_health(); !healthy) {
       fail(healthy.error());
       return healthy.error();
@@ -148,7 +145,7 @@ Result<> Firmware::wait(Job& job) {
 
 Result<> Firmware::settle_pages() {
   page_error_.reset();
-  while (!pages_.idle() && !failed_) {
+  while (!pages_.idle() && !device_.has_failed()) {
     pump();
   }
   const std::optional<Error>& error = page_error_ ? page_error_ : device_.failure();
@@ -214,34 +211,25 @@ Result<> Firmware::check_health() const {
   return {};
 }
 
-bool Firmware::health_check_is_due() {
-  const uint64_t now = rte_get_tsc_cycles();
-  if (now < next_health_check_.load(std::memory_order_relaxed)) {
-    return false;
-  }
-  next_health_check_.store(now + rte_get_tsc_hz() / health_checks_per_second,
-                           std::memory_order_relaxed);
-  return true;
-}
-
 bool Firmware::needs_attention() {
-  if (failed_.load(std::memory_order_relaxed)) {
+  if (device_.has_failed()) {
     return false;
   }
-  if (health_check_is_due() && !check_health()) {
-    next_health_check_ = 0;  // so that attend() finds the fault too
+  if (health_timer_.take_turn() && !check_health()) {
+    health_timer_.give_back_turn();
     return true;
   }
   return busy_.load(std::memory_order_relaxed) || events_.has_event();
 }
 
 void Firmware::attend() {
-  if (failed_) {
-    return;
+  // Others may stop the device too.
+  if (const auto& failure = device_.failure()) {
+    return commands_.abort_all(*failure);
   }
   // Commands come first: an event that was raised before a reply is then seen in the same step.
   Result<> alive = commands_.poll();
-  if (alive && health_check_is_due()) {
+  if (alive && health_timer_.take_turn()) {
     alive = check_health();
   }
   if (!alive) {
@@ -276,7 +264,6 @@ void Firmware::pump() {
 }
 
 void Firmware::fail(const Error& cause) {
-  failed_ = true;
   device_.fail(cause);
   commands_.abort_all(cause);
 }

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "lib/rdmadev/device.hpp"
+#include "lib/rdmadev/health_timer.hpp"
 #include "pmd/mlx5/driver/command_queue.hpp"
 #include "pmd/mlx5/driver/event_ring.hpp"
 #include "pmd/mlx5/driver/firmware_pages.hpp"
@@ -56,7 +57,6 @@ class Firmware {
   Result<> settle_pages();
   Result<> check_health() const;
   Error diagnose(Error symptom);
-  bool health_check_is_due();
   void pump();
 
   Device& device_;
@@ -68,8 +68,7 @@ class Firmware {
   EventRing events_;
   std::optional<Error> page_error_;  // the first since it was last taken
   std::atomic<bool> busy_ = false;
-  std::atomic<bool> failed_ = false;
-  std::atomic<uint64_t> next_health_check_ = 0;  // in TSC cycles
+  HealthTimer health_timer_;
 };
 
 }  // namespace rdmadev::mlx5

@@ -35,8 +35,8 @@ Result<> Port::start(const Settings& settings) {
 }
 
 Result<> Port::start_infiniband(const Settings& settings) {
-  if (!settings.addresses.empty() || settings.vlan != 0) {
-    return fail(EINVAL, "its port is InfiniBand, which takes no ip= or vlan=");
+  if (!settings.addresses.empty() || settings.vlan != 0 || settings.roce_version != 0) {
+    return fail(EINVAL, "its port is InfiniBand, which takes no ip=, vlan= or roce=");
   }
   if (caps_[Cap::ib_virt] == 0) {
     return fail(EOPNOTSUPP,
@@ -49,6 +49,9 @@ Result<> Port::start_infiniband(const Settings& settings) {
 }
 
 Result<> Port::start_ethernet(const Settings& settings) {
+  if (settings.roce_version == 1) {
+    return fail(EOPNOTSUPP, "the mlx5 driver speaks only RoCE v2");
+  }
   if ((caps_[hw::RoceCap::roce_version] & hw::roce_version_2_cap) == 0) {
     return fail(EOPNOTSUPP, "the firmware offers no RoCEv2: enable RoCE in it, or update it");
   }

@@ -1,0 +1,67 @@
+// What the card says of itself, and the tables that the driver lays out for it.
+#pragma once
+
+#include "pmd/mlx4/driver/icm.hpp"
+#include "pmd/mlx4/hw/icm.hpp"
+
+namespace rdmadev::mlx4 {
+
+class Capabilities {
+ public:
+  using Fields = hw::QueryDevCapOut;
+
+  Capabilities() = default;
+  explicit Capabilities(const Record<Fields>& reply) : reply_(reply) {}
+
+  template <class F>
+  auto operator[](F field) const {
+    return reply_.view().get(field);
+  }
+  uint32_t count(Field<Fields> log_field) const {
+    return 1U << std::min(reply_.view().get(log_field), 31U);
+  }
+  // Of hw::dev_cap, and of hw::bmme.
+  bool has(uint64_t flags) const { return ((*this)[Fields::flags] & flags) == flags; }
+  bool has_extension(uint32_t flags) const {
+    return ((*this)[Fields::bmme_flags] & flags) == flags;
+  }
+
+  // A whole cache line for each entry, where the card can, so that it never writes one being read.
+  unsigned log_cqe_size() const { return has(hw::dev_cap::cqe_64b) ? 6 : 5; }
+  unsigned log_eqe_size() const { return has(hw::dev_cap::eqe_64b) ? 6 : 5; }
+  bool has_windows() const {
+    return has(hw::dev_cap::mem_window) || has_extension(hw::bmme::type_2_win);
+  }
+  bool steers_frames() const { return has(hw::dev_cap::vep_uc_steer | hw::dev_cap::vep_mc_steer); }
+  uint32_t max_send_wqe() const;
+  // Requests are counted in 16 bits.
+  uint32_t max_queue_size(Field<Fields> log_field) const {
+    return std::min(count(log_field), 1U << 15);
+  }
+
+  // All but the counts of objects.
+  void describe(rdmadev_info& info) const;
+
+ private:
+  uint64_t features() const;
+
+  Record<Fields> reply_;
+};
+
+struct Profile {
+  static constexpr unsigned log_reads_per_qp = 4;
+
+  static Result<Profile> lay_out(const Capabilities& caps);
+  Record<hw::InitHca> request(const Capabilities& caps) const;
+  // The part of the cMPT table for one kind of object.
+  IcmTable cmpt_for(hw::CmptType type) const {
+    return {cmpt.address(hw::cmpt_index(type, 0)), cmpt.entry_size};
+  }
+  // The first entries are the heads of the hash chains.
+  unsigned log_steering_hash() const { return steering.log_count - 1; }
+
+  IcmTable qpc, altc, auxc, rdmarc, srqc, cqc, eqc, dmpt, cmpt, mtt, steering;
+  uint64_t size = 0;
+};
+
+}  // namespace rdmadev::mlx4

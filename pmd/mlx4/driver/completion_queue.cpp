@@ -1,0 +1,103 @@
+// Creating, resizing, cleaning and destroying a CQ.
+#include "pmd/mlx4/driver/completion_queue.hpp"
+
+#include "pmd/mlx4/hw/registers.hpp"
+#include "pmd/mlx4/hw/uar.hpp"
+
+namespace rdmadev::mlx4 {
+
+using hw::CqContext;
+
+Result<CompletionQueue::Buffer> CompletionQueue::Buffer::allocate(Adapter& adapter, uint32_t size) {
+  const unsigned log_stride = adapter.caps.log_cqe_size();
+  auto memory =
+      RDMADEV_TRY(adapter.allocate_queue(uint64_t{size} << log_stride, "a completion queue"));
+  const EntryRing<hw::Cqe> ring{memory.buffer.data(), size, log_stride};
+  return Buffer{ring, std::move(memory)};
+}
+
+Record<CqContext> CompletionQueue::Buffer::context() const {
+  Record<CqContext> context;
+  memory.pages.describe(context.view().set(CqContext::log_size, log2_floor(ring.size())));
+  return context;
+}
+
+Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapter,
+                                                                 uint32_t entries) {
+  auto cq = std::make_unique<CompletionQueue>(adapter);
+  cq->number_ = RDMADEV_TRY(adapter.take_cq());
+  cq->buffer_ = RDMADEV_TRY(Buffer::allocate(adapter, ring_size_for(entries)));
+  cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  cq->poll.set(poll_running);
+  auto context = cq->buffer_.context();
+  context.view()
+      .set(CqContext::usr_page, adapter.uar)
+      .set(CqContext::comp_eqn, adapter.events.number())
+      .set(CqContext::db_rec_addr, DmaLinePool::iova_of(cq->record_));
+  const uint8_t filled =
+      adapter.caps[hw::QueryDevCapOut::sw_cq_init] != 0 ? hw::cq_initialised_by_driver : 0;
+  RDMADEV_TRY(adapter.firmware.execute({.opcode = hw::Opcode::sw2hw_cq,
+                                        .modifier = cq->number(),
+                                        .op_modifier = filled,
+                                        .input = mailbox_of(context)}));
+  adapter.cqs.set(cq->number(), cq.get());
+  return cq;
+}
+
+Result<> CompletionQueue::destroy() {
+  RDMADEV_TRY(adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_cq, number())));
+  adapter_.cqs.set(number(), nullptr);
+  return {};
+}
+
+bool CompletionQueue::arm(bool solicited_only) {
+  const auto command = solicited_only ? hw::CqArmCommand::solicited : hw::CqArmCommand::next;
+  const uint32_t request = sequence_ % 4 << hw::cq_arm_sequence_shift |
+                           uint32_t{to_underlying(command)} << hw::cq_arm_command_shift;
+  const uint32_t index = consumed_ & hw::cq_counter_mask;
+  *reinterpret_cast<volatile uint32_t*>(record_.get() + offsetof(hw::CqDoorbellRecord, arm)) =
+      Be32{request | index}.raw();
+  // The device may read the record as soon as it sees the doorbell.
+  rte_io_wmb();
+  device.function().write64(hw::doorbell_bar, adapter_.uar_offset() + hw::uar_cq_doorbell,
+                            std::bit_cast<uint64_t>(hw::CqArmDoorbell{request | number(), index}));
+  return true;
+}
+
+// The device ignores a request that carries the sequence number of the one that it has answered.
+void CompletionQueue::on_completion_event() {
+  ++sequence_;
+  device.report(RDMADEV_EVENT_COMPLETION, *this);
+}
+
+Result<> CompletionQueue::resize(uint32_t entries) {
+  RDMADEV_TRY(check_waiting_fit(buffer_.ring, consumed_, entries));
+  if (ring_size_for(entries) == buffer_.ring.size()) {
+    return {};
+  }
+  Buffer next = RDMADEV_TRY(Buffer::allocate(adapter_, ring_size_for(entries)));
+  RDMADEV_TRY(adapter_.firmware.execute({.opcode = hw::Opcode::modify_cq,
+                                         .modifier = number(),
+                                         .op_modifier = to_underlying(hw::ModifyCqMode::resize),
+                                         .input = mailbox_of(next.context())}));
+  const auto is_marker = [](const hw::Cqe& cqe) {
+    return cqe.opcode() == to_underlying(hw::CqeOpcode::resize);
+  };
+  if (Result<> moved = move_waiting(buffer_.ring, next.ring, consumed_, is_marker); !moved) {
+    device.fail(moved.error());
+    return moved;
+  }
+  buffer_ = std::move(next);
+  ++consumed_;
+  publish_consumed();
+  return {};
+}
+
+void CompletionQueue::remove_if(const std::function<bool(const hw::Cqe&)>& matches) {
+  rdmadev_wc unseen;
+  consumed_ = remove_waiting(buffer_.ring, consumed_, matches,
+                             [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
+  publish_consumed();
+}
+
+}  // namespace rdmadev::mlx4

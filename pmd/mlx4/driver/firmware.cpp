@@ -1,0 +1,268 @@
+#include "pmd/mlx4/driver/firmware.hpp"
+
+#include <rte_atomic.h>
+
+#include <thread>
+
+#include "pmd/mlx4/hw/registers.hpp"
+
+namespace rdmadev::mlx4 {
+namespace {
+
+using hw::CommandStatus;
+using hw::Hcr;
+
+std::string capitals(hw::Opcode opcode) {
+  std::string name{name_of(opcode)};
+  std::ranges::transform(name, name.begin(), ::toupper);
+  return name;
+}
+
+std::pair<int, std::string_view> code_and_remedy(CommandStatus status) {
+  using enum CommandStatus;
+  if (status == exceed_lim) {
+    return {ENOMEM, "destroy objects that are no longer needed"};
+  }
+  if (status == reg_bound || status == resource_busy) {
+    return {EBUSY, "unbind or destroy what uses it first"};
+  }
+  if (status == bad_op) {
+    return {EOPNOTSUPP, "update the card's firmware"};
+  }
+  if (std::ranges::count(std::array{bad_param, bad_resource, bad_res_state, bad_index, bad_qp_state,
+                                    bad_size, bad_pkt},
+                         status) != 0) {
+    return {EINVAL, "check the call's arguments and the object's state"};
+  }
+  return {EIO, "reopen the device, which resets it"};
+}
+
+}  // namespace
+
+class Firmware::ExchangeJob final : public Job {
+ public:
+  ExchangeJob(const Device& device, std::shared_ptr<Exchange> exchange, Continuation then)
+      : device_(device), exchange_(std::move(exchange)), then_(std::move(then)) {}
+
+  std::optional<Result<>> poll() override {
+    auto& outcome = exchange_->outcome;
+    if (const auto& failure = device_.failure(); failure && !(outcome && *outcome)) {
+      outcome = exchange_->command.releases ? Result<Reply>{} : tl::unexpected(*failure);
+    }
+    if (!outcome) {
+      return std::nullopt;
+    }
+    return outcome->map([&](const Reply& reply) {
+      if (then_) {
+        then_(reply);
+      }
+    });
+  }
+
+ private:
+  const Device& device_;
+  std::shared_ptr<Exchange> exchange_;
+  Continuation then_;
+};
+
+std::unique_ptr<Job> finished_job() {
+  struct Finished final : Job {
+    std::optional<Result<>> poll() override { return Result<>{}; }
+  };
+  return std::make_unique<Finished>();
+}
+
+uint32_t Firmware::read(uint64_t offset, unsigned bar) const {
+  return Be32::from_raw(device_.function().read32(bar, offset));
+}
+
+// The device may act on memory, and on the earlier words, as soon as it sees the write.
+void Firmware::write(uint64_t offset, uint32_t value) const {
+  rte_io_wmb();
+  device_.function().write32(hw::control_bar, offset, Be32{value}.raw());
+}
+
+Result<Record<hw::QueryFwOut>> Firmware::connect() {
+  using hw::QueryFwOut;
+  const PciFunction& function = device_.function();
+  if (function.bar_size(hw::control_bar) <= hw::flash_semaphore_offset ||
+      function.bar_size(hw::doorbell_bar) == 0) {
+    return fail(ENODEV, "it lacks its control or its doorbell BAR: see the kernel log");
+  }
+  RDMADEV_TRY(check_health());
+  if (read(hw::owner_semaphore_offset) != 0) {
+    return fail(
+        EBUSY,
+        "another driver owns the card, or died with it: stop that one, or power-cycle the card");
+  }
+  owned_ = true;
+  if (!device_.was_reset()) {
+    RDMADEV_TRY(reset_chip());
+  }
+  mailboxes_ =
+      RDMADEV_TRY(device_.memory().allocate(uint64_t{2} * hw::mailbox_size, "command mailboxes"));
+  const auto record = RDMADEV_TRY(query<QueryFwOut>({hw::Opcode::query_fw}));
+  const auto reply = record.view();
+  if (reply.get(QueryFwOut::cmd_if_rev) != hw::command_interface_revision) {
+    return fail(
+        ENODEV,
+        "the firmware has command interface {}, and the driver {}: update the older of the two",
+        reply.get(QueryFwOut::cmd_if_rev), hw::command_interface_revision);
+  }
+  const unsigned bar = 2 * reply.get(QueryFwOut::err_bar);
+  const uint64_t offset = align_down(reply.get(QueryFwOut::err_start), sizeof(uint32_t));
+  if (bar > hw::doorbell_bar || offset >= function.bar_size(bar)) {
+    return fail(EIO, "the firmware's error buffer lies outside its BAR: power-cycle the card");
+  }
+  error_buffer_ = {bar, offset};
+  return record;
+}
+
+// The bus's own reset is better, since Linux then restores all of the PCI configuration. Here VFIO
+// restores only the BARs, when the command register is written.
+Result<> Firmware::reset_chip() {
+  using namespace std::chrono_literals;
+  for (const Time deadline = Clock::now() + timeout_; read(hw::flash_semaphore_offset) != 0;
+       std::this_thread::sleep_for(1ms)) {
+    if (Clock::now() > deadline) {
+      return fail(EBUSY, "its flash is being written: try again when that has ended");
+    }
+  }
+  write(hw::reset_offset, hw::reset_value);
+  std::this_thread::sleep_for(1s);
+  return device_.function().set_bus_master(true);
+}
+
+void Firmware::disconnect() {
+  if (std::exchange(owned_, false)) {
+    write(hw::owner_semaphore_offset, 0);
+  }
+}
+
+std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {
+  auto exchange = std::make_shared<Exchange>(Exchange{std::move(command)});
+  if (!device_.has_failed()) {
+    queue_.push_back(exchange);
+    busy_ = true;
+    if (queue_.size() == 1) {
+      post(exchange->command);
+    }
+  }
+  return std::make_unique<ExchangeJob>(device_, std::move(exchange), std::move(then));
+}
+
+Result<> Firmware::wait(Job& job) {
+  std::optional<Result<>> result;
+  while (!(result = job.poll())) {
+    if (!device_.function().step()) {
+      std::this_thread::yield();
+    }
+    device_.hca().attend();
+  }
+  return *std::move(result);
+}
+
+Result<Reply> Firmware::run(Command command) {
+  Reply kept;
+  RDMADEV_TRY(wait(*start(std::move(command), [&](const Reply& reply) { kept = reply; })));
+  return kept;
+}
+
+void Firmware::post(const Command& command) {
+  if (!command.input.empty()) {
+    // The firmware may read more than a layout here declares.
+    std::memset(mailboxes_.data(), 0, hw::mailbox_size);
+    std::ranges::copy(command.input, mailboxes_.data());
+  }
+  toggle_ = !toggle_;
+  Record<Hcr> record;
+  const auto hcr = record.view();
+  hcr.set(Hcr::in_param, command.input.empty() ? Iova{command.parameter} : mailboxes_.iova())
+      .set(Hcr::in_modifier, command.modifier)
+      .set(Hcr::out_param, command.output_size == 0 ? Iova{} : mailboxes_.iova(hw::mailbox_size))
+      .set(Hcr::token, hw::polling_token)
+      .set(Hcr::go, true)
+      .set(Hcr::toggle, toggle_)
+      .set(Hcr::op_modifier, command.op_modifier)
+      .set(Hcr::opcode, command.opcode);
+  for (size_t offset = 0; offset < Hcr::size_bytes; offset += sizeof(Be32)) {
+    write(hw::hcr_offset + offset, load<Be32>(&hcr.bytes()[offset]));
+  }
+  deadline_ = Clock::now() + timeout_;
+}
+
+std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
+  Record<Hcr> record;
+  const auto hcr = record.view();
+  const auto fetch = [&](uint64_t bit) {
+    const size_t offset = bit / 32 * sizeof(Be32);
+    store(&hcr.bytes()[offset], Be32{read(hw::hcr_offset + offset)});
+  };
+  // The go bit alone may read as clear while the command is still on its way.
+  fetch(Hcr::go.bit);
+  if (hcr.get<bool>(Hcr::go) || hcr.get<bool>(Hcr::toggle) != toggle_) {
+    return std::nullopt;
+  }
+  if (const auto status = hcr.get<CommandStatus>(Hcr::status); status != CommandStatus::ok) {
+    const auto [code, remedy] = code_and_remedy(status);
+    return fail(code, "firmware command {} failed: status {} ({:#x}); {}", capitals(command.opcode),
+                name_of(status), to_underlying(status), remedy);
+  }
+  fetch(Hcr::out_param.bit);
+  fetch(Hcr::out_param.bit + 32);
+  rte_io_rmb();
+  const std::byte* const output = mailboxes_.data() + hw::mailbox_size;
+  return Reply{hcr.get(Hcr::out_param), {output, output + command.output_size}};
+}
+
+Result<> Firmware::check_health() const {
+  if (read(hw::hcr_control_offset) == UINT32_MAX) {
+    return fail(ENODEV,
+                "the device has left the bus (its registers read as all ones): check its slot and "
+                "the kernel log");
+  }
+  if (const uint32_t error =
+          error_buffer_ ? read(error_buffer_->second, error_buffer_->first) : 0) {
+    return fail(EIO, "the firmware has failed with error {:#x}; reopen the device, which resets it",
+                error);
+  }
+  return {};
+}
+
+bool Firmware::needs_attention() {
+  if (health_timer_.take_turn() && !check_health()) {
+    health_timer_.give_back_turn();
+    return true;
+  }
+  return busy_.load(std::memory_order_relaxed);
+}
+
+void Firmware::attend() {
+  bool overdue = false;
+  if (!queue_.empty()) {
+    Exchange& first = *queue_.front();
+    // The clock comes first: this thread may be held up after it has looked.
+    overdue = Clock::now() > deadline_;
+    first.outcome = collect(first.command);
+    if (first.outcome) {
+      overdue = false;
+      queue_.pop_front();
+      busy_ = !queue_.empty();
+      if (busy_) {
+        post(queue_.front()->command);
+      }
+    }
+  }
+  if (const Result<> healthy = overdue || health_timer_.take_turn() ? check_health() : Result<>{};
+      !healthy) {
+    device_.fail(healthy.error());
+  } else if (overdue) {
+    device_.fail(
+        {ETIMEDOUT,
+         fmt::format("the firmware did not answer {} in {} ms: reopen the device, which resets it",
+                     capitals(queue_.front()->command.opcode),
+                     timeout_ / std::chrono::milliseconds{1})});
+  }
+}
+
+}  // namespace rdmadev::mlx4
