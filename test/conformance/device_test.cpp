@@ -1,5 +1,6 @@
 // The device itself, bad arguments, and the order in which objects may go.
 #include <algorithm>
+#include <map>
 #include <random>
 #include <set>
 #include <thread>
@@ -30,12 +31,15 @@ TEST_F(Device, DescribesItself) {
 
 // Or a lost capability would only turn tests into skips.
 TEST_F(DeviceOnEmulator, AConnectXLacksNothing) {
-  if (std::string_view(target.info.driver) != "mlx5") {
+  const std::map<std::string, uint64_t> lacking = {
+      {"mlx5",
+       RDMADEV_CAP_MASKED_ATOMIC | (target.has_key("issi=0") ? RDMADEV_CAP_TAG_MATCHING : 0)},
+      {"mlx4", RDMADEV_CAP_TAG_MATCHING}};
+  if (!lacking.contains(target.info.driver)) {
     GTEST_SKIP() << "another device";
   }
-  const uint64_t all = 2 * RDMADEV_CAP_RESIZE_CQ - 1;
-  const uint64_t needs_issi_1 = target.has_key("issi=0") ? RDMADEV_CAP_TAG_MATCHING : 0;
-  EXPECT_EQ(target.info.capabilities, all & ~needs_issi_1);
+  const uint64_t all = 2 * RDMADEV_CAP_MASKED_ATOMIC - 1;
+  EXPECT_EQ(target.info.capabilities, all & ~lacking.at(target.info.driver));
 }
 
 TEST_F(Device, StructuresOfOtherVersionsAreHandled) {

@@ -30,3 +30,16 @@ foreach name, arguments : {
   test('conformance-' + name, conformance, args: ['--gtest_brief=1', '--dev'] + arguments,
     is_parallel: name != 'service-lcore', timeout: 600)
 endforeach
+
+# mlx4 has no tag matching.
+foreach name, arguments : {
+  'plain': ['emu_mlx4,ip=192.0.2.1/24'],
+  'awkward': ['emu_mlx4,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
+  'roce-v1': ['emu_mlx4,ip=192.0.2.1/24,model=plain', '--quick'],
+  'infiniband': ['emu_mlx4,link=ib,prefetch=early', '--quick'],
+  'service-lcore': ['emu_mlx4,ip=192.0.2.1/24,prefetch=early', '--quick', '--service-lcore'],
+}
+  test('conformance-mlx4-' + name, conformance,
+    args: ['--gtest_brief=1', '--gtest_filter=-Tags.*:*/tag_matching', '--dev'] + arguments,
+    is_parallel: name != 'service-lcore', timeout: 600)
+endforeach

@@ -47,6 +47,28 @@ TEST_F(Atomics, CompareAndSwapSwapsOnlyOnAMatch) {
   }
 }
 
+TEST_F(Atomics, MasksLimitWhatIsComparedSwappedAndCarried) {
+  Request swap =
+      compare_swap(result->sge(0, 8), word->remote(8), 0xaa00'0000'0000'0011, UINT64_MAX);
+  swap.fields.opcode = RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP;
+  swap.fields.wr.atomic.compare_add_mask = 0xff00'0000'0000'0000;
+  swap.fields.wr.atomic.swap_mask = 0xff00;
+  const bool offered = (target.info.capabilities & RDMADEV_CAP_MASKED_ATOMIC) != 0;
+  EXPECT_EQ(connect().a.refusal(swap), offered ? -EINVAL : -EOPNOTSUPP);
+  if (!offered) {
+    return;
+  }
+  const Qp qp = connect({.flags = RDMADEV_QP_MASKED_ATOMICS}).a;
+  expect(qp, swap, RDMADEV_WC_MASKED_COMP_SWAP, 0xaa12'0000'0000'0022, 0xaa12'0000'0000'ff22);
+  expect(qp, swap, RDMADEV_WC_MASKED_COMP_SWAP, 0xab00'0000'0000'0011, 0xab00'0000'0000'0011);
+
+  // The low 16 bits are a field of their own.
+  Request add = fetch_add(result->sge(0, 8), word->remote(8), 0x1'0002);
+  add.fields.opcode = RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD;
+  add.fields.wr.atomic.compare_add_mask = 0x8000;
+  expect(qp, add, RDMADEV_WC_MASKED_FETCH_ADD, 0xffff'ffff, 0x1'0000'0001);
+}
+
 TEST_F(Atomics, AdditionsFromManyQpsAllCount) {
   const Qp qps[] = {connect().a, connect().a, connect().a};
   word->store(0, bytes_of(uint64_t{0}));
@@ -226,7 +248,8 @@ TEST_F(Datagrams, TheHeaderNamesTheSender) {
 
   // An IPv4 header takes the last 20 of the 40 bytes.
   const Bytes gid = bytes_of(path.dgid);
-  const bool ipv4 = path.dgid.raw[0] == 0 && path.dgid.raw[11] == 0xff;
+  const bool ipv4 =
+      target.port.roce_version != 1 && path.dgid.raw[0] == 0 && path.dgid.raw[11] == 0xff;
   EXPECT_TRUE(
       std::ranges::equal(ipv4 ? inbox->view(32, 4) : inbox->view(8, 16), ipv4 ? gid.last(4) : gid));
   EXPECT_EQ(*inbox->at(ipv4 ? 28 : 7), std::byte{33});

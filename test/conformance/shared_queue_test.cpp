@@ -154,7 +154,8 @@ TEST_P(AnySrq, LivesInTheCallersMemoryAtAnOffset) {
        {std::tuple(0x7c0U, 100U, 3U), std::tuple(0x40U, 40U, 15U)}) {
     rdmadev_srq* srq = nullptr;
     Buffer* memory = nullptr;
-    ok(create_at(offset, attr_of(max_wr, max_sge), &srq, &memory));
+    const bool takes_offsets = std::string_view(target.info.driver) == "mlx5";
+    ok(create_at(takes_offsets ? offset : 0, attr_of(max_wr, max_sge), &srq, &memory));
     ASSERT_GE(memory->size(), 2 * page);
     memory->accept(0, memory->size());
     move_through_wraps(srq);
@@ -164,14 +165,11 @@ TEST_P(AnySrq, LivesInTheCallersMemoryAtAnOffset) {
 }
 
 TEST_P(AnySrq, AnOffsetThatTheCardCannotExpressIsRefused) {
-  if (std::string_view(target.info.driver) != "mlx5") {
-    GTEST_SKIP() << "these offsets are mlx5's";
-  }
   rdmadev_srq* srq = nullptr;
   Buffer* memory = nullptr;
   EXPECT_TRUE(fails_with(create_at(0x20, attr_of(200), &srq, &memory), -EINVAL));
   memory->accept(0, memory->size());
-  if (!target.has_key("iova=scattered")) {
+  if (std::string_view(target.info.driver) != "mlx5" || !target.has_key("iova=scattered")) {
     return;  // a larger page could hold the next offset
   }
   // Half a page is 32 units: too many for the 5 bits of CREATE_RMP and CREATE_XRQ.

@@ -292,14 +292,19 @@ TEST_F(StatesOnEmulator, AnOperationDoesNotWaitForSilentFirmware) {
 }
 
 TEST_F(StatesOnEmulator, AFailedOperationReportsWhenPolledAndLeavesNothing) {
-  reopen_with("fail=CREATE_QP");
+  // An mlx4 QP needs no command until it leaves RESET.
+  const bool by_region = std::string_view(target.info.driver) == "mlx4";
+  const std::string command = by_region ? "SW2HW_MPT" : "CREATE_QP";
+  reopen_with("fail=" + command);
   const rdmadev_qp_init_attr attr = init_attr({});
   rdmadev_qp* qp = nullptr;
+  rdmadev_mr* mr = nullptr;
   rdmadev_op* op = nullptr;
-  ok(rdmadev_create_qp_async(pd, &attr, &qp, &op));
+  ok(by_region ? rdmadev_reg_mr_async(pd, &op, 1, 0, &mr, &op)
+               : rdmadev_create_qp_async(pd, &attr, &qp, &op));
   EXPECT_LT(finish(op), 0);
-  EXPECT_NE(std::strstr(rdmadev_error(), "CREATE_QP"), nullptr) << rdmadev_error();
-  EXPECT_EQ(qp, nullptr);
+  EXPECT_NE(std::strstr(rdmadev_error(), command.c_str()), nullptr) << rdmadev_error();
+  EXPECT_TRUE(qp == nullptr && mr == nullptr);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace rdmadev::test {
 
-inline constexpr std::array mad_families{"emu_mlx5"};
+inline constexpr std::array mad_families{"emu_mlx5", "emu_mlx4"};
 
 struct Polled {
   rdmadev_mad_event event;

@@ -13,7 +13,7 @@
 
 namespace rdmadev::test {
 
-inline constexpr std::array families{"emu_mlx5"};
+inline constexpr std::array families{"emu_mlx5", "emu_mlx4"};
 
 inline std::string family_name(const testing::TestParamInfo<const char*>& info) {
   return info.param;

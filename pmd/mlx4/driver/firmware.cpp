@@ -133,8 +133,8 @@ Result<> Firmware::reset_chip() {
   return device_.function().set_bus_master(true);
 }
 
-void Firmware::disconnect() {
-  if (std::exchange(owned_, false)) {
+Firmware::~Firmware() {
+  if (owned_) {
     write(hw::owner_semaphore_offset, 0);
   }
 }
@@ -258,10 +258,10 @@ void Firmware::attend() {
     device_.fail(healthy.error());
   } else if (overdue) {
     device_.fail(
-        {ETIMEDOUT,
-         fmt::format("the firmware did not answer {} in {} ms: reopen the device, which resets it",
-                     capitals(queue_.front()->command.opcode),
-                     timeout_ / std::chrono::milliseconds{1})});
+        {ETIMEDOUT, fmt::format("the firmware did not answer {} in {} ms: reopen the device, which "
+                                "resets it, with a larger timeout_ms= if need be",
+                                capitals(queue_.front()->command.opcode),
+                                timeout_ / std::chrono::milliseconds{1})});
   }
 }
 

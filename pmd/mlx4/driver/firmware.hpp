@@ -44,10 +44,11 @@ class Firmware {
   using Continuation = std::function<void(const Reply&)>;
 
   Firmware(Device& device, Duration timeout) : device_(device), timeout_(timeout) {}
+  // Gives the card up, also after a failure.
+  ~Firmware();
 
   // Takes the card, resets it if the bus could not, and asks for its firmware's description.
   Result<Record<hw::QueryFwOut>> connect();
-  void disconnect();
 
   // The continuation runs when the job is polled and has succeeded.
   std::unique_ptr<Job> start(Command command, Continuation then = {});
@@ -91,6 +92,11 @@ class Firmware {
   std::atomic<bool> busy_ = false;
   HealthTimer health_timer_;
 };
+
+// For work that needs no command, which would otherwise say so.
+inline Result<> check_running(const Device& device) {
+  return device.failure() ? tl::unexpected(*device.failure()) : Result<>{};
+}
 
 // For work that needed no command.
 std::unique_ptr<Job> finished_job();

@@ -138,16 +138,12 @@ Result<> Lifecycle::tear_down() {
   const auto release = [&](bool needed, Opcode opcode) {
     return needed ? firmware.execute({.opcode = opcode, .releases = true}) : Result<>{};
   };
-  const Result<> result = [&]() -> Result<> {
-    RDMADEV_TRY(release(initialised_, Opcode::conf_special_qp));
-    RDMADEV_TRY(events.close());
-    RDMADEV_TRY(release(initialised_, Opcode::close_hca));
-    RDMADEV_TRY(icm.unmap_all());
-    RDMADEV_TRY(release(auxiliary_area_.size() != 0, Opcode::unmap_icm_aux));
-    return release(firmware_area_.size() != 0, Opcode::unmap_fa);
-  }();
-  firmware.disconnect();
-  return result;
+  RDMADEV_TRY(release(initialised_, Opcode::conf_special_qp));
+  RDMADEV_TRY(events.close());
+  RDMADEV_TRY(release(initialised_, Opcode::close_hca));
+  RDMADEV_TRY(icm.unmap_all());
+  RDMADEV_TRY(release(auxiliary_area_.size() != 0, Opcode::unmap_icm_aux));
+  return release(firmware_area_.size() != 0, Opcode::unmap_fa);
 }
 
 }  // namespace rdmadev::mlx4

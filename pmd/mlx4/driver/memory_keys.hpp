@@ -10,6 +10,7 @@ namespace rdmadev::mlx4 {
 template <class Base>
 struct Domain final : Base {
   static Result<std::unique_ptr<Domain>> create(Device& device, NumberPool& pool) {
+    RDMADEV_TRY(check_running(device));
     return std::make_unique<Domain>(device, RDMADEV_TRY(pool.take()));
   }
 

@@ -7,9 +7,9 @@
 #include <map>
 #include <string>
 
-#include "test/mlx5/driver/loopback.hpp"
+#include "test/support/loopback.hpp"
 
-namespace rdmadev::mlx5::test {
+namespace rdmadev::test {
 namespace {
 
 using testing::AllOf;
@@ -36,9 +36,22 @@ std::string upper(std::string text) {
   return text;
 }
 
-class Faults : public testing::Test {
+struct Family {
+  std::string device;
+  std::string silent_at_boot;  // what the error says
+  std::string detail;          // that follows a failed command's status
+};
+
+const Family mlx5{"emu_mlx5", "still initialising", "syndrome 0x"};
+const Family mlx4{"emu_mlx4", "did not answer QUERY_FW", "(0x1)"};
+
+void PrintTo(const Family& family, std::ostream* stream) { *stream << family.device; }
+
+class Faults : public testing::TestWithParam<Family> {
  protected:
-  int open(const std::string& keys) { return rdmadev_open(("emu_mlx5," + keys).c_str(), &device); }
+  int open(const std::string& keys) {
+    return rdmadev_open((GetParam().device + "," + keys).c_str(), &device);
+  }
   int close() { return rdmadev_close(std::exchange(device, nullptr)); }
 
   // One of every kind of object, and a WRITE. Returns the first error.
@@ -65,8 +78,10 @@ class Faults : public testing::Test {
     check(rdmadev_alloc_mr(loopback.pd, 16, &fast));
     check(rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window));
     check(rdmadev_alloc_xrcd(device, &attr.xrcd));
-    for (const auto type : {RDMADEV_SRQT_BASIC, RDMADEV_SRQT_XRC, RDMADEV_SRQT_TM}) {
-      attr.srq_type = type;
+    rdmadev_info info{.size = sizeof info};
+    check(rdmadev_query(device, &info));
+    const uint32_t last_type = info.max_tags != 0 ? RDMADEV_SRQT_TM : RDMADEV_SRQT_XRC;
+    for (; attr.srq_type <= last_type; ++attr.srq_type) {
       check(rdmadev_create_srq(loopback.pd, &attr, &srq));
     }
     check(rdmadev_resize_cq(loopback.cq, 1000));
@@ -104,33 +119,34 @@ class Faults : public testing::Test {
   size_t bytes_at_start_ = (use_device("seed=1"), eal_bytes_in_use());
 };
 
-TEST_F(Faults, ASilentDeviceTimesOut) {
+TEST_P(Faults, ASilentDeviceTimesOut) {
   EXPECT_EQ(open("stall=boot,timeout_ms=50"), -ETIMEDOUT);
-  EXPECT_THAT(rdmadev_error(), AllOf(HasSubstr("still initialising"), HasSubstr("timeout_ms=")));
+  EXPECT_THAT(rdmadev_error(),
+              AllOf(HasSubstr(GetParam().silent_at_boot), HasSubstr("timeout_ms=")));
   EXPECT_EQ(open("stall=init_hca,timeout_ms=500"), -ETIMEDOUT);
   EXPECT_THAT(rdmadev_error(), AllOf(HasSubstr("did not answer INIT_HCA"), HasSubstr("reopen")));
 }
 
-TEST_F(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
+TEST_P(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
   const auto counts = count_commands();
   ASSERT_GT(counts.size(), 30U);
   for (const auto& [name, count] : counts) {
     for (unsigned nth = 1; nth <= count; ++nth) {
       const std::string key = "fail=" + name + ":" + std::to_string(nth);
       EXPECT_THAT(use_device(key),
-                  AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr("syndrome 0x")))
+                  AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr(GetParam().detail)))
           << key;
     }
   }
 }
 
-TEST_F(Faults, AwkwardFirmwareChangesNothing) {
+TEST_P(Faults, AwkwardFirmwareChangesNothing) {
   for (unsigned seed = 1; seed <= 20; ++seed) {
     EXPECT_EQ(use_device("firmware=awkward,iova=scattered,seed=" + std::to_string(seed)), "");
   }
 }
 
-TEST_F(Faults, MoreCommandsThanSlotsAllEnd) {
+TEST_P(Faults, MoreCommandsThanSlotsAllEnd) {
   check(open("firmware=awkward"));
   const Loopback loopback{device};
   std::vector<rdmadev_qp*> qps(300);
@@ -148,7 +164,7 @@ TEST_F(Faults, MoreCommandsThanSlotsAllEnd) {
   EXPECT_EQ(close(), 0) << rdmadev_error();
 }
 
-TEST_F(Faults, ACrashFlushesEveryRequestOnce) {
+TEST_P(Faults, ACrashFlushesEveryRequestOnce) {
   check(open("crash=query_qp"));
   const Loopback loopback{device};
   const rdmadev_recv_wr receive{.wr_id = 1};
@@ -179,7 +195,9 @@ TEST_F(Faults, ACrashFlushesEveryRequestOnce) {
   EXPECT_EQ(close(), 0);
 }
 
-TEST_F(Faults, AWindowBindsWhereUmrCannotChangeTheAtomicRight) {
+using Mlx5Faults = Faults;
+
+TEST_P(Mlx5Faults, AWindowBindsWhereUmrCannotChangeTheAtomicRight) {
   check(open("umr=limited"));
   Loopback loopback{device, RDMADEV_QP_MEMORY_OPS};
   rdmadev_bind bind{.addr = reinterpret_cast<uintptr_t>(loopback.buffer.data()), .length = 8};
@@ -196,21 +214,28 @@ TEST_F(Faults, AWindowBindsWhereUmrCannotChangeTheAtomicRight) {
   EXPECT_EQ(close(), 0);
 }
 
-TEST_F(Faults, ABadSpecificationNamesItsCause) {
-  const std::pair<const char*, const char*> cases[] = {
+TEST_P(Faults, ABadSpecificationNamesItsCause) {
+  const std::string device_with = GetParam().device + ",";
+  const std::pair<std::string, const char*> cases[] = {
       {"emu_mlx9", "emu_mlx5"},
-      {"emu_mlx5,ip=192.0.2.256", "ip=192.0.2.256 is not an address"},
-      {"emu_mlx5,ip=192.0.2.1/33", "is not an address"},
-      {"emu_mlx5,ipp=192.0.2.1", "unknown key 'ipp'"},
-      {"emu_mlx5,mtu=100", "at least 352"},
-      {"emu_mlx5,link=ib,ip=192.0.2.1", "takes no ip="},
+      {device_with + "ip=192.0.2.256", "ip=192.0.2.256 is not an address"},
+      {device_with + "ip=192.0.2.1/33", "is not an address"},
+      {device_with + "ipp=192.0.2.1", "unknown key 'ipp'"},
+      {device_with + "mtu=100", "at least 352"},
+      {device_with + "link=ib,ip=192.0.2.1", "takes no ip="},
+      {device_with + "link=ib,roce=v1", "roce="},
+      {"emu_mlx5,roce=v1", "only RoCE v2"},
+      {"emu_mlx4,model=plain,roce=v2", "ConnectX-3 Pro"},
       {"ffff:ff:1f.7", "ffff:ff:1f.7"},
   };
   for (const auto& [spec, cause] : cases) {
-    EXPECT_LT(rdmadev_open(spec, &device), 0) << spec;
+    EXPECT_LT(rdmadev_open(spec.c_str(), &device), 0) << spec;
     EXPECT_THAT(rdmadev_error(), HasSubstr(cause));
   }
 }
 
+INSTANTIATE_TEST_SUITE_P(, Faults, testing::Values(mlx5, mlx4), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Mlx5Faults, testing::Values(mlx5), testing::PrintToStringParamName());
+
 }  // namespace
-}  // namespace rdmadev::mlx5::test
+}  // namespace rdmadev::test

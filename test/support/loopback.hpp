@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-namespace rdmadev::mlx5::test {
+namespace rdmadev::test {
 
 struct CallFailed : std::runtime_error {
   CallFailed() : std::runtime_error(rdmadev_error()) {}
@@ -81,4 +81,4 @@ struct Loopback {
   }
 };
 
-}  // namespace rdmadev::mlx5::test
+}  // namespace rdmadev::test
