@@ -121,7 +121,11 @@ uint64_t Runner::run_for_duration() {
   const auto start = Clock::now();
   Progress progress;
   uint64_t done = 0;
-  for (double batch = options_.qps;;) {
+  // Less than a burst on each QP would measure something else.
+  const double least =
+      options_.qps == 1 ? 1
+                        : std::clamp<uint64_t>(options_.warm_up(), options_.qps, 32 * options_.qps);
+  for (double batch = least;;) {
     client.aim(static_cast<uint64_t>(batch));
     finish(client);
     done += static_cast<uint64_t>(batch);
@@ -131,7 +135,7 @@ uint64_t Runner::run_for_duration() {
     }
     const double next_s =
         std::min({1.02 * options_.duration_s - spent, 8 * spent, longest_batch_s});
-    batch = std::max(1.0, next_s * static_cast<double>(done) / spent);
+    batch = std::max(least, next_s * static_cast<double>(done) / spent);
     watch_();
     if (shows_progress_) {
       progress.show(done,

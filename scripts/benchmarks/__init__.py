@@ -13,10 +13,11 @@ class BenchError(Exception):
     pass
 
 
-def output_of(*words: object, folder: Path | None = None, seconds: int = 600) -> str:
+def output_of(*words: object, folder: Path | None = None, given: str = "",
+              seconds: int = 600) -> str:
     command = [str(word) for word in words]
     try:
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True,
+        result = subprocess.run(command, cwd=folder, input=given, capture_output=True, text=True,
                                 timeout=seconds, check=False)
     except FileNotFoundError:
         raise BenchError(f"{command[0]} is missing; run scripts/build, and "

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import BUILD, REPOSITORY, BenchError, output_of
+from .results import Figure, Goal, Row, Table
 
 CALLGRIND = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no",
              "--compress-strings=no", "--callgrind-out-file=counts"]
 # No locks, and a doorbell of one store, as ours is.
 AT_THEIR_BEST = ["MLX5_SINGLE_THREADED=1", "MLX5_SHUT_UP_BF=1"]
+FAMILIES = ["mlx5"]
 
 Case = tuple[str, int]  # the work, and the length of a burst
 Calls = dict[str, dict[str, int]]  # the instructions inside each callee of each caller
@@ -90,3 +92,17 @@ def provider_costs(family: str) -> dict[Case, Cost]:
         return best_costs(REPOSITORY / "scripts/guest", f"--hca={family}-ib:kernel", "--share",
                           folder, "--", "env", *AT_THEIR_BEST, *CALLGRIND,
                           BUILD / "test/perf/cost-libibverbs", folder=Path(folder))
+
+
+def compare() -> Table:
+    table = Table("instructions", "Instructions to post and poll a signalled 64-byte message")
+    for family in FAMILIES:
+        theirs = provider_costs(family)
+        for case, ours in own_costs(family).items():
+            work, burst = case
+            table.rows.append(Row(
+                f"{family} {'WRITE' if work == 'write' else 'SEND and its SRQ receive'}, "
+                f"{'one at a time' if burst == 1 else f'bursts of {burst}'}", "each",
+                Figure.of("rdmadev", [ours.total]), Figure.of(f"lib{family}", [theirs[case].total]),
+                Goal(1 / 3 if (family, *case) == ("mlx5", "write", 32) else 1 / 2, at_most=True)))
+    return table

@@ -1,0 +1,68 @@
+"""Programs that give a figure in a fraction of a second: ours, the bare wire and UCX."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Protocol
+
+from . import BUILD, PERF, output_of
+
+SAMPLE_SECONDS = 0.08
+
+LATENCY, RATE, BANDWIDTH = "p50_us", "mmsg_per_s", "gbyte_per_s"
+UNITS = {LATENCY: "µs", RATE: "M/s", BANDWIDTH: "GB/s"}
+
+
+class Measure(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def figure(self) -> str: ...
+
+    def take(self, cpus: list[int]) -> float: ...
+
+
+@dataclass(frozen=True)
+class Perf:
+    name: str
+    figure: str
+    words: str
+
+    def take(self, cpus: list[int]) -> float:
+        report = output_of(PERF, *self.words.split(), "--duration", SAMPLE_SECONDS, "--json")
+        return float(json.loads(report)[self.figure])
+
+
+@dataclass(frozen=True)
+class NvmeReads:
+    name: str = "rdmadev-nvmf"
+    figure: str = RATE
+
+    def take(self, cpus: list[int]) -> float:
+        report = output_of(BUILD / "apps/nvmf/rdmadev-nvmf", "bench", "--rw", "randread",
+                           "--bs", 4096, "--depth", 64, "--duration", SAMPLE_SECONDS, "--json")
+        return float(json.loads(report)["iops"]) / 1e6
+
+
+@dataclass(frozen=True)
+class Ucx:
+    name: str
+    figure: str
+    transports: str
+    size: int
+    iterations: int
+
+    def take(self, cpus: list[int]) -> float:
+        test = "tag_lat" if self.figure == LATENCY else "tag_bw"
+        client = (f"ucx_perftest 127.0.0.1 -c {cpus[0]} -t {test} -s {self.size} -f -v "
+                  f"-n {self.iterations} -w {self.iterations // 10}")
+        # Its server listens on every address, so both ends get a network of their own.
+        script = (f"ip link set lo up && export UCX_TLS={shlex.quote(self.transports)} || exit; "
+                  f"timeout 60 ucx_perftest -c {cpus[1]} >/dev/null & "
+                  f'until ss -Hltn | grep -q .; do kill -0 $! || exit; sleep 0.01; done; {client}')
+        heading, values = output_of("unshare", "-rn", "sh", "-c", script).split()[-2:]
+        row = dict(zip(heading.split(","), map(float, values.split(","))))
+        if self.figure == LATENCY:
+            return row["50.0_percentile_lat"]
+        return row["overall_mr"] * (1e-6 if self.figure == RATE else self.size * 1e-9)
