@@ -64,15 +64,20 @@ template <class Take>
     queue.tail = last + 1;
     return next;
   }
-  if (first.opcode() != to_underlying(CqeOpcode::send) || qp.init.qp_type == RDMADEV_QPT_UD ||
-      qp.receive.in_flight() == 0) {
+  if (first.opcode() != to_underlying(CqeOpcode::send) || qp.init.qp_type == RDMADEV_QPT_UD) {
     return next;
   }
   const auto head = std::bit_cast<Vector64>(Vector32{0, 0, qp.number, RDMADEV_WC_RECV << 8});
+  if (auto* shared = static_cast<SharedReceiveQueue*>(qp.init.srq)) {
+    return take_run(ring, counter, &first, next, end, [&](const hw::Cqe& cqe, rdmadev_wc& completion) {
+      store(&completion, head | Vector64{shared->list.take(cqe.wqe_index)});
+    });
+  }
+  if (qp.receive.in_flight() == 0) {
+    return next;
+  }
   return take_run(ring, counter, &first, next, std::min(end, next + qp.receive.in_flight()),
-                  [&](const hw::Cqe&, rdmadev_wc& completion) {
-                    store(&completion, head | Vector64{qp.receive.take_oldest()});
-                  });
+                  [&](const hw::Cqe&, rdmadev_wc& completion) { store(&completion, head | Vector64{qp.receive.take_oldest()}); });
 }
 
 }  // namespace

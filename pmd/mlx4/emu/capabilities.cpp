@@ -22,7 +22,7 @@ constexpr TableLimits altc_limits{"a QP's alternate path", 64, 6, 20};
 constexpr TableLimits auxc_limits{"a QP's auxiliary context", 128, 6, 20};
 constexpr TableLimits srq_limits{"SRQ", 128, 6, 20};
 constexpr TableLimits cq_limits{"CQ", 128, 7, 20};
-constexpr TableLimits eq_limits{"EQ", 128, 4, 8};
+constexpr TableLimits eq_limits{"EQ", 128, 4, 7};
 constexpr TableLimits mpt_limits{"MPT", 64, 8, 20};
 constexpr TableLimits mtt_limits{"MTT", 8, 4, 32};
 constexpr uint32_t rdmarc_entry_size = 32;
@@ -249,7 +249,9 @@ Result<Profile> Profile::from(ConstView<InitHca> request, const Options& options
 }
 
 Result<> Profile::check_uar(uint32_t uar) const {
-  if (uar < hw::eq_uars || uar >= uar_count) {
+  // Where the system counts the EQs, Linux keeps queues only off the reserved UARs.
+  const bool shared_eqs = request.view().get(InitHca::num_sys_eqs) != 0;
+  if (uar < (shared_eqs ? eqc.reserved / hw::eqs_per_uar : hw::eq_uars) || uar >= uar_count) {
     return refuse(CommandStatus::bad_param, "UAR {} serves EQs, or is past the last", uar);
   }
   return {};
