@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 # A new family adds its kind of HCA to these.
-OURS_ON_ETHERNET = ["mlx5"]
-OURS_ON_INFINIBAND = ["mlx5-ib"]
+ON_ETHERNET = [("mlx5", "rxe"), ("mlx5", "mlx5:kernel"), ("mlx4", "rxe"),
+               pytest.param(("mlx4", "mlx4:kernel"), marks=pytest.mark.long)]
+OURS_ON_INFINIBAND = ["mlx5-ib", pytest.param("mlx4-ib", marks=pytest.mark.long)]
 
 OUR_MAC = "echo $HCA0_MAC >our-mac"
 CM_MESSAGES = {"REQ": 0x10, "MRA": 0x11, "REJ": 0x12, "REP": 0x13, "RTU": 0x14, "DREQ": 0x15,
@@ -22,8 +23,7 @@ def suites(names):
             --no-pci --in-memory --no-telemetry"""
 
 
-@pytest.fixture(scope="module", ids="-".join,
-                params=[(ours, "rxe") for ours in OURS_ON_ETHERNET] + [("mlx5", "mlx5:kernel")])
+@pytest.fixture(scope="module", ids="-".join, params=ON_ETHERNET)
 def ethernet(guest, request):
     ours, linux = request.param
     return guest.run(OUR_MAC + suites("Ethernet.*:Vlan.*"), f"{ours}:vfio,capture=wire", linux)
@@ -79,6 +79,6 @@ def test_connections_carry_data_once_opensm_has_brought_the_port_up(guest, ours)
     # Our port cannot answer until the program has opened it, so the sweeps go on.
     run = guest.run("opensm --sweep 1 --log_file opensm.log >/dev/null &" + suites("InfiniBand.*")
                     + " && rdmadev-perf read-bw --cm --dev $HCA0 --iters 20 --verify --json"
-                    " --timeout 60 >to-itself", f"{ours}:vfio,lid=0", "mlx5-ib:kernel")
+                    " --timeout 60 >to-itself", f"{ours}:vfio,lid=0", f"{ours}:kernel")
     assert "[  PASSED  ] 3 tests" in run.output()
     assert json.loads((run.folder / "to-itself").read_text())["verified"]

@@ -10,16 +10,21 @@ KINDS = {
     "qpn": "qp", "remote_qpn": "qp",
     "rmpn": "srq", "xrc_srqn": "srq", "xrqn": "srq", "srqn_rmpn_xrqn": "srq",
     "srq_number": "srq",
+    "cqn_send": "cq", "cqn_recv": "cq", "local_qpn": "qp", "srqn": "srq",
 }
-KEYS = {"lkey", "rkey"}
-ADDRESSES = {"addr", "raddr", "start_addr"}
+# An mlx4 command has its object's number as the modifier, and the kind at the end of its name.
+SUBJECTS = {"qp": "qp", "cq": "cq", "srq": "srq", "mpt": "mkey"}
+KEYS = {"lkey", "rkey", "new_rkey", "mem_key"}
+ADDRESSES = {"addr", "raddr", "start_addr", "start"}
 # Each driver picks these for itself, so they only have to be there.
-OWN_CHOICE = {"dbr_addr", "db_record_addr_l", "uar_page", "c_eqn_or_apu_element"}
+OWN_CHOICE = {"dbr_addr", "db_record_addr_l", "uar_page", "c_eqn_or_apu_element",
+              "db_rec_addr", "usr_page", "comp_eqn", "mtt_base_addr_l", "mtt_addr", "roce_entropy"}
 # These are drawn at random, or follow from which physical pages the memory happens to have.
 ACCIDENTS = {"mkey_7_0", "log_page_size", "log_wq_pg_sz", "translations_octword_size",
-             "translations_octword_actual_size", "db_record_addr_h"}
+             "translations_octword_actual_size", "db_record_addr_h", "entity_size"}
 # What Linux's network interface and timers ask for meanwhile.
-BACKGROUND = re.compile(r"access_reg|manage_pages|query_(nic_|hca_)?vport.*|query_q_counter")
+BACKGROUND = re.compile(r"access_reg|manage_pages|query_(nic_|hca_)?vport.*|query_q_counter"
+                        r"|(un)?map_icm|query_port|dump_eth_stats|mad_ifc|query_qp")
 
 
 def fields_of(text):
@@ -34,7 +39,8 @@ class Reader:
         gid = re.search(r"^own gid (\w+)", output, re.M)[1]
         lid = re.search(r"^own lid (\w+)", output, re.M)[1]
         mac = mac.replace(":", "")
-        self.own = {("rgid_rip", gid), ("rgid", gid), ("rmac", mac), ("rlid", f"0x{lid}"),
+        self.own = {("rgid_rip", gid), ("rgid", gid), ("rmac", mac), ("dmac", mac),
+                    ("rlid", f"0x{lid}"),
                     ("rmac_47_32", hex(int(mac[:4], 16))), ("rmac_31_0", hex(int(mac[4:], 16)))}
         self.objects = {}
         self.made = Counter()
@@ -49,6 +55,10 @@ class Reader:
             return "the port's own"
         if name in OWN_CHOICE:
             return "set"
+        if name == "modifier" and (kind := SUBJECTS.get(record.rpartition("_")[2])):
+            return self.object(kind, number)
+        if name == "key":
+            return self.object("mkey", number & 0xffffff)
         if name in KINDS and number != 0xffffff:
             return self.object(KINDS[name], number)
         if name in KEYS or (name == "imm" and record in ("wqe umr", "wqe send_inval")):
@@ -59,34 +69,41 @@ class Reader:
             return f"memory+{number - self.memory.start:#x}"
         return text
 
-    def note_new_objects(self, step, answer):
-        for name, text in fields_of(answer).items():
-            kind = KINDS[name]
-            self.made[step, kind] += 1
-            self.objects[kind, int(text, 16)] = f"{kind} {self.made[step, kind]} of {step}"
+    def note_new_object(self, step, kind, *numbers):
+        self.made[step, kind] += 1
+        for number in numbers:
+            self.objects[kind, number] = f"{kind} {self.made[step, kind]} of {step}"
 
     def read(self, log):
         """{(step, command or WQE, occurrence): {field: value}}"""
         lines = log.splitlines()
-        marker = next(line for line in lines if line.startswith("query_qp ")).partition(" ->")[0]
+        marker = [line for line in lines if line.startswith("query_qp ")][-1].partition(" ->")[0]
         steps = iter(self.steps)
         step = None
+        # On its way to RTS, mlx4_core queries every QP, and so the marker too.
         records = {}
         seen = Counter()
         for line in lines:
             request, _, answer = line.partition(" ->")
             record = " ".join(word for word in request.split() if "=" not in word)
-            if request == marker:
+            if request == marker and "state=0x2" not in answer:
                 step = next(steps)
             elif step not in (None, "end") and not BACKGROUND.fullmatch(record):
                 assert not answer or answer.split()[0] == "ok", line
                 seen[step, record] += 1
+                if "modifier=" in request and record.startswith(("sw2hw_", "rst2init_")):
+                    fields = fields_of(request)
+                    # A key's index may have more bits than its place in the table.
+                    numbers = [int(fields[name], 16) & 0xffffff
+                               for name in ("modifier", "key") if name in fields]
+                    self.note_new_object(step, SUBJECTS[record.rpartition("_")[2]], *numbers)
                 records[step, record, seen[step, record]] = {
                     field: self.value(record, field, text)
                     for field, text in fields_of(request).items()
                     if field.rpartition(".")[2] not in ACCIDENTS}
                 if record.startswith(("create_", "alloc_")):
-                    self.note_new_objects(step, answer)
+                    for name, text in fields_of(answer).items():
+                        self.note_new_object(step, KINDS[name], int(text, 16))
         assert step == "end"
         return records
 

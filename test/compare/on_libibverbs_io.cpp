@@ -12,7 +12,10 @@ ibv_sge* linux_list(const rdmadev_sge* list) {
 }
 
 ibv_mw_bind_info linux_bind(const rdmadev_bind& bind) {
-  return {linux_of(bind.mr), bind.addr, bind.length, bind.access};
+  // libmlx4 reads the region even of a bind that only takes a window away.
+  static rdmadev_mr* last_region = nullptr;
+  last_region = bind.mr != nullptr ? bind.mr : last_region;
+  return {linux_of(last_region), bind.addr, bind.length, bind.access};
 }
 
 ibv_send_wr linux_request(const rdmadev_send_wr& wr, bool datagram) {

@@ -13,7 +13,7 @@ class Scenario : public Verbs {
  protected:
   void SetUp() override {
     Verbs::SetUp();
-    marker_ = make_qp();
+    marker_ = connect().a;  // a QP in RESET is not worth a command to every driver
     make_xrcd();  // now we make the placeholder objects that Linux makes when it loads
   }
 
@@ -221,7 +221,7 @@ TEST_F(Scenario, Runs) {
   use_windows();
   use_srq();
   use_xrc();
-  if (target.port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND) {
+  if (target.port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND && target.info.max_tags != 0) {
     use_tags();  // libmlx5 cannot connect its list QP on Ethernet
   }
   step("end");

@@ -8,25 +8,37 @@ import pytest
 
 from device_log import Reader, differences
 
-KNOWN = tomllib.loads((Path(__file__).parent / "differences.toml").read_text())["difference"]
-LINKS = {"mlx5": ",ip=192.0.2.1/24", "mlx5-ib": ""}
+KNOWN = {family: tomllib.loads((Path(__file__).parent / f"differences-{family}.toml").read_text())
+         ["difference"] for family in ("mlx5", "mlx4")}
 # With the whole of UMR, Linux registers memory through a cache of keys that it made earlier.
-UMR = "umr=same-page-size"
+KEYS = {"mlx5": "umr=same-page-size", "mlx4": "model=pro"}
+REQUESTS = {
+    "mlx5": {"create_mkey", "create_cq", "create_qp", "create_rmp", "create_xrc_srq", "create_xrq",
+             "wqe umr", "wqe tag_matching"},
+    "mlx4": {"sw2hw_mpt", "sw2hw_cq", "sw2hw_srq", "arm_srq", "wqe bind_mw", "wqe local_inval"},
+}
 
 
-def run_both(guest, build, kind):
+def run_both(guest, build, family, link):
+    kind, address = family + link, "" if link else ",ip=192.0.2.1/24"
     programs = build / "test/compare"
     result = guest.run_steps(
-        {"ours": f"echo $HCA0_MAC; '{programs}/scenario-rdmadev' --dev $HCA0{LINKS[kind]}",
+        {"ours": f"echo $HCA0_MAC; '{programs}/scenario-rdmadev' --dev $HCA0{address}",
          "linux": f"echo $HCA1_MAC; '{programs}/scenario-linux' --dev $HCA1_IBDEV"},
-        f"{kind}:vfio,log=ours.log,{UMR}", f"{kind}:kernel,log=linux.log,{UMR}")
+        f"{kind}:vfio,log=ours.log,{KEYS[family]}", f"{kind}:kernel,log=linux.log,{KEYS[family]}")
     return [Reader(output := result[driver].output(), mac=output.split()[0])
             .read((result.folder / f"{driver}.log").read_text()) for driver in ("linux", "ours")]
 
 
+@pytest.fixture(scope="module", params=["mlx5", pytest.param("mlx4", marks=pytest.mark.long)])
+def family(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def logs(guest, build):
-    return {kind: run_both(guest, build, kind) for kind in LINKS}
+def logs(guest, build, family):
+    return {"ethernet": run_both(guest, build, family, ""),
+            "infiniband": run_both(guest, build, family, "-ib")}
 
 
 def explains(known, difference):
@@ -35,37 +47,37 @@ def explains(known, difference):
     return all(re.fullmatch(known.get(name, ".*"), text) for name, text in parts.items())
 
 
-def unexplained(linux, ours):
+def unexplained(family, linux, ours):
     return sorted(difference for difference in differences(linux, ours)
-                  if not any(explains(known, difference) for known in KNOWN))
+                  if not any(explains(known, difference) for known in KNOWN[family]))
 
 
-@pytest.mark.parametrize("kind", LINKS)
-def test_every_difference_has_its_reason(logs, kind):
-    assert unexplained(*logs[kind]) == []
+@pytest.mark.parametrize("link", ["ethernet", "infiniband"])
+def test_every_difference_has_its_reason(family, logs, link):
+    assert unexplained(family, *logs[link]) == []
 
 
-def test_every_reason_is_still_needed(logs):
+def test_every_reason_is_still_needed(family, logs):
     found = [difference for pair in logs.values() for difference in differences(*pair)]
-    assert [known["field"] for known in KNOWN
+    assert [known["field"] for known in KNOWN[family]
             if not any(explains(known, difference) for difference in found)] == []
 
 
-def test_the_scenario_reaches_every_kind_of_request(logs):
+def test_the_scenario_reaches_every_kind_of_request(family, logs):
     issued = {record for _, ours in logs.values() for _, record, _ in ours}
-    assert issued >= {
-        "create_mkey", "create_cq", "modify_cq", "create_qp", "rst2init_qp", "init2rtr_qp",
-        "rtr2rts_qp", "rts2rts_qp", "create_rmp", "create_xrc_srq", "create_xrq", "wqe receive",
+    assert issued >= REQUESTS[family] | {
+        "modify_cq", "rst2init_qp", "init2rtr_qp", "rtr2rts_qp", "rts2rts_qp", "wqe receive",
         "wqe send", "wqe send_imm", "wqe send_inval", "wqe rdma_write", "wqe rdma_write_imm",
-        "wqe rdma_read", "wqe atomic_cs", "wqe atomic_fa", "wqe umr", "wqe tag_matching"}
+        "wqe rdma_read", "wqe atomic_cs", "wqe atomic_fa"}
 
 
-def test_a_changed_field_and_a_missing_request_are_noticed(logs):
-    linux, ours = logs["mlx5"]
+def test_a_changed_field_and_a_missing_request_are_noticed(family, logs):
+    linux, ours = logs["ethernet"]
     changed = dict(ours)
     key = ("rc-connect", "rtr2rts_qp", 1)
-    changed[key] = ours[key] | {"qpc.retry_count": "0x6"}
+    field = next(name for name in ours[key] if name.endswith(".retry_count"))
+    changed[key] = ours[key] | {field: "0x6"}
     del changed["rc-read", "wqe rdma_read", 1]
-    assert set(unexplained(linux, changed)) - set(unexplained(linux, ours)) == {
-        ("rc-connect", "rtr2rts_qp", "qpc.retry_count", "0x7", "0x6"),
+    assert set(unexplained(family, linux, changed)) - set(unexplained(family, linux, ours)) == {
+        ("rc-connect", "rtr2rts_qp", field, "0x7", "0x6"),
         ("rc-read", "wqe rdma_read", "issued", "yes", "no")}

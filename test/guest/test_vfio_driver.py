@@ -105,6 +105,15 @@ def faulty(guest):
     }, "mlx5-ib:vfio,stall=boot", f"mlx5-ib:vfio,{FIRMWARE_KEYS}")
 
 
+@pytest.fixture(scope="module")
+def two_families(guest):
+    return guest.run_steps({
+        "prepare": HIDE_DPDK_DRIVERS,
+        **{test: between_hcas(test) for test in ("read-bw", "send-bw")},
+        "killed": f"{KILL_THE_OWNER}{WRITE} $HCA0",
+    }, "mlx4:vfio,prefetch=early", "mlx5:vfio")
+
+
 def assert_verified(step):
     result = json.loads(step.output())
     assert (result["verified"], result["errors"]) == (True, 0)
@@ -132,6 +141,20 @@ def test_conformance(two_nodes):
 @pytest.mark.parametrize("test", TWO_ENDED)
 def test_two_hcas_back_to_back(two_nodes, test):
     assert_verified(two_nodes[test])
+
+
+@pytest.mark.parametrize("step", ["read-bw", "send-bw", "killed"])
+def test_an_mlx4_beside_an_mlx5(two_families, step):
+    assert_verified(two_families[step])
+    assert two_families.stderr == ""
+
+
+@pytest.mark.long
+def test_conformance_of_mlx4(guest):
+    run = guest.run(f"{HIDE_DPDK_DRIVERS}; rdmadev-conformance --dev $HCA0 --quick --gtest_brief=1"
+                    " --gtest_filter='-Tags.*:*/tag_matching:*OnEmulator*'", "mlx4:vfio")
+    assert int(re.search(r"PASSED  \] (\d+) tests", run.output())[1]) > 100
+    assert "SKIPPED" not in run.stdout and run.stderr == ""
 
 
 def test_clean_start_after_the_owner_is_killed(two_nodes):

@@ -1,10 +1,12 @@
-"""Our driver, through VFIO, against Soft-RoCE and against Linux's mlx5 driver."""
+"""Our driver, through VFIO, against Soft-RoCE and against Linux's ConnectX drivers."""
 
 import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.parametrize("peer", ["rxe", "mlx5:kernel"])
+pytestmark = pytest.mark.parametrize("ours, peer", [
+    ("mlx5", "rxe"), ("mlx5", "mlx5:kernel"),
+    *(pytest.param("mlx4", peer, marks=pytest.mark.long) for peer in ("rxe", "mlx4:kernel"))])
 
 SEQUENCE_NAK = 0x60
 
@@ -20,20 +22,20 @@ def script(cable, scenarios):
         """
 
 
-def test_clean_cable(guest, peer):
-    run = guest.run(script("clean", "*"), "mlx5:vfio", peer)
+def test_clean_cable(guest, ours, peer):
+    run = guest.run(script("clean", "*"), f"{ours}:vfio", peer)
     assert "[  PASSED  ] 52 tests" in run.output()
     assert "refused a DMA" not in run.stderr
 
 
-def test_lossy_cable(guest, peer):
+def test_lossy_cable(guest, ours, peer):
     # Each end loses a part of what it sends.
     commands = script("lossy", "Reliable.*")
     if peer == "rxe":
         commands = "tc qdisc add dev $HCA1_NETDEV root netem loss 2%" + commands
     else:
         peer += ",drop=0.02,seed=2"
-    run = guest.run(commands, "mlx5:vfio,drop=0.02,seed=1,capture=wire", peer)
+    run = guest.run(commands, f"{ours}:vfio,drop=0.02,seed=1,capture=wire", peer)
     assert "[  PASSED  ] 24 tests" in run.output()
     complainers = subprocess.run(
         ["tshark", "-r", run.folder / "wire", "-Y", f"infiniband.aeth.syndrome == {SEQUENCE_NAK}",

@@ -31,6 +31,12 @@ def test_the_pair_reports_consistent_figures(perf, test):
     assert result["gbyte_per_s"] == pytest.approx(result["mmsg_per_s"] * result["size"] / 1e3)
 
 
+@pytest.mark.parametrize("test", [*(test for test in RDMA if test != "tag-lat"),
+                                  "send-bw --srq xrc", "send-lat --ud", "write-bw --cm"])
+def test_mlx4_runs_all_but_tag_matching(perf, test):
+    verified(perf, f"{test} --emu mlx4 --iters 300")
+
+
 @pytest.mark.parametrize("test", RDMA)
 def test_a_run_that_checks_nothing_says_so(perf, test):
     result = perf.run(f"{test} {LOOPBACK} --iters 3000 --qps 2 --json").result()

@@ -1,14 +1,13 @@
 """Compares every field and constant of pmd/mlx5/hw with Linux's and rdma-core's headers."""
 
 import re
-import struct
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import declarations
 import pytest
 from counterparts import CUT_SHORT, EXCEPTIONS, LAYOUTS, PATTERNS, STRUCTS, Unmatched, ifc, member
+from header_values import evaluate, evaluate_in_linux, evaluate_ours, linux_tree
 
 pytestmark = pytest.mark.plain_build
 
@@ -22,12 +21,6 @@ class Item:
     name: str
     ours: tuple  # C++ expressions: a value, or an offset and a width
     theirs: object  # the same in C, or Unmatched
-
-
-def linux_tree():
-    trees = sorted(Path("/usr/src").glob("linux-headers-*-amd64"))
-    assert trees, "install linux-headers-amd64"
-    return Path(str(trees[-1]).removesuffix("amd64") + "common"), trees[-1]
 
 
 def layout_items(name, fields, ifc_names):
@@ -80,37 +73,9 @@ def items_of(found):
     return items
 
 
-def evaluate(folder, compiler, prologue, expressions):
-    """Lets a compiler put the values in an object file, since kernel code cannot be run here."""
-    expressions = sorted(set(expressions))
-    source = (f'{prologue}\n__attribute__((section(".values"))) unsigned long long values[] = {{\n'
-              + "".join(f"  {expression},\n" for expression in expressions) + "};\n")
-    (folder / "values").write_text(source)
-    result = subprocess.run([*compiler, "-w", "-c", "values", "-o", "values.o"], cwd=folder,
-                            capture_output=True, text=True, check=False)
-    errors = "\n".join(line for line in result.stderr.splitlines() if "error" in line)
-    assert result.returncode == 0, f"give these a place in counterparts.py:\n{errors}"
-    subprocess.run(["objcopy", "-O", "binary", "-j", ".values", "values.o"], cwd=folder, check=True)
-    values = struct.unpack(f"{len(expressions)}Q", (folder / "values.o").read_bytes())
-    return dict(zip(expressions, values))
-
-
-def evaluate_ours(folder, repository, headers, expressions):
-    prologue = "".join(f'#include "{header}"\n' for header in headers)
-    return evaluate(folder, ["c++", "-xc++", "-std=gnu++20", f"-I{repository}"],
-                    prologue + "using namespace rdmadev::mlx5::hw;", expressions)
-
-
 def evaluate_theirs(folder, expressions):
-    paths = [f"-I{tree}/{part}" for tree in linux_tree()
-             for part in ("arch/x86/include", "arch/x86/include/generated", "include",
-                          "arch/x86/include/uapi", "arch/x86/include/generated/uapi",
-                          "include/uapi", "include/generated/uapi")]
-    kernel = ["cc", "-xc", "-O2", "-nostdinc", "-D__KERNEL__", "-DCC_USING_FENTRY",
-              '-DKBUILD_MODNAME="layouts"', "-include", "linux/kconfig.h", *paths]
-    values = evaluate(folder, kernel,
-                      "".join(f"#include <linux/mlx5/{name}.h>\n" for name in LINUX_HEADERS),
-                      [text for text in expressions if not text.startswith("dv:")])
+    values = evaluate_in_linux(folder, [f"linux/mlx5/{name}.h" for name in LINUX_HEADERS],
+                               [text for text in expressions if not text.startswith("dv:")])
     verbs = evaluate(folder, ["cc", "-xc"], "#include <infiniband/mlx5dv.h>",
                      [text.removeprefix("dv:") for text in expressions if text.startswith("dv:")])
     return values | {f"dv:{text}": value for text, value in verbs.items()}
@@ -119,7 +84,7 @@ def evaluate_theirs(folder, expressions):
 def differences(folder, repository, headers):
     items = [item for item in items_of(declarations.find(headers))
              if not isinstance(item.theirs, Unmatched)]
-    ours = evaluate_ours(folder, repository, headers,
+    ours = evaluate_ours(folder, repository, "mlx5", headers,
                          [text for item in items for text in item.ours])
     theirs = evaluate_theirs(folder, [text for item in items for text in item.theirs])
     return [f"{item.name}: {ours[our]:#x}, but {their} is {theirs[their]:#x}"

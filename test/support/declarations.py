@@ -1,4 +1,4 @@
-"""Finds the name of everything that pmd/mlx5/hw declares. The compiler supplies the values."""
+"""Finds the name of everything that a pmd/*/hw folder declares. The compiler supplies the values."""
 
 import re
 from dataclasses import dataclass, field
@@ -44,7 +44,8 @@ class Declarations:
             (r"using (\w+) = (\w+);", self.add_alias),
             (r"(?:struct|union) (\w+) \{(.*?)\n\};", self.add_struct),
             (r"inline constexpr [\w:]+ (\w+) ?[={].*?;", self.add_constant),
-            (r"static_assert\(.*?\);|constexpr [\w:]+ \w+\([^{]*\{.*?\}", self.skip),
+            (r"static_assert\(.*?\);|constexpr [\w:]+ \w+\([^{]*\{(?:[^{}]|\{[^{}]*\})*\}",
+             self.skip),
         ]
         while text := text.lstrip():
             for pattern, add in forms:
