@@ -15,7 +15,8 @@ class Declarations:
         self.layouts[match[1]] = re.findall(r"\([\w<>]+, (\w+),", match[2])
 
     def add_alias(self, match, _scope):
-        self.layouts[match[1]] = self.layouts[match[2]]
+        if not re.fullmatch(r"Be\d+", match[2]):
+            self.layouts[match[1]] = self.layouts[match[2]]
 
     def add_enum(self, match, _scope):
         self.enums[match[1]] = re.findall(r"\((\w+),", match[2])
