@@ -14,7 +14,10 @@ using wire::CmMra;
 using wire::CmReason;
 using wire::CmRej;
 
-void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& source, Time now) {
+void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Time now) {
+  // Linux's mlx4 driver sends on RoCE v2 from a QP that receives nothing.
+  rdmadev_mad_address source = sender;
+  source.qpn = 1;
   if (!dispatch({mad, source, now})) {
     count(counters_.ignored);
   }
