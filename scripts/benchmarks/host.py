@@ -33,6 +33,10 @@ def bulk(test: str) -> Comparison:
                        **ucx(BANDWIDTH, 65536, 10_000, Goal(1))})
 
 
+def on_mlx4(work: str, words: str, figure: str, peer: Perf, goal: Goal) -> Comparison:
+    return Comparison(f"mlx4: {work}", Perf("mlx4", figure, f"{words} --emu mlx4"), {peer: goal})
+
+
 WRITE_LATENCY = Perf("no idle QPs", LATENCY, "write-lat --size 8")
 PAGE_WRITES = Perf("4 KiB `write-bw`", RATE, "write-bw --size 4K")
 COMPARISONS = {
@@ -49,6 +53,14 @@ COMPARISONS = {
                        {WRITE_LATENCY: Goal(1.1, at_most=True)})],
     "registration": [Comparison("4 KiB `reg-bw`", Perf("reg-bw", RATE, "reg-bw --size 4K"),
                                 {PAGE_WRITES: Goal(0.5)})],
+    "mlx4": [
+        on_mlx4("8-byte `write-lat`", "write-lat --size 8", LATENCY, wire(LATENCY, 8),
+                Goal(2, at_most=True)),
+        on_mlx4("8-byte `write-bw`", "write-bw --size 8", RATE, wire(RATE, 8), Goal(1 / 3)),
+        on_mlx4("64 KiB `write-bw`", "write-bw --size 64K", BANDWIDTH, wire(BANDWIDTH, 65536),
+                Goal(0.45)),
+        on_mlx4("4 KiB `reg-bw`", "reg-bw --size 4K", RATE,
+                Perf("4 KiB `write-bw`", RATE, "write-bw --size 4K --emu mlx4"), Goal(0.5))],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }
 

@@ -14,7 +14,7 @@ CALLGRIND = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no",
              "--compress-strings=no", "--callgrind-out-file=counts"]
 # No locks, and a doorbell of one store, as ours is.
 AT_THEIR_BEST = ["MLX5_SINGLE_THREADED=1", "MLX5_SHUT_UP_BF=1"]
-FAMILIES = ["mlx5"]
+FAMILIES = ["mlx5", "mlx4"]
 
 Case = tuple[str, int]  # the work, and the length of a burst
 Calls = dict[str, dict[str, int]]  # the instructions inside each callee of each caller
@@ -104,5 +104,6 @@ def compare() -> Table:
                 f"{family} {'WRITE' if work == 'write' else 'SEND and its SRQ receive'}, "
                 f"{'one at a time' if burst == 1 else f'bursts of {burst}'}", "each",
                 Figure.of("rdmadev", [ours.total]), Figure.of(f"lib{family}", [theirs[case].total]),
-                Goal(1 / 3 if (family, *case) == ("mlx5", "write", 32) else 1 / 2, at_most=True)))
+                Goal(1 / 3 if case == ("write", 32) else 1 / 2, at_most=True)
+                if family == "mlx5" else None))
     return table

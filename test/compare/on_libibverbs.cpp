@@ -116,7 +116,8 @@ uint32_t rdmadev_mw_rkey(const rdmadev_mw* mw) { return reinterpret_cast<const i
 int rdmadev_create_cq(rdmadev_device* dev, const rdmadev_cq_attr* attr, rdmadev_cq** cq) {
   rdmadev_info info{};
   rdmadev_query(dev, &info);
-  ibv_cq_init_attr_ex wanted{.cqe = attr->cqe, .wc_flags = info.max_tags != 0 ? uint64_t{IBV_WC_EX_WITH_TM_INFO} : 0};
+  ibv_cq_init_attr_ex wanted{.cqe = attr->cqe,
+                             .wc_flags = info.max_tags != 0 ? uint64_t{IBV_WC_EX_WITH_TM_INFO} : 0};
   return made(cq, ibv_create_cq_ex(context, &wanted));
 }
 int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {

@@ -14,7 +14,7 @@ class Scenario : public Verbs {
   void SetUp() override {
     Verbs::SetUp();
     marker_ = connect().a;  // a QP in RESET is not worth a command to every driver
-    make_xrcd();  // now we make the placeholder objects that Linux makes when it loads
+    make_xrcd();            // now we make the placeholder objects that Linux makes when it loads
   }
 
   void step(const char* name) const {

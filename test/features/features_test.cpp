@@ -12,16 +12,23 @@ namespace rdmadev {
 namespace {
 
 #define CAPABILITY(name) {"RDMADEV_CAP_" #name, RDMADEV_CAP_##name}
-const std::map<std::string, uint64_t> capabilities = {
-    CAPABILITY(UC), CAPABILITY(UD), CAPABILITY(XRC), CAPABILITY(ATOMIC), CAPABILITY(MASKED_ATOMIC),
-    CAPABILITY(SRQ), CAPABILITY(TAG_MATCHING), CAPABILITY(FAST_REG), CAPABILITY(MW_TYPE_1),
-    CAPABILITY(MW_TYPE_2), CAPABILITY(RESIZE_CQ)};
+const std::map<std::string, uint64_t> capabilities = {CAPABILITY(UC),
+                                                      CAPABILITY(UD),
+                                                      CAPABILITY(XRC),
+                                                      CAPABILITY(ATOMIC),
+                                                      CAPABILITY(MASKED_ATOMIC),
+                                                      CAPABILITY(SRQ),
+                                                      CAPABILITY(TAG_MATCHING),
+                                                      CAPABILITY(FAST_REG),
+                                                      CAPABILITY(MW_TYPE_1),
+                                                      CAPABILITY(MW_TYPE_2),
+                                                      CAPABILITY(RESIZE_CQ)};
 
 #define LIMIT(name) {#name, &rdmadev_info::name}
 const std::map<std::string, uint32_t rdmadev_info::*> limits = {
-    LIMIT(max_msg_sz), LIMIT(max_qp), LIMIT(max_qp_wr), LIMIT(max_sge), LIMIT(max_inline_data),
-    LIMIT(max_qp_rd_atom), LIMIT(max_cqe), LIMIT(max_mr), LIMIT(max_fast_reg_pages),
-    LIMIT(max_srq_wr), LIMIT(max_tags)};
+    LIMIT(max_msg_sz),         LIMIT(max_qp),         LIMIT(max_qp_wr), LIMIT(max_sge),
+    LIMIT(max_inline_data),    LIMIT(max_qp_rd_atom), LIMIT(max_cqe),   LIMIT(max_mr),
+    LIMIT(max_fast_reg_pages), LIMIT(max_srq_wr),     LIMIT(max_tags)};
 
 const std::array keys = {"link=ib", "roce=v1", "roce=v2"};
 

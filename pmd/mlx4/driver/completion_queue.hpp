@@ -36,6 +36,7 @@ class CompletionQueue final : public rdmadev_cq {
   };
 
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
+  static uint16_t poll_runs(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
   static uint16_t poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
 
   // False for an entry that gives the caller nothing.

@@ -27,7 +27,7 @@ void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, rdmadev_wc& comp
 
 // Takes successful SENDs, WRITEs, READs or plain receives of one QP, for as long as they follow one
 // another. `take` gives an entry's completion.
-template <class Take>
+template <bool alone, class Take>
 [[gnu::always_inline]] inline rdmadev_wc* take_run(const EntryRing<hw::Cqe> ring, uint32_t counter,
                                                    const hw::Cqe* cqe, rdmadev_wc* next,
                                                    const rdmadev_wc* end, const Take& take) {
@@ -36,12 +36,13 @@ template <class Take>
   do {
     take(*cqe, *next);
     store(&next->byte_len, Vector32{cqe->byte_cnt});
-  } while (++next != end && (cqe = ring.written(++counter)) != nullptr &&
+  } while (++next != end && !alone && (cqe = ring.written(++counter)) != nullptr &&
            cqe->owner_sr_opcode == kind && cqe->vlan_my_qpn.raw() == qpn);
   return next;
 }
 
 // Returns `next`, with nothing taken, unless the entry is of the common kinds.
+template <bool alone>
 [[gnu::always_inline]] inline rdmadev_wc* take_common(const EntryRing<hw::Cqe>& ring,
                                                       uint32_t counter, const hw::Cqe& first,
                                                       QueuePair& qp, rdmadev_wc* next,
@@ -56,11 +57,11 @@ template <class Take>
     const uint32_t mask = queue.size - 1;
     const Vector32 number{0, 0, qp.number, 0};
     uint16_t last = 0;
-    next =
-        take_run(ring, counter, &first, next, end, [&](const hw::Cqe& cqe, rdmadev_wc& completion) {
-          last = cqe.wqe_index;
-          store(&completion, load<Vector32>(&slots[last & mask]) | number);
-        });
+    next = take_run<alone>(ring, counter, &first, next, end,
+                           [&](const hw::Cqe& cqe, rdmadev_wc& completion) {
+                             last = cqe.wqe_index;
+                             store(&completion, load<Vector32>(&slots[last & mask]) | number);
+                           });
     queue.tail = last + 1;
     return next;
   }
@@ -69,15 +70,18 @@ template <class Take>
   }
   const auto head = std::bit_cast<Vector64>(Vector32{0, 0, qp.number, RDMADEV_WC_RECV << 8});
   if (auto* shared = static_cast<SharedReceiveQueue*>(qp.init.srq)) {
-    return take_run(ring, counter, &first, next, end, [&](const hw::Cqe& cqe, rdmadev_wc& completion) {
-      store(&completion, head | Vector64{shared->list.take(cqe.wqe_index)});
-    });
+    return take_run<alone>(ring, counter, &first, next, end,
+                           [&](const hw::Cqe& cqe, rdmadev_wc& completion) {
+                             store(&completion, head | Vector64{shared->list.take(cqe.wqe_index)});
+                           });
   }
   if (qp.receive.in_flight() == 0) {
     return next;
   }
-  return take_run(ring, counter, &first, next, std::min(end, next + qp.receive.in_flight()),
-                  [&](const hw::Cqe&, rdmadev_wc& completion) { store(&completion, head | Vector64{qp.receive.take_oldest()}); });
+  return take_run<alone>(ring, counter, &first, next, std::min(end, next + qp.receive.in_flight()),
+                         [&](const hw::Cqe&, rdmadev_wc& completion) {
+                           store(&completion, head | Vector64{qp.receive.take_oldest()});
+                         });
 }
 
 }  // namespace
@@ -90,9 +94,28 @@ void CompletionQueue::publish_consumed() {
       Be32{consumed_ & hw::cq_counter_mask}.raw();
 }
 
+// A lone entry needs no loop, and so no stack frame.
 uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completions,
                                        uint16_t count) {
   auto& cq = static_cast<CompletionQueue&>(*handle);
+  const EntryRing<hw::Cqe>& ring = cq.buffer_.ring;
+  const hw::Cqe* const cqe = ring.written(cq.consumed_);
+  if (cqe == nullptr) {
+    return 0;
+  }
+  const bool alone = count == 1 || (count != 0 && ring.written(cq.consumed_ + 1) == nullptr);
+  QueuePair* const qp = alone ? cq.adapter_.qps.find(cqe->qpn()) : nullptr;
+  if (qp == nullptr ||
+      take_common<true>(ring, 0, *cqe, *qp, completions, completions + 1) == completions) {
+    return poll_runs(cq, completions, count);
+  }
+  ++cq.consumed_;
+  cq.publish_consumed();
+  return 1;
+}
+
+[[gnu::noinline]] uint16_t CompletionQueue::poll_runs(CompletionQueue& cq, rdmadev_wc* completions,
+                                                      uint16_t count) {
   const EntryRing<hw::Cqe>& ring = cq.buffer_.ring;
   rdmadev_wc* next = completions;
   rdmadev_wc* const end = completions + count;
@@ -100,7 +123,7 @@ uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completio
        cq.publish_consumed()) {
     QueuePair* const qp = cq.adapter_.qps.find(cqe->qpn());
     rdmadev_wc* const after =
-        qp != nullptr ? take_common(ring, cq.consumed_, *cqe, *qp, next, end) : next;
+        qp != nullptr ? take_common<false>(ring, cq.consumed_, *cqe, *qp, next, end) : next;
     if (after != next) [[likely]] {
       cq.consumed_ += after - next;
       next = after;

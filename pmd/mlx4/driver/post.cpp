@@ -40,12 +40,15 @@ uint8_t fence_of(uint32_t send_flags) {
   return (send_flags & RDMADEV_SEND_FENCE) != 0 ? hw::control::fence : 0;
 }
 
+template <uint32_t type>
+constexpr bool has_plain = type == RDMADEV_QPT_RC || type == RDMADEV_QPT_UC;
+
 // A request's num_sge, opcode and send_flags, as one word.
 uint32_t shape_of(const rdmadev_send_wr& request) { return load<uint32_t>(&request.num_sge); }
 
 // The common requests, in a tight loop: a SEND, WRITE or READ of one element, which fills less than
 // a block. It goes on for as long as they have one shape, and returns the first that it has left.
-template <uint32_t type>
+template <uint32_t type, bool alone = false>
 [[gnu::always_inline]] inline const rdmadev_send_wr* write_plain(SendQueue& queue,
                                                                  const rdmadev_send_wr* request,
                                                                  const rdmadev_send_wr* end) {
@@ -88,7 +91,7 @@ template <uint32_t type>
     wqe += stride;
     ++slot;
     ++request;
-  } while (request != end && slot != slots_end && shape_of(*request) == shape);
+  } while (!alone && request != end && slot != slots_end && shape_of(*request) == shape);
   queue.head += request - first;
   return request;
 }
@@ -222,9 +225,8 @@ template <uint32_t type>
 }
 
 template <uint32_t type, bool mapped_doorbell>
-uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
-  constexpr bool has_plain = type == RDMADEV_QPT_RC || type == RDMADEV_QPT_UC;
-  auto& qp = static_cast<QueuePair&>(*handle);
+[[gnu::noinline]] uint16_t post_burst(QueuePair& qp, const rdmadev_send_wr* requests,
+                                      uint16_t count) {
   SendQueue& queue = qp.send;
   if (count > queue.room()) [[unlikely]] {
     refuse(ENOMEM, "post: the send queue is full");
@@ -233,7 +235,8 @@ uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t
   queue.stamp_ahead(count);
   const rdmadev_send_wr* next = requests;
   for (const rdmadev_send_wr* const end = requests + count; next != end;) {
-    if (const auto* after = has_plain ? write_plain<type>(queue, next, end) : next; after != next) {
+    if (const auto* after = has_plain<type> ? write_plain<type>(queue, next, end) : next;
+        after != next) {
       next = after;
     } else if (write_any<type>(qp, *next)) {
       ++next;
@@ -245,6 +248,19 @@ uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t
     queue.ring_doorbell<mapped_doorbell>();
   }
   return next - requests;
+}
+
+// A lone plain request needs no loop, and so no stack frame.
+template <uint32_t type, bool mapped_doorbell>
+uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
+  auto& qp = static_cast<QueuePair&>(*handle);
+  SendQueue& queue = qp.send;
+  if (has_plain<type> && count == 1 && queue.unstamped == 0 && queue.room() != 0 &&
+      write_plain<type, true>(queue, requests, nullptr) != requests) {
+    queue.ring_doorbell<mapped_doorbell>();
+    return 1;
+  }
+  return post_burst<type, mapped_doorbell>(qp, requests, count);
 }
 
 template <uint32_t type>
