@@ -10,7 +10,7 @@ KINDS = {
     "mlx5:vfio": ("vfio", "ethernet", "emu_mlx5"),
     "mlx5-ib:vfio": ("vfio", "ib", "emu_mlx5,link=ib"),
     "mlx5:kernel": ("mlx5_ib", "ethernet", "emu_mlx5"),
-    "mlx5-ib:kernel": ("mlx5_ib", "ib", "emu_mlx5,link=ib"),
+    "mlx5-ib:kernel": ("mlx5_ib", "ib", "emu_mlx5,link=ib,vport_counters=0"),
     "mlx4:vfio": ("vfio", "ethernet", "emu_mlx4"),
     "mlx4-ib:vfio": ("vfio", "ib", "emu_mlx4,link=ib"),
     "mlx4:kernel": ("mlx4_ib", "ethernet", "emu_mlx4"),

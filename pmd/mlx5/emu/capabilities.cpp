@@ -33,7 +33,6 @@ void advertise_core(View<CmdHcaCap> general, hw::PortType port_type) {
       .set(CmdHcaCap::log_uar_page_sz, 8)
       .set(CmdHcaCap::log_bf_reg_size, 9)
       .set(CmdHcaCap::local_ca_ack_delay, 16)
-      .set(CmdHcaCap::vport_counters, true)
       // The internal timer counts nanoseconds.
       .set(CmdHcaCap::device_frequency_mhz, 1'000)
       .set(CmdHcaCap::device_frequency_khz, 1'000'000);
@@ -105,6 +104,7 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& op
   }
   Verbs::advertise(maximum_);
   maximum_.general.view()
+      .set(CmdHcaCap::vport_counters, options.vport_counters)
       .set(CmdHcaCap::umr_modify_entity_size_disabled, options.umr_keeps_page_size)
       .set(CmdHcaCap::umr_modify_atomic_disabled, options.umr_keeps_atomic_right);
   if (options.issi == 0) {

@@ -14,6 +14,7 @@ struct Options : rdmadev::emu::FirmwareOptions {
   static Result<Options> take_from(DeviceArgs& args);
 
   uint16_t issi = 1;
+  bool vport_counters = true;
   bool umr_keeps_page_size = false;
   bool umr_keeps_atomic_right = false;
 };
