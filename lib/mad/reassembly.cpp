@@ -8,6 +8,7 @@ namespace {
 constexpr size_t least_window = 8;
 constexpr size_t widest_window = 256;
 constexpr Duration time_per_segment = std::chrono::microseconds{100};
+constexpr Duration slow_resend = std::chrono::seconds{1};
 // If the last ACK is lost, the sender repeats its segments for about this long.
 constexpr Duration finished_lifetime = std::chrono::seconds{10};
 constexpr size_t max_finished = 65536;
@@ -48,7 +49,9 @@ std::optional<bool> Reassembly::take_segment(const Key& key, Header mad, std::by
     refuse(place, ending_for(outcome.error()), now);
     return false;
   }
-  transfer.heard_time = now;
+  if (now - std::exchange(transfer.heard_time, now) > slow_resend) [[unlikely]] {
+    transfer.receiver.look_past_gaps();
+  }
   counters_.rmpp_duplicate_segments += *outcome == RmppReceiver::Verdict::duplicate ? 1 : 0;
   if (transfer.receiver.complete()) {
     complete(place, now);
@@ -68,7 +71,7 @@ void Reassembly::acknowledge_burst(Time now) {
     if (const auto place = transfers_.find(key); place != transfers_.end()) {
       RmppReceiver& receiver = place->second.receiver;
       place->second.touched = false;
-      for (unsigned due = receiver.acks_due(); due > 0; --due) {
+      for (unsigned due = receiver.acks_due(now); due > 0; --due) {
         outbox_.post(receiver.ack(window()), receiver.message().source, now);
       }
     }

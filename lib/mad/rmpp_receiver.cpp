@@ -79,8 +79,11 @@ std::optional<RmppStatus> RmppReceiver::take_length(Header mad, const Limits& li
 }
 
 bool RmppReceiver::make_room(uint32_t segments, const Limits& limits) {
+  // Without it, a flood of tiny transfers would take several times the limit.
+  constexpr uint64_t bookkeeping = 1024;
   Segments& held = *message_->segments;
-  const uint64_t more = std::max(held.charge, uint64_t{segments} * wire::mad_size) - held.charge;
+  const uint64_t charge = bookkeeping + uint64_t{segments} * wire::mad_size;
+  const uint64_t more = std::max(held.charge, charge) - held.charge;
   if (more != 0 && *held.account + more > limits.max_reassembly) {
     return false;
   }
@@ -89,21 +92,39 @@ bool RmppReceiver::make_room(uint32_t segments, const Limits& limits) {
   return true;
 }
 
-unsigned RmppReceiver::acks_due() const {
+uint32_t RmppReceiver::window_base() const {
+  return looks_past_gaps_ ? message_->segments->buffers.size() : in_order_;
+}
+
+unsigned RmppReceiver::acks_due(Time now) {
+  // Each ACK costs the sender about as much as a segment, so those with no news soon thin out.
+  constexpr unsigned prompt_repeats = 3;
+  constexpr Duration repeat_pause = std::chrono::milliseconds{10};
   const bool gap = in_order_ < message_->segments->buffers.size();
-  if (gap) {
-    // Only an ACK that repeats tells the sender of the gap.
-    return in_order_ == acked_ ? 1 : 2;
+  const bool duplicate = std::exchange(saw_duplicate_, false);
+  if (in_order_ != acked_) {
+    repeats_ = 0;
+    if (gap) {
+      // Only an ACK that repeats tells the sender of the gap.
+      return 2;
+    }
   }
-  const bool quarter_used =
-      in_order_ != acked_ && 4 * (in_order_ - acked_) >= window_last_ - acked_;
-  return saw_duplicate_ || quarter_used ? 1 : 0;
+  const uint32_t used = window_base() - acked_base_;
+  if (used != 0 && 4 * uint64_t{used} >= window_last_ - acked_base_) {
+    return 1;
+  }
+  if ((gap || duplicate) && (repeats_ < prompt_repeats || now >= repeat_time_)) {
+    ++repeats_;
+    repeat_time_ = now + repeat_pause;
+    return 1;
+  }
+  return 0;
 }
 
 MadBytes RmppReceiver::ack(uint32_t window) {
   acked_ = in_order_;
-  saw_duplicate_ = false;
-  window_last_ = std::max(window_last_, in_order_ + window);
+  acked_base_ = window_base();
+  window_last_ = std::max(window_last_, acked_base_ + window);
   return ack_for(header_of(message_->head), acked_, window_last_);
 }
 

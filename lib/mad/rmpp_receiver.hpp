@@ -28,13 +28,17 @@ class RmppReceiver {
   std::unique_ptr<Message> finish() { return std::move(message_); }
 
   // After a burst: how many times to send ack(), which is 0 if none is due.
-  unsigned acks_due() const;
-  // Opens the window to `window` segments past those in order.
+  unsigned acks_due(Time now);
+  // Opens the window to `window` segments past those in order, or past the highest.
   MadBytes ack(uint32_t window);
+  // From now on the window counts from the highest segment. Linux mends a gap only after 2 s, but
+  // then resends its whole window, so the wider that is, the fewer such waits.
+  void look_past_gaps() { looks_past_gaps_ = true; }
 
  private:
   std::optional<RmppStatus> take_length(Header mad, const Limits& limits);
   bool make_room(uint32_t segments, const Limits& limits);
+  uint32_t window_base() const;
   // Of a transfer whose last segment has this payload.
   uint64_t data_size(uint32_t segments, uint32_t last_payload) const;
 
@@ -44,8 +48,12 @@ class RmppReceiver {
   std::optional<uint32_t> last_payload_;
   uint32_t in_order_ = 0;
   uint32_t acked_ = 0;
+  uint32_t acked_base_ = 0;  // where the last ACK's window started
   uint32_t window_last_ = 1;
+  unsigned repeats_ = 0;  // of the last ACK
+  Time repeat_time_;
   bool saw_duplicate_ = false;
+  bool looks_past_gaps_ = false;
 };
 
 }  // namespace rdmadev::mad

@@ -113,6 +113,36 @@ TEST_P(Agents, SendFromPiecesAndReadInPieces) {
   rdmadev_mad_free(received);
 }
 
+TEST_P(Agents, GiveEachSegmentItsOwnHeaderAndPadWithZeros) {
+  struct Vector {
+    size_t size, segments, first_length, last_length;
+  };
+  plug("ib");
+  rdmadev_mad_agent* client = agent(*a, serving(0, {}, with_rmpp));
+  rdmadev_mad_agent* by_hand = agent(*b, serving(sa_class, {send_only}));
+  // The longest comes first, so that the others get buffers that it has filled.
+  for (const auto [size, segments, first_length, last_length] :
+       {Vector{1000, 5, 1100, 220}, {201, 2, 241, 21}, {200, 1, 220, 220}, {0, 1, 20, 20}}) {
+    Bytes sent = message(sa_class, send_only, size, size);
+    ok(send(client, address_of(*b), sent, by_rmpp));
+    sent.resize(56 + 200 * segments);
+    for (uint64_t wanted = 1; wanted <= segments;) {
+      const Polled got = next(by_hand);
+      if (got.bytes.empty() || field(got.bytes, at::low_transaction) != size ||
+          field(got.bytes, at::segment) != wanted) {
+        continue;  // the end of an ACK's send, or a resent segment
+      }
+      const bool first = wanted == 1;
+      const bool last = wanted == segments;
+      EXPECT_EQ(field(got.bytes, at::rmpp_flags), 0xf9 | first << 1 | last << 2);
+      EXPECT_EQ(field(got.bytes, at::length), last ? last_length : first ? first_length : 0);
+      EXPECT_TRUE(std::equal(&got.bytes[56], &got.bytes[56] + 200, &sent[56 + 200 * (wanted - 1)]));
+      ok(send(by_hand, got.source, ack(got.bytes, wanted++, 10)));
+    }
+    EXPECT_EQ(next(client).event.status, 0);
+  }
+}
+
 TEST_P(Agents, SurviveLossDuplicationAndReordering) {
   plug("ib", ",drop=0.03,dup=0.03,reorder=0.03");
   rdmadev_mad_agent* client = agent(*a, serving(0, {}, with_rmpp));
@@ -254,6 +284,34 @@ TEST_P(Agents, FinishATransferOnAServiceLcoreWhileTheApplicationSleeps) {
   EXPECT_EQ(rte_service_lcore_stop(lcore), 0);
   rte_eal_wait_lcore(lcore);
   EXPECT_EQ(rte_service_lcore_del(lcore), 0);
+}
+
+using Mlx5Agents = Ports;
+
+// Each registration fails in turn: those of the agent's start, and then those of a send.
+TEST_F(Mlx5Agents, SendNothingWhenMemoryCannotBeRegistered) {
+  const Bytes sent = message(vendor_class, send_only, 1, 4 << 20);
+  const rdmadev_mad_agent_attr attr = serving(vendor_class, {send_only}, with_rmpp);
+  for (int nth = 1; nth < 20; ++nth) {
+    b.reset();
+    a.reset();
+    a.emplace("emu_mlx5", "link=ib,fail=create_mkey:" + std::to_string(nth));
+    b.emplace("emu_mlx5", "link=ib");
+    await_link(*a, *b);
+    rdmadev_mad_agent* client = nullptr;
+    if (rdmadev_mad_register(a->device, &attr, &client) != 0) {
+      ok(rdmadev_mad_register(a->device, &attr, &client));
+      continue;
+    }
+    rdmadev_mad_agent* server = agent(*b, attr);
+    EXPECT_TRUE(refused(send(client, address_of(*b), sent, by_rmpp), EIO, "CREATE_MKEY"));
+    progress();
+    EXPECT_EQ(a->counter("mad_sent"), 0);
+    ok(send(client, address_of(*b), sent, by_rmpp));
+    EXPECT_TRUE(same_data(next(server).bytes, sent));
+    return;
+  }
+  FAIL() << "no send needed a registration";
 }
 
 INSTANTIATE_TEST_SUITE_P(, Agents, testing::ValuesIn(mad_families), family_name);

@@ -3,6 +3,7 @@
 
 #include <rdmadev_mad.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -65,6 +66,39 @@ inline Bytes message(uint8_t mgmt_class, uint8_t method, uint64_t transaction, s
     std::memcpy(next, &word, sizeof word);
   }
   bytes.resize(header + size);
+  return bytes;
+}
+
+enum RmppPacket : uint8_t { rmpp_data = 1, rmpp_ack, rmpp_stop, rmpp_abort };
+
+// It travels against `mad`.
+inline Bytes control(const Bytes& mad, uint8_t type, uint8_t status = 0) {
+  Bytes bytes(mad.begin(), mad.begin() + rdmadev_mad_header_size(mad.at(1)));
+  bytes.resize(RDMADEV_MAD_SIZE);
+  put(bytes, at::method, field(mad, at::method) ^ 0x80);
+  put(bytes, at::rmpp_version, 1);
+  put(bytes, at::rmpp_type, type);
+  put(bytes, at::rmpp_flags, 1);
+  put(bytes, at::rmpp_status, status);
+  return with(with(bytes, at::segment, 0), at::length, 0);
+}
+
+inline Bytes ack(const Bytes& mad, uint64_t segment, uint64_t window_last) {
+  return with(with(control(mad, rmpp_ack), at::segment, segment), at::window, window_last);
+}
+
+// Segment `number` of a message, counting from 1.
+inline Bytes segment(const Bytes& whole, size_t number) {
+  const size_t header = rdmadev_mad_header_size(whole.at(1));
+  const size_t each = RDMADEV_MAD_SIZE - header;
+  const size_t count = std::max<size_t>((whole.size() - header + each - 1) / each, 1);
+  const size_t padding = header + count * each - whole.size();
+  Bytes bytes = with(control(whole, rmpp_data), at::method, field(whole, at::method));
+  std::copy_n(whole.data() + header + (number - 1) * each, each - (number == count ? padding : 0),
+              &bytes[header]);
+  put(bytes, at::rmpp_flags, 1 | (number == 1 ? 2 : 0) | (number == count ? 4 : 0));
+  put(bytes, at::segment, number);
+  put(bytes, at::length, number == count ? 220 - padding : number == 1 ? 220 * count - padding : 0);
   return bytes;
 }
 

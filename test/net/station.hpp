@@ -42,8 +42,9 @@ inline rdmadev_gid gid(const std::string& text) {
 }
 
 template <class Condition>
-void await(std::string_view what, const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{60};
+void await(std::string_view what, const Condition& condition,
+           std::chrono::seconds patience = std::chrono::seconds{60}) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   for (unsigned turn = 1; !condition(); ++turn) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw std::runtime_error("timed out waiting for " + std::string{what});
@@ -52,6 +53,18 @@ void await(std::string_view what, const Condition& condition) {
       std::this_thread::sleep_for(std::chrono::microseconds{200});
     }
   }
+}
+
+inline uint64_t counter_of(rdmadev_device* device, std::string_view name) {
+  std::array<rdmadev_counter, 256> counters{};
+  uint32_t count = counters.size();
+  ok(rdmadev_port_counters(device, counters.data(), &count));
+  for (const rdmadev_counter& counter : counters) {
+    if (counter.name == name) {
+      return counter.value;
+    }
+  }
+  throw std::runtime_error("there is no counter " + std::string{name});
 }
 
 class Station {
@@ -68,17 +81,7 @@ class Station {
     return info;
   }
 
-  uint64_t counter(std::string_view name) const {
-    std::array<rdmadev_counter, 256> counters{};
-    uint32_t count = counters.size();
-    ok(rdmadev_port_counters(device, counters.data(), &count));
-    for (const rdmadev_counter& counter : counters) {
-      if (counter.name == name) {
-        return counter.value;
-      }
-    }
-    throw std::runtime_error("there is no counter " + std::string{name});
-  }
+  uint64_t counter(std::string_view name) const { return counter_of(device, name); }
 
   rdmadev_device* device = nullptr;
 };

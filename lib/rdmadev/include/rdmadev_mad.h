@@ -34,7 +34,10 @@ struct rdmadev_mad_limits {
   uint32_t transfer_timeout_ms;
   /* The data of one transfer, in either direction. At first 256 MiB. */
   uint64_t max_transfer;
-  /* All transfers being received or not yet freed, at 256 bytes a segment. At first 1 GiB. */
+  /*
+   * All transfers being received or not yet freed, at 1 KiB each and 256 bytes a segment. At first
+   * 1 GiB.
+   */
   uint64_t max_reassembly;
 };
 
