@@ -14,6 +14,7 @@ namespace {
 constexpr uint8_t port_number = 1;
 ibv_context* context = nullptr;
 ibv_gid_entry own_gid{};
+bool matches_tags = false;
 
 template <class Handle, class Object>
 int made(Handle** handle, Object* object) {
@@ -77,6 +78,7 @@ int rdmadev_query(rdmadev_device*, rdmadev_info* info) {
   ibv_device_attr_ex attr{};
   const int error = ibv_query_device_ex(context, nullptr, &attr);
   info->max_tags = attr.tm_caps.max_num_tags;
+  matches_tags = info->max_tags != 0;
   info->capabilities = attr.orig_attr.atomic_cap != IBV_ATOMIC_NONE ? RDMADEV_CAP_ATOMIC : 0;
   return result_of(error);
 }
@@ -113,11 +115,9 @@ int rdmadev_dealloc_mw(rdmadev_mw* mw) { return result_of(ibv_dealloc_mw(linux_o
 uint32_t rdmadev_mw_rkey(const rdmadev_mw* mw) { return reinterpret_cast<const ibv_mw*>(mw)->rkey; }
 
 // Only an extended CQ reports tag matching.
-int rdmadev_create_cq(rdmadev_device* dev, const rdmadev_cq_attr* attr, rdmadev_cq** cq) {
-  rdmadev_info info{};
-  rdmadev_query(dev, &info);
+int rdmadev_create_cq(rdmadev_device*, const rdmadev_cq_attr* attr, rdmadev_cq** cq) {
   ibv_cq_init_attr_ex wanted{.cqe = attr->cqe,
-                             .wc_flags = info.max_tags != 0 ? uint64_t{IBV_WC_EX_WITH_TM_INFO} : 0};
+                             .wc_flags = matches_tags ? uint64_t{IBV_WC_EX_WITH_TM_INFO} : 0};
   return made(cq, ibv_create_cq_ex(context, &wanted));
 }
 int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {
