@@ -111,9 +111,10 @@ def boot(machine: Machine, kernel: Kernel, job: Job, timeout: int, mailbox: Path
     qemu_crash = 128 + signal.SIGSEGV if machine.emulated else -signal.SIGSEGV
     if process.returncode == qemu_crash and not (mailbox / "kernel.log").read_bytes():
         raise EarlyCrash("QEMU crashed during the boot")
-    if process.returncode != 0:
-        raise GuestError(f"{Path(command[0]).name} ended with status {process.returncode}")
     status = (mailbox / "status").read_text()
+    # The same crash strikes when Linux turns the IOMMU off, after all results have been written.
+    if process.returncode != 0 and not (process.returncode == qemu_crash and status):
+        raise GuestError(f"{Path(command[0]).name} ended with status {process.returncode}")
     if not status:
         raise GuestError(f"the guest ended before the command did{last_words(mailbox)}")
     return int(status)
