@@ -234,7 +234,9 @@ uint64_t Options::warm_up() const {
   if (test->has(Test::connects)) {
     return 16;
   }
-  return std::min<uint64_t>({iters, std::max(2048U, 32 * qps), (16 << 20) / std::max(size, 1U)});
+  // RMPP's buffers come to be only with the first message, however large that is.
+  const uint32_t bytes = test->has(Test::managed) ? std::max(size, 16U << 20) : 16 << 20;
+  return std::min<uint64_t>({iters, std::max(2048U, 32 * qps), bytes / std::max(size, 1U)});
 }
 
 std::map<std::string, std::string> Options::shared() const {

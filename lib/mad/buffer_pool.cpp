@@ -58,6 +58,10 @@ Result<> BufferPool::grow() {
 }
 
 Result<size_t> BufferPool::take(std::span<MadBuffer> buffers) {
+  // A transfer that follows another takes over its buffers.
+  if (available_.empty()) {
+    reclaim(sent_);
+  }
   if (available_.empty()) {
     RDMADEV_TRY(grow());
   }
@@ -90,6 +94,7 @@ void BufferPool::retire(std::deque<std::byte*> buffers, uint64_t sent) {
 }
 
 bool BufferPool::reclaim(uint64_t sent) {
+  sent_ = sent;
   size_t count = 0;
   while (count < reclaims_per_step && !retired_.empty() && retired_.front().first <= sent) {
     // From the back, so that they are taken again in the order of their addresses.

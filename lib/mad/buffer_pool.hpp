@@ -38,6 +38,7 @@ class BufferPool {
   MadChannel& channel_;
   Counters& counters_;
   uint32_t buffer_size_;
+  uint64_t sent_ = 0;  // as reclaim() last heard
   bool busy_ = false;
   std::list<Slab> full_;
   std::list<Slab> available_;  // those that nothing uses come last

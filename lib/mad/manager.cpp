@@ -90,6 +90,9 @@ bool Manager::step(Time now) {
 }
 
 void Manager::publish_counters() {
+  if (std::memcmp(&counters(), published_.data(), sizeof published_) == 0) {
+    return;
+  }
   const auto values = std::bit_cast<decltype(published_)>(counters());
   for (size_t index = 0; index < values.size(); ++index) {
     if (values[index] != published_[index]) {

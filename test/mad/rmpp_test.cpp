@@ -285,6 +285,19 @@ TEST_F(Rmpp, AReceiverGoesOnOnceMemoryCanBeMappedAgain) {
   EXPECT_TRUE(same_data(heard[0].bytes, whole));
 }
 
+TEST_F(Rmpp, ATransferTakesOverTheBuffersOfTheOneBefore) {
+  const auto peak_of_a_send = [&] {
+    mad::Segments segments{dispatcher.pool()};
+    for (MadBuffer buffer; segments.buffers.size() < 30'000;) {
+      must(dispatcher.pool().take({&buffer, 1}));
+      segments.buffers.push_back(buffer.data);
+    }
+    return dispatcher.counters().buffer_bytes;
+  };
+  const uint64_t first = peak_of_a_send();
+  EXPECT_EQ(peak_of_a_send(), first);
+}
+
 TEST_F(Rmpp, TransfersCrossAHostileWireIntactForAnySeed) {
   for (unsigned seed = 0; seed < 50; ++seed) {
     SCOPED_TRACE(seed);

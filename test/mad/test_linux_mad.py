@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-FAMILIES = ["mlx5"]
+FAMILIES = ["mlx5", pytest.param("mlx4", marks=pytest.mark.long)]
 RMPP_TESTS = 6
 
 AGAINST_LINUX = '"$RDMADEV_BUILD/test/mad/against-linux" --gtest_color=no'

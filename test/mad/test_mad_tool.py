@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-FAMILIES = ["mlx5"]
+FAMILIES = ["mlx5", "mlx4"]
 
 
 def run(program, words):
