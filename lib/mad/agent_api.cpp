@@ -32,7 +32,8 @@ class Gatherer {
       const size_t count = std::min(to.size(), piece.iov_len - offset_);
       std::copy_n(static_cast<const std::byte*>(piece.iov_base) + offset_, count, to.data());
       to = to.subspan(count);
-      if ((offset_ += count) == piece.iov_len) {
+      offset_ += count;
+      if (offset_ == piece.iov_len) {
         pieces_ = pieces_.subspan(1);
         offset_ = 0;
       }

@@ -26,7 +26,10 @@ DIAGNOSE = """
     rdmadev-mad --dev $HCA1 --wait 100 --timeout-ms 5000 --json --serve \\
         sa-links port node sa-nodes sa-ports sa-paths >ours.json 2>ours.err &
     trap 'kill $!; wait $!' EXIT
-    until grep -q answering ours.err; do kill -0 $! || { cat ours.err >&2; exit 1; }; sleep 0.2; done
+    until grep -q answering ours.err; do
+        kill -0 $! || { cat ours.err >&2; exit 1; }
+        sleep 0.2
+    done
     lid=$(grep -o '"lid":[0-9]*' ours.json | head -n 1 | cut -d : -f 2)
     ibnetdiscover -t 5000 >ibnetdiscover
     smpquery -t 5000 portinfo $lid >smpquery
