@@ -25,8 +25,9 @@ std::string private_memif() {
 // A buffer holds any frame, and its odd size spreads the frames over the cache.
 std::string device_spec(const Options& options, Role role, const std::string& memif) {
   const bool is_server = role == Role::server;
-  return fmt::format("emu_{},ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]{}{}",
+  return fmt::format("emu_{},ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]{}{}{}",
                      options.emu, is_server ? 1 : 2, is_server ? "server" : "client", memif,
+                     options.engines == 1 ? "" : fmt::format(",engines={}", options.engines),
                      options.faults.empty() ? "" : ",", options.faults);
 }
 

@@ -48,6 +48,9 @@ class PciFunction {
   // Lends this thread to a function that has no processor of its own, for one bounded step, and
   // says whether there was work. Any thread may call it.
   virtual bool step() { return false; }
+  // Such a function may have parts that threads step side by side, each thread its own.
+  virtual unsigned engines() const { return 1; }
+  virtual bool step_engine(unsigned /*engine*/) { return step(); }
   // For rdmadev_wait() on such a function, and for what should end that wait.
   virtual bool await_work(Duration /*timeout*/) { return false; }
   virtual void note_work() {}

@@ -6,8 +6,10 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "lib/base/bits.hpp"
+#include "lib/emu/engines.hpp"
 #include "lib/emu/pci_model.hpp"
 
 namespace rdmadev::emu {
@@ -16,7 +18,8 @@ enum class DmaDirection : uint8_t { read, write };
 
 class Dma {
  public:
-  explicit Dma(PciHost& host) : host_(host), epoch_(host.dma_epoch()) {}
+  explicit Dma(PciHost& host, Engines engines = {})
+      : host_(host), engines_(engines), caches_(engines.count == 1 ? 1 : Engines::most) {}
 
   // Memory from span() stays valid for as long as this stays the same.
   uint64_t epoch() const { return host_.dma_epoch(); }
@@ -68,16 +71,22 @@ class Dma {
   }
 
  private:
+  struct alignas(64) Cache {
+    uint64_t epoch = 0;
+    std::array<DmaWindow, 256> windows{};
+  };
+
   static uint64_t offset_in(const DmaWindow& window, Iova iova) {
     return to_underlying(iova) - to_underlying(window.start);
   }
 
   const DmaWindow& window_at(Iova iova) {
-    if (epoch_ != host_.dma_epoch()) [[unlikely]] {
-      windows_.fill({});
-      epoch_ = host_.dma_epoch();
+    Cache& cache = caches_[engines_.current()];
+    if (cache.epoch != host_.dma_epoch()) [[unlikely]] {
+      cache.windows.fill({});
+      cache.epoch = host_.dma_epoch();
     }
-    DmaWindow& window = windows_[(to_underlying(iova) >> 12) % windows_.size()];
+    DmaWindow& window = cache.windows[(to_underlying(iova) >> 12) % cache.windows.size()];
     if (offset_in(window, iova) >= window.length) [[unlikely]] {
       window = host_.translate(iova);
     }
@@ -98,8 +107,8 @@ class Dma {
   }
 
   PciHost& host_;
-  uint64_t epoch_;
-  std::array<DmaWindow, 256> windows_{};
+  Engines engines_;
+  std::vector<Cache> caches_;
 };
 
 }  // namespace rdmadev::emu

@@ -13,7 +13,9 @@ core_parts += {'emu': files(
   'link/cable.cpp',
   'link/capture.cpp',
   'link/ethdev.cpp',
+  'link/ethdev_port.cpp',
   'link/fabric.cpp',
   'link/faults.cpp',
   'link/socket.cpp',
+  'link/steering.cpp',
 )}

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "lib/base/clock.hpp"
 #include "lib/bus/pci_function.hpp"
@@ -38,11 +39,40 @@ class PciHost {
   // Raises an MSI-X vector. Memory written before is visible to the handler.
   virtual void interrupt(unsigned vector) = 0;
 
+  // Whether other engines may be stepping now.
+  bool engines_overlap() const { return engines_overlap_; }
+
  protected:
   void drop_translations() { ++dma_epoch_; }
 
+  bool engines_overlap_ = false;
+
  private:
+  friend class OtherEnginesPaused;
+  virtual void pause_other_engines() {}
+  virtual void resume_other_engines() {}
+
   uint64_t dma_epoch_ = 0;
+};
+
+// For a change, in the middle of a step, to what all engines read. Another engine may make one
+// first, so the caller holds no lock and looks things up afterwards.
+class OtherEnginesPaused {
+ public:
+  explicit OtherEnginesPaused(PciHost& host) : host_(host.engines_overlap() ? &host : nullptr) {
+    if (host_ != nullptr) [[unlikely]] {
+      host_->pause_other_engines();
+    }
+  }
+  OtherEnginesPaused(const OtherEnginesPaused&) = delete;
+  ~OtherEnginesPaused() {
+    if (host_ != nullptr) [[unlikely]] {
+      host_->resume_other_engines();
+    }
+  }
+
+ private:
+  PciHost* host_;
 };
 
 // The host side builds the standard header, the MSI-X capability and its table from this.
@@ -59,7 +89,8 @@ struct PciDescription {
   uint8_t vendor_capability_size;
 };
 
-// One thread at a time calls a model. Register values are little-endian, as in PciFunction.
+// One thread at a time calls a model, but for its engines. Register values are little-endian, as in
+// PciFunction.
 class PciModel {
  public:
   virtual ~PciModel() = default;
@@ -83,6 +114,17 @@ class PciModel {
   // wake_descriptor(). A model with no descriptor (-1) but a port to poll asks for a time.
   virtual Time next_deadline() const = 0;
   virtual int wake_descriptor() const = 0;
+
+  // With several engines, the host may instead step them side by side, one thread for each.
+  virtual unsigned engines() const { return 1; }
+  virtual bool step_engine(unsigned /*engine*/, Time now) { return step(now); }
+  // The engine that alone is concerned with a write, and whose thread may make it. For any thread.
+  virtual std::optional<unsigned> engine_for_write(unsigned /*bar*/, uint64_t /*offset*/,
+                                                   uint64_t /*value*/, unsigned /*size*/) const {
+    return std::nullopt;
+  }
+  // Whether there is work that only step() does. An engine's thread may ask.
+  virtual bool needs_whole_step() const { return true; }
 
   // For the operator, who may tap its cable or pull it.
   virtual Port* network_port() { return nullptr; }

@@ -14,18 +14,24 @@ namespace {
 
 // The link to the outside, if any, and the addresses that suit it.
 struct Attachment {
-  std::unique_ptr<Link> link;
+  Links links;
   std::optional<wire::Mac> mac;
   uint16_t lid = 1;
   uint32_t mtu = Port::max_mtu;
 };
+
+Links only(std::unique_ptr<Link> link) {
+  Links links;
+  links.push_back(std::move(link));
+  return links;
+}
 
 Result<CableEnd> take_fabric_end(DeviceArgs& args, const std::string& folder) {
   const std::string end = RDMADEV_TRY(args.take_choice("end", {"any", "0", "1"}));
   return join_fabric(folder, end == "any" ? std::nullopt : std::optional<unsigned>{end == "1"});
 }
 
-Result<Attachment> attach(DeviceArgs& args) {
+Result<Attachment> attach(DeviceArgs& args, unsigned engines) {
   constexpr uint64_t no_descriptor = UINT64_MAX;
   const auto port = RDMADEV_TRY(args.take("port"));
   const auto cable = RDMADEV_TRY(args.take("cable"));
@@ -36,15 +42,20 @@ Result<Attachment> attach(DeviceArgs& args) {
     return fail(EINVAL, "{}: give only one of port=, cable=, fabric= and fd=", args.name());
   }
   if (port) {
-    EthdevLink ethdev = RDMADEV_TRY(open_ethdev_link(*port));
-    return Attachment{.link = std::move(ethdev.link), .mac = ethdev.mac, .mtu = ethdev.mtu};
+    EthdevLinks ethdev = RDMADEV_TRY(open_ethdev_links(*port, engines));
+    return Attachment{.links = std::move(ethdev.queues), .mac = ethdev.mac, .mtu = ethdev.mtu};
+  }
+  if (engines > 1 && (cable || fabric || descriptor != no_descriptor)) {
+    return fail(EINVAL, "{}: engines= needs a link with queues, which only port= gives",
+                args.name());
   }
   if (cable || fabric) {
     CableEnd end = RDMADEV_TRY(cable ? plug_cable(*cable) : take_fabric_end(args, *fabric));
-    return Attachment{.link = std::move(end.link), .lid = static_cast<uint16_t>(1 + end.side)};
+    return Attachment{.links = only(std::move(end.link)),
+                      .lid = static_cast<uint16_t>(1 + end.side)};
   }
   if (descriptor != no_descriptor) {
-    return Attachment{.link = RDMADEV_TRY(open_socket_link(static_cast<int>(descriptor)))};
+    return Attachment{.links = only(RDMADEV_TRY(open_socket_link(static_cast<int>(descriptor))))};
   }
   return Attachment{};
 }
@@ -108,27 +119,39 @@ void fit(Outlets& outlets, const Fittings& fittings) {
 
 }  // namespace
 
-Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args) {
+Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
   const LinkLayer link_layer = RDMADEV_TRY(args.take_choice("link", {"eth", "ib"})) == "ib"
                                    ? LinkLayer::infiniband
                                    : LinkLayer::ethernet;
+  // A subnet manager changes an InfiniBand port from within a step.
+  if (engines.count > 1 && link_layer != LinkLayer::ethernet) {
+    return fail(EINVAL, "{}: engines= needs link=eth", args.name());
+  }
   const auto mac = RDMADEV_TRY(take_mac(args));
   const Faults faults = RDMADEV_TRY(take_faults(args, {}));
   const std::string capture = RDMADEV_TRY(args.take("capture")).value_or("off");
-  Attachment attachment = RDMADEV_TRY(attach(args));
+  Attachment attachment = RDMADEV_TRY(attach(args, engines.count));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
-  auto outlets =
-      std::make_unique<Outlets>(Outlet{std::move(attachment.link)}, Outlet{make_loopback_link()});
-  fit(*outlets, {faults, RDMADEV_TRY(start_capture(capture, link_layer))});
-  auto port = std::make_unique<Port>(std::move(outlets), link_layer,
+  const Fittings fittings{faults, RDMADEV_TRY(start_capture(capture, link_layer))};
+  Links externals = steer(std::move(attachment.links), engines);
+  externals.resize(engines.count);
+  Links loopbacks(engines.count);
+  std::ranges::generate(loopbacks, make_loopback_link);
+  loopbacks = steer(std::move(loopbacks), engines);
+  std::vector<Outlets> outlets;
+  for (unsigned engine = 0; engine < engines.count; ++engine) {
+    outlets.push_back({Outlet{std::move(externals[engine])}, Outlet{std::move(loopbacks[engine])}});
+    fit(outlets.back(), fittings);
+  }
+  auto port = std::make_unique<Port>(std::move(outlets), engines, link_layer,
                                      mac.value_or(attachment.mac.value_or(random_mac())), lid);
   port->largest_mtu_ = std::min(attachment.mtu, max_mtu);
   return port;
 }
 
 Result<> Port::adjust(DeviceArgs& settings) {
-  Fittings fittings = outlets_->fittings;
+  Fittings fittings = outlets_.front().fittings;
   fittings.faults = RDMADEV_TRY(take_faults(settings, fittings.faults));
   const auto capture = RDMADEV_TRY(settings.take("capture"));
   // The first choice is the default.
@@ -136,21 +159,27 @@ Result<> Port::adjust(DeviceArgs& settings) {
       RDMADEV_TRY(fittings.unplugged ? settings.take_choice("carrier", {"down", "up"})
                                      : settings.take_choice("carrier", {"up", "down"})) == "down";
   RDMADEV_TRY(settings.check_all_taken());
-  if (fittings.unplugged && outlets_->external.link() == nullptr) {
+  if (fittings.unplugged && outlets_.front().external.link() == nullptr) {
     return fail(EINVAL,
                 "{} has no cable to pull: open it with cable=, port= or fd=", settings.name());
   }
   if (capture) {
     fittings.capture = RDMADEV_TRY(start_capture(*capture, link_layer_));
   }
-  fit(*outlets_, fittings);
+  for (Outlets& outlets : outlets_) {
+    fit(outlets, fittings);
+  }
   poll_carrier();
   return {};
 }
 
-Port::Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac,
-           uint16_t lid)
-    : outlets_(std::move(outlets)), link_layer_(link_layer), mac_(mac), first_lid_(lid) {
+Port::Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer,
+           const wire::Mac& mac, uint16_t lid)
+    : outlets_(std::move(outlets)),
+      engines_(engines),
+      link_layer_(link_layer),
+      mac_(mac),
+      first_lid_(lid) {
   reset();
 }
 
@@ -159,7 +188,9 @@ Port::~Port() = default;
 void Port::reset() {
   const bool infiniband = link_layer_ == LinkLayer::infiniband;
   mtu_ = infiniband ? wire::max_payload : RTE_ETHER_MTU;
-  counters_ = {};
+  for (Outlets& outlets : outlets_) {
+    outlets.counters = {};
+  }
   addresses_.clear();
   macs_.clear();
   set_lid(first_lid_);
@@ -190,30 +221,36 @@ void Port::set_macs(std::vector<wire::Mac> macs) {
 bool Port::has_mac(const wire::Mac& mac) const { return std::ranges::count(macs_, mac) != 0; }
 
 void Port::set_enabled(bool enabled) {
-  Link* const link = outlets_->external.link();
   const bool was_up = link_up();
   enabled_ = enabled;
+  for (Outlets& outlets : outlets_) {
+    outlets.external.set_open(enabled);
+  }
+  note_carrier(was_up);
+}
+
+void Port::note_carrier(bool was_up) {
+  Link* const link = outlets_.front().external.link();
   carrier_ = link == nullptr || link->carrier();
-  outlets_->external.set_open(enabled);
   if (link_up() != was_up && link_handler_) {
     link_handler_(link_up());
   }
 }
 
 bool Port::send_raw(std::span<const std::byte> frame, bool loop_back) {
-  return send(frame, loop_back, counters_.raw_sent);
+  return send(frame, loop_back, outlets_.front().counters.raw_sent);
 }
 
 bool Port::send_packet(std::span<const std::byte> frame, bool loop_back) {
-  return send(frame, loop_back, counters_.rdma_sent);
+  return send(frame, loop_back, outlets_.front().counters.rdma_sent);
 }
 
 bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count) {
   if (frame.size() < sizeof(wire::EthernetHeader) || frame.size() > max_frame_size ||
-      (!loop_back && !admit(frame.size()))) {
+      (!loop_back && !admit(frame.size(), outlets_.front().counters))) {
     return true;
   }
-  Outlet& outlet = loop_back ? outlets_->loopback : outlets_->external;
+  Outlet& outlet = loop_back ? outlets_.front().loopback : outlets_.front().external;
   std::byte* const room = outlet.claim();
   if (room == nullptr) {
     return false;
@@ -224,8 +261,19 @@ bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& 
   return true;
 }
 
+const PortCounters& Port::counters() const {
+  using Counts = std::array<uint64_t, sizeof(PortCounters) / sizeof(uint64_t)>;
+  PortCounters& all = outlets_.front().counters;
+  for (Outlets& other : std::span{outlets_}.subspan(1)) {
+    auto sums = std::bit_cast<Counts>(std::exchange(other.counters, {}));
+    std::ranges::transform(sums, std::bit_cast<Counts>(all), sums.begin(), std::plus{});
+    all = std::bit_cast<PortCounters>(sums);
+  }
+  return all;
+}
+
 int Port::wake_descriptor() const {
-  const Link* link = outlets_->external.link();
+  const Link* link = outlets_.front().external.link();
   return link != nullptr ? link->descriptor() : -1;
 }
 

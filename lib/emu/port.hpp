@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "lib/base/device_args.hpp"
+#include "lib/emu/engines.hpp"
 #include "lib/wire/address.hpp"
 
 namespace rdmadev::emu {
@@ -85,8 +86,9 @@ class Port {
 
   // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
   // Only port= needs the EAL.
-  static Result<std::unique_ptr<Port>> open(DeviceArgs& args);
-  Port(std::unique_ptr<Outlets> outlets, LinkLayer link_layer, const wire::Mac& mac, uint16_t lid);
+  static Result<std::unique_ptr<Port>> open(DeviceArgs& args, Engines engines = {});
+  Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer, const wire::Mac& mac,
+       uint16_t lid);
   ~Port();
 
   // As rdmadev_emu_set().
@@ -96,6 +98,7 @@ class Port {
   // InfiniBand's fe80::GUID at index 0. Counters start again. The handlers stay.
   void reset();
 
+  const Engines& engines() const { return engines_; }
   LinkLayer link_layer() const { return link_layer_; }
   const wire::Mac& mac() const { return mac_; }
   uint64_t guid() const { return wire::guid_of(mac_); }
@@ -137,25 +140,29 @@ class Port {
   // For PciModel::wake_descriptor().
   int wake_descriptor() const;
 
-  const PortCounters& counters() const { return counters_; }
+  // Those of all engines, of which none but the caller's may be stepping.
+  const PortCounters& counters() const;
 
   Subnet subnet;
 
  private:
   friend class Engine;
 
-  bool admit(size_t frame_size) {
+  bool admit(size_t frame_size, PortCounters& counters) const {
     constexpr size_t tagged_header_size = 18;
     const bool fits = frame_size <= mtu_ + tagged_header_size || link_layer_ != LinkLayer::ethernet;
     if (!fits) [[unlikely]] {
-      ++counters_.oversized;
+      ++counters.oversized;
     }
     return fits;
   }
   bool send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count);
-  void poll_carrier() { set_enabled(enabled_); }
+  void note_carrier(bool was_up);
+  void poll_carrier() { note_carrier(link_up()); }
 
-  std::unique_ptr<Outlets> outlets_;
+  // By engine. The first carries raw frames and watches the carrier.
+  mutable std::vector<Outlets> outlets_;
+  Engines engines_;
   LinkLayer link_layer_;
   wire::Mac mac_;
   uint16_t first_lid_;
@@ -168,7 +175,6 @@ class Port {
   uint32_t address_epoch_ = 1;
   std::vector<std::optional<LocalAddress>> addresses_;
   std::vector<wire::Mac> macs_;
-  PortCounters counters_;
   std::function<void(bool)> link_handler_;
   std::function<void(std::span<const std::byte>)> raw_handler_;
 };

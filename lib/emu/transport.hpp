@@ -86,6 +86,7 @@ class Transport {
   virtual Time next_deadline() const = 0;
 };
 
-std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys);
+// For one of the port's engines.
+std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys, unsigned engine = 0);
 
 }  // namespace rdmadev::emu

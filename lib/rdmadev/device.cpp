@@ -34,9 +34,13 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
     RDMADEV_TRY(hca_->start(info_));
     port_ = RDMADEV_TRY(hca_->query_port());
     service_ = RDMADEV_TRY(Service::start([this] {
-      const bool stepped = function_->step();
+      const bool stepped = function_->step_engine(0);
       return attend_if_needed() || stepped;
     }));
+    for (unsigned engine = 1; service_ && engine < function_->engines(); ++engine) {
+      engine_services_.push_back(
+          RDMADEV_TRY(Service::start([this, engine] { return function_->step_engine(engine); })));
+    }
     return {};
   }();
   steps_in_poll_ = !mapped && !service_;
@@ -48,6 +52,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
 
 Result<> Device::close() {
   management_.stop();
+  engine_services_.clear();
   service_.reset();
   while (!operations_.empty()) {
     (void)wait(*operations_.begin()->first);

@@ -115,6 +115,7 @@ class Device {
   std::mutex mutex_;
   Management management_;
   std::unique_ptr<Service> service_;
+  std::vector<std::unique_ptr<Service>> engine_services_;  // for those after the first
 };
 
 }  // namespace rdmadev

@@ -23,6 +23,7 @@ struct Packet {
   OpcodeTraits traits;
   Network network;
   uint16_t vlan_control;  // 0 if untagged
+  bool landed = false;    // its payload has been copied to its place
 
   Bth bth() const { return load<Bth>(transport); }
   uint8_t opcode() const { return load<uint8_t>(transport); }
@@ -70,6 +71,7 @@ struct Packet {
   // To such a frame.
   void move_to(const std::byte* other) {
     const std::byte* const old = std::exchange(frame, other);
+    landed = false;
     network_header = other + (network_header - old);
     transport = other + (transport - old);
     icrc = other + (icrc - old);
@@ -79,6 +81,13 @@ struct Packet {
   bool icrc_is_right() const {
     return wire::icrc.compute(network, {network_header - sizeof(Lrh), icrc}) ==
            load<uint32_t>(icrc);
+  }
+
+  // The same, while it copies a payload that has no pad.
+  bool icrc_is_right_copying_to(std::byte* to) const {
+    const uint32_t head =
+        wire::icrc.compute(network, {network_header - sizeof(Lrh), payload.data()});
+    return wire::icrc.copy(head, payload, to) == load<uint32_t>(icrc);
   }
 };
 

@@ -4,10 +4,12 @@ import json
 import statistics
 from dataclasses import dataclass
 
-from . import BUILD, output_of
+from . import BUILD, PERF, output_of
 from .measures import BANDWIDTH, LATENCY, RATE, UNITS, Measure, NvmeReads, Perf, Ucx
 from .placement import Sample, by_placement, take_samples
 from .results import Figure, Goal, Row, Table
+
+TEN_TIMES_THE_WORK = Goal(12, at_most=True)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ def on_mlx4(work: str, words: str, figure: str, peer: Perf, goal: Goal) -> Compa
     return Comparison(f"mlx4: {work}", Perf("mlx4", figure, f"{words} --emu mlx4"), {peer: goal})
 
 
+def two_engines(figure: str, label: str, size: str) -> Comparison:
+    words = f"write-bw --size {size} --dev emu_mlx5,ip=192.0.2.1/24"
+    return Comparison(f"{label} `write-bw` looped back, two engines",
+                      Perf("two engines", figure, f"{words},engines=2 --lcores 2"),
+                      {Perf("one engine", figure, words): None})
+
+
 WRITE_LATENCY = Perf("no idle QPs", LATENCY, "write-lat --size 8")
 PAGE_WRITES = Perf("4 KiB `write-bw`", RATE, "write-bw --size 4K")
 COMPARISONS = {
@@ -61,6 +70,7 @@ COMPARISONS = {
                 Goal(0.45)),
         on_mlx4("4 KiB `reg-bw`", "reg-bw --size 4K", RATE,
                 Perf("4 KiB `write-bw`", RATE, "write-bw --size 4K --emu mlx4"), Goal(0.5))],
+    "engines": [two_engines(RATE, "8-byte", "8"), two_engines(BANDWIDTH, "64 KiB", "64K")],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }
 
@@ -105,5 +115,16 @@ def scaling() -> Table:
         table.rows.append(Row(f"{10 * mebibytes} MiB at {pages} I/O addresses", "µs",
                               Figure.of("rdmadev", [times["large_us"]]),
                               Figure.of(f"{mebibytes} MiB", [times["small_us"]]),
-                              Goal(12, at_most=True)))
+                              TEN_TIMES_THE_WORK))
     return table
+
+
+def connections() -> Table:
+    def milliseconds(count: int) -> float:
+        report = json.loads(output_of(PERF, "connect-rate", "--iters", count, "--json"))
+        return 1e3 * float(report["seconds"])
+
+    many, few = zip(*[(milliseconds(10_000), milliseconds(1000)) for _ in range(3)])
+    return Table("connections", "Making connections",
+                 [Row("10,000, by `connect-rate`", "ms", Figure.of("rdmadev", list(many)),
+                      Figure.of("1,000", list(few)), TEN_TIMES_THE_WORK)])

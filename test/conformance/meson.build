@@ -24,6 +24,8 @@ foreach name, arguments : {
   'issi-0': ['emu_mlx5,ip=192.0.2.1/24,iova=scattered,issi=0', '--quick',
     '--gtest_filter=-Tags.*:*/tag_matching'],
   'awkward-firmware': ['emu_mlx5,firmware=awkward', '--quick'],
+  'engines': ['emu_mlx5,ip=192.0.2.1/24,engines=3', '--quick',
+    '--gtest_filter=-*.ThePortReportsItsCable'],
   'infiniband': ['emu_mlx5,link=ib', '--quick'],
   'service-lcore': ['emu_mlx5,ip=192.0.2.1/24', '--quick', '--service-lcore'],
 }

@@ -14,6 +14,15 @@ constexpr unsigned packets_per_step = link_burst;
 constexpr unsigned timers_per_step = 32;
 constexpr Duration full_link_retry = 50us;
 
+// The middle of a message is copied to its place in the same pass, as a card's cut-through would.
+// A damaged one can land only in the unfilled rest of that message. The ends wait for the
+// check.
+bool check_icrc_landing(QueuePair& qp, wire::Packet& packet) {
+  std::byte* const place = qp.place_for(packet);
+  packet.landed = place != nullptr;
+  return packet.landed ? packet.icrc_is_right_copying_to(place) : packet.icrc_is_right();
+}
+
 // By value, so that the caller's copy can stay in registers.
 [[gnu::noinline, gnu::flatten]] void receive_one(QueuePair& qp, wire::Packet packet) {
   qp.receive(packet);
@@ -21,8 +30,8 @@ constexpr Duration full_link_retry = 50us;
 
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys) {
-  return std::make_unique<Engine>(port, keys);
+std::unique_ptr<Transport> make_transport(Port& port, MemoryKeys& keys, unsigned engine) {
+  return std::make_unique<Engine>(port, keys, engine);
 }
 
 std::unique_ptr<Qp> Engine::create_qp(QpType type, uint32_t number, WorkQueues& queues) {
@@ -136,7 +145,7 @@ bool Engine::receive(Link& link) {
   while (!frames.empty()) {
     const Frame frame = frames.front();
     frames = frames.subspan(1);
-    if (!looped_back && !(port_.enabled() && port_.admit(frame.size()))) [[unlikely]] {
+    if (!looped_back && !(port_.enabled() && port_.admit(frame.size(), counters()))) [[unlikely]] {
       continue;
     }
     wire::Packet packet;
@@ -163,7 +172,8 @@ bool Engine::receive(Link& link) {
       break;
     }
     packet.move_to(frame.data());
-    if (!packet.icrc_is_right() || !qp.is_receiving()) [[unlikely]] {
+    if (!qp.is_receiving() || !(writes ? packet.icrc_is_right() : check_icrc_landing(qp, packet)))
+        [[unlikely]] {
       break;
     }
     if (!writes || !qp.responder().receive_short_write(packet, window)) {
@@ -193,39 +203,40 @@ QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
   // A packet that fits a QP's route is for this port, with no search of the address table.
   QueuePair* const qp = find(packet.destination_qp());
   const bool from_peer = qp != nullptr && qp->is_from_peer(packet);
+  const bool is_welcome = from_peer && qp->accepts(packet) && port_.subnet.passes_data &&
+                          wire::pkeys_match(packet.bth().pkey, qp->settings().pkey);
   if (!from_peer && !is_addressed_to(port_, packet)) [[unlikely]] {
     ++counters().not_for_port;
     if (packet.on_ethernet()) {
       pass_up(frame);
     }
-  } else if (!packet.icrc_is_right()) [[unlikely]] {
+  } else if (!(is_welcome ? check_icrc_landing(*qp, packet) : packet.icrc_is_right()))
+      [[unlikely]] {
     ++counters().bad_icrc;
+  } else if (is_welcome) [[likely]] {
+    deliver(*qp, packet, frame.size());
+    return qp;
   } else if (qp == nullptr || !qp->accepts(packet)) [[unlikely]] {
     ++counters().no_qp;
   } else if (!from_peer && !qp->is_datagram()) [[unlikely]] {
     ++counters().not_from_peer;
-  } else if (deliver(*qp, packet, frame.size()) && from_peer) {
-    return qp;
+  } else if (!port_.subnet.passes_data && qp != smi_) [[unlikely]] {
+    ++counters().not_for_port;
+  } else if (const uint16_t pkey = packet.bth().pkey;
+             !wire::pkeys_match(pkey, qp->settings().pkey) && !is_exempt(*qp, pkey)) [[unlikely]] {
+    ++counters().bad_pkey;
+  } else {
+    deliver(*qp, packet, frame.size());
   }
   return nullptr;
 }
 
-bool Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
-  if (!port_.subnet.passes_data && &qp != smi_) [[unlikely]] {
-    ++counters().not_for_port;
-    return false;
-  }
-  const uint16_t pkey = packet.bth().pkey;
-  if (!wire::pkeys_match(pkey, qp.settings().pkey) && !is_exempt(qp, pkey)) [[unlikely]] {
-    ++counters().bad_pkey;
-    return false;
-  }
+void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
   counters().rdma_received.add(frame_size);
   if (!std::exchange(qp.membership().touched, true)) {
     touched_[touched_count_++] = &qp;
   }
   qp.receive(packet);
-  return true;
 }
 
 // QP0 takes any P_Key, and QP1 any that the port has.
@@ -245,7 +256,7 @@ void Engine::answer_touched_qps() {
 
 [[gnu::noinline]] void Engine::pass_up(Frame frame) {
   counters().raw_received.add(frame.size());
-  if (port_.raw_handler_) {
+  if (is_first_ && port_.raw_handler_) {
     port_.raw_handler_(frame);
   }
 }

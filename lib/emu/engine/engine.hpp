@@ -44,9 +44,14 @@ struct LastHeaders {
   wire::Stencil stencil;
 };
 
-class Engine final : public Transport {
+class alignas(64) Engine final : public Transport {
  public:
-  Engine(Port& port, MemoryKeys& keys) : port_(port), outlets_(*port.outlets_), keys_(keys) {}
+  Engine(Port& port, MemoryKeys& keys, unsigned index)
+      : port_(port),
+        outlets_(port.outlets_[index]),
+        keys_(keys),
+        carrier_poll_time_(index == 0 ? Time{} : never),
+        is_first_(index == 0) {}
 
   std::unique_ptr<Qp> create_qp(QpType type, uint32_t number, WorkQueues& queues) override;
   bool step(Time now) override;
@@ -55,7 +60,7 @@ class Engine final : public Transport {
   // The rest serves the QPs.
   Time now() const { return now_; }
   MemoryKeys& keys() const { return keys_; }
-  PortCounters& counters() const { return port_.counters_; }
+  PortCounters& counters() const { return outlets_.counters; }
   LoadedWqe& loaded() { return loaded_; }
   LastHeaders& last_headers() { return last_headers_; }
 
@@ -68,7 +73,7 @@ class Engine final : public Transport {
 
   // The next frame that was claimed on the route.
   void send(const Route& route, size_t size) const {
-    if (route.outlet == &outlets_.loopback || port_.admit(size)) [[likely]] {
+    if (route.outlet == &outlets_.loopback || port_.admit(size, counters())) [[likely]] {
       route.outlet->commit(size);
       counters().rdma_sent.add(size);
     }
@@ -91,7 +96,7 @@ class Engine final : public Transport {
   QueuePair* dispatch(Frame frame, wire::Packet& packet);
   size_t deliver_repeats(QueuePair& qp, const wire::Packet& first, size_t frame_size,
                          std::span<const Frame> frames);
-  bool deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
+  void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
   bool is_exempt(const QueuePair& qp, uint16_t pkey) const;
   void pass_up(Frame frame);
   QueuePair* find(uint32_t number) const;
@@ -105,6 +110,7 @@ class Engine final : public Transport {
   MemoryKeys& keys_;
   Time now_;
   Time carrier_poll_time_;
+  bool is_first_;
   bool link_full_ = false;
   QueuePair* smi_ = nullptr;
   QueuePair* gsi_ = nullptr;

@@ -68,12 +68,14 @@ struct Protection {
   }
 
   // A range that is not empty, in place. Null if it is refused, or is not in one piece.
-  const std::byte* view(const Segment& range, Rights needed) const {
+  std::byte* view(const Segment& range, Rights needed) const {
     const MemoryKey* key = check(range, needed);
     if (key == nullptr) [[unlikely]] {
       return nullptr;
     }
-    const auto part = keys.map(*key, range.address - key->start, range.length, DmaDirection::read);
+    const bool writes = needed == rights::local_write || needed == rights::remote_write;
+    const auto part = keys.map(*key, range.address - key->start, range.length,
+                               writes ? DmaDirection::write : DmaDirection::read);
     return part.size() == range.length ? part.data() : nullptr;
   }
 
@@ -89,10 +91,11 @@ struct Protection {
   }
 
   // The rest take an offset into a list, and fail if it ends too soon.
-  const std::byte* view(std::span<const Segment> list, uint64_t offset, size_t size) const {
-    const std::byte* memory = nullptr;
+  std::byte* view(std::span<const Segment> list, uint64_t offset, size_t size,
+                  Rights needed = rights::local_read) const {
+    std::byte* memory = nullptr;
     each_range(list, offset, size, [&](const Segment& range, size_t) {
-      memory = range.length == size ? view(range, rights::local_read) : nullptr;
+      memory = range.length == size ? view(range, needed) : nullptr;
       return false;
     });
     return memory;

@@ -94,6 +94,7 @@ class CaptureFile {
   ~CaptureFile() { std::fclose(file_); }
 
   void record(Frame frame, Direction direction) {
+    const std::lock_guard lock{mutex_};
     const uint64_t now =
         std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
     const auto wire_length = static_cast<uint16_t>(frame.size() + (infiniband_ ? 2 : 0));
@@ -121,6 +122,7 @@ class CaptureFile {
   }
 
   void flush() {
+    const std::lock_guard lock{mutex_};
     if ((std::fflush(file_) != 0 || std::ferror(file_) != 0) && !std::exchange(failed_, true)) {
       log(LogLevel::error, "capture={} is incomplete: {}", path_, std::strerror(errno));
     }
@@ -132,6 +134,7 @@ class CaptureFile {
     std::fwrite(&value, sizeof value, 1, file_);
   }
 
+  std::mutex mutex_;  // a card's engines share the file
   std::FILE* file_;
   std::string path_;
   bool infiniband_;

@@ -7,9 +7,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "lib/base/clock.hpp"
 #include "lib/base/result.hpp"
+#include "lib/emu/engines.hpp"
 #include "lib/wire/address.hpp"
 
 namespace rdmadev::emu {
@@ -46,6 +48,11 @@ class Link {
   virtual std::optional<Duration> poll_interval() const { return std::nullopt; }
 };
 
+// One for each engine.
+using Links = std::vector<std::unique_ptr<Link>>;
+// Makes each receive the frames for its engine's QPs, and the first all that is not RoCEv2.
+Links steer(Links queues, Engines engines);
+
 // Receives what it sends.
 std::unique_ptr<Link> make_loopback_link();
 
@@ -63,12 +70,12 @@ Result<CableEnd> join_fabric(const std::string& folder, std::optional<unsigned> 
 // Works on a duplicate of the descriptor.
 Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
 
-struct EthdevLink {
-  std::unique_ptr<Link> link;
+struct EthdevLinks {
+  Links queues;
   wire::Mac mac;
   uint32_t mtu;
 };
-Result<EthdevLink> open_ethdev_link(const std::string& devargs);
+Result<EthdevLinks> open_ethdev_links(const std::string& devargs, uint16_t queues);
 
 // The probability of each, for every frame sent.
 struct Faults {

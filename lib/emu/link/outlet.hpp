@@ -4,6 +4,7 @@
 #include <array>
 
 #include "lib/emu/link/link.hpp"
+#include "lib/emu/port.hpp"
 
 namespace rdmadev::emu {
 
@@ -89,11 +90,12 @@ struct Fittings {
   bool unplugged = false;
 };
 
-// A port's two ways out.
-struct Outlets {
+// An engine's two ways out of the port, and what it has counted there.
+struct alignas(64) Outlets {
   Outlet external;
   Outlet loopback;
   Fittings fittings;
+  PortCounters counters;
 };
 
 }  // namespace rdmadev::emu

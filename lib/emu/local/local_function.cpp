@@ -1,68 +1,17 @@
 #include "lib/emu/local/local_function.hpp"
 
-#include <rte_cycles.h>
 #include <rte_lcore.h>
-#include <rte_ring.h>
 #include <sys/mman.h>
 
 #include <mutex>
 
+#include "lib/emu/local/engine_crew.hpp"
 #include "lib/emu/local/local_dma.hpp"
-#include "lib/emu/local/step_lock.hpp"
 #include "lib/emu/local/wakeup.hpp"
 #include "lib/emu/port.hpp"
 
 namespace rdmadev::emu {
 namespace {
-
-// As on PCI Express, a write is posted: it waits in a ring, and a read does not pass it.
-class PostedWrites {
- public:
-  struct Write {
-    uint64_t value;
-    uint32_t offset;
-    uint16_t bar;
-    uint16_t size;
-  };
-
-  PostedWrites() { rte_ring_init(&ring_, "posted", capacity, RING_F_SC_DEQ); }
-
-  bool push(Write write) { return rte_ring_mp_enqueue_elem(&ring_, &write, sizeof write) == 0; }
-
-  bool deliver_to(PciModel& model) {
-    unsigned delivered = 0;
-    Write write;
-    while (delivered < capacity && rte_ring_sc_dequeue_elem(&ring_, &write, sizeof write) == 0) {
-      model.bar_write(write.bar, write.offset, write.value, write.size);
-      ++delivered;
-    }
-    return delivered > 0;
-  }
-
- private:
-  static constexpr unsigned capacity = 1024;
-
-  rte_ring ring_;
-  [[maybe_unused]] std::array<Write, capacity> slots_;  // a ring's elements follow its header
-};
-
-// Reading the real clock costs as much as an idle step. This one lags by a microsecond or two.
-class QuickClock {
- public:
-  Time now() {
-    if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag) [[unlikely]] {
-      read_at_ = ticks;
-      now_ = Clock::now();
-    }
-    return now_;
-  }
-
- private:
-  static constexpr uint64_t largest_lag = 4096;  // in ticks
-
-  uint64_t read_at_ = 0;
-  Time now_;
-};
 
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
  public:
@@ -74,6 +23,10 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     }
     model_ = RDMADEV_TRY(make_model(*this));
     description_ = model_->description();
+    if (model_->engines() > 1) {
+      crew_.emplace(*model_);
+      engines_overlap_ = true;
+    }
     return {};
   }
 
@@ -108,16 +61,12 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   }
 
   bool step() override {
-    if (!mutex_.try_lock()) {
-      return false;
-    }
-    const std::lock_guard lock{mutex_, std::adopt_lock};
-    const bool written = posted_.deliver_to(*model_);
-    if (!model_->step(clock_.now()) && !written) {
-      return false;
-    }
-    wakeup_.stir();
-    return true;
+    return stirring(crew_ ? step_whole_if_needed() || crew_->step_own() : step_whole());
+  }
+
+  unsigned engines() const override { return model_->engines(); }
+  bool step_engine(unsigned engine) override {
+    return crew_ ? stirring(step_whole_if_needed() || crew_->step(engine)) : step();
   }
 
   bool await_work(Duration timeout) override {
@@ -141,16 +90,73 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   }
 
  private:
-  std::unique_lock<StepLock> pause_card() {
-    std::unique_lock lock{mutex_};
+  friend std::unique_lock<LocalFunction>;
+
+  // These two stop and start the whole card.
+  void lock() {
+    mutex_.lock();
+    stop_engines();
+  }
+  void unlock() {
+    if (crew_) {
+      engines_overlap_ = true;
+      crew_->start();
+    }
+    mutex_.unlock();
+  }
+
+  void stop_engines() {
+    if (crew_) {
+      crew_->stop();
+      engines_overlap_ = false;
+      crew_->deliver_writes();
+    }
+  }
+
+  void pause_other_engines() override {
+    crew_->pause_others();
+    engines_overlap_ = false;
+  }
+  void resume_other_engines() override {
+    engines_overlap_ = true;
+    crew_->resume_others();
+  }
+
+  bool step_whole() {
+    if (!mutex_.try_lock()) {
+      return false;
+    }
+    stop_engines();
+    const bool written = posted_.deliver_to(*model_);
+    const bool worked = model_->step(clock_.now());
+    unlock();
+    return worked || written;
+  }
+
+  bool step_whole_if_needed() {
+    return (!posted_.empty() || crew_->needs_whole_step()) && step_whole();
+  }
+
+  bool stirring(bool worked) {
+    if (worked) {
+      wakeup_.stir();
+    }
+    return worked;
+  }
+
+  std::unique_lock<LocalFunction> pause_card() {
+    std::unique_lock lock{*this};
     posted_.deliver_to(*model_);
     return lock;
   }
 
   template <class T>
   void post(unsigned bar, uint64_t offset, T value) {
-    while (!posted_.push(
-        {value, static_cast<uint32_t>(offset), static_cast<uint16_t>(bar), sizeof value})) {
+    PostedWrites* const doorbells =
+        crew_ ? crew_->writes_for(bar, offset, value, sizeof value) : nullptr;
+    while (!(doorbells != nullptr ? *doorbells : posted_)
+                .push({value, static_cast<uint32_t>(offset), static_cast<uint16_t>(bar),
+                       sizeof value})) {
       pause_card();
     }
     wakeup_.stir();
@@ -191,6 +197,7 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   bool bus_master_ = false;
   PciDescription description_{};
   std::unique_ptr<PciModel> model_;
+  std::optional<EngineCrew> crew_;  // with several engines
 };
 
 }  // namespace

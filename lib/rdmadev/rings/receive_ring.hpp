@@ -13,6 +13,7 @@
 #include "lib/base/endian.hpp"
 #include "lib/base/vector.hpp"
 #include "lib/rdmadev/rings/request_rules.hpp"
+#include "lib/rdmadev/rings/shared_words.hpp"
 
 namespace rdmadev {
 
@@ -62,7 +63,7 @@ bool write_scatter_list(std::byte* to, uint32_t max_segments, const rdmadev_recv
 // The device fetches receive WQEs when a packet needs one.
 inline void publish_receives(void* record, uint16_t posted) {
   rte_io_wmb();
-  *static_cast<volatile uint32_t*>(record) = Be32{posted}.raw();
+  write_doorbell_record(record, posted);
 }
 
 // A QP's own queue, which completes in order.

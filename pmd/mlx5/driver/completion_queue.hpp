@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "lib/rdmadev/rings/completion_ring.hpp"
+#include "lib/rdmadev/rings/shared_words.hpp"
 #include "pmd/mlx5/driver/adapter.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
 
@@ -21,7 +22,7 @@ class CqeRing {
   // The entry, if the device has written it.
   const hw::Cqe* written(uint32_t counter) const {
     const hw::Cqe& cqe = at(counter);
-    const uint8_t op_own = *static_cast<const volatile uint8_t*>(&cqe.op_own);
+    const uint8_t op_own = read_owner_byte(cqe.op_own);
     if ((op_own & hw::cqe_owner) != owner_at(counter) ||
         op_own >> hw::cqe_opcode_shift == to_underlying(hw::CqeOpcode::invalid)) {
       return nullptr;

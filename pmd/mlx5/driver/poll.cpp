@@ -49,7 +49,7 @@ struct Run {
   // Moves on, and says whether the next entry has been written and is like the last.
   bool advance(uint8_t op_own, Be32 opcode_and_qpn) {
     ++cqe;
-    if (++next == end || *static_cast<const volatile uint8_t*>(&cqe->op_own) != op_own) {
+    if (++next == end || read_owner_byte(cqe->op_own) != op_own) {
       return false;
     }
     rte_io_rmb();
@@ -136,8 +136,7 @@ void CompletionQueue::publish_consumed() {
   // The device may overwrite an entry once the record has passed it.
   rte_io_rmb();
   rte_io_wmb();
-  *reinterpret_cast<volatile uint32_t*>(record_.get()) =
-      Be32{consumed_ & hw::cq_counter_mask}.raw();
+  write_doorbell_record(record_.get(), consumed_ & hw::cq_counter_mask);
 }
 
 uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completions,

@@ -3,6 +3,7 @@
 
 #include "lib/base/vector.hpp"
 #include "lib/rdmadev/rings/key_changes.hpp"
+#include "lib/rdmadev/rings/shared_words.hpp"
 #include "pmd/mlx5/driver/registers.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
@@ -84,7 +85,7 @@ struct SendQueue {
   void ring_doorbell() {
     // The device may fetch a WQE as soon as the record counts it, doorbell or not.
     rte_io_wmb();
-    *static_cast<volatile uint32_t*>(record) = Be32{head.block}.raw();
+    write_doorbell_record(record, head.block);
     // And the doorbell makes it read the record.
     rte_io_wmb();
     doorbell.ring<mapped>(load<uint64_t>(last_wqe));

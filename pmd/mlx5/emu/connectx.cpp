@@ -52,7 +52,7 @@ class ConnectX final : public rdmadev::emu::PciModel {
       : options_(std::move(options)),
         whim_(options_.awkward, options_.seed),
         port_(std::move(port)),
-        dma_(host),
+        dma_(host, port_->engines()),
         firmware_(host, dma_, *port_, options_, whim_, std::move(log)),
         commands_(dma_, firmware_, whim_) {
     restart(NicInterface::full);
@@ -108,6 +108,26 @@ class ConnectX final : public rdmadev::emu::PciModel {
     }
     auto* idle = firmware_.idle_transport();
     return (idle != nullptr && idle->step(now)) || worked;
+  }
+
+  unsigned engines() const override { return port_->engines().count; }
+
+  bool step_engine(unsigned engine, Time now) override {
+    DataPath* data_path = firmware_.data_path();
+    return data_path != nullptr && data_path->step_engine(engine, now);
+  }
+
+  std::optional<unsigned> engine_for_write(unsigned /*bar*/, uint64_t offset, uint64_t value,
+                                           unsigned size) const override {
+    return offset < first_uar * hw::uar_page_size
+               ? std::nullopt
+               : DataPath::engine_rung(port_->engines(), offset, value, size);
+  }
+
+  bool needs_whole_step() const override {
+    const DataPath* data_path = firmware_.data_path();
+    return data_path == nullptr || initializing_ || !commands_.idle() ||
+           data_path->holds_events_back();
   }
 
   Time next_deadline() const override {
@@ -218,7 +238,11 @@ class ConnectX final : public rdmadev::emu::PciModel {
 
 Result<std::unique_ptr<rdmadev::emu::PciModel>> make_connectx(DeviceArgs& args, PciHost& host) {
   Options options = RDMADEV_TRY(Options::take_from(args));
-  auto port = RDMADEV_TRY(Port::open(args));
+  const unsigned engines = RDMADEV_TRY(args.take_number("engines", 1, generic::Engines::most));
+  if (engines == 0) {
+    return fail(EINVAL, "{}: engines= must be 1 or more", args.name());
+  }
+  auto port = RDMADEV_TRY(Port::open(args, {engines, log_max_qps}));
   CommandLog log = RDMADEV_TRY(CommandLog::open(options.log_path));
   return std::make_unique<ConnectX>(host, std::move(options), std::move(port), std::move(log));
 }

@@ -14,6 +14,9 @@ bool is_send_doorbell(uint64_t offset) {
          offset % send_doorbell_stride == 0;
 }
 
+// The doorbell is the start of a control segment, whose second word opens with the queue.
+uint32_t queue_rung(uint64_t value) { return Be32::from_raw(value >> 32) >> 8; }
+
 }  // namespace
 
 DataPath::DataPath(Card card, const Capabilities& capabilities, uint16_t issi)
@@ -26,9 +29,16 @@ DataPath::DataPath(Card card, const Capabilities& capabilities, uint16_t issi)
   }
 }
 
+std::optional<unsigned> DataPath::engine_rung(const generic::Engines& engines, uint64_t offset,
+                                              uint64_t value, unsigned size) {
+  if (size != 8 || !is_send_doorbell(offset % hw::uar_page_size)) {
+    return std::nullopt;
+  }
+  return queue_rung(value) >= Ethernet::first_sq ? 0 : engines.of_qp(queue_rung(value));
+}
+
 void DataPath::ring_send(uint32_t uar, uint64_t value) {
-  // The doorbell is the start of a control segment, whose second word opens with the queue.
-  const uint32_t queue = Be32::from_raw(value >> 32) >> 8;
+  const uint32_t queue = queue_rung(value);
   if (queue >= Ethernet::first_sq && ethernet_) {
     ethernet_->ring_send(uar, queue);
   } else {

@@ -16,10 +16,23 @@ class DataPath {
   // A store to BAR 0, past the initialisation segment.
   void ring(uint64_t offset, uint64_t value, unsigned size);
 
+  // The engine that such a store is for, if it is a send doorbell.
+  static std::optional<unsigned> engine_rung(const generic::Engines& engines, uint64_t offset,
+                                             uint64_t value, unsigned size);
+
   bool step(Time now) {
-    const bool sent_frames = ethernet_ && ethernet_->step(now);
-    return verbs_.step(now) || sent_frames;
+    bool worked = verbs_.raise_due_events(now);
+    for (unsigned engine = 0; engine < verbs_.engines(); ++engine) {
+      worked = step_engine(engine, now) || worked;
+    }
+    return worked;
   }
+  // The first runs the Ethernet queues too.
+  bool step_engine(unsigned engine, Time now) {
+    const bool sent_frames = engine == 0 && ethernet_ && ethernet_->step(now);
+    return verbs_.step(engine, now) || sent_frames;
+  }
+  bool holds_events_back() const { return verbs_.holds_events_back(); }
   Time next_deadline() const {
     return std::min(verbs_.next_deadline(), ethernet_ ? ethernet_->next_deadline() : never);
   }

@@ -23,6 +23,7 @@ uint32_t EventQueue::pending() const {
 }
 
 void EventQueue::post(const hw::Eqe& event) {
+  const std::lock_guard lock{lock_};
   if (broken_) {
     return;
   }

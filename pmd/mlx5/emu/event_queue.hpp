@@ -1,6 +1,7 @@
 // An event queue.
 #pragma once
 
+#include "lib/emu/engines.hpp"
 #include "pmd/mlx5/emu/object_table.hpp"
 #include "pmd/mlx5/emu/queue_memory.hpp"
 #include "pmd/mlx5/emu/uar_table.hpp"
@@ -37,6 +38,7 @@ class EventQueue : public Object {
   uint32_t consumer_ = 0;
   bool armed_ = false;
   bool broken_ = false;
+  rdmadev::emu::StepLock lock_;  // any engine may post
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -31,6 +31,7 @@ class Hca {
   rdmadev::emu::Dma& dma() const { return card_.dma; }
   FirmwarePages& pages() const { return card_.pages; }
   CommandLog& log() const { return card_.log; }
+  const rdmadev::emu::Engines& engines() const { return card_.vport.port().engines(); }
   Vport& vport() const { return card_.vport; }
 
   // The current values, which are fixed from INIT_HCA on.

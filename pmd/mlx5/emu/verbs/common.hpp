@@ -39,7 +39,14 @@ class ScatteredTable {
   // Makes T(slot, prefix, args...).
   template <class... Args>
   Outcome<T*> create(Args&&... args) {
-    const auto prefix = static_cast<uint32_t>(random_() % (ethernet_queue_numbers >> SlotBits));
+    return create_in_share(0, 1, std::forward<Args>(args)...);
+  }
+
+  // The bits above the slot leave the remainder `share`.
+  template <class... Args>
+  Outcome<T*> create_in_share(uint32_t share, uint32_t shares, Args&&... args) {
+    const uint32_t prefix =
+        random_() % ((ethernet_queue_numbers >> SlotBits) / shares) * shares + share;
     return slots_.create(prefix << SlotBits, std::forward<Args>(args)...);
   }
 

@@ -30,6 +30,7 @@ void Cq::take_context() {
 }
 
 bool Cq::push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload) {
+  const std::lock_guard lock{lock_};
   if (status_ != hw::CqStatus::ok) [[unlikely]] {
     return false;
   }
@@ -74,7 +75,7 @@ bool Cq::write(hw::Cqe& cqe, std::span<const std::byte> payload) {
     return false;
   }
   if (cqe.opcode() < hw::CqeOpcode::req_err) {
-    cqe.timestamp = std::chrono::nanoseconds{clock_.now.time_since_epoch()}.count();
+    cqe.timestamp = std::chrono::nanoseconds{clock_.now().time_since_epoch()}.count();
   }
   const auto op_own = static_cast<uint8_t>(cqe.op_own | (produced_ >> log_size_ & hw::cqe_owner));
   std::memcpy(slot, &cqe, offsetof(hw::Cqe, op_own));
@@ -121,14 +122,14 @@ void Cq::moderate(uint32_t entries) {
   if (period.count() == 0 || entries >= context_.view().get(Cqc::cq_max_count)) {
     fire();
   } else if (event_due_ == never) {
-    event_due_ = clock_.now + period;
-    clock_.moderated.push_back(this);
+    event_due_ = clock_.now() + period;
+    clock_.hold_back(*this);
   }
 }
 
 void Cq::fire() {
   if (std::exchange(event_due_, never) != never) {
-    std::erase(clock_.moderated, this);
+    clock_.release(*this);
   }
   held_entries_ = 0;
   arm_state_ = CqArmState::fired;
@@ -197,11 +198,11 @@ Cqs::Cqs(Hca& hca)
   hca.commands().add(hw::Opcode::modify_cq, this, &Cqs::modify);
 }
 
-bool Cqs::raise_due_events() {
+bool Cqs::raise_due_events(Time now) {
   const size_t before = clock_.moderated.size();
   // Backwards, since a CQ that fires leaves the list.
   for (size_t i = before; i-- != 0;) {
-    if (clock_.moderated[i]->event_due() <= clock_.now) {
+    if (clock_.moderated[i]->event_due() <= now) {
       clock_.moderated[i]->fire();
     }
   }

@@ -10,8 +10,27 @@ namespace rdmadev::mlx5::emu {
 class Cq;
 
 struct CqClock {
-  Time now;
+  struct alignas(64) Reading {
+    Time time;
+  };
+
+  Time& now() { return readings[engines.current()].time; }
+  void hold_back(Cq& cq) {
+    const std::lock_guard held{lock};
+    moderated.push_back(&cq);
+    any_moderated = true;
+  }
+  void release(Cq& cq) {
+    const std::lock_guard held{lock};
+    std::erase(moderated, &cq);
+    any_moderated = !moderated.empty();
+  }
+
+  generic::Engines engines;
+  std::atomic<bool> any_moderated = false;
+  generic::StepLock lock;
   std::vector<Cq*> moderated;  // those that are holding an event back
+  std::array<Reading, generic::Engines::most> readings;
 };
 
 class Cq : public Object {
@@ -24,7 +43,7 @@ class Cq : public Object {
   };
 
   Cq(uint32_t number, Hca& hca, CqClock& clock, ConstView<hw::Cqc> context, Parts parts);
-  ~Cq() { std::erase(clock_.moderated, this); }
+  ~Cq() { clock_.release(*this); }
 
   // Adds the owner bit and the time. A payload of up to inline_capacity() goes with the entry.
   // False if the queue has overrun or cannot be written, which lasts.
@@ -44,6 +63,8 @@ class Cq : public Object {
   void modify(uint32_t fields, ConstView<hw::Cqc> context);
   void query(View<hw::Cqc> context) const;
 
+  std::optional<unsigned> engine;  // of its first QP
+
  private:
   void take_context();
   uint32_t outstanding() const { return (produced_ - consumed_) & hw::cq_counter_mask; }
@@ -54,6 +75,7 @@ class Cq : public Object {
 
   Hca& hca_;
   CqClock& clock_;
+  generic::SharedObjectLock lock_{clock_.engines};
   Parts parts_;
   uint32_t log_size_ = 0;
   uint32_t entry_size_ = 0;
@@ -76,15 +98,13 @@ class Cqs {
 
   const ObjectTable<Cq>& table() const { return table_; }
 
-  // Sets the time for the entries that follow, and raises the moderated events that are due.
-  bool step(Time now) {
-    clock_.now = now;
-    return !clock_.moderated.empty() && raise_due_events();
-  }
+  // For the entries that this engine writes next.
+  void set_time(Time now) { clock_.now() = now; }
+  bool holds_events_back() const { return clock_.any_moderated; }
+  bool raise_due_events(Time now);
   Time next_deadline() const;
 
  private:
-  bool raise_due_events();
   Outcome<QueueMemory> buffer_of(ConstView<hw::Cqc> context, std::span<const std::byte> pages);
   Outcome<> create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call);
   Outcome<> destroy(const Call<hw::DestroyCqIn>& call);
@@ -92,7 +112,7 @@ class Cqs {
   Outcome<> modify(const Call<hw::ModifyCqIn>& call);
 
   Hca& hca_;
-  CqClock clock_;
+  CqClock clock_{hca_.engines()};
   ObjectTable<Cq> table_;
 };
 

@@ -115,6 +115,10 @@ const Mkey* Mkeys::resolve(uint32_t key, unsigned depth) {
     return nullptr;
   }
   if (found->mode == MkeyAccessMode::klms && found->resolved_at != generation_) [[unlikely]] {
+    if (hca_.host().engines_overlap()) {
+      const generic::OtherEnginesPaused paused{hca_.host()};
+      return resolve(key, depth);
+    }
     return resolve_klms(*found, depth) ? found : nullptr;
   }
   return found;
@@ -191,7 +195,9 @@ std::span<std::byte> Mkeys::map_klms(const Mkey& key, uint64_t offset, uint64_t 
 }
 
 void Mkeys::invalidate(uint32_t key) {
-  if (Mkey* found = table_.find(hw::mkey_index(key))) {
+  const generic::OtherEnginesPaused paused{hca_.host()};
+  Mkey* found = table_.find(hw::mkey_index(key));
+  if (found != nullptr && found->variant == static_cast<uint8_t>(key)) {
     found->context.view().set(Mkc::free, 1);
     changed(*found);
   }

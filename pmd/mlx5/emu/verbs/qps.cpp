@@ -39,12 +39,12 @@ Outcome<> check_features(ConstView<Qpc> context) {
 
 }  // namespace
 
-Qps::Qps(QueuePair::Surroundings surroundings, const Cqs& cqs, generic::Transport& transport,
+Qps::Qps(QueuePair::Surroundings surroundings, const Cqs& cqs, const Transports& transports,
          uint64_t seed)
     : surroundings_(surroundings),
       hca_(surroundings.hca),
       cqs_(cqs),
-      transport_(transport),
+      transports_(transports),
       table_(hca_.pages(), "QP", hca_.capability(CmdHcaCap::log_max_qp), seed) {
   CommandTable& commands = hca_.commands();
   commands.add(Opcode::create_qp, this, &Qps::create);
@@ -144,6 +144,27 @@ Outcome<> Qps::add_receiver(ConstView<Qpc> context, QpType type, QueuePair::Part
   return {};
 }
 
+// QPs follow their CQs, which take the engines in turn, so that a thread's queues have one engine.
+unsigned Qps::engine_for(QpType type, const QueuePair::Parts& parts) {
+  const bool is_ordinary = type == QpType::rc || type == QpType::uc || type == QpType::ud ||
+                           type == QpType::xrc_initiator;
+  // A list of tags has no lock, and an XRC target may meet one.
+  if (!is_ordinary || (parts.srq && parts.srq->parts().tags)) {
+    return 0;
+  }
+  std::optional<unsigned> engine;
+  for (const Cq* cq : {parts.send_cq.get(), parts.receive_cq.get()}) {
+    engine = engine || cq == nullptr ? engine : cq->engine;
+  }
+  const unsigned chosen = engine ? *engine : engines_given_++ % transports_.size();
+  for (Cq* cq : {parts.send_cq.get(), parts.receive_cq.get()}) {
+    if (cq != nullptr && !cq->engine) {
+      cq->engine = chosen;
+    }
+  }
+  return chosen;
+}
+
 Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   const auto context = call.in.at(hw::CreateQpIn::qpc);
   const QpType type = RDMADEV_TRY(type_of(context));
@@ -160,8 +181,10 @@ Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   RDMADEV_TRY(add_receiver(context, type, parts));
   RDMADEV_TRY(add_queues(context, call.in_tail, parts));
 
-  QueuePair* qp = RDMADEV_TRY(table_.create(surroundings_, context, std::move(parts)));
-  if (!qp->join(transport_, type)) {
+  const unsigned engine = engine_for(type, parts);
+  QueuePair* qp = RDMADEV_TRY(
+      table_.create_in_share(engine, transports_.size(), surroundings_, context, std::move(parts)));
+  if (!qp->join(*transports_[engine], type)) {
     RDMADEV_TRY(table_.destroy(qp->id()));
     return refuse(CommandStatus::resource_busy, "the port has its {} already",
                   name_of(context.get<ServiceType>(Qpc::st)));

@@ -7,9 +7,12 @@ namespace rdmadev::mlx5::emu {
 
 inline constexpr unsigned log_max_qps = 17;
 
+// By engine.
+using Transports = std::vector<std::unique_ptr<generic::Transport>>;
+
 class Qps {
  public:
-  Qps(QueuePair::Surroundings surroundings, const Cqs& cqs, generic::Transport& transport,
+  Qps(QueuePair::Surroundings surroundings, const Cqs& cqs, const Transports& transports,
       uint64_t seed);
 
   QueuePair* find(uint32_t qpn) const { return table_.find(qpn); }
@@ -20,6 +23,7 @@ class Qps {
                        QueuePair::Parts& parts) const;
   Outcome<> add_receiver(ConstView<hw::Qpc> context, generic::QpType type,
                          QueuePair::Parts& parts) const;
+  unsigned engine_for(generic::QpType type, const QueuePair::Parts& parts);
 
   Outcome<> create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call);
   Outcome<> destroy(const Call<hw::DestroyQpIn>& call);
@@ -31,7 +35,8 @@ class Qps {
   QueuePair::Surroundings surroundings_;
   Hca& hca_;
   const Cqs& cqs_;
-  generic::Transport& transport_;
+  const Transports& transports_;
+  unsigned engines_given_ = 0;
   ScatteredTable<QueuePair, log_max_qps> table_;
 };
 

@@ -128,8 +128,10 @@ void QueuePair::reload_send(generic::SendWqe& wqe) { send_queue_->reload(wqe); }
 
 Status QueuePair::execute_local(const generic::SendWqe& wqe) {
   switch (SendCookie::from(wqe.cookie).opcode) {
-    case hw::WqeOpcode::umr:
+    case hw::WqeOpcode::umr: {
+      const generic::OtherEnginesPaused paused{surroundings_.hca.host()};
       return surroundings_.umr.execute(umr_poster_, wqe.inline_data);
+    }
     case hw::WqeOpcode::tag_matching:
       return execute_tag_operation(wqe.inline_data);
     default:

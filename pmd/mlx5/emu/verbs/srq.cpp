@@ -7,6 +7,7 @@ using hw::Opcode;
 using hw::Wq;
 
 generic::Take Srq::take(generic::ReceiveWqe& wqe) {
+  const std::lock_guard lock{lock_};
   if (!parts_.queue.holds(1)) {
     return generic::Take::empty;
   }

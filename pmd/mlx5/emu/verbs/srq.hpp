@@ -49,6 +49,7 @@ class Srq : public ScatteredObject {
   Hca& hca_;
   Parts parts_;
   uint16_t limit_ = 0;
+  generic::SharedObjectLock lock_{hca_.engines()};
 };
 
 class Srqs {

@@ -8,8 +8,20 @@ Verbs::Verbs(Hca& hca, generic::Port& port)
       umr_(hca, mkeys_),
       cqs_(hca),
       srqs_(hca, cqs_, port.guid() + 1),
-      transport_(generic::make_transport(port, mkeys_)),
-      qps_({hca, srqs_, umr_}, cqs_, *transport_, port.guid() + 2) {}
+      transports_(port.engines().count),
+      qps_({hca, srqs_, umr_}, cqs_, transports_, port.guid() + 2) {
+  for (unsigned engine = 0; engine < engines(); ++engine) {
+    transports_[engine] = generic::make_transport(port, mkeys_, engine);
+  }
+}
+
+Time Verbs::next_deadline() const {
+  Time first = cqs_.next_deadline();
+  for (const auto& transport : transports_) {
+    first = std::min(first, transport->next_deadline());
+  }
+  return first;
+}
 
 void Verbs::advertise(Capabilities& capabilities) {
   using Cap = hw::CmdHcaCap;

@@ -16,12 +16,17 @@ class Verbs {
   void ring_send(uint32_t uar, uint64_t value);
   void ring_cq(uint32_t uar, uint64_t value);
 
+  // Moderated CQs are no one engine's.
+  bool holds_events_back() const { return cqs_.holds_events_back(); }
+  bool raise_due_events(Time now) { return holds_events_back() && cqs_.raise_due_events(now); }
+
   // These drive the port too.
-  bool step(Time now) {
-    const bool raised = cqs_.step(now);
-    return transport_->step(now) || raised;
+  unsigned engines() const { return transports_.size(); }
+  bool step(unsigned engine, Time now) {
+    cqs_.set_time(now);
+    return transports_[engine]->step(now);
   }
-  Time next_deadline() const { return std::min(transport_->next_deadline(), cqs_.next_deadline()); }
+  Time next_deadline() const;
 
   const ObjectTable<Cq>& cqs() const { return cqs_.table(); }
   Mkeys& mkeys() { return mkeys_; }
@@ -31,7 +36,7 @@ class Verbs {
   UmrEngine umr_;
   Cqs cqs_;
   Srqs srqs_;
-  std::unique_ptr<generic::Transport> transport_;
+  Transports transports_;
   Qps qps_;
 };
 

@@ -13,6 +13,9 @@ class StepLock {
   bool try_lock() { return waiters_.load(std::memory_order_relaxed) == 0 && take(); }
 
   void lock() {
+    if (try_lock()) [[likely]] {
+      return;
+    }
     ++waiters_;
     // A holder that has lost its CPU may have a lower priority, so yielding would not do.
     for (unsigned tries = 0; !take(); ++tries) {

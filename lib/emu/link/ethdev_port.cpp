@@ -1,0 +1,150 @@
+#include "lib/emu/link/ethdev_port.hpp"
+
+#include <rte_dev.h>
+#include <rte_devargs.h>
+#include <rte_errno.h>
+
+#include <algorithm>
+
+#include "lib/emu/link/memif.hpp"
+
+namespace rdmadev::emu {
+namespace {
+
+constexpr uint16_t wanted_descriptors = 512;
+constexpr unsigned pool_cache_size = 128;
+constexpr uint16_t wanted_mtu = 9000;
+
+Result<> check(int status, std::string_view name, std::string_view operation) {
+  // Some drivers return -1 for any failure, which would read as EPERM.
+  if (status == -1) {
+    return fail(EIO, "port={}: cannot {}: DPDK's log has the cause", name, operation);
+  }
+  if (status < 0) {
+    return fail(-status, "port={}: cannot {}: {}", name, operation, rte_strerror(-status));
+  }
+  return {};
+}
+
+}  // namespace
+
+EthdevPort::~EthdevPort() {
+  if (memif::is_named(name_)) {
+    memif::close_safely([this] { close(); });
+  } else {
+    close();
+  }
+}
+
+Result<wire::Mac> EthdevPort::open(const std::string& devargs) {
+  RDMADEV_TRY(find_or_probe(devargs));
+  RDMADEV_TRY(take_ownership());
+  RDMADEV_TRY(configure());
+  RDMADEV_TRY(check(rte_eth_dev_start(port_), name_, "start it"));
+  // The emulated card filters for itself. Ports that filter nothing refuse this, which is fine.
+  rte_eth_promiscuous_enable(port_);
+  rte_ether_addr address{};
+  RDMADEV_TRY(check(rte_eth_macaddr_get(port_, &address), name_, "read its MAC"));
+  return std::to_array(address.addr_bytes);
+}
+
+void EthdevPort::close() {
+  if (owner_.id != RTE_ETH_DEV_NO_OWNER) {
+    rte_eth_dev_stop(port_);
+    rte_eth_dev_owner_unset(port_, owner_.id);
+  }
+  if (probed_ != nullptr) {
+    rte_eth_dev_close(port_);
+    rte_dev_remove(probed_);
+    rte_mempool_free(pool_);
+  }
+}
+
+Result<> EthdevPort::find_or_probe(const std::string& devargs) {
+  if (rte_eth_dev_get_port_by_name(name_.c_str(), &port_) == 0) {
+    if (devargs != name_) {
+      return fail(EEXIST, "port={} exists already, so it takes no arguments", name_);
+    }
+    return {};
+  }
+  const std::string full_args =
+      memif::is_named(name_) ? memif::with_whole_frames(devargs) : devargs;
+  if (rte_dev_probe(full_args.c_str()) < 0 ||
+      rte_eth_dev_get_port_by_name(name_.c_str(), &port_) != 0) {
+    return fail(ENODEV,
+                "port={}: DPDK has no such Ethernet port and cannot create it; check the name and "
+                "its arguments, and that its driver is installed",
+                devargs);
+  }
+  rte_eth_dev_info info{};
+  RDMADEV_TRY(check(rte_eth_dev_info_get(port_, &info), name_, "query it"));
+  probed_ = info.device;
+  return {};
+}
+
+Result<> EthdevPort::take_ownership() {
+  rte_eth_dev_owner owner{.name = "rdmadev"};
+  if (rte_eth_dev_owner_new(&owner.id) != 0 || rte_eth_dev_owner_set(port_, &owner) != 0) {
+    return fail(EBUSY, "port={} is in use by another device", name_);
+  }
+  owner_ = owner;
+  return {};
+}
+
+Result<> EthdevPort::configure() {
+  rte_eth_dev_info info{};
+  RDMADEV_TRY(check(rte_eth_dev_info_get(port_, &info), name_, "query it"));
+  if (const uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues); queues_ > most) {
+    return fail(EINVAL, "port={} has queues for engines={} at most", name_, most);
+  }
+  rte_eth_conf configuration{};
+  // Each QP has a UDP source port of its own.
+  if (const uint64_t hashes = info.flow_type_rss_offloads & RTE_ETH_RSS_UDP;
+      queues_ > 1 && hashes != 0) {
+    configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
+  }
+  configuration.rxmode.mtu = std::min<uint32_t>(
+      {wanted_mtu, info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN});
+  RDMADEV_TRY(
+      check(rte_eth_dev_configure(port_, queues_, queues_, &configuration), name_, "configure it"));
+  // memif reports Ethernet's frame size, whatever its buffers hold.
+  mtu_ = std::max<uint32_t>(
+      RTE_ETHER_MTU, memif::is_named(name_)
+                         ? memif::buffer_size(rte_dev_devargs(info.device)->args) - frame_overhead
+                         : configuration.rxmode.mtu);
+
+  uint16_t rx_size = wanted_descriptors;
+  uint16_t tx_size = wanted_descriptors;
+  RDMADEV_TRY(
+      check(rte_eth_dev_adjust_nb_rx_tx_desc(port_, &rx_size, &tx_size), name_, "size its queues"));
+  const int node = rte_eth_dev_socket_id(port_);
+  RDMADEV_TRY(create_pool(queues_ * (rx_size + tx_size + 4 * pool_cache_size), node));
+  for (uint16_t queue = 0; queue < queues_; ++queue) {
+    RDMADEV_TRY(check(rte_eth_rx_queue_setup(port_, queue, rx_size, node, nullptr, pool_), name_,
+                      "set up its receive queue"));
+    RDMADEV_TRY(check(rte_eth_tx_queue_setup(port_, queue, tx_size, node, nullptr), name_,
+                      "set up its send queue"));
+  }
+  return {};
+}
+
+// A port that the application made may hold on to mbufs while stopped, so its pool stays, and
+// serves the next device on that port.
+Result<> EthdevPort::create_pool(unsigned size, int node) {
+  const std::string pool_name = fmt::format("rdmadev_port{}x{}", port_, queues_);
+  pool_ = rte_mempool_lookup(pool_name.c_str());
+  if (pool_ == nullptr) {
+    pool_ = rte_pktmbuf_pool_create(pool_name.c_str(), size, pool_cache_size, 0,
+                                    RTE_PKTMBUF_HEADROOM + max_frame_size, node);
+  }
+  if (pool_ == nullptr) {
+    return fail(rte_errno,
+                "port={}: cannot allocate {} MiB of packet buffers: {}; give the EAL "
+                "more memory",
+                name_, size * max_frame_size >> 20, rte_strerror(rte_errno));
+  }
+  return {};
+}
+
+}  // namespace rdmadev::emu

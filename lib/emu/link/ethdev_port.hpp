@@ -1,0 +1,39 @@
+// A DPDK Ethernet port, from its creation to its close.
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include "lib/emu/link/link.hpp"
+
+namespace rdmadev::emu {
+
+class EthdevPort {
+ public:
+  EthdevPort(std::string name, uint16_t queues) : name_(std::move(name)), queues_(queues) {}
+  EthdevPort(const EthdevPort&) = delete;
+  ~EthdevPort();
+
+  // Starts it, with that many queues each way.
+  Result<wire::Mac> open(const std::string& devargs);
+
+  uint16_t id() const { return port_; }
+  uint32_t mtu() const { return mtu_; }
+  rte_mempool* pool() const { return pool_; }
+
+ private:
+  Result<> find_or_probe(const std::string& devargs);
+  Result<> take_ownership();
+  Result<> configure();
+  Result<> create_pool(unsigned size, int node);
+  void close();
+
+  std::string name_;
+  uint16_t queues_;
+  uint16_t port_ = 0;
+  uint32_t mtu_ = 0;
+  rte_mempool* pool_ = nullptr;
+  rte_device* probed_ = nullptr;
+  rte_eth_dev_owner owner_{};
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,53 @@
+// Runs a card's engines side by side. A step writes only to its own engine's cache lines.
+#pragma once
+
+#include <thread>
+#include <vector>
+
+#include "lib/emu/engines.hpp"
+#include "lib/emu/local/posted_writes.hpp"
+#include "lib/emu/local/quick_clock.hpp"
+
+namespace rdmadev::emu {
+
+class EngineCrew {
+ public:
+  explicit EngineCrew(PciModel& model) : model_(model), seats_(model.engines()) {}
+
+  // Null unless the write is one engine's, which the calling thread then takes as its own.
+  PostedWrites* writes_for(unsigned bar, uint64_t offset, uint64_t value, unsigned size);
+
+  // These say whether there was work. The second is for a thread that was given no engine: it steps
+  // those that it rings, those that are neglected, and one in any case if another thread has two.
+  bool step(unsigned engine);
+  bool step_own();
+  bool needs_whole_step() const { return needs_whole_step_.load(std::memory_order_relaxed); }
+
+  // Between steps, for one thread at a time. Writes are delivered while the engines are stopped.
+  void stop();
+  void deliver_writes();
+  void start();
+
+  // Within a step.
+  void pause_others();
+  void resume_others();
+
+ private:
+  struct Seat {
+    // Other threads read these, so they change seldom.
+    alignas(64) std::atomic<std::thread::id> owner;
+    std::atomic<Time> stepped_at = Time{};
+
+    alignas(64) StepLock taken;  // for all of a step
+    StepLock running;            // for as much of it as is not paused
+    PostedWrites writes;
+  };
+
+  bool step(unsigned engine, Time now);
+
+  PciModel& model_;
+  std::vector<Seat> seats_;
+  std::atomic<bool> needs_whole_step_ = true;
+};
+
+}  // namespace rdmadev::emu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <rte_cycles.h>
+
+#include "lib/base/clock.hpp"
+
+namespace rdmadev::emu {
+
+// Reading the real clock costs as much as an idle step. This one lags by a microsecond or two.
+class QuickClock {
+ public:
+  Time now() {
+    if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag) [[unlikely]] {
+      read_at_ = ticks;
+      now_ = Clock::now();
+    }
+    return now_;
+  }
+
+ private:
+  static constexpr uint64_t largest_lag = 4096;  // in ticks
+
+  uint64_t read_at_ = 0;
+  Time now_;
+};
+
+}  // namespace rdmadev::emu
