@@ -104,6 +104,5 @@ def compare() -> Table:
                 f"{family} {'WRITE' if work == 'write' else 'SEND and its SRQ receive'}, "
                 f"{'one at a time' if burst == 1 else f'bursts of {burst}'}", "each",
                 Figure.of("rdmadev", [ours.total]), Figure.of(f"lib{family}", [theirs[case].total]),
-                Goal(1 / 3 if case == ("write", 32) else 1 / 2, at_most=True)
-                if family == "mlx5" else None))
+                Goal(1 / 3 if (family, *case) == ("mlx5", "write", 32) else 1 / 2, at_most=True)))
     return table

@@ -30,13 +30,12 @@ constexpr auto operations = [] {
   return table;
 }();
 
-uint32_t control_flags(const SendQueue& queue, uint32_t send_flags) {
-  return queue.always_flags |
-         ((send_flags & RDMADEV_SEND_SIGNALED) != 0 ? hw::control::cq_update : 0) |
+constexpr uint32_t control_flags(uint32_t send_flags) {
+  return ((send_flags & RDMADEV_SEND_SIGNALED) != 0 ? hw::control::cq_update : 0) |
          ((send_flags & RDMADEV_SEND_SOLICITED) != 0 ? hw::control::solicited : 0);
 }
 
-uint8_t fence_of(uint32_t send_flags) {
+constexpr uint8_t fence_of(uint32_t send_flags) {
   return (send_flags & RDMADEV_SEND_FENCE) != 0 ? hw::control::fence : 0;
 }
 
@@ -45,6 +44,34 @@ constexpr bool has_plain = type == RDMADEV_QPT_RC || type == RDMADEV_QPT_UC;
 
 // A request's num_sge, opcode and send_flags, as one word.
 uint32_t shape_of(const rdmadev_send_wr& request) { return load<uint32_t>(&request.num_sge); }
+
+// What all plain requests of one shape have in common.
+struct alignas(32) PlainShape {
+  std::array<uint32_t, 4> control;  // in host order, without the owner; all 0 if there is no such
+  uint64_t note;                    // the second half of a slot
+  uint32_t data_offset;
+  uint32_t word_mask;
+};
+
+// By opcode, then flags.
+template <uint32_t type>
+constexpr auto plain_shapes = [] {
+  std::array<std::array<PlainShape, RDMADEV_SEND_INLINE>, RDMADEV_WR_RDMA_READ + 1> table{};
+  for (size_t opcode = 0; opcode < table.size(); ++opcode) {
+    const Operation operation = operations<type>[opcode];
+    const uint32_t units = operation.form == RequestForm::remote ? 3 : 2;
+    for (uint32_t flags = 0; operation.form != RequestForm::absent && flags < RDMADEV_SEND_INLINE;
+         ++flags) {
+      table[opcode][flags] = {.control = {to_underlying(operation.wqe_opcode),
+                                          fence_of(flags) | units, control_flags(flags)},
+                              .note = std::bit_cast<std::array<uint64_t, 2>>(
+                                  SendSlot{.wc_opcode = operation.wc_opcode})[1],
+                              .data_offset = (units - 1) * uint32_t{hw::wqe_unit_size},
+                              .word_mask = operation.word_mask};
+    }
+  }
+  return table;
+}();
 
 // The common requests, in a tight loop: a SEND, WRITE or READ of one element, which fills less than
 // a block. It goes on for as long as they have one shape, and returns the first that it has left.
@@ -56,18 +83,17 @@ template <uint32_t type, bool alone = false>
       request->send_flags >= RDMADEV_SEND_INLINE) {
     return request;
   }
-  const Operation operation = operations<type>[request->opcode];
-  if (operation.form == RequestForm::absent) [[unlikely]] {
+  const PlainShape& plain = plain_shapes<type>[request->opcode][request->send_flags];
+  if (plain.data_offset == 0) [[unlikely]] {
     return request;
   }
   // Stores to the ring could alias the queue's members, so the loop works on copies.
   const uint32_t shape = shape_of(*request);
-  const uint32_t units = operation.form == RequestForm::remote ? 3 : 2;
-  const std::array<Be32, 2> middle{fence_of(request->send_flags) | units,
-                                   control_flags(queue, request->send_flags)};
-  const uint32_t first_word =
-      Be32{queue.owner_at(queue.head) | to_underlying(operation.wqe_opcode)}.raw();
-  const Vector64 note = std::bit_cast<Vector64>(SendSlot{.wc_opcode = operation.wc_opcode});
+  const std::array<Be32, 2> middle{plain.control[1], plain.control[2] | queue.always_flags};
+  const uint32_t first_word = Be32{queue.owner_at(queue.head) | plain.control[0]}.raw();
+  const uint32_t data_offset = plain.data_offset;
+  const uint32_t word_mask = plain.word_mask;
+  const uint64_t note = plain.note;
   const uint32_t index = queue.head & (queue.size - 1);
   const size_t stride = size_t{1} << queue.log_stride;
   const rdmadev_send_wr* const first = request;
@@ -83,11 +109,11 @@ template <uint32_t type, bool alone = false>
     const auto target = load<Vector32>(&request->wr.rdma) & Vector32{~0U, ~0U, ~0U, 0};
     store(wqe + hw::wqe_unit_size,
           pick_bytes<7, 6, 5, 4, 3, 2, 1, 0, 11, 10, 9, 8, 12, 13, 14, 15>(target));
-    store(wqe + size_t{units - 1} * hw::wqe_unit_size, scatter_entry_of(element));
+    store(wqe + data_offset, scatter_entry_of(element));
     store(wqe + offsetof(hw::ControlSegment, vlan_tag), middle);
-    store(wqe + offsetof(hw::ControlSegment, imm), Be32{request->imm_data & operation.word_mask});
+    store(wqe + offsetof(hw::ControlSegment, imm), Be32{request->imm_data & word_mask});
     SendQueue::publish(wqe, first_word);
-    store(slot, note | Vector64{request->wr_id});
+    store(slot, Vector64{request->wr_id, note});
     wqe += stride;
     ++slot;
     ++request;
@@ -194,7 +220,7 @@ template <uint32_t type>
   if (!may_post(qp, request, operation.form)) {
     return false;
   }
-  uint32_t flags = control_flags(qp.send, request.send_flags);
+  uint32_t flags = qp.send.always_flags | control_flags(request.send_flags);
   if (operation.form == RequestForm::key_change) {
     // Neither may the change overtake earlier requests, nor later ones the change.
     flags |= hw::control::strong_order;
