@@ -158,10 +158,10 @@ TEST_F(Commands, IcmGrowsWithUseAndNumbersComeBack) {
 }
 
 TEST_F(Commands, FreedTranslationsJoinAgain) {
-  std::vector<Translations::Block> blocks;
+  std::vector<Translations::Block> blocks(400);
   const uint64_t first = must(adapter().translations.reserve(1024)).offset();
   for (unsigned made = 0; made < 400; ++made) {
-    blocks.push_back(must(adapter().translations.reserve(1 + made % 20)));
+    blocks[made] = must(adapter().translations.reserve(1 + made % 20));
   }
   EXPECT_NE(must(adapter().translations.reserve(1024)).offset(), first);
   blocks.clear();

@@ -9,7 +9,8 @@ from header_values import evaluate_in_linux, evaluate_ours
 
 pytestmark = pytest.mark.plain_build
 
-LINUX_HEADERS = [f"linux/mlx4/{name}.h" for name in ("device", "cmd", "cq", "qp", "srq", "doorbell")]
+LINUX_HEADERS = [f"linux/mlx4/{name}.h"
+                 for name in ("device", "cmd", "cq", "qp", "srq", "doorbell")]
 
 # The enums and namespaces of which Linux has every name, after this prefix.
 SCOPES = {
@@ -28,7 +29,8 @@ NAMES = {
     "dev_cap::lso": None, "dev_cap::eqe_64b": "DEV_CAP_FLAG_64B_EQE",
     "dev_cap::cqe_64b": "DEV_CAP_FLAG_64B_CQE", "bmme::config_dev": None,
     "RssHash::exclusive_or": "RSS_HASH_XOR", "RssHash::toeplitz": "RSS_HASH_TOP",
-    "CqArmCommand::solicited": "CQ_DB_REQ_NOT_SOL >> 24", "CqArmCommand::next": "CQ_DB_REQ_NOT >> 24",
+    "CqArmCommand::solicited": "CQ_DB_REQ_NOT_SOL >> 24",
+    "CqArmCommand::next": "CQ_DB_REQ_NOT >> 24",
     "cqe_owner": "CQE_OWNER_MASK", "cqe_is_send": "CQE_IS_SEND_MASK",
     "cqe_opcode_mask": "CQE_OPCODE_MASK", "cqe_qpn_mask": "CQE_QPN_MASK",
     "cqe_cvlan_present": "CQE_CVLAN_PRESENT_MASK", "invalid_lkey": "INVALID_LKEY",
@@ -53,7 +55,8 @@ NAMES = {
 }
 # Fields of one bit, as masks of their word.
 MASKS = {
-    **{f"QpContext::{name}": f"QP_BIT_{name.upper()}" for name in ("rre", "rwe", "rae", "ric", "fpp")},
+    **{f"QpContext::{name}": f"QP_BIT_{name.upper()}"
+       for name in ("rre", "rwe", "rae", "ric", "fpp")},
     **{f"Mpt::{name}": f"PERM_{name.upper()}"
        for name in ("local_read", "local_write", "remote_read", "remote_write", "atomic")},
     "Mpt::bind_enable": "PERM_BIND_MW",
@@ -98,7 +101,8 @@ def constants(found):
         theirs = NAMES.get(name, f"{SCOPES[scope]}_{word.upper()}" if scope in SCOPES else None)
         if theirs:
             # An enumerator with the top bit is a negative int.
-            yield f"(unsigned long long){name}", f"MLX4_{theirs} & (-1ULL >> 32 * (MLX4_{theirs} < 0))"
+            yield (f"(unsigned long long){name}",
+                   f"(MLX4_{theirs}) & (-1ULL >> 32 * (MLX4_{theirs} < 0))")
     for name, theirs in MASKS.items():
         yield f"1ULL << {name}.shift()", f"MLX4_{theirs}"
     for name, (theirs, _) in STRUCTURES.items():
@@ -123,7 +127,8 @@ def differences(folder, repository, headers):
     found = declarations.find(headers)
     equal, inside = list(constants(found)), list(places(found))
     values = evaluate_ours(folder, repository, "mlx4", headers,
-                           [pair[0] for pair in equal] + [text for four in inside for text in four[:2]])
+                           [pair[0] for pair in equal]
+                           + [text for four in inside for text in four[:2]])
     values |= evaluate_in_linux(folder, LINUX_HEADERS, [pair[1] for pair in equal]
                                 + [text for four in inside for text in four[2:]])
     wrong = [ours for ours, theirs in equal if values[ours] != values[theirs]]

@@ -1,4 +1,4 @@
-"""Finds the name of everything that a pmd/*/hw folder declares. The compiler supplies the values."""
+"""Finds the name of all that a pmd/*/hw folder declares. The compiler supplies the values."""
 
 import re
 from dataclasses import dataclass, field

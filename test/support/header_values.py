@@ -39,4 +39,5 @@ def evaluate_in_linux(folder, headers, expressions):
                           "include/uapi", "include/generated/uapi")]
     kernel = ["cc", "-xc", "-O2", "-nostdinc", "-D__KERNEL__", "-DCC_USING_FENTRY",
               '-DKBUILD_MODNAME="layouts"', "-include", "linux/kconfig.h", *paths]
-    return evaluate(folder, kernel, "".join(f"#include <{name}>\n" for name in headers), expressions)
+    prologue = "".join(f"#include <{name}>\n" for name in headers)
+    return evaluate(folder, kernel, prologue, expressions)

@@ -35,7 +35,7 @@ template <bool alone, class Take>
   const uint8_t kind = cqe->owner_sr_opcode;
   do {
     take(*cqe, *next);
-    store(&next->byte_len, Vector32{cqe->byte_cnt});
+    store(&next->byte_len, Vector32{cqe->byte_cnt.value()});
   } while (++next != end && !alone && (cqe = ring.written(++counter)) != nullptr &&
            cqe->owner_sr_opcode == kind && cqe->vlan_my_qpn.raw() == qpn);
   return next;

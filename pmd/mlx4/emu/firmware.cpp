@@ -62,7 +62,7 @@ Time Firmware::next_deadline() const {
 }
 
 void Firmware::add(Opcode opcode, Stage first, Stage last, CommandTable::Handler handler) {
-  commands_.add(opcode, [=, this](Command& command) -> Result<> {
+  commands_.add(opcode, [=, this, handler = std::move(handler)](Command& command) -> Result<> {
     static constexpr std::array made_by{"", "RUN_FW", "SET_ICM_SIZE", "INIT_HCA"};
     static constexpr std::array undone_by{"", "UNMAP_FA", "UNMAP_ICM_AUX", "CLOSE_HCA"};
     if (stage_ < first || stage_ > last) {
