@@ -7,7 +7,9 @@ import pytest
 
 # A new family adds its kind of HCA to these.
 ON_ETHERNET = [("mlx5", "rxe"), ("mlx5", "mlx5:kernel"), ("mlx4", "rxe"),
-               pytest.param(("mlx4", "mlx4:kernel"), marks=pytest.mark.long)]
+               pytest.param(("mlx4", "mlx4:kernel"), marks=pytest.mark.long),
+               # A plain ConnectX-3 has RoCE v1 alone.
+               pytest.param(("mlx4", "mlx4:kernel,model=plain"), marks=pytest.mark.long)]
 OURS_ON_INFINIBAND = ["mlx5-ib", pytest.param("mlx4-ib", marks=pytest.mark.long)]
 
 OUR_MAC = "echo $HCA0_MAC >our-mac"
@@ -26,7 +28,9 @@ def suites(names):
 @pytest.fixture(scope="module", ids="-".join, params=ON_ETHERNET)
 def ethernet(guest, request):
     ours, linux = request.param
-    return guest.run(OUR_MAC + suites("Ethernet.*:Vlan.*"), f"{ours}:vfio,capture=wire", linux)
+    shared_keys = linux.partition(",")[2]
+    return guest.run(OUR_MAC + suites("Ethernet.*:Vlan.*"),
+                     f"{ours}:vfio,capture=wire,{shared_keys}", linux)
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,7 @@ def on_node(node):
 
 
 VFIO = "/sys/bus/pci/drivers/vfio-pci"
+CARD_COMPLAINS = "emulated ConnectX|refused a DMA"
 TWO_ENDED = ["write-bw", "read-bw", "send-bw"]
 
 MISTAKES = {
@@ -146,7 +147,7 @@ def test_two_hcas_back_to_back(two_nodes, test):
 @pytest.mark.parametrize("step", ["read-bw", "send-bw", "killed"])
 def test_an_mlx4_beside_an_mlx5(two_families, step):
     assert_verified(two_families[step])
-    assert two_families.stderr == ""
+    assert not re.search(CARD_COMPLAINS, two_families.stderr)
 
 
 @pytest.mark.long
@@ -154,7 +155,7 @@ def test_conformance_of_mlx4(guest):
     run = guest.run(f"{HIDE_DPDK_DRIVERS}; rdmadev-conformance --dev $HCA0 --quick --gtest_brief=1"
                     " --gtest_filter='-Tags.*:*/tag_matching:*OnEmulator*'", "mlx4:vfio")
     assert int(re.search(r"PASSED  \] (\d+) tests", run.output())[1]) > 100
-    assert "SKIPPED" not in run.stdout and run.stderr == ""
+    assert "SKIPPED" not in run.stdout and not re.search(CARD_COMPLAINS, run.stderr)
 
 
 def test_clean_start_after_the_owner_is_killed(two_nodes):

@@ -132,14 +132,50 @@ TEST_F(Commands, TheRegisterTakesWholeWordsAndAFreshToggle) {
   EXPECT_NE(read(hw::hcr_offset), UINT32_MAX);
 }
 
-TEST_F(Commands, TheCardHasOneOwnerAndAResetRegister) {
+TEST_F(Commands, TheCardHasOneOwner) {
   Firmware second{adapter().device, std::chrono::seconds{1}};
   EXPECT_EQ(second.connect().error().code, EBUSY);
-  ASSERT_EQ(read(hw::flash_semaphore_offset), 0U);
-  ASSERT_NE(read(hw::hcr_control_offset), 0U);
-  write(hw::reset_offset, hw::reset_value);
-  EXPECT_EQ(read(hw::hcr_control_offset), 0U);
-  adapter().device.fail({EIO, "reset by the test"});
+}
+
+// A function on a bus that has no reset for it.
+class WithoutReset final : public PciFunction {
+ public:
+  explicit WithoutReset(PciFunction& inner) : inner_(inner) {}
+
+  const std::string& name() const override { return inner_.name(); }
+  PciId id() const override { return inner_.id(); }
+  int numa_node() const override { return inner_.numa_node(); }
+  uint64_t bar_size(unsigned bar) const override { return inner_.bar_size(bar); }
+  volatile std::byte* bar_mapping(unsigned /*bar*/) const override { return nullptr; }
+  uint32_t read32(unsigned bar, uint64_t offset) override { return inner_.read32(bar, offset); }
+  void write32(unsigned bar, uint64_t offset, uint32_t value) override {
+    inner_.write32(bar, offset, value);
+  }
+  void write64(unsigned bar, uint64_t offset, uint64_t value) override {
+    inner_.write64(bar, offset, value);
+  }
+  Result<> reset() override { return fail(EOPNOTSUPP, "it has no reset"); }
+  Result<> set_bus_master(bool enabled) override { return inner_.set_bus_master(enabled); }
+  DmaSpace& dma() override { return inner_.dma(); }
+  bool step() override { return inner_.step(); }
+
+ private:
+  PciFunction& inner_;
+};
+
+TEST(Reset, ACardLeftRunningIsResetThroughItsRegister) {
+  const Pmd& pmd = *std::ranges::find(pmd_table(), "mlx4", &Pmd::name);
+  DeviceArgs args = must(DeviceArgs::parse("emu_mlx4"));
+  const auto card = must(pmd.emulate(args));
+  for (const bool closes : {false, true}) {
+    Device device{std::make_unique<WithoutReset>(*card)};
+    must(device.start(pmd, must(Settings::take(args))));
+    if (closes) {
+      must(device.close());
+    } else {
+      device.fail({EIO, "abandoned by the test"});
+    }
+  }
 }
 
 TEST_F(Commands, IcmGrowsWithUseAndNumbersComeBack) {

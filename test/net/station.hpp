@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <rdmadev_counters.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <stdexcept>
@@ -13,10 +14,12 @@
 
 namespace rdmadev::test {
 
-inline constexpr std::array families{"emu_mlx5", "emu_mlx4"};
+inline constexpr std::array families{"emu_mlx5", "emu_mlx4", "emu_mlx4,model=plain"};
 
 inline std::string family_name(const testing::TestParamInfo<const char*>& info) {
-  return info.param;
+  std::string name = info.param;
+  std::ranges::replace_if(name, [](char letter) { return letter == ',' || letter == '='; }, '_');
+  return name;
 }
 
 inline void ok(int result) {
