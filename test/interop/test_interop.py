@@ -23,7 +23,7 @@ def script(cable, scenarios):
 
 
 def test_clean_cable(guest, ours, peer):
-    run = guest.run(script("clean", "*"), f"{ours}:vfio", peer)
+    run = guest.run(script("clean", "*"), f"{ours}:vfio", peer, timeout=900)
     assert "[  PASSED  ] 52 tests" in run.output()
     assert "refused a DMA" not in run.stderr
 

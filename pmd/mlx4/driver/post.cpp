@@ -75,15 +75,17 @@ constexpr auto plain_shapes = [] {
 
 // The common requests, in a tight loop: a SEND, WRITE or READ of one element, which fills less than
 // a block. It goes on for as long as they have one shape, and returns the first that it has left.
-template <uint32_t type, bool alone = false>
+template <uint32_t type, bool inlined, bool alone = false>
 [[gnu::always_inline]] inline const rdmadev_send_wr* write_plain(SendQueue& queue,
                                                                  const rdmadev_send_wr* request,
                                                                  const rdmadev_send_wr* end) {
-  if (request->num_sge != 1 || request->opcode > RDMADEV_WR_RDMA_READ ||
-      request->send_flags >= RDMADEV_SEND_INLINE) {
+  constexpr uint32_t last_opcode = inlined ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_RDMA_READ;
+  if (request->num_sge != 1 || request->opcode > last_opcode ||
+      request->send_flags / RDMADEV_SEND_INLINE != inlined) {
     return request;
   }
-  const PlainShape& plain = plain_shapes<type>[request->opcode][request->send_flags];
+  const PlainShape& plain =
+      plain_shapes<type>[request->opcode][request->send_flags % RDMADEV_SEND_INLINE];
   if (plain.data_offset == 0) [[unlikely]] {
     return request;
   }
@@ -94,6 +96,9 @@ template <uint32_t type, bool alone = false>
   const uint32_t data_offset = plain.data_offset;
   const uint32_t word_mask = plain.word_mask;
   const uint64_t note = plain.note;
+  // Every QP is granted the inline data that fills a WRITE's block.
+  constexpr uint32_t longest =
+      inlined ? inline_room(header_bytes(type), hw::wqe_block_size) : max_element_bytes;
   const uint32_t index = queue.head & (queue.size - 1);
   const size_t stride = size_t{1} << queue.log_stride;
   const rdmadev_send_wr* const first = request;
@@ -102,15 +107,25 @@ template <uint32_t type, bool alone = false>
   const SendSlot* const slots_end = &queue.slots[queue.size - 1] + 1;
   do {
     const rdmadev_sge& element = *request->sg_list;
-    if (element.length - 1 >= max_element_bytes) [[unlikely]] {
+    if (element.length - 1 >= longest) [[unlikely]] {
       break;
     }
     // In a SEND the data takes this segment's place, which costs less than a branch.
     const auto target = load<Vector32>(&request->wr.rdma) & Vector32{~0U, ~0U, ~0U, 0};
     store(wqe + hw::wqe_unit_size,
           pick_bytes<7, 6, 5, 4, 3, 2, 1, 0, 11, 10, 9, 8, 12, 13, 14, 15>(target));
-    store(wqe + data_offset, scatter_entry_of(element));
     store(wqe + offsetof(hw::ControlSegment, vlan_tag), middle);
+    if constexpr (inlined) {
+      const uint32_t length = element.length;
+      store(wqe + data_offset, hw::InlineSegment{length | hw::inline_segment_flag});
+      copy_short(wqe + data_offset + sizeof(hw::InlineSegment),
+                 reinterpret_cast<const std::byte*>(element.addr), length);
+      // The size counts one unit of data so far.
+      reinterpret_cast<hw::ControlSegment*>(wqe)->fence_size +=
+          (sizeof(hw::InlineSegment) + length - 1) / hw::wqe_unit_size;
+    } else {
+      store(wqe + data_offset, scatter_entry_of(element));
+    }
     store(wqe + offsetof(hw::ControlSegment, imm), Be32{request->imm_data & word_mask});
     SendQueue::publish(wqe, first_word);
     store(slot, Vector64{request->wr_id, note});
@@ -261,8 +276,12 @@ template <uint32_t type, bool mapped_doorbell>
   queue.stamp_ahead(count);
   const rdmadev_send_wr* next = requests;
   for (const rdmadev_send_wr* const end = requests + count; next != end;) {
-    if (const auto* after = has_plain<type> ? write_plain<type>(queue, next, end) : next;
-        after != next) {
+    const rdmadev_send_wr* after = next;
+    if constexpr (has_plain<type>) {
+      after = is_inline(*next) ? write_plain<type, true>(queue, next, end)
+                               : write_plain<type, false>(queue, next, end);
+    }
+    if (after != next) {
       next = after;
     } else if (write_any<type>(qp, *next)) {
       ++next;
@@ -282,7 +301,7 @@ uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t
   auto& qp = static_cast<QueuePair&>(*handle);
   SendQueue& queue = qp.send;
   if (has_plain<type> && count == 1 && queue.unstamped == 0 && queue.room() != 0 &&
-      write_plain<type, true>(queue, requests, nullptr) != requests) {
+      write_plain<type, false, true>(queue, requests, nullptr) != requests) {
     queue.ring_doorbell<mapped_doorbell>();
     return 1;
   }

@@ -23,25 +23,6 @@ struct alignas(32) PlainShape {
   uint32_t word_mask;
 };
 
-// Up to 44 bytes, with no call, and no read past them.
-inline void copy_short(std::byte* to, const std::byte* from, size_t size) {
-  const auto ends = [&]<class Piece>(Piece) {
-    store(to, load<Piece>(from));
-    store(to + size - sizeof(Piece), load<Piece>(from + size - sizeof(Piece)));
-  };
-  if (size >= 16) {
-    store(to + size / 2 - 8, load<Vector8>(from + size / 2 - 8));
-    ends(Vector8{});
-  } else if (size >= 8) {
-    ends(uint64_t{});
-  } else if (size >= 4) {
-    ends(uint32_t{});
-  } else {
-    to[size / 2] = from[size / 2];
-    ends(uint8_t{});
-  }
-}
-
 // Writes requests for as long as they have the first one's shape, up to the end of the ring.
 // Returns the first that it has not written.
 template <PlainShape::Loop loop, bool alone>
