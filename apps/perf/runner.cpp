@@ -122,9 +122,10 @@ uint64_t Runner::run_for_duration() {
   Progress progress;
   uint64_t done = 0;
   // Less than a burst on each QP would measure something else.
-  const double least =
-      options_.qps == 1 ? 1
-                        : std::clamp<uint64_t>(options_.warm_up(), options_.qps, 32 * options_.qps);
+  const auto least =
+      static_cast<double>(options_.qps == 1 ? 1
+                                            : std::clamp<uint64_t>(options_.warm_up(), options_.qps,
+                                                                   uint64_t{32} * options_.qps));
   for (double batch = least;;) {
     client.aim(static_cast<uint64_t>(batch));
     finish(client);

@@ -88,8 +88,9 @@ Result<FileMapping> map_lanes(const std::string& folder) {
     return fail(EPROTO, "fabric={} belongs to another version of rdmadev: choose another", folder);
   }
   // Allocating now turns a full file system into an error, and not into SIGBUS later.
-  if (ftruncate(file.get(), sizeof(Lanes)) == 0 &&
-      (errno = posix_fallocate(file.get(), 0, sizeof(Lanes))) == 0) {
+  errno = ftruncate(file.get(), sizeof(Lanes)) == 0 ? posix_fallocate(file.get(), 0, sizeof(Lanes))
+                                                    : errno;
+  if (errno == 0) {
     if (FileMapping memory = map_file(file, 0, sizeof(Lanes))) {
       return memory;
     }

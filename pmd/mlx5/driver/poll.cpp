@@ -79,7 +79,7 @@ struct LoneEntry {
     auto head = load<Vector32>(slot);
     head[2] = qpn;
     store(run.next, head);
-    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt});
+    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt.value()});
   } while (run.advance(op_own, opcode_and_qpn));
   queue.tail = slot->next;
 }
@@ -92,7 +92,7 @@ template <class Take>
   const Vector32 head{0, 0, qpn, RDMADEV_WC_RECV << 8};
   do {
     store(run.next, std::bit_cast<Vector64>(head) | Vector64{take(*run.cqe)});
-    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt});
+    store(&run.next->byte_len, Vector32{run.cqe->byte_cnt.value()});
   } while (run.advance(op_own, opcode_and_qpn));
 }
 

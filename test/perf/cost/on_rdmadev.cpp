@@ -108,12 +108,13 @@ class Rig {
   }
 
   [[gnu::noinline]] bool counted_post(Work work, uint16_t burst) {
+    const uint8_t opcode = work == Work::write ? RDMADEV_WR_RDMA_WRITE : RDMADEV_WR_SEND;
     for (uint16_t index = 0; index < burst; ++index) {
       receives_[index] = {index, &target_, 1};
       requests_[index] = {.wr_id = index,
                           .sg_list = &source_,
                           .num_sge = 1,
-                          .opcode = work == Work::write ? RDMADEV_WR_RDMA_WRITE : RDMADEV_WR_SEND,
+                          .opcode = opcode,
                           .send_flags = RDMADEV_SEND_SIGNALED,
                           .wr = {.rdma = {target_.addr, rkey_}}};
     }
