@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "lib/rdmadev/rings/shared_words.hpp"
+
 namespace rdmadev::mlx5 {
 namespace {
 
@@ -182,7 +184,8 @@ Result<> CommandQueue::poll() {
     // Time is read first, so that a thread that was held up does not blame the device.
     const bool overdue = Clock::now() > slots_[index].deadline;
     rte_compiler_barrier();
-    if (entry(index).get(Entry::ownership) == 0) {
+    // The ownership bit is the entry's last.
+    if ((read_owner_byte(reinterpret_cast<const uint8_t&>(entry(index).bytes().back())) & 1) == 0) {
       finish(index);
     } else if (overdue) {
       return fail(ETIMEDOUT,
