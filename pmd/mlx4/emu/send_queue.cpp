@@ -88,7 +88,8 @@ SendQueue::SendQueue(const Card& card, uint32_t qpn, ConstView<hw::QpContext> co
       qpn_(qpn),
       pd_(context.get(hw::QpContext::pd)),
       service_(context.get<QpService>(hw::QpContext::st)),
-      opcodes_(opcodes_of(service_)) {
+      opcodes_(opcodes_of(service_)),
+      has_plain_((service_ == QpService::rc || service_ == QpService::uc) && !card.log.enabled()) {
   const bool prefetches = !context.get<bool>(hw::QpContext::sq_no_prefetch);
   capacity_ =
       shape.size() - std::min(shape.size(), prefetches ? hw::send_headroom(shape.log_stride) : 0);
@@ -152,7 +153,47 @@ inline std::span<const std::byte> SendQueue::load_wqe(uint32_t index, SendWqe& w
   return {wqe.buffer.data(), size};
 }
 
-[[gnu::flatten]] void SendQueue::fetch(SendWqe& wqe) {
+void SendQueue::fetch(SendWqe& wqe) {
+  if (!fetch_plain(wqe)) {
+    fetch_any(wqe);
+  }
+}
+
+// The common WQE: a SEND or a WRITE with no fence, whose one segment ends in its first block.
+inline bool SendQueue::fetch_plain(SendWqe& wqe) {
+  const std::byte* const first = buffer_.at(shape_.place(fetched_));
+  if (!has_plain_ || first == nullptr || !read_ahead_.empty() ||
+      fetched_ - reported_ >= capacity_) {
+    return false;
+  }
+  const auto control = load<hw::ControlSegment>(first);
+  const uint32_t flags = control.srcrb_flags;
+  const bool writes = control.opcode() == WqeOpcode::rdma_write;
+  const size_t offset = sizeof control + (writes ? sizeof(hw::RemoteAddressSegment) : 0);
+  const auto data = load<hw::DataSegment>(first + offset);
+  const bool inlined = (data.byte_count & hw::inline_segment_flag) != 0;
+  const size_t length = data.byte_count & ~hw::inline_segment_flag;
+  const size_t units = divide_up(
+      offset + (inlined ? sizeof(hw::InlineSegment) + length : sizeof data), hw::wqe_unit_size);
+  if ((!writes && control.opcode() != WqeOpcode::send) || control.fence_size != units ||
+      units > hw::wqe_block_size / hw::wqe_unit_size || (flags & hw::control::strong_order) != 0) {
+    return false;
+  }
+  const auto remote = load<hw::RemoteAddressSegment>(first + sizeof control);
+  wqe.cookie = std::bit_cast<uint64_t>(SendCookie{fetched_++, 1, control.opcode()});
+  wqe.opcode = writes ? SendOpcode::write : SendOpcode::send;
+  wqe.fence = Fence::none;
+  wqe.signalled = (flags & hw::control::cq_update) != 0;
+  wqe.solicited = (flags & hw::control::solicited) != 0;
+  wqe.remote_address = remote.raddr;
+  wqe.remote_key = remote.rkey;
+  wqe.inline_data = {first + offset + sizeof(hw::InlineSegment), inlined ? length : 0};
+  wqe.segments.count = inlined ? 0 : 1;
+  wqe.segments.items[0] = generic::segment_of(data);
+  return true;
+}
+
+[[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
   const auto bytes = load_wqe(fetched_, wqe);
   if (card_.log.enabled() && !bytes.empty()) [[unlikely]] {
     card_.log.write(describe_send_wqe(qpn_, service_, bytes));

@@ -50,6 +50,8 @@ class SendQueue {
  private:
   using Block = std::array<std::byte, hw::wqe_block_size>;
 
+  bool fetch_plain(generic::SendWqe& wqe);
+  void fetch_any(generic::SendWqe& wqe);
   void read_ahead(const std::byte* control);
   bool differs_from_read_ahead(std::span<const std::byte> bytes) const;
   std::span<const std::byte> load_wqe(uint32_t index, generic::SendWqe& wqe);
@@ -67,6 +69,7 @@ class SendQueue {
   hw::QpService service_;
   uint32_t opcodes_;   // a bit for each that the service has
   uint32_t capacity_;  // in strides, less the headroom
+  bool has_plain_;
   bool checks_stamps_;
   uint32_t source_mac_index_ = 0;
   uint32_t fetched_ = 0;
