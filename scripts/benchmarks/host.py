@@ -9,6 +9,7 @@ from .measures import BANDWIDTH, LATENCY, RATE, UNITS, Measure, NvmeReads, Perf,
 from .placement import Sample, by_placement, take_samples
 from .results import Figure, Goal, Row, Table
 
+PINNED = "--lcores 0@{0},1@{1} --"
 TEN_TIMES_THE_WORK = Goal(12, at_most=True)
 
 
@@ -42,7 +43,7 @@ def on_mlx4(work: str, words: str, figure: str, peer: Perf, goal: Goal | None) -
 def two_engines(figure: str, label: str, size: str) -> Comparison:
     words = f"write-bw --size {size} --dev emu_mlx5,ip=192.0.2.1/24"
     return Comparison(f"{label} `write-bw` looped back, two engines",
-                      Perf("two engines", figure, f"{words},engines=2 --lcores 2"),
+                      Perf("two engines", figure, f"{PINNED} {words},engines=2 --lcores 2"),
                       {Perf("one engine", figure, words): None})
 
 
@@ -72,6 +73,7 @@ COMPARISONS = {
                   Perf("4 KiB `write-bw`", RATE, f"write-bw --size 4K --qps {qps} --emu mlx4"),
                   goal)
           for qps, goal in ((1, None), (16, Goal(0.5))))],
+    "engines": [two_engines(RATE, "8-byte", "8"), two_engines(BANDWIDTH, "64 KiB", "64K")],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }
 

@@ -27,10 +27,11 @@ class Measure(Protocol):
 class Perf:
     name: str
     figure: str
-    words: str
+    words: str  # {0} and {1} stand for the CPUs
 
     def take(self, cpus: list[int]) -> float:
-        report = output_of(PERF, *self.words.split(), "--duration", SAMPLE_SECONDS, "--json")
+        words = self.words.format(*cpus).split()
+        report = output_of(PERF, *words, "--duration", SAMPLE_SECONDS, "--json")
         return float(json.loads(report)[self.figure])
 
 
