@@ -9,7 +9,8 @@ project('rdmadev', 'cpp', 'c',
 )
 
 add_project_arguments(
-  '-g1', '-Wshadow=local', '-Wnon-virtual-dtor',
+  '-g1', '-Wnon-virtual-dtor',
+  meson.get_compiler('cpp').get_supported_arguments('-Wshadow=local'),
   # Designated initialisers leave the other members zero on purpose.
   '-Wno-missing-field-initializers',
   '-ffile-prefix-map=@0@/='.format(meson.project_source_root()),

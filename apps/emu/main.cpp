@@ -65,8 +65,7 @@ Result<std::unique_ptr<emu::PciModel>> make_model(std::string_view spec, emu::Pc
 }
 
 Result<int> run(const Options& options) {
-  const bool with_eal = std::ranges::any_of(options.devices, needs_eal);
-  if (with_eal) {
+  if (std::ranges::any_of(options.devices, needs_eal)) {
     RDMADEV_TRY(start_eal(options.eal));
   }
   std::vector<emu::ModelFactory> cards;
@@ -74,11 +73,8 @@ Result<int> run(const Options& options) {
   for (const std::string& spec : options.devices) {
     cards.emplace_back([&](emu::PciHost& host) { return make_model(spec, host); });
   }
-  Result<int> status = emu::qemu::run_qemu(options.qemu, cards);
-  if (with_eal) {
-    rte_eal_cleanup();
-  }
-  return status;
+  // No clean-up: it would unmap a memif server's listener under the EAL's interrupt thread.
+  return emu::qemu::run_qemu(options.qemu, cards);
 }
 
 }  // namespace

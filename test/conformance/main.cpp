@@ -110,7 +110,5 @@ int main(int argc, char** argv) {
         stderr);
     return 1;
   }
-  const int status = conformance::run();
-  rte_eal_cleanup();
-  return status;
+  return conformance::run();
 }
