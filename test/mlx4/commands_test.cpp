@@ -1,4 +1,7 @@
 // The rules for commands, each broken once, and the driver's use of ICM.
+#include <map>
+#include <set>
+
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "test/mlx4/rig.hpp"
 
@@ -184,13 +187,53 @@ TEST_F(Commands, IcmGrowsWithUseAndNumbersComeBack) {
     for (unsigned made = 0; made < regions; ++made) {
       rdmadev_mr* region = nullptr;
       check(rdmadev_reg_mr(loop->pd, loop->buffer.data(), 8, 0, &region));
-      highest = std::max(highest, hw::key_index(region->key.value));
+      highest = std::max(highest, hw::key_index(region->key.value) & ~spare_key_index_bits);
       check(keep ? 0 : rdmadev_dereg_mr(region));
     }
     return highest * Mpt::size_bytes / Icm::chunk_size;
   };
   EXPECT_EQ(grows(2000, false), 0U);
   EXPECT_EQ(grows(2000, true), 2U);
+}
+
+TEST_F(Commands, KeyIndexesAndQpNumbersDoNotFollowFromEarlierOnes) {
+  const auto expect_random = [](uint32_t spare_bits, const auto& make) {
+    std::set<uint32_t> steps;
+    std::set<uint32_t> spares;
+    uint32_t last = 0;
+    for (int made = 0; made < 64; ++made) {
+      const uint32_t number = make();
+      spares.insert(number & spare_bits);
+      steps.insert((number & ~spare_bits) - std::exchange(last, number & ~spare_bits));
+    }
+    EXPECT_GT(steps.size(), 32U);
+    EXPECT_GT(spares.size(), 12U);
+  };
+  expect_random(spare_key_index_bits, [&] {
+    rdmadev_mr* region = nullptr;
+    check(rdmadev_reg_mr(loop->pd, loop->buffer.data(), 8, 0, &region));
+    return hw::key_index(rdmadev_mr_rkey(region));
+  });
+  expect_random(spare_qp_bits, [&] {
+    rdmadev_qp* qp = nullptr;
+    check(rdmadev_create_qp(loop->pd, &loop->init, &qp));
+    return rdmadev_qp_num(qp);
+  });
+}
+
+TEST(NumberPool, GivesEachNumberOnceAndThenThoseThatCameBack) {
+  NumberPool pool{"things", 10, 1010};
+  std::map<uint32_t, Number> taken;
+  for (int count = 0; count < 1000; ++count) {
+    Number number = must(pool.take());
+    const uint32_t value = *number;
+    ASSERT_TRUE(taken.emplace(value, std::move(number)).second);
+  }
+  EXPECT_EQ(taken.begin()->first, 10U);
+  EXPECT_EQ(taken.rbegin()->first, 1009U);
+  EXPECT_EQ(pool.take().error().code, ENOMEM);
+  taken.erase(500);
+  EXPECT_EQ(*must(pool.take()), 500U);
 }
 
 TEST_F(Commands, FreedTranslationsJoinAgain) {

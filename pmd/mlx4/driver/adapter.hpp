@@ -11,13 +11,24 @@ class CompletionQueue;
 class QueuePair;
 class SharedReceiveQueue;
 
+// Without their spare bits the numbers lie close together. Linux's driver, too, leaves them out
+// when it looks up the QP of a completion or an event.
+class QpsByNumber {
+ public:
+  QueuePair* find(uint32_t number) const { return table_.find(number & ~spare_qp_bits); }
+  void set(uint32_t number, QueuePair* qp) { table_.set(number & ~spare_qp_bits, qp); }
+
+ private:
+  NumberTable<QueuePair> table_;
+};
+
 struct Adapter : Lifecycle {
   using Lifecycle::Lifecycle;
 
   Port port{firmware, caps};
   DmaLinePool doorbell_records{device.memory()};
   NumberTable<CompletionQueue> cqs;
-  NumberTable<QueuePair> qps;
+  QpsByNumber qps;
   NumberTable<SharedReceiveQueue> srqs;
 };
 

@@ -1,5 +1,6 @@
 #include "pmd/mlx4/driver/capabilities.hpp"
 
+#include "pmd/mlx4/driver/numbers.hpp"
 #include "pmd/mlx4/driver/send_queue.hpp"
 #include "pmd/mlx4/hw/mpt.hpp"
 
@@ -58,20 +59,21 @@ Result<Profile> Profile::lay_out(const Capabilities& caps) {
   const auto table = [&](Field<Cap> entry_size, unsigned log_count) {
     return IcmTable{0, caps[entry_size], log_count};
   };
-  const unsigned log_qps = std::min(caps[Cap::log_max_qp], 18U);
+  const unsigned log_qps = std::min(caps[Cap::log_max_qp], log_max_qps);
   const unsigned log_eqs = caps[Cap::num_sys_eq] != 0 ? log2_ceil(caps[Cap::num_sys_eq])
                                                       : std::min(caps[Cap::log_max_eq], 7U);
-  Profile profile{.qpc = table(Cap::qpc_entry_sz, log_qps),
-                  .altc = table(Cap::altc_entry_sz, log_qps),
-                  .auxc = table(Cap::aux_entry_sz, log_qps),
-                  .rdmarc = {0, caps[Cap::rdmarc_entry_sz] << log_reads_per_qp, log_qps},
-                  .srqc = table(Cap::srq_entry_sz, std::min(caps[Cap::log_max_srq], 16U)),
-                  .cqc = table(Cap::cqc_entry_sz, std::min(caps[Cap::log_max_cq], 16U)),
-                  .eqc = table(Cap::eqc_entry_sz, log_eqs),
-                  .dmpt = table(Cap::d_mpt_entry_sz, std::min(caps[Cap::log_max_mpt], 19U)),
-                  .cmpt = table(Cap::c_mpt_entry_sz, log2_floor(hw::num_cmpts)),
-                  .mtt = table(Cap::mtt_entry_sz, 26),
-                  .steering = {0, 128, 9}};
+  Profile profile{
+      .qpc = table(Cap::qpc_entry_sz, log_qps),
+      .altc = table(Cap::altc_entry_sz, log_qps),
+      .auxc = table(Cap::aux_entry_sz, log_qps),
+      .rdmarc = {0, caps[Cap::rdmarc_entry_sz] << log_reads_per_qp, log_qps},
+      .srqc = table(Cap::srq_entry_sz, std::min(caps[Cap::log_max_srq], 16U)),
+      .cqc = table(Cap::cqc_entry_sz, std::min(caps[Cap::log_max_cq], 16U)),
+      .eqc = table(Cap::eqc_entry_sz, log_eqs),
+      .dmpt = table(Cap::d_mpt_entry_sz, std::min(caps[Cap::log_max_mpt], log_max_keys)),
+      .cmpt = table(Cap::c_mpt_entry_sz, log2_floor(hw::num_cmpts)),
+      .mtt = table(Cap::mtt_entry_sz, 26),
+      .steering = {0, 128, 9}};
   std::array tables{&profile.qpc,  &profile.altc, &profile.auxc,    &profile.rdmarc,
                     &profile.srqc, &profile.cqc,  &profile.eqc,     &profile.dmpt,
                     &profile.cmpt, &profile.mtt,  &profile.steering};

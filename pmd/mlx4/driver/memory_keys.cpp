@@ -7,8 +7,10 @@ namespace {
 
 using hw::Mpt;
 
-// The low byte is all that software can hide from a peer.
-uint32_t fresh_key(uint32_t index) { return hw::make_key(index, arc4random()); }
+uint32_t fresh_key(uint32_t index) {
+  const uint32_t random = arc4random();
+  return hw::make_key(index | (random & spare_key_index_bits), random);
+}
 
 Record<Mpt> key_entry(uint32_t key, const rdmadev_pd& pd, hw::MptStatus status) {
   Record<Mpt> entry;

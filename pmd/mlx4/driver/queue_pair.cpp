@@ -89,7 +89,8 @@ Result<> QueuePair::take_number() {
     return {};
   }
   number_ = RDMADEV_TRY(adapter.take_qp());
-  number = *number_ | (init.qp_type == RDMADEV_QPT_XRC_RECV ? hw::qpn_xrc_target : 0);
+  number = *number_ | (arc4random() & spare_qp_bits) |
+           (init.qp_type == RDMADEV_QPT_XRC_RECV ? hw::qpn_xrc_target : 0);
   return {};
 }
 
