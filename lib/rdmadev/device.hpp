@@ -36,7 +36,7 @@ class Device {
   Lock lock() { return Lock{mutex_}; }
   Lock try_lock() { return Lock{mutex_, std::try_to_lock}; }
   const rdmadev_info& info() const { return info_; }
-  // As it was at start: only its link layer, MTU and number of GIDs stay true.
+  // As it was at start: its link layer and number of GIDs stay true, and its MTU as an upper bound.
   const rdmadev_port_info& port() const { return port_; }
   const Settings& settings() const { return settings_; }
   Management& management() { return management_; }

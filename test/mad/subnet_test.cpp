@@ -13,7 +13,7 @@ constexpr rdmadev_mad_address permissive{.path = {.dlid = 0xffff}};
 namespace in_smp {
 constexpr Place m_key{24, 8}, route_lids{32, 4}, first_hop{129, 1}, node_guid{76, 8},
     new_m_key{64, 8}, lid{80, 2}, sm_lid{82, 2}, capabilities{84, 4}, state{96, 1},
-    physical_state{97, 1}, lmc{98, 1}, first_pkeys{64, 4};
+    physical_state{97, 1}, lmc{98, 1}, neighbour_mtu{100, 1}, first_pkeys{64, 4};
 }
 
 class Subnet : public Ports {
@@ -115,6 +115,15 @@ TEST_P(Subnet, APortCarriesDataOnlyOnceItsManagerHasArmedIt) {
   const Bytes by_lid = with(message(subnet_class, get, 1), at::attribute, port_info);
   EXPECT_EQ(field(ask(manager, address_of(*b), by_lid), in_smp::lid), 16);
   EXPECT_EQ(field(ask(manager, address_of(*a), by_lid), in_smp::lid), 8);
+}
+
+TEST_P(Subnet, AnActivePortReportsTheMtuThatItsManagerChose) {
+  constexpr uint64_t mtu_2048 = 4 << 4;
+  ASSERT_EQ(change_port(1, {{in_smp::neighbour_mtu, mtu_2048}}), 0);
+  EXPECT_EQ(b->port().active_mtu, 4096);
+  activate();
+  EXPECT_EQ(a->port().active_mtu, 4096);
+  EXPECT_EQ(b->port().active_mtu, 2048);
 }
 
 TEST_P(Subnet, SmInfoIsForAnAgentAndNotTheFirmware) {

@@ -43,8 +43,6 @@ Result<> Port::start_infiniband(const Settings& settings) {
                 "the firmware lacks ib_virt, which an InfiniBand port needs: update it");
   }
   node_guid_ = RDMADEV_TRY(query_infiniband()).view().get(hw::HcaVportContext::node_guid);
-  const auto mtu = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
-  active_mtu_ = mtu.view().get(hw::PmtuReg::oper_mtu);
   return {};
 }
 
@@ -145,6 +143,10 @@ Result<rdmadev_port_info> Port::query() {
     info.state = context.view().get(hw::HcaVportContext::vport_state);
     info.lid = context.view().get(hw::HcaVportContext::lid);
     info.gid_count = 1;
+    // Until a subnet manager has been by, the port knows only its own limit.
+    const auto mtu = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
+    info.active_mtu = mtu.view().get(info.state == RDMADEV_PORT_ACTIVE ? hw::PmtuReg::oper_mtu
+                                                                       : hw::PmtuReg::max_mtu);
     return info;
   }
   using Out = hw::QueryVportStateOut;

@@ -45,7 +45,7 @@ class Port {
   const Capabilities& caps_;
   uint64_t node_guid_ = 0;
   wire::Mac mac_{};
-  uint32_t active_mtu_ = 0;
+  uint32_t active_mtu_ = 0;  // Ethernet
   uint32_t largest_frame_ = 0;
   bool roce_enabled_ = false;
   std::vector<wire::Gid> gids_;  // Ethernet

@@ -107,7 +107,7 @@ Outcome<> PortRegisters::write(ConstView<PmtuReg> value) {
 void PortRegisters::read(View<PmtuReg> value) const {
   value.set(PmtuReg::max_mtu, max_mtu())
       .set(PmtuReg::admin_mtu, vport_.port_mtu())
-      .set(PmtuReg::oper_mtu, vport_.port_mtu());
+      .set(PmtuReg::oper_mtu, vport_.operational_mtu());
 }
 
 Outcome<> PortRegisters::write(ConstView<PaosReg> value) {

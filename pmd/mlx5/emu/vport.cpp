@@ -116,6 +116,14 @@ Outcome<> Vport::check_port(uint32_t port) {
   return {};
 }
 
+uint32_t Vport::operational_mtu() const {
+  if (type() != hw::PortType::ib) {
+    return port_mtu();
+  }
+  const uint32_t code = subnet_agent_.port_info().view().get(wire::PortInfo::neighbour_mtu);
+  return std::min(port_mtu(), 128U << std::max(code, 1U));
+}
+
 void Vport::set_port_mtu(uint32_t mtu) {
   settings_.port_mtu = mtu;
   port_.set_mtu(type() == hw::PortType::ib ? mtu

@@ -52,6 +52,8 @@ class Vport {
   // PMTU. A frame must fit both this and the vport's own MTU.
   uint32_t port_mtu() const { return settings_.port_mtu; }
   void set_port_mtu(uint32_t mtu);
+  // On InfiniBand a subnet manager may lower it.
+  uint32_t operational_mtu() const;
 
   // Whether frames for this address get as far as the flow tables.
   bool accepts(const wire::Mac& destination) const;
