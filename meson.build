@@ -20,8 +20,6 @@ add_project_arguments(
 
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 fmt = dependency('fmt')
-cli11 = dependency('CLI11')
-json = dependency('nlohmann_json')
 core_dependencies = [dpdk, fmt, dependency('numa'), dependency('libisal'), dependency('threads')]
 includes = include_directories('.', 'lib/rdmadev/include')
 
@@ -32,13 +30,14 @@ subdir('pmd')
 
 part_libraries = []
 foreach name, sources : core_parts
-  part_libraries += static_library(name, sources,
+  # The name rdmadev is the whole library's.
+  part_libraries += static_library(name == 'rdmadev' ? 'rdmadev_verbs' : name, sources,
     include_directories: includes,
     dependencies: core_dependencies,
     gnu_symbol_visibility: 'hidden',
   )
 endforeach
-core_library = static_library('rdmadev_core', link_whole: part_libraries)
+core_library = static_library('rdmadev', link_whole: part_libraries, install: true)
 # Everything, private parts too: for rdmadev-emu and the unit tests.
 core = declare_dependency(
   link_with: core_library,
@@ -52,7 +51,9 @@ public_library = shared_library('rdmadev',
   dependencies: core_dependencies,
   link_args: '-Wl,--version-script=' + version_script,
   link_depends: version_script,
+  version: meson.project_version(),
   soversion: 0,
+  install: true,
 )
 # The public interface alone.
 rdmadev = declare_dependency(
@@ -61,7 +62,28 @@ rdmadev = declare_dependency(
   dependencies: dpdk,
 )
 
+install_subdir('lib/rdmadev/include', install_dir: get_option('includedir'), strip_directory: true)
+import('pkgconfig').generate(public_library,
+  description: 'RDMA poll-mode drivers for DPDK',
+  requires: dpdk,
+  requires_private: ['fmt', 'numa', 'libisal'],
+  libraries_private: '-lstdc++',
+)
+meson.override_dependency('rdmadev', declare_dependency(
+  link_with: get_option('default_library') == 'static' ? core_library : public_library,
+  include_directories: 'lib/rdmadev/include',
+  dependencies: dpdk,
+))
+# Another project gets the library alone, and so needs nothing that only programs or tests need.
+if meson.is_subproject()
+  subdir_done()
+endif
+
+cli11 = dependency('CLI11')
+json = dependency('nlohmann_json')
 subdir('lib/nvmf')
 subdir('lib/compat')
 subdir('apps')
-subdir('test')
+if get_option('tests')
+  subdir('test')
+endif

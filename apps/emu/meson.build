@@ -1,1 +1,1 @@
-executable('rdmadev-emu', 'main.cpp', dependencies: [core, cli11], install: true)
+programs += executable('rdmadev-emu', 'main.cpp', dependencies: [core, cli11], kwargs: installed)

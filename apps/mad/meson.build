@@ -1,3 +1,4 @@
-executable('rdmadev-mad', 'attributes.cpp', 'client.cpp', 'main.cpp', 'queries.cpp',
+programs += executable('rdmadev-mad', 'attributes.cpp', 'client.cpp', 'main.cpp', 'queries.cpp',
   dependencies: [app_common, json],
+  kwargs: installed,
 )

@@ -1,0 +1,20 @@
+# Of libnvme, only its structures are used.
+meson.get_compiler('cpp').has_header('nvme/types.h', required: true)
+nvmf_dependencies = [rdmadev, fmt, dependency('liburing'), dependency('uuid')]
+
+nvmf_parts = {
+  # These know no transport.
+  'nvmf_commands': files('admin.cpp', 'config.cpp', 'disks.cpp', 'fabrics.cpp', 'identify.cpp',
+    'io.cpp', 'log_pages.cpp', 'namespace.cpp', 'queue.cpp', 'subsystem.cpp'),
+  'nvmf_rdma': files('buffer.cpp', 'data_path.cpp', 'host.cpp', 'host_queue.cpp', 'poller.cpp',
+    'target.cpp'),
+}
+
+nvmf_libraries = []
+foreach name, sources : nvmf_parts
+  nvmf_libraries += static_library(name, sources,
+    cpp_args: '-DRDMADEV_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: nvmf_dependencies,
+  )
+endforeach
+nvmf = declare_dependency(link_with: nvmf_libraries, dependencies: nvmf_dependencies)

@@ -1,0 +1,34 @@
+// Spins while work is coming, and gives the CPU away as a lull grows.
+#pragma once
+
+#include <rte_pause.h>
+
+#include <thread>
+
+#include "lib/nvmf/poller.hpp"
+
+namespace nvmf {
+
+class Idler {
+ public:
+  void after(Activity activity, Time now) {
+    using namespace std::chrono_literals;
+    if (activity == Activity::busy) {
+      last_work_ = now;
+      return;
+    }
+    const auto lull = now - last_work_;
+    if (lull < 20us) {
+      rte_pause();
+    } else if (lull < (activity == Activity::waiting ? 5ms : 1ms)) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(lull < 100ms || activity == Activity::waiting ? 50us : 1000us);
+    }
+  }
+
+ private:
+  Time last_work_;
+};
+
+}  // namespace nvmf

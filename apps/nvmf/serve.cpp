@@ -1,0 +1,143 @@
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <rte_launch.h>
+#include <rte_lcore.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "apps/common/eal.hpp"
+#include "apps/nvmf/idler.hpp"
+#include "apps/nvmf/options.hpp"
+#include "lib/nvmf/target.hpp"
+
+namespace nvmf {
+namespace {
+
+std::atomic<bool> is_asked_to_stop = false;
+std::atomic<bool> is_asked_to_resize = false;
+
+void handle_signals() {
+  struct sigaction stop{};
+  stop.sa_handler = [](int) { is_asked_to_stop = true; };
+  stop.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &stop, nullptr);
+  sigaction(SIGTERM, &stop, nullptr);
+  std::signal(SIGHUP, [](int) { is_asked_to_resize = true; });
+  // Neither a log that nobody reads nor a file size limit is a reason to drop the hosts.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void print_line(const std::string& line) {
+  std::printf("%s\n", line.c_str());
+  std::fflush(stdout);
+}
+
+void list(Subsystems& subsystems) {
+  for (const Subsystem& subsystem : subsystems.all()) {
+    if (subsystem.is_discovery()) {
+      continue;
+    }
+    print_line(subsystem.nqn + (subsystem.allowed_hosts.empty() ? ", for any host" : ""));
+    for (const std::string& host : subsystem.allowed_hosts) {
+      print_line("  host " + host);
+    }
+    for (const auto& space : subsystem.namespaces) {
+      print_line(fmt::format("  namespace {}: {}", space->nsid(), space->description()));
+    }
+  }
+}
+
+std::string addresses_of(rdmadev_device* device) {
+  std::string addresses;
+  rdmadev_gid gid;
+  for (uint32_t index = 0; rdmadev_query_gid(device, index, &gid) == 0; ++index) {
+    const auto address = load<in6_addr>(gid.raw);
+    const bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
+    char text[INET6_ADDRSTRLEN];
+    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, gid.raw + (is_ipv4 ? 12 : 0), text, sizeof text);
+    addresses += IN6_IS_ADDR_UNSPECIFIED(&address) ? "" : fmt::format("{}, ", text);
+  }
+  return addresses;
+}
+
+bool names_lcores(const std::vector<std::string>& words) {
+  return std::ranges::any_of(words, [](const std::string& word) {
+    return word.starts_with("-l") || word.starts_with("-c") || word.starts_with("--lcores");
+  });
+}
+
+struct Threads {
+  Target& target;
+  bool busy_poll;
+  std::atomic<unsigned> started = 1;
+  std::atomic<bool> has_ended = false;
+
+  void run(unsigned thread) {
+    Idler idler;
+    while (!has_ended.load(std::memory_order_relaxed)) {
+      const Time now = Clock::now();
+      const Activity activity = target.poll(thread, now);
+      if (thread == 0) {
+        obey_signals();
+      }
+      if (!busy_poll) {
+        idler.after(activity, now);
+      }
+    }
+  }
+
+  void obey_signals() {
+    if (is_asked_to_resize) {
+      is_asked_to_resize = false;
+      target.resize_namespaces();
+    }
+    if (is_asked_to_stop) {
+      target.stop();
+    }
+    if (target.has_stopped()) {
+      has_ended = true;
+    }
+  }
+};
+
+}  // namespace
+
+int serve(const Options& options) {
+  if (options.serve->only_check) {
+    Subsystems subsystems(options.serve->subsystems, print_line);
+    list(subsystems);
+    return 0;
+  }
+  handle_signals();
+  const app::Eal eal(
+      {.program = program, .words = options.eal, .devices = {options.device}, .telemetry = true});
+  // The EAL takes every CPU by default, which is more than anybody expects a target to spin on.
+  const unsigned lcores = names_lcores(options.eal) ? rte_lcore_count() : 1;
+  if (!names_lcores(options.eal)) {
+    eal.unpin();
+  }
+  const rdmadev::Device device = rdmadev::open(options.device.c_str());
+  Target target(device.get(), {options.serve->subsystems, options.port, lcores, print_line});
+  list(target.subsystems());
+  print_line(fmt::format("listening on {}port {}, with {} lcore{}", addresses_of(device.get()),
+                         options.port, lcores, lcores == 1 ? "" : "s"));
+
+  Threads threads{target, options.serve->busy_poll};
+  if (lcores > 1) {
+    const auto work = [](void* argument) {
+      auto& shared = *static_cast<Threads*>(argument);
+      shared.run(shared.started++);
+      return 0;
+    };
+    rte_eal_mp_remote_launch(work, &threads, SKIP_MAIN);
+  }
+  threads.run(0);
+  rte_eal_mp_wait_lcore();
+  target.finish();
+  print_line("stopped");
+  return 0;
+}
+
+}  // namespace nvmf

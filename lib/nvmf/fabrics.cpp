@@ -1,0 +1,187 @@
+// Connect, and the controller's properties.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "lib/nvmf/commands.hpp"
+
+namespace nvmf {
+namespace {
+
+constexpr uint16_t max_controller_id = 0xffef;
+constexpr uint64_t ready_timeout_half_seconds = 60;
+constexpr uint64_t capabilities = (max_queue_depth - 1) | 1 << NVME_CAP_CQR_SHIFT |
+                                  ready_timeout_half_seconds << NVME_CAP_TO_SHIFT |
+                                  uint64_t{NVME_CAP_CSS_NVM} << NVME_CAP_CSS_SHIFT;
+
+// The result tells the host where the fault is.
+Status bad_parameter(Request& request, size_t offset, bool in_data = false) {
+  request.result = offset | (in_data ? 1 << 16 : 0);
+  return specific_error(NVME_SC_CONNECT_INVALID_PARAM);
+}
+
+constexpr size_t queue_id_offset = offsetof(Command, cdw10) + 2;
+constexpr size_t queue_size_offset = offsetof(Command, cdw11);
+
+const nvmf_connect_data& connect_data(const Request& request) {
+  return *reinterpret_cast<const nvmf_connect_data*>(request.data);
+}
+
+Status get_property(Controller& controller, Request& request) {
+  const uint32_t offset = request.command.cdw11;
+  if ((request.command.cdw10 & 7) != (offset == NVME_REG_CAP ? 1 : 0)) {
+    return invalid_field;  // the wrong width
+  }
+  switch (offset) {
+    case NVME_REG_CAP:
+      request.result = capabilities;
+      return success;
+    case NVME_REG_VS:
+      request.result = nvme_version;
+      return success;
+    case NVME_REG_CC:
+      request.result = controller.configuration;
+      return success;
+    case NVME_REG_CSTS:
+      controller.update_ready();
+      request.result = (controller.ready ? 1 : 0) |
+                       (controller.shut_down ? NVME_CSTS_SHST_CMPLT << NVME_CSTS_SHST_SHIFT : 0);
+      return success;
+    default:
+      return invalid_field;
+  }
+}
+
+Queue::Next set_property(Controller& controller, Request& request) {
+  const Command& command = request.command;
+  const uint32_t wanted = command.cdw12;
+  if ((command.cdw10 & 7) != 0 || command.cdw11 != NVME_REG_CC ||
+      (NVME_CC_EN(wanted) != 0 && (NVME_CC_CSS(wanted) != NVME_CC_CSS_NVM ||
+                                   NVME_CC_MPS(wanted) != 0 || NVME_CC_AMS(wanted) != 0))) {
+    request.status = invalid_field;
+    return Queue::Next::complete;
+  }
+  if (controller.is_enabled() && NVME_CC_EN(wanted) == 0) {
+    controller.reset();
+  }
+  controller.configuration = wanted;
+  controller.shut_down = NVME_CC_SHN(wanted) != NVME_CC_SHN_NONE;
+  // Hosts count on a shutdown to empty the write cache, so the answer waits for that.
+  return controller.shut_down ? flush_all(controller.subsystem, request) : Queue::Next::complete;
+}
+
+}  // namespace
+
+Status Queue::decode_fabrics(Request& request) const {
+  switch (request.command.fabrics_type()) {
+    case nvme_fabrics_type_connect:
+      request.length = sizeof(nvmf_connect_data);
+      return success;
+    case nvme_fabrics_type_property_get:
+    case nvme_fabrics_type_property_set:
+      return !controller_ ? out_of_sequence : id_ != 0 ? invalid_opcode : success;
+    default:
+      return invalid_opcode;
+  }
+}
+
+Queue::Next Queue::execute_fabrics(Request& request, Time now) {
+  const auto lock = subsystems_.lock();
+  if (request.command.fabrics_type() == nvme_fabrics_type_property_set) {
+    return set_property(*controller_, request);
+  }
+  request.status = request.command.fabrics_type() == nvme_fabrics_type_connect
+                       ? connect(request, now)
+                       : get_property(*controller_, request);
+  return Next::complete;
+}
+
+Status Queue::connect(Request& request, Time now) {
+  const Command& command = request.command;
+  const nvmf_connect_data& data = connect_data(request);
+  const uint32_t size = (command.cdw11 & 0xffff) + 1;
+  if (controller_) {
+    return out_of_sequence;
+  }
+  if ((command.cdw10 & 0xffff) != 0) {
+    return specific_error(NVME_SC_CONNECT_FORMAT);
+  }
+  if (command.cdw10 >> 16 != id_) {
+    return bad_parameter(request, queue_id_offset);
+  }
+  if (size < 2 || size > size_) {
+    return bad_parameter(request, queue_size_offset);
+  }
+  Subsystem* subsystem = subsystems_.find(text_of(data.subsysnqn));
+  if (subsystem == nullptr) {
+    return bad_parameter(request, offsetof(nvmf_connect_data, subsysnqn), true);
+  }
+  const std::string_view host = text_of(data.hostnqn);
+  if (!is_nqn(host)) {
+    return bad_parameter(request, offsetof(nvmf_connect_data, hostnqn), true);
+  }
+  if (!subsystem->allows(host)) {
+    subsystems_.log(fmt::format("{}: {} is not an allowed host", subsystem->nqn, host));
+    return specific_error(NVME_SC_CONNECT_INVALID_HOST);
+  }
+  const Status status =
+      id_ == 0 ? connect_admin(request, *subsystem, now) : connect_io(request, *subsystem);
+  if (status == success) {
+    subsystem->queues.insert(this);
+    size_ = size;
+    head_ = 0;
+    request.result = controller_->id;
+  }
+  return status;
+}
+
+Status Queue::connect_admin(Request& request, Subsystem& subsystem, Time now) {
+  const nvmf_connect_data& data = connect_data(request);
+  if (data.cntlid != any_controller) {
+    return bad_parameter(request, offsetof(nvmf_connect_data, cntlid), true);
+  }
+  if (subsystem.controllers.size() == max_controller_id) {
+    return specific_error(NVME_SC_CONNECT_CTRL_BUSY);
+  }
+  uint16_t& id = subsystem.last_controller_id;
+  do {
+    id = id % max_controller_id + 1;
+  } while (subsystem.controllers.contains(id));
+
+  controller_ = std::make_shared<Controller>(subsystem, id, std::string(text_of(data.hostnqn)),
+                                             std::to_array(data.hostid));
+  controller_->keep_alive_ms = controller_->connect_keep_alive_ms = request.command.cdw12;
+  controller_->last_keep_alive = now;
+  subsystem.controllers[id] = controller_;
+  count(counters_.controllers);
+  if (!subsystem.is_discovery()) {
+    subsystems_.log(fmt::format("{} controller {}: {} has connected", subsystem.nqn, id,
+                                controller_->host_nqn));
+  }
+  return success;
+}
+
+Status Queue::connect_io(Request& request, Subsystem& subsystem) {
+  const nvmf_connect_data& data = connect_data(request);
+  const auto found = subsystem.controllers.find(data.cntlid);
+  if (found == subsystem.controllers.end() || found->second->host_nqn != text_of(data.hostnqn) ||
+      found->second->host_id != std::to_array(data.hostid)) {
+    return bad_parameter(request, offsetof(nvmf_connect_data, cntlid), true);
+  }
+  Controller& controller = *found->second;
+  if (subsystem.is_discovery() || id_ > controller.io_queues) {
+    return bad_parameter(request, queue_id_offset);
+  }
+  controller.update_ready();
+  if (!controller.is_enabled() || !controller.ready ||
+      std::ranges::any_of(subsystem.queues, [&](const Queue* other) {
+        return other->controller() == &controller && other->id_ == id_;
+      })) {
+    return out_of_sequence;
+  }
+  controller_ = found->second;
+  epoch_ = controller.epoch;
+  return success;
+}
+
+}  // namespace nvmf

@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include "lib/nvmf/commands.hpp"
+
+namespace nvmf {
+namespace {
+
+using Page = std::vector<std::byte>;
+
+template <class T>
+void append(Page& page, const T& part) {
+  const auto bytes = std::as_bytes(std::span(&part, 1));
+  page.insert(page.end(), bytes.begin(), bytes.end());
+}
+
+template <class T>
+Page page_of(const T& whole) {
+  Page page;
+  append(page, whole);
+  return page;
+}
+
+Page discovery_page(const Controller& controller, Subsystems& subsystems, const PortAddress& port) {
+  Page page(sizeof(nvmf_discovery_log));
+  nvmf_discovery_log header{.genctr = 1};  // the list never changes
+  for (const Subsystem& subsystem : subsystems.all()) {
+    if (subsystem.is_discovery() || !subsystem.allows(controller.host_nqn)) {
+      continue;
+    }
+    nvmf_disc_log_entry entry{.trtype = NVMF_TRTYPE_RDMA,
+                              .adrfam = static_cast<uint8_t>(port.family),
+                              .subtype = NVME_NQN_NVME,
+                              .treq = NVMF_TREQ_NOT_REQUIRED,
+                              .portid = 1,
+                              .cntlid = any_controller,
+                              .asqsz = admin_queue_depth};
+    set_text(entry.trsvcid, std::to_string(port.port), ' ');
+    set_text(entry.traddr, port.address, ' ');
+    set_text(entry.subnqn, subsystem.nqn);
+    entry.tsas.rdma = {NVMF_RDMA_QPTYPE_CONNECTED, static_cast<uint8_t>(port.provider),
+                       NVMF_RDMA_CMS_RDMA_CM};
+    append(page, entry);
+    ++header.numrec;
+  }
+  std::memcpy(page.data(), &header, sizeof header);
+  return page;
+}
+
+Page error_page(const Controller& controller) {
+  Page page;
+  for (const nvme_error_log_page& entry : controller.errors) {
+    append(page, entry);
+  }
+  page.resize(Controller::error_log_entries * sizeof(nvme_error_log_page));
+  return page;
+}
+
+Page health_page(const Subsystem& subsystem) {
+  constexpr uint64_t data_unit = 512'000;
+  const Usage usage = subsystem.usage();
+  nvme_smart_log log{.avail_spare = 100};
+  const auto set = [](uint8_t(&field)[16], uint64_t value) {
+    std::memcpy(field, &value, sizeof value);
+  };
+  set(log.data_units_read, (usage.read_bytes + data_unit - 1) / data_unit);
+  set(log.data_units_written, (usage.written_bytes + data_unit - 1) / data_unit);
+  set(log.host_reads, usage.reads);
+  set(log.host_writes, usage.writes);
+  set(log.media_errors, usage.media_errors);
+  set(log.num_err_log_entries, subsystem.errors);
+  if (std::ranges::any_of(subsystem.namespaces,
+                          [](const auto& space) { return space->has_lost_data.load(); })) {
+    log.critical_warning = NVME_SMART_CRIT_DEGRADED;
+  }
+  return page_of(log);
+}
+
+Page firmware_page() {
+  nvme_firmware_slot slots{.afi = 1};
+  set_text(slots.frs[0], firmware_revision, ' ');
+  return page_of(slots);
+}
+
+Page changed_namespaces_page(Controller& controller, bool retain_event) {
+  nvme_ns_list list{};
+  std::ranges::copy(controller.changed_namespaces, list.ns);
+  if (!retain_event) {
+    controller.changed_namespaces.clear();
+    controller.change_reported = false;
+  }
+  return page_of(list);
+}
+
+Page effects_page() {
+  nvme_cmd_effects_log log{};
+  for (const auto opcode :
+       {nvme_admin_get_log_page, nvme_admin_identify, nvme_admin_abort_cmd, nvme_admin_set_features,
+        nvme_admin_get_features, nvme_admin_async_event, nvme_admin_keep_alive}) {
+    log.acs[opcode] = NVME_CMD_EFFECTS_CSUPP;
+  }
+  log.iocs[nvme_cmd_read] = log.iocs[nvme_cmd_flush] = NVME_CMD_EFFECTS_CSUPP;
+  for (const auto opcode : {nvme_cmd_write, nvme_cmd_write_zeroes, nvme_cmd_dsm}) {
+    log.iocs[opcode] = NVME_CMD_EFFECTS_CSUPP | NVME_CMD_EFFECTS_LBCC;
+  }
+  return page_of(log);
+}
+
+// Empty if there is no such page.
+Page subsystem_page(Controller& controller, const Command& command) {
+  constexpr uint32_t retain_event = 1 << 15;
+  switch (command.cdw10 & 0xff) {
+    case NVME_LOG_LID_ERROR:
+      return error_page(controller);
+    case NVME_LOG_LID_SMART:
+      return health_page(controller.subsystem);
+    case NVME_LOG_LID_FW_SLOT:
+      return firmware_page();
+    case NVME_LOG_LID_CHANGED_NS:
+      return changed_namespaces_page(controller, (command.cdw10 & retain_event) != 0);
+    case NVME_LOG_LID_CMD_EFFECTS:
+      return effects_page();
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+Status get_log_page(Controller& controller, Subsystems& subsystems, const PortAddress& port,
+                    Request& request) {
+  const Command& command = request.command;
+  const uint64_t offset = uint64_t{command.cdw13} << 32 | command.cdw12;
+  Page page;
+  if (!controller.subsystem.is_discovery()) {
+    page = subsystem_page(controller, command);
+  } else if ((command.cdw10 & 0xff) == NVME_LOG_LID_DISCOVER) {
+    page = discovery_page(controller, subsystems, port);
+  }
+  if (page.empty()) {
+    return specific_error(NVME_SC_INVALID_LOG_PAGE);
+  }
+  if (offset % sizeof(uint32_t) != 0 || offset > page.size()) {
+    return invalid_field;
+  }
+  std::memcpy(request.data, page.data() + offset,
+              std::min<uint64_t>(request.length, page.size() - offset));
+  return success;
+}
+
+}  // namespace nvmf

@@ -1,0 +1,220 @@
+#include "lib/nvmf/queue.hpp"
+
+#include <fmt/core.h>
+
+#include "lib/nvmf/commands.hpp"
+
+namespace nvmf {
+namespace {
+
+constexpr std::chrono::seconds connect_timeout{30};
+constexpr std::chrono::minutes idle_discovery_timeout{2};
+
+Status check_sgl(Request& request, uint32_t capsule_bytes, std::byte* capsule_data) {
+  const Sgl& sgl = request.command.sgl;
+  const Status wrong_length = generic_error(NVME_SC_SGL_INVALID_DATA);
+  if (request.length == 0) {
+    return sgl.length == 0 ? success : wrong_length;
+  }
+  if (request.command.flags != command_uses_sgl) {
+    return invalid_field;
+  }
+  if (sgl.type == SglType::keyed || sgl.type == SglType::keyed_invalidate) {
+    return sgl.length == request.length ? success : wrong_length;
+  }
+  if (sgl.type != SglType::in_capsule || sends_to_host(request.command)) {
+    return generic_error(NVME_SC_SGL_INVALID_TYPE);
+  }
+  if (sgl.address > capsule_bytes) {
+    return generic_error(NVME_SC_SGL_INVALID_OFFSET);
+  }
+  if (sgl.length != request.length || (sgl.key & 0xff) != 0 ||
+      request.length > capsule_bytes - sgl.address) {
+    return wrong_length;
+  }
+  if (sgl.address != 0) {
+    std::memmove(capsule_data, capsule_data + sgl.address, request.length);  // for direct I/O
+  }
+  request.in_capsule = true;
+  request.data = capsule_data;
+  return success;
+}
+
+}  // namespace
+
+Queue::Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint16_t id,
+             uint16_t depth, Time now)
+    : subsystems_(subsystems),
+      counters_(counters),
+      port_(std::move(port)),
+      id_(id),
+      size_(depth),
+      created_(now) {}
+
+Queue::~Queue() {
+  end("the target is stopping");
+  const auto lock = subsystems_.lock();
+  if (controller_) {
+    controller_->subsystem.queues.erase(this);
+    controller_->subsystem.of_past_queues += usage_;
+  }
+}
+
+void Queue::end(std::string_view reason) {
+  if (id_ != 0 || !controller_) {
+    return;
+  }
+  const auto lock = subsystems_.lock();
+  Subsystem& subsystem = controller_->subsystem;
+  const auto found = subsystem.controllers.find(controller_->id);
+  if (found == subsystem.controllers.end() || found->second != controller_) {
+    return;
+  }
+  subsystem.controllers.erase(found);
+  count(counters_.controllers, -1);
+  controller_->reset();
+  if (!subsystem.is_discovery()) {
+    subsystems_.log(fmt::format("{} controller {}: {} is gone: {}", subsystem.nqn, controller_->id,
+                                controller_->host_nqn, reason));
+  }
+}
+
+void Queue::decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const {
+  request.result = request.length = 0;
+  request.in_capsule = false;
+  request.space = nullptr;
+  request.data = nullptr;
+  if (capsule_size < sizeof(Command)) {
+    // The rest is some earlier command's, whose key must not be invalidated or shown in a log.
+    request.command = {.id = request.command.id};
+    request.status = invalid_field;
+    return;
+  }
+  request.status = check_command(request);
+  if (request.status == success) {
+    request.status = check_sgl(request, capsule_size - sizeof(Command), capsule_data);
+  }
+}
+
+Status Queue::check_command(Request& request) const {
+  const Command& command = request.command;
+  if ((command.flags & ~command_uses_sgl) != 0) {
+    return invalid_field;  // fused, or with metadata
+  }
+  if (command.is_fabrics()) {
+    return decode_fabrics(request);
+  }
+  if (!controller_) {
+    return out_of_sequence;
+  }
+  if (id_ != 0) {
+    return is_stale() ? Status{NVME_SC_ABORT_QUEUE} : decode_io(*controller_, request);
+  }
+  const auto lock = subsystems_.lock();
+  return decode_admin(*controller_, request);
+}
+
+Queue::Next Queue::execute(Request& request, Time now) {
+  if (request.command.is_fabrics()) {
+    return execute_fabrics(request, now);
+  }
+  if (id_ == 0) {
+    const auto lock = subsystems_.lock();
+    return execute_admin(*controller_, subsystems_, port_, request, now);
+  }
+  if (is_stale()) [[unlikely]] {
+    request.status = NVME_SC_ABORT_QUEUE;
+    return Next::complete;
+  }
+  return execute_io(*controller_, request);
+}
+
+Completion Queue::complete(const Request& request) {
+  const uint8_t opcode = request.command.opcode;
+  if (request.status != success) [[unlikely]] {
+    note_failure(request);
+  } else if (id_ != 0 && opcode == nvme_cmd_read) {
+    count_usage(&Usage::reads);
+    count_usage(&Usage::read_bytes, request.length);
+  } else if (id_ != 0 && opcode == nvme_cmd_write) {
+    count_usage(&Usage::writes);
+    count_usage(&Usage::written_bytes, request.length);
+  } else if (id_ != 0 && opcode == nvme_cmd_flush) {
+    count(counters_.flushes);
+  }
+  return completion(request.command.id, request.status, request.result);
+}
+
+void Queue::count_usage(uint64_t Usage::* member, uint64_t amount) {
+  rdmadev_count(&(usage_.*member), amount);
+  rdmadev_count(&(counters_.usage.*member), amount);
+}
+
+Completion Queue::completion(uint16_t command_id, Status status, uint64_t result) {
+  count(counters_.commands);
+  head_ = head_ + 1 >= size_ ? 0 : head_ + 1;
+  return {result, head_, id_, command_id, static_cast<uint16_t>(status << 1)};
+}
+
+void Queue::note_failure(const Request& request) {
+  count(counters_.failed_commands);
+  if ((request.status >> NVME_SCT_SHIFT & NVME_SCT_MASK) == NVME_SCT_MEDIA) {
+    count_usage(&Usage::media_errors);
+  }
+  if (!controller_) {
+    return;
+  }
+  const Command& command = request.command;
+  const auto lock = subsystems_.lock();
+  auto& errors = controller_->errors;
+  errors.push_front({.error_count = ++controller_->subsystem.errors,
+                     .sqid = id_,
+                     .cmdid = command.id,
+                     .status_field = static_cast<uint16_t>(request.status << 1),
+                     .parm_error_location = 0xffff,
+                     .lba = request.space != nullptr ? command.first_block() : 0,
+                     .nsid = command.is_fabrics() ? 0 : command.nsid,
+                     .trtype = NVMF_TRTYPE_RDMA});
+  errors.resize(std::min(errors.size(), Controller::error_log_entries));
+}
+
+std::optional<Completion> Queue::take_event() {
+  if (id_ != 0 || !controller_) {
+    return std::nullopt;
+  }
+  const auto lock = subsystems_.lock();
+  Controller& controller = *controller_;
+  if (controller.changed_namespaces.empty() || controller.change_reported ||
+      controller.event_requests.empty() || (controller.event_mask & NVME_CTRL_OAES_NA) == 0) {
+    return std::nullopt;
+  }
+  controller.change_reported = true;
+  const uint16_t command_id = controller.event_requests.front();
+  controller.event_requests.pop_front();
+  return completion(
+      command_id, success,
+      NVME_AER_NOTICE | NVME_AER_NOTICE_NS_CHANGED << 8 | NVME_LOG_LID_CHANGED_NS << 16);
+}
+
+std::optional<std::string_view> Queue::check(Time now) {
+  if (!controller_ && now - created_ > connect_timeout) {
+    return "no Connect command came";
+  }
+  if (is_stale()) {
+    return "its controller has ended or been reset";
+  }
+  if (id_ != 0 || !controller_) {
+    return std::nullopt;
+  }
+  const auto lock = subsystems_.lock();
+  const auto silence = now - controller_->last_keep_alive;
+  if (controller_->keep_alive_ms != 0
+          ? silence > std::chrono::milliseconds(controller_->keep_alive_ms)
+          : controller_->subsystem.is_discovery() && silence > idle_discovery_timeout) {
+    count(counters_.keep_alive_timeouts);
+    return "its keep-alive timer ran out";
+  }
+  return std::nullopt;
+}
+
+}  // namespace nvmf

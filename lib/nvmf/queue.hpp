@@ -1,0 +1,83 @@
+// A host's queue: checks and executes its commands. It knows no transport and reads no clock.
+#pragma once
+
+#include <optional>
+
+#include "lib/nvmf/disks.hpp"
+#include "lib/nvmf/subsystem.hpp"
+
+namespace nvmf {
+
+struct Request {
+  Command command;
+
+  Status status;
+  uint64_t result;
+  uint32_t length;  // of the command's data
+  bool in_capsule;
+  Namespace* space;
+  // decode() points it into a RAM namespace where it can, and the transport sets it otherwise.
+  std::byte* data;
+  DiskJob job;
+};
+
+/*
+ * A transport takes each command through these steps, and skips to the last once it has a status:
+ * decode(); fetch the data that the host sends; execute(); run the disk job; send the data that the
+ * host gets; complete().
+ */
+class Queue {
+ public:
+  enum class Next { complete, disk_job, forget };
+
+  // The counters are those of the thread that runs it.
+  Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint16_t id, uint16_t depth,
+        Time now);
+  Queue(const Queue&) = delete;
+  ~Queue();  // only after its last disk job
+
+  // The command is the start of a capsule of this size, whose data lie at capsule_data.
+  void decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const;
+  Next execute(Request& request, Time now);
+  Completion complete(const Request& request);
+
+  // Answers an Asynchronous Event Request that execute() told the transport to forget.
+  std::optional<Completion> take_event();
+
+  // Why the transport must now close the connection, if it must.
+  std::optional<std::string_view> check(Time now);
+  // The connection is gone.
+  void end(std::string_view reason);
+
+  const Controller* controller() const { return controller_.get(); }
+  const Usage& usage() const { return usage_; }
+  bool is_stale() const {
+    return id_ != 0 && controller_ && controller_->epoch.load(std::memory_order_acquire) != epoch_;
+  }
+
+ private:
+  Status check_command(Request& request) const;
+  Completion completion(uint16_t command_id, Status status, uint64_t result);
+  void count_usage(uint64_t Usage::* member, uint64_t amount = 1);
+  void note_failure(const Request& request);
+
+  // fabrics.cpp
+  Status decode_fabrics(Request& request) const;
+  Next execute_fabrics(Request& request, Time now);
+  Status connect(Request& request, Time now);
+  Status connect_admin(Request& request, Subsystem& subsystem, Time now);
+  Status connect_io(Request& request, Subsystem& subsystem);
+
+  Subsystems& subsystems_;
+  Counters& counters_;
+  PortAddress port_;
+  uint16_t id_;
+  uint16_t size_;
+  uint16_t head_ = 0;
+  uint32_t epoch_ = 0;
+  Time created_;
+  std::shared_ptr<Controller> controller_;
+  Usage usage_{};
+};
+
+}  // namespace nvmf

@@ -1,0 +1,128 @@
+"""The library as another project meets it: installed, packaged, or as a subproject."""
+
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.plain_build
+
+EAL = ["--no-huge", "-m", "256", "--no-pci", "--no-shconf", "--no-telemetry"]
+STRICT = ["-Wall", "-Werror"]
+RECEIVED = 'success: received "hello"\n'
+
+
+def output_of(*words, **options):
+    result = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, f"{words}\n{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+class Installation:
+    def __init__(self, prefix):
+        self.prefix = prefix
+        description, = prefix.glob("lib/**/rdmadev.pc")
+        self.libraries = description.parent.parent
+        description.write_text(re.sub("(?m)^prefix=.*", f"prefix={prefix}",
+                                      description.read_text()))
+
+    def flags(self, *options):
+        return shlex.split(output_of(
+            "pkg-config", *options, "rdmadev",
+            env={**os.environ, "PKG_CONFIG_PATH": str(self.libraries / "pkgconfig")}))
+
+    def run(self, folder, compiler, source, *arguments):
+        output_of(*compiler, *STRICT, source, *self.flags("--cflags", "--libs"),
+                  f"-Wl,-rpath,{self.libraries}", cwd=folder)
+        return output_of(folder / "a.out", *EAL, *arguments, timeout=120)
+
+
+@pytest.fixture(scope="module")
+def installed(build, tmp_path_factory):
+    root = tmp_path_factory.mktemp("installed")
+    output_of("meson", "install", "-C", build, "--no-rebuild", "--destdir", root)
+    return Installation(root / "usr/local")
+
+
+@pytest.fixture
+def clone(repository, tmp_path):
+    output_of("git", "clone", "--quiet", repository, tmp_path / "rdmadev")
+    return tmp_path / "rdmadev"
+
+
+def test_the_c_example(installed, repository, tmp_path):
+    assert installed.run(tmp_path, ["cc", "-std=c11"], repository / "examples/send.c") == RECEIVED
+
+
+def test_the_cpp_example(installed, repository, tmp_path):
+    assert installed.run(tmp_path, ["c++", "-std=c++20"],
+                         repository / "examples/write.cpp") == 'success: wrote "hello"\n'
+
+
+def test_the_static_library(installed, repository, tmp_path):
+    output_of("cc", repository / "examples/send.c", "-Wl,--as-needed", "-l:librdmadev.a",
+              *installed.flags("--cflags", "--libs"), "-lfmt", "-lnuma", "-lisal", "-lstdc++",
+              "-lm", cwd=tmp_path)
+    assert "librdmadev" not in output_of("readelf", "--dynamic", tmp_path / "a.out")
+    assert output_of(tmp_path / "a.out", *EAL, timeout=120) == RECEIVED
+
+
+def test_an_application_keeps_its_port_pool_and_signals(installed, repository, tmp_path):
+    cpu = min(os.sched_getaffinity(0))
+    assert installed.run(tmp_path, ["cc"], repository / "test/embedding/application.c",
+                         "--vdev=net_null0", f"--lcores=(0,1)@{cpu}") == "unharmed\n"
+
+
+def test_the_library_can_neither_exit_nor_take_a_signal(installed):
+    imports = set(re.findall(r" U (\w+)", output_of("nm", "-D",
+                                                    installed.libraries / "librdmadev.so")))
+    assert "ioctl" in imports
+    assert not imports & {"exit", "_exit", "_Exit", "quick_exit", "rte_exit", "__rte_panic",
+                          "abort", "signal", "sigaction", "rte_eal_init", "rte_eal_cleanup"}
+
+
+def test_each_program_runs_and_has_its_options_in_a_manual_page(installed):
+    programs = list((installed.prefix / "bin").iterdir())
+    assert {"rdmadev-nvmf", "rdmadev-perf"} <= {program.name for program in programs}
+    for program in programs:
+        page = output_of("man", "-l", installed.prefix / f"share/man/man1/{program.name}.1",
+                         env={**os.environ, "MANWIDTH": "500", "LC_ALL": "C"})
+        options = re.findall(r"--[a-z-]+", output_of(program, "--help"))
+        assert options and [option for option in options if option not in page] == []
+
+
+def test_the_guide_quotes_the_examples(repository):
+    guide = (repository / "docs/embedding.md").read_text()
+    for name in ("send.c", "write.cpp"):
+        assert (repository / "examples" / name).read_text() in guide
+
+
+@pytest.mark.long
+def test_the_debian_packages(repository, clone, tmp_path):
+    output_of(repository / "scripts/install-packages", "package")
+    output_of("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=clone)
+    for name in ("librdmadev0", "librdmadev-dev", "rdmadev"):
+        package, = tmp_path.glob(f"{name}_*.deb")
+        output_of("dpkg", "--extract", package, tmp_path / "root")
+    packaged = Installation(tmp_path / "root/usr")
+    example = packaged.prefix / "share/doc/librdmadev-dev/examples/send.c"
+    assert packaged.run(tmp_path, ["cc", "-std=c11"], example) == RECEIVED
+    assert "serve" in output_of(packaged.prefix / "bin/rdmadev-nvmf", "--help",
+                                env={"LD_LIBRARY_PATH": str(packaged.libraries)})
+
+
+@pytest.mark.long
+def test_a_subproject_from_a_git_url(clone, tmp_path):
+    project = tmp_path / "project"
+    (project / "subprojects").mkdir(parents=True)
+    (project / "subprojects/rdmadev.wrap").write_text(
+        f"[wrap-git]\nurl = {clone.as_uri()}\nrevision = HEAD\n"
+        "[provide]\ndependency_names = rdmadev\n")
+    (project / "meson.build").write_text(
+        f"project('app', 'c')\nexecutable('app', '{clone}/examples/send.c',\n"
+        "  dependencies: dependency('rdmadev'))\n")
+    output_of("meson", "setup", "--force-fallback-for=rdmadev", "build", cwd=project)
+    output_of("meson", "compile", "-C", "build", cwd=project)
+    assert output_of(project / "build/app", *EAL, timeout=120) == RECEIVED

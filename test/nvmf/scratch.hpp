@@ -1,0 +1,110 @@
+// Files and commands for the tests.
+#pragma once
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+
+#include "lib/nvmf/host.hpp"
+
+namespace nvmf::test {
+
+using namespace std::chrono_literals;
+using Bytes = std::vector<std::byte>;
+
+constexpr const char* disk_nqn = "nqn.2026-01.com.example:disk";
+constexpr const char* host_nqn = "nqn.2026-01.com.example:host";
+constexpr const char* other_host_nqn = "nqn.2026-01.com.example:other";
+constexpr uint64_t disk_bytes = 4 << 20;
+constexpr uint32_t sector = 512;
+constexpr uint64_t disk_sectors = disk_bytes / sector;
+
+inline void randomize(std::span<std::byte> bytes) {
+  static std::mt19937_64 random;
+  for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
+    const uint64_t word = random();
+    std::memcpy(&bytes[at], &word, sizeof word);
+  }
+}
+
+inline bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
+  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+inline bool is_zero(std::span<const std::byte> bytes) { return same(bytes, Bytes(bytes.size())); }
+
+// tmpfs has neither direct I/O nor a way to zero a range, and the build's file system has both.
+enum class Backing { ram, file, tmpfs };
+
+class ScratchFile {
+ public:
+  explicit ScratchFile(Backing backing)
+      : path_(std::string(backing == Backing::tmpfs ? "/dev/shm" : ".") + "/nvmf-XXXXXX") {
+    close(mkstemp(path_.data()));
+    std::filesystem::resize_file(path_, disk_bytes);
+  }
+  ScratchFile(const ScratchFile&) = delete;
+  ~ScratchFile() { unlink(path_.c_str()); }
+
+  const std::string& path() const { return path_; }
+
+  Bytes contents() const {
+    Bytes bytes(std::filesystem::file_size(path_));
+    std::ifstream(path_).read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes));
+    return bytes;
+  }
+
+ private:
+  std::string path_;
+};
+
+inline NamespaceConfig namespace_on(Backing backing, const ScratchFile& file) {
+  return backing == Backing::ram ? NamespaceConfig{.ram_bytes = disk_bytes}
+                                 : NamespaceConfig{.file = file.path()};
+}
+
+inline Command read_command(uint64_t first, uint32_t count) {
+  return block_command(nvme_cmd_read, 1, first, count);
+}
+
+inline Command write_command(uint64_t first, uint32_t count) {
+  return block_command(nvme_cmd_write, 1, first, count);
+}
+
+inline Command with(Command command, nvme_io_control_flags flag) {
+  command.cdw12 |= flag << 16;
+  return command;
+}
+
+inline Command deallocate_command(uint32_t ranges) {
+  return {.opcode = nvme_cmd_dsm, .nsid = 1, .cdw10 = ranges - 1, .cdw11 = NVME_DSMGMT_AD};
+}
+
+inline Command log_command(uint8_t page, uint32_t bytes, uint32_t offset = 0) {
+  return {.opcode = nvme_admin_get_log_page,
+          .nsid = NVME_NSID_ALL,
+          .cdw10 = (bytes / 4 - 1) << 16 | page,
+          .cdw12 = offset};
+}
+
+inline Command set_feature_command(uint32_t feature, uint32_t value) {
+  return {.opcode = nvme_admin_set_features, .cdw10 = feature, .cdw11 = value};
+}
+
+constexpr Command flush_command{.opcode = nvme_cmd_flush, .nsid = 1};
+
+template <class Work>
+std::string failure_of(Work work) {
+  try {
+    work();
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+  return "no failure";
+}
+
+}  // namespace nvmf::test

@@ -1,0 +1,392 @@
+// Hosts and a target on a cable, all on one thread.
+#include <malloc.h>
+#include <rdmadev_emu.h>
+#include <rte_malloc.h>
+
+#include "lib/nvmf/target.hpp"
+#include "test/nvmf/scratch.hpp"
+
+namespace nvmf::test {
+namespace {
+
+struct Rig {
+  const char* emulator;
+  Backing backing;
+};
+
+class Wire : public testing::TestWithParam<Rig> {
+ protected:
+  static constexpr unsigned threads = 2;
+
+  Wire() {
+    await([&] {
+      rdmadev_port_info port{.size = sizeof port};
+      rdmadev_query_port(host_device.get(), &port);
+      return port.state == RDMADEV_PORT_ACTIVE;
+    });
+  }
+
+  static rdmadev::Device open_end(unsigned host) {
+    return rdmadev::open((std::string(GetParam().emulator) + ",cable=nvmf,ip=192.0.2." +
+                          std::to_string(host) + "/24")
+                             .c_str());
+  }
+
+  // The target's clock runs fast, so that no test waits for its timers.
+  void step() {
+    now += 100us;
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      target->poll(thread, now);
+    }
+    rdmadev_progress(host_device.get());
+    sched_yield();
+  }
+
+  void await(const std::function<bool()>& condition) {
+    for (const Time deadline = Clock::now() + 60s; !condition(); step()) {
+      if (Clock::now() > deadline) {
+        throw std::runtime_error("timed out");
+      }
+    }
+  }
+
+  Route route() {
+    return {host_device.get(), host_pd.get(), parse_address("192.0.2.1", NVME_RDMA_IP_PORT), 60s,
+            [this] { step(); }};
+  }
+
+  std::unique_ptr<Host> connect(const char* name = host_nqn, uint32_t keep_alive_ms = 0,
+                                size_t data_bytes = 2 * max_transfer) {
+    return std::make_unique<Host>(
+        route(), HostConfig{disk_nqn, name, keep_alive_ms, data_bytes, max_transfer});
+  }
+
+  uint64_t counter(const std::string& name) {
+    std::vector<rdmadev_counter> all(256);
+    uint32_t count = all.size();
+    rdmadev::check(rdmadev_port_counters(target_device.get(), all.data(), &count));
+    const auto found =
+        std::ranges::find_if(all, [&](const auto& one) { return "nvmf_" + name == one.name; });
+    return all.at(found - all.begin()).value;
+  }
+
+  void await_nothing_held() {
+    await([&] { return counter("connections") == 0; });
+    for (const char* gauge : {"controllers", "commands_in_flight", "buffer_bytes_in_use"}) {
+      EXPECT_EQ(counter(gauge), 0) << gauge;
+    }
+  }
+
+  void drain(HostQueue& queue, size_t commands) {
+    await([&] {
+      for (const auto& done : queue.poll()) {
+        EXPECT_EQ(done.completion.status(), success);
+        --commands;
+      }
+      return commands == 0;
+    });
+  }
+
+  void expect_service(Host& host, HostQueue& queue) {
+    const auto written = host.data().first(8192);
+    const auto read = host.data().subspan(8192, 8192);
+    randomize(written);
+    EXPECT_EQ(queue.run(write_command(disk_sectors - 16, 16), written).status(), success);
+    EXPECT_EQ(queue.run(read_command(disk_sectors - 16, 16), read).status(), success);
+    EXPECT_TRUE(same(read, written));
+  }
+
+  Bytes contents() {
+    const auto ram = target->subsystems().find(disk_nqn)->find(1)->ram();
+    return ram.empty() ? file.contents() : Bytes(ram.begin(), ram.end());
+  }
+
+  static std::span<std::byte> capsule_of(Host& host, const Command& command, size_t size) {
+    std::memcpy(host.data().data(), &command, sizeof command);
+    return host.data().first(size);
+  }
+
+  ScratchFile file{GetParam().backing};
+  rdmadev::Device target_device = open_end(1);
+  rdmadev::Device host_device = open_end(2);
+  rdmadev::Pd host_pd = rdmadev::alloc_pd(host_device.get());
+  std::optional<Target> target{
+      std::in_place, target_device.get(),
+      TargetConfig{.subsystems = {{disk_nqn,
+                                   {host_nqn, other_host_nqn},
+                                   {namespace_on(GetParam().backing, file)}}},
+                   .threads = threads}};
+  Time now;
+};
+
+struct Data : Wire {};
+struct Connections : Wire {};
+INSTANTIATE_TEST_SUITE_P(Mlx5, Data,
+                         testing::Values(Rig{"emu_mlx5", Backing::ram},
+                                         Rig{"emu_mlx5", Backing::file}));
+INSTANTIATE_TEST_SUITE_P(Mlx4, Data, testing::Values(Rig{"emu_mlx4", Backing::ram}));
+INSTANTIATE_TEST_SUITE_P(Mlx5, Connections, testing::Values(Rig{"emu_mlx5", Backing::ram}));
+
+TEST_P(Data, KeyedAndInCapsule) {
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(8);
+  Bytes expected(disk_bytes);
+  uint64_t first = 1;
+  for (const uint32_t count : {1, 8, 9, 256, 257, 2048}) {
+    const auto data = host->data().subspan(3, count * sector);
+    randomize(data);
+    std::ranges::copy(data, &expected[first * sector]);
+    ASSERT_EQ(queue.run(write_command(first, count), data).status(), success);
+    randomize(data);
+    ASSERT_EQ(queue.run(read_command(first, count), data).status(), success);
+    EXPECT_TRUE(same(data, std::span(expected).subspan(first * sector, data.size())));
+    first += count + 1;
+  }
+  EXPECT_EQ(queue.remote_invalidations(), 1 + 12);
+
+  for (const auto& [offset, count] : {std::pair(0U, 8U), std::pair(20U, 1U)}) {
+    Command command = write_command(first, count);
+    command.sgl = {offset, count * sector, 0, SglType::in_capsule};
+    const auto capsule = capsule_of(*host, command, sizeof command + offset + count * sector);
+    randomize(capsule.last(count * sector));
+    std::ranges::copy(capsule.last(count * sector), &expected[first * sector]);
+    queue.submit_capsule(capsule, 0);
+    EXPECT_EQ(queue.wait().status(), success);
+    first += count;
+  }
+  EXPECT_TRUE(same(contents(), expected));
+
+  // A host that does not ask for invalidation gets none.
+  queue.submit(read_command(0, 1), host->data().first(sector), 0).sgl.type = SglType::keyed;
+  EXPECT_EQ(queue.wait().status(), success);
+  EXPECT_EQ(queue.remote_invalidations(), 1 + 12);
+  EXPECT_EQ(counter("write_commands"), 8);
+}
+
+TEST_P(Data, ABadCommandFailsAlone) {
+  const auto host = connect();
+  const auto other = connect(other_host_nqn);
+  HostQueue& queue = host->add_queue(8);
+  HostQueue& others_queue = other->add_queue(8);
+  randomize(host->data());
+  const auto keyed = [&](const std::function<void(Command&)>& spoil) {
+    spoil(queue.submit(write_command(0, 16), host->data().first(16 * sector), 0));
+    return queue.wait().status();
+  };
+  const auto in_capsule = [&](uint64_t offset, uint32_t length, size_t capsule_size) {
+    Command command = write_command(0, 1);
+    command.sgl = {offset, length, 0, SglType::in_capsule};
+    queue.submit_capsule(capsule_of(*host, command, capsule_size), 0);
+    return queue.wait().status();
+  };
+  EXPECT_EQ(keyed([](Command& c) { c.opcode = 0x55; }), 0x4001);
+  EXPECT_EQ(keyed([](Command& c) { c.flags = 0; }), 0x4002);
+  EXPECT_EQ(keyed([](Command& c) { c.flags |= 1; }), 0x4002);
+  EXPECT_EQ(keyed([](Command& c) { c.cdw12 = 2048; }), 0x4002);
+  EXPECT_EQ(keyed([](Command& c) { c.nsid = 2; }), 0x400b);
+  EXPECT_EQ(keyed([](Command& c) { c.sgl.length = 15 * sector; }), 0x400f);
+  EXPECT_EQ(keyed([](Command& c) { c.sgl.length = 17 * sector; }), 0x400f);
+  EXPECT_EQ(keyed([](Command& c) { c.sgl.type = SglType{0x20}; }), 0x4011);
+  EXPECT_EQ(keyed([](Command& c) { c.cdw10 = disk_sectors - 15; }), 0x4080);
+  EXPECT_EQ(keyed([](Command& c) { c.cdw10 = c.cdw11 = UINT32_MAX; }), 0x4080);
+  EXPECT_EQ(in_capsule(0, sector, 64 + sector - 1), 0x400f);
+  EXPECT_EQ(in_capsule(1, sector, 64 + sector), 0x400f);
+  EXPECT_EQ(in_capsule(-64ULL, sector, 64 + sector), 0x4016);
+  EXPECT_EQ(in_capsule(0, sector, 63), 0x4002);
+  EXPECT_TRUE(is_zero(contents()));
+  EXPECT_EQ(counter("failed_commands"), 14);
+  expect_service(*host, queue);
+  expect_service(*other, others_queue);
+}
+
+TEST_P(Data, ABrokenConnectionEndsAlone) {
+  const auto other = connect(other_host_nqn);
+  HostQueue& others_queue = other->add_queue(8);
+  const std::function<void(Host&, HostQueue&)> faults[] = {
+      [](Host& host, HostQueue& queue) { queue.submit_capsule(host.data().first(3), 0); },
+      [](Host& host, HostQueue& queue) { queue.submit_capsule(host.data().first(8192), 0); },
+      [](Host& host, HostQueue& queue) {
+        queue.submit(write_command(0, 64), host.data().first(64 * sector), 0).sgl.key ^= 1;
+      },
+  };
+  for (const auto& fault : faults) {
+    const auto host = connect();
+    HostQueue& queue = host->add_queue(8);
+    randomize(host->data());
+    fault(*host, queue);
+    EXPECT_NE(failure_of([&] { queue.wait(); }).find("connection"), std::string::npos);
+  }
+  await([&] { return counter("connections") == 2 && counter("commands_in_flight") == 0; });
+  EXPECT_TRUE(is_zero(contents()));
+  expect_service(*other, others_queue);
+}
+
+// The commands are caught in every state: waiting, in transfer, on the disk and answered.
+TEST_P(Data, DeadConnectionsGiveEverythingBack) {
+  const auto other = connect(other_host_nqn);
+  HostQueue& others_queue = other->add_queue(8);
+  for (unsigned steps = 0; steps < 300; steps += 1 + steps / 2) {
+    const auto host = connect();
+    HostQueue& queue = host->add_queue(max_queue_depth);
+    for (uint32_t index = 0; !queue.is_full(); ++index) {
+      const uint32_t count = index % 8 == 7 ? 300 : 16;
+      queue.submit(index % 2 == 0 ? read_command(index, count) : write_command(index, count),
+                   host->data().first(count * sector), 0);
+    }
+    queue.poll();
+    for (unsigned count = 0; count < steps; ++count) {
+      step();
+    }
+  }
+  expect_service(*other, others_queue);
+  await([&] { return counter("connections") == 2 && counter("commands_in_flight") == 0; });
+  EXPECT_EQ(counter("buffer_bytes_in_use"), 0);
+
+  // With the target's threads stopped, every shared receive is there to take a command.
+  std::vector<HostQueue*> queues = {&others_queue};
+  while (queues.size() <= 16) {
+    queues.push_back(&other->add_queue(max_queue_depth));
+  }
+  target->poll(0, now);
+  for (HostQueue* queue : std::span(queues).subspan(1)) {
+    while (!queue->is_full()) {
+      queue->submit(read_command(0, 1), other->data().first(sector), 0);
+    }
+  }
+  for (HostQueue* queue : std::span(queues).subspan(1)) {
+    queue->poll();
+  }
+  await([&] { return counter("commands_in_flight") != 0; });
+  for (HostQueue* queue : std::span(queues).subspan(1)) {
+    drain(*queue, max_queue_depth);
+  }
+}
+
+TEST_P(Data, CommandsWaitForBuffersOnALossyCable) {
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(24);
+  rdmadev::check(rdmadev_emu_set(host_device.get(), "drop=0.002"));
+  const auto data = host->data().first(258 * sector);
+  randomize(data);
+  for (uint32_t index = 0; index < 24; ++index) {
+    queue.submit(write_command(index * 258, 258), data, 0);
+  }
+  drain(queue, 24);
+  const Bytes disk = contents();
+  for (uint32_t index = 0; index < 24; ++index) {
+    EXPECT_TRUE(same(std::span(disk).subspan(index * data.size(), data.size()), data)) << index;
+  }
+}
+
+TEST_P(Data, StopsUnderLoad) {
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(64);
+  while (!queue.is_full()) {
+    queue.submit(write_command(0, 256), host->data().first(256 * sector), 0);
+  }
+  await([&] { return !queue.poll().empty(); });
+  ASSERT_GT(counter("commands_in_flight"), 0);
+  target->stop();
+  await([&] { return target->has_stopped(); });
+  await_nothing_held();
+  target->finish();
+  EXPECT_NE(failure_of([&] { connect(); }).find("no target listens"), std::string::npos);
+}
+
+TEST_P(Connections, NoKeyReachesTheTargetsMemory) {
+  const Namespace& space = *target->subsystems().find(disk_nqn)->find(1);
+  const auto host = connect();
+  const Buffer source(host_pd.get(), sector);
+  randomize(source.bytes());
+  const rdmadev_sge element = source.element(source.bytes().data(), sector);
+  HostQueue& queue = host->add_queue(8);
+  const rdmadev_send_wr write{
+      .sg_list = &element,
+      .num_sge = 1,
+      .opcode = RDMADEV_WR_RDMA_WRITE,
+      .wr = {.rdma = {reinterpret_cast<uintptr_t>(space.ram().data()), space.ram_key}}};
+  ASSERT_EQ(rdmadev_post_send(queue.qp(), &write, 1), 1);
+  EXPECT_NE(failure_of([&] { queue.run(flush_command); }).find("failed: remote"),
+            std::string::npos);
+  EXPECT_TRUE(is_zero(contents()));
+}
+
+TEST_P(Connections, Refusals) {
+  EXPECT_NE(failure_of([&] { connect("nqn.stranger"); }).find("not allowed"), std::string::npos);
+  const Route way = route();
+  const Buffer memory(host_pd.get(), page_size);
+  const auto refusal = [&](QueueRequest request) {
+    const std::string text = failure_of([&] { HostQueue(way, memory, page_size, request); });
+    return text.substr(text.find(':') + 2);
+  };
+  EXPECT_EQ(refusal({1, 0, 32, 31}), "invalid format");
+  EXPECT_EQ(refusal({0, 129, 32, 31}), "invalid queue id");
+  EXPECT_EQ(refusal({0, 1, 32, 128}), "invalid send size");
+  EXPECT_EQ(refusal({0, 1, 0, 31}), "invalid receive size");
+  await_nothing_held();
+  EXPECT_EQ(counter("refused_connections"), 4);
+}
+
+TEST_P(Connections, KeepAliveCleansUpAfterAVanishedHost) {
+  const auto host = connect(host_nqn, 3'600'000);
+  host->add_queue(8);
+  now += 59min;
+  ASSERT_EQ(host->admin().run({.opcode = nvme_admin_keep_alive}).status(), success);
+  rdmadev::check(rdmadev_emu_set(host_device.get(), "drop=1"));
+  now += 59min;
+  step();
+  EXPECT_EQ(counter("controllers"), 1);
+  now += 2min;
+  await_nothing_held();
+  EXPECT_EQ(counter("keep_alive_timeouts"), 1);
+}
+
+TEST_P(Connections, ReceiveMemoryDoesNotGrow) {
+  const auto heap_in_use = [] {
+    rte_malloc_socket_stats heap;
+    rte_malloc_get_socket_stats(0, &heap);
+    return heap.heap_allocsz_bytes;
+  };
+  const uint64_t receive_bytes = counter("receive_bytes");
+  const auto host = connect();
+  const size_t before = heap_in_use();
+  // More commands at once than there are receives.
+  std::vector<HostQueue*> queues(24);
+  std::ranges::generate(queues, [&] { return &host->add_queue(max_queue_depth); });
+  // Both ends' rings are in here, and come to far less than a queue's worth of capsules.
+  EXPECT_LT((heap_in_use() - before) / queues.size(), max_queue_depth * max_in_capsule / 2);
+  EXPECT_EQ(counter("receive_bytes"), receive_bytes);
+  for (HostQueue* queue : queues) {
+    while (!queue->is_full()) {
+      queue->submit(flush_command, {}, 0);
+    }
+    queue->poll();
+  }
+  for (HostQueue* queue : queues) {
+    drain(*queue, max_queue_depth);
+  }
+}
+
+TEST_P(Connections, AThousandLeakNothing) {
+  const auto cycle = [&](unsigned times) {
+    for (unsigned count = 0; count < times; ++count) {
+      const auto host = connect(host_nqn, 0, sector);
+      ASSERT_EQ(host->add_queue(2).run(read_command(0, 1), host->data()).status(), success);
+    }
+    await_nothing_held();
+  };
+  const auto in_use = [] {
+    rte_malloc_socket_stats heap;
+    rte_malloc_get_socket_stats(0, &heap);
+    return std::pair(heap.heap_allocsz_bytes, mallinfo2().uordblks);
+  };
+  cycle(50);
+  const auto before = in_use();
+  cycle(1000);
+  EXPECT_EQ(counter("accepted_connections"), 2100);
+  EXPECT_EQ(in_use().first, before.first);
+  EXPECT_LT(in_use().second, before.second + 32'000);
+}
+
+}  // namespace
+}  // namespace nvmf::test
