@@ -1,6 +1,7 @@
 // The attributes that each service needs on the way to RTS.
 #include "apps/common/connection.hpp"
 
+#include <algorithm>
 #include <initializer_list>
 
 #include "apps/common/failure.hpp"
@@ -34,6 +35,8 @@ void connect_qp(rdmadev_qp* qp, rdmadev_qp_type type, rdmadev_qp_attr wanted) {
       return pass({{RDMADEV_QPS_INIT, RDMADEV_QP_QKEY},
                    {RDMADEV_QPS_RTR, 0},
                    {RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN}});
+    case RDMADEV_QPT_UC:
+      return pass({init, {RDMADEV_QPS_RTR, route}, {RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN}});
     case RDMADEV_QPT_XRC_SEND:
       return pass({init, {RDMADEV_QPS_RTR, route}, {RDMADEV_QPS_RTS, requester}});
     case RDMADEV_QPT_XRC_RECV:
@@ -41,6 +44,46 @@ void connect_qp(rdmadev_qp* qp, rdmadev_qp_type type, rdmadev_qp_attr wanted) {
     default:
       return pass({init, {RDMADEV_QPS_RTR, route | responder}, {RDMADEV_QPS_RTS, requester}});
   }
+}
+
+uint32_t connect_ends(const QpEnd& one, const QpEnd& other, const Tuning& tuning) {
+  constexpr uint8_t rnr_640_us = 12;
+  const uint32_t largest = std::min(one.device.port().active_mtu, other.device.port().active_mtu);
+  if (tuning.mtu > largest) {
+    fail("the ports carry a path MTU of at most {} bytes, not {}", largest, tuning.mtu);
+  }
+  const uint32_t mtu = tuning.mtu != 0 ? tuning.mtu : largest;
+  const auto reads = static_cast<uint8_t>(
+      std::min({one.device.info().max_qp_init_rd_atom, one.device.info().max_qp_rd_atom,
+                other.device.info().max_qp_init_rd_atom, other.device.info().max_qp_rd_atom, 16U}));
+  const uint32_t psn = rdmadev_random_psn();
+  const auto connect = [&](const QpEnd& from, const QpEnd& to) {
+    const bool has_atomics = (from.device.info().capabilities & RDMADEV_CAP_ATOMIC) != 0;
+    uint32_t rights = RDMADEV_ACCESS_REMOTE_WRITE;
+    if (from.type != RDMADEV_QPT_UC) {
+      rights |= RDMADEV_ACCESS_REMOTE_READ | (has_atomics ? RDMADEV_ACCESS_REMOTE_ATOMIC : 0);
+    }
+    connect_qp(from.qp, from.type,
+               {.size = sizeof(rdmadev_qp_attr),
+                .qp_access_flags = rights,
+                .qkey = datagram_qkey,
+                .path_mtu = mtu,
+                .dest_qp_num = rdmadev_qp_num(to.qp),
+                .rq_psn = psn,
+                .sq_psn = psn,
+                .path = to.device.path(),
+                .max_rd_atomic = reads,
+                .max_dest_rd_atomic = reads,
+                .min_rnr_timer = rnr_640_us,
+                .timeout = tuning.timeout,
+                .retry_cnt = tuning.retries,
+                .rnr_retry = tuning.rnr_retries});
+  };
+  connect(one, other);
+  if (one.qp != other.qp) {
+    connect(other, one);
+  }
+  return mtu;
 }
 
 }  // namespace app

@@ -1,8 +1,5 @@
 #include "apps/common/device.hpp"
 
-#include <sys/mman.h>
-
-#include <cerrno>
 #include <cstring>
 #include <thread>
 
@@ -29,9 +26,6 @@ Device::Device(const std::string& spec) : Device() {
 Device::~Device() {
   if (handle_ != nullptr) {
     rdmadev_close(handle_);
-  }
-  for (const auto mapping : mappings_) {
-    munmap(mapping.data(), mapping.size());
   }
 }
 
@@ -72,14 +66,8 @@ void Device::require(rdmadev_capability capability, std::string_view feature) co
 }
 
 Region Device::allocate(size_t bytes, uint32_t access) {
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) {
-    fail("cannot allocate {} bytes for messages: {}", bytes, std::strerror(errno));
-  }
-  Region region{.start = static_cast<std::byte*>(start)};
-  mappings_.emplace_back(region.start, bytes);
-  madvise(start, bytes, MADV_HUGEPAGE);
-  std::memset(start, 0, bytes);  // takes the page faults before the clock starts
+  std::byte* const start = buffers_.emplace_back(bytes).bytes().data();
+  Region region{.start = start};
   check(rdmadev_reg_mr(pd_, start, bytes, access | RDMADEV_ACCESS_LOCAL_WRITE, &region.mr));
   region.lkey = rdmadev_mr_lkey(region.mr);
   region.rkey = rdmadev_mr_rkey(region.mr);

@@ -5,10 +5,11 @@
 
 #include <array>
 #include <chrono>
-#include <span>
+#include <deque>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "apps/common/owned.hpp"
 
 namespace app {
 
@@ -51,7 +52,7 @@ class Device {
   rdmadev_device* handle_ = nullptr;
   rdmadev_pd* pd_ = nullptr;
   rdmadev_info info_{.size = sizeof info_};
-  std::vector<std::span<std::byte>> mappings_;
+  std::deque<Memory> buffers_;
 };
 
 }  // namespace app

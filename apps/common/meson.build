@@ -1,5 +1,6 @@
 app_common = declare_dependency(
-  link_with: static_library('app_common', 'connection.cpp', 'device.cpp', 'eal.cpp',
+  link_with: static_library('app_common',
+    'connection.cpp', 'describe.cpp', 'device.cpp', 'eal.cpp', 'owned.cpp',
     dependencies: [rdmadev, fmt],
   ),
   dependencies: [rdmadev, fmt, cli11],

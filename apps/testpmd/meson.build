@@ -1,0 +1,11 @@
+# The options stand apart, because CLI11 takes as long to compile as the rest.
+executable('rdmadev-testpmd', 'main.cpp',
+  link_with: static_library('testpmd',
+    'forwarding.cpp', 'forwarding_commands.cpp', 'general_commands.cpp', 'grammar.cpp',
+    'mad_agent.cpp', 'mad_commands.cpp', 'mad_server.cpp', 'object_commands.cpp', 'objects.cpp',
+    'posting_commands.cpp', 'prompt.cpp', 'rmpp_stream.cpp', 'script.cpp', 'session.cpp',
+    'signals.cpp', 'stream.cpp', 'verbs_stream.cpp',
+    dependencies: app_common,
+  ),
+  dependencies: app_common,
+)

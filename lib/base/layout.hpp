@@ -179,6 +179,13 @@ std::string describe(View<Layout, Byte> view) {
   return text;
 }
 
+// For bytes whose layout is forgotten by the time that they are printed.
+using Decoder = std::string (*)(const std::byte* bytes);
+template <class Layout>
+std::string decode_as(const std::byte* bytes) {
+  return describe(ConstView<Layout>{bytes});
+}
+
 }  // namespace rdmadev
 
 #define RDMADEV_LAYOUT(Name, bits, fields)              \

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "lib/bus/pci_function.hpp"
 
@@ -13,5 +15,8 @@ Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address
 
 // Reads the function's IDs without taking it.
 Result<PciId> identify_pci_function(std::string_view address);
+
+// Of every function in the machine, in order.
+std::vector<std::string> pci_addresses();
 
 }  // namespace rdmadev

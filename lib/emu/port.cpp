@@ -262,12 +262,9 @@ bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& 
 }
 
 const PortCounters& Port::counters() const {
-  using Counts = std::array<uint64_t, sizeof(PortCounters) / sizeof(uint64_t)>;
   PortCounters& all = outlets_.front().counters;
   for (Outlets& other : std::span{outlets_}.subspan(1)) {
-    auto sums = std::bit_cast<Counts>(std::exchange(other.counters, {}));
-    std::ranges::transform(sums, std::bit_cast<Counts>(all), sums.begin(), std::plus{});
-    all = std::bit_cast<PortCounters>(sums);
+    all = combine_counters(all, std::exchange(other.counters, {}), std::plus{});
   }
   return all;
 }

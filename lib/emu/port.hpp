@@ -6,12 +6,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "lib/base/device_args.hpp"
 #include "lib/emu/engines.hpp"
+#include "lib/emu/work.hpp"
 #include "lib/wire/address.hpp"
 
 namespace rdmadev::emu {
@@ -38,6 +40,15 @@ struct TrafficCount {
   }
 };
 
+// Completions in error.
+struct ErrorCounts {
+  std::array<uint64_t, to_underlying(Status::rnr_retry_exceeded) + 1> by_status{};
+
+  void add(Status status) { ++by_status[to_underlying(status)]; }
+  uint64_t operator[](Status status) const { return by_status[to_underlying(status)]; }
+  uint64_t total() const { return std::reduce(by_status.begin(), by_status.end()); }
+};
+
 // What a QP counts: in the port's counters, unless its family gives it a set to count in.
 struct QpCounters {
   // Messages that were carried out as responder, by wire::Kind.
@@ -51,7 +62,26 @@ struct QpCounters {
   uint64_t rnr_naks_received = 0;
   uint64_t implied_naks = 0;
   uint64_t ack_timeouts = 0;
+
+  // The family counts these, as it reports them.
+  ErrorCounts failed_sends, failed_receives;
+  uint64_t refused_requests = 0;  // invalid ones that took no receive
+  uint64_t refused_accesses = 0;  // likewise
+
+  void count_event(QpEvent event) {
+    refused_requests += event == QpEvent::invalid_request;
+    refused_accesses += event == QpEvent::access_violation;
+  }
 };
+
+// Combines each counter of one structure with its fellow in the other.
+template <class Counters>
+Counters combine_counters(const Counters& left, const Counters& right, auto operation) {
+  using Counts = std::array<uint64_t, sizeof(Counters) / sizeof(uint64_t)>;
+  auto counts = std::bit_cast<Counts>(left);
+  std::ranges::transform(counts, std::bit_cast<Counts>(right), counts.begin(), operation);
+  return std::bit_cast<Counters>(counts);
+}
 
 struct PortCounters : QpCounters {
   TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;

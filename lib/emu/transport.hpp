@@ -71,6 +71,7 @@ class Qp {
 
   // From now on it counts there, and not in the port. Null goes back to the port.
   virtual void count_in(QpCounters* counters) = 0;
+  virtual QpCounters& counters() const = 0;
 };
 
 class Transport {

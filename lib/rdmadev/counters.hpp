@@ -18,6 +18,11 @@ struct Counter {
 
 using CounterList = std::vector<Counter>;
 
+// Brings a count up to date from a card that keeps only its low 32 bits.
+inline uint64_t extend_count(uint64_t& count, uint32_t low_bits) {
+  return count += low_bits - static_cast<uint32_t>(count);
+}
+
 // Any thread may call it, whatever lock it holds.
 class AddedCounters {
  public:

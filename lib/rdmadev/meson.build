@@ -19,4 +19,5 @@ core_parts += {'rdmadev': files(
   'service.cpp',
   'settings.cpp',
   'special_queue.cpp',
+  'telemetry.cpp',
 )}

@@ -1,10 +1,12 @@
 // From a device specification to a started device.
+#include <rdmadev_list.h>
 #include <rdmadev_mad.h>
 #include <rte_eal.h>
 #include <rte_lcore.h>
 
 #include "lib/bus/vfio.hpp"
 #include "lib/rdmadev/api.hpp"
+#include "lib/rdmadev/telemetry.hpp"
 
 namespace rdmadev {
 namespace {
@@ -79,10 +81,39 @@ using namespace rdmadev;
 int rdmadev_open(const char* spec, rdmadev_device** dev) {
   return api_call(__func__, {spec, dev}, [&]() -> Result<> {
     *dev = RDMADEV_TRY(open_device(spec)).release();
+    telemetry::publish(*dev);
     return {};
   });
 }
 
 int rdmadev_close(rdmadev_device* dev) {
-  return api_call(__func__, {dev}, [&] { return std::unique_ptr<rdmadev_device>(dev)->close(); });
+  return api_call(__func__, {dev}, [&] {
+    telemetry::withdraw(dev);
+    return std::unique_ptr<rdmadev_device>(dev)->close();
+  });
+}
+
+int rdmadev_list(rdmadev_listing* devices, uint32_t* count) {
+  return api_call(__func__, {count}, [&]() -> Result<> {
+    if (devices == nullptr && *count != 0) {
+      return fail(EINVAL, "devices is NULL, so *count must be 0");
+    }
+    const uint32_t room = std::exchange(*count, 0);
+    const auto add = [&](std::string_view name, const Pmd& pmd) {
+      if (const uint32_t index = (*count)++; index < room) {
+        devices[index] = {};
+        name.copy(devices[index].name, sizeof devices->name - 1);
+        pmd.name.copy(devices[index].driver, sizeof devices->driver - 1);
+      }
+    };
+    for (const std::string& address : pci_addresses()) {
+      if (const Result<const Pmd*> pmd = find_driver(address)) {
+        add(address, **pmd);
+      }
+    }
+    for (const Pmd& pmd : pmd_table()) {
+      add(fmt::format("{}{}", emulator_prefix, pmd.name), pmd);
+    }
+    return {};
+  });
 }

@@ -29,6 +29,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "pmd": ["pmd/*/driver", "pmd/*/emu"],
     "apps/emu": ["pmd/*/emu"],
     "apps/common": [PUBLIC],
+    "apps/info": ["apps/common", "lib/bus"],
     "apps/nvmf": ["apps/common", "lib/nvmf"],
     "apps/*": ["apps/common"],
 }

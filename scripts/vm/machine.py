@@ -104,7 +104,9 @@ class Machine:
         wire = "user,restrict=on,ipv6=off"
         if cable is not None:
             wire = f"dgram,local.type=fd,local.str={cable}"
+        # Without this, its DMA would bypass the IOMMU.
+        translated = "disable-legacy=on,iommu_platform=on," if hca.owner == "vfio" else ""
         return ["-netdev", f"{wire},id={name}",
                 "-device", f"virtio-net-pci,netdev={name},mac={hca.mac},romfile=,"
-                "rx_queue_size=1024,speed=10000,duplex=full,"
+                f"rx_queue_size=1024,speed=10000,duplex=full,{translated}"
                 f"addr={FIRST_VIRTIO_SLOT + hca.index:x}.0"]

@@ -18,7 +18,8 @@ KEYS = {"lkey", "rkey", "new_rkey", "mem_key"}
 ADDRESSES = {"addr", "raddr", "start_addr", "start"}
 # Each driver picks these for itself, so they only have to be there.
 OWN_CHOICE = {"dbr_addr", "db_record_addr_l", "uar_page", "c_eqn_or_apu_element",
-              "db_rec_addr", "usr_page", "comp_eqn", "mtt_base_addr_l", "mtt_addr", "roce_entropy"}
+              "db_rec_addr", "usr_page", "comp_eqn", "mtt_base_addr_l", "mtt_addr", "roce_entropy",
+              "counter_set_id"}
 # These are drawn at random, or follow from which physical pages the memory happens to have.
 ACCIDENTS = {"mkey_7_0", "log_page_size", "log_wq_pg_sz", "translations_octword_size",
              "translations_octword_actual_size", "db_record_addr_h", "entity_size"}

@@ -2,6 +2,7 @@
 
 #include <rte_pci.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -68,6 +69,16 @@ std::vector<std::string> members_in_use(const std::string& iommu_group) {
 
 Result<PciId> identify_pci_function(std::string_view address) {
   return RDMADEV_TRY(vfio::find_function(address)).id;
+}
+
+std::vector<std::string> pci_addresses() {
+  std::vector<std::string> addresses;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator{"/sys/bus/pci/devices", absent}) {
+    addresses.push_back(entry.path().filename());
+  }
+  std::ranges::sort(addresses);
+  return addresses;
 }
 
 }  // namespace rdmadev

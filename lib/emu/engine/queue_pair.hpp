@@ -64,7 +64,7 @@ class QueuePair final : public Qp {
   // For the requester and the responder.
   Engine& engine() const { return engine_; }
   WorkQueues& queues() const { return queues_; }
-  QpCounters& counters() const { return *counters_; }
+  QpCounters& counters() const final { return *counters_; }
   Requester& requester() { return *requester_; }
   QpType type() const { return type_; }
   uint32_t number() const { return number_; }

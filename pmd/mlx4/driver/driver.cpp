@@ -1,5 +1,7 @@
 #include "pmd/mlx4/driver/driver.hpp"
 
+#include <map>
+
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "pmd/mlx4/driver/frames.hpp"
 #include "pmd/mlx4/driver/management.hpp"
@@ -58,7 +60,7 @@ class Driver final : public Hca {
         {.opcode = hw::Opcode::diag_rprt, .op_modifier = hw::diag_transport_errors}));
     CounterList counters;
     hw::DiagCounters::each_field([&](const char* name, auto field) {
-      counters.push_back({name, report.view().get(field)});
+      counters.push_back({name, extend_count(counts_[name], report.view().get(field))});
     });
     return counters;
   }
@@ -153,6 +155,7 @@ class Driver final : public Hca {
   }
 
   Settings settings_;
+  std::map<std::string_view, uint64_t> counts_;  // as last read
   Adapter adapter_;
   ManagementPort management_{adapter_};
   std::unique_ptr<CompletionQueue> spare_cq_;  // for the context of an XRC target

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "lib/base/log.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 
 namespace rdmadev::mlx4 {
@@ -35,6 +36,19 @@ std::pair<int, std::string_view> code_and_remedy(CommandStatus status) {
     return {EINVAL, "check the call's arguments and the object's state"};
   }
   return {EIO, "reopen the device, which resets it"};
+}
+
+void log_exchange(const Command& command, const Result<Reply>& reply) {
+  if (!is_logged(LogLevel::debug)) {
+    return;
+  }
+  const auto fields = [](Decoder decode, const Mailbox& mailbox) {
+    return decode != nullptr ? decode(mailbox.data()) : "";
+  };
+  log(LogLevel::debug, "{} op_modifier={:#x} modifier={:#x} parameter={:#x}{} -> {}",
+      capitals(command.opcode), command.op_modifier, command.modifier, command.parameter,
+      fields(command.input.decode, command.input),
+      reply ? "ok" + fields(command.decode_output, reply->output) : reply.error().message);
 }
 
 }  // namespace
@@ -245,6 +259,7 @@ void Firmware::attend() {
     overdue = Clock::now() > deadline_;
     first.outcome = collect(first.command);
     if (first.outcome) {
+      log_exchange(first.command, *first.outcome);
       overdue = false;
       queue_.pop_front();
       busy_ = !queue_.empty();

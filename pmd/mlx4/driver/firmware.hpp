@@ -10,12 +10,18 @@
 
 namespace rdmadev::mlx4 {
 
-using Mailbox = std::vector<std::byte>;
+struct Mailbox : std::vector<std::byte> {
+  using vector::vector;
+
+  Decoder decode = nullptr;  // for the log
+};
 
 template <class Layout>
 Mailbox mailbox_of(const Record<Layout>& record) {
   const auto bytes = record.view().bytes();
-  return {bytes.begin(), bytes.end()};
+  Mailbox mailbox{bytes.begin(), bytes.end()};
+  mailbox.decode = decode_as<Layout>;
+  return mailbox;
 }
 
 struct Command {
@@ -27,6 +33,7 @@ struct Command {
   size_t output_size = 0;
   // It takes something back from the device, which a stopped device has given up already.
   bool releases = false;
+  Decoder decode_output = nullptr;  // for the log
 };
 
 // For HW2SW_MPT and its like.
@@ -58,6 +65,7 @@ class Firmware {
 
   template <class Layout>
   Result<Record<Layout>> query(Command command) {
+    command.decode_output = decode_as<Layout>;
     command.output_size = Layout::size_bytes;
     const Reply reply = RDMADEV_TRY(run(std::move(command)));
     return Record<Layout>{ConstView<Layout>{reply.output.data()}};

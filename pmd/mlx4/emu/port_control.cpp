@@ -45,6 +45,7 @@ PortControl::PortControl(generic::Port& port, const Options& options)
 }
 
 void PortControl::reset() {
+  at_reset_ = port_.counters();
   port_.reset();
   agent_.reset();
   port_.set_enabled(false);
@@ -269,9 +270,29 @@ Result<> PortControl::report_errors(Command& command) const {
   if (command.op_modifier != hw::diag_transport_errors) {
     return refuse(CommandStatus::bad_op, "there is no report {}", command.op_modifier);
   }
-  const generic::PortCounters& counters = port_.counters();
+  using enum generic::Status;
+  const auto counters = generic::combine_counters(port_.counters(), at_reset_, std::minus{});
+  const generic::ErrorCounts& sends = counters.failed_sends;
+  const generic::ErrorCounts& receives = counters.failed_receives;
   Record<DiagCounters> reply;
   reply.view()
+      .set(DiagCounters::rq_num_lle, receives[local_length])
+      .set(DiagCounters::sq_num_lle, sends[local_length])
+      .set(DiagCounters::rq_num_lqpoe, receives[local_qp_operation])
+      .set(DiagCounters::sq_num_lqpoe, sends[local_qp_operation])
+      .set(DiagCounters::rq_num_lpe, receives[local_protection])
+      .set(DiagCounters::sq_num_lpe, sends[local_protection])
+      .set(DiagCounters::rq_num_wrfe, receives[flushed])
+      .set(DiagCounters::sq_num_wrfe, sends[flushed])
+      .set(DiagCounters::sq_num_mwbe, sends[bind_error])
+      .set(DiagCounters::sq_num_bre, sends[bad_response])
+      .set(DiagCounters::rq_num_rire, receives[remote_invalid_request] + counters.refused_requests)
+      .set(DiagCounters::sq_num_rire, sends[remote_invalid_request])
+      .set(DiagCounters::rq_num_rae, receives[local_access] + counters.refused_accesses)
+      .set(DiagCounters::sq_num_rae, sends[remote_access])
+      .set(DiagCounters::sq_num_roe, sends[remote_operation])
+      .set(DiagCounters::sq_num_tree, sends[retry_exceeded])
+      .set(DiagCounters::sq_num_rree, sends[rnr_retry_exceeded])
       .set(DiagCounters::rq_num_rnr, counters.out_of_buffer)
       .set(DiagCounters::sq_num_rnr, counters.rnr_naks_received)
       .set(DiagCounters::rq_num_oos, counters.out_of_sequence)

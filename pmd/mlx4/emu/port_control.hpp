@@ -51,6 +51,7 @@ class PortControl {
   std::array<std::optional<uint16_t>, hw::port_table_size> vlans_;
   uint64_t dropped_frames_ = 0;
   generic::PortCounters cleared_;
+  generic::PortCounters at_reset_;
 };
 
 }  // namespace rdmadev::mlx4::emu

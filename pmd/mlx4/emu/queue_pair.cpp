@@ -199,6 +199,9 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited) {
 }
 
 void QueuePair::push_error(Cq& cq, const hw::Cqe& cqe, Status status) {
+  generic::QpCounters& counters = transport_->counters();
+  ((cqe.owner_sr_opcode & hw::cqe_is_send) != 0 ? counters.failed_sends : counters.failed_receives)
+      .add(status);
   auto error = std::bit_cast<hw::ErrorCqe>(cqe);
   error.syndrome = generic::syndrome_for<hw::CqeSyndrome>(status);
   error.owner_sr_opcode = (cqe.owner_sr_opcode & hw::cqe_is_send) | to_underlying(CqeOpcode::error);
@@ -206,6 +209,7 @@ void QueuePair::push_error(Cq& cq, const hw::Cqe& cqe, Status status) {
 }
 
 void QueuePair::raise(generic::QpEvent event) {
+  transport_->counters().count_event(event);
   card_.events.post(make_event(generic::event_for<hw::EventType>(event), number_));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/rdmadev/number_table.hpp"
+#include "pmd/mlx5/driver/counters.hpp"
 #include "pmd/mlx5/driver/lifecycle.hpp"
 #include "pmd/mlx5/driver/port.hpp"
 
@@ -30,6 +31,7 @@ struct Adapter {
   Lifecycle lifecycle{device.function(), firmware};
   const Capabilities& caps = lifecycle.capabilities();
   Port port{firmware, caps};
+  Counters counters{firmware, caps};
   DmaLinePool doorbell_records{device.memory()};
 
   NumberTable<CompletionQueue> cqs;

@@ -2,6 +2,8 @@
 
 #include <cctype>
 
+#include "lib/base/log.hpp"
+
 namespace rdmadev::mlx5 {
 namespace {
 
@@ -62,6 +64,12 @@ void Command::complete(hw::DeliveryStatus delivery) {
              out<hw::MboxOut>().get(hw::MboxOut::syndrome), verdict.remedy);
   } else {
     outcome_ = Result<>{};
+  }
+  if (is_logged(LogLevel::debug)) {
+    const bool is_bare = decode_input_ == decode_as<hw::MboxIn>;
+    log(LogLevel::debug, "{} op_mod={:#x}{} -> {}", name(),
+        in<hw::MboxIn>().get(hw::MboxIn::op_mod), is_bare ? "" : decode_input_(input_.data()),
+        *outcome_ ? "ok" + decode_output_(output_.data()) : outcome_->error().message);
   }
 }
 

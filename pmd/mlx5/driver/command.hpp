@@ -16,7 +16,10 @@ class Command {
   // The extra bytes follow the layout, for its open array.
   template <class In = hw::MboxIn, class Out = hw::MboxOut>
   static Command make(hw::Opcode opcode, size_t extra_in = 0, size_t extra_out = 0) {
-    return Command{opcode, In::size_bytes + extra_in, Out::size_bytes + extra_out};
+    Command command{opcode, In::size_bytes + extra_in, Out::size_bytes + extra_out};
+    command.decode_input_ = decode_as<In>;
+    command.decode_output_ = decode_as<Out>;
+    return command;
   }
 
   // A command whose input is one number.
@@ -60,6 +63,8 @@ class Command {
   hw::Opcode opcode_;
   std::vector<std::byte> input_;
   std::vector<std::byte> output_;
+  Decoder decode_input_ = nullptr;
+  Decoder decode_output_ = nullptr;
   std::optional<Result<>> outcome_;
 };
 

@@ -19,6 +19,7 @@ class Driver final : public Hca {
   Result<> start(rdmadev_info& info) override {
     RDMADEV_TRY(adapter_.lifecycle.bring_up());
     RDMADEV_TRY(adapter_.port.start(settings_));
+    RDMADEV_TRY(adapter_.counters.start());
     adapter_.caps.describe(info);
     info.node_guid = adapter_.port.node_guid();
     const Registers& registers = adapter_.firmware.registers();
@@ -36,6 +37,7 @@ class Driver final : public Hca {
         RDMADEV_TRY(object->destroy());
       }
     }
+    RDMADEV_TRY(adapter_.counters.stop());
     RDMADEV_TRY(adapter_.port.stop());
     return adapter_.lifecycle.tear_down();
   }
@@ -45,6 +47,7 @@ class Driver final : public Hca {
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
+  Result<CounterList> read_counters() override { return adapter_.counters.read_port(); }
 
   MadPort* mad_port() override { return &management_; }
 

@@ -3,6 +3,7 @@ core_parts += {'mlx5_driver': files(
   'command.cpp',
   'command_queue.cpp',
   'completion_queue.cpp',
+  'counters.cpp',
   'driver.cpp',
   'event_ring.cpp',
   'firmware.cpp',

@@ -95,6 +95,10 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
           .at(In::qpc);
   write_identity(context);
   RDMADEV_TRY(write_attributes(context, next, mask));
+  if (opcode == hw::Opcode::rst2init_qp) {
+    context.set(Qpc::counter_set_id,
+                counter_set_ != 0 ? counter_set_ : adapter.counters.shared_set());
+  }
   if (opcode == hw::Opcode::rst2init_qp && receive.capacity != 0) {
     context.set(Qpc::dbr_addr, DmaLinePool::iova_of(record_));
   }
@@ -102,6 +106,29 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
     context.at(Qpc::primary_address_path).set(hw::Ads::vhca_port_num, port_number);
   }
   return firmware.start(std::move(command), [](const Command&) {});
+}
+
+// A QP in RESET names its set in its first transition.
+Result<> QueuePair::enable_counters() {
+  const bool running = state == RDMADEV_QPS_RTS;
+  if (running && adapter.caps[hw::CmdHcaCap::rts2rts_qp_counters_set_id] == 0) {
+    return fail(EOPNOTSUPP, "this firmware gives counters only to a QP in RESET");
+  }
+  const uint32_t set = RDMADEV_TRY(adapter.counters.add_set());
+  if (running) {
+    using In = hw::ModifyQpIn;
+    Command command = Command::naming(hw::Opcode::rts2rts_qp, In::qpn, number);
+    const View<Qpc> context =
+        command.in<In>().set(In::opt_param_mask, optional::counter_set_id).at(In::qpc);
+    write_identity(context);
+    context.set(Qpc::counter_set_id, set);
+    if (Result<> moved = adapter.firmware.execute(std::move(command)); !moved) {
+      (void)adapter.counters.remove_set(set);
+      return moved;
+    }
+  }
+  counter_set_ = set;
+  return {};
 }
 
 Result<> QueuePair::connect_to_itself() {

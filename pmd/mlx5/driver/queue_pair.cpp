@@ -211,7 +211,7 @@ Result<> QueuePair::destroy() {
       Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
   for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
   adapter.qps.set(number, nullptr);
-  return {};
+  return counter_set_ != 0 ? adapter.counters.remove_set(counter_set_) : Result<>{};
 }
 
 }  // namespace rdmadev::mlx5

@@ -24,6 +24,8 @@ class QueuePair final : public rdmadev_qp {
   Result<> destroy() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
+  Result<> enable_counters() override;
+  Result<CounterList> read_counters() override { return adapter.counters.read_set(counter_set_); }
   uint32_t send_room() const override { return send.room(); }
 
   // For a QP of the driver's own, which sends nothing: only one in RTS runs its WQEs.
@@ -45,6 +47,7 @@ class QueuePair final : public rdmadev_qp {
                             uint32_t mask) const;
 
   StandIns stand_ins_{};
+  uint32_t counter_set_ = 0;  // its own, or 0
   DmaBuffer rings_;
   DmaLinePool::Lease record_;
 };

@@ -24,10 +24,12 @@ Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
       capabilities_(capabilities),
       issi_(issi),
       pds_(card.pages, "PD", first_pd, 1U << capability(CmdHcaCap::log_max_pd)),
+      counter_sets_(card.pages, "Q counter", 1, queue_counter_limit),
       uars_(card.pages, commands_, bar_size >> uar_shift()),
       eqs_(card.pages, "EQ", first_eq, 1U << capability(CmdHcaCap::log_max_eq)) {
   add_alloc_command(commands_, Opcode::alloc_pd, pds_, hw::AllocPdOut::pd);
   add_destroy_command(commands_, Opcode::dealloc_pd, pds_, hw::DeallocPdIn::pd);
+  add_counter_commands(commands_, counter_sets_);
   commands_.add(Opcode::create_eq, this, &Hca::create_eq);
   commands_.add(Opcode::destroy_eq, this, &Hca::destroy_eq);
   commands_.add(Opcode::query_eq, this, &Hca::query_eq);

@@ -6,6 +6,7 @@
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/emu/event_queue.hpp"
 #include "pmd/mlx5/emu/options.hpp"
+#include "pmd/mlx5/emu/queue_counter.hpp"
 #include "pmd/mlx5/emu/vport.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -43,6 +44,7 @@ class Hca {
 
   CommandTable& commands() { return commands_; }
   const ObjectTable<ProtectionDomain>& pds() const { return pds_; }
+  const ObjectTable<QueueCounter>& counter_sets() const { return counter_sets_; }
   const UarTable& uars() const { return uars_; }
   const ObjectTable<EventQueue>& eqs() const { return eqs_; }
 
@@ -64,6 +66,7 @@ class Hca {
   uint16_t issi_;
   CommandTable commands_;
   ObjectTable<ProtectionDomain> pds_;
+  ObjectTable<QueueCounter> counter_sets_;
   UarTable uars_;
   ObjectTable<EventQueue> eqs_;
   std::array<EventQueue*, 64> subscribers_{};

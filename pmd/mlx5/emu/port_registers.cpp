@@ -73,6 +73,8 @@ Outcome<> PortRegisters::access(const AccessCall& call) {
       return access_as<hw::PfccReg>(call);
     case RegisterId::ppcnt:
       return access_as<hw::PpcntReg>(call);
+    case RegisterId::pcam:
+      return access_as<hw::PcamReg>(call);
     case RegisterId::node_desc:
       return access_as<hw::NodeDescReg>(call);
   }
@@ -166,7 +168,15 @@ void PortRegisters::read(View<hw::PpcntReg> value) const {
              counters.rdma_received.packets + counters.raw_received.packets)
         .set(Set::a_octets_received_ok_high,
              counters.rdma_received.bytes + counters.raw_received.bytes);
+  } else if (value.get<hw::PpcntGroup>(hw::PpcntReg::grp) == hw::PpcntGroup::ethernet_extended) {
+    using Extended = hw::EthExtendedCntrsGrpDataLayout;
+    View<Extended>{set.bytes().data()}.set(Extended::rx_icrc_encapsulated_high,
+                                           vport_.port().counters().bad_icrc);
   }
+}
+
+void PortRegisters::read(View<hw::PcamReg> value) const {
+  value.set(hw::PcamReg::rx_icrc_encapsulated_counter, vport_.type() == hw::PortType::eth);
 }
 
 void PortRegisters::read(View<hw::PvlcReg> value) {

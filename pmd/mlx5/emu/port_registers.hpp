@@ -30,6 +30,7 @@ class PortRegisters {
   void read(View<hw::NodeDescReg> value) const;
   void read(View<hw::PtysReg> value) const;
   void read(View<hw::PpcntReg> value) const;
+  void read(View<hw::PcamReg> value) const;
   static void read(View<hw::PvlcReg> value);
   static void read(View<hw::PfccReg> value);
 

@@ -12,6 +12,7 @@ RDMADEV_NAMED_ENUM(RegisterId, uint16_t,
   (pfcc, 0x5007)
   (ppcnt, 0x5008)
   (pvlc, 0x500f)
+  (pcam, 0x507f)
   (node_desc, 0x6001)
   (host_endianness, 0x7004));
 
@@ -84,7 +85,8 @@ RDMADEV_LAYOUT(PfccReg, 0x100,
   (Bits, pfcrx, 0x68, 8));
 
 RDMADEV_NAMED_ENUM(PpcntGroup, uint8_t,
-  (ieee_802_3, 0x0));
+  (ieee_802_3, 0x0)
+  (ethernet_extended, 0x5));
 
 // Each counter is a pair of words, of which the high one gives the name.
 RDMADEV_LAYOUT(Eth8023CntrsGrpDataLayout, 0x7c0,
@@ -92,6 +94,13 @@ RDMADEV_LAYOUT(Eth8023CntrsGrpDataLayout, 0x7c0,
   (Bits64, a_frames_received_ok_high, 0x40)
   (Bits64, a_octets_transmitted_ok_high, 0x100)
   (Bits64, a_octets_received_ok_high, 0x140));
+
+RDMADEV_LAYOUT(EthExtendedCntrsGrpDataLayout, 0x7c0,
+  (Bits64, rx_icrc_encapsulated_high, 0x1c0));
+
+// Which optional registers and counters the port has.
+RDMADEV_LAYOUT(PcamReg, 0x280,
+  (Bits, rx_icrc_encapsulated_counter, 0x1ad, 1));
 
 RDMADEV_LAYOUT(PpcntReg, 0x800,
   (Bits, local_port, 0x8, 8)

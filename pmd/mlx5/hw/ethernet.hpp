@@ -27,19 +27,6 @@ RDMADEV_LAYOUT(AllocTransportDomainOut, 0x80,
 RDMADEV_LAYOUT(DeallocTransportDomainIn, 0x80,
   (Bits, transport_domain, 0x48, 24));
 
-RDMADEV_LAYOUT(AllocQCounterOut, 0x80,
-  (Bits, counter_set_id, 0x58, 8));
-
-RDMADEV_LAYOUT(DeallocQCounterIn, 0x80,
-  (Bits, counter_set_id, 0x58, 8));
-
-RDMADEV_LAYOUT(QueryQCounterIn, 0x100,
-  (Bits, clear, 0xc0, 1)
-  (Bits, counter_set_id, 0xf8, 8));
-
-RDMADEV_LAYOUT(QueryQCounterOut, 0x800,
-  (Bits, out_of_buffer, 0x180, 32));
-
 RDMADEV_LAYOUT(Tisc, 0x500,
   (Bits, prio, 0xc, 4)
   (Bits, transport_domain, 0x128, 24));

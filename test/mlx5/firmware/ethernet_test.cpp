@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 
 #include "lib/base/bits.hpp"
+#include "pmd/mlx5/hw/counters.hpp"
 #include "test/mlx5/firmware/nic.hpp"
 
 namespace rdmadev::mlx5::test {

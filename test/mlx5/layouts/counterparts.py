@@ -165,6 +165,11 @@ EXCEPTIONS = {
     "Cqe::check_sum": member("struct mlx5_cqe64", "check_sum"),
     "Cqe::rss_hash_result": member("struct mlx5_cqe64", "rss_hash_result"),
     "Cqe::rss_hash_type": member("struct mlx5_cqe64", "rss_hash_type"),
+    "EthExtendedCntrsGrpDataLayout::rx_icrc_encapsulated_high": ifc(
+        "eth_extended_cntrs_grp_data_layout", "rx_icrc_encapsulated_high",
+        "rx_icrc_encapsulated_low"),
+    "PcamReg::rx_icrc_encapsulated_counter": ifc(
+        "pcam_reg", "feature_cap_mask.enhanced_features.rx_icrc_encapsulated_counter"),
     "CreateEqIn::event_bitmask": ifc("create_eq_in", "event_bitmask[0]"),
     "CreateMkeyIn::klm_pas_mtt": retyped(ifc("create_mkey_in", "klm_pas_mtt[0]"), 64),
     "EthSegment::inline_hdr_start": member("struct mlx5_wqe_eth_seg", "inline_hdr.start"),

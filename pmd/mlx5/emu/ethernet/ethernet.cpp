@@ -14,7 +14,6 @@ using hw::SqcState;
 
 constexpr unsigned log_max_objects = 16;
 constexpr unsigned log_max_queue_size = 15;
-constexpr uint32_t counter_limit = 256;
 constexpr unsigned wqes_per_step = 32;
 constexpr std::chrono::microseconds full_link_pause{100};
 
@@ -37,7 +36,6 @@ Ethernet::Ethernet(Hca& hca, Verbs& verbs)
     : hca_(hca),
       verbs_(verbs),
       domains_(hca.pages(), "transport domain", 1, 1U << log_max_objects),
-      counters_(hca.pages(), "Q counter", 1, counter_limit),
       tises_(hca.pages(), "TIS", 1, 1U << log_max_objects),
       sqs_(hca.pages(), "SQ", first_sq, first_sq + (1U << log_max_objects)),
       rqs_(hca.pages(), "RQ", first_rq, first_rq + (1U << log_max_objects)),
@@ -82,11 +80,6 @@ void Ethernet::add_commands(CommandTable& commands) {
                     hw::AllocTransportDomainOut::transport_domain);
   add_destroy_command(commands, Opcode::dealloc_transport_domain, domains_,
                       hw::DeallocTransportDomainIn::transport_domain);
-  add_alloc_command(commands, Opcode::alloc_q_counter, counters_,
-                    hw::AllocQCounterOut::counter_set_id);
-  add_destroy_command(commands, Opcode::dealloc_q_counter, counters_,
-                      hw::DeallocQCounterIn::counter_set_id);
-  commands.add(Opcode::query_q_counter, this, &Ethernet::query_counter);
   commands.add(Opcode::create_tis, this, &Ethernet::create_tis);
   add_destroy_command(commands, Opcode::destroy_tis, tises_, hw::DestroyTisIn::tisn);
   commands.add(Opcode::create_sq, this, &Ethernet::create_sq);
@@ -95,15 +88,6 @@ void Ethernet::add_commands(CommandTable& commands) {
   commands.add(Opcode::create_rq, this, &Ethernet::create_rq);
   commands.add(Opcode::modify_rq, this, &Ethernet::modify_rq);
   add_destroy_command(commands, Opcode::destroy_rq, rqs_, hw::DestroyRqIn::rqn);
-}
-
-Outcome<> Ethernet::query_counter(const Call<hw::QueryQCounterIn, hw::QueryQCounterOut>& call) {
-  auto* counter = RDMADEV_TRY(counters_.get(call.in.get(hw::QueryQCounterIn::counter_set_id)));
-  call.out.set(hw::QueryQCounterOut::out_of_buffer, counter->out_of_buffer);
-  if (call.in.get<bool>(hw::QueryQCounterIn::clear)) {
-    counter->out_of_buffer = 0;
-  }
-  return {};
 }
 
 Outcome<> Ethernet::create_tis(const Call<hw::CreateTisIn, hw::CreateTisOut>& call) {
@@ -156,7 +140,7 @@ Outcome<> Ethernet::create_rq(const Call<hw::CreateRqIn, hw::CreateRqOut>& call)
   }
   Use<QueueCounter> counter;
   if (const uint32_t id = context.get(Rqc::counter_set_id); id != 0) {
-    counter = RDMADEV_TRY(counters_.use(id));
+    counter = RDMADEV_TRY(hca_.counter_sets().use(id));
   }
   const auto* rq =
       RDMADEV_TRY(rqs_.create(std::move(parts), std::move(counter), context.get<bool>(Rqc::vsd)));

@@ -28,7 +28,6 @@ class Ethernet {
 
  private:
   void add_commands(CommandTable& commands);
-  Outcome<> query_counter(const Call<hw::QueryQCounterIn, hw::QueryQCounterOut>& call);
   Outcome<> create_tis(const Call<hw::CreateTisIn, hw::CreateTisOut>& call);
   Outcome<> create_sq(const Call<hw::CreateSqIn, hw::CreateSqOut>& call);
   Outcome<> modify_sq(const Call<hw::ModifySqIn>& call);
@@ -42,7 +41,6 @@ class Ethernet {
   Hca& hca_;
   Verbs& verbs_;
   ObjectTable<TransportDomain> domains_;
-  ObjectTable<QueueCounter> counters_;
   ObjectTable<Tis> tises_;
   ObjectTable<RawSendQueue> sqs_;
   ObjectTable<RawReceiveQueue> rqs_;

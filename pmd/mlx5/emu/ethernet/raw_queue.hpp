@@ -22,12 +22,6 @@ struct Tis : Object {
   Use<TransportDomain> domain;
 };
 
-struct QueueCounter : Object {
-  using Object::Object;
-
-  uint32_t out_of_buffer = 0;
-};
-
 // What an SQ's and an RQ's contexts have in common.
 struct RawQueueParts {
   // Checks the context and takes up what it names.

@@ -80,6 +80,11 @@ bool QueuePair::move_to(generic::QpState state, ConstView<Qpc> context,
   return true;
 }
 
+void QueuePair::count_in(const QueueCounter* set) {
+  counts_ = set != nullptr ? set->rdma : nullptr;
+  transport_->count_in(counts_ ? &counts_->at(surroundings_.hca.engines().of_qp(id())) : nullptr);
+}
+
 bool QueuePair::move_to_error() {
   return transport_->modify(generic::QpState::error, transport_->attributes());
 }
@@ -299,6 +304,8 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
 }
 
 void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
+  generic::QpCounters& counters = transport_->counters();
+  (opcode == CqeOpcode::req_err ? counters.failed_sends : counters.failed_receives).add(status);
   // The syndrome lies where a good entry has its timestamp.
   auto error = std::bit_cast<hw::ErrorCqe>(cqe);
   error.syndrome = generic::syndrome_for<CqeSyndrome>(status);
@@ -315,6 +322,7 @@ void QueuePair::break_down() {
 }
 
 void QueuePair::raise(generic::QpEvent event) {
+  transport_->counters().count_event(event);
   post_queue_event(surroundings_.hca, generic::event_for<hw::EventType>(event), id());
 }
 

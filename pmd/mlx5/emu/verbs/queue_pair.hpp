@@ -59,6 +59,8 @@ class QueuePair final : public ScatteredObject, private generic::WorkQueues {
   ConstView<hw::Qpc> context() const { return context_.view(); }
   bool move_to(generic::QpState state, ConstView<hw::Qpc> context,
                const generic::QpAttributes& attributes);
+  // Null for no set.
+  void count_in(const QueueCounter* set);
   bool move_to_error();
   void reset();
   void query(View<hw::Qpc> context) const;
@@ -106,6 +108,7 @@ class QueuePair final : public ScatteredObject, private generic::WorkQueues {
   bool broken_ = false;
   Record<hw::Qpc> created_;
   Record<hw::Qpc> context_;
+  std::shared_ptr<RdmaCounts> counts_;
   std::unique_ptr<generic::Qp> transport_;
 };
 

@@ -35,7 +35,7 @@ constexpr std::array<Transition, transition_opcodes.size()> transitions{{
     {Opcode::rtr2rts_qp, QpState::rtr, generic::QpState::rts, 0,
      access | migration | optpar::rnr_timeout | optpar::q_key},
     {Opcode::rts2rts_qp, QpState::rts, generic::QpState::rts, 0,
-     access | migration | optpar::rnr_timeout | optpar::q_key},
+     access | migration | optpar::rnr_timeout | optpar::q_key | optpar::counter_set_id},
     {Opcode::sqerr2rts_qp, QpState::sqer, generic::QpState::rts, 0,
      access | optpar::rnr_timeout | optpar::q_key},
     {Opcode::sqd_rts_qp, QpState::sqd, generic::QpState::rts, 0,
@@ -224,7 +224,8 @@ Outcome<> run_transition(const Hca& hca, QueuePair& qp, const Call<hw::ModifyQpI
     return refuse(CommandStatus::bad_qp_state, "QP {:#x} is in {}, not in {}", qp.id(),
                   name_of(qp.state()), name_of(transition.from));
   }
-  if (given.get<ServiceType>(Qpc::st) != service) {
+  // Linux leaves st out when it only moves a QP to another counter set.
+  if (mask != optpar::counter_set_id && given.get<ServiceType>(Qpc::st) != service) {
     return refuse(CommandStatus::bad_parameter, "st is {}, but the QP is of service {}",
                   given.get(Qpc::st), name_of(service));
   }
@@ -242,8 +243,14 @@ Outcome<> run_transition(const Hca& hca, QueuePair& qp, const Call<hw::ModifyQpI
     take_sender(given, next.view());
   }
   RDMADEV_TRY(check_context(hca, next.view()));
+  const bool names_set = ((mask | transition.implied) & optpar::counter_set_id) != 0;
+  const uint32_t set_id = names_set ? next.view().get(Qpc::counter_set_id) : 0;
+  const QueueCounter* set = set_id != 0 ? RDMADEV_TRY(hca.counter_sets().get(set_id)) : nullptr;
   if (!qp.move_to(transition.to, next.view(), attributes_of(hca, next.view()))) {
     return refuse(CommandStatus::bad_qp_state, "QP {:#x} cannot make this transition", qp.id());
+  }
+  if (names_set) {
+    qp.count_in(set);
   }
   return {};
 }

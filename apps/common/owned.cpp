@@ -1,0 +1,53 @@
+#include "apps/common/owned.hpp"
+
+#include <rte_random.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "apps/common/failure.hpp"
+
+namespace app {
+
+Owned<rdmadev_cq> create_cq(rdmadev_device* device, uint32_t entries) {
+  const rdmadev_cq_attr attr{.size = sizeof attr, .cqe = entries};
+  rdmadev_cq* cq = nullptr;
+  check(rdmadev_create_cq(device, &attr, &cq));
+  return Owned<rdmadev_cq>{cq};
+}
+
+Owned<rdmadev_qp> create_qp(rdmadev_pd* pd, rdmadev_qp_init_attr attr) {
+  attr.size = sizeof attr;
+  rdmadev_qp* qp = nullptr;
+  check(rdmadev_create_qp(pd, &attr, &qp));
+  return Owned<rdmadev_qp>{qp};
+}
+
+Memory::Memory(size_t size) {
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    fail("cannot allocate {} bytes for messages: {}", size, std::strerror(errno));
+  }
+  bytes_ = {static_cast<std::byte*>(start), size};
+  madvise(start, size, MADV_HUGEPAGE);
+  std::memset(start, 0, size);  // takes the page faults before any clock starts
+}
+
+Memory::~Memory() { munmap(bytes_.data(), bytes_.size()); }
+
+Buffer::Buffer(rdmadev_pd* pd, size_t size, uint32_t access) : Memory(size) {
+  rdmadev_mr* mr = nullptr;
+  check(rdmadev_reg_mr(pd, bytes().data(), size, access, &mr));
+  mr_.reset(mr);
+}
+
+void fill_with_noise(std::span<std::byte> bytes) {
+  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
+    const uint64_t word = rte_rand() | 1;
+    std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
+  }
+}
+
+}  // namespace app

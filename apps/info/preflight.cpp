@@ -1,0 +1,175 @@
+#include "apps/info/preflight.hpp"
+
+#include <fmt/ranges.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "apps/common/failure.hpp"
+#include "lib/bus/vfio/sysfs.hpp"
+
+namespace info {
+namespace {
+
+namespace fs = std::filesystem;
+using rdmadev::vfio::SysfsFunction;
+
+// Room for the firmware's pages, the queues and some buffers.
+constexpr uint64_t wanted_mib = 256;
+
+std::string node_folder(int node) { return fmt::format("/sys/devices/system/node/node{}", node); }
+
+uint64_t free_hugepage_mib(const fs::path& folder) {
+  uint64_t kib = 0;
+  std::error_code absent;
+  for (const auto& size : fs::directory_iterator(folder / "hugepages", absent)) {
+    uint64_t pages = 0;
+    std::ifstream(size.path() / "free_hugepages") >> pages;
+    kib += pages * std::stoull(size.path().filename().string().substr(sizeof "hugepages-" - 1));
+  }
+  return kib >> 10;
+}
+
+bool may_lock_any_memory() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+bool may_run_on(int node) {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed) && fs::exists(fmt::format("{}/cpu{}", node_folder(node), cpu))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class Checker {
+ public:
+  void check_host() {
+    findings.text += "This machine\n";
+    check_memlock();
+    const uint64_t mib = free_hugepage_mib("/sys/kernel/mm");
+    note("hugepages", fmt::format("{} MiB free", mib), mib >= wanted_mib,
+         fmt::format("sudo dpdk-hugepages.py --setup 1G   # a card wants {} MiB", wanted_mib));
+  }
+
+  void check_card(const SysfsFunction& card) {
+    findings.text +=
+        fmt::format("{} ({:04x}:{:04x})\n", card.address, card.id.vendor, card.id.device);
+    const bool has_group = !card.iommu_group.empty();
+    note("IOMMU", has_group ? "group " + card.iommu_group : "none", has_group,
+         "enable VT-d or AMD-Vi in the machine's firmware, and on Intel boot with intel_iommu=on");
+    if (has_group) {
+      check_group(card);
+    }
+    const bool is_bound = card.driver == "vfio-pci";
+    note("driver", card.driver.empty() ? "none" : card.driver, is_bound,
+         bind_command(card.address));
+    if (has_group && is_bound) {
+      check_access("/dev/vfio/vfio");
+      check_access("/dev/vfio/" + card.iommu_group);
+    }
+    check_placement(card.numa_node);
+  }
+
+  Findings findings;
+
+ private:
+  static std::string bind_command(std::string_view addresses) {
+    return fmt::format("sudo modprobe vfio-pci && sudo dpdk-devbind.py --bind=vfio-pci {}",
+                       addresses);
+  }
+
+  void note(std::string_view topic, std::string_view state, bool good = true,
+            std::string_view remedy = {}) {
+    findings.text += fmt::format("  {:9}{}: {}\n", good ? "ok" : "PROBLEM", topic, state);
+    if (!good) {
+      findings.text += fmt::format("           mend: {}\n", remedy);
+      ++findings.problems;
+    }
+  }
+
+  void check_memlock() {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if (limit.rlim_cur == RLIM_INFINITY || may_lock_any_memory()) {
+      note("memlock", "unlimited");
+      return;
+    }
+    note("memlock", fmt::format("{} KiB", limit.rlim_cur >> 10), limit.rlim_cur >> 20 >= wanted_mib,
+         "sudo prlimit --memlock=unlimited --pid $$   # VFIO locks all that a card can reach");
+  }
+
+  void check_group(const SysfsFunction& card) {
+    std::vector<std::string> others = rdmadev::vfio::members_in_use(card.iommu_group);
+    std::erase_if(others,
+                  [&](const std::string& member) { return member.starts_with(card.address); });
+    std::vector<std::string> addresses;
+    for (const std::string& member : others) {
+      addresses.push_back(member.substr(0, member.find(' ')));
+    }
+    note("group",
+         others.empty() ? "no other member has a kernel driver"
+                        : fmt::format("shared with {}", fmt::join(others, ", ")),
+         others.empty(),
+         bind_command(fmt::format("{}   # Linux loses them; or try another slot",
+                                  fmt::join(addresses, " "))));
+  }
+
+  void check_access(const std::string& path) {
+    if (!fs::exists(path)) {
+      note("permissions", path + " is missing", false,
+           "sudo modprobe vfio-pci   # and give a container /dev/vfio");
+      return;
+    }
+    const bool allowed = eaccess(path.c_str(), R_OK | W_OK) == 0;
+    note("permissions", fmt::format("this user may {}open {}", allowed ? "" : "not ", path),
+         allowed, fmt::format("sudo chown {} {}", geteuid(), path));
+  }
+
+  void check_placement(int node) {
+    if (node < 0) {
+      note("NUMA", "the card belongs to no node");
+      return;
+    }
+    const uint64_t mib = free_hugepage_mib(node_folder(node));
+    note("NUMA", fmt::format("{} MiB of hugepages free on its node {}", mib, node),
+         mib >= wanted_mib, fmt::format("sudo dpdk-hugepages.py --node {} --reserve 1G", node));
+    std::string cpus;
+    // A node of memory alone has none.
+    if (std::ifstream(node_folder(node) + "/cpulist") >> cpus) {
+      const bool allowed = may_run_on(node);
+      note(
+          "NUMA",
+          fmt::format("its CPUs are {}{}", cpus, allowed ? "" : ", where this process may not run"),
+          allowed, fmt::format("taskset -cp {} $$", cpus));
+    }
+  }
+};
+
+}  // namespace
+
+Findings check_machine(std::span<const std::string> addresses) {
+  Checker checker;
+  checker.check_host();
+  for (const std::string& address : addresses) {
+    const auto card = rdmadev::vfio::find_function(address);
+    if (!card) {
+      app::fail("{}", card.error().message);
+    }
+    checker.check_card(*card);
+  }
+  return checker.findings;
+}
+
+}  // namespace info

@@ -1,0 +1,65 @@
+#include "apps/info/report.hpp"
+
+#include <rte_log.h>
+#include <rte_version.h>
+#include <sys/utsname.h>
+
+#include <cstring>
+
+#include "apps/common/describe.hpp"
+#include "apps/common/failure.hpp"
+#include "apps/info/self_test.hpp"
+
+namespace info {
+namespace {
+
+bool report_device(std::FILE* out, const std::string& spec) {
+  try {
+    fmt::print(out, "\n== {}: bring-up\n", spec);
+    app::Device device(spec);
+    fmt::print(out, "\n== {}: capabilities\n{}", spec, app::describe(device));
+    fmt::print(out, "\n== {}: self-test\n", spec);
+    const bool passed = run_self_test(device, out);
+    fmt::print(out, "\n== {}: counters\n{}", spec,
+               app::describe(app::read_counters(device.handle()), false));
+    fmt::print(out, "\n== {}: teardown\n", spec);
+    device.close();
+    return passed;
+  } catch (const std::runtime_error& failure) {
+    fmt::print(out, "FAILED: {}\n", failure.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+bool write_report(const std::string& path, const std::string& preflight,
+                  std::span<const std::string> specs) {
+  const auto close = [](std::FILE* file) {
+    rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_WARNING);
+    rte_openlog_stream(nullptr);
+    std::fclose(file);
+  };
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "w"), close);
+  if (!file) {
+    app::fail("cannot write {}: {}", path, std::strerror(errno));
+  }
+  // Each line is written at once, so that a crash leaves the log up to that point.
+  std::setvbuf(file.get(), nullptr, _IONBF, 0);
+  rte_openlog_stream(file.get());
+  rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_DEBUG);
+
+  utsname system{};
+  uname(&system);
+  fmt::print(file.get(), "rdmadev {}, {}, Linux {} on {}\n\n== preflight\n{}",
+             RDMADEV_PROJECT_VERSION, rte_version(), system.release, system.machine, preflight);
+  bool all_passed = true;
+  for (const std::string& spec : specs) {
+    const bool passed = report_device(file.get(), spec);
+    fmt::print("{}: {}\n", spec, passed ? "passed its self-test" : "FAILED");
+    all_passed = all_passed && passed;
+  }
+  return all_passed;
+}
+
+}  // namespace info

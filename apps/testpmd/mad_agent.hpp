@@ -1,0 +1,62 @@
+// Management datagrams: an agent, and the header of the vendor class that this program speaks.
+#pragma once
+
+#include <rdmadev_mad.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace testpmd {
+
+constexpr uint8_t test_class = 0x30;
+constexpr uint8_t method_get = 1;
+constexpr uint8_t method_set = 2;
+constexpr uint8_t method_send = 3;
+constexpr uint8_t method_response = 0x80;
+
+// The fields of the common header that matter here.
+struct MadHeader {
+  uint8_t mgmt_class = test_class;
+  uint8_t method = method_get;
+  uint16_t status = 0;
+  uint64_t transaction = 0;
+  uint16_t attribute = 0x10;
+  uint32_t modifier = 0;
+
+  static MadHeader of(const rdmadev_mad_message* message);
+  // The class's whole header.
+  std::vector<std::byte> bytes() const;
+};
+
+struct MadDeleter {
+  void operator()(rdmadev_mad_message* message) const { rdmadev_mad_free(message); }
+  void operator()(rdmadev_mad_agent* agent) const { rdmadev_mad_unregister(agent); }
+};
+using MadMessage = std::unique_ptr<rdmadev_mad_message, MadDeleter>;
+
+// What follows the class's header.
+std::vector<std::byte> data_of(const rdmadev_mad_message* message);
+
+class MadAgent {
+ public:
+  struct Event {
+    bool ends_send;
+    std::string failure;  // of that send, or empty
+    MadMessage message;
+  };
+
+  MadAgent(rdmadev_device* device, uint8_t mgmt_class, std::initializer_list<uint8_t> served = {});
+
+  // `how` gives the address, the flags, the timeout and the retries.
+  void send(rdmadev_mad_send_attr how, const MadHeader& header,
+            std::span<const std::byte> data) const;
+  std::optional<Event> poll() const;
+
+ private:
+  std::unique_ptr<rdmadev_mad_agent, MadDeleter> agent_;
+};
+
+}  // namespace testpmd

@@ -1,0 +1,119 @@
+// rdmadev-testpmd: drives devices by hand, in the manner of dpdk-testpmd.
+#include <unistd.h>
+
+#include "apps/common/command_line.hpp"
+#include "apps/common/eal.hpp"
+#include "apps/testpmd/prompt.hpp"
+#include "apps/testpmd/script.hpp"
+#include "apps/testpmd/signals.hpp"
+
+namespace testpmd {
+namespace {
+
+struct Options {
+  std::vector<std::string> eal;
+  std::vector<std::string> devices;
+  bool interactive = false;
+  std::optional<std::string> script;
+  std::string mode = Traffic{}.mode;
+  unsigned stats_period = 0;
+};
+
+Options parse_options(int argc, char** argv) {
+  Options options;
+  std::string pair = "emu_mlx5";
+  CLI::App parser("Drives RDMA devices by hand.", "rdmadev-testpmd");
+  auto* dev =
+      parser.add_option("--dev", options.devices, "A device, such as 0000:3b:00.0,ip=192.0.2.1/24")
+          ->type_name("SPEC")
+          ->allow_extra_args(false);
+  parser
+      .add_option("--pair", pair,
+                  "With no --dev: two of these on a cable, such as emu_mlx5,link=ib")
+      ->type_name("SPEC")
+      ->excludes(dev);
+  parser.add_flag("-i,--interactive", options.interactive, "Give a prompt");
+  parser.add_option("--cmdline-file", options.script, "Run these commands first")
+      ->type_name("FILE");
+  parser.add_option("--forward-mode", options.mode, "As 'set fwd'")
+      ->type_name("MODE")
+      ->check(CLI::IsMember({"write", "read", "send", "atomic", "reg", "rmpp"}));
+  parser.add_option("--stats-period", options.stats_period, "Show the statistics this often")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0, 86400).description(""));
+  parser.footer(
+      "With neither -i nor a file it forwards until Enter or Ctrl-C. Device 0 sends to device 1,\n"
+      "and a single device to itself. Options for DPDK's EAL go first, and end with --.");
+  options.eal = app::parse_command_line(parser, argc, argv);
+  if (options.devices.empty()) {
+    const auto ends = app::cabled_pair(pair);
+    options.devices.assign(ends.begin(), ends.end());
+  }
+  return options;
+}
+
+Grammar make_grammar() {
+  Grammar grammar;
+  for (const auto commands : {general_commands(), forwarding_commands(), object_commands(),
+                              posting_commands(), mad_commands()}) {
+    grammar.add(commands);
+  }
+  return grammar;
+}
+
+// Without a terminal, only a signal ends it.
+void forward_until_asked(Session& session) {
+  const bool has_keyboard = isatty(STDIN_FILENO) != 0;
+  fmt::print("Press {} to exit.\n", has_keyboard ? "Enter" : "Ctrl-C");
+  while (!take_interrupt() && !(has_keyboard && input_waits())) {
+    fmt::print("{}", session.tick());
+  }
+}
+
+void run(const Options& options) {
+  const Grammar grammar = make_grammar();
+  std::vector<Script> scripts;
+  if (options.script) {
+    scripts.emplace_back(grammar, *options.script);
+  }
+  const bool has_prompt = options.interactive && isatty(STDIN_FILENO) != 0;
+  if (options.interactive && !has_prompt) {
+    scripts.emplace_back(grammar, "/dev/stdin");
+  }
+
+  const app::Eal eal({.program = "rdmadev-testpmd",
+                      .words = options.eal,
+                      .devices = options.devices,
+                      .telemetry = true});
+  catch_signals();
+  Session session(grammar, options.devices);
+  session.stats_period = std::chrono::seconds(options.stats_period);
+  session.forwarding.change().traffic.mode = options.mode;
+  for (const Script& script : scripts) {
+    script.run(session);
+  }
+  if (has_prompt && !session.quitting) {
+    run_prompt(session);
+  } else if (!options.interactive && !options.script) {
+    session.run(*grammar.parse("start"));
+  }
+  if (session.forwarding.is_running()) {
+    if (!options.interactive && !session.quitting) {
+      forward_until_asked(session);
+    }
+    stop_forwarding(session);
+  }
+  session.close();
+}
+
+}  // namespace
+}  // namespace testpmd
+
+int main(int argc, char** argv) try {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  testpmd::run(testpmd::parse_options(argc, argv));
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rdmadev-testpmd: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,156 @@
+#include "pmd/mlx5/driver/counters.hpp"
+
+#include "pmd/mlx5/driver/access_register.hpp"
+#include "pmd/mlx5/driver/port.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+bool has_counter(const Capabilities& caps, Field<hw::QueryQCounterOut> field) {
+  using Out = hw::QueryQCounterOut;
+  if (field.bit < Out::out_of_sequence.bit) {
+    return true;
+  }
+  if (field.bit == Out::out_of_sequence.bit) {
+    return caps[hw::CmdHcaCap::out_of_seq_cnt] != 0;
+  }
+  return caps[field.bit <= Out::local_ack_timeout_err.bit
+                  ? hw::CmdHcaCap::retransmission_q_counters
+                  : hw::CmdHcaCap::enhanced_error_q_counters] != 0;
+}
+
+Result<CounterList> read_traffic(Firmware& firmware) {
+  using Out = hw::QueryVportCounterOut;
+  using Traffic = hw::TrafficCounter;
+  const Command reply = RDMADEV_TRY(
+      firmware.run(Command::make<hw::QueryVportCounterIn, Out>(hw::Opcode::query_vport_counter)));
+  const auto out = reply.out<Out>();
+  const auto sent = [&](Field64<Traffic> unit) {
+    return out.at(Out::transmitted_ib_unicast).get(unit) +
+           out.at(Out::transmitted_ib_multicast).get(unit);
+  };
+  const auto received = [&](Field64<Traffic> unit) {
+    return out.at(Out::received_ib_unicast).get(unit) +
+           out.at(Out::received_ib_multicast).get(unit);
+  };
+  // InfiniBand counts data in words of four bytes.
+  return CounterList{{"port_xmit_packets", sent(Traffic::packets)},
+                     {"port_xmit_data", sent(Traffic::octets) / 4},
+                     {"port_rcv_packets", received(Traffic::packets)},
+                     {"port_rcv_data", received(Traffic::octets) / 4}};
+}
+
+Result<uint64_t> read_icrc_errors(Firmware& firmware) {
+  using Group = hw::EthExtendedCntrsGrpDataLayout;
+  Record<hw::PpcntReg> request;
+  request.view()
+      .set(hw::PpcntReg::local_port, port_number)
+      .set(hw::PpcntReg::grp, hw::PpcntGroup::ethernet_extended);
+  const auto reply = RDMADEV_TRY(
+      access_register(firmware, hw::RegisterId::ppcnt, hw::AccessRegisterOpMod::read, request));
+  return ConstView<Group>{reply.view().at(hw::PpcntReg::counter_set).bytes().data()}.get(
+      Group::rx_icrc_encapsulated_high);
+}
+
+}  // namespace
+
+Result<> Counters::start() {
+  if (caps_[hw::CmdHcaCap::max_qp_cnt] != 0) {
+    hw::QueryQCounterOut::each_field([&](std::string_view name, Field<hw::QueryQCounterOut> field) {
+      if (has_counter(caps_, field)) {
+        fields_.emplace_back(name, field);
+      }
+    });
+    removed_.resize(fields_.size());
+    shared_set_ = RDMADEV_TRY(add_set());
+  }
+  counts_icrc_errors_ = RDMADEV_TRY(counts_icrc_errors());
+  wire_at_start_ = RDMADEV_TRY(read_wire());
+  return {};
+}
+
+Result<> Counters::stop() {
+  return shared_set_ != 0 ? remove_set(std::exchange(shared_set_, 0)) : Result<>{};
+}
+
+Result<bool> Counters::counts_icrc_errors() {
+  if (caps_[hw::CmdHcaCap::pcam_reg] == 0) {
+    return false;
+  }
+  const auto features = RDMADEV_TRY(access_register(
+      firmware_, hw::RegisterId::pcam, hw::AccessRegisterOpMod::read, Record<hw::PcamReg>{}));
+  return features.view().get<bool>(hw::PcamReg::rx_icrc_encapsulated_counter);
+}
+
+Result<uint32_t> Counters::add_set() {
+  using Out = hw::AllocQCounterOut;
+  if (fields_.empty()) {
+    return fail(EOPNOTSUPP, "the firmware has no counter sets");
+  }
+  const Command reply =
+      RDMADEV_TRY(firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_q_counter)));
+  const uint32_t set = reply.out<Out>().get(Out::counter_set_id);
+  sets_[set].resize(fields_.size());
+  return set;
+}
+
+Result<> Counters::remove_set(uint32_t set) {
+  Values& values = sets_.at(set);
+  (void)refresh(set, values);  // a device that has failed keeps the values that were last read
+  RDMADEV_TRY(firmware_.release(
+      Command::naming(hw::Opcode::dealloc_q_counter, hw::DeallocQCounterIn::counter_set_id, set)));
+  std::ranges::transform(removed_, values, removed_.begin(), std::plus{});
+  sets_.erase(set);
+  return {};
+}
+
+Result<> Counters::refresh(uint32_t set, Values& values) {
+  using Out = hw::QueryQCounterOut;
+  const Command reply = RDMADEV_TRY(firmware_.run(
+      Command::naming<Out>(hw::Opcode::query_q_counter, hw::QueryQCounterIn::counter_set_id, set)));
+  for (size_t index = 0; index < values.size(); ++index) {
+    extend_count(values[index], reply.out<Out>().get(fields_[index].second));
+  }
+  return {};
+}
+
+CounterList Counters::named(const Values& values) const {
+  CounterList list;
+  for (size_t index = 0; index < values.size(); ++index) {
+    list.push_back({std::string{fields_[index].first}, values[index]});
+  }
+  return list;
+}
+
+Result<CounterList> Counters::read_set(uint32_t set) {
+  RDMADEV_TRY(refresh(set, sets_.at(set)));
+  return named(sets_.at(set));
+}
+
+Result<CounterList> Counters::read_wire() {
+  CounterList list;
+  if (caps_[hw::CmdHcaCap::vport_counters] != 0) {
+    list = RDMADEV_TRY(read_traffic(firmware_));
+  }
+  if (counts_icrc_errors_) {
+    const uint64_t errors = RDMADEV_TRY(read_icrc_errors(firmware_));
+    list.push_back({"rx_icrc_encapsulated", errors});
+  }
+  return list;
+}
+
+Result<CounterList> Counters::read_port() {
+  CounterList list = RDMADEV_TRY(read_wire());
+  for (size_t index = 0; index < list.size(); ++index) {
+    list[index].value -= wire_at_start_[index].value;
+  }
+  Values sums = removed_;
+  for (auto& [set, values] : sets_) {
+    RDMADEV_TRY(refresh(set, values));
+    std::ranges::transform(sums, values, sums.begin(), std::plus{});
+  }
+  std::ranges::move(named(sums), std::back_inserter(list));
+  return list;
+}
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,46 @@
+// The port's counters, and the sets in which its QPs count.
+#pragma once
+
+#include <map>
+
+#include "pmd/mlx5/driver/capabilities.hpp"
+#include "pmd/mlx5/hw/counters.hpp"
+
+namespace rdmadev::mlx5 {
+
+class Counters {
+ public:
+  Counters(Firmware& firmware, const Capabilities& caps) : firmware_(firmware), caps_(caps) {}
+
+  Result<> start();
+  Result<> stop();
+
+  // For QPs with no set of their own. 0 on a card that has no sets.
+  uint32_t shared_set() const { return shared_set_; }
+  Result<uint32_t> add_set();
+  // What it counted stays in the port's sums.
+  Result<> remove_set(uint32_t set);
+
+  Result<CounterList> read_port();
+  Result<CounterList> read_set(uint32_t set);
+
+ private:
+  // In the order of fields_.
+  using Values = std::vector<uint64_t>;
+
+  Result<bool> counts_icrc_errors();
+  Result<> refresh(uint32_t set, Values& values);
+  CounterList named(const Values& values) const;
+  Result<CounterList> read_wire();
+
+  Firmware& firmware_;
+  const Capabilities& caps_;
+  std::vector<std::pair<std::string_view, Field<hw::QueryQCounterOut>>> fields_;
+  std::map<uint32_t, Values> sets_;
+  uint32_t shared_set_ = 0;
+  Values removed_;
+  bool counts_icrc_errors_ = false;
+  CounterList wire_at_start_;  // these outlive a function's reset
+};
+
+}  // namespace rdmadev::mlx5

@@ -1,0 +1,109 @@
+"""rdmadev-info, on emulators and on a card behind VFIO."""
+
+import re
+import subprocess
+
+import pytest
+
+PASSED = [f"self-test {name}: passed" for name in ("write", "read", "send", "atomic")]
+
+
+@pytest.fixture
+def info(build, tmp_path):
+    def run(*words):
+        return subprocess.run([build / "apps/info/rdmadev-info", *words], cwd=tmp_path, text=True,
+                              capture_output=True, timeout=120, check=False)
+    return run
+
+
+def test_it_lists_and_describes(info, family):
+    assert re.search(rf"^{family} +{family[4:]}$", info("--list").stdout, re.M)
+    run = info("--dev", f"{family},ip=192.0.2.7/24,mtu=1500")
+    rows = dict(re.findall(r"^ *(\S+): +(.*)$", run.stdout, re.M))
+    assert (run.returncode, rows["hca_id"], rows["state"], rows["active_mtu"]) == (
+        0, family, "PORT_ACTIVE (4)", "1024")
+    assert "192.0.2.7, RoCE v2" in run.stdout and "XRC" in rows["capabilities"]
+
+
+def test_a_device_that_fails_does_not_hide_the_next(info):
+    run = info("--dev", "emu_none", "--dev", "emu_mlx5")
+    assert run.returncode == 1 and "emu_none" in run.stderr and "max_qp" in run.stdout
+
+
+def test_a_report_has_capabilities_tests_and_commands(info, tmp_path, family):
+    assert info("--dev", family, "--report").returncode == 0
+    report = (tmp_path / "rdmadev-report.txt").read_text()
+    for part in ("memlock", "max_qp_wr", *PASSED):
+        assert part in report
+    assert re.search(r"(?i)init_hca .* -> ok", report)
+
+
+def test_a_report_keeps_the_command_that_failed(info, tmp_path):
+    run = info("--dev", "emu_mlx5,fail=create_qp", "--report", "bug.txt")
+    report = (tmp_path / "bug.txt").read_text()
+    assert run.returncode == 1 and "self-test write: FAILED" in report
+    assert re.search(r"(?i)create_qp .*log_sq_size.* -> .*syndrome", report)
+
+
+def test_a_report_that_cannot_be_written_says_so(info):
+    for path, cause in (("absent/report", "No such file"), ("/dev/full", "No space")):
+        run = info("--dev", "emu_mlx5", "--report", path)
+        assert run.returncode == 1 and cause in run.stderr
+
+
+def mended(damage):
+    """Prints the findings, runs their remedies as they stand, and checks again."""
+    return f"""{damage}
+        sudo() {{ "$@"; }}
+        rdmadev-info --check >findings && exit 1
+        cat findings
+        eval "$(sed -n 's/^ *mend: //p' findings)" >&2
+        rdmadev-info --check >&2"""
+
+
+DEVICE = "/sys/bus/pci/devices/$HCA0"
+HUGEPAGES = "/sys/devices/system/node/node{}/hugepages/hugepages-2048kB/nr_hugepages"
+DAMAGE = {
+    "driver": f"echo $HCA0 >{DEVICE}/driver/unbind",
+    "hugepages": "echo 0 >/proc/sys/vm/nr_hugepages",
+    "NUMA": f"echo 1 >{DEVICE}/numa_node; echo 0 >{HUGEPAGES.format(1)}; "
+            f"echo 128 >{HUGEPAGES.format(0)}; taskset -cp 0 $$",
+}
+
+
+@pytest.fixture(scope="module")
+def machine(guest):
+    return guest.run_steps({
+        "prepare": "mount -t tmpfs none /usr/lib/x86_64-linux-gnu/dpdk/pmds-*",
+        "list": 'rdmadev-info --list | grep "^$HCA0 *mlx5$"',
+        "ready": "rdmadev-info --check",
+        "report": "rdmadev-info --report",
+        "user": "cp $(command -v rdmadev-info) $(ldd $(command -v rdmadev-info) | "
+                "grep -o '/[^ ]*librdmadev[^ ]*') /tmp; ulimit -l 64; LD_LIBRARY_PATH=/tmp "
+                "setpriv --reuid 1000 /tmp/rdmadev-info --check",
+        **{topic: mended(damage) for topic, damage in DAMAGE.items()},
+    }, "mlx5:vfio", options=["--numa-nodes=2", "--memory=3072"], timeout=600)
+
+
+def problems(text):
+    return set(re.findall(r"PROBLEM +(\w+)", text))
+
+
+def test_a_card_that_is_ready(machine):
+    machine["list"].output()
+    assert re.findall(r"ok +(\w+)", machine["ready"].output())[:6] == [
+        "memlock", "hugepages", "IOMMU", "group", "driver", "permissions"]
+    machine["report"].output()
+    report = (machine.folder / "rdmadev-report.txt").read_text()
+    assert all(line in report for line in PASSED) and "MMIO" in report
+
+
+def test_a_user_without_rights(machine):
+    step = machine["user"]
+    assert (step.status, problems(step.stdout)) == (1, {"memlock", "permissions"}), step.stderr
+    assert re.search(r"mend: sudo chown 1000 /dev/vfio/\d+", step.stdout)
+
+
+@pytest.mark.parametrize("topic", DAMAGE)
+def test_each_remedy_mends_its_problem(machine, topic):
+    assert problems(machine[topic].output()) == {topic}
