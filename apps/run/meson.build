@@ -1,0 +1,6 @@
+rdmadev_run = executable('rdmadev-run', 'main.cpp', 'seat.cpp',
+  cpp_args: '-DINSTALLED_LIBRARIES="../@0@"'.format(compat_folder),
+  include_directories: includes,
+  dependencies: fmt,
+  install: true,
+)

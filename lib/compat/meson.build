@@ -1,0 +1,50 @@
+# Replacements for rdma-core's libraries. Debian's give the headers and the symbol versions.
+compat_parts = {
+  'ibverbs': {
+    'soversion': '1',
+    # What stock providers and librdmacm import. None of them ever gets a device.
+    'refused': '.*@IBVERBS_PRIVATE|ibv_copy_|ibv_register_driver',
+    'sources': files(
+      'verbs/address.cpp', 'verbs/completion.cpp', 'verbs/context.cpp', 'verbs/events.cpp',
+      'verbs/memory.cpp', 'verbs/names.cpp', 'verbs/post.cpp', 'verbs/post_builder.cpp',
+      'verbs/progress.cpp', 'verbs/query.cpp', 'verbs/queue_pair.cpp', 'verbs/resource.cpp',
+      'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/unsupported.cpp',
+    ),
+  },
+  'rdmacm': {
+    'soversion': '1',
+    # rsockets, multicast and enhanced connection establishment.
+    'refused': 'r(?!dma_)|.*_multicast|.*_ece@',
+    'sources': files('cm/addresses.cpp', 'cm/connection.cpp', 'cm/endpoint.cpp', 'cm/events.cpp'),
+  },
+  'ibumad': {
+    'soversion': '3',
+    'refused': '$',
+    'sources': files('umad/adapter.cpp', 'umad/agents.cpp', 'umad/buffer.cpp'),
+  },
+}
+
+# The loader does not search it, so only rdmadev-run's programs get these.
+compat_folder = get_option('libdir') / 'rdmadev-compat'
+compat_libraries = {}
+foreach name, part : compat_parts
+  system_library = dependency('lib' + name).get_variable('libdir') / 'lib@0@.so'.format(name)
+  exports = custom_target(
+    input: ['exports.py', system_library],
+    output: [name + '.map', name + '_refusals.c'],
+    command: [find_program('python3'), '@INPUT@', '@OUTPUT@', part['refused']],
+  )
+  compat_libraries += {name: shared_library(name, part['sources'], exports[1],
+    soversion: part['soversion'],
+    dependencies: [rdmadev, fmt, dependency('threads')],
+    link_with: compat_libraries.get('ibverbs', []),
+    # libibverbs' structures overlay each other, as ibv_cq and ibv_cq_ex do.
+    cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition'],
+    # The progress thread outlives a dlclose().
+    link_args: ['-Wl,--version-script=' + exports[0].full_path(), '-Wl,-z,nodelete'],
+    link_depends: exports[0],
+    install: true,
+    install_dir: compat_folder,
+    install_rpath: '$ORIGIN:$ORIGIN/..',
+  )}
+endforeach

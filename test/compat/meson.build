@@ -1,0 +1,14 @@
+# Written for rdma-core's libraries, and linked to ours.
+test_compat = executable('test_compat', 'verbs_test.cpp',
+  include_directories: includes,
+  cpp_args: '-DSYSTEM_LIBIBVERBS="@0@/libibverbs.so"'.format(
+    dependency('libibverbs').get_variable('libdir')),
+  link_with: [compat_libraries['ibverbs']],
+  dependencies: dependency('gtest_main'),
+  override_options: unoptimised,
+)
+
+foreach family : ['mlx5', 'mlx4']
+  test('compat-' + family, rdmadev_run, timeout: 600, args: [
+    '--dev', 'emu_@0@,cable=none,ip=192.0.2.1/24'.format(family), '--', test_compat, '--gtest_brief=1'])
+endforeach

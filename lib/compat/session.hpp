@@ -1,0 +1,33 @@
+// The one device of this process, which the three libraries share. It lives in libibverbs.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdmadev.h>
+
+#include <functional>
+
+namespace compat {
+
+inline constexpr const char* device_name = "rdmadev0";
+inline constexpr uint8_t only_port = 1;
+
+// The process was forked from one that had opened the device.
+extern bool in_forked_child;
+
+// Whether rdmadev-run has named a device.
+bool has_device();
+// The first call opens it, and it stays open until the process ends. This throws a Failure.
+rdmadev_device* device();
+const rdmadev_info& device_info();
+bool is_infiniband();
+
+// From now on the progress thread calls this after each step. It says whether it found anything.
+void watch(std::function<bool()> look);
+
+// Prints a line with --verbose, mostly why a call fails: errno alone says little.
+void explain(const char* reason);
+
+ibv_ah_attr address_of(const rdmadev_path& path);
+ibv_qp_attr attributes_of(const rdmadev_qp_attr& attr);
+
+}  // namespace compat

@@ -1,0 +1,198 @@
+// Completion queues, with the classic and the extended way to poll them.
+#include <endian.h>
+#include <sched.h>
+
+#include <span>
+
+#include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/progress.hpp"
+
+namespace compat {
+namespace {
+
+// Statuses, opcodes and flags have the same numbers on both sides.
+ibv_wc translate(const rdmadev_wc& in) {
+  ibv_wc out{.wr_id = in.wr_id,
+             .status = static_cast<ibv_wc_status>(in.status),
+             .opcode = static_cast<ibv_wc_opcode>(in.opcode),
+             .byte_len = in.byte_len,
+             .qp_num = in.qp_num,
+             .wc_flags = in.wc_flags};
+  if (in.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
+    out.vendor_err = in.vendor_err;
+  } else if (in.opcode >= RDMADEV_WC_RECV && (in.wc_flags & RDMADEV_WC_TM_MATCH) == 0) {
+    out.imm_data = (in.wc_flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(in.imm_data) : in.imm_data;
+    out.src_qp = in.ud.src_qp;
+    out.slid = in.ud.slid;
+    out.sl = in.ud.sl;
+  }
+  return out;
+}
+
+// Gives a count, or a negative errno.
+int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
+  constexpr unsigned empty_polls_per_yield = 64;
+  int count = 0;
+  bool in_vain = false;
+  const int error = through(cq.gate, [&] {
+    count = rdmadev_poll(cq.native, completions.data(), completions.size());
+    cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
+    in_vain = count == 0 && cq.empty_polls % empty_polls_per_yield == 0;
+    return 0;
+  });
+  if (cq.emulated) {
+    // What the program waits for is the work of another thread, which may need this CPU.
+    if (in_vain) {
+      sched_yield();
+    }
+    progress().note_poll();
+  }
+  return error != 0 ? -error : count;
+}
+
+int poll_classic(ibv_cq* cq, int wanted, ibv_wc* out) {
+  std::array<rdmadev_wc, 64> burst;
+  int done = 0;
+  while (done < wanted) {
+    const int asked = std::min<int>(wanted - done, burst.size());
+    const int count = poll_native(self(cq), std::span{burst}.first(asked));
+    if (count < 0) {
+      return count;
+    }
+    std::ranges::transform(std::span{burst}.first(count), out + done, translate);
+    done += count;
+    if (count < asked) {
+      break;
+    }
+  }
+  return done;
+}
+
+int poll_next(ibv_cq_ex* handle) {
+  Cq& cq = self(handle);
+  const int count = poll_native(cq, {&cq.current, 1});
+  if (count <= 0) {
+    return count == 0 ? ENOENT : -count;
+  }
+  cq.wr_id = cq.current.wr_id;
+  cq.status = static_cast<ibv_wc_status>(cq.current.status);
+  return 0;
+}
+
+int poll_first(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
+  if (attr->comp_mask != 0 || in_forked_child) {
+    return in_forked_child ? ENODEV : EINVAL;
+  }
+  std::unique_lock lock{self(cq).reader};
+  const int error = poll_next(cq);
+  if (error == 0) {
+    lock.release();
+  }
+  return error;
+}
+
+template <class Result, auto field>
+Result read_field(ibv_cq_ex* cq) {
+  return translate(self(cq).current).*field;
+}
+
+void add_reader_calls(ibv_cq_ex& cq) {
+  cq.start_poll = poll_first;
+  cq.next_poll = poll_next;
+  cq.end_poll = [](ibv_cq_ex* handle) { self(handle).reader.unlock(); };
+  cq.read_opcode = read_field<ibv_wc_opcode, &ibv_wc::opcode>;
+  cq.read_vendor_err = read_field<uint32_t, &ibv_wc::vendor_err>;
+  cq.read_byte_len = read_field<uint32_t, &ibv_wc::byte_len>;
+  cq.read_imm_data = [](ibv_cq_ex* handle) { return translate(self(handle).current).imm_data; };
+  cq.read_qp_num = read_field<uint32_t, &ibv_wc::qp_num>;
+  cq.read_src_qp = read_field<uint32_t, &ibv_wc::src_qp>;
+  cq.read_wc_flags = read_field<unsigned, &ibv_wc::wc_flags>;
+  cq.read_slid = read_field<uint32_t, &ibv_wc::slid>;
+  cq.read_sl = read_field<uint8_t, &ibv_wc::sl>;
+  cq.read_dlid_path_bits = read_field<uint8_t, &ibv_wc::dlid_path_bits>;
+  cq.read_tm_info = [](ibv_cq_ex* handle, ibv_wc_tm_info* info) {
+    const rdmadev_wc& current = self(handle).current;
+    const bool matched = (current.wc_flags & RDMADEV_WC_TM_MATCH) != 0;
+    *info = matched ? ibv_wc_tm_info{current.tm_tag, current.tm_priv} : ibv_wc_tm_info{};
+  };
+}
+
+int request_notification(ibv_cq* handle, int solicited_only) {
+  Cq& cq = self(handle);
+  // Without a channel, nobody could hear of it.
+  if (cq.channel == nullptr) {
+    return 0;
+  }
+  return through(cq.gate, [&] {
+    cq.set_armed(true);
+    return rdmadev_req_notify_cq(cq.native, solicited_only) == 0 ? 0 : refusal();
+  });
+}
+
+Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
+  require(attr.comp_vector == 0, EINVAL, "there is one completion vector");
+  require((attr.comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0, EINVAL,
+          "the CQ's comp_mask holds an unknown bit");
+  require(
+      (attr.wc_flags & ~uint64_t{IBV_WC_STANDARD_FLAGS | uint32_t{IBV_WC_EX_WITH_TM_INFO}}) == 0,
+      EOPNOTSUPP, "completions have no time stamp, VLAN or flow tag");
+  require((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0 ||
+              (attr.flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
+          EOPNOTSUPP, "a CQ cannot ignore an overrun");
+  auto cq = std::make_unique<Cq>();
+  cq->context = context;
+  cq->channel = attr.channel;
+  cq->cq_context = attr.cq_context;
+  cq->cqe = static_cast<int>(attr.cqe);
+  cq->emulated = device_info().doorbell == RDMADEV_DOORBELL_TRAPPED;
+  add_reader_calls(*cq);
+  const rdmadev_cq_attr wanted{.size = sizeof wanted, .cqe = attr.cqe, .context = cq->classic()};
+  check(rdmadev_create_cq(device(), &wanted, &cq->native));
+  return adopt(std::move(cq), context, {maybe(attr.channel)});
+}
+
+}  // namespace
+
+void Cq::set_armed(bool now) {
+  if (armed.exchange(now) != now) {
+    progress().count_armed(now ? 1 : -1);
+  }
+}
+
+void Cq::release() {
+  check(rdmadev_destroy_cq(native));
+  drop_events(context, classic());
+  set_armed(false);
+  if (channel != nullptr) {
+    self(channel).events.extract([this](const Cq* fired) { return fired == this; });
+  }
+}
+
+void add_completion_calls(verbs_context& table) {
+  table.context.ops.poll_cq = poll_classic;
+  table.context.ops.req_notify_cq = request_notification;
+  table.create_cq_ex = [](ibv_context* context, ibv_cq_init_attr_ex* attr) {
+    return result_or_null([&]() -> ibv_cq_ex* { return make_cq(context, *attr); });
+  };
+}
+
+}  // namespace compat
+
+using namespace compat;
+
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int comp_vector) {
+  const ibv_cq_init_attr_ex attr{static_cast<uint32_t>(cqe), cq_context, channel,
+                                 static_cast<uint32_t>(comp_vector)};
+  return result_or_null([&] { return make_cq(context, attr)->classic(); });
+}
+
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  return errno_of([&] {
+    const auto lock = self(cq).gate.enter();
+    check(rdmadev_resize_cq(native_of(cq), cqe));
+    cq->cqe = cqe;
+  });
+}
+
+int ibv_destroy_cq(ibv_cq* cq) { return destroy(self(cq)); }

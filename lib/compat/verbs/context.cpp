@@ -1,0 +1,122 @@
+// Finding and opening the device.
+#include <endian.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "lib/compat/verbs/objects.hpp"
+
+namespace compat {
+namespace {
+
+// Stock providers, which programs link for their own extensions, tell their devices by a pointer
+// that follows the public part.
+struct PaddedDevice {
+  ibv_device visible;
+  std::array<void*, 16> none{};
+};
+
+ibv_device* the_device() {
+  static PaddedDevice device = [] {
+    PaddedDevice made{{.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
+    std::strcpy(made.visible.name, device_name);
+    std::strcpy(made.visible.dev_name, device_name);
+    fmt::format_to(made.visible.dev_path, "/sys/class/infiniband_verbs/{}", device_name);
+    fmt::format_to(made.visible.ibdev_path, "/sys/class/infiniband/{}", device_name);
+    return made;
+  }();
+  return &device.visible;
+}
+
+int read_attribute(const char* folder, const char* file, char* text, size_t size) {
+  const int descriptor = open(fmt::format("{}/{}", folder, file).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) {
+    return -1;
+  }
+  ssize_t length = read(descriptor, text, size);
+  close(descriptor);
+  if (length > 0 && text[length - 1] == '\n') {
+    --length;
+  }
+  if (length < 0 || static_cast<size_t>(length) == size) {
+    return -1;
+  }
+  text[length] = '\0';
+  return static_cast<int>(length);
+}
+
+}  // namespace
+}  // namespace compat
+
+using namespace compat;
+
+// This opens nothing, so a program may still fork and use the device in the child.
+ibv_device** ibv_get_device_list(int* num_devices) {
+  auto* list = new (std::nothrow) ibv_device*[2]{has_device() ? the_device() : nullptr, nullptr};
+  if (list == nullptr) {
+    errno = ENOMEM;
+  } else if (num_devices != nullptr) {
+    *num_devices = has_device() ? 1 : 0;
+  }
+  return list;
+}
+
+void ibv_free_device_list(ibv_device** list) { delete[] list; }
+
+const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+// The kernel has no index for it.
+int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+
+__be64 ibv_get_device_guid(ibv_device* /*device*/) {
+  return result_or_null([] { return htobe64(device_info().node_guid); });
+}
+
+ibv_context* ibv_open_device(ibv_device* opened) {
+  return result_or_null([&] {
+    device();
+    auto made = std::make_unique<Context>();
+    verbs_context& table = *made;
+    for (const auto add : {add_query_calls, add_memory_calls, add_completion_calls,
+                           add_shared_queue_calls, add_queue_pair_calls, add_post_calls}) {
+      add(table);
+    }
+    table.sz = sizeof table;
+    table.context.device = opened;
+    // There are no commands for the kernel, but programs expect a descriptor.
+    table.context.cmd_fd = table.context.async_fd = made->events.descriptor();
+    table.context.num_comp_vectors = 1;
+    table.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    listen_to_port(*made, true);
+    return &made.release()->context;
+  });
+}
+
+int ibv_close_device(ibv_context* context) {
+  const int error = errno_of_cleanup([&] {
+    destroy_all_of(context);
+    listen_to_port(self(context), false);
+    delete &self(context);
+  });
+  return error == 0 ? 0 : -1;
+}
+
+// A fork needs no preparation: an emulated card reaches memory by its address in this process, and
+// Linux gives a child its own copy of the pages that VFIO has pinned.
+int ibv_fork_init() { return 0; }
+ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+
+// verbs.h does not declare these.
+extern "C" {
+
+// Stock providers import it.
+bool verbs_allow_disassociate_destroy = false;
+
+int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }
+int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }
+
+const char* ibv_get_sysfs_path() { return "/sys"; }
+
+int ibv_read_sysfs_file(const char* folder, const char* file, char* text, size_t size) {
+  return read_attribute(folder, file, text, size);
+}
+}

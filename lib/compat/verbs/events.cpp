@@ -1,0 +1,141 @@
+// Carries the device's events to contexts and completion channels.
+#include <unordered_set>
+
+#include "lib/compat/verbs/objects.hpp"
+
+namespace compat {
+namespace {
+
+struct Switchboard {
+  // Held from taking an event to delivering it, so that its object cannot be freed in between.
+  std::mutex mutex;
+  std::unordered_set<Context*> contexts;
+};
+
+Switchboard& switchboard() {
+  static auto* const instance = new Switchboard;
+  return *instance;
+}
+
+enum class Subject : uint8_t { cq, srq, qp, port };
+
+Subject subject_of(ibv_event_type type) {
+  switch (type) {
+    case IBV_EVENT_CQ_ERR:
+      return Subject::cq;
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      return Subject::srq;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      return Subject::qp;
+    default:
+      return Subject::port;
+  }
+}
+
+Resource* resource_of(const ibv_async_event& event) {
+  switch (subject_of(event.event_type)) {
+    case Subject::cq:
+      return &self(event.element.cq);
+    case Subject::srq:
+      return &self(event.element.srq);
+    case Subject::qp:
+      return &self(event.element.qp);
+    default:
+      return nullptr;
+  }
+}
+
+// An object's context in rdmadev is its libibverbs handle.
+void deliver(const rdmadev_event& event) {
+  if (event.type == RDMADEV_EVENT_COMPLETION) {
+    Cq& cq = self(static_cast<ibv_cq*>(event.context));
+    cq.set_armed(false);
+    self(cq.channel).events.push(&cq);
+    return;
+  }
+  ibv_async_event out{.event_type = static_cast<ibv_event_type>(event.type)};
+  if (subject_of(out.event_type) == Subject::port) {
+    out.element.port_num = only_port;
+    for (Context* context : switchboard().contexts) {
+      context->events.push(out);
+    }
+    return;
+  }
+  // All three kinds of handle lie at the same place in the event, and begin with their context.
+  out.element.cq = static_cast<ibv_cq*>(event.context);
+  self(out.element.cq->context).events.push(out);
+}
+
+}  // namespace
+
+void listen_to_port(Context& context, bool listening) {
+  const std::lock_guard lock{switchboard().mutex};
+  if (listening) {
+    switchboard().contexts.insert(&context);
+  } else {
+    switchboard().contexts.erase(&context);
+  }
+}
+
+bool forward_events(rdmadev_device* device) {
+  const std::lock_guard lock{switchboard().mutex};
+  bool found = false;
+  for (rdmadev_event event; rdmadev_get_event(device, &event) == 0; found = true) {
+    deliver(event);
+  }
+  return found;
+}
+
+void drop_events(ibv_context* context, const void* handle) {
+  const std::lock_guard lock{switchboard().mutex};
+  self(context).events.extract(
+      [&](const ibv_async_event& event) { return event.element.cq == handle; });
+}
+
+}  // namespace compat
+
+using namespace compat;
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  const int error = self(context).events.await([&](const ibv_async_event& oldest) {
+    *event = oldest;
+    if (Resource* subject = resource_of(oldest)) {
+      subject->held_events.add();
+    }
+  });
+  return error == 0 ? 0 : -1;
+}
+
+void ibv_ack_async_event(ibv_async_event* event) {
+  if (Resource* subject = resource_of(*event)) {
+    subject->held_events.acknowledge(1);
+  }
+}
+
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return result_or_null([&]() -> ibv_comp_channel* {
+    auto channel = std::make_unique<Channel>();
+    channel->context = context;
+    channel->fd = channel->events.descriptor();
+    return adopt(std::move(channel), context);
+  });
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy(self(channel)); }
+
+int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  const int error = self(channel).events.await([&](Cq* fired) {
+    fired->held_events.add();
+    *cq = fired->classic();
+    *cq_context = fired->cq_context;
+  });
+  return error == 0 ? 0 : -1;
+}
+
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) { self(cq).held_events.acknowledge(nevents); }

@@ -1,0 +1,164 @@
+// Protection, thread and parent domains, regions and windows.
+#include "lib/compat/verbs/objects.hpp"
+
+namespace compat {
+namespace {
+
+// Queues get a lock whatever their domain, so it holds nothing.
+struct Td final : Resource, ibv_td {};
+
+constexpr unsigned optional_access = IBV_ACCESS_OPTIONAL_RANGE;
+
+// Hints are dropped: huge pages are found anyway, and strict ordering satisfies relaxed.
+uint32_t native_access(unsigned access) {
+  require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP, "there is no on-demand paging");
+  return access & ~(optional_access | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED);
+}
+
+void show_region(Mr& region, ibv_pd* pd, void* address, size_t length) {
+  static_cast<ibv_mr&>(region) = {.context = pd->context,
+                                  .pd = pd,
+                                  .addr = address,
+                                  .length = length,
+                                  .lkey = rdmadev_mr_lkey(region.native),
+                                  .rkey = rdmadev_mr_rkey(region.native)};
+}
+
+ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_attr& attr) {
+  constexpr uint32_t allocators = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
+  constexpr uint32_t with_context = IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+  require(attr.pd != nullptr && (attr.comp_mask & ~(allocators | with_context)) == 0, EINVAL,
+          "a parent domain needs a pd, and a comp_mask of known bits");
+  auto domain = std::make_unique<Pd>();
+  domain->context = context;
+  domain->native = native_of(attr.pd);
+  // Older programs pass a structure that ends after comp_mask.
+  ibv_parent_domain_init_attr& kept = domain->parent.emplace();
+  if ((attr.comp_mask & allocators) != 0) {
+    kept.alloc = attr.alloc;
+    kept.free = attr.free;
+  }
+  if ((attr.comp_mask & with_context) != 0) {
+    kept.pd_context = attr.pd_context;
+  }
+  return adopt(std::move(domain), context, {&self(attr.pd), static_cast<Td*>(attr.td)});
+}
+
+ibv_mw* make_window(ibv_pd* pd, ibv_mw_type type) {
+  auto window = std::make_unique<Mw>();
+  check(rdmadev_alloc_mw(native_of(pd), static_cast<rdmadev_mw_type>(type), &window->native));
+  static_cast<ibv_mw&>(*window) = {
+      .context = pd->context, .pd = pd, .rkey = rdmadev_mw_rkey(window->native), .type = type};
+  return adopt(std::move(window), pd->context, {&self(pd)});
+}
+
+int bind_type_1(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* request) {
+  const Qp& qp = self(handle);
+  const rdmadev_bind bind = bind_of(window, request->bind_info);
+  return through(qp.gate, [&] {
+    if (rdmadev_bind_mw(qp.native, &bind, request->wr_id, request->send_flags) != 0) {
+      return refusal();
+    }
+    window->rkey = rdmadev_mw_rkey(bind.mw);
+    return 0;
+  });
+}
+
+}  // namespace
+
+void Pd::release() {
+  if (!parent) {
+    check(rdmadev_dealloc_pd(native));
+  }
+}
+void Mr::release() { check(rdmadev_dereg_mr(native)); }
+void Mw::release() { check(rdmadev_dealloc_mw(native)); }
+
+rdmadev_bind bind_of(ibv_mw* window, const ibv_mw_bind_info& info) {
+  return {.mw = native_of(window),
+          .mr = native_of(info.mr),
+          .addr = info.addr,
+          .length = info.length,
+          .access = info.mw_access_flags & ~(IBV_ACCESS_LOCAL_WRITE | optional_access)};
+}
+
+void add_memory_calls(verbs_context& table) {
+  table.context.ops.alloc_mw = [](ibv_pd* pd, ibv_mw_type type) {
+    return result_or_null([&] { return make_window(pd, type); });
+  };
+  table.context.ops.dealloc_mw = [](ibv_mw* window) { return destroy(self(window)); };
+  table.context.ops.bind_mw = bind_type_1;
+  table.alloc_parent_domain = [](ibv_context* context, ibv_parent_domain_init_attr* attr) {
+    return result_or_null([&] { return make_parent_domain(context, *attr); });
+  };
+  table.alloc_td = [](ibv_context* context, ibv_td_init_attr* attr) {
+    return result_or_null([&]() -> ibv_td* {
+      require(attr->comp_mask == 0, EINVAL, "a thread domain has no options");
+      Td* const domain = adopt(std::make_unique<Td>(), context);
+      domain->context = context;
+      return domain;
+    });
+  };
+  table.dealloc_td = [](ibv_td* domain) { return destroy(static_cast<Td&>(*domain)); };
+}
+
+}  // namespace compat
+
+using namespace compat;
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  return result_or_null([&]() -> ibv_pd* {
+    auto pd = std::make_unique<Pd>();
+    pd->context = context;
+    check(rdmadev_alloc_pd(device(), &pd->native));
+    return adopt(std::move(pd), context);
+  });
+}
+
+int ibv_dealloc_pd(ibv_pd* pd) { return destroy(self(pd)); }
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
+  return result_or_null([&]() -> ibv_mr* {
+    auto region = std::make_unique<Mr>();
+    region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
+    region->access = native_access(access);
+    check(rdmadev_reg_mr_iova(native_of(pd), addr, length, region->iova, region->access,
+                              &region->native));
+    show_region(*region, pd, addr, length);
+    return adopt(std::move(region), pd->context, {&self(pd)});
+  });
+}
+
+// The brackets keep verbs.h's macros away.
+ibv_mr*(ibv_reg_mr_iova)(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access);
+}
+
+// A failure leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT promises.
+int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
+  const int error = errno_of([&] {
+    Mr& region = self(mr);
+    require((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, EINVAL, "the flags hold an unknown bit");
+    if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
+      require(region.iova == reinterpret_cast<uintptr_t>(mr->addr), EOPNOTSUPP,
+              "a region at another IOVA can only be registered again with new memory");
+      addr = mr->addr;
+      length = mr->length;
+    }
+    pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? pd : mr->pd;
+    const uint32_t rights =
+        (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? native_access(access) : region.access;
+    check(rdmadev_rereg_mr(region.native, native_of(pd), addr, length, rights));
+    region.iova = reinterpret_cast<uintptr_t>(addr);
+    region.access = rights;
+    show_region(region, pd, addr, length);
+    set_uses(region, {&self(pd)});
+  });
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
+}
+
+int ibv_dereg_mr(ibv_mr* mr) { return destroy(self(mr)); }

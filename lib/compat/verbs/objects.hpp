@@ -1,0 +1,158 @@
+// What stands behind libibverbs' handles. Each derives from the structure that programs see.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdmadev.h>
+
+#include <atomic>
+#include <bit>
+#include <optional>
+
+#include "lib/compat/verbs/gate.hpp"
+#include "lib/compat/verbs/resource.hpp"
+
+namespace compat {
+
+struct Context final : verbs_context {
+  Context() : verbs_context{} {}
+
+  Mailbox<ibv_async_event> events;
+};
+
+// A protection domain, or a parent domain that stands for one.
+struct Pd final : Resource, ibv_pd {
+  void release() override;
+
+  rdmadev_pd* native = nullptr;
+  std::optional<ibv_parent_domain_init_attr> parent;
+};
+
+struct Mr final : Resource, ibv_mr {
+  void release() override;
+
+  rdmadev_mr* native = nullptr;
+  uint64_t iova = 0;
+  unsigned access = 0;
+};
+
+struct Mw final : Resource, ibv_mw {
+  void release() override;
+
+  rdmadev_mw* native = nullptr;
+};
+
+struct Ah final : Resource, ibv_ah {
+  void release() override;
+
+  rdmadev_ah* native = nullptr;
+};
+
+struct XrcDomain;
+struct Xrcd final : Resource, ibv_xrcd {
+  void release() override;
+
+  std::shared_ptr<XrcDomain> domain;
+  rdmadev_xrcd* native = nullptr;
+  rdmadev_pd* pd_for_targets = nullptr;
+};
+
+struct Cq;
+struct Channel final : Resource, ibv_comp_channel {
+  Mailbox<Cq*> events;
+};
+
+struct Cq final : Resource, ibv_cq_ex {
+  void release() override;
+  ibv_cq* classic() { return ibv_cq_ex_to_cq(this); }
+  void set_armed(bool now);
+
+  rdmadev_cq* native = nullptr;
+  Gate gate;
+  std::atomic<bool> armed = false;
+  bool emulated = false;
+  unsigned empty_polls = 0;
+  // From ibv_start_poll() to ibv_end_poll(). It is not the gate, since programs post in between.
+  std::mutex reader;
+  rdmadev_wc current{};
+};
+
+struct Srq final : Resource, ibv_srq {
+  void release() override;
+
+  rdmadev_srq* native = nullptr;
+  Gate gate;
+  void* buffer = nullptr;  // from its parent domain's allocator
+};
+
+// The requests between ibv_wr_start() and ibv_wr_complete().
+struct Batch {
+  std::mutex writer;
+  uint32_t count = 0;
+  int error = 0;
+  uint64_t allowed = 0;  // enum ibv_qp_create_send_ops_flags
+  // Each request has its own part of the last two.
+  std::unique_ptr<rdmadev_send_wr[]> requests;
+  std::unique_ptr<rdmadev_sge[]> elements;
+  std::unique_ptr<std::byte[]> inline_data;
+};
+
+struct Qp final : Resource, ibv_qp_ex {
+  void release() override;
+
+  rdmadev_qp* native = nullptr;
+  Gate gate;
+  ibv_qp_cap cap{};
+  bool signals_all = false;
+  std::mutex modifier;
+  std::optional<Batch> batch;
+};
+
+inline Context& self(ibv_context* context) {
+  return static_cast<Context&>(*verbs_get_ctx(context));
+}
+inline Pd& self(ibv_pd* pd) { return static_cast<Pd&>(*pd); }
+inline Mr& self(ibv_mr* mr) { return static_cast<Mr&>(*mr); }
+inline Mw& self(ibv_mw* mw) { return static_cast<Mw&>(*mw); }
+inline Ah& self(ibv_ah* ah) { return static_cast<Ah&>(*ah); }
+inline Xrcd& self(ibv_xrcd* xrcd) { return static_cast<Xrcd&>(*xrcd); }
+inline Channel& self(ibv_comp_channel* channel) { return static_cast<Channel&>(*channel); }
+inline Cq& self(ibv_cq_ex* cq) { return static_cast<Cq&>(*cq); }
+inline Cq& self(ibv_cq* cq) { return self(reinterpret_cast<ibv_cq_ex*>(cq)); }
+inline Srq& self(ibv_srq* srq) { return static_cast<Srq&>(*srq); }
+inline Qp& self(ibv_qp_ex* qp) { return static_cast<Qp&>(*qp); }
+inline Qp& self(ibv_qp* qp) { return self(reinterpret_cast<ibv_qp_ex*>(qp)); }
+
+// These two let a null handle through.
+template <class Handle>
+auto* maybe(Handle* handle) {
+  return handle != nullptr ? &self(handle) : nullptr;
+}
+template <class Handle>
+auto* native_of(Handle* handle) {
+  return handle != nullptr ? self(handle).native : nullptr;
+}
+
+// The calls that verbs.h makes through a context's tables. Those left null give EOPNOTSUPP.
+void add_query_calls(verbs_context& table);
+void add_memory_calls(verbs_context& table);
+void add_completion_calls(verbs_context& table);
+void add_shared_queue_calls(verbs_context& table);
+void add_queue_pair_calls(verbs_context& table);
+void add_post_calls(verbs_context& table);
+void add_builder_calls(Qp& qp, uint64_t operations);
+
+void listen_to_port(Context& context, bool listening);
+bool forward_events(rdmadev_device* device);
+// After an object has left the device: drops its events that the program has not taken.
+void drop_events(ibv_context* context, const void* handle);
+
+inline void check_port(uint32_t number) {
+  require(number == only_port, EINVAL, "the device has one port, whose number is 1");
+}
+inline ibv_mtu mtu_code(uint32_t bytes) {
+  return static_cast<ibv_mtu>(bytes == 0 ? 0 : std::bit_width(bytes / 256));
+}
+rdmadev_path path_to(const ibv_ah_attr& address);
+rdmadev_bind bind_of(ibv_mw* window, const ibv_mw_bind_info& info);
+
+}  // namespace compat

@@ -1,0 +1,120 @@
+#include "lib/compat/verbs/progress.hpp"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace compat {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The timers of ARP, MADs and the connection manager are no finer than this.
+constexpr std::chrono::microseconds longest_sleep = 10ms;
+constexpr auto longest_spin = 50us;
+constexpr auto standby_tick = 1ms;
+constexpr auto longest_gap_between_polls = 100us;
+constexpr auto pause_after_standby = 20ms;
+
+// Since Linux 6.12, a thread that wakes takes the CPU from one that spins only if its slice is the
+// shorter. Earlier kernels ignore the wish.
+void ask_for_short_slices() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes{.size = sizeof attributes,
+               .policy = SCHED_OTHER,
+               .nice = getpriority(PRIO_PROCESS, 0),
+               .runtime = std::chrono::nanoseconds{100us}.count()};
+  if (sched_getscheduler(0) == SCHED_OTHER) {
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
+}
+
+}  // namespace
+
+Progress& progress() {
+  // Never destroyed: the program's threads may go on calling while it exits.
+  static auto* const instance = new Progress;
+  return *instance;
+}
+
+void Progress::run(rdmadev_device* device, bool emulated) {
+  device_ = device;
+  ask_for_short_slices();
+  emulated ? serve_emulator() : serve_card();
+  look();
+}
+
+void Progress::stop() { stopping_ = true; }
+
+void Progress::watch(std::function<bool()> look) {
+  const std::lock_guard lock{watchers_mutex_};
+  watchers_.push_back(std::move(look));
+}
+
+void Progress::count_armed(int change) {
+  if (armed_.fetch_add(change) == 0) {
+    const std::lock_guard lock{standby_mutex_};
+    standby_over_.notify_one();
+  }
+}
+
+bool Progress::look() {
+  rdmadev_progress(device_);
+  const std::lock_guard lock{watchers_mutex_};
+  return std::ranges::count_if(watchers_, [](const auto& watcher) { return watcher(); }) != 0;
+}
+
+bool Progress::program_is_polling() const {
+  const uint64_t last = last_poll_.load(std::memory_order_relaxed);
+  return armed_ == 0 && rte_rdtsc() < last + rte_get_tsc_hz() / (1s / longest_gap_between_polls);
+}
+
+// Waking for each packet would only take the CPU from the thread that is about to handle it.
+void Progress::stand_by() {
+  for (bool polling = true; polling && !stopping_; look()) {
+    std::unique_lock lock{standby_mutex_};
+    standby_over_.wait_for(lock, standby_tick, [this] { return armed_ != 0; });
+    polling = program_is_polling();
+  }
+}
+
+void Progress::serve_emulator() {
+  Clock::time_point next_standby;
+  Clock::time_point woken = Clock::now();
+  Clock::time_point worked = woken;
+  while (!stopping_) {
+    if (worked >= next_standby && program_is_polling()) {
+      stand_by();
+      // A program that polls and watches memory by turns would wait for each tick.
+      woken = worked = Clock::now();
+      next_standby = woken + pause_after_standby;
+    }
+    const bool found = look();
+    const Clock::time_point now = Clock::now();
+    if (rdmadev_wait(device_, 0) != 0 || found) {
+      worked = now;
+    } else if (now - worked >= std::min<Clock::duration>((worked - woken) / 4, longest_spin)) {
+      // A stream earns a spin across its gaps. A single message does not, since the program that it
+      // is for may be waiting for this CPU.
+      rdmadev_wait(device_, longest_sleep.count());
+      woken = worked = Clock::now();
+    }
+  }
+}
+
+// A card raises no interrupt, so the longer it has been quiet, the less often this looks.
+void Progress::serve_card() {
+  for (auto sleep = 0us; !stopping_; rdmadev_wait(device_, sleep.count())) {
+    sleep = look() ? 0us : std::min(sleep * 5 / 4 + 10us, longest_sleep);
+  }
+}
+
+}  // namespace compat

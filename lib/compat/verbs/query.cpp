@@ -1,0 +1,205 @@
+// What the device and its port say of themselves.
+#include <endian.h>
+#include <rdmadev_mad.h>
+
+#include <climits>
+
+#include "lib/compat/verbs/objects.hpp"
+
+namespace compat {
+namespace {
+
+int capped(uint32_t value) { return static_cast<int>(std::min<uint32_t>(value, INT_MAX)); }
+
+rdmadev_port_info query_native_port(uint32_t port_number) {
+  check_port(port_number);
+  rdmadev_port_info port{.size = sizeof port};
+  check(rdmadev_query_port(device(), &port));
+  return port;
+}
+
+// The driver does not tell an Ethernet link's speed, so such a port shows the lowest.
+rdmadev_subnet_info query_subnet(bool link_up) {
+  constexpr uint8_t disabled = 3;
+  constexpr uint8_t up = 5;
+  rdmadev_subnet_info subnet{.size = sizeof subnet,
+                             .capability_mask = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+                             .system_image_guid = device_info().node_guid,
+                             .phys_state = link_up ? up : disabled,
+                             .active_width = 1,
+                             .active_speed = 1,
+                             .pkey_count = 1};
+  if (is_infiniband()) {
+    check(rdmadev_query_subnet(device(), &subnet));
+  }
+  return subnet;
+}
+
+ibv_device_attr_ex describe_device() {
+  const rdmadev_info& info = device_info();
+  const rdmadev_subnet_info subnet = query_subnet(true);
+  const auto when = [&](uint64_t capability, uint32_t value) {
+    return (info.capabilities & capability) != 0 ? value : 0;
+  };
+  const uint64_t windows = RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2;
+  ibv_device_attr_ex all{};
+  ibv_device_attr& attr = all.orig_attr;
+  std::strcpy(attr.fw_ver, info.fw_ver);
+  attr.node_guid = htobe64(info.node_guid);
+  attr.sys_image_guid = htobe64(subnet.system_image_guid);
+  attr.max_mr_size = UINT64_MAX;
+  attr.page_size_cap = ~uint64_t{0xfff};
+  attr.vendor_id = info.vendor_id;
+  attr.vendor_part_id = info.device_id;
+  attr.device_cap_flags =
+      IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+      when(RDMADEV_CAP_XRC, IBV_DEVICE_XRC) | when(windows, IBV_DEVICE_MEM_WINDOW) |
+      when(RDMADEV_CAP_MW_TYPE_2, IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS);
+  // rdmadev states no limit for domains and shared queues, and cards have as many as they have QPs.
+  attr.max_qp = attr.max_pd = capped(info.max_qp);
+  attr.max_srq = capped(when(RDMADEV_CAP_SRQ, info.max_qp));
+  attr.max_qp_wr = capped(info.max_qp_wr);
+  attr.max_sge = attr.max_sge_rd = capped(info.max_sge);
+  attr.max_cq = capped(info.max_cq);
+  attr.max_cqe = capped(info.max_cqe);
+  attr.max_mr = capped(info.max_mr);
+  attr.max_mw = capped(when(windows, info.max_mr));
+  attr.max_ah = capped(when(RDMADEV_CAP_UD, INT_MAX));
+  attr.max_qp_rd_atom = capped(info.max_qp_rd_atom);
+  attr.max_qp_init_rd_atom = capped(info.max_qp_init_rd_atom);
+  attr.max_res_rd_atom = capped(info.max_qp_rd_atom * info.max_qp);
+  attr.atomic_cap = static_cast<ibv_atomic_cap>(when(RDMADEV_CAP_ATOMIC, IBV_ATOMIC_HCA));
+  attr.max_srq_wr = capped(info.max_srq_wr);
+  attr.max_srq_sge = capped(info.max_srq_sge);
+  attr.max_pkeys = subnet.pkey_count;
+  all.phys_port_cnt_ex = attr.phys_port_cnt = 1;
+  all.device_cap_flags_ex = attr.device_cap_flags;
+  if (info.max_tags != 0) {
+    all.tm_caps = {.max_rndv_hdr_size = sizeof(rdmadev_tmh) + sizeof(rdmadev_rvh),
+                   .max_num_tags = info.max_tags,
+                   .flags = IBV_TM_CAP_RC,
+                   .max_ops = info.max_qp_wr,
+                   .max_sge = 1};
+  }
+  return all;
+}
+
+ibv_port_attr describe_port(uint32_t number) {
+  const rdmadev_port_info port = query_native_port(number);
+  const rdmadev_subnet_info subnet = query_subnet(port.state != RDMADEV_PORT_DOWN);
+  return {.state = static_cast<ibv_port_state>(port.state),
+          .max_mtu = IBV_MTU_4096,
+          .active_mtu = mtu_code(port.active_mtu),
+          .gid_tbl_len = capped(port.gid_count),
+          .port_cap_flags = subnet.capability_mask,
+          .max_msg_sz = device_info().max_msg_sz,
+          .pkey_tbl_len = static_cast<uint16_t>(subnet.pkey_count),
+          .lid = port.lid,
+          .sm_lid = subnet.sm_lid,
+          .lmc = subnet.lmc,
+          .max_vl_num = 1,
+          .sm_sl = subnet.sm_sl,
+          .subnet_timeout = subnet.subnet_timeout,
+          .active_width = subnet.active_width,
+          .active_speed = subnet.active_speed,
+          .phys_state = subnet.phys_state,
+          .link_layer = static_cast<uint8_t>(port.link_layer),
+          .flags = static_cast<uint8_t>(is_infiniband() ? 0 : IBV_QPF_GRH_REQUIRED)};
+}
+
+ibv_gid_entry describe_gid(uint32_t port_number, uint32_t index) {
+  const ibv_gid_type roce = query_native_port(port_number).roce_version == 1 ? IBV_GID_TYPE_ROCE_V1
+                                                                             : IBV_GID_TYPE_ROCE_V2;
+  rdmadev_gid gid;
+  check(rdmadev_query_gid(device(), index, &gid));
+  return {.gid = std::bit_cast<ibv_gid>(gid),
+          .gid_index = index,
+          .port_num = port_number,
+          .gid_type = is_infiniband() ? IBV_GID_TYPE_IB : roce};
+}
+
+// The program's headers may be older or newer than ours.
+template <class T>
+void copy_out(const T& value, void* to, size_t size) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &value, std::min(size, sizeof value));
+}
+
+}  // namespace
+
+void add_query_calls(verbs_context& table) {
+  table.query_device_ex = [](ibv_context*, const ibv_query_device_ex_input*,
+                             ibv_device_attr_ex* attr, size_t size) {
+    return errno_of([&] { copy_out(describe_device(), attr, size); });
+  };
+  table.query_port = [](ibv_context*, uint8_t number, ibv_port_attr* attr, size_t size) {
+    return errno_of([&] { copy_out(describe_port(number), attr, size); });
+  };
+}
+
+}  // namespace compat
+
+using namespace compat;
+
+int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* device_attr) {
+  return errno_of([&] { *device_attr = describe_device().orig_attr; });
+}
+
+// For programs from before port_cap_flags2. The brackets keep verbs.h's macro away.
+int(ibv_query_port)(ibv_context* /*context*/, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
+  return errno_of([&] {
+    copy_out(describe_port(port_num), port_attr, offsetof(ibv_port_attr, port_cap_flags2));
+  });
+}
+
+int ibv_query_gid(ibv_context* /*context*/, uint8_t port_num, int index, ibv_gid* gid) {
+  return zero_or_minus_one([&] { *gid = describe_gid(port_num, index).gid; });
+}
+
+int _ibv_query_gid_ex(ibv_context* /*context*/, uint32_t port_num, uint32_t gid_index,
+                      ibv_gid_entry* entry, uint32_t flags, size_t entry_size) {
+  return errno_of([&] {
+    require(flags == 0, EINVAL, "ibv_query_gid_ex has no flags");
+    copy_out(describe_gid(port_num, gid_index), entry, entry_size);
+  });
+}
+
+ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, size_t max_entries,
+                             uint32_t flags, size_t entry_size) {
+  uint32_t count = 0;
+  const int error = errno_of([&] {
+    count = query_native_port(only_port).gid_count;
+    require(flags == 0 && count <= max_entries, EINVAL, "the GIDs do not fit, or flags are set");
+    for (uint32_t index = 0; index < count; ++index) {
+      copy_out(describe_gid(only_port, index),
+               reinterpret_cast<char*>(entries) + index * entry_size, entry_size);
+    }
+  });
+  return error != 0 ? -error : ssize_t{count};
+}
+
+// Private to rdma-core, whose tools use it. It gives sysfs' types: 1 for RoCEv2, else 0.
+extern "C" int ibv_query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
+                                  unsigned* type) {
+  return zero_or_minus_one(
+      [&] { *type = describe_gid(port_num, index).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0; });
+}
+
+int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16* pkey) {
+  return zero_or_minus_one([&] {
+    check_port(port_num);
+    uint16_t value = 0;
+    check(rdmadev_query_pkey(device(), index, &value));
+    *pkey = htobe16(value);
+  });
+}
+
+int ibv_get_pkey_index(ibv_context* context, uint8_t port_num, __be16 pkey) {
+  __be16 found = 0;
+  for (int index = 0; ibv_query_pkey(context, port_num, index, &found) == 0; ++index) {
+    if (found == pkey) {
+      return index;
+    }
+  }
+  return -1;
+}

@@ -1,0 +1,233 @@
+// Creating, changing and reading queue pairs.
+#include "lib/compat/verbs/objects.hpp"
+
+namespace compat {
+namespace {
+
+constexpr uint32_t psn_mask = 0xffffff;
+
+uint64_t operations_of(ibv_qp_type type) {
+  constexpr uint64_t datagram = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr uint64_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+  constexpr uint64_t reliable = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV;
+  const auto when = [](uint64_t capability, uint64_t operations) {
+    return (device_info().capabilities & capability) != 0 ? operations : 0;
+  };
+  const uint64_t atomics = when(
+      RDMADEV_CAP_ATOMIC, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD);
+  const uint64_t keys = when(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2,
+                             IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV);
+  switch (type) {
+    case IBV_QPT_RC:
+      return datagram | writes | reliable | atomics | keys;
+    case IBV_QPT_XRC_SEND:
+      return datagram | writes | reliable | atomics;
+    case IBV_QPT_UC:
+      return datagram | writes | keys;
+    case IBV_QPT_UD:
+      return datagram;
+    case IBV_QPT_XRC_RECV:
+      return 0;
+    default:
+      fail(EOPNOTSUPP, "the types of QP are RC, UC, UD and XRC");
+  }
+}
+
+rdmadev_qp_attr query_native_qp(const Qp& qp) {
+  rdmadev_qp_attr attr{.size = sizeof attr};
+  check(rdmadev_query_qp(qp.native, &attr));
+  return attr;
+}
+
+// What the program gave, with the queues that this type of QP lacks left out.
+ibv_qp visible_part(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
+  const bool is_target = attr.qp_type == IBV_QPT_XRC_RECV;
+  const bool receives = !is_target && attr.qp_type != IBV_QPT_XRC_SEND;
+  const uint32_t domain = is_target ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD;
+  require((attr.comp_mask & domain) != 0 && (is_target ? attr.xrcd != nullptr : attr.pd != nullptr),
+          EINVAL, "an XRC target needs an xrcd, and any other QP a pd");
+  return {.context = context,
+          .qp_context = attr.qp_context,
+          .pd = is_target ? nullptr : attr.pd,
+          .send_cq = is_target ? nullptr : attr.send_cq,
+          .recv_cq = receives ? attr.recv_cq : nullptr,
+          .srq = receives ? attr.srq : nullptr,
+          .qp_type = attr.qp_type};
+}
+
+ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
+  const auto has = [&](uint32_t bits) { return (attr.comp_mask & bits) != 0; };
+  require(!has(~(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)),
+          EOPNOTSUPP, "QPs have no TSO or RSS");
+  // With no multicast, there is none to loop back.
+  require(!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) ||
+              (attr.create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) == 0,
+          EOPNOTSUPP, "the QP's create_flags are for raw Ethernet or IPoIB");
+  const uint64_t possible = operations_of(attr.qp_type);
+  const uint64_t operations = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) ? attr.send_ops_flags : possible;
+  require((operations & ~possible) == 0, EOPNOTSUPP, "the QP cannot do all its send_ops_flags");
+
+  auto qp = std::make_unique<Qp>();
+  const ibv_qp& base = qp->qp_base = visible_part(context, attr);
+  Xrcd* const xrcd = base.pd == nullptr ? &self(attr.xrcd) : nullptr;
+  qp->signals_all = attr.sq_sig_all != 0;
+  const bool changes_keys = (operations & (IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV)) != 0;
+  const rdmadev_qp_init_attr wanted{.size = sizeof wanted,
+                                    .qp_type = attr.qp_type,
+                                    .send_cq = native_of(base.send_cq),
+                                    .recv_cq = native_of(base.recv_cq),
+                                    .srq = native_of(base.srq),
+                                    .xrcd = xrcd != nullptr ? xrcd->native : nullptr,
+                                    .context = &qp->qp_base,
+                                    .cap = std::bit_cast<rdmadev_qp_cap>(attr.cap),
+                                    .flags = (qp->signals_all ? +RDMADEV_QP_SIG_ALL : 0U) |
+                                             (changes_keys ? +RDMADEV_QP_MEMORY_OPS : 0U)};
+  if (base.send_cq != nullptr) {
+    qp->gate = self(base.send_cq).gate;
+  }
+  if (base.recv_cq != nullptr) {
+    qp->gate.join(self(base.recv_cq).gate);
+  }
+  if (base.srq != nullptr) {
+    qp->gate.join(self(base.srq).gate);
+  }
+  check(rdmadev_create_qp(xrcd != nullptr ? xrcd->pd_for_targets : native_of(base.pd), &wanted,
+                          &qp->native));
+  try {
+    qp->qp_base.qp_num = rdmadev_qp_num(qp->native);
+    attr.cap = qp->cap = std::bit_cast<ibv_qp_cap>(query_native_qp(*qp).cap);
+    if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
+      add_builder_calls(*qp, operations);
+    }
+  } catch (...) {
+    qp->release();
+    throw;
+  }
+  return &adopt(std::move(qp), context,
+                {maybe(base.pd), xrcd, maybe(base.send_cq), maybe(base.recv_cq), maybe(base.srq)})
+              ->qp_base;
+}
+
+// The bits that rdmadev knows have the same numbers there.
+uint32_t native_mask(const ibv_qp_attr& attr, uint32_t mask) {
+  if ((mask & IBV_QP_PORT) != 0) {
+    check_port(attr.port_num);
+  }
+  require((mask & (IBV_QP_ALT_PATH | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) == 0 &&
+              ((mask & IBV_QP_PATH_MIG_STATE) == 0 || attr.path_mig_state == IBV_MIG_MIGRATED),
+          EOPNOTSUPP, "a QP has no alternate path or rate limit, and cannot be resized");
+  return mask &
+         ~(IBV_QP_PORT | IBV_QP_CUR_STATE | IBV_QP_PATH_MIG_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
+}
+
+// Like the kernel, this overlooks a PSN's high bits, and rights that only regions have.
+rdmadev_qp_attr native_attributes(const ibv_qp_attr& attr, uint32_t mask) {
+  constexpr uint32_t rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                              IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  const bool has_mtu = (mask & IBV_QP_PATH_MTU) != 0 && attr.path_mtu <= IBV_MTU_4096;
+  return {.size = sizeof(rdmadev_qp_attr),
+          .qp_state = attr.qp_state,
+          .qp_access_flags = attr.qp_access_flags & rights,
+          .qkey = attr.qkey,
+          .path_mtu = has_mtu ? 128U << attr.path_mtu : 0,
+          .dest_qp_num = attr.dest_qp_num,
+          .rq_psn = attr.rq_psn & psn_mask,
+          .sq_psn = attr.sq_psn & psn_mask,
+          .path = (mask & IBV_QP_AV) != 0 ? path_to(attr.ah_attr) : rdmadev_path{},
+          .pkey_index = attr.pkey_index,
+          .max_rd_atomic = attr.max_rd_atomic,
+          .max_dest_rd_atomic = attr.max_dest_rd_atomic,
+          .min_rnr_timer = attr.min_rnr_timer,
+          .timeout = attr.timeout,
+          .retry_cnt = attr.retry_cnt,
+          .rnr_retry = attr.rnr_retry};
+}
+
+}  // namespace
+
+ibv_qp_attr attributes_of(const rdmadev_qp_attr& attr) {
+  return {.qp_state = static_cast<ibv_qp_state>(attr.qp_state),
+          .cur_qp_state = static_cast<ibv_qp_state>(attr.qp_state),
+          .path_mtu = mtu_code(attr.path_mtu),
+          .qkey = attr.qkey,
+          .rq_psn = attr.rq_psn,
+          .sq_psn = attr.sq_psn,
+          .dest_qp_num = attr.dest_qp_num,
+          .qp_access_flags = attr.qp_access_flags,
+          .cap = std::bit_cast<ibv_qp_cap>(attr.cap),
+          .ah_attr = address_of(attr.path),
+          .pkey_index = attr.pkey_index,
+          .max_rd_atomic = attr.max_rd_atomic,
+          .max_dest_rd_atomic = attr.max_dest_rd_atomic,
+          .min_rnr_timer = attr.min_rnr_timer,
+          .port_num = only_port,
+          .timeout = attr.timeout,
+          .retry_cnt = attr.retry_cnt,
+          .rnr_retry = attr.rnr_retry};
+}
+
+void Qp::release() {
+  {
+    const auto lock = gate.enter();
+    check(rdmadev_destroy_qp(native));
+  }
+  drop_events(qp_base.context, &qp_base);
+}
+
+void add_queue_pair_calls(verbs_context& table) {
+  table.create_qp_ex = [](ibv_context* context, ibv_qp_init_attr_ex* attr) {
+    return result_or_null([&] { return make_qp(context, *attr); });
+  };
+}
+
+}  // namespace compat
+
+using namespace compat;
+
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  return result_or_null([&] {
+    // The extended structure begins with the classic one.
+    ibv_qp_init_attr_ex attr{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+    std::memcpy(&attr, qp_init_attr, offsetof(ibv_qp_init_attr_ex, comp_mask));
+    ibv_qp* const qp = make_qp(pd->context, attr);
+    qp_init_attr->cap = attr.cap;
+    return qp;
+  });
+}
+
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return self(qp).batch ? &self(qp) : nullptr; }
+
+int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* attr, int attr_mask) {
+  return errno_of([&] {
+    Qp& qp = self(handle);
+    const uint32_t mask = native_mask(*attr, attr_mask);
+    const rdmadev_qp_attr wanted = native_attributes(*attr, mask);
+    const bool moves = (mask & IBV_QP_STATE) != 0;
+    const std::lock_guard only_modifier{qp.modifier};
+    // A reset takes the QP's completions off its CQs.
+    const auto no_poller =
+        moves && attr->qp_state == IBV_QPS_RESET ? qp.gate.enter() : std::unique_lock<std::mutex>{};
+    check(rdmadev_modify_qp(qp.native, &wanted, mask));
+    if (moves) {
+      handle->state = attr->qp_state;
+    }
+  });
+}
+
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
+  return errno_of([&] {
+    const std::lock_guard no_modifier{self(qp).modifier};
+    *attr = attributes_of(query_native_qp(self(qp)));
+    qp->state = attr->qp_state;
+    *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,         qp->srq,
+                  attr->cap,      qp->qp_type, self(qp).signals_all};
+  });
+}
+
+// Only a message's last bytes are sure to land last.
+int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, uint32_t /*flags*/) {
+  return 0;
+}
+
+int ibv_destroy_qp(ibv_qp* qp) { return destroy(self(qp)); }

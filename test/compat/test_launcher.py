@@ -1,0 +1,70 @@
+"""rdmadev-run's own behaviour."""
+
+import os
+import subprocess
+
+import pytest
+from launcher import Fabric
+
+
+@pytest.fixture
+def fabric(build, tmp_path):
+    with Fabric(build, tmp_path) as made:
+        yield made
+
+
+def hold_seat(fabric):
+    return fabric.start("sleep 600").until_it_says("the device is")
+
+
+def test_runs_get_addresses_in_order_and_a_third_waits_for_a_free_end(fabric):
+    first, second = hold_seat(fabric), hold_seat(fabric)
+    assert "ip=192.0.2.1/24" in first.text()
+    assert "ip=192.0.2.2/24" in second.text()
+    third = fabric.start("true")
+    assert third.status() == 125
+    assert "two runs are on the fabric" in third.text()
+    first.process.kill()
+    first.status()
+    assert "ip=192.0.2.1/24" in fabric.start("true").output()
+
+
+def test_fabrics_are_apart(fabric, build, tmp_path_factory):
+    hold_seat(fabric)
+    with Fabric(build, tmp_path_factory.mktemp("other")) as other:
+        assert "ip=192.0.2.1/24" in other.start("true").output()
+
+
+def test_the_fabrics_are_closed_to_other_users(fabric):
+    hold_seat(fabric)
+    assert os.stat(f"/dev/shm/rdmadev-{os.geteuid()}").st_mode & 0o777 == 0o700
+
+
+def test_the_users_keys_win(fabric):
+    text = fabric.start("true", "--dev", "emu_mlx4,ip=198.51.100.7/24").output()
+    assert text.count("ip=") == 1
+
+
+def test_the_status_is_the_programs(fabric):
+    assert fabric.start(["sh", "-c", "exit 7"]).status() == 7
+
+
+@pytest.mark.parametrize("words, status, cause", [
+    ("", 125, "name a program"),
+    ("--link token true", 125, "must be eth or ib"),
+    ("--fabric a/b true", 125, "--fabric takes"),
+    ("--dev 0000:00:00.0 --link ib true", 125, "for an emulated device"),
+    ("--dev emu_mlx5,cable=a --fabric b true", 125, "gives the device a link"),
+    ("--dev emu_mlx5,cable=a no-such-program", 127, "cannot run 'no-such-program'")])
+def test_a_mistake_is_named(build, words, status, cause):
+    result = subprocess.run([build / "apps/run/rdmadev-run", *words.split()], capture_output=True,
+                            text=True, check=False)
+    assert result.returncode == status
+    assert cause in result.stderr
+
+
+@pytest.mark.plain_build
+def test_a_bad_key_is_named_when_the_program_opens_the_device(fabric):
+    run = fabric.start("ibv_devinfo", "--dev", "emu_mlx5,colour=red")
+    assert run.status() != 0
+    assert any(line.startswith("rdmadev:") and "colour" in line for line in run.text().splitlines())
