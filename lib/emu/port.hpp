@@ -1,7 +1,9 @@
 // An emulated card's network port: its addresses, its link, and the faults that it injects.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,6 +13,7 @@
 #include <span>
 #include <vector>
 
+#include "lib/base/bits.hpp"
 #include "lib/base/device_args.hpp"
 #include "lib/emu/engines.hpp"
 #include "lib/emu/work.hpp"

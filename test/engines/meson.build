@@ -1,3 +1,3 @@
 # test_engines.py runs it.
-executable('shared-queues', 'shared_queues.cpp', '../../apps/common/connection.cpp',
-  '../../apps/common/eal.cpp', dependencies: [rdmadev, fmt], override_options: unoptimised)
+executable('shared-queues', 'shared_queues.cpp', dependencies: app_common,
+  override_options: unoptimised)

@@ -5,6 +5,7 @@ executable('registration-bench', 'registration_bench.cpp', dependencies: [rdmade
 
 # Callgrind runs these two.
 executable('cost-rdmadev', 'cost/on_rdmadev.cpp', '../../apps/common/connection.cpp',
-  '../../apps/common/eal.cpp', dependencies: core, override_options: ['optimization=1'])
+  '../../apps/common/device.cpp', '../../apps/common/eal.cpp', '../../apps/common/owned.cpp',
+  dependencies: core, override_options: ['optimization=1'])
 executable('cost-libibverbs', 'cost/on_libibverbs.cpp', include_directories: includes,
   dependencies: [fmt, dependency('libibverbs')], override_options: ['optimization=1'])

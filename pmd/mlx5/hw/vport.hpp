@@ -165,6 +165,8 @@ RDMADEV_LAYOUT(QueryVportCounterOut, 0x1080,
   (Part<TrafficCounter>, received_errors, 0x80)
   (Part<TrafficCounter>, received_ib_unicast, 0x180)
   (Part<TrafficCounter>, transmitted_ib_unicast, 0x200)
+  (Part<TrafficCounter>, received_ib_multicast, 0x280)
+  (Part<TrafficCounter>, transmitted_ib_multicast, 0x300)
   (Part<TrafficCounter>, received_eth_broadcast, 0x380)
   (Part<TrafficCounter>, transmitted_eth_broadcast, 0x400)
   (Part<TrafficCounter>, received_eth_unicast, 0x480)
