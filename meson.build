@@ -81,6 +81,7 @@ endif
 
 cli11 = dependency('CLI11')
 json = dependency('nlohmann_json')
+subdir('lib/emu/qemu')
 subdir('lib/nvmf')
 subdir('lib/compat')
 subdir('apps')

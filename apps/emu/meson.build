@@ -1,1 +1,2 @@
-programs += executable('rdmadev-emu', 'main.cpp', dependencies: [core, cli11], kwargs: installed)
+programs += executable('rdmadev-emu', 'main.cpp', dependencies: [qemu_slot, cli11],
+  kwargs: installed)

@@ -4,3 +4,4 @@ rdmadev_run = executable('rdmadev-run', 'main.cpp', 'seat.cpp',
   dependencies: fmt,
   install: true,
 )
+programs += rdmadev_run

@@ -1,5 +1,5 @@
 # The options stand apart, because CLI11 takes as long to compile as the rest.
-executable('rdmadev-testpmd', 'main.cpp',
+programs += executable('rdmadev-testpmd', 'main.cpp',
   link_with: static_library('testpmd',
     'forwarding.cpp', 'forwarding_commands.cpp', 'general_commands.cpp', 'grammar.cpp',
     'mad_agent.cpp', 'mad_commands.cpp', 'mad_server.cpp', 'object_commands.cpp', 'objects.cpp',
@@ -8,4 +8,5 @@ executable('rdmadev-testpmd', 'main.cpp',
     dependencies: app_common,
   ),
   dependencies: app_common,
+  kwargs: installed,
 )

@@ -87,9 +87,11 @@ def test_the_endpoint_helpers(fabric):
 
 @pytest.mark.parametrize("family, verb", on_both_families("write", "read", "send"))
 def test_fio(fabric, verb):
-    job = "fio --name=job --thread --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4"
-    client, _ = fabric.pair_by_cm(f"{job} --rw=read",
-                                  f"{job} --rw=write --hostname=192.0.2.1 --verb={verb}")
+    job = "fio --name=job --thread --ioengine=rdma --port=8998 --bs=64k --size=4m"
+    # fio asks for no RNR retries, so its server must have a receive for every message.
+    client, _ = fabric.pair_by_cm(
+        f"{job} --rw=read --iodepth=64",
+        f"{job} --rw=write --iodepth=4 --hostname=192.0.2.1 --verb={verb}")
     assert re.search(r"err= 0.*io=4096KiB", client, re.DOTALL)
 
 

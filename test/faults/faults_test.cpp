@@ -133,6 +133,11 @@ TEST_P(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
   for (const auto& [name, count] : counts) {
     for (unsigned nth = 1; nth <= count; ++nth) {
       const std::string key = "fail=" + name + ":" + std::to_string(nth);
+      // The last look at a counter set is not worth keeping its QP or its device for.
+      if (name == "query_q_counter") {
+        EXPECT_EQ(use_device(key), "");
+        continue;
+      }
       EXPECT_THAT(use_device(key),
                   AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr(GetParam().detail)))
           << key;

@@ -1,5 +1,5 @@
 test('qemu', executable('test_qemu', 'qemu_slot_test.cpp', 'qemu_protocol_test.cpp',
-  dependencies: [core, test_main]))
+  dependencies: [qemu_slot, test_main]))
 
 # test_vfio_bus.py runs this in a guest.
 executable('vfio_bus', 'vfio_bus.cpp', dependencies: [core, gtest])

@@ -374,6 +374,8 @@ TEST_P(Connections, AThousandLeakNothing) {
       ASSERT_EQ(host->add_queue(2).run(read_command(0, 1), host->data()).status(), success);
     }
     await_nothing_held();
+    // The connection manager remembers each connection for twice its ACK timeout.
+    await([end = Clock::now() + 1500ms] { return Clock::now() > end; });
   };
   const auto in_use = [] {
     rte_malloc_socket_stats heap;
@@ -385,7 +387,8 @@ TEST_P(Connections, AThousandLeakNothing) {
   cycle(1000);
   EXPECT_EQ(counter("accepted_connections"), 2100);
   EXPECT_EQ(in_use().first, before.first);
-  EXPECT_LT(in_use().second, before.second + 32'000);
+  // Hash tables keep their buckets, which is less than one allocation for each connection.
+  EXPECT_LT(in_use().second, before.second + 2000 * 32);
 }
 
 }  // namespace

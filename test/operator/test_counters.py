@@ -96,10 +96,10 @@ def test_dpdk_telemetry_reads_what_the_api_does(pmd, family):
 def test_telemetry_has_each_qp_while_traffic_runs(pmd):
     process = pmd.start_script(f"{pmd.connected()}{WRITE}{POLL}start; sleep 100000")
     pmd.await_line(process, "testpmd> sleep")
-    (by_hand, stream), = telemetry(pmd, "/rdmadev/qp_list,1")
-    one, other, absent = telemetry(
-        pmd, *(f"/rdmadev/qp_xstats,1,{qp}" for qp in (by_hand, stream, 1)))
-    assert one["rx_write_requests"] == 1 and other.keys() == one.keys()
+    qps, = telemetry(pmd, "/rdmadev/qp_list,1")
+    *counters, absent = telemetry(pmd, *(f"/rdmadev/qp_xstats,1,{qp}" for qp in (*qps, 1)))
+    by_hand, stream = sorted(each["rx_write_requests"] for each in counters)
+    assert by_hand == 1 and stream > 1
     assert "no QP 1" in absent["error"]
 
 

@@ -76,7 +76,7 @@ def test_a_pulled_cable_stops_a_stream_until_it_is_back(pmd, family):
                      "--pair", family).output()
     assert re.search(r"Device 0: link down.*1 errors.*Device 0: link up.*0 errors.*intact", output,
                      re.S)
-    assert re.search(r"Stream 0 has stopped.*retry", output)
+    assert re.search(r"Stream 0 has stopped.*retries exceeded", output)
 
 
 @pytest.mark.parametrize("pair", PAIRS)
@@ -92,12 +92,12 @@ def test_a_mad_is_answered_and_a_file_crosses_by_rmpp(pmd, pair):
 @pytest.mark.parametrize("script, cause", [
     ("\n# comment\nstrat", r'script:3: unknown command "strat"'),
     ("set fwd wrte", r'script:1: after "set fwd" comes .*write.*, not "wrte"'),
-    ("set size", r'after "set size" comes BYTES'),
+    ("set size", r'after "set size" comes a size'),
     ("set depth 0", r"script:1: .* must be from 1 to 2048, not 0"),
     ('fill mr0 "open', r"quotation mark is not closed"),
     ("create pd 0; create pd 2", r"script:2: there is no device 2: the devices are 0, 1"),
     ("show qp7", r"qp7"),
-    ("create pd 0; create mr pd0 64; destroy pd0", r"script:3: .*in use"),
+    ("create pd 0; create mr pd0 64; destroy pd0", r"script:3: .*still use it"),
     ("start; set size 1", r"script:2: forwarding is running"),
     ("set corelist 99", r"lcore 99 is not one of"),
     ("set faults 0 drop 2", r"drop"),

@@ -1,4 +1,5 @@
-core_parts += {'emu_qemu': files(
+# Not part of the library, since it starts a process and takes signals.
+qemu_slot = declare_dependency(dependencies: core, link_with: static_library('emu_qemu',
   'config_space.cpp',
   'guest_memory.cpp',
   'msix_table.cpp',
@@ -7,4 +8,5 @@ core_parts += {'emu_qemu': files(
   'server.cpp',
   'slot.cpp',
   'vtd.cpp',
-)}
+  dependencies: core,
+))
