@@ -11,6 +11,8 @@
 //
 //   View<CreateCqIn> in{bytes};
 //   in.at(CreateCqIn::cq_context).set(Cqc::log_cq_size, 8).set(Cqc::c_eqn, eq);
+//
+// In an RDMADEV_LITTLE_LAYOUT the words are little-endian, and bit 0 is the least significant.
 #pragma once
 
 #include <array>
@@ -32,7 +34,7 @@ struct Field {
   uint32_t width;
 
   constexpr uint32_t max() const { return ~uint32_t{0} >> (32 - width); }
-  constexpr uint32_t shift() const { return 32 - width - bit % 32; }
+  constexpr uint32_t shift() const { return Layout::little ? bit % 32 : 32 - width - bit % 32; }
   constexpr Field operator[](uint32_t index) const { return {bit + index * width, width}; }
   constexpr bool aligned() const { return width > 0 && bit % 32 + width <= 32; }
 };
@@ -81,23 +83,23 @@ class View {
 
   template <class T = uint32_t>
   T get(Field<Layout> field) const {
-    return static_cast<T>(load<Be32>(word_of(field)) >> field.shift() & field.max());
+    return static_cast<T>(load<Word>(word_of(field)) >> field.shift() & field.max());
   }
 
-  uint64_t get(Field64<Layout> field) const { return load<Be64>(data_ + field.bit / 8); }
+  uint64_t get(Field64<Layout> field) const { return load<Word64>(data_ + field.bit / 8); }
 
   // Keeps the bits of the value that fit.
   template <class T>
   View set(Field<Layout> field, T value) const {
     const uint32_t mask = field.max() << field.shift();
-    const uint32_t others = load<Be32>(word_of(field)) & ~mask;
-    store(word_of(field), Be32{others | (static_cast<uint32_t>(value) << field.shift() & mask)});
+    const uint32_t others = load<Word>(word_of(field)) & ~mask;
+    store(word_of(field), Word{others | (static_cast<uint32_t>(value) << field.shift() & mask)});
     return *this;
   }
 
   template <class T>
   View set(Field64<Layout> field, T value) const {
-    store(data_ + field.bit / 8, Be64{static_cast<uint64_t>(value)});
+    store(data_ + field.bit / 8, Word64{static_cast<uint64_t>(value)});
     return *this;
   }
 
@@ -111,6 +113,9 @@ class View {
   }
 
  private:
+  using Word = std::conditional_t<Layout::little, uint32_t, Be32>;
+  using Word64 = std::conditional_t<Layout::little, uint64_t, Be64>;
+
   Byte* word_of(Field<Layout> field) const { return data_ + size_t{field.bit} / 32 * 4; }
 
   Byte* data_;
@@ -188,19 +193,22 @@ std::string decode_as(const std::byte* bytes) {
 
 }  // namespace rdmadev
 
-#define RDMADEV_LAYOUT(Name, bits, fields)              \
-  struct Name {                                         \
-    using Bits = ::rdmadev::Field<Name>;                \
-    using Bits64 = ::rdmadev::Field64<Name>;            \
-    using Bytes = ::rdmadev::ByteField<Name>;           \
-    template <class Inner>                              \
-    using Part = ::rdmadev::NestedField<Name, Inner>;   \
-    static constexpr std::size_t size_bytes = bits / 8; \
-    RDMADEV_SEQUENCE(RDMADEV_DECLARE_A fields)          \
-    template <class Visitor>                            \
-    static void each_field(const Visitor& visit) {      \
-      RDMADEV_SEQUENCE(RDMADEV_VISIT_A fields)          \
-    }                                                   \
+#define RDMADEV_LAYOUT(Name, bits, fields) RDMADEV_ORDERED_LAYOUT(Name, bits, false, fields)
+#define RDMADEV_LITTLE_LAYOUT(Name, bits, fields) RDMADEV_ORDERED_LAYOUT(Name, bits, true, fields)
+#define RDMADEV_ORDERED_LAYOUT(Name, bits, is_little, fields) \
+  struct Name {                                               \
+    static constexpr bool little = is_little;                 \
+    using Bits = ::rdmadev::Field<Name>;                      \
+    using Bits64 = ::rdmadev::Field64<Name>;                  \
+    using Bytes = ::rdmadev::ByteField<Name>;                 \
+    template <class Inner>                                    \
+    using Part = ::rdmadev::NestedField<Name, Inner>;         \
+    static constexpr std::size_t size_bytes = bits / 8;       \
+    RDMADEV_SEQUENCE(RDMADEV_DECLARE_A fields)                \
+    template <class Visitor>                                  \
+    static void each_field(const Visitor& visit) {            \
+      RDMADEV_SEQUENCE(RDMADEV_VISIT_A fields)                \
+    }                                                         \
   }
 
 // An enum class, and name_of(), which gives "" for a value that it lacks.

@@ -31,6 +31,22 @@ TEST(Layout, CountsBitsFromTheMostSignificant) {
   EXPECT_EQ(outer.at(Outer::inner).get<Colour>(Inner::colour), Colour::green);
 }
 
+RDMADEV_LITTLE_LAYOUT(Little, 0x60,
+  (Bits, colour, 0x4, 3)
+  (Bits, count, 0x8, 24)
+  (Bits64, address, 0x20));
+
+TEST(Layout, ALittleOneCountsBitsFromTheLeastSignificant) {
+  std::array<uint8_t, 12> bytes{};
+  const View<Little> little{reinterpret_cast<std::byte*>(bytes.data())};
+  little.set(Little::colour, Colour::green).set(Little::count, 0xabcdef);
+  little.set(Little::address, 0x0102030405060708);
+
+  const std::array<uint8_t, 12> expected = {0x50, 0xef, 0xcd, 0xab, 8, 7, 6, 5, 4, 3, 2, 1};
+  EXPECT_EQ(bytes, expected);
+  EXPECT_EQ(describe(little), " colour=0x5 count=0xabcdef address=0x102030405060708");
+}
+
 TEST(Layout, AWideValueLeavesItsNeighboursAlone) {
   Record<Inner> record;
   record.view().set(Inner::count, 0xffffffff);
