@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <vector>
 
 namespace app {
@@ -22,6 +24,32 @@ class Histogram {
     total_ = 0;
   }
 
+  void merge(const Histogram& other) {
+    std::ranges::transform(counts_, other.counts_, counts_.begin(), std::plus{});
+    total_ += other.total_;
+  }
+
+  struct Bin {
+    double below;
+    uint64_t count;
+  };
+
+  // Four to each power of two, from the lowest that holds a sample to the highest.
+  std::vector<Bin> bins() const {
+    constexpr unsigned buckets_per_bin = (1 << precision) / 4;
+    std::vector<Bin> bins;
+    uint64_t seen = 0;
+    for (unsigned end = buckets_per_bin; seen < total_; end += buckets_per_bin) {
+      const uint64_t count =
+          std::reduce(counts_.begin() + end - buckets_per_bin, counts_.begin() + end);
+      seen += count;
+      if (seen != 0) {
+        bins.push_back({start_of(end), count});
+      }
+    }
+    return bins;
+  }
+
   // The smallest sample that this fraction of all samples do not exceed.
   double percentile(double fraction) const {
     const auto rank = static_cast<uint64_t>(std::ceil(fraction * static_cast<double>(total_)));
@@ -29,13 +57,16 @@ class Histogram {
     for (uint64_t seen = counts_[0]; seen < rank; seen += counts_[bucket]) {
       ++bucket;
     }
-    const unsigned shift = std::max(bucket >> precision, 1U) - 1;
-    const double width = std::ldexp(1, static_cast<int>(shift));
-    return (bucket - (shift << precision)) * width + (width - 1) / 2;
+    return (start_of(bucket) + start_of(bucket + 1) - 1) / 2;
   }
 
  private:
   static constexpr unsigned precision = 7;  // each power of two has 2^7 buckets
+
+  static double start_of(unsigned bucket) {
+    const unsigned shift = std::max(bucket >> precision, 1U) - 1;
+    return std::ldexp(bucket - (shift << precision), static_cast<int>(shift));
+  }
 
   std::vector<uint64_t> counts_ = std::vector<uint64_t>((65 - precision) << precision);
   uint64_t total_ = 0;

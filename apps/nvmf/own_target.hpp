@@ -13,7 +13,8 @@ class OwnTarget {
   // Before the EAL starts. It returns once the target listens.
   explicit OwnTarget(const Options& options);
 
-  std::string host_spec() const { return emulator_ + "," + pair_.keys(false); }
+  // Without mtu=, a client asks for no more than a 1500-byte link carries.
+  std::string host_spec() const { return emulator_ + ",mtu=4200," + pair_.keys(false); }
 
  private:
   [[noreturn]] void run(const Options& options, int report) const;

@@ -98,7 +98,7 @@ Finished Crew::measure() {
 
   Finished all;
   Timing whole = timings_.front();
-  Histogram times;
+  app::Histogram times;
   for (unsigned lcore = 0; lcore < options_.lcores; ++lcore) {
     const Timing& timing = timings_[lcore];
     all.iterations.push_back(options_.warm_up() + timing.iterations);

@@ -14,7 +14,7 @@ Clock::duration patience(const Options& options);
 struct Timing {
   uint64_t iterations = 0;
   Clock::time_point start, end;
-  Histogram times;
+  app::Histogram times;
   double us_per_tick = 0;
 };
 

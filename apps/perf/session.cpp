@@ -167,8 +167,8 @@ class End {
     if (role_ == Role::server) {
       receive<Closed>();
     }
-    interrupts_.reset();
     std::exchange(adapter_, nullptr)->close();
+    interrupts_.reset();
     channel_.send(encode(Closed{}));
     if (role_ == Role::client) {
       receive<Closed>();

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/perf/histogram.hpp"
+#include "apps/common/histogram.hpp"
 #include "apps/perf/options.hpp"
 #include "apps/perf/pattern.hpp"
 
@@ -102,7 +102,7 @@ class Side {
   // Messages whose every byte was found right.
   uint64_t checked() const { return checked_; }
   // In TSC ticks.
-  Histogram& times() { return times_; }
+  app::Histogram& times() { return times_; }
 
  protected:
   virtual Link& link() = 0;
@@ -124,7 +124,7 @@ class Side {
   uint64_t goal_ = 0;
   uint64_t finished_ = 0;
   uint64_t checked_ = 0;
-  Histogram times_;
+  app::Histogram times_;
 
  private:
   uint64_t seed_;

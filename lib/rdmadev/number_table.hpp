@@ -14,24 +14,44 @@ template <class T>
 class NumberTable {
  public:
   T* find(uint32_t number) const {
-    const Leaf* leaf = leaves_[number / width % width].load(std::memory_order_acquire);
-    return leaf == nullptr ? nullptr : (*leaf)[number % width].load(std::memory_order_acquire);
+    const std::atomic<Leaf*>& branch = leaves_[number / width % width];
+    const Leaf* leaf = branch.load(std::memory_order_acquire);
+    if (leaf == nullptr) {
+      return nullptr;
+    }
+    T* const object = leaf->objects[number % width].load(std::memory_order_acquire);
+    return branch.load(std::memory_order_relaxed) == leaf ? object : nullptr;
   }
 
+  // Numbers may roam their whole range, so an empty leaf moves on to wherever one is needed next.
+  // It is not freed, since a reader may be in it.
   void set(uint32_t number, T* object) {
-    std::atomic<Leaf*>& leaf = leaves_[number / width % width];
-    if (leaf == nullptr) {
-      leaf = owned_.emplace_back(std::make_unique<Leaf>()).get();
+    std::atomic<Leaf*>& branch = leaves_[number / width % width];
+    if (branch == nullptr) {
+      if (empty_.empty()) {
+        empty_.push_back(owned_.emplace_back(std::make_unique<Leaf>()).get());
+      }
+      branch = empty_.back();
+      empty_.pop_back();
     }
-    (*leaf)[number % width] = object;
+    Leaf& leaf = *branch;
+    const T* const replaced = leaf.objects[number % width].exchange(object);
+    leaf.count += int{object != nullptr} - int{replaced != nullptr};
+    if (leaf.count == 0) {
+      empty_.push_back(branch.exchange(nullptr));
+    }
   }
 
  private:
   static constexpr uint32_t width = 4096;
-  using Leaf = std::array<std::atomic<T*>, width>;
+  struct Leaf {
+    std::array<std::atomic<T*>, width> objects{};
+    int count = 0;
+  };
 
   std::array<std::atomic<Leaf*>, width> leaves_{};
   std::vector<std::unique_ptr<Leaf>> owned_;
+  std::vector<Leaf*> empty_;
 };
 
 }  // namespace rdmadev

@@ -95,9 +95,20 @@ class Faults : public testing::TestWithParam<Family> {
     EXPECT_EQ(loopback.buffer[Loopback::message_size], 42);
   }
 
+  static std::string log_path() {
+    return testing::TempDir() + "rdmadev_commands_" + std::to_string(getpid());
+  }
+
+  static bool has_injected_failure() {
+    std::string log;
+    std::getline(std::ifstream{log_path()}, log, '\0');
+    std::remove(log_path().c_str());
+    return log.find("the fail= key asked") != std::string::npos;
+  }
+
   // How often use_device() issues each command.
   std::map<std::string, unsigned> count_commands() {
-    const std::string path = testing::TempDir() + "rdmadev_commands_" + std::to_string(getpid());
+    const std::string path = log_path();
     EXPECT_EQ(use_device("log=" + path), "");
     std::map<std::string, unsigned> counts;
     std::ifstream log{path};
@@ -133,12 +144,14 @@ TEST_P(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
   for (const auto& [name, count] : counts) {
     for (unsigned nth = 1; nth <= count; ++nth) {
       const std::string key = "fail=" + name + ":" + std::to_string(nth);
-      // The last look at a counter set is not worth keeping its QP or its device for.
-      if (name == "query_q_counter") {
-        EXPECT_EQ(use_device(key), "");
+      const std::string error = use_device(key + ",log=" + log_path());
+      // Random object numbers make the count of some commands vary. And the last look at a
+      // counter set is not worth keeping its QP or its device for.
+      if ((!has_injected_failure() && nth > 1) || name == "query_q_counter") {
+        EXPECT_EQ(error, "") << key;
         continue;
       }
-      EXPECT_THAT(use_device(key),
+      EXPECT_THAT(error,
                   AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr(GetParam().detail)))
           << key;
     }

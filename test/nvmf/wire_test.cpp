@@ -374,8 +374,8 @@ TEST_P(Connections, AThousandLeakNothing) {
       ASSERT_EQ(host->add_queue(2).run(read_command(0, 1), host->data()).status(), success);
     }
     await_nothing_held();
-    // The connection manager remembers each connection for twice its ACK timeout.
-    await([end = Clock::now() + 1500ms] { return Clock::now() > end; });
+    // The connection manager remembers each connection for twice its timeout.
+    await([end = Clock::now() + 2500ms] { return Clock::now() > end; });
   };
   const auto in_use = [] {
     rte_malloc_socket_stats heap;

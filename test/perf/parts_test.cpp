@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "apps/perf/histogram.hpp"
+#include "apps/common/histogram.hpp"
 #include "apps/perf/pattern.hpp"
 
 namespace perf {
@@ -46,7 +46,7 @@ TEST(Pattern, GoesOnFromAnOffset) {
 }
 
 TEST(Histogram, SmallSamplesAreExact) {
-  Histogram histogram;
+  app::Histogram histogram;
   for (uint64_t sample = 1; sample <= 200; ++sample) {
     histogram.add(sample);
   }
@@ -56,7 +56,7 @@ TEST(Histogram, SmallSamplesAreExact) {
 }
 
 TEST(Histogram, AnySampleComesBackWithinItsPrecision) {
-  Histogram histogram;
+  app::Histogram histogram;
   for (unsigned shift = 0; shift < 64; ++shift) {
     for (const uint64_t sample : {UINT64_MAX >> shift, 1UL << shift, 0xabcdef0123456789 >> shift}) {
       histogram.clear();
