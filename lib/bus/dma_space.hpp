@@ -37,6 +37,11 @@ class DmaSpace {
   // gives it two addresses. On failure nothing stays mapped.
   virtual Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) = 0;
 
+  // For a table that the device reads without a page list. It gives one run if the space can.
+  virtual Result<std::vector<DmaRun>> map_whole(std::span<std::byte> pages, DmaAccess access) {
+    return map(pages, access);
+  }
+
   // Takes exactly what one map() returned. No DMA reaches those pages afterwards.
   virtual void unmap(std::span<const DmaRun> runs) = 0;
 };

@@ -37,6 +37,7 @@ class PciFunction {
   // Where plain stores reach the BAR, or null if each access must be a call below.
   virtual volatile std::byte* bar_mapping(unsigned bar) const = 0;
   virtual uint32_t read32(unsigned bar, uint64_t offset) = 0;
+  virtual void write16(unsigned bar, uint64_t offset, uint16_t value) = 0;
   virtual void write32(unsigned bar, uint64_t offset, uint32_t value) = 0;
   virtual void write64(unsigned bar, uint64_t offset, uint64_t value) = 0;
 

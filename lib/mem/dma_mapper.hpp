@@ -56,7 +56,9 @@ class PinnedRange {
 // One thread at a time uses a mapper and releases its ranges.
 class DmaMapper {
  public:
-  explicit DmaMapper(DmaSpace& space) : space_(space) {}
+  using Map = decltype(&DmaSpace::map);
+
+  explicit DmaMapper(DmaSpace& space, Map map = &DmaSpace::map) : space_(space), map_(map) {}
 
   // Maps the whole granules that hold the bytes. On failure nothing has changed.
   Result<PinnedRange> pin(std::span<std::byte> bytes, DmaAccess access,
@@ -82,6 +84,7 @@ class DmaMapper {
   static void merge_at(Segments& segments, uintptr_t address);
 
   DmaSpace& space_;
+  Map map_;
   std::array<Segments, 2> segments_;
 };
 

@@ -39,6 +39,22 @@ void DmaBuffer::Free::operator()(std::byte* memory) const {
 
 Result<DmaBuffer> DmaMemory::allocate(uint64_t bytes, std::string_view purpose,
                                       uint64_t alignment) {
+  return allocate_with(mapper_, bytes, purpose, alignment);
+}
+
+Result<DmaBuffer> DmaMemory::allocate_table(uint64_t bytes, std::string_view purpose) {
+  if (bytes <= dma_page_size) {
+    return allocate(bytes, purpose);
+  }
+  DmaBuffer table = RDMADEV_TRY(allocate_with(table_mapper_, bytes, purpose, std::bit_ceil(bytes)));
+  if (table.runs().size() != 1) {
+    return fail(ENOMEM, "{} needs {} KiB at consecutive device addresses", purpose, bytes / 1024);
+  }
+  return table;
+}
+
+Result<DmaBuffer> DmaMemory::allocate_with(DmaMapper& mapper, uint64_t bytes,
+                                           std::string_view purpose, uint64_t alignment) {
   bytes = align_up(bytes, dma_page_size);
   // Without hugepages the EAL has one heap, whatever the machine's nodes.
   const int socket = rte_eal_has_hugepages() != 0 ? numa_node_ : SOCKET_ID_ANY;
@@ -52,7 +68,7 @@ Result<DmaBuffer> DmaMemory::allocate(uint64_t bytes, std::string_view purpose,
   DmaBuffer buffer;
   buffer.memory_ = {memory, DmaBuffer::Free{this}};
   buffer.pinned_ =
-      RDMADEV_TRY(mapper_.pin({memory, bytes}, DmaAccess::read_write, granule_of(memory)));
+      RDMADEV_TRY(mapper.pin({memory, bytes}, DmaAccess::read_write, granule_of(memory)));
   return buffer;
 }
 

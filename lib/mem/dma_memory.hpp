@@ -42,11 +42,14 @@ class DmaBuffer {
 // One thread at a time uses it and frees what it gave.
 class DmaMemory {
  public:
-  DmaMemory(DmaSpace& space, int numa_node) : mapper_(space), numa_node_(numa_node) {}
+  DmaMemory(DmaSpace& space, int numa_node) : mapper_(space), table_mapper_(space, &DmaSpace::map_whole), numa_node_(numa_node) {}
 
   // The purpose, such as "a completion queue", is for the error message.
   Result<DmaBuffer> allocate(uint64_t bytes, std::string_view purpose,
                              uint64_t alignment = dma_page_size);
+
+  // At consecutive device addresses, and aligned to its size. It is at most 2 MiB.
+  Result<DmaBuffer> allocate_table(uint64_t bytes, std::string_view purpose);
 
   // Maps the application's memory.
   Result<PinnedRange> pin(std::span<std::byte> bytes, DmaAccess access) {
@@ -59,7 +62,11 @@ class DmaMemory {
  private:
   friend DmaBuffer::Free;
 
+  Result<DmaBuffer> allocate_with(DmaMapper& mapper, uint64_t bytes, std::string_view purpose,
+ uint64_t alignment);
+
   DmaMapper mapper_;
+  DmaMapper table_mapper_;
   int numa_node_;
   bool leaking_ = false;
 };

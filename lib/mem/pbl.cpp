@@ -11,15 +11,6 @@ void store_entry(const DmaBuffer& table, uint64_t index, Iova address) {
   store(table.data() + index * sizeof(Iova), address);
 }
 
-Result<DmaBuffer> allocate_table(DmaMemory& memory, PageSize size) {
-  DmaBuffer table = RDMADEV_TRY(memory.allocate(size.bytes(), "a page list", size.bytes()));
-  if (table.runs().size() != 1) {
-    return fail(ENOMEM, "a page list needs {} KiB at consecutive device addresses",
-                size.bytes() / 1024);
-  }
-  return table;
-}
-
 }  // namespace
 
 Result<Pbl> Pbl::allocate(DmaMemory& memory, uint64_t entries, PageSize largest_table) {
@@ -36,10 +27,10 @@ Result<Pbl> Pbl::allocate(DmaMemory& memory, uint64_t entries, PageSize largest_
   Pbl pbl;
   pbl.table_size_ = size;
   if (two_level) {
-    pbl.directory_ = RDMADEV_TRY(allocate_table(memory, size));
+    pbl.directory_ = RDMADEV_TRY(memory.allocate_table(size.bytes(), "a page list"));
   }
   for (uint64_t leaf = 0; leaf < divide_up(entries, entries_in(size)); ++leaf) {
-    pbl.leaves_.push_back(RDMADEV_TRY(allocate_table(memory, size)));
+    pbl.leaves_.push_back(RDMADEV_TRY(memory.allocate_table(size.bytes(), "a page list")));
     if (two_level) {
       store_entry(pbl.directory_, leaf, pbl.leaves_.back().iova());
     }

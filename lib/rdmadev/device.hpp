@@ -55,6 +55,7 @@ class Device {
   // Stops the device for good, so that its memory is safe to free.
   void fail(const Error& cause);
   const std::optional<Error>& failure() const { return failure_; }
+  Result<> check_running() const { return failure_ ? tl::unexpected(*failure_) : Result<>{}; }
 
   void report(rdmadev_event_type type);
   void report(rdmadev_event_type type, rdmadev_cq& cq);

@@ -85,6 +85,11 @@ class MadPort {
   std::atomic<uint32_t> changes = 0;
 };
 
+// From the 40 bytes before a received MAD. False if they name none of the port's GIDs.
+bool read_return_path(const std::byte* network_header,
+                      std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet,
+                      rdmadev_path& path);
+
 // The QP types that open_qp_channel() creates. They go through Hca::start_create_qp() and the
 // states INIT, RTR and RTS as a UD QP does, and are posted to and polled as one, except that:
 // - a request has at most two elements, and its ah may be destroyed as soon as it is posted;

@@ -56,6 +56,9 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
   Settings settings = RDMADEV_TRY(Settings::take(args));
   const bool emulated = args.name().starts_with(emulator_prefix);
   const Pmd* pmd = RDMADEV_TRY(emulated ? find_emulator(args.name()) : find_driver(args.name()));
+  if (pmd->loads_firmware) {
+    settings.firmware_file = RDMADEV_TRY(args.take("firmware_file")).value_or("");
+  }
   auto device = std::make_unique<rdmadev_device>(
       RDMADEV_TRY(emulated ? pmd->emulate(args) : open_card(args)));
   RDMADEV_TRY(args.check_all_taken());

@@ -14,6 +14,14 @@ namespace rdmadev {
 
 class MadPort;
 
+// For work that needed no command.
+inline std::unique_ptr<Job> finished_job() {
+  struct Finished final : Job {
+    std::optional<Result<>> poll() override { return Result<>{}; }
+  };
+  return std::make_unique<Finished>();
+}
+
 class Hca {
  public:
   // Only frees memory. It runs after the function has been stopped.
@@ -64,6 +72,7 @@ struct Pmd {
   std::unique_ptr<Hca> (*make_hca)(Device& device, Settings settings);
   // The function that "emu_NAME" opens.
   Result<std::unique_ptr<PciFunction>> (*emulate)(DeviceArgs& args);
+  bool loads_firmware = false;
 };
 
 // Defined in pmd/.

@@ -230,15 +230,7 @@ class QpChannel final : public MadChannel {
     if ((completion.wc_flags & RDMADEV_WC_GRH) == 0) {
       return !ethernet_;
     }
-    const NetworkHeader header = read_network_header(mad.buffer, ethernet_);
-    const auto own = std::ranges::find(gids_, std::to_array(header.destination.raw));
-    // On Ethernet the class's two low bits report congestion.
-    source.path.traffic_class = header.traffic_class & (ethernet_ ? 0xfc : 0xff);
-    source.path.flow_label = header.flow_label;
-    source.path.dgid = header.source;
-    source.path.sgid_index = own - gids_.begin();
-    source.path.hop_limit = UINT8_MAX;
-    return own != gids_.end();
+    return read_return_path(mad.buffer, gids_, ethernet_, source.path);
   }
 
   rdmadev_device& device_;
@@ -263,6 +255,18 @@ class QpChannel final : public MadChannel {
 };
 
 }  // namespace
+
+bool read_return_path(const std::byte* network_header, std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet, rdmadev_path& path) {
+    const NetworkHeader header = read_network_header(network_header, ethernet);
+    const auto own = std::ranges::find(own_gids, std::to_array(header.destination.raw));
+    // On Ethernet the class's two low bits report congestion.
+    path.traffic_class = header.traffic_class & (ethernet ? 0xfc : 0xff);
+    path.flow_label = header.flow_label;
+    path.dgid = header.source;
+    path.sgid_index = own - own_gids.begin();
+    path.hop_limit = UINT8_MAX;
+    return own != own_gids.end();
+}
 
 Result<std::unique_ptr<MadChannel>> open_qp_channel(Device& device, QpChannelOptions options) {
   auto channel = std::make_unique<QpChannel>(static_cast<rdmadev_device&>(device), options);

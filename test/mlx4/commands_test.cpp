@@ -151,6 +151,9 @@ class WithoutReset final : public PciFunction {
   uint64_t bar_size(unsigned bar) const override { return inner_.bar_size(bar); }
   volatile std::byte* bar_mapping(unsigned /*bar*/) const override { return nullptr; }
   uint32_t read32(unsigned bar, uint64_t offset) override { return inner_.read32(bar, offset); }
+  void write16(unsigned bar, uint64_t offset, uint16_t value) override {
+    inner_.write16(bar, offset, value);
+  }
   void write32(unsigned bar, uint64_t offset, uint32_t value) override {
     inner_.write32(bar, offset, value);
   }

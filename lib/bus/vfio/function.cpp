@@ -113,6 +113,9 @@ class Function final : public PciFunction {
     return bar < bars_.size() ? bars_[bar].get() : nullptr;
   }
   uint32_t read32(unsigned bar, uint64_t offset) override { return *at<uint32_t>(bar, offset); }
+  void write16(unsigned bar, uint64_t offset, uint16_t value) override {
+    *at<uint16_t>(bar, offset) = value;
+  }
   void write32(unsigned bar, uint64_t offset, uint32_t value) override {
     *at<uint32_t>(bar, offset) = value;
   }

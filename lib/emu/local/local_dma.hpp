@@ -10,14 +10,15 @@ namespace rdmadev::emu {
 
 enum class IovaLayout : uint8_t {
   contiguous,
-  scattered,  // no two pages are adjacent, as with physical addresses: every list entry counts
+  scattered,  // no two host pages are adjacent, as with physical addresses: every list entry counts
 };
 
 class LocalDma {
  public:
-  explicit LocalDma(IovaLayout layout);
+  explicit LocalDma(IovaLayout layout, uint64_t host_page = dma_page_size);
 
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access);
+  Result<std::vector<DmaRun>> map_whole(std::span<std::byte> pages, DmaAccess access);
   void unmap(std::span<const DmaRun> runs);
   DmaWindow translate(Iova iova) const;
 
@@ -26,9 +27,13 @@ class LocalDma {
     std::span<std::byte> pages;
     uint64_t extent;  // of IOVA space
     bool writable;
+    bool scattered;
   };
 
+  Result<Iova> add(const std::byte* like, const Mapping& mapping);
+
   IovaLayout layout_;
+  uint64_t host_page_;
   IovaAllocator addresses_;
   std::map<uint64_t, Mapping> mappings_;
 };

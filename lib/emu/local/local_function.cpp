@@ -15,7 +15,7 @@ namespace {
 
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
  public:
-  LocalFunction(std::string name, IovaLayout layout) : name_(std::move(name)), dma_(layout) {}
+  LocalFunction(std::string name, IovaLayout layout, uint64_t host_page) : name_(std::move(name)), dma_(layout, host_page) {}
 
   Result<> plug_in(const ModelFactory& make_model) {
     if (!wakeup_) {
@@ -42,6 +42,7 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     return model_->bar_read(bar, offset, sizeof(uint32_t));
   }
 
+  void write16(unsigned bar, uint64_t offset, uint16_t value) override { post(bar, offset, value); }
   void write32(unsigned bar, uint64_t offset, uint32_t value) override { post(bar, offset, value); }
   void write64(unsigned bar, uint64_t offset, uint64_t value) override { post(bar, offset, value); }
 
@@ -162,6 +163,12 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     wakeup_.stir();
   }
 
+  // Only the driver's own memory comes this way.
+  Result<std::vector<DmaRun>> map_whole(std::span<std::byte> pages, DmaAccess access) override {
+    const auto lock = pause_card();
+    return dma_.map_whole(pages, access);
+  }
+
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
     // Like pinning, this faults the pages in and refuses those that the process cannot use.
     const bool writable = access == DmaAccess::read_write;
@@ -206,8 +213,12 @@ Result<std::unique_ptr<PciFunction>> make_local_function(DeviceArgs& args,
                                                          const ModelFactory& make_model) {
   const bool scattered =
       RDMADEV_TRY(args.take_choice("iova", {"contiguous", "scattered"})) == "scattered";
+  const uint64_t host_page = RDMADEV_TRY(args.take_number("host_page", dma_page_size, 1U << 30));
+  if (host_page < dma_page_size || !std::has_single_bit(host_page)) {
+    return fail(EINVAL, "host_page={} is not a power of two from {}", host_page, dma_page_size);
+  }
   auto function = std::make_unique<LocalFunction>(
-      args.name(), scattered ? IovaLayout::scattered : IovaLayout::contiguous);
+      args.name(), scattered ? IovaLayout::scattered : IovaLayout::contiguous, host_page);
   RDMADEV_TRY(function->plug_in(make_model));
   return function;
 }

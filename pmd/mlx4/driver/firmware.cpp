@@ -79,13 +79,6 @@ class Firmware::ExchangeJob final : public Job {
   Continuation then_;
 };
 
-std::unique_ptr<Job> finished_job() {
-  struct Finished final : Job {
-    std::optional<Result<>> poll() override { return Result<>{}; }
-  };
-  return std::make_unique<Finished>();
-}
-
 uint32_t Firmware::read(uint64_t offset, unsigned bar) const {
   return Be32::from_raw(device_.function().read32(bar, offset));
 }

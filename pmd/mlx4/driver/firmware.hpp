@@ -102,11 +102,4 @@ class Firmware {
 };
 
 // For work that needs no command, which would otherwise say so.
-inline Result<> check_running(const Device& device) {
-  return device.failure() ? tl::unexpected(*device.failure()) : Result<>{};
-}
-
-// For work that needed no command.
-std::unique_ptr<Job> finished_job();
-
 }  // namespace rdmadev::mlx4

@@ -6,20 +6,6 @@
 
 namespace rdmadev::mlx4 {
 
-// A protection or XRC domain is only a number, and the firmware knows nothing of it.
-template <class Base>
-struct Domain final : Base {
-  static Result<std::unique_ptr<Domain>> create(Device& device, NumberPool& pool) {
-    RDMADEV_TRY(check_running(device));
-    return std::make_unique<Domain>(device, RDMADEV_TRY(pool.take()));
-  }
-
-  Domain(Device& owner, Number taken) : Base(owner), number(std::move(taken)) {}
-  Result<> destroy() override { return {}; }
-
-  Number number;
-};
-
 inline uint32_t number_of(const rdmadev_pd& pd) {
   return *static_cast<const Domain<rdmadev_pd>&>(pd).number;
 }

@@ -9,7 +9,7 @@ namespace rdmadev::mlx4 {
 Result<std::unique_ptr<QueuePair>> QueuePair::create(Adapter& adapter, rdmadev_pd& pd,
                                                      const rdmadev_qp_init_attr& init,
                                                      uint32_t spare_cq) {
-  RDMADEV_TRY(check_running(adapter.device));
+  RDMADEV_TRY(adapter.device.check_running());
   auto qp = std::make_unique<QueuePair>(adapter);
   qp->pd = &pd;
   qp->init = init;

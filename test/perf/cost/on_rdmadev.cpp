@@ -52,6 +52,9 @@ class MappedFunction final : public PciFunction {
     CALLGRIND_TOGGLE_COLLECT;
     return value;
   }
+  void write16(unsigned bar, uint64_t offset, uint16_t value) override {
+    card_->write16(bar, offset, value);
+  }
   void write32(unsigned bar, uint64_t offset, uint32_t value) override {
     card_->write32(bar, offset, value);
   }
