@@ -3,4 +3,5 @@ subdir('mlx5/emu')
 subdir('mlx5/emu/verbs')
 subdir('mlx4/driver')
 subdir('mlx4/emu')
+subdir('qedr/driver')
 core_parts += {'pmd_table': files('table.cpp')}

@@ -92,8 +92,8 @@ Result<DmaMapper::Segments> DmaMapper::map_gaps(uintptr_t start, uintptr_t end, 
   while (start < end) {
     const uintptr_t gap_end = next == segments.end() ? end : std::min(next->first, end);
     if (start < gap_end) {
-      auto runs =
-          RDMADEV_TRY((space_.*map_)({reinterpret_cast<std::byte*>(start), gap_end - start}, access));
+      auto runs = RDMADEV_TRY(
+          (space_.*map_)({reinterpret_cast<std::byte*>(start), gap_end - start}, access));
       added[start] = {gap_end, 0, std::make_shared<Mapping>(space_, start, std::move(runs))};
     }
     start = gap_end == end ? end : (next++)->second.end;

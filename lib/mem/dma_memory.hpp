@@ -42,7 +42,8 @@ class DmaBuffer {
 // One thread at a time uses it and frees what it gave.
 class DmaMemory {
  public:
-  DmaMemory(DmaSpace& space, int numa_node) : mapper_(space), table_mapper_(space, &DmaSpace::map_whole), numa_node_(numa_node) {}
+  DmaMemory(DmaSpace& space, int numa_node)
+      : mapper_(space), table_mapper_(space, &DmaSpace::map_whole), numa_node_(numa_node) {}
 
   // The purpose, such as "a completion queue", is for the error message.
   Result<DmaBuffer> allocate(uint64_t bytes, std::string_view purpose,
@@ -63,7 +64,7 @@ class DmaMemory {
   friend DmaBuffer::Free;
 
   Result<DmaBuffer> allocate_with(DmaMapper& mapper, uint64_t bytes, std::string_view purpose,
- uint64_t alignment);
+                                  uint64_t alignment);
 
   DmaMapper mapper_;
   DmaMapper table_mapper_;

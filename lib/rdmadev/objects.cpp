@@ -1,5 +1,7 @@
 #include "lib/rdmadev/objects.hpp"
 
+#include <cstdlib>
+
 namespace {
 
 using rdmadev::refuse;
@@ -24,4 +26,19 @@ void rdmadev_qp::enter_state(uint32_t next) {
   post_send.set(init.cap.max_send_wr != 0 && next >= RDMADEV_QPS_RTS ? pmd_post_send : refuse_send);
   post_recv.set(init.cap.max_recv_wr != 0 && next != RDMADEV_QPS_RESET ? pmd_post_recv
                                                                        : refuse_receive);
+}
+
+void rdmadev_mr::cover(rdmadev::Registration registration) {
+  pd = registration.pd;
+  access = registration.access;
+  address = registration.address;
+  length = registration.memory.bytes().size();
+  memory = std::move(registration.memory);
+}
+
+uint32_t rdmadev_mr::key_for(const rdmadev::Registration& next) const {
+  const bool same_range = next.pd == pd && next.address == address &&
+                          next.memory.bytes().data() == memory.bytes().data() &&
+                          next.memory.bytes().size() == length;
+  return same_range ? key.value : key.value ^ (1 + arc4random_uniform(UINT8_MAX));
 }

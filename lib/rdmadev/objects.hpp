@@ -111,6 +111,9 @@ struct rdmadev_mr : rdmadev::Object {
   virtual void set_page(uint64_t index, rdmadev::Iova page) = 0;
 
   bool is_fast() const { return max_pages != 0; }
+  void cover(rdmadev::Registration registration);
+  // The key that it has after reregister(). If only the rights change, a peer may keep its key.
+  uint32_t key_for(const rdmadev::Registration& next) const;
 
   rdmadev::PostedKey key;
   rdmadev_pd* pd = nullptr;

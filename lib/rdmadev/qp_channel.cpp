@@ -256,16 +256,18 @@ class QpChannel final : public MadChannel {
 
 }  // namespace
 
-bool read_return_path(const std::byte* network_header, std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet, rdmadev_path& path) {
-    const NetworkHeader header = read_network_header(network_header, ethernet);
-    const auto own = std::ranges::find(own_gids, std::to_array(header.destination.raw));
-    // On Ethernet the class's two low bits report congestion.
-    path.traffic_class = header.traffic_class & (ethernet ? 0xfc : 0xff);
-    path.flow_label = header.flow_label;
-    path.dgid = header.source;
-    path.sgid_index = own - own_gids.begin();
-    path.hop_limit = UINT8_MAX;
-    return own != own_gids.end();
+bool read_return_path(const std::byte* network_header,
+                      std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet,
+                      rdmadev_path& path) {
+  const NetworkHeader header = read_network_header(network_header, ethernet);
+  const auto own = std::ranges::find(own_gids, std::to_array(header.destination.raw));
+  // On Ethernet the class's two low bits report congestion.
+  path.traffic_class = header.traffic_class & (ethernet ? 0xfc : 0xff);
+  path.flow_label = header.flow_label;
+  path.dgid = header.source;
+  path.sgid_index = own - own_gids.begin();
+  path.hop_limit = UINT8_MAX;
+  return own != own_gids.end();
 }
 
 Result<std::unique_ptr<MadChannel>> open_qp_channel(Device& device, QpChannelOptions options) {

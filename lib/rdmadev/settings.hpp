@@ -20,7 +20,7 @@ struct Settings {
   uint32_t roce_version;                // roce=; 0 for the newest that the card has
   uint32_t ethernet_mtu;                // mtu=, an upper limit
   bool mtu_is_given;
-  Duration timeout;                     // timeout_ms=, for each wait on the firmware
+  Duration timeout;           // timeout_ms=, for each wait on the firmware
   std::string firmware_file;  // firmware_file=, for a family that loads one
 };
 

@@ -15,7 +15,8 @@ namespace {
 
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
  public:
-  LocalFunction(std::string name, IovaLayout layout, uint64_t host_page) : name_(std::move(name)), dma_(layout, host_page) {}
+  LocalFunction(std::string name, IovaLayout layout, uint64_t host_page)
+      : name_(std::move(name)), dma_(layout, host_page) {}
 
   Result<> plug_in(const ModelFactory& make_model) {
     if (!wakeup_) {

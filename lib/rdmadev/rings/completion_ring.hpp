@@ -68,15 +68,18 @@ uint32_t remove_waiting(const Ring& ring, uint32_t from, const Matches& matches,
 
 // A stopped device flushes nothing, so the driver does. Each QP has `send`, with in_flight() and
 // flush_oldest(), and `receive`, with in_flight() and take_oldest(). Returns how many it stored.
-template <class Qps>
-uint16_t flush_queues(const rdmadev_cq& cq, const Qps& qps, std::span<rdmadev_wc> completions) {
+// A device that runs may leave only some of that to the driver.
+template <class Qps, class Test = decltype([](const rdmadev_qp&) { return true; })>
+uint16_t flush_queues(const rdmadev_cq& cq, const Qps& qps, std::span<rdmadev_wc> completions,
+                      const Test& with_receives = {}) {
   uint16_t done = 0;
   for (auto* qp : qps) {
     const rdmadev_wc flushed{.qp_num = qp->number, .status = RDMADEV_WC_WR_FLUSH_ERR};
     while (done < completions.size() && qp->init.send_cq == &cq && qp->send.in_flight() != 0) {
       (completions[done++] = flushed).wr_id = qp->send.flush_oldest();
     }
-    while (done < completions.size() && qp->init.recv_cq == &cq && qp->receive.in_flight() != 0) {
+    while (done < completions.size() && qp->init.recv_cq == &cq && qp->receive.in_flight() != 0 &&
+           with_receives(*qp)) {
       (completions[done++] = flushed).wr_id = qp->receive.take_oldest();
     }
   }

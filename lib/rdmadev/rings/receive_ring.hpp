@@ -26,14 +26,11 @@ template <class Format>
 [[gnu::noinline]] bool write_long_list(std::byte* to, uint32_t max_segments,
                                        const rdmadev_recv_wr& request) {
   using Segment = typename Format::Segment;
-  if (request.num_sge > max_segments) [[unlikely]] {
-    return refused(EINVAL, "post: the request has more elements than the queue was created for");
+  if (!may_receive(request, max_segments)) [[unlikely]] {
+    return false;
   }
   uint32_t used = 0;
   for (const rdmadev_sge& element : std::span{request.sg_list, request.num_sge}) {
-    if (element.length > max_element_bytes) [[unlikely]] {
-      return refused(EINVAL, "post: an element is 2 GiB or longer");
-    }
     if (element.length != 0) {
       store(to + used++ * sizeof(Segment), scatter_entry_of(element));
     }
@@ -42,10 +39,6 @@ template <class Format>
     store(to + used * sizeof(Segment), Format::end_of_list);
   }
   return true;
-}
-
-inline bool is_plain(const rdmadev_recv_wr& request) {
-  return request.num_sge == 1 && request.sg_list->length - 1 < max_element_bytes;
 }
 
 template <class Format>

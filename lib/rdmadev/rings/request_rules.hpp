@@ -1,4 +1,4 @@
-// What every PMD checks of a send request. Each calls refuse() when it returns false.
+// What every PMD checks of a request. Each calls refuse() when it returns false.
 #pragma once
 
 #include <span>
@@ -98,6 +98,22 @@ inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, Reque
            refused(EINVAL, "post: the request has more inline data than the QP was created for");
   }
   for (const rdmadev_sge& element : elements_of(request)) {
+    if (element.length > max_element_bytes) {
+      return refused(EINVAL, "post: an element is 2 GiB or longer");
+    }
+  }
+  return true;
+}
+
+inline bool is_plain(const rdmadev_recv_wr& request) {
+  return request.num_sge == 1 && request.sg_list->length - 1 < max_element_bytes;
+}
+
+inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements) {
+  if (request.num_sge > max_elements) {
+    return refused(EINVAL, "post: the request has more elements than the queue was created for");
+  }
+  for (const rdmadev_sge& element : std::span{request.sg_list, request.num_sge}) {
     if (element.length > max_element_bytes) {
       return refused(EINVAL, "post: an element is 2 GiB or longer");
     }

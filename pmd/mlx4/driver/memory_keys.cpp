@@ -68,23 +68,14 @@ void MemoryRegion::take(Registration registration, Translations::Block translati
   entry_ = entry;
   translations_ = std::move(translations);
   key.value = hw::from_stored_key(entry.view().get(Mpt::key));
-  pd = registration.pd;
-  access = registration.access;
-  address = registration.address;
-  length = registration.memory.bytes().size();
-  memory = std::move(registration.memory);
+  cover(std::move(registration));
 }
 
 // The card must give an entry back before it can change, so the key is invalid for a moment.
 Result<> MemoryRegion::reregister(Registration next) {
-  const bool same_range = next.pd == pd && next.address == address &&
-                          next.memory.bytes().data() == memory.bytes().data() &&
-                          next.memory.bytes().size() == length;
-  const uint32_t next_key =
-      same_range ? key.value : key.value ^ (1 + arc4random_uniform(UINT8_MAX));
   auto next_pages =
       RDMADEV_TRY(adapter_.translations.write(next.memory.view().runs(), next.address));
-  const auto entry = region_entry(next_key, next, next_pages);
+  const auto entry = region_entry(key_for(next), next, next_pages);
   RDMADEV_TRY(destroy());
   if (Result<> changed = adapter_.firmware.execute(handing_over(index_, entry)); !changed) {
     if (const Result<> restored = adapter_.firmware.execute(handing_over(index_, entry_));

@@ -5,11 +5,7 @@
 namespace rdmadev::mlx4 {
 
 Result<> Port::check_family(const rdmadev_path& path) const {
-  if (is_roce_v2() &&
-      wire::is_ipv4(gids_[path.sgid_index]) != wire::is_ipv4(std::to_array(path.dgid.raw))) {
-    return fail(EINVAL, "of dgid and GID {}, one is IPv4 and the other IPv6", path.sgid_index);
-  }
-  return {};
+  return is_roce_v2() ? check_ip_family(path, gids_[path.sgid_index]) : Result<>{};
 }
 
 void Port::encode(const rdmadev_path& path, View<hw::QpPath> to) const {

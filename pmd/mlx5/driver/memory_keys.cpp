@@ -132,11 +132,7 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
 }
 
 void MemoryRegion::take(Registration registration) {
-  pd = registration.pd;
-  access = registration.access;
-  address = registration.address;
-  length = registration.memory.bytes().size();
-  memory = std::move(registration.memory);
+  cover(std::move(registration));
 }
 
 void MemoryRegion::set_ordinary_key(uint32_t value) {

@@ -9,11 +9,7 @@ uint16_t Port::udp_source_port(uint32_t flow) const {
 }
 
 Result<> Port::check_family(const rdmadev_path& path) const {
-  if (caps_.is_ethernet() &&
-      wire::is_ipv4(gids_[path.sgid_index]) != wire::is_ipv4(std::to_array(path.dgid.raw))) {
-    return fail(EINVAL, "of dgid and GID {}, one is IPv4 and the other IPv6", path.sgid_index);
-  }
-  return {};
+  return caps_.is_ethernet() ? check_ip_family(path, gids_[path.sgid_index]) : Result<>{};
 }
 
 Result<> Port::encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t remote_qpn,

@@ -114,6 +114,7 @@ RDMADEV_LITTLE_LAYOUT(DmaeCommand, at(0x38),
   (Bits64, src_addr, at(0x4))
   (Bits64, dst_addr, at(0xc))
   (Bits, length_dw, at(0x14), 16)
+  (Bits, opcode_b, at(0x16), 16)
   (Bits64, comp_addr, at(0x18))
   (Bits, comp_val, at(0x20), 32));
 

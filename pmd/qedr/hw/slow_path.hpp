@@ -61,6 +61,7 @@ RDMADEV_LITTLE_LAYOUT(PfStart, at(0x50),
   (Bits, allow_npar_tx_switching, at(0x32), 8)
   (Bytes, minor_ver_arr, at(0x34), 16)
   (Bytes, major_ver_arr, at(0x36), 16)
+  (Bits, pri_map_valid, at(0x39), 8)
   (Bytes, inner_to_outer_pri_map, at(0x40), 64)
   (Bits, consolid_q_num_pages, at(0x49), 8));
 

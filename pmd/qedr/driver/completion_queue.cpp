@@ -1,0 +1,101 @@
+#include "pmd/qedr/driver/completion_queue.hpp"
+
+#include "pmd/qedr/driver/queue_pair.hpp"
+#include "pmd/qedr/driver/shared_receive_queue.hpp"
+
+namespace rdmadev::qedr {
+
+CompletionQueue::CompletionQueue(Adapter& adapter, Number number)
+    : rdmadev_cq(adapter.device),
+      adapter_(adapter),
+      number_(std::move(number)),
+      doorbell_(adapter.doorbells, adapter.doorbells.rdma_region + hw::dpi::cq_consumer) {
+  poll.set(poll_running);
+}
+
+Result<std::unique_ptr<rdmadev_cq>> CompletionQueue::create(Adapter& adapter, uint32_t entries) {
+  using hw::CreateCq;
+  auto cq = std::make_unique<CompletionQueue>(adapter, RDMADEV_TRY(adapter.cq_numbers.take()));
+  const uint32_t number = cq->number();
+  const uint32_t size = ring_size_for(entries + doorbell_interval);
+  static_assert(size_t{2} * doorbell_interval * sizeof(hw::Cqe) >= ring_page.bytes());
+  RDMADEV_TRY(adapter.contexts.provide_connection(number));
+  cq->memory_ = RDMADEV_TRY(
+      QueueMemory::allocate(adapter.device.memory(), size * sizeof(hw::Cqe), "a completion queue"));
+  cq->ring_ = {reinterpret_cast<hw::Cqe*>(cq->memory_.data()), size - 1, log2_floor(size)};
+
+  Record<CreateCq> create;
+  create.view()
+      .set(CreateCq::cq_handle, number)
+      .set(CreateCq::pbl_addr, cq->memory_.page_list())
+      .set(CreateCq::pbl_num_pages, cq->memory_.pages())
+      .set(CreateCq::max_cqes, size - 1)
+      .set(CreateCq::cnq_id, adapter.board.notification_queues.first)
+      .set(CreateCq::toggle_bit, !adapter.cq_toggles[number]);
+  RDMADEV_TRY(adapter.slow_path.execute({hw::RdmaRamrod::create_cq, number, create}));
+  adapter.cq_toggles.flip(number);
+  adapter.cqs.set(number, cq.get());
+  return cq;
+}
+
+// A notification that is still on its way finds no CQ, or one that is not armed, or gives the next
+// owner of the number an early event.
+Result<> CompletionQueue::destroy() {
+  RDMADEV_TRY(
+      unless_stopped(device, adapter_.slow_path.execute({hw::RdmaRamrod::destroy_cq, number()})));
+  adapter_.cqs.set(number(), nullptr);
+  return {};
+}
+
+// It passes the result through, so that a poll can end by jumping here.
+[[gnu::noinline]] uint16_t CompletionQueue::publish_consumed(uint16_t result) {
+  // The card may overwrite an entry once the doorbell has passed it.
+  rte_io_rmb();
+  published_ = consumed_;
+  doorbell_.ring(std::bit_cast<uint64_t>(hw::CqDoorbell{
+      static_cast<uint16_t>(number()), armed_, to_underlying(hw::DbAggCmd::set), consumed_}));
+  return result;
+}
+
+bool CompletionQueue::arm(bool solicited_only) {
+  uint8_t unarmed = 0;
+  if (solicited_only) {
+    armed_.compare_exchange_strong(unarmed, hw::cq_arm_solicited);
+  } else {
+    armed_ = hw::cq_arm;
+  }
+  publish_consumed();
+  return true;
+}
+
+// A poll's doorbell may have armed the CQ again before this, for an event that nobody wants.
+void CompletionQueue::on_notification() {
+  if (armed_.exchange(0) != 0) {
+    device.report(RDMADEV_EVENT_COMPLETION, *this);
+  }
+}
+
+void CompletionQueue::remove_entries_of(const QueuePair& qp) {
+  const uint32_t before = consumed_;
+  consumed_ = remove_waiting(
+      ring_, consumed_, [&](const hw::Cqe& cqe) { return cqe.qp_handle == qp.handle(); },
+      [&](const hw::Cqe& cqe) {
+        if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {
+          static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completions(1);
+        }
+      });
+  if (consumed_ != before && !device.has_failed()) {
+    publish_consumed();
+  }
+}
+
+void CompletionQueue::flush_in_software(QueuePair& qp, bool wanted) {
+  if (!wanted) {
+    stranded_.erase(&qp);
+  } else if (stranded_.insert(&qp).second && armed_ != 0 && qp.receive.in_flight() != 0) {
+    on_notification();
+  }
+  poll.set(stranded_.empty() ? poll_running : poll_flushing);
+}
+
+}  // namespace rdmadev::qedr

@@ -1,0 +1,108 @@
+#include "pmd/qedr/driver/queue_pair.hpp"
+
+#include "pmd/qedr/driver/completion_queue.hpp"
+#include "pmd/qedr/driver/post.hpp"
+
+namespace rdmadev::qedr {
+
+QueuePair::QueuePair(Adapter& adapter, Number pair)
+    : rdmadev_qp(adapter.device),
+      send(adapter.doorbells, hw::dpi::sq_producer, 2 * *pair + 1),
+      receive(adapter.doorbells, hw::dpi::rq_producer, 2 * *pair),
+      adapter_(adapter),
+      pair_(std::move(pair)) {
+  number = hw::qp_number_base | receive.connection;
+}
+
+// It needs no ramrod.
+Result<std::unique_ptr<rdmadev_qp>> QueuePair::create(Adapter& adapter, rdmadev_pd& pd,
+                                                      const rdmadev_qp_init_attr& attr) {
+  RDMADEV_TRY(adapter.device.check_running());
+  DmaMemory& memory = adapter.device.memory();
+  auto qp = std::make_unique<QueuePair>(adapter, RDMADEV_TRY(adapter.qp_pairs.take()));
+  RDMADEV_TRY(adapter.contexts.provide_connection(qp->send.connection));
+  qp->pd = &pd;
+  qp->init = attr;
+
+  // Two elements come before the data, and an atomic has two more.
+  rdmadev_qp_cap& cap = qp->init.cap;
+  const uint32_t data_elements =
+      std::max({cap.max_send_sge,
+                static_cast<uint32_t>(divide_up(cap.max_inline_data, hw::wqe_element_size)), 2U});
+  cap.max_send_sge = std::min(data_elements, hw::max_sges);
+  cap.max_inline_data = data_elements * hw::wqe_element_size;
+  // The requester wants a ring, even if nothing is ever posted.
+  RDMADEV_TRY(qp->send.allocate(memory, cap.max_send_wr, 2 + data_elements, "a send queue"));
+  if (attr.srq == nullptr) {
+    cap.max_recv_sge = std::max(cap.max_recv_sge, 1U);
+    RDMADEV_TRY(qp->receive.allocate(memory, cap.max_recv_wr, cap.max_recv_sge, "a receive queue"));
+  }
+  qp->read_queues_ = RDMADEV_TRY(memory.allocate(2 * ring_page.bytes(), "a QP's READs in flight"));
+  if ((attr.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
+    qp->send.key_changes.reserve(cap.max_send_wr);
+  }
+  qp->send.always_flags = (attr.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::wqe_flag::comp : 0;
+  qp->pmd_post_recv = choose_post_receive(adapter.doorbells.is_mapped());
+  adapter.qps.set(qp->handle(), qp.get());
+  return qp;
+}
+
+Result<> QueuePair::destroy() {
+  RDMADEV_TRY(unless_stopped(device, adapter_.slow_path.execute(to_reset())));
+  settle(RDMADEV_QPS_RESET);
+  adapter_.qps.set(handle(), nullptr);
+  return {};
+}
+
+void QueuePair::on_device_failure() {
+  has_responder_ = has_requester_ = false;
+  flush_in_software(true);
+}
+
+void QueuePair::flush_in_software(bool wanted) {
+  for_each_cq<CompletionQueue>(init,
+                               [&](CompletionQueue& cq) { cq.flush_in_software(*this, wanted); });
+}
+
+void QueuePair::settle(uint32_t next) {
+  pmd_post_send = choose_post_send(!has_requester_                  ? Ringing::never
+                                   : adapter_.doorbells.is_mapped() ? Ringing::mapped
+                                                                    : Ringing::trapped);
+  if (next == RDMADEV_QPS_RESET) {
+    for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(*this); });
+    send.clear();
+    receive.clear();
+  }
+  if (next == RDMADEV_QPS_ERR && state == RDMADEV_QPS_INIT && init.srq != nullptr) {
+    device.report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *this);
+  }
+  flush_in_software(next == RDMADEV_QPS_ERR && !has_requester_);
+}
+
+Result<> QueuePair::query(rdmadev_qp_attr& current) {
+  using hw::QueryQpOutput;
+  current.qp_state =
+      device.has_failed() && state != RDMADEV_QPS_RESET ? RDMADEV_QPS_ERR : state.load();
+  std::vector<Ramrod> ramrods;
+  for (const auto& [exists, connection, psn] :
+       {std::tuple{has_responder_, receive.connection, &current.rq_psn},
+        {has_requester_, send.connection, &current.sq_psn}}) {
+    if (exists) {
+      ramrods.emplace_back(hw::RdmaRamrod::query_qp, connection).on_success =
+          [&current, psn = psn](const Ramrod::Output& bytes) {
+            const ConstView<QueryQpOutput> output{bytes.data()};
+            *psn = output.get(QueryQpOutput::psn) & wire::mask24;
+            if (output.get<bool>(QueryQpOutput::err_flg)) {
+              current.qp_state = RDMADEV_QPS_ERR;
+            }
+          };
+    }
+  }
+  RDMADEV_TRY(adapter_.slow_path.execute(std::move(ramrods)));
+  if (current.qp_state == RDMADEV_QPS_ERR) {
+    settle(RDMADEV_QPS_ERR);
+  }
+  return {};
+}
+
+}  // namespace rdmadev::qedr

@@ -1,0 +1,143 @@
+#include "pmd/qedr/driver/shared_receive_queue.hpp"
+
+namespace rdmadev::qedr {
+
+static_assert(sizeof(rdmadev_sge) == sizeof(hw::RqSge) &&
+              offsetof(rdmadev_sge, length) == offsetof(hw::RqSge, length) &&
+              offsetof(rdmadev_sge, lkey) == offsetof(hw::RqSge, flags));
+
+uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
+  return ElementRing::bytes_for(attr.max_wr, 1 + std::max(attr.max_sge, 1U));
+}
+
+template <class Layout>
+Record<Layout> SharedReceiveQueue::naming_it() const {
+  Record<Layout> record;
+  record.view()
+      .set(Layout::srq_idx, *number_)
+      .set(Layout::opaque_fid, adapter_.board.opaque_function);
+  return record;
+}
+
+Result<std::unique_ptr<rdmadev_srq>> SharedReceiveQueue::create(Adapter& adapter, rdmadev_pd& pd,
+                                                                const rdmadev_srq_attr& attr) {
+  using hw::CreateSrq;
+  DmaMemory& memory = adapter.device.memory();
+  const std::span buffer{static_cast<std::byte*>(attr.buffer),
+                         attr.buffer != nullptr ? buffer_size(attr) : 0};
+  if (reinterpret_cast<uintptr_t>(buffer.data()) % ring_page.bytes() != 0) {
+    return fail(EINVAL, "this card needs a buffer that starts on a 4 KiB page");
+  }
+  auto queue =
+      std::make_unique<SharedReceiveQueue>(adapter, RDMADEV_TRY(adapter.srq_numbers.take()));
+  RDMADEV_TRY(adapter.contexts.provide_srq(queue->number()));
+  queue->memory_ = RDMADEV_TRY(
+      buffer.empty() ? QueueMemory::allocate(memory, buffer_size(attr), "a shared receive queue")
+                     : QueueMemory::borrow(memory, buffer));
+  queue->ring_.lay_over(queue->memory_);
+  queue->producers_ = RDMADEV_TRY(adapter.lines.take());
+  queue->attr = attr;
+  queue->attr.max_sge = std::max(attr.max_sge, 1U);
+  queue->post_recv.set(post);
+
+  Record<CreateSrq> create = queue->naming_it<CreateSrq>();
+  create.view()
+      .set(CreateSrq::pd_id, number_of(pd))
+      .set(CreateSrq::pbl_base_addr, queue->memory_.page_list())
+      .set(CreateSrq::pages_in_srq_pbl, queue->memory_.pages())
+      .set(CreateSrq::page_size, ring_page.bytes())
+      .set(CreateSrq::producers_addr, DmaLinePool::iova_of(queue->producers_));
+  RDMADEV_TRY(adapter.slow_path.execute({hw::RdmaRamrod::create_srq, 0, create}));
+  adapter.srqs.set(queue->number(), queue.get());
+  return queue;
+}
+
+Result<> SharedReceiveQueue::destroy() {
+  RDMADEV_TRY(unless_stopped(device, adapter_.slow_path.execute({hw::RdmaRamrod::destroy_srq, 0,
+                                                                 naming_it<hw::DestroySrq>()})));
+  adapter_.srqs.set(number(), nullptr);
+  return {};
+}
+
+// The event may come before the answer.
+Result<> SharedReceiveQueue::arm(uint32_t limit) {
+  Record<hw::ModifySrq> modify = naming_it<hw::ModifySrq>();
+  modify.view().set(hw::ModifySrq::wqe_limit, limit);
+  const uint32_t before = std::exchange(limit_, limit);
+  Result<> armed = adapter_.slow_path.execute({hw::RdmaRamrod::modify_srq, 0, modify});
+  limit_ = armed ? limit_ : before;
+  return armed;
+}
+
+void SharedReceiveQueue::on_limit_reached() {
+  limit_ = 0;
+  device.report(RDMADEV_EVENT_SRQ_LIMIT_REACHED, *this);
+}
+
+Result<rdmadev_srq_info> SharedReceiveQueue::query() {
+  adapter_.slow_path.attend();
+  return rdmadev_srq_info{
+      .srq_num = number(), .max_wr = attr.max_wr, .max_sge = attr.max_sge, .srq_limit = limit_};
+}
+
+// The firmware reads both counters at once, when a packet needs a WQE.
+void SharedReceiveQueue::publish() {
+  rte_io_wmb();
+  __atomic_store_n(reinterpret_cast<uint64_t*>(producers_.get()), std::bit_cast<uint64_t>(posted_),
+                   __ATOMIC_RELEASE);
+}
+
+// A lone plain request needs no loop, and so no stack frame.
+uint16_t SharedReceiveQueue::post(rdmadev_srq* handle, const rdmadev_recv_wr* requests,
+                                  uint16_t count) {
+  auto& queue = static_cast<SharedReceiveQueue&>(*handle);
+  std::byte* const wqe = queue.ring_.next;
+  constexpr size_t size = 2 * size_t{hw::wqe_element_size};
+  if (count != 1 || !is_plain(*requests) || wqe + size >= queue.ring_.end ||
+      queue.posted_.wqe_prod - queue.completed_ == queue.attr.max_wr) {
+    return post_burst(queue, requests, count);
+  }
+  queue.ring_.next = wqe + size;
+  queue.posted_ = {queue.posted_.sge_prod + 2, queue.posted_.wqe_prod + 1};
+  store(wqe, hw::SrqWqeHeader{.wr_id = requests->wr_id, .num_sges = 1});
+  store(wqe + hw::wqe_element_size, *requests->sg_list);
+  queue.publish();
+  return 1;
+}
+
+[[gnu::noinline]] uint16_t SharedReceiveQueue::post_burst(SharedReceiveQueue& queue,
+                                                          const rdmadev_recv_wr* requests,
+                                                          uint16_t count) {
+  if (const uint32_t room = queue.attr.max_wr - (queue.posted_.wqe_prod - queue.completed_);
+      count > room) [[unlikely]] {
+    refuse(ENOMEM, "post: the shared receive queue is full");
+    count = room;
+  }
+  ElementRing ring = queue.ring_;
+  uint32_t elements = 0;
+  uint16_t posted = 0;
+  for (; posted < count; ++posted) {
+    const rdmadev_recv_wr& request = requests[posted];
+    if (is_plain(request)) [[likely]] {
+      ring.add(hw::SrqWqeHeader{.wr_id = request.wr_id, .num_sges = 1});
+      ring.add(*request.sg_list);
+      elements += 2;
+      continue;
+    }
+    const std::optional<ScatterList> list = ScatterList::of(request, queue.attr.max_sge);
+    if (!list) {
+      break;
+    }
+    ring.add(hw::SrqWqeHeader{.wr_id = request.wr_id, .num_sges = list->count});
+    for (const rdmadev_sge& element : list->used()) {
+      ring.add(element);
+    }
+    elements += 1 + list->count;
+  }
+  queue.ring_.next = ring.next;
+  queue.posted_ = {queue.posted_.sge_prod + elements, queue.posted_.wqe_prod + posted};
+  queue.publish();
+  return posted;
+}
+
+}  // namespace rdmadev::qedr
