@@ -4,4 +4,5 @@ subdir('mlx5/emu/verbs')
 subdir('mlx4/driver')
 subdir('mlx4/emu')
 subdir('qedr/driver')
+subdir('qedr/emu')
 core_parts += {'pmd_table': files('table.cpp')}

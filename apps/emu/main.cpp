@@ -15,6 +15,7 @@
 #include "lib/emu/qemu/server.hpp"
 #include "pmd/mlx4/emu/connectx3.hpp"
 #include "pmd/mlx5/emu/connectx.hpp"
+#include "pmd/qedr/emu/fastlinq.hpp"
 
 namespace rdmadev {
 namespace {
@@ -52,6 +53,7 @@ Result<std::unique_ptr<emu::PciModel>> make_model(std::string_view spec, emu::Pc
   const std::map<std::string, decltype(&mlx5::emu::make_connectx)> families = {
       {"emu_mlx4", mlx4::emu::make_connectx3},
       {"emu_mlx5", mlx5::emu::make_connectx},
+      {"emu_qedr", qedr::emu::make_fastlinq},
   };
   DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
   const auto family = families.find(args.name());

@@ -87,6 +87,7 @@ struct PciDescription {
   uint32_t msix_pending_offset;
   // Length of a vendor-specific capability, header included, or 0 for none.
   uint8_t vendor_capability_size;
+  bool express;  // adds the PCI Express and power management capabilities, which some drivers demand
 };
 
 // One thread at a time calls a model, but for its engines. Register values are little-endian, as in

@@ -15,6 +15,8 @@ KINDS = {
     "mlx4-ib:vfio": ("vfio", "ib", "emu_mlx4,link=ib"),
     "mlx4:kernel": ("mlx4_ib", "ethernet", "emu_mlx4"),
     "mlx4-ib:kernel": ("mlx4_ib", "ib", "emu_mlx4,link=ib"),
+    "qedr:vfio": ("vfio", "ethernet", "emu_qedr"),
+    "qedr:kernel": ("qedr", "ethernet", "emu_qedr"),
     "virtio:vfio": ("vfio", "ethernet", ""),
     "rxe": ("rxe", "ethernet", ""),
 }

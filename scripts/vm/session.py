@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import GuestError, TimeLimitError
-from .kernel import Kernel
+from .kernel import Kernel, output_of
 from .machine import Machine, export
 
 HERE = Path(__file__).resolve().parent
@@ -37,11 +37,18 @@ class Job:
     hugepages: int
 
 
+def fetch_firmware(build: Path) -> str:
+    script = Path(__file__).resolve().parent.parent / "fetch-firmware"
+    return os.fsdecode(output_of(["env", f"RDMADEV_BUILD={build}", script], build)).strip()
+
+
 def job_script(machine: Machine, kernel: Kernel, job: Job) -> str:
     """The calls that init makes, once it has read setup.sh."""
     programs = sorted({str(path.parent) for path in job.build.glob("*/*/rdmadev-*")})
     calls = [["use_modules", str(kernel.modules)]]
     calls += [["mount_share", f"share{i}", str(folder)] for i, folder in enumerate(job.shares)]
+    if any(hca.device == "emu_qedr" for hca in machine.hcas):
+        calls.append(["use_firmware", fetch_firmware(job.build)])
     calls.append(["reserve_hugepages", str(job.hugepages)])
     # vfio-pci goes first, as a kernel driver takes every card that is still free.
     calls += [["add_hca", str(hca.index), machine.pci_address(hca), hca.mac, hca.owner, hca.link]

@@ -25,6 +25,12 @@ use_modules() {
   mount -t tmpfs options /etc/modprobe.d
 }
 
+# FILE: both drivers of the FastLinQ look for it there.
+use_firmware() {
+  mkdir -p /lib/firmware/qed
+  cp "$1" /lib/firmware/qed
+}
+
 # TAG FOLDER
 mount_share() {
   mkdir -p "$2"

@@ -166,6 +166,22 @@ bool transport_checksum_holds(std::span<const std::byte> frame, const FrameHeade
   return omitted || transport_sum(frame, headers) == 0xffff;
 }
 
+void insert_vlan(Frame& frame, uint16_t control) {
+  const std::array<Be16, 2> tag{RTE_ETHER_TYPE_VLAN, control};
+  const auto bytes = std::as_bytes(std::span{tag});
+  frame.insert(frame.begin() + offsetof(rte_ether_hdr, ether_type), bytes.begin(), bytes.end());
+}
+
+std::optional<uint16_t> strip_vlan(Frame& frame) {
+  const FrameHeaders headers{frame};
+  if (!headers.vlan_tag || headers.service_vlan) {
+    return std::nullopt;
+  }
+  const auto tag = frame.begin() + offsetof(rte_ether_hdr, ether_type);
+  frame.erase(tag, tag + sizeof(rte_vlan_hdr));
+  return headers.vlan_tag;
+}
+
 void fill_checksums(Frame& frame, bool ip, bool transport) {
   const FrameHeaders headers{frame};
   if (ip && headers.ip_version == 4) {

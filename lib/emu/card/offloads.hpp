@@ -55,6 +55,10 @@ bool ip_checksum_holds(std::span<const std::byte> frame, const FrameHeaders& hea
 bool transport_checksum_holds(std::span<const std::byte> frame, const FrameHeaders& headers);
 void fill_checksums(Frame& frame, bool ip, bool transport);
 
+void insert_vlan(Frame& frame, uint16_t control);
+// Takes out an 802.1Q tag, if the frame has one, and gives its control word.
+std::optional<uint16_t> strip_vlan(Frame& frame);
+
 // Cuts a TCP or UDP packet into frames with up to `mss` bytes of payload. Empty for anything else.
 std::vector<Frame> segment(const Frame& packet, uint32_t mss);
 

@@ -8,6 +8,8 @@ namespace {
 constexpr uint32_t msix_at = 0x40;
 constexpr uint32_t features_at = 0x50;
 constexpr uint32_t vendor_at = 0x60;
+constexpr uint32_t power_at = 0xb0;
+constexpr uint32_t express_at = 0xc0;
 
 constexpr uint32_t capability(uint8_t id, uint8_t next, uint16_t rest) {
   return id | next << 8 | uint32_t{rest} << 16;
@@ -40,8 +42,16 @@ void ConfigSpace::reset() {
     word(PCI_BASE_ADDRESS_0 + 4 * bar).writable = -card.bar_sizes[bar];
   }
   word(PCI_SUBSYSTEM_VENDOR_ID).value = both(card.subsystem);
-  word(PCI_CAPABILITY_LIST).value = msix_at;
+  word(PCI_CAPABILITY_LIST).value = card.express ? power_at : msix_at;
   word(PCI_INTERRUPT_LINE).writable = 0xff;
+
+  if (card.express) {
+    word(power_at).value = capability(PCI_CAP_ID_PM, express_at, 3);
+    word(power_at + PCI_PM_CTRL) = {PCI_PM_CTRL_NO_SOFT_RESET, PCI_PM_CTRL_STATE_MASK};
+    // On the root bus it has no link to describe.
+    word(express_at).value = capability(PCI_CAP_ID_EXP, msix_at, 2 | PCI_EXP_TYPE_RC_END << 4);
+    word(express_at + PCI_EXP_DEVCTL).writable = 0x7fff;
+  }
 
   word(msix_at) = {capability(PCI_CAP_ID_MSIX, features_at, card.msix_vectors - 1),
                    capability(0, 0, PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL)};

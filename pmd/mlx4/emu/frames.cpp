@@ -12,7 +12,6 @@ using offloads::FrameHeaders;
 
 // Before segmentation.
 constexpr size_t largest_frame = UINT16_MAX + hw::ethernet_frame_overhead;
-constexpr size_t vlan_tag_offset = offsetof(wire::EthernetHeader, type);
 
 // What the hash covers, by the flags of an RSS context.
 std::vector<std::byte> hash_input(const FrameHeaders& headers, uint32_t flags) {
@@ -163,9 +162,7 @@ void QueuePair::finish_ethernet(const hw::ControlSegment& control,
   offloads::fill_checksums(entry.frame, (flags & hw::control::ip_checksum) != 0,
                            (flags & hw::control::tcp_udp_checksum) != 0);
   if ((control.ins_vlan & hw::control::insert_cvlan) != 0) {
-    const std::array<Be16, 2> tag{wire::ether_type_vlan, control.vlan_tag};
-    const auto bytes = std::as_bytes(std::span{tag});
-    entry.frame.insert(entry.frame.begin() + vlan_tag_offset, bytes.begin(), bytes.end());
+    offloads::insert_vlan(entry.frame, control.vlan_tag);
   }
   // The embedded switch goes by the WQE's copy of the destination.
   wire::Mac destination;
@@ -204,12 +201,10 @@ bool QueuePair::receive_frame(std::span<const std::byte> frame, const FrameHeade
               .owner_sr_opcode = to_underlying(hw::CqeOpcode::send)};
   report_checksums(frame, headers, cqe);
   offloads::Frame delivered{frame.begin(), frame.end()};
-  if (headers.vlan_tag && !headers.service_vlan &&
-      (context_.view().get(QpContext::param3) & hw::qp_keep_vlan) == 0) {
-    const auto tag = delivered.begin() + vlan_tag_offset;
-    delivered.erase(tag, tag + sizeof(wire::VlanTag));
+  if ((context_.view().get(QpContext::param3) & hw::qp_keep_vlan) == 0 &&
+      offloads::strip_vlan(delivered)) {
     cqe.vlan_my_qpn = number_ | hw::cqe_cvlan_present;
-    cqe.sl_vid = *headers.vlan_tag;
+    cqe.sl_vid = headers.vlan_tag.value_or(0);
   }
   cqe.byte_cnt = static_cast<uint32_t>(delivered.size());
   if (delivered.size() > generic::total_length(wqe.segments.view())) {

@@ -31,7 +31,6 @@ inline constexpr uint32_t dpm_end = 0x140;  // below this, a doorbell comes with
 inline constexpr uint32_t sq_producer = 0x210;
 inline constexpr uint32_t cq_consumer = 0x260;
 inline constexpr uint32_t rq_producer = 0x2c8;
-inline constexpr uint32_t ll2_producers = 0x2f8;
 }  // namespace dpi
 
 // `value` counts WQEs. The RQ has the QP's even context, and the SQ the next.
@@ -41,7 +40,7 @@ struct QueueDoorbell {
 };
 static_assert(sizeof(QueueDoorbell) == 4);
 
-// `value` is the number of the last CQE consumed, so -1 at first.
+// `value` counts the CQEs consumed.
 struct CqDoorbell {
   uint16_t icid;
   uint8_t agg_flags;

@@ -1,6 +1,7 @@
 // An Ethernet vport, its filters and its queues.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "pmd/qedr/hw/layout.hpp"
@@ -36,7 +37,18 @@ RDMADEV_LITTLE_LAYOUT(VportStart, at(0x48),
   (Bits, untagged, at(0x21), 8)
   (Bits, zero_placement_offset, at(0x24), 8));
 
-// approx_mcast has a bit for each value of the low byte of a MAC's CRC-32C.
+// The low byte of a CRC-32C that takes each byte from its lowest bit, but is not itself reflected,
+// over the MAC and two zeros.
+constexpr uint8_t multicast_bin(const std::array<uint8_t, 6>& mac) {
+  uint32_t crc = 0;
+  for (unsigned bit = 0; bit < 64; ++bit) {
+    const uint32_t input = bit / 8 < mac.size() ? mac[bit / 8] >> bit % 8 & 1 : 0;
+    crc = crc << 1 ^ (crc >> 31 != input ? 0x1edc6f41 : 0);
+  }
+  return static_cast<uint8_t>(crc);
+}
+
+// approx_mcast has a bit for each multicast_bin.
 RDMADEV_LITTLE_LAYOUT(VportUpdate, at(0x1b8),
   (Bits, vport_id, at(0x0), 8)
   (Bits, update_rx_active_flg, at(0x1), 8)

@@ -64,10 +64,12 @@ RDMADEV_LITTLE_LAYOUT(OutputAddress, at(0x8),
 RDMADEV_LITTLE_LAYOUT(DestroyCqOutput, at(0x8),
   (Bits, cnq_num, at(0x0), 16));
 
+inline constexpr uint32_t max_tasks = 0x1ffff;
+
 RDMADEV_NAMED_ENUM(TidType, uint8_t, (registered_mr, 0) (fmr, 1) (mw, 2));
 
-// A key is (itid << 8) | key. Both page sizes are log2 less 12. With phy_mr, pbl_base is the
-// memory itself; with dma_mr, an address is an IOVA.
+// A key is (itid << 8) | key. Both page sizes are log2 less 12. With dma_mr, an address is an
+// IOVA. A fast-registration task has phy_mr, and a PBL all the same.
 RDMADEV_LITTLE_LAYOUT(RegisterTid, at(0x40),
   (Bits, page_size_log, at(0x0), 5)
   (Bits, two_level_pbl, at(0x0, 5), 1)

@@ -65,19 +65,30 @@ inline constexpr uint32_t cau_pi_memory = 0x1d0000;
 inline constexpr uint32_t prs_search_roce = 0x1f040c;
 inline constexpr uint32_t prs_roce_dest_qp_max_pf = 0x1f0430;
 inline constexpr uint32_t prs_light_l2_ethertype_en = 0x1f0968;
+inline constexpr uint32_t pswrq2_cdut_p_size = 0x24000c;  // log2 of an ILT page over 4 KiB
+inline constexpr uint32_t pswrq2_cduc_p_size = 0x240010;
+inline constexpr uint32_t pswrq2_tsdm_p_size = 0x240028;
+inline constexpr uint32_t pswrq2_cduc_first_ilt = 0x240048;
+inline constexpr uint32_t pswrq2_cdut_first_ilt = 0x240050;
+inline constexpr uint32_t pswrq2_tsdm_first_ilt = 0x240060;
 inline constexpr uint32_t pswrq2_ilt_memory = 0x260000;  // wide
 inline constexpr uint32_t pglue_b_internal_pfid_enable_master = 0x2aa16c;
 inline constexpr uint32_t pglue_b_pf_bar0_size = 0x2aae60;  // log2 of the size over 32 KiB
 inline constexpr uint32_t pglue_b_pf_bar1_size = 0x2aae64;  // the same, of the doorbell BAR
 inline constexpr uint32_t qm_sdmcmdready = 0x2f1e10;
+inline constexpr uint32_t nig_llh_func_filter_value = 0x501a00;  // each a MAC, as a number; wide
+inline constexpr uint32_t nig_llh_func_filter_en = 0x501a80;
 inline constexpr uint32_t cdu_cid_addr_params = 0x580900;
 inline constexpr uint32_t cdu_segment0_params = 0x580904;
 inline constexpr uint32_t cdu_segment1_params = 0x580908;
+inline constexpr uint32_t cdu_pf_seg2_type_offset = 0x580914;  // where RoCE's tasks start
 inline constexpr uint32_t mcp_scratch = 0xe20000;
 inline constexpr uint32_t xsdm_operation_gen = 0xf80408;
 }  // namespace reg
 
-// These lie past the reach of a PF window, and take a global one.
+inline constexpr uint32_t llh_filters = 16;
+
+// The interrupt unit's commands, and the memories of three processors.
 inline constexpr uint32_t igu_commands = 0x1c00000;  // 8 bytes for each command address
 inline constexpr uint32_t tstorm_ram = 0x1c80000;
 inline constexpr uint32_t mstorm_ram = 0x1d00000;
