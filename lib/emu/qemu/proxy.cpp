@@ -121,8 +121,14 @@ Result<> Proxy::handle(int32_t command, std::span<const std::byte> payload) {
       });
     case bar_write:
       return parse<BarAccess>(command, payload).map([&](BarAccess access) {
-        reply(0);  // the write is posted, so the guest may run on meanwhile
+        const bool posted = slot_->is_posted(access.address);
+        if (posted) {
+          reply(0);  // the guest may run on meanwhile
+        }
         slot_->memory_write(access.address, access.value, access.size);
+        if (!posted) {
+          reply(0);
+        }
       });
     case bar_read:
       return parse<BarAccess>(command, payload).map([&](BarAccess access) {

@@ -81,6 +81,11 @@ void Slot::memory_write(uint64_t address, uint64_t value, unsigned size) {
   }
 }
 
+bool Slot::is_posted(uint64_t address) const {
+  const auto location = config_->decode(address, 1);
+  return !location || (model_->description().prompt_bars >> location->bar & 1) == 0;
+}
+
 void Slot::reset() {
   posted_.clear();
   faults_ = 0;

@@ -25,6 +25,7 @@ class Slot final : public PciHost {
   // By guest-physical address. A write is posted: it takes effect by the next read, at the latest.
   uint64_t memory_read(uint64_t address, unsigned size);
   void memory_write(uint64_t address, uint64_t value, unsigned size);
+  bool is_posted(uint64_t address) const;
   void set_memory(GuestMemory memory) { memory_ = std::move(memory); }
   void reset();
 

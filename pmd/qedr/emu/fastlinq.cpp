@@ -1,6 +1,7 @@
 #include "pmd/qedr/emu/fastlinq.hpp"
 
 #include "pmd/qedr/emu/firmware.hpp"
+#include "pmd/qedr/emu/statistics.hpp"
 #include "pmd/qedr/hw/pci_ids.hpp"
 
 namespace rdmadev::qedr::emu {
@@ -8,6 +9,7 @@ namespace {
 
 constexpr uint32_t register_bar_size = 128 << 10;
 constexpr uint32_t doorbell_bar_size = 8 << 20;
+constexpr uint32_t mcp_scratch_size = 256 << 10;
 constexpr uint32_t msix_bar_size = 64 << 10;
 
 class FastLinq final : public generic::PciModel {
@@ -28,7 +30,8 @@ class FastLinq final : public generic::PciModel {
             .msix_vectors = own_status_blocks,
             .msix_bar = 4,
             .msix_pending_offset = 0x1000,
-            .express = true};
+            .express = true,
+            .prompt_bars = 1 << hw::register_bar};
   }
 
   uint64_t bar_read(unsigned bar, uint64_t offset, unsigned size) override {
@@ -106,9 +109,13 @@ class FastLinq final : public generic::PciModel {
   }
 
   // This is function 0, so both of its names are 0.
-  uint32_t read_word(uint32_t offset) const {
-    return offset < windows_.size() ? load<uint32_t>(&windows_[offset])
-                                    : card_.registers.read(target_of(offset).address);
+  uint32_t read_word(uint32_t offset) {
+    if (offset < windows_.size()) {
+      return load<uint32_t>(&windows_[offset]);
+    }
+    const uint32_t address = target_of(offset).address;
+    update_statistics_at(card_, address);
+    return card_.registers.read(address);
   }
 
   void write(uint32_t offset, uint32_t value, unsigned size) {
@@ -121,7 +128,12 @@ class FastLinq final : public generic::PciModel {
       card_.interrupts.command((address - hw::igu_commands) / 8, value);
       return;
     }
-    if (card_.log.enabled()) {
+    // The log has the DMA engine's commands and the mailbox's as what they do.
+    const bool commands =
+        address - hw::reg::dmae_go_c0 < 4 * hw::dmae_channels ||
+        address - hw::reg::dmae_cmd_mem < hw::DmaeCommand::size_bytes * hw::dmae_channels ||
+        address - hw::reg::mcp_scratch < mcp_scratch_size;
+    if (card_.log.enabled() && !commands) {
       card_.log.write(pretence == 0
                           ? fmt::format("write {:#x} {:x}", address, value)
                           : fmt::format("write {:#x} {:x} as {:#x}", address, value, pretence));
@@ -157,10 +169,9 @@ class FastLinq final : public generic::PciModel {
     }
   }
 
-  // The first is the slow-path queue's.
   [[gnu::cold]] void ring_unheard(uint64_t offset, uint64_t value, unsigned size) {
     if (!firmware_) {
-      auto started = Firmware::start(card_, management_);
+      auto started = Firmware::start(card_, management_, offset);
       if (!started) {
         complain(card_.log, "a doorbell: {}", started.error().message);
         return;

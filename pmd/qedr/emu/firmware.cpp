@@ -12,6 +12,10 @@ constexpr uint16_t ramrod_code(Protocol protocol, uint8_t command) {
   return 0x8000 | to_underlying(protocol) << 8 | command;
 }
 
+unsigned context_shift(const Card& card) {
+  return 2 + card.registers.get(hw::reg::dorq_pf_icid_bit_shift_norm) % 8;
+}
+
 // An event has its ramrod's name, and often another number.
 template <class Event, class Command>
 uint8_t event_number(uint8_t command) {
@@ -57,26 +61,29 @@ std::string_view command_name(uint16_t code) {
   }
 }
 
-Result<std::unique_ptr<Firmware>> Firmware::start(Card& card, Management& management) {
+Result<std::unique_ptr<Firmware>> Firmware::start(Card& card, Management& management,
+                                                  uint64_t doorbell) {
   using hw::CoreContext;
   if (!management.has_driver() || card.registers.get(hw::reg::dorq_pf_db_enable) == 0) {
     return fail(EINVAL, "the function is not loaded, or its doorbells are not enabled");
   }
+  const auto cid = static_cast<uint16_t>(doorbell >> context_shift(card));
   Record<CoreContext> record;
   const auto context = record.view();
-  if (!card.dma.read(RDMADEV_TRY(card.registers.connection_context(0)), context.bytes()) ||
+  if (!card.dma.read(RDMADEV_TRY(card.registers.connection_context(cid)), context.bytes()) ||
       !context.get<bool>(CoreContext::dq_cf_en) || !context.get<bool>(CoreContext::dq_cf_active)) {
-    return fail(EINVAL, "context 0 does not let a doorbell wake the slow-path queue");
+    return fail(EINVAL, "context {:#x} does not let a doorbell wake the slow-path queue", cid);
   }
-  return std::make_unique<Firmware>(card, management,
+  return std::make_unique<Firmware>(card, management, cid,
                                     Iova{context.get(CoreContext::spq_base_addr)});
 }
 
-Firmware::Firmware(Card& card, Management& management, Iova queue)
+Firmware::Firmware(Card& card, Management& management, uint16_t cid, Iova queue)
     : card_(card),
       management_(management),
+      cid_(cid),
       queue_(queue),
-      context_shift_(2 + card.registers.get(hw::reg::dorq_pf_icid_bit_shift_norm) % 8),
+      context_shift_(context_shift(card)),
       first_dpi_(uint64_t{card.registers.get(hw::reg::dorq_pf_min_addr_reg1)} << 12),
       dpi_shift_(12 + card.registers.get(hw::reg::dorq_pf_dpi_bit_shift) % 16),
       keys_(card),
@@ -110,7 +117,7 @@ bool Firmware::ring(uint64_t offset, uint64_t value, unsigned size) {
   if (size != sizeof doorbell || (doorbell.agg_flags & hw::doorbell_wakes_queue) == 0) {
     return false;
   }
-  if (cid == 0) {
+  if (cid == cid_) {
     produced_ = doorbell.producer;
     return true;
   }
@@ -203,7 +210,11 @@ Result<> Firmware::execute(Ramrod& ramrod) {
   if (is(Protocol::common, hw::CommonRamrod::pf_start) == started_) {
     return fail(EINVAL, "pf_start comes first, and once");
   }
-  RDMADEV_TRY(card_.registers.connection_context(ramrod.cid));
+  // RDMA's own ramrods, and those of tasks and SRQs, name no context.
+  if (ramrod.protocol != Protocol::roce || is(Protocol::roce, hw::RdmaRamrod::create_cq) ||
+      is(Protocol::roce, hw::RdmaRamrod::create_qp)) {
+    RDMADEV_TRY(card_.registers.connection_context(ramrod.cid));
+  }
   if (!started_) {
     return start_function(ramrod);
   }

@@ -14,8 +14,10 @@ std::string_view command_name(uint16_t code);
 
 class Firmware {
  public:
-  static Result<std::unique_ptr<Firmware>> start(Card& card, Management& management);
-  Firmware(Card& card, Management& management, Iova queue);
+  // The offset of the first doorbell names the slow-path queue's context.
+  static Result<std::unique_ptr<Firmware>> start(Card& card, Management& management,
+                                                 uint64_t doorbell);
+  Firmware(Card& card, Management& management, uint16_t cid, Iova queue);
   ~Firmware();
 
   // False if there is no such doorbell.
@@ -34,6 +36,7 @@ class Firmware {
 
   Card& card_;
   Management& management_;
+  uint16_t cid_;
   Iova queue_;
   uint16_t produced_ = 0;
   uint16_t consumed_ = 0;

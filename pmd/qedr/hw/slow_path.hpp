@@ -17,7 +17,7 @@ RDMADEV_LITTLE_LAYOUT(SlowPathElement, at(0x10),
   (Bits, echo, at(0x6), 16)
   (Bits64, data_ptr, at(0x8)));
 
-// The queue belongs to context 0, which the ILT maps.
+// The queue belongs to the first core context, which the ILT maps.
 RDMADEV_LITTLE_LAYOUT(CoreContext, at(0x380),
   (Bits64, spq_base_addr, at(0x80))
   (Bits, dq_cf_active, at(0x173, 7), 1)
