@@ -21,6 +21,9 @@ class Declarations:
     def add_enum(self, match, _scope):
         self.enums[match[1]] = re.findall(r"\((\w+),", match[2])
 
+    def add_plain_enum(self, match, _scope):
+        self.enums[match[1]] = re.findall(r"(?:^|,)\s*(\w+)", match[2])
+
     def add_struct(self, match, _scope):
         data = re.sub(r"[^;{}]*\) const \{[^{}]*\}", "", match[2])
         members = [re.search(r"(\w+)(?: = .*)?$", member.strip())[1]
@@ -40,11 +43,12 @@ class Declarations:
         """Refuses what it does not understand, so that nothing goes unchecked."""
         forms = [
             (r"namespace ([\w:]+) \{(.*?)\} END_OF_\1\b", self.add_namespace),
-            (r"RDMADEV_LAYOUT\((\w+),(.*?)\);", self.add_layout),
+            (r"RDMADEV_(?:LITTLE_)?LAYOUT\((\w+),(.*?)\);", self.add_layout),
             (r"RDMADEV_NAMED_ENUM\((\w+),(.*?)\);", self.add_enum),
+            (r"enum (?:class )?(\w+) : \w+ \{(.*?)\};", self.add_plain_enum),
             (r"using (\w+) = (\w+);", self.add_alias),
-            (r"(?:struct|union) (\w+) \{(.*?)\n\};", self.add_struct),
-            (r"inline constexpr [\w:]+ (\w+) ?[={].*?;", self.add_constant),
+            (r"(?:struct|union) (?:\[\[\S+ )?(\w+) \{(.*?)\n\};", self.add_struct),
+            (r"inline constexpr [\w:]+(?:<.*?>)? (\w+) ?[={].*?;", self.add_constant),
             (r"static_assert\(.*?\);|constexpr [\w:]+ \w+\([^{]*\{(?:[^{}]|\{[^{}]*\})*\}",
              self.skip),
         ]

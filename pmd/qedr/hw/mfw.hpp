@@ -100,12 +100,10 @@ RDMADEV_LITTLE_LAYOUT(PublicGlobal, at(0x68),
 RDMADEV_NAMED_ENUM(LinkSpeed, uint8_t,
   (gbit_1, 2) (gbit_10, 3) (gbit_20, 4) (gbit_40, 5) (gbit_50, 6) (gbit_100, 7) (gbit_25, 8));
 
-RDMADEV_LITTLE_LAYOUT(PublicPort, at(0xdf8),
+RDMADEV_LITTLE_LAYOUT(PublicPort, at(0xda0),
   (Bits, link_up, at(0x4), 1)
   (Bits, link_speed, at(0x4, 1), 4)
-  (Bits, media_type, at(0x268), 32)
-  (Bits, transceiver_state, at(0x5f0), 8)
-  (Bits, transceiver_type, at(0x5f1), 8));
+  (Bits, media_type, at(0x210), 32));
 
 RDMADEV_NAMED_ENUM(FunctionProtocol, uint8_t, (ethernet, 0) (iscsi, 1) (fcoe, 2));
 
