@@ -5,6 +5,8 @@
 #include "pmd/mlx4/emu/connectx3.hpp"
 #include "pmd/mlx5/driver/driver.hpp"
 #include "pmd/mlx5/emu/connectx.hpp"
+#include "pmd/qedr/driver/driver.hpp"
+#include "pmd/qedr/emu/fastlinq.hpp"
 
 namespace rdmadev {
 namespace {
@@ -17,6 +19,7 @@ Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args) {
 constexpr std::array pmds = {
     Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>},
     Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>},
+    Pmd{"qedr", qedr::drives, qedr::make_hca, emulate<qedr::emu::make_fastlinq>, true},
 };
 
 }  // namespace

@@ -9,6 +9,7 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.setdefault("RDMADEV_BUILD", str(REPOSITORY / "build"))).resolve()
+os.environ.setdefault("RDMADEV_FIRMWARE", str(BUILD / "firmware"))
 
 
 @dataclass

@@ -4,6 +4,10 @@ rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck')
 # The time goes into the library, and optimising the tests' own code doubles their build.
 unoptimised = ['optimization=0']
 
+# Where scripts/fetch-firmware puts the FastLinQ's file.
+add_test_setup('default', is_default: true,
+  env: {'RDMADEV_FIRMWARE': meson.project_build_root() / 'firmware'})
+
 subdir('support')
 
 subdir('base')
@@ -26,6 +30,7 @@ subdir('net')
 subdir('mad')
 subdir('cm')
 subdir('mlx4')
+subdir('qedr/driver')
 subdir('nvmf')
 subdir('operator')
 subdir('compat')

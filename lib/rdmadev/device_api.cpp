@@ -29,6 +29,9 @@ int rdmadev_query_port(rdmadev_device* dev, rdmadev_port_info* info) {
 
 int rdmadev_query_gid(rdmadev_device* dev, uint32_t index, rdmadev_gid* gid) {
   return api_call(__func__, {dev, gid}, [&]() -> Result<> {
+    if (index >= dev->port().gid_count) {
+      return fail(EINVAL, "there is no GID {}: the port has {}", index, dev->port().gid_count);
+    }
     const auto lock = dev->lock();
     *gid = RDMADEV_TRY(dev->hca().query_gid(index));
     return {};

@@ -381,7 +381,9 @@ TEST_P(Connections, SurviveALossyCable) {
   EXPECT_GT(near_station->counter("cm_retries"), 0U);
 }
 
-TEST_P(Connections, UdpFindsThePeersDatagramQp) {
+using DatagramServices = Connections;
+
+TEST_P(DatagramServices, UdpFindsThePeersDatagramQp) {
   plug();
   far->listen({"0.0.0.0", port}, 0, RDMADEV_CM_PS_UDP);
   ok(rdmadev_cm_connect(near->resolve({"192.0.2.2", port + 1}, RDMADEV_CM_PS_UDP), nullptr));
@@ -515,6 +517,7 @@ TEST_P(ServiceLcore, OneThreadTakesRequestsWhileAnotherConnects) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Connections, testing::ValuesIn(families), family_name);
+INSTANTIATE_TEST_SUITE_P(, DatagramServices, testing::ValuesIn(families_with_ud), family_name);
 INSTANTIATE_TEST_SUITE_P(, ServiceLcore, testing::ValuesIn(families), family_name);
 
 }  // namespace

@@ -30,11 +30,12 @@ TEST_F(Device, DescribesItself) {
 }
 
 // Or a lost capability would only turn tests into skips.
-TEST_F(DeviceOnEmulator, AConnectXLacksNothing) {
+TEST_F(DeviceOnEmulator, ItLacksOnlyWhatItsFamilyDoes) {
   const std::map<std::string, uint64_t> lacking = {
       {"mlx5",
        RDMADEV_CAP_MASKED_ATOMIC | (target.has_key("issi=0") ? RDMADEV_CAP_TAG_MATCHING : 0)},
-      {"mlx4", RDMADEV_CAP_TAG_MATCHING}};
+      {"mlx4", RDMADEV_CAP_TAG_MATCHING},
+      {"qedr", ~uint64_t{RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG}}};
   if (!lacking.contains(target.info.driver)) {
     GTEST_SKIP() << "another device";
   }

@@ -45,3 +45,17 @@ foreach name, arguments : {
     args: ['--gtest_brief=1', '--gtest_filter=-Tags.*:*/tag_matching', '--dev'] + arguments,
     is_parallel: name != 'service-lcore', timeout: 600)
 endforeach
+
+# qedr has RC alone, with plain SRQs and no windows, and cannot resize a CQ.
+beyond_qedr = ':'.join('Unreliable*', 'Datagrams.*', 'Xrc.*', 'Tags.*', '*/xrc', '*/tag_matching',
+  'Windows.*', 'Type/AnyWindow.*', 'Queues.Resizing*')
+foreach name, arguments : {
+  'plain': ['emu_qedr,ip=192.0.2.1/24'],
+  'awkward': ['emu_qedr,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
+  'roce-v1': ['emu_qedr,ip=192.0.2.1/24,roce=v1', '--quick'],
+  'service-lcore': ['emu_qedr,ip=192.0.2.1/24', '--quick', '--service-lcore'],
+}
+  test('conformance-qedr-' + name, conformance,
+    args: ['--gtest_brief=1', '--gtest_filter=-' + beyond_qedr, '--dev'] + arguments,
+    is_parallel: name != 'service-lcore', timeout: 600)
+endforeach

@@ -223,8 +223,9 @@ TEST_F(Queues, ACqHoldsWhatWasAskedFor) {
 
 TEST_F(Queues, AnOverrunRaisesACqError) {
   int context = 0;
-  const auto [a, b] = connect({.cq = make_cq(4, &context)}, {});
-  a.post(std::vector(64, nothing(0)));
+  // A card may round a CQ up to a page.
+  const auto [a, b] = connect({.cap = {256, 1, 1, 1, 0}, .cq = make_cq(4, &context)}, {});
+  a.post(std::vector(256, nothing(0)));
   const rdmadev_event event = await_event(RDMADEV_EVENT_CQ_ERR);
   EXPECT_EQ(event.element.cq, a.cq);
   EXPECT_EQ(event.context, &context);

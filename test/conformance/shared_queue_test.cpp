@@ -151,7 +151,8 @@ TEST_P(AnySrq, MovesTrafficThroughWraps) { move_through_wraps(make_srq(attr_of(1
 // entries straddle pages.
 TEST_P(AnySrq, LivesInTheCallersMemoryAtAnOffset) {
   for (const auto& [offset, max_wr, max_sge] :
-       {std::tuple(0x7c0U, 100U, 3U), std::tuple(0x40U, 40U, 15U)}) {
+       {std::tuple(0x7c0U, 100U, 3U),
+        std::tuple(0x40U, 60U, std::min(15U, target.info.max_srq_sge))}) {
     rdmadev_srq* srq = nullptr;
     Buffer* memory = nullptr;
     const bool takes_offsets = std::string_view(target.info.driver) == "mlx5";

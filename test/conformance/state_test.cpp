@@ -279,22 +279,28 @@ TEST_F(States, ManyRegistrationsRunAtOnce) {
 using StatesOnEmulator = States;
 
 TEST_F(StatesOnEmulator, AnOperationDoesNotWaitForSilentFirmware) {
-  reopen_with("stall=INIT2INIT_QP,timeout_ms=500");
+  // The firmware of a qedr card first hears of a QP at RTR.
+  const std::string command =
+      std::string_view(target.info.driver) == "qedr" ? "CREATE_QP" : "INIT2RTR_QP";
+  reopen_with("timeout_ms=500,stall=" + command);
   const Qp qp = make_qp();
-  const Step init = steps_to_connect({}, 0, 0)[0];
-  ok(take(qp, init));
+  const std::vector<Step> steps = steps_to_connect({}, 2, 0);
+  ok(take(qp, steps[0]));
   rdmadev_op* op = nullptr;
-  ok(rdmadev_modify_qp_async(qp.qp, &init.attr, init.mask, &op));
+  ok(rdmadev_modify_qp_async(qp.qp, &steps[1].attr, steps[1].mask, &op));
   EXPECT_EQ(rdmadev_op_poll(op), -EINPROGRESS);
-  EXPECT_TRUE(fails_with(finish(op), -ETIMEDOUT, "INIT2INIT_QP"));
+  EXPECT_TRUE(fails_with(finish(op), -ETIMEDOUT, command));
   disown_all();
   rdmadev_close(std::exchange(target.device, nullptr));
 }
 
 TEST_F(StatesOnEmulator, AFailedOperationReportsWhenPolledAndLeavesNothing) {
-  // An mlx4 QP needs no command until it leaves RESET.
-  const bool by_region = std::string_view(target.info.driver) == "mlx4";
-  const std::string command = by_region ? "SW2HW_MPT" : "CREATE_QP";
+  // Only an mlx5 QP needs a command before it leaves RESET.
+  const std::string_view driver = target.info.driver;
+  const bool by_region = driver != "mlx5";
+  const std::string command = !by_region         ? "CREATE_QP"
+                              : driver == "mlx4" ? "SW2HW_MPT"
+                                                 : "REGISTER_MR";
   reopen_with("fail=" + command);
   const rdmadev_qp_init_attr attr = init_attr({});
   rdmadev_qp* qp = nullptr;

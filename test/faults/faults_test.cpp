@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "lib/base/capitals.hpp"
 #include "test/support/loopback.hpp"
 
 namespace rdmadev::test {
@@ -31,19 +32,18 @@ void wait_until(const Done& done) {
   }
 }
 
-std::string upper(std::string text) {
-  std::ranges::transform(text, text.begin(), [](char letter) { return std::toupper(letter); });
-  return text;
-}
-
 struct Family {
   std::string device;
-  std::string silent_at_boot;  // what the error says
-  std::string detail;          // that follows a failed command's status
+  std::string silent_at_boot;              // what the error says
+  std::string detail;                      // that follows a failed command's status
+  std::string first_command = "INIT_HCA";  // of the running firmware
+  size_t kinds_of_command = 30;            // that use_device() needs, at least
+  bool counts_vary = true;
 };
 
 const Family mlx5{"emu_mlx5", "still initialising", "syndrome 0x"};
 const Family mlx4{"emu_mlx4", "did not answer QUERY_FW", "(0x1)"};
+const Family qedr{"emu_qedr", "did not boot its management firmware", "(0x", "PF_START", 25, false};
 
 void PrintTo(const Family& family, std::ostream* stream) { *stream << family.device; }
 
@@ -76,15 +76,17 @@ class Faults : public testing::TestWithParam<Family> {
     rdmadev_srq_attr attr{
         .size = sizeof attr, .max_wr = 4, .cq = loopback.cq, .max_tags = 4, .max_ops = 4};
     check(rdmadev_alloc_mr(loopback.pd, 16, &fast));
-    check(rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window));
-    check(rdmadev_alloc_xrcd(device, &attr.xrcd));
     rdmadev_info info{.size = sizeof info};
     check(rdmadev_query(device, &info));
-    const uint32_t last_type = info.max_tags != 0 ? RDMADEV_SRQT_TM : RDMADEV_SRQT_XRC;
-    for (; attr.srq_type <= last_type; ++attr.srq_type) {
-      check(rdmadev_create_srq(loopback.pd, &attr, &srq));
+    const auto has = [&](uint64_t capability) { return (info.capabilities & capability) != 0; };
+    check(has(RDMADEV_CAP_MW_TYPE_2) ? rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window)
+                                     : 0);
+    check(has(RDMADEV_CAP_XRC) ? rdmadev_alloc_xrcd(device, &attr.xrcd) : 0);
+    for (const uint64_t needed : {RDMADEV_CAP_SRQ, RDMADEV_CAP_XRC, RDMADEV_CAP_TAG_MATCHING}) {
+      check(has(needed) ? rdmadev_create_srq(loopback.pd, &attr, &srq) : 0);
+      ++attr.srq_type;
     }
-    check(rdmadev_resize_cq(loopback.cq, 1000));
+    check(has(RDMADEV_CAP_RESIZE_CQ) ? rdmadev_resize_cq(loopback.cq, 1000) : 0);
 
     loopback.buffer.front() = 42;
     const rdmadev_send_wr request = loopback.write(1);
@@ -113,7 +115,9 @@ class Faults : public testing::TestWithParam<Family> {
     std::map<std::string, unsigned> counts;
     std::ifstream log{path};
     for (std::string name, rest; log >> name && std::getline(log, rest);) {
-      if (rest.find(" -> ok") != std::string::npos) {
+      if (name == "mfw" || name == "ramrod") {
+        ++counts[rest.substr(1, rest.find(' ', 1) - 1)];
+      } else if (rest.find(" -> ok") != std::string::npos) {
         ++counts[name];
       }
     }
@@ -134,25 +138,30 @@ TEST_P(Faults, ASilentDeviceTimesOut) {
   EXPECT_EQ(open("stall=boot,timeout_ms=50"), -ETIMEDOUT);
   EXPECT_THAT(rdmadev_error(),
               AllOf(HasSubstr(GetParam().silent_at_boot), HasSubstr("timeout_ms=")));
-  EXPECT_EQ(open("stall=init_hca,timeout_ms=500"), -ETIMEDOUT);
-  EXPECT_THAT(rdmadev_error(), AllOf(HasSubstr("did not answer INIT_HCA"), HasSubstr("reopen")));
+  EXPECT_EQ(open("timeout_ms=500,stall=" + GetParam().first_command), -ETIMEDOUT);
+  EXPECT_THAT(rdmadev_error(),
+              AllOf(HasSubstr("did not answer " + GetParam().first_command), HasSubstr("reopen")));
 }
 
 TEST_P(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
-  const auto counts = count_commands();
-  ASSERT_GT(counts.size(), 30U);
+  auto counts = count_commands();
+  // It sets up the ring that its answer would come on.
+  counts.erase("pf_start");
+  ASSERT_GT(counts.size(), GetParam().kinds_of_command);
   for (const auto& [name, count] : counts) {
     for (unsigned nth = 1; nth <= count; ++nth) {
       const std::string key = "fail=" + name + ":" + std::to_string(nth);
-      const std::string error = use_device(key + ",log=" + log_path());
+      const std::string error =
+          use_device(GetParam().counts_vary ? key + ",log=" + log_path() : key);
       // Random object numbers make the count of some commands vary. And the last look at a
       // counter set is not worth keeping its QP or its device for.
-      if ((!has_injected_failure() && nth > 1) || name == "query_q_counter") {
+      if ((GetParam().counts_vary && !has_injected_failure() && nth > 1) ||
+          name == "query_q_counter") {
         EXPECT_EQ(error, "") << key;
         continue;
       }
-      EXPECT_THAT(error,
-                  AllOf(HasSubstr(upper(name) + " failed: status"), HasSubstr(GetParam().detail)))
+      EXPECT_THAT(
+          error, AllOf(HasSubstr(capitals(name) + " failed: status"), HasSubstr(GetParam().detail)))
           << key;
     }
   }
@@ -240,8 +249,12 @@ TEST_P(Faults, ABadSpecificationNamesItsCause) {
       {device_with + "ip=192.0.2.1/33", "is not an address"},
       {device_with + "ipp=192.0.2.1", "unknown key 'ipp'"},
       {device_with + "mtu=100", "at least 352"},
-      {device_with + "link=ib,ip=192.0.2.1", "takes no ip="},
-      {device_with + "link=ib,roce=v1", "roce="},
+      {"emu_mlx5,link=ib,ip=192.0.2.1", "takes no ip="},
+      {"emu_mlx4,link=ib,ip=192.0.2.1", "takes no ip="},
+      {"emu_mlx5,link=ib,roce=v1", "roce="},
+      {"emu_mlx4,link=ib,roce=v1", "roce="},
+      {"emu_qedr,link=ib", "Ethernet"},
+      {"emu_mlx4,firmware_file=x", "unknown key 'firmware_file'"},
       {"emu_mlx5,roce=v1", "only RoCE v2"},
       {"emu_mlx4,model=plain,roce=v2", "ConnectX-3 Pro"},
       {"ffff:ff:1f.7", "ffff:ff:1f.7"},
@@ -252,7 +265,8 @@ TEST_P(Faults, ABadSpecificationNamesItsCause) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Faults, testing::Values(mlx5, mlx4), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Faults, testing::Values(mlx5, mlx4, qedr),
+                         testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, Mlx5Faults, testing::Values(mlx5), testing::PrintToStringParamName());
 
 }  // namespace

@@ -15,7 +15,7 @@ constexpr rdmadev_mad_send_attr asking_by_rmpp{
 using Agents = Ports;
 
 TEST_P(Agents, AnswerAtTheSourceOfARequest) {
-  for (const char* link : {"ipv4", "ipv6", "ib"}) {
+  for (const std::string& link : links()) {
     SCOPED_TRACE(link);
     plug(link);
     rdmadev_mad_agent* client = agent(*a, serving(0, {}));
@@ -39,7 +39,9 @@ TEST_P(Agents, AnswerAtTheSourceOfARequest) {
   }
 }
 
-TEST_P(Agents, AnswerWithAGlobalHeaderWhenAskedWithOne) {
+using AgentsOnInfiniBand = Ports;
+
+TEST_P(AgentsOnInfiniBand, AnswerWithAGlobalHeaderWhenAskedWithOne) {
   plug("ib");
   rdmadev_mad_agent* server = agent(*b, serving(plain_class, {send_only}));
   rdmadev_mad_address to = address_of(*b);
@@ -56,7 +58,7 @@ TEST_P(Agents, AnswerWithAGlobalHeaderWhenAskedWithOne) {
 }
 
 TEST_P(Agents, ExchangeTwoSidedTransfersOfAnySize) {
-  for (const char* link : {"ipv4", "ib"}) {
+  for (const std::string& link : links()) {
     plug(link);
     uint32_t transaction = 0;
     for (const uint8_t mgmt_class : {vendor_class, sa_class, device_class}) {
@@ -117,7 +119,7 @@ TEST_P(Agents, GiveEachSegmentItsOwnHeaderAndPadWithZeros) {
   struct Vector {
     size_t size, segments, first_length, last_length;
   };
-  plug("ib");
+  plug(links().front());
   rdmadev_mad_agent* client = agent(*a, serving(0, {}, with_rmpp));
   rdmadev_mad_agent* by_hand = agent(*b, serving(sa_class, {send_only}));
   // The longest comes first, so that the others get buffers that it has filled.
@@ -144,7 +146,7 @@ TEST_P(Agents, GiveEachSegmentItsOwnHeaderAndPadWithZeros) {
 }
 
 TEST_P(Agents, SurviveLossDuplicationAndReordering) {
-  plug("ib", ",drop=0.03,dup=0.03,reorder=0.03");
+  plug(links().front(), ",drop=0.03,dup=0.03,reorder=0.03");
   rdmadev_mad_agent* client = agent(*a, serving(0, {}, with_rmpp));
   rdmadev_mad_agent* server = agent(*b, serving(vendor_class, {send_only}, with_rmpp));
   const Bytes sent = message(vendor_class, send_only, 1, 2 << 20);
@@ -156,7 +158,7 @@ TEST_P(Agents, SurviveLossDuplicationAndReordering) {
 }
 
 TEST_P(Agents, HoldAReceivedTransferInLessThanTwiceItsSizeAndThenGiveItBack) {
-  plug("ib");
+  plug(links().front());
   constexpr size_t size = 16 << 20;
   rdmadev_mad_agent* server = agent(*b, serving(device_class, {send_only}, with_rmpp));
   const uint64_t idle = b->counter("mad_buffer_bytes");
@@ -174,7 +176,7 @@ TEST_P(Agents, HoldAReceivedTransferInLessThanTwiceItsSizeAndThenGiveItBack) {
 }
 
 TEST_P(Agents, KeepToTheirLimits) {
-  plug("ib");
+  plug(links().front());
   rdmadev_mad_limits limits{.size = sizeof limits};
   ok(rdmadev_mad_set_limits(b->device, &limits));
   EXPECT_EQ(limits.max_transfer, 256 << 20);
@@ -234,7 +236,7 @@ TEST_P(Agents, HearOfAPeerThatHasNoMac) {
 }
 
 TEST_P(Agents, LoseNoEndingWhenTheirRingIsFull) {
-  plug("ib");
+  plug(links().front());
   constexpr uint64_t count = 6000;
   rdmadev_mad_agent* client = agent(*a, serving(0, {}));
   const rdmadev_mad_address to = address_of(*b);
@@ -248,7 +250,7 @@ TEST_P(Agents, LoseNoEndingWhenTheirRingIsFull) {
 }
 
 TEST_P(Agents, MayBeLeftBusyWhenTheDeviceCloses) {
-  plug("ib");
+  plug(links().front());
   rdmadev_mad_agent* client = agent(*a, serving(0, {}, with_rmpp));
   agent(*b, serving(vendor_class, {send_only}, with_rmpp));
   ok(send(client, address_of(*b), message(vendor_class, send_only, 1, 1000), by_rmpp));
@@ -315,6 +317,7 @@ TEST_F(Mlx5Agents, SendNothingWhenMemoryCannotBeRegistered) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Agents, testing::ValuesIn(mad_families), family_name);
+INSTANTIATE_TEST_SUITE_P(, AgentsOnInfiniBand, testing::ValuesIn(infiniband_families), family_name);
 
 }  // namespace
 }  // namespace rdmadev::test

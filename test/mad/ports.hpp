@@ -8,7 +8,8 @@
 
 namespace rdmadev::test {
 
-inline constexpr std::array mad_families{"emu_mlx5", "emu_mlx4"};
+inline constexpr std::array mad_families{"emu_mlx5", "emu_mlx4", "emu_qedr"};
+inline constexpr std::array infiniband_families{"emu_mlx5", "emu_mlx4"};
 
 struct Polled {
   rdmadev_mad_event event;
@@ -18,6 +19,13 @@ struct Polled {
 
 class Ports : public testing::TestWithParam<const char*> {
  protected:
+  static std::vector<std::string> links() {
+    if (std::ranges::count(infiniband_families, std::string_view{GetParam()}) == 0) {
+      return {"ipv4", "ipv6"};
+    }
+    return {"ib", "ipv4", "ipv6"};
+  }
+
   // The keys go to both.
   void plug(const std::string& link, const std::string& keys = "") {
     b.reset();

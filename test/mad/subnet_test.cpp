@@ -180,7 +180,7 @@ TEST_P(Subnet, AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
   EXPECT_EQ(next(manager).event.status, -EINVAL);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Subnet, testing::ValuesIn(mad_families), family_name);
+INSTANTIATE_TEST_SUITE_P(, Subnet, testing::ValuesIn(infiniband_families), family_name);
 
 }  // namespace
 }  // namespace rdmadev::test

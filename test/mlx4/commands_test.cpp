@@ -4,6 +4,7 @@
 
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "test/mlx4/rig.hpp"
+#include "test/support/forwarding_function.hpp"
 
 namespace rdmadev::mlx4 {
 namespace {
@@ -141,40 +142,17 @@ TEST_F(Commands, TheCardHasOneOwner) {
 }
 
 // A function on a bus that has no reset for it.
-class WithoutReset final : public PciFunction {
- public:
-  explicit WithoutReset(PciFunction& inner) : inner_(inner) {}
-
-  const std::string& name() const override { return inner_.name(); }
-  PciId id() const override { return inner_.id(); }
-  int numa_node() const override { return inner_.numa_node(); }
-  uint64_t bar_size(unsigned bar) const override { return inner_.bar_size(bar); }
-  volatile std::byte* bar_mapping(unsigned /*bar*/) const override { return nullptr; }
-  uint32_t read32(unsigned bar, uint64_t offset) override { return inner_.read32(bar, offset); }
-  void write16(unsigned bar, uint64_t offset, uint16_t value) override {
-    inner_.write16(bar, offset, value);
-  }
-  void write32(unsigned bar, uint64_t offset, uint32_t value) override {
-    inner_.write32(bar, offset, value);
-  }
-  void write64(unsigned bar, uint64_t offset, uint64_t value) override {
-    inner_.write64(bar, offset, value);
-  }
+struct WithoutReset final : test::ForwardingFunction {
+  using ForwardingFunction::ForwardingFunction;
   Result<> reset() override { return fail(EOPNOTSUPP, "it has no reset"); }
-  Result<> set_bus_master(bool enabled) override { return inner_.set_bus_master(enabled); }
-  DmaSpace& dma() override { return inner_.dma(); }
-  bool step() override { return inner_.step(); }
-
- private:
-  PciFunction& inner_;
 };
 
 TEST(Reset, ACardLeftRunningIsResetThroughItsRegister) {
   const Pmd& pmd = *std::ranges::find(pmd_table(), "mlx4", &Pmd::name);
   DeviceArgs args = must(DeviceArgs::parse("emu_mlx4"));
-  const auto card = must(pmd.emulate(args));
+  const std::shared_ptr<PciFunction> card = must(pmd.emulate(args));
   for (const bool closes : {false, true}) {
-    Device device{std::make_unique<WithoutReset>(*card)};
+    Device device{std::make_unique<WithoutReset>(card)};
     must(device.start(pmd, must(Settings::take(args))));
     if (closes) {
       must(device.close());

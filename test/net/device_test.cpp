@@ -101,7 +101,8 @@ TEST_P(NetOnDevice, RefusesKeysThatCannotWork) {
            {"ip=192.0.2.1/24,gateway=router", "gateway=router is not an address"},
            {"ip=192.0.2.1/33", "ip=192.0.2.1/33 is not an address"},
            {"vlan=4095", "from 0 to 4094"},
-           {"link=ib,vlan=5", "InfiniBand"},
+           {"link=ib,vlan=5",
+            std::string_view{GetParam()} == "emu_qedr" ? "only Ethernet" : "InfiniBand"},
        }) {
     rdmadev_device* device = nullptr;
     EXPECT_TRUE(refused(rdmadev_open((std::string{GetParam()} + "," + keys).c_str(), &device),

@@ -14,7 +14,8 @@
 
 namespace rdmadev::test {
 
-inline constexpr std::array families{"emu_mlx5", "emu_mlx4", "emu_mlx4,model=plain"};
+inline constexpr std::array families{"emu_mlx5", "emu_mlx4", "emu_mlx4,model=plain", "emu_qedr"};
+inline constexpr std::array families_with_ud{"emu_mlx5", "emu_mlx4", "emu_mlx4,model=plain"};
 
 inline std::string family_name(const testing::TestParamInfo<const char*>& info) {
   std::string name = info.param;

@@ -30,7 +30,8 @@ def output_of(result):
 
 @pytest.mark.parametrize("device, rw, size", [("emu_mlx5", "randread", 4096),
                                               ("emu_mlx5", "rw", 1 << 20),
-                                              ("emu_mlx4", "randwrite", 512)])
+                                              ("emu_mlx4", "randwrite", 512),
+                                              ("emu_qedr", "randwrite", 65536)])
 def test_bench_verifies_its_own_target(nvmf, device, rw, size):
     report = json.loads(output_of(nvmf("bench", "--dev", device, "--rw", rw, "--bs", str(size),
                                        "--depth=2", "--queues=2", "--size=4M", "--ios=40",

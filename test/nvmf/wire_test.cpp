@@ -125,6 +125,7 @@ INSTANTIATE_TEST_SUITE_P(Mlx5, Data,
                          testing::Values(Rig{"emu_mlx5", Backing::ram},
                                          Rig{"emu_mlx5", Backing::file}));
 INSTANTIATE_TEST_SUITE_P(Mlx4, Data, testing::Values(Rig{"emu_mlx4", Backing::ram}));
+INSTANTIATE_TEST_SUITE_P(Qedr, Data, testing::Values(Rig{"emu_qedr", Backing::ram}));
 INSTANTIATE_TEST_SUITE_P(Mlx5, Connections, testing::Values(Rig{"emu_mlx5", Backing::ram}));
 
 TEST_P(Data, KeyedAndInCapsule) {

@@ -82,6 +82,6 @@ def pmd(build, tmp_path, tmp_path_factory):
         process.wait()
 
 
-@pytest.fixture(params=["emu_mlx5", "emu_mlx4"])
+@pytest.fixture(params=["emu_mlx5", "emu_mlx4", "emu_qedr"])
 def family(request):
     return request.param

@@ -7,19 +7,19 @@ import subprocess
 import pytest
 
 # What each family calls an event, where it has a counter for it.
-NAMES = {
-    "rnr naks received": {"emu_mlx5": "rnr_nak_retry_err", "emu_mlx4": "sq_num_rnr"},
-    "no receive": {"emu_mlx5": "out_of_buffer", "emu_mlx4": "rq_num_rnr"},
-    "timeouts": {"emu_mlx5": "local_ack_timeout_err", "emu_mlx4": "sq_num_to"},
-    "gaps": {"emu_mlx5": "out_of_sequence", "emu_mlx4": "rq_num_oos"},
-    "sequence naks received": {"emu_mlx5": "packet_seq_err", "emu_mlx4": "sq_num_oos"},
-    "duplicates": {"emu_mlx5": "duplicate_request", "emu_mlx4": "rq_num_dup"},
-    "access refused": {"emu_mlx5": "req_remote_access_errors", "emu_mlx4": "sq_num_rae"},
-    "refused access": {"emu_mlx5": "resp_remote_access_errors", "emu_mlx4": "rq_num_rae"},
-    "too long": {"emu_mlx5": "resp_local_length_error", "emu_mlx4": "rq_num_lle"},
-    "sends flushed": {"emu_mlx5": "req_cqe_flush_error", "emu_mlx4": "sq_num_wrfe"},
-    "receives flushed": {"emu_mlx5": "resp_cqe_flush_error", "emu_mlx4": "rq_num_wrfe"},
-}
+NAMES = {event: dict(zip(("emu_mlx5", "emu_mlx4", "emu_qedr"), names)) for event, names in {
+    "rnr naks received": ("rnr_nak_retry_err", "sq_num_rnr", "rnr_nak_retry_err"),
+    "no receive": ("out_of_buffer", "rq_num_rnr", "rnr_naks_sent"),
+    "timeouts": ("local_ack_timeout_err", "sq_num_to", "local_ack_timeout_err"),
+    "gaps": ("out_of_sequence", "rq_num_oos", "out_of_sequence"),
+    "sequence naks received": ("packet_seq_err", "sq_num_oos", "packet_seq_err"),
+    "duplicates": ("duplicate_request", "rq_num_dup", "duplicate_request"),
+    "access refused": ("req_remote_access_errors", "sq_num_rae", "req_remote_access_errors"),
+    "refused access": ("resp_remote_access_errors", "rq_num_rae", "resp_remote_access_errors"),
+    "too long": ("resp_local_length_error", "rq_num_lle", "resp_local_length_error"),
+    "sends flushed": ("req_cqe_flush_error", "sq_num_wrfe", None),
+    "receives flushed": ("resp_cqe_flush_error", "rq_num_wrfe", None),
+}.items()}
 # No timer runs out by itself, however busy the machine is.
 PATIENT = "set timeout 24; "
 WRITE = "post write qp0 mr0 mr1; "
@@ -29,7 +29,7 @@ POLL = "poll cq0 timeout 60000; "
 def events(run, family, device):
     counters = run.counters(f"device {device}")
     return {event: counters[names[family]] for event, names in NAMES.items()
-            if counters[names[family]]}
+            if names[family] and counters[names[family]]}
 
 
 @pytest.mark.parametrize("settings, script, requester, responder", [
@@ -48,7 +48,9 @@ def events(run, family, device):
 ], ids=["clean", "rnr", "silence", "duplicate", "loss", "access", "length"])
 def test_each_mishap_counts_where_it_should(pmd, family, settings, script, requester, responder):
     run = pmd.run(f"{settings}{pmd.connected()}{script}show xstats all", "--pair", family)
-    assert (events(run, family, 0), events(run, family, 1)) == (requester, responder)
+    for device, expected in enumerate((requester, responder)):
+        assert events(run, family, device) == {event: count for event, count in expected.items()
+                                               if NAMES[event][family]}
 
 
 def test_icrc_errors_are_counted(pmd):
@@ -103,10 +105,11 @@ def test_telemetry_has_each_qp_while_traffic_runs(pmd):
     assert "no QP 1" in absent["error"]
 
 
-@pytest.mark.parametrize("link", ["eth", "ib"])
-def test_tshark_reads_a_capture_of_just_what_was_asked(pmd, family, link):
+@pytest.mark.parametrize("pair", ["emu_mlx5", "emu_mlx4", "emu_qedr", "emu_mlx5,link=ib",
+                                  "emu_mlx4,link=ib"])
+def test_tshark_reads_a_capture_of_just_what_was_asked(pmd, pair):
     pmd.run(f"{PATIENT}{pmd.connected()}{WRITE}{POLL}capture 0 a,b.pcapng; post read qp0 mr0 mr1; "
-            f"{POLL}capture 0 off; {WRITE}{POLL}", "--pair", f"{family},link={link}").output()
+            f"{POLL}capture 0 off; {WRITE}{POLL}", "--pair", pair).output()
     opcodes = subprocess.run(["tshark", "-r", pmd.folder / "a,b.pcapng", "-T", "fields", "-e",
                               "infiniband.bth.opcode"], capture_output=True, text=True, check=True)
     read_request, read_response_only = "12", "16"
@@ -116,6 +119,7 @@ def test_tshark_reads_a_capture_of_just_what_was_asked(pmd, family, link):
 def test_the_log_decodes_each_firmware_command(pmd, family):
     run = pmd.run("create cq 0; set log debug; create cq 0 depth 1000; set log warning; "
                   "create cq 0", "--pair", family)
-    assert len(re.findall(r"(?i)(?:create|sw2hw)_cq .*log_(?:cq_)?size=(?:0xa|10)\b.* -> ok",
+    size = "max_cqes=0x7ff" if family == "emu_qedr" else "log_(?:cq_)?size=(?:0xa|10)"
+    assert len(re.findall(rf"(?i)(?:create|sw2hw)_cq .*{size}\b.* -> ok",
                           run.output() + run.stderr)) == 1
     assert len(re.findall(r"(?i)(?:create|sw2hw)_cq ", run.stdout + run.stderr)) == 1

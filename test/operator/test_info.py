@@ -22,7 +22,8 @@ def test_it_lists_and_describes(info, family):
     rows = dict(re.findall(r"^ *(\S+): +(.*)$", run.stdout, re.M))
     assert (run.returncode, rows["hca_id"], rows["state"], rows["active_mtu"]) == (
         0, family, "PORT_ACTIVE (4)", "1024")
-    assert "192.0.2.7, RoCE v2" in run.stdout and "XRC" in rows["capabilities"]
+    assert "192.0.2.7, RoCE v2" in run.stdout and "SRQ" in rows["capabilities"]
+    assert ("XRC" in rows["capabilities"]) == (family != "emu_qedr")
 
 
 def test_a_device_that_fails_does_not_hide_the_next(info):
@@ -35,7 +36,7 @@ def test_a_report_has_capabilities_tests_and_commands(info, tmp_path, family):
     report = (tmp_path / "rdmadev-report.txt").read_text()
     for part in ("memlock", "max_qp_wr", *PASSED):
         assert part in report
-    assert re.search(r"(?i)init_hca .* -> ok", report)
+    assert re.search(r"(?i)(init_hca|pf_start) .* -> ok", report)
 
 
 def test_a_report_keeps_the_command_that_failed(info, tmp_path):

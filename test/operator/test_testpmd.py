@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-PAIRS = ["emu_mlx5", "emu_mlx4", "emu_mlx5,link=ib", "emu_mlx4,link=ib"]
+PAIRS = ["emu_mlx5", "emu_mlx4", "emu_qedr", "emu_mlx5,link=ib", "emu_mlx4,link=ib"]
 INTACT = "The data arrived intact."
 
 
@@ -29,6 +29,7 @@ def test_forward_sample(pmd, samples, pair):
     assert output.count(INTACT) == len(modes)
 
 
+@pytest.mark.parametrize("family", ["emu_mlx5", "emu_mlx4"])  # it binds a window
 def test_objects_sample(pmd, samples, family):
     output = pmd.run(samples["objects"], "--pair", family).output()
     assert "hellohellohelloh" in output

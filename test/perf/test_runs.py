@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 
 import pytest
 
@@ -35,6 +36,18 @@ def test_the_pair_reports_consistent_figures(perf, test):
                                   "send-bw --srq xrc", "send-lat --ud", "write-bw --cm"])
 def test_mlx4_runs_all_but_tag_matching(perf, test):
     verified(perf, f"{test} --emu mlx4 --iters 300")
+
+
+@pytest.mark.parametrize("test", [*BASIC, "atomic-lat", "reg-bw", "send-bw --srq basic",
+                                  "write-bw --cm", "rmpp-bw --size 64K"])
+def test_qedr_runs_all_that_rc_can(perf, test):
+    verified(perf, f"{test} --emu qedr --iters 300")
+
+
+@pytest.mark.parametrize("test", ["bind-bw", "tag-lat", "send-lat --ud", "send-bw --srq xrc"])
+def test_qedr_refuses_the_rest(perf, test):
+    run = perf.run(f"{test} --emu qedr --iters 300")
+    assert run.status == 1 and re.search("(?i)window|tag|UD|XRC", run.stderr), run.stderr
 
 
 @pytest.mark.parametrize("test", RDMA)

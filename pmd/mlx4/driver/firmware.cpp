@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "lib/base/capitals.hpp"
 #include "lib/base/log.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 
@@ -13,11 +14,7 @@ namespace {
 using hw::CommandStatus;
 using hw::Hcr;
 
-std::string capitals(hw::Opcode opcode) {
-  std::string name{name_of(opcode)};
-  std::ranges::transform(name, name.begin(), ::toupper);
-  return name;
-}
+std::string capitals(hw::Opcode opcode) { return rdmadev::capitals(name_of(opcode)); }
 
 std::pair<int, std::string_view> code_and_remedy(CommandStatus status) {
   using enum CommandStatus;

@@ -2,6 +2,7 @@
 
 #include <cctype>
 
+#include "lib/base/capitals.hpp"
 #include "lib/base/log.hpp"
 
 namespace rdmadev::mlx5 {
@@ -40,13 +41,7 @@ Command::Command(hw::Opcode opcode, size_t input_size, size_t output_size)
   in<hw::MboxIn>().set(hw::MboxIn::opcode, opcode);
 }
 
-std::string Command::name() const {
-  std::string name{name_of(opcode_)};
-  for (char& letter : name) {
-    letter = static_cast<char>(std::toupper(letter));
-  }
-  return name;
-}
+std::string Command::name() const { return capitals(name_of(opcode_)); }
 
 hw::CommandStatus Command::status() const {
   return out<hw::MboxOut>().get<hw::CommandStatus>(hw::MboxOut::status);

@@ -54,6 +54,7 @@ class CompletionQueue final : public rdmadev_cq {
   bool arm(bool solicited_only) override;
 
   uint32_t number() const { return *number_; }
+  const CqeRing& ring() const { return ring_; }
   void on_notification();
   // Drops the QP's entries unseen.
   void remove_entries_of(const QueuePair& qp);

@@ -38,8 +38,8 @@ class Driver final : public Hca {
     Result<> stopped = adapter_.port.close().and_then([&] { return vport_.stop(); }).and_then([&] {
       return adapter_.stop_rdma();
     });
-    RDMADEV_TRY(adapter_.tear_down());
-    return stopped;
+    Result<> torn_down = adapter_.tear_down();
+    return stopped ? std::move(torn_down) : std::move(stopped);
   }
 
   bool needs_attention() override {
@@ -47,7 +47,8 @@ class Driver final : public Hca {
       health_is_due_ = true;
     }
     return !adapter_.device.has_failed() &&
-           (health_is_due_ || adapter_.slow_path.has_event() || adapter_.has_notification());
+           (health_is_due_ || adapter_.attention.has_changed() || adapter_.slow_path.has_event() ||
+            adapter_.has_notification());
   }
 
   void attend() override {
@@ -56,6 +57,9 @@ class Driver final : public Hca {
       return;
     }
     adapter_.take_notifications();
+    if (adapter_.attention.acknowledge()) {
+      take_messages();
+    }
     if (health_is_due_.exchange(false) || health_timer_.take_turn()) {
       check_health();
     }
@@ -136,21 +140,24 @@ class Driver final : public Hca {
                      management & 0xff);
   }
 
-  // With interrupts off, the management firmware's messages have to be looked for.
+  void take_messages() {
+    const Mailbox::Messages news = adapter_.mailbox.take_messages();
+    if (news[to_underlying(hw::MfwMessage::error_recovery)]) {
+      adapter_.device.fail(
+          {EIO, "the management firmware is resetting the chip after an error: reopen the device"});
+    } else if (news[to_underlying(hw::MfwMessage::link_change)]) {
+      adapter_.port.look_at_link();
+    }
+  }
+
   void check_health() {
     Device& device = adapter_.device;
     if (device.function().read32(hw::register_bar, hw::bar::me_opaque) == UINT32_MAX) {
-      return device.fail({EIO, "the card no longer answers on the bus"});
+      device.fail({EIO, "the card no longer answers on the bus"});
     }
-    const Mailbox::Messages news = adapter_.mailbox.take_messages();
-    if (news[to_underlying(hw::MfwMessage::error_recovery)]) {
-      return device.fail(
-          {EIO, "the management firmware is resetting the chip after an error: reopen the device"});
+    if (!device.has_failed()) {
+      adapter_.recover_doorbells();
     }
-    if (news[to_underlying(hw::MfwMessage::link_change)]) {
-      adapter_.port.look_at_link();
-    }
-    adapter_.recover_doorbells();
   }
 
   void forward(hw::AsyncEvent event, uint64_t handle) {

@@ -21,7 +21,7 @@ class RuntimeValues {
   std::optional<uint32_t> take(uint32_t index) { return std::exchange(values_[index], {}); }
 
  private:
-  std::vector<std::optional<uint32_t>> values_{slot::slots};
+  std::vector<std::optional<uint32_t>> values_ = decltype(values_)(slot::slots);
 };
 
 class InitProgram {

@@ -41,8 +41,7 @@ Result<> Lifecycle::bring_up(const FirmwareFile& file) {
   Result<> initialised = initialise(file, first);
   Result<> done = mailbox.tell(MfwCommand::load_done);
   RDMADEV_TRY(std::move(initialised));
-  RDMADEV_TRY(std::move(done));
-  return mailbox.tell(MfwCommand::ov_update_storm_fw_ver, firmware_version_word);
+  return done;
 }
 
 // The answer tells whether this is the first driver of the chip, of its port, or neither.
@@ -98,6 +97,7 @@ Result<> Lifecycle::initialise(const FirmwareFile& file, Phase first) {
     registers.write(reg::pglue_b_master_write_pad_enable, 0);
   }
   RDMADEV_TRY(initialise_function(file, program));
+  RDMADEV_TRY(attention.open(board.pf));
   RDMADEV_TRY(slow_path.start_function());
   started_ = true;
   return {};
@@ -214,7 +214,7 @@ Result<> Lifecycle::stop_engines() {
     return registers.read(reg::tm_pf_scan_active_conn) == 0 &&
            registers.read(reg::tm_pf_scan_active_task) == 0;
   }));
-  registers.write(reg::igu_pf_configuration, 0);
+  attention.close();
   RDMADEV_TRY(status_blocks.clean(false));
   // Nothing tells when the last status block has reached the host.
   std::this_thread::sleep_for(std::chrono::milliseconds(1));

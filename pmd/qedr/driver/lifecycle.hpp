@@ -1,6 +1,7 @@
 // From a function in any state to one whose firmware takes ramrods, and back.
 #pragma once
 
+#include "pmd/qedr/driver/attention.hpp"
 #include "pmd/qedr/driver/slow_path.hpp"
 
 namespace rdmadev::qedr {
@@ -25,6 +26,7 @@ class Lifecycle {
   DmaEngine dma{registers};
   Contexts contexts{registers, dma};
   StatusBlocks status_blocks{registers};
+  Attention attention{registers};
   DoorbellBar doorbells{device.function(),
                         align_up(connection::count* DoorbellBar::connection_stride, dma_page_size)};
   SlowPath slow_path{registers, doorbells};

@@ -24,6 +24,9 @@ class LightL2Channel final : public MadChannel {
 
   ~LightL2Channel() override {
     const auto lock = card_.device.lock();
+    if (sent_ != 0) {
+      rings_->sends.drain(card_.device);
+    }
     if (const Result<> stopped = card_.slow_path.execute(std::move(stops_)); !stopped) {
       card_.device.fail(stopped.error());
     }

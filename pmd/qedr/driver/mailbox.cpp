@@ -1,5 +1,7 @@
 #include "pmd/qedr/driver/mailbox.hpp"
 
+#include "lib/base/capitals.hpp"
+
 namespace rdmadev::qedr {
 
 using hw::DriverMailbox;
@@ -40,25 +42,19 @@ Result<Mailbox::Answer> Mailbox::ask(hw::MfwCommand command, uint32_t parameter,
   registers_.write(data_address, answer.data);
   registers_.write(commands_ + DriverMailbox::drv_mb_param.bit / 8, parameter);
   registers_.write(commands_, uint32_t{to_underlying(command)} << 16 | ++sequence_);
-  RDMADEV_TRY(registers_.await(fmt::format("answer {}", name_of(command)), [&] {
+  RDMADEV_TRY(registers_.await(fmt::format("answer {}", capitals(name_of(command))), [&] {
     return registers_.read(commands_, DriverMailbox::fw_msg_seq_number) == sequence_;
   }));
   answer.code =
       static_cast<hw::MfwResponse>(registers_.read(commands_, DriverMailbox::fw_msg_code));
   answer.parameter = registers_.read(commands_, DriverMailbox::fw_mb_param);
   registers_.read(data_address, answer.data);
-  return answer;
-}
-
-Result<> Mailbox::tell(hw::MfwCommand command, uint32_t parameter,
-                       std::span<const std::byte> data) {
-  const Answer answer = RDMADEV_TRY(ask(command, parameter, data));
-  return answer.code == hw::MfwResponse::error ? refusal(command, answer) : Result<>{};
+  return answer.code == hw::MfwResponse::error ? refusal(command, answer) : Result<Answer>{answer};
 }
 
 tl::unexpected<Error> Mailbox::refusal(hw::MfwCommand command, const Answer& answer) {
-  return fail(EIO, "{} failed: the management firmware's answer is {} ({:#x})", name_of(command),
-              name_of(answer.code), to_underlying(answer.code));
+  return fail(EIO, "{} failed: status {} ({:#x}) from the management firmware",
+              capitals(name_of(command)), name_of(answer.code), to_underlying(answer.code));
 }
 
 Mailbox::Messages Mailbox::take_messages() {

@@ -30,12 +30,13 @@ class Mailbox {
   // The address of an element of an array in the shared memory.
   uint32_t section(hw::PublicSection which, uint32_t index);
 
-  // It waits, and the caller judges the answer.
+  // It waits. The caller judges any answer but a plain error.
   Result<Answer> ask(hw::MfwCommand command, uint32_t parameter = 0,
                      std::span<const std::byte> data = {});
-  // Fails on an answer that means an error for every command.
   Result<> tell(hw::MfwCommand command, uint32_t parameter = 0,
-                std::span<const std::byte> data = {});
+                std::span<const std::byte> data = {}) {
+    return ask(command, parameter, data).map([](const Answer&) {});
+  }
   static tl::unexpected<Error> refusal(hw::MfwCommand command, const Answer& answer);
 
   // Acknowledges the messages that have come since the last call.

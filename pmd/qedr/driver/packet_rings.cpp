@@ -70,4 +70,12 @@ Result<> PacketSendRing::allocate(DmaMemory& memory, uint32_t buffer_size, uint3
   return {};
 }
 
+void PacketSendRing::drain(Device& device) const {
+  const Time deadline = Clock::now() + std::chrono::seconds{1};
+  while (room() != buffer_count_ && !device.has_failed() && Clock::now() < deadline) {
+    device.function().step();
+    std::this_thread::yield();
+  }
+}
+
 }  // namespace rdmadev::qedr

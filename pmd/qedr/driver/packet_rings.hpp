@@ -81,6 +81,8 @@ class PacketSendRing {
         .set(Descriptor::addr, address)
         .set(Descriptor::nbytes, bytes);
   }
+  // Stopping a queue drops what it has not sent. With no link, this gives up after a second.
+  void drain(Device& device) const;
   void ring() { doorbell_.ring(producer_word(hw::DbAggCmd::set, posted_)); }
 
  private:

@@ -41,7 +41,6 @@ Result<> Port::open() {
   registers.write(reg::nig_llh_func_filter_hdr_sel, 0);
   registers.write(reg::nig_llh_func_filter_en, 1);
   registers.write(reg::nig_rx_llh_brb_gate_dntfwd_perpf, 0);
-  RDMADEV_TRY(card_.mailbox.tell(hw::MfwCommand::ov_update_mtu, ethernet_mtu_));
   RDMADEV_TRY(card_.mailbox.tell(hw::MfwCommand::init_phy, 0, board.phy.view().bytes()));
   reported_up_ = link_is_up();
   return {};

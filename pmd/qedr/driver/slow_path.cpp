@@ -119,7 +119,8 @@ Result<> SlowPath::execute(std::vector<Ramrod> ramrods) {
       return *std::move(result);
     }
     registers_.function().step();
-    attend();
+    // A crash or a dropped doorbell must be noticed here too.
+    registers_.device.hca().attend();
   }
 }
 
@@ -147,8 +148,6 @@ void SlowPath::post(std::shared_ptr<Sequence> sequence) {
       .set(SlowPathElement::protocol_id, ramrod.protocol)
       .set(SlowPathElement::echo, echo)
       .set(SlowPathElement::data_ptr, address);
-  log(LogLevel::debug, "{}: {} on connection {}", registers_.function().name(), ramrod.name,
-      ramrod.connection);
   in_flight_[echo % window] = {std::move(sequence), echo, Clock::now() + registers_.timeout};
   doorbell_.ring(producer_word(hw::DbAggCmd::max, posted_));
 }
@@ -164,12 +163,18 @@ void SlowPath::complete(ConstView<hw::EventRingEntry> event) {
   const std::shared_ptr<Sequence> sequence = std::move(posted.sequence);
   const Ramrod& ramrod = sequence->current();
   const auto code = event.get<hw::RdmaReturn>(hw::EventRingEntry::fw_return_code);
+  const bool rdma = ramrod.protocol == hw::Protocol::roce;
+  const std::string_view status = rdma || code == hw::RdmaReturn::ok ? name_of(code) : "error";
+  if (is_logged(LogLevel::debug)) {
+    log(LogLevel::debug, "{}: {} cid={:#x}{} -> {}", registers_.function().name(), ramrod.name,
+        ramrod.connection, ramrod.decode != nullptr ? ramrod.decode(ramrod.data.data()) : "",
+        status);
+  }
   if (code != hw::RdmaReturn::ok) {
-    const bool rdma = ramrod.protocol == hw::Protocol::roce;
-    sequence->failure = fail(rdma && code == hw::RdmaReturn::nig_drain_req ? drain_first : EIO,
-                             "{} failed: the firmware's return code is {} ({})", ramrod.name,
-                             rdma ? name_of(code) : "an error", to_underlying(code))
-                            .value();
+    sequence->failure =
+        fail(rdma && code == hw::RdmaReturn::nig_drain_req ? drain_first : EIO,
+             "{} failed: status {} ({:#x})", ramrod.name, status, to_underlying(code))
+            .value();
     return;
   }
   if (ramrod.on_success) {

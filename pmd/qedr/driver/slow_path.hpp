@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "lib/base/capitals.hpp"
 #include "pmd/qedr/driver/contexts.hpp"
 #include "pmd/qedr/driver/doorbell.hpp"
 #include "pmd/qedr/driver/queue_memory.hpp"
@@ -26,20 +27,22 @@ struct Ramrod {
   Ramrod(Kind kind, uint32_t on_connection)
       : protocol(protocol_of(kind)),
         command(to_underlying(kind)),
-        name(name_of(kind)),
+        name((protocol == hw::Protocol::core ? "LL2_" : "") + capitals(name_of(kind))),
         connection(on_connection) {}
   template <class Kind, class Layout>
   Ramrod(Kind kind, uint32_t on_connection, const Record<Layout>& record)
       : Ramrod(kind, on_connection) {
     data.assign(record.view().bytes().begin(), record.view().bytes().end());
+    decode = decode_as<Layout>;
   }
 
   hw::Protocol protocol;
   uint8_t command;
-  std::string_view name;
+  std::string name;
   uint32_t connection;
   // Empty for a ramrod that takes nothing, or only a place for its output.
   std::vector<std::byte> data;
+  Decoder decode = nullptr;
   // It is not posted before this holds.
   std::function<bool()> ready;
   std::function<void(const Output&)> on_success;

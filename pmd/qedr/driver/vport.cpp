@@ -201,7 +201,12 @@ Result<> Vport::start() {
   return port_.vlan() ? card_.slow_path.execute(add_filter(hw::FilterType::vlan)) : Result<>{};
 }
 
-Result<> Vport::stop() { return card_.slow_path.execute(std::exchange(undo_, {})); }
+Result<> Vport::stop() {
+  if (!undo_.empty()) {
+    sends_.drain(card_.device);
+  }
+  return card_.slow_path.execute(std::exchange(undo_, {}));
+}
 
 Result<std::unique_ptr<FrameQueue>> Vport::open_frames() {
   RDMADEV_TRY(card_.slow_path.execute(set_listening(true)));

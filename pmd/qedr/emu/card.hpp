@@ -28,7 +28,8 @@ struct Card {
   Interrupts interrupts;
   bool crashed = false;
   // The firmware wants the management firmware to drain the port before it gives up a key.
-  bool needs_drain = options.awkward;
+  // That takes a second, so only some seeds do.
+  bool needs_drain = options.awkward && options.seed % 10 == 1;
 };
 
 struct Ramrod {

@@ -8,6 +8,7 @@
 namespace rdmadev::qedr::hw {
 
 namespace reg {
+inline constexpr uint32_t misc_aeu_mask_attn_igu = 0x8494;
 inline constexpr uint32_t dorq_pf_ovfl_sticky = 0x1009d0;
 inline constexpr uint32_t igu_block_configuration = 0x180040;
 inline constexpr uint32_t igu_leading_edge_latch = 0x18082c;

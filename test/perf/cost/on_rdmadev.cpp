@@ -8,6 +8,7 @@
 #include "apps/common/failure.hpp"
 #include "lib/rdmadev/device.hpp"
 #include "test/perf/cost/scenario.hpp"
+#include "test/support/forwarding_function.hpp"
 
 namespace cost {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 using namespace rdmadev;
 using app::check;
 
-class MappedFunction final : public PciFunction {
+class MappedFunction final : public test::ForwardingFunction {
  public:
-  explicit MappedFunction(std::unique_ptr<PciFunction> card) : card_(std::move(card)) {}
+  using ForwardingFunction::ForwardingFunction;
 
   void deliver_doorbells() {
     if (page_.empty()) {
@@ -27,50 +28,37 @@ class MappedFunction final : public PciFunction {
     }
     for (uint64_t& word : page_) {
       const uint64_t offset = (&word - bar_.data()) * sizeof word;
-      if (const uint64_t value = std::exchange(word, 0); static_cast<uint32_t>(value) != 0) {
-        card_->write64(doorbell_bar_, offset, value);
+      const uint64_t value = std::exchange(word, 0);
+      const auto [low, high] = std::bit_cast<std::array<uint32_t, 2>>(value);
+      if (low != 0 && high != 0) {
+        card->write64(doorbell_bar_, offset, value);
       } else if (value != 0) {
-        card_->write32(doorbell_bar_, offset + sizeof(uint32_t), value >> 32);
+        card->write32(doorbell_bar_, offset + (low != 0 ? 0 : sizeof low), low | high);
       }
     }
-    while (card_->step()) {
+    while (card->step()) {
     }
   }
 
-  volatile std::byte* bar_mapping(unsigned /*bar*/) const override {
-    return reinterpret_cast<std::byte*>(bar_.data());
+  // Doorbells that carry commands must arrive at once, and those are set up first.
+  volatile std::byte* bar_mapping(unsigned bar) const override {
+    return started || bar == 0 ? reinterpret_cast<std::byte*>(bar_.data()) : nullptr;
   }
 
-  uint64_t bar_size(unsigned bar) const override { return card_->bar_size(bar); }
-  const std::string& name() const override { return card_->name(); }
-  PciId id() const override { return card_->id(); }
-  int numa_node() const override { return card_->numa_node(); }
   // Polling reads the card's health now and then. The answer is the card's work, not the driver's.
   uint32_t read32(unsigned bar, uint64_t offset) override {
     CALLGRIND_TOGGLE_COLLECT;
-    const uint32_t value = card_->read32(bar, offset);
+    const uint32_t value = card->read32(bar, offset);
     CALLGRIND_TOGGLE_COLLECT;
     return value;
   }
-  void write16(unsigned bar, uint64_t offset, uint16_t value) override {
-    card_->write16(bar, offset, value);
-  }
-  void write32(unsigned bar, uint64_t offset, uint32_t value) override {
-    card_->write32(bar, offset, value);
-  }
-  void write64(unsigned bar, uint64_t offset, uint64_t value) override {
-    card_->write64(bar, offset, value);
-  }
-  Result<> reset() override { return card_->reset(); }
-  Result<> set_bus_master(bool enabled) override { return card_->set_bus_master(enabled); }
-  DmaSpace& dma() override { return card_->dma(); }
-  bool step() override { return card_->step(); }
+
+  bool started = false;
 
  private:
   static constexpr size_t words_in_page = dma_page_size / sizeof(uint64_t);
 
-  std::unique_ptr<PciFunction> card_;
-  unsigned doorbell_bar_ = card_->bar_size(2) != 0 ? 2 : 0;
+  unsigned doorbell_bar_ = card->bar_size(2) != 0 ? 2 : 0;
   mutable std::vector<uint64_t> bar_ = std::vector<uint64_t>(1024 * words_in_page);
   std::span<uint64_t> page_;
 };
@@ -168,6 +156,7 @@ void run(std::string_view family) {
   MappedFunction& function = *owned;
   rdmadev_device device{std::move(owned)};
   must(device.start(*pmd, {.ethernet_mtu = 1500, .timeout = std::chrono::minutes{1}}));
+  function.started = true;
   Rig rig(device, function);
   count(rig, "burst", 128);
   must(device.close());
