@@ -118,7 +118,7 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
              "I/O queues (1)");
   add_parsed(bench, "--size", "SIZE", workload.size, parse_size,
              "Use only this much of the namespace (all; its own has 64M)");
-  CLI::Option* seconds = bench.add_option("--seconds", workload.seconds, "How long to run (2)");
+  CLI::Option* seconds = bench.add_option("--duration", workload.seconds, "How long to run (2)");
   add_parsed(bench, "--ios", "N", workload.ios, number_up_to(INT64_MAX), "Or how many I/Os to do")
       ->excludes(seconds);
   bench.add_flag("--verify", workload.verify,
@@ -129,7 +129,7 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
                   "The host's device; alone, the kind of emulator (emu_mlx5)")
       ->type_name("SPEC");
   CLI::Option* address =
-      bench.add_option("--address", options.bench.address, "Another target's address")
+      bench.add_option("--peer", options.bench.address, "Another target's address")
           ->type_name("IP");
   add_parsed(bench, "--port", "PORT", options.port, number_up_to(UINT16_MAX), "Its port (4420)");
   add_parsed(bench, "--nqn", "NAME", options.bench.nqn, parse_nqn, "Its subsystem")->needs(address);
@@ -143,16 +143,16 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
 void check_bench(const Options& options, const CLI::App& command) {
   const double seconds = options.bench.workload.seconds;
   if (!(seconds > 0 && seconds <= 1e6)) {
-    fail("--seconds must be above 0, and at most 1000000");
+    fail("--duration must be above 0, and at most 1000000");
   }
   if (options.bench.address.empty()) {
     if (!options.device.empty() && !options.device.starts_with("emu_")) {
-      fail("on a card, bench needs the --address and --nqn of a target");
+      fail("on a card, bench needs the --peer and --nqn of a target");
     }
     return;
   }
   if (options.device.empty() || command.count("--nqn") == 0) {
-    fail("--address needs --dev and --nqn");
+    fail("--peer needs --dev and --nqn");
   }
   parse_address(options.bench.address, options.port);
 }

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "apps/common/failure.hpp"
+#include "apps/run/kernel_paths.hpp"
 #include "apps/run/seat.hpp"
 #include "lib/compat/environment.hpp"
 
@@ -28,6 +29,7 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --fabric NAME  joins the other run that gives this name (default)
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
+  --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
   --verbose      prints the device, the ports that it listens on, and why calls fail
   --help
 
@@ -42,15 +44,17 @@ struct Options {
   std::optional<std::string> fabric;
   std::optional<std::string> link;
   bool wait_active = false;
+  bool sysfs = false;
   bool verbose = false;
 };
 
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 7> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 8> known{{{"dev", required_argument, nullptr, 'd'},
                                          {"fabric", required_argument, nullptr, 'f'},
                                          {"link", required_argument, nullptr, 'l'},
                                          {"wait-active", no_argument, nullptr, 'w'},
+                                         {"sysfs", no_argument, nullptr, 's'},
                                          {"verbose", no_argument, nullptr, 'v'},
                                          {"help", no_argument, nullptr, 'h'}}};
   Options options;
@@ -67,6 +71,9 @@ Options parse_options(int argc, char** argv) {
         break;
       case 'w':
         options.wait_active = true;
+        break;
+      case 's':
+        options.sysfs = true;
         break;
       case 'v':
         options.verbose = true;
@@ -171,6 +178,9 @@ void prepare(const Options& options) {
   const std::string spec = device_spec(options);
   if (options.verbose) {
     fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);
+  }
+  if (const Keys keys{spec}; options.sysfs) {
+    show_kernel_paths(!keys.has("roce", "v1") && !keys.has("link", "ib"));
   }
   setenv(compat::environment::device, spec.c_str(), 1);
   set_switch(compat::environment::wait_active, options.wait_active);

@@ -6,9 +6,11 @@
 
 #include <functional>
 
+#include "lib/compat/environment.hpp"
+
 namespace compat {
 
-inline constexpr const char* device_name = "rdmadev0";
+using environment::device_name;
 inline constexpr uint8_t only_port = 1;
 
 // The process was forked from one that had opened the device.

@@ -191,7 +191,7 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
   return 0;
 }
 
-int rdmadev_alloc_mw(rdmadev_pd* pd, rdmadev_mw_type type, rdmadev_mw** mw) {
+int rdmadev_alloc_mw(rdmadev_pd* pd, uint32_t type, rdmadev_mw** mw) {
   return api_call(__func__, {pd, mw}, [&]() -> Result<> {
     Device& device = pd->device;
     RDMADEV_TRY(check_range("the type", type, RDMADEV_MW_TYPE_1, RDMADEV_MW_TYPE_2));
@@ -199,7 +199,8 @@ int rdmadev_alloc_mw(rdmadev_pd* pd, rdmadev_mw_type type, rdmadev_mw** mw) {
                         type == RDMADEV_MW_TYPE_1 ? RDMADEV_CAP_MW_TYPE_1 : RDMADEV_CAP_MW_TYPE_2,
                         "memory windows of this type"));
     const auto lock = device.lock();
-    *mw = device.adopt(RDMADEV_TRY(device.hca().alloc_mw(*pd, type)), {pd});
+    *mw = device.adopt(RDMADEV_TRY(device.hca().alloc_mw(*pd, static_cast<rdmadev_mw_type>(type))),
+                       {pd});
     shuffle_variants((*mw)->next_variant);
     return {};
   });

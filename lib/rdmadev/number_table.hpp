@@ -1,6 +1,7 @@
 // Finds an object by the 24-bit number that a device gave it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -13,21 +14,23 @@ namespace rdmadev {
 template <class T>
 class NumberTable {
  public:
+  NumberTable() { std::ranges::fill(leaves_, &nothing); }
+
   T* find(uint32_t number) const {
     const std::atomic<Leaf*>& branch = leaves_[number / width % width];
     const Leaf* leaf = branch.load(std::memory_order_acquire);
-    if (leaf == nullptr) {
+    T* const object = leaf->objects[number % width].load(std::memory_order_acquire);
+    if (branch.load(std::memory_order_relaxed) != leaf) [[unlikely]] {
       return nullptr;
     }
-    T* const object = leaf->objects[number % width].load(std::memory_order_acquire);
-    return branch.load(std::memory_order_relaxed) == leaf ? object : nullptr;
+    return object;
   }
 
   // Numbers may roam their whole range, so an empty leaf moves on to wherever one is needed next.
   // It is not freed, since a reader may be in it.
   void set(uint32_t number, T* object) {
     std::atomic<Leaf*>& branch = leaves_[number / width % width];
-    if (branch == nullptr) {
+    if (branch == &nothing) {
       if (empty_.empty()) {
         empty_.push_back(owned_.emplace_back(std::make_unique<Leaf>()).get());
       }
@@ -38,18 +41,20 @@ class NumberTable {
     const T* const replaced = leaf.objects[number % width].exchange(object);
     leaf.count += int{object != nullptr} - int{replaced != nullptr};
     if (leaf.count == 0) {
-      empty_.push_back(branch.exchange(nullptr));
+      empty_.push_back(branch.exchange(&nothing));
     }
   }
 
  private:
   static constexpr uint32_t width = 4096;
   struct Leaf {
-    std::array<std::atomic<T*>, width> objects{};
-    int count = 0;
+    std::array<std::atomic<T*>, width> objects;
+    int count;
   };
 
-  std::array<std::atomic<Leaf*>, width> leaves_{};
+  static inline Leaf nothing;
+
+  std::array<std::atomic<Leaf*>, width> leaves_;
   std::vector<std::unique_ptr<Leaf>> owned_;
   std::vector<Leaf*> empty_;
 };

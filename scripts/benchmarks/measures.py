@@ -42,7 +42,7 @@ class NvmeReads:
 
     def take(self, cpus: list[int]) -> float:
         report = output_of(BUILD / "apps/nvmf/rdmadev-nvmf", "bench", "--rw", "randread",
-                           "--bs", 4096, "--depth", 64, "--seconds", SAMPLE_SECONDS, "--json")
+                           "--bs", 4096, "--depth", 64, "--duration", SAMPLE_SECONDS, "--json")
         return float(json.loads(report)["iops"]) / 1e6
 
 

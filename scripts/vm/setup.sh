@@ -76,6 +76,7 @@ add_hca() {
   case $4 in
     vfio)
       echo vfio-pci >"$device/driver_override"
+      [ ! -e "$device/driver" ] || echo "$2" >"$device/driver/unbind"
       /sbin/modprobe -a vfio-pci vfio_iommu_type1
       echo "$2" >/sys/bus/pci/drivers_probe
       [ -e "$device/driver" ] || die "vfio-pci did not take HCA$1"

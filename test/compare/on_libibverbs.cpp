@@ -108,7 +108,7 @@ int rdmadev_dereg_mr(rdmadev_mr* mr) { return result_of(ibv_dereg_mr(linux_of(mr
 uint32_t rdmadev_mr_lkey(const rdmadev_mr* mr) { return reinterpret_cast<const ibv_mr*>(mr)->lkey; }
 uint32_t rdmadev_mr_rkey(const rdmadev_mr* mr) { return reinterpret_cast<const ibv_mr*>(mr)->rkey; }
 
-int rdmadev_alloc_mw(rdmadev_pd* pd, rdmadev_mw_type type, rdmadev_mw** mw) {
+int rdmadev_alloc_mw(rdmadev_pd* pd, uint32_t type, rdmadev_mw** mw) {
   return made(mw, ibv_alloc_mw(linux_of(pd), static_cast<ibv_mw_type>(type)));
 }
 int rdmadev_dealloc_mw(rdmadev_mw* mw) { return result_of(ibv_dealloc_mw(linux_of(mw))); }

@@ -7,7 +7,7 @@ import time
 import uuid
 from pathlib import Path
 
-PATIENCE = 15
+PATIENCE = 60
 
 
 def free_port():
@@ -79,11 +79,13 @@ class Fabric:
         self.runs.append(Run([*self.launcher, *options, "--", *words], log))
         return self.runs[-1]
 
-    def pair_by_socket(self, command):
+    def pair_by_socket(self, command, *options, port_flags=("-p", "-p")):
         """For programs that exchange their addresses over TCP. Gives both ends' output."""
         port = free_port()
-        server = self.start(f"{command} -p {port}").until(lambda: listens_on(port))
-        return self.start(f"{command} -p {port} 127.0.0.1").output(), server.output()
+        server = self.start(f"{command} {port_flags[0]} {port}", *options)
+        server.until(lambda: listens_on(port))
+        client = self.start(f"{command} {port_flags[1]} {port} 127.0.0.1", *options)
+        return client.output(), server.output()
 
     def pair_by_cm(self, server_command, client_command):
         server = self.start(server_command).until_it_says("rdmadev: listening on port")

@@ -25,9 +25,12 @@ STEPS = {
         tgtadm --lld iser --mode target --op new --tid 1 --targetname $target
         tgtadm --lld iser --mode logicalunit --op new --tid 1 --lun 1 --backing-store /tmp/disk
         tgtadm --lld iser --mode target --op bind --tid 1 --initiator-address ALL
+        # Its iSER login, unlike its TCP one, wants both lists to admit the host.
+        host=iqn.2001-04.com.example:host
+        tgtadm --lld iser --mode target --op bind --tid 1 --initiator-name $host
 
         modprobe -a ib_iser sd_mod
-        echo InitiatorName=iqn.2001-04.com.example:host >/etc/iscsi/initiatorname.iscsi
+        echo InitiatorName=$host >/etc/iscsi/initiatorname.iscsi
         mkdir -p /run/lock
         iscsid
         node="iscsiadm --mode node --targetname $target --portal 192.0.2.1 --interface iser"
@@ -44,7 +47,8 @@ STEPS = {
             cmp -n 4M /tmp/data $file
             cmp -n 16K /tmp/data $file 0 4M
         done
-        tgtadm --lld iser --mode target --op delete --force --tid 1
+        await tgtd.log "after cleanup"
+        tgtadm --lld iser --mode target --op delete --tid 1
         tgtadm --mode system --op delete
         wait $!""",
 }

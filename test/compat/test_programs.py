@@ -95,6 +95,22 @@ def test_fio(fabric, verb):
     assert re.search(r"err= 0.*io=4096KiB", client, re.DOTALL)
 
 
+@pytest.mark.parametrize("family", ["mlx5"])
+@pytest.mark.parametrize("endpoint", ["verbs -e dgram -S 1024", "verbs;ofi_rxd -e rdm -S 65536"])
+def test_libfabric(fabric, endpoint):
+    client, _ = fabric.pair_by_socket(f"fi_pingpong -c -I 20 -p {endpoint}",
+                                      port_flags=("-B", "-P"))
+    assert re.search(r"^\w+ +20 +=20 ", client, re.MULTILINE)
+
+
+@pytest.mark.parametrize("family", ["mlx5"])
+@pytest.mark.parametrize("test", ["tag_bw -s 65536", "put_lat -x rc_verbs -d rdmadev0:1"])
+def test_ucx(fabric, test):
+    client, _ = fabric.pair_by_socket(
+        f"env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -n 50 -w 5 -t {test}", "--sysfs")
+    assert re.search(r"^Final: +50 ", client, re.MULTILINE)
+
+
 def test_opensm_manages_a_pair_and_answers_with_rmpp(fabric, tmp_path):
     def query(command):
         return fabric.start(command, "--link", "ib", "--wait-active").output()

@@ -1,12 +1,9 @@
 """Linux and rdma-core's own tests use the emulator's SRQs, XRC, UD, UC, atomics and windows."""
 
-import gzip
 import re
-from pathlib import Path
 
 import pytest
-
-SUITE = Path("/usr/share/doc/rdma-core/tests")
+import rdma_core_suite
 
 MODULES = ["mr", "tag_matching", "atomic", "qpex", "cq", "cqex", "cq_events", "relaxed_ordering"]
 
@@ -41,17 +38,6 @@ def both_ends(program, kind):
         wait $!"""
 
 
-def unpack_suite(folder):
-    """Debian ships the suite as documentation, partly compressed."""
-    wanted = {f"test_{module}.py" for module in MODULES}
-    for path in SUITE.glob("*.py*"):
-        name = path.name.removesuffix(".gz")
-        if name in wanted or not name.startswith("test_"):
-            opener = gzip.open if path.suffix == ".gz" else open
-            with opener(path, "rb") as source:
-                (folder / name).write_bytes(source.read())
-
-
 @pytest.fixture(scope="module", params=[
     pytest.param(kind, marks=[pytest.mark.long] if "mlx4" in kind else []) for kind in SELECTED])
 def kind(request):
@@ -61,7 +47,7 @@ def kind(request):
 @pytest.fixture(scope="module")
 def run(guest, kind, tmp_path_factory):
     suite = tmp_path_factory.mktemp("rdma-core")
-    unpack_suite(suite)
+    rdma_core_suite.unpack(suite, lambda module: module in MODULES)
     steps = {program: both_ends(program, kind) for program in PROGRAMS}
     selection = " ".join(f"-k {part}" for part in SELECTED[kind])
     steps["suite"] = f"/usr/bin/python3 {suite}/run_tests.py -v --dev $HCA0_IBDEV {selection} 2>&1"
@@ -77,10 +63,7 @@ def test_program_passes_between_two_cards(run, program):
 
 
 def test_rdma_core_suite_passes(run, kind):
-    # A result follows the test's name, or the first line of its description.
-    results = dict(re.findall(r"^\w+ \((tests\.\S+)\)(?:\n.*?)? \.\.\. (ok|skipped)",
-                              run["suite"].output(), re.MULTILINE))
-    assert f"Ran {len(results)} tests" in run["suite"].stdout
+    results = rdma_core_suite.results(run["suite"].output())
     passed = [name for name, result in results.items() if result == "ok"]
     assert [part for part in SELECTED[kind] if not any(part in name for name in passed)] == []
     skipped = results.keys() - passed

@@ -125,7 +125,7 @@ STEPS = {
           ln -s $subsystem subsystems/
         )
         for size in 4K 64K; do
-          rdmadev-nvmf bench --dev $our_device --address 192.0.2.2 --nqn $prefix:linux \\
+          rdmadev-nvmf bench --dev $our_device --peer 192.0.2.2 --nqn $prefix:linux \\
               --rw randrw --bs $size --depth 4 --ios 40 --verify --json
         done""",
 }

@@ -91,7 +91,7 @@ def test_two_lcores_serve_a_file_and_count(program, nvmf, tmp_path):
                           env={**os.environ, "RUNTIME_DIRECTORY": str(tmp_path)}) as target:
         try:
             assert any("port 4420, with 2 lcores" in line for line in target.stdout)
-            output_of(nvmf("bench", "--dev", device(2, "client"), "--address=192.0.2.1",
+            output_of(nvmf("bench", "--dev", device(2, "client"), "--peer=192.0.2.1",
                            "--nqn", NQN, "--rw=write", "--bs=16K", "--queues=4", "--depth=4",
                            "--ios=64", "--verify"))
             path, = tmp_path.glob("dpdk/*/dpdk_telemetry.*")

@@ -175,7 +175,7 @@ def test_a_killed_pair_leaves_no_process_socket_or_file(perf, tmp_path):
     client = perf.start(f"send-bw {ENDLESS}", cwd=tmp_path, env=os.environ | folders)
     await_traffic(client)
     server = child_of(client)
-    name = f"@rdmadev-perf-{client.pid}-"
+    name = f"@rdmadev-{client.pid}-"
     assert name in Path("/proc/net/unix").read_text(), "its socket is abstract"
     client.kill()
     await_end(server)

@@ -24,7 +24,8 @@ ibv_wc translate(const rdmadev_wc& in) {
     out.imm_data = (in.wc_flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(in.imm_data) : in.imm_data;
     out.src_qp = in.ud.src_qp;
     out.slid = in.ud.slid;
-    out.sl = in.ud.sl;
+    // On RoCE, libmlx5 gives the kind of header here, and UCX counts on it.
+    out.sl = in.ud.slid != 0 || in.ud.ip_version == 0 ? in.ud.sl : in.ud.ip_version == 6 ? 1 : 2;
   }
   return out;
 }
@@ -190,6 +191,10 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return errno_of([&] {
     const auto lock = self(cq).gate.enter();
+    // A card would have sent by now what was posted, and programs count on those completions.
+    for (int step = 0; step < 100 && rdmadev_wait(device(), 0) != 0; ++step) {
+      rdmadev_progress(device());
+    }
     check(rdmadev_resize_cq(native_of(cq), cqe));
     cq->cqe = cqe;
   });

@@ -46,7 +46,7 @@ ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_at
 
 ibv_mw* make_window(ibv_pd* pd, ibv_mw_type type) {
   auto window = std::make_unique<Mw>();
-  check(rdmadev_alloc_mw(native_of(pd), static_cast<rdmadev_mw_type>(type), &window->native));
+  check(rdmadev_alloc_mw(native_of(pd), type, &window->native));
   static_cast<ibv_mw&>(*window) = {
       .context = pd->context, .pd = pd, .rkey = rdmadev_mw_rkey(window->native), .type = type};
   return adopt(std::move(window), pd->context, {&self(pd)});

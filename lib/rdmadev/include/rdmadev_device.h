@@ -26,6 +26,9 @@ int rdmadev_errno(void);
  * "emu_mlx5,port=net_tap0,ip=192.0.2.1/24". Each ip= (IPv4 or IPv6) becomes a GID, in order from
  * index 0. With none, an Ethernet port gets the link-local IPv6 address of its MAC. It speaks the
  * newest RoCE that the card has, unless roce=v1 or roce=v2 says which.
+ *
+ * -ENODEV if there is no such card or it is not bound to vfio-pci, -EBUSY if it has an owner, and
+ * the system's error if VFIO refuses.
  */
 int rdmadev_open(const char* spec, struct rdmadev_device** dev);
 

@@ -166,6 +166,7 @@ struct rdmadev_tag_op {
   uint64_t mask;
 };
 
+/* It returns as rdmadev_post_send() does. */
 uint16_t rdmadev_post_tag_ops(struct rdmadev_srq* srq, struct rdmadev_tag_op* ops, uint16_t count);
 
 enum rdmadev_wc_status {
@@ -238,13 +239,16 @@ struct rdmadev_wc {
       uint32_t src_qp;
       uint16_t slid;
       uint8_t sl;
-      uint8_t reserved;
+      union {
+        uint8_t ip_version; /* Ethernet: 4 or 6 if the device tells, otherwise 0 */
+        uint8_t reserved;   /* InfiniBand */
+      };
     } ud;
     uint64_t tm_tag; /* TM_MATCH */
   };
 };
 
-/* Takes up to count completions, and returns how many. */
+/* Takes up to count completions, and returns how many. A failure shows in their status. */
 uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t count);
 
 /*

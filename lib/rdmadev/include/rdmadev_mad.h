@@ -215,8 +215,7 @@ struct rdmadev_sa_path {
   uint8_t packet_life_time;
 };
 
-/* Waits for the path to a port, trying three times in timeout_ms. -EHOSTUNREACH if there is none.
- */
+/* Waits for the path to a port, with three tries in timeout_ms. -EHOSTUNREACH if it has none. */
 int rdmadev_sa_get_path(struct rdmadev_device* dev, const struct rdmadev_gid* dgid,
                         uint32_t timeout_ms, struct rdmadev_sa_path* path);
 

@@ -15,7 +15,6 @@ struct rdmadev_mr;
 struct rdmadev_mw;
 struct rdmadev_pd;
 
-/* Here and elsewhere, destroying an object that another still uses gives -EBUSY. */
 int rdmadev_alloc_pd(struct rdmadev_device* dev, struct rdmadev_pd** pd);
 int rdmadev_dealloc_pd(struct rdmadev_pd* pd);
 
@@ -47,6 +46,7 @@ int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, s
                      uint32_t access);
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);
 
+/* A region's keys change when it is registered anew, which these must not overlap. */
 uint32_t rdmadev_mr_lkey(const struct rdmadev_mr* mr);
 uint32_t rdmadev_mr_rkey(const struct rdmadev_mr* mr);
 
@@ -87,12 +87,12 @@ enum rdmadev_mw_type {
   RDMADEV_MW_TYPE_2 = 2, /* bound by RDMADEV_WR_BIND_MW; serves that QP until invalidated */
 };
 
-int rdmadev_alloc_mw(struct rdmadev_pd* pd, enum rdmadev_mw_type type, struct rdmadev_mw** mw);
+/* `type` is an enum rdmadev_mw_type. */
+int rdmadev_alloc_mw(struct rdmadev_pd* pd, uint32_t type, struct rdmadev_mw** mw);
 /* -EBUSY until the completion of its last bind, or a later one, has been polled. */
 int rdmadev_dealloc_mw(struct rdmadev_mw* mw);
 
-/* The key of the last bind that was posted. If that bind fails, this goes back to the one before.
- */
+/* The key of the last bind that was posted, or of the one before if that has failed. */
 uint32_t rdmadev_mw_rkey(const struct rdmadev_mw* mw);
 
 #pragma GCC visibility pop

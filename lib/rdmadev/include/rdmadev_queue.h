@@ -81,9 +81,9 @@ struct rdmadev_path {
   uint16_t dlid;           /* InfiniBand */
   uint32_t flow_label;     /* on RoCEv2 it picks the UDP source port; 0 derives one */
   uint8_t sgid_index;
-  uint8_t hop_limit; /* 0 means 64 */
-  uint8_t traffic_class;
-  uint8_t sl;
+  uint8_t hop_limit;     /* 0 means 64 */
+  uint8_t traffic_class; /* on RoCEv2, the DSCP times 4, plus the ECN bits */
+  uint8_t sl;            /* on Ethernet, the priority in a VLAN tag */
   uint8_t reserved[8];
 };
 

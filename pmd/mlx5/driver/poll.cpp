@@ -32,9 +32,13 @@ void describe_datagram(const hw::Cqe& cqe, bool ethernet, rdmadev_wc& completion
   if ((cqe.flags_rqpn >> hw::cqe_grh_shift & 3) != 0) {
     completion.wc_flags |= RDMADEV_WC_GRH;
   }
-  if (!ethernet) {
+  const uint8_t sl_or_header_type = cqe.flags_rqpn >> hw::cqe_sl_shift & 0xf;
+  if (ethernet) {
+    constexpr uint8_t ip_versions[] = {0, 6, 4, 0};
+    completion.ud.ip_version = ip_versions[sl_or_header_type & 3];
+  } else {
     completion.ud.slid = cqe.slid;
-    completion.ud.sl = cqe.flags_rqpn >> hw::cqe_sl_shift & 0xf;
+    completion.ud.sl = sl_or_header_type;
   }
 }
 

@@ -93,7 +93,7 @@ void PortRegisters::read(View<hw::HostEndiannessReg> value) {
 }
 
 uint32_t PortRegisters::max_mtu() const {
-  return vport_.type() == hw::PortType::eth ? Vport::max_ethernet_mtu : Vport::infiniband_mtu;
+  return vport_.type() == hw::PortType::eth ? vport_.max_ethernet_mtu() : Vport::infiniband_mtu;
 }
 
 Outcome<> PortRegisters::write(ConstView<PmtuReg> value) {

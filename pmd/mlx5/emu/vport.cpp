@@ -175,7 +175,7 @@ Outcome<> Vport::modify_nic_context(const Call<hw::ModifyNicVportContextIn>& cal
     return call.in.at(hw::ModifyNicVportContextIn::field_select).get<bool>(field);
   };
   const uint32_t mtu = context.get(NicVportContext::mtu);
-  if (selected(Select::mtu) && (mtu < min_ethernet_mtu || mtu > max_ethernet_mtu)) {
+  if (selected(Select::mtu) && (mtu < min_ethernet_mtu || mtu > max_ethernet_mtu())) {
     return refuse(CommandStatus::bad_parameter, "a vport's MTU cannot be {}", mtu);
   }
   if (selected(Select::addresses_list)) {

@@ -30,7 +30,6 @@ class Vport {
   static constexpr uint8_t number = 1;
   // What an Ethernet MTU counts here beyond the payload: the header, a VLAN tag and the FCS.
   static constexpr uint32_t frame_overhead = 22;
-  static constexpr uint32_t max_ethernet_mtu = rdmadev::emu::Port::max_mtu + frame_overhead;
   static constexpr uint32_t infiniband_mtu = 4096;
   static constexpr unsigned log_max_addresses = 7;
   static constexpr unsigned log_max_vlans = 12;
@@ -50,6 +49,7 @@ class Vport {
   const RoceAddress* roce_address(uint32_t index) const;
 
   // PMTU. A frame must fit both this and the vport's own MTU.
+  uint32_t max_ethernet_mtu() const { return port_.largest_mtu() + frame_overhead; }
   uint32_t port_mtu() const { return settings_.port_mtu; }
   void set_port_mtu(uint32_t mtu);
   // On InfiniBand a subnet manager may lower it.

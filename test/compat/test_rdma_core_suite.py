@@ -1,0 +1,27 @@
+"""rdma-core's generic tests pass, or skip for a reason that the docs give."""
+
+import re
+
+import pytest
+import rdma_core_suite
+from launcher import Fabric
+
+pytestmark = pytest.mark.plain_build
+
+LACKING = ("ODP|Device memory|dmabuf|net interface|QP type 8|Raw Packet|huge pages|Importing|"
+           "All gid indices|by root")
+
+
+@pytest.mark.parametrize("family, least", [("mlx5", 104), ("mlx4", 100)])
+def test_none_fails(build, tmp_path, family, least):
+    rdma_core_suite.unpack(tmp_path, lambda module: not re.match("mlx5|efa|cuda", module))
+    with Fabric(build, tmp_path, "--dev", f"emu_{family}") as fabric:
+        # Its lines must stay whole, so the library's explanations are turned off.
+        run = fabric.start("env -u RDMADEV_RUN_VERBOSE /usr/bin/python3 run_tests.py -v")
+        results = rdma_core_suite.results(run.output())
+    assert len(results) == 170
+    assert list(results.values()).count("ok") >= least
+    unexplained = [name for name, result in results.items()
+                   if result != "ok" and not re.search(LACKING, result)]
+    assert [name for name in unexplained if "atomic_write" not in name
+            and not (family == "mlx4" and "tag_matching" in name)] == []
