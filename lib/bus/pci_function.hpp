@@ -56,6 +56,9 @@ class PciFunction {
   virtual bool await_work(Duration /*timeout*/) { return false; }
   virtual void note_work() {}
 
+  // What an emulator in this process counts, and a card's firmware has no command for.
+  virtual std::vector<std::pair<const char*, uint64_t>> own_counters() { return {}; }
+
   // For rdmadev_emu_set(). Any thread may call it.
   virtual Result<> adjust(DeviceArgs& /*settings*/) {
     return fail(EOPNOTSUPP, "{} is not an emulator in this process", name());

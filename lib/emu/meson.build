@@ -1,6 +1,7 @@
 core_parts += {'emu': files(
   'port.cpp',
   'subnet_agent.cpp',
+  'engine/congestion.cpp',
   'engine/engine.cpp',
   'engine/queue_pair.cpp',
   'engine/rendezvous.cpp',

@@ -88,6 +88,9 @@ Counters combine_counters(const Counters& left, const Counters& right, auto oper
 
 struct PortCounters : QpCounters {
   TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;
+  uint64_t ecn_marked = 0;
+  uint64_t cnps_sent = 0;
+  uint64_t cnps_handled = 0;
 
   // Packets that were dropped.
   uint64_t malformed = 0;

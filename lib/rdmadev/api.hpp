@@ -34,6 +34,9 @@ int destroy_object(std::string_view function, Object* object);
 // The plain twin of an *_async function that has returned `started`.
 int wait_for(std::string_view function, int started, rdmadev_op* op);
 
+// The card's, the emulator's and the added ones. The caller holds the lock.
+Result<CounterList> read_port_counters(Device& device);
+
 Result<> require(const Device& device, rdmadev_capability capability, std::string_view feature);
 Result<> check_range(std::string_view name, uint64_t value, uint64_t min, uint64_t max);
 Result<> check_same_device(const Device& device, std::initializer_list<const Object*> objects);

@@ -20,6 +20,15 @@ Result<> store_counters(const CounterList& list, rdmadev_counter* counters, uint
 }
 
 }  // namespace
+
+Result<CounterList> read_port_counters(Device& device) {
+  CounterList list = RDMADEV_TRY(device.hca().read_counters());
+  for (const auto& [name, value] : device.function().own_counters()) {
+    list.push_back({name, value});
+  }
+  device.added_counters().append_to(list);
+  return list;
+}
 }  // namespace rdmadev
 
 using namespace rdmadev;
@@ -27,9 +36,7 @@ using namespace rdmadev;
 int rdmadev_port_counters(rdmadev_device* dev, rdmadev_counter* counters, uint32_t* count) {
   return api_call(__func__, {dev, count}, [&]() -> Result<> {
     const auto lock = dev->lock();
-    CounterList list = RDMADEV_TRY(dev->hca().read_counters());
-    dev->added_counters().append_to(list);
-    return store_counters(list, counters, *count);
+    return store_counters(RDMADEV_TRY(read_port_counters(*dev)), counters, *count);
   });
 }
 

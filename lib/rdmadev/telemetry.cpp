@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "lib/rdmadev/device.hpp"
+#include "lib/rdmadev/api.hpp"
 
 namespace rdmadev::telemetry {
 namespace {
@@ -103,9 +103,7 @@ Result<> answer_with(const CounterList& counters, rte_tel_data* data) {
 }
 
 Result<> port_counters(Device& device, uint32_t /*qpn*/, rte_tel_data* data) {
-  CounterList counters = RDMADEV_TRY(device.hca().read_counters());
-  device.added_counters().append_to(counters);
-  return answer_with(counters, data);
+  return answer_with(RDMADEV_TRY(read_port_counters(device)), data);
 }
 
 std::vector<rdmadev_qp*> counted_qps(const Device& device) {

@@ -35,6 +35,9 @@ struct VlanTag {
   Be16 type;
 };
 
+// The low bits of an IP packet's traffic class.
+enum class Ecn : uint8_t { not_capable = 0, capable = 2, congested = 3 };
+
 struct Ipv4Header {
   static constexpr uint8_t no_options = 0x45;
   static constexpr uint16_t dont_fragment = 0x4000;
@@ -88,6 +91,7 @@ struct Bth {
   static constexpr uint8_t migrated = 0x40;
   static constexpr unsigned pad_shift = 4;
   static constexpr uint8_t version_mask = 0x0f;
+  static constexpr uint32_t becn = 0x40000000;
   static constexpr uint32_t ack_request = 0x80000000;
 
   uint8_t opcode;

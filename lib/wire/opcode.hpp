@@ -42,6 +42,9 @@ enum class Operation : uint8_t {
   masked_fetch_add,
 };
 
+// A congestion notification packet, for a QP of any service.
+inline constexpr uint8_t cnp_opcode = 0x81;
+
 constexpr uint8_t opcode_of(Service service, Operation operation) {
   return to_underlying(service) | to_underlying(operation);
 }

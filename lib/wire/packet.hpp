@@ -47,6 +47,10 @@ struct Packet {
   uint64_t atomic_result() const { return load<Be64>(payload.data() - 8); }
 
   bool on_ethernet() const { return network >= Network::roce_v1; }
+  Ecn ecn() const {
+    const unsigned bits = load<uint8_t>(network_header + 1) >> (network == Network::ipv6 ? 4 : 0);
+    return network >= Network::ipv4 ? static_cast<Ecn>(bits & 3) : Ecn::not_capable;
+  }
   EthernetHeader ethernet() const { return load<EthernetHeader>(frame); }
   Lrh lrh() const { return load<Lrh>(frame); }
   // On every network but plain InfiniBand.

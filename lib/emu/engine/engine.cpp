@@ -187,7 +187,7 @@ bool Engine::receive(Link& link) {
   return taken;
 }
 
-// Returns the QP, if it is a connected one that took the packet.
+// Returns the QP, if it is a connected one that took the packet and needs no look at the next.
 QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
   const wire::Parsed parsed = port_.link_layer() == LinkLayer::ethernet
                                   ? wire::parse_ethernet(frame, packet)
@@ -214,8 +214,15 @@ QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
       [[unlikely]] {
     ++counters().bad_icrc;
   } else if (is_welcome) [[likely]] {
+    if (packet.ecn() == wire::Ecn::congested) [[unlikely]] {
+      qp->report_congestion();
+      deliver(*qp, packet, frame.size());
+      return nullptr;
+    }
     deliver(*qp, packet, frame.size());
     return qp;
+  } else if (from_peer && packet.opcode() == wire::cnp_opcode && qp->is_receiving()) {
+    qp->slow_down();
   } else if (qp == nullptr || !qp->accepts(packet)) [[unlikely]] {
     ++counters().no_qp;
   } else if (!from_peer && !qp->is_datagram()) [[unlikely]] {

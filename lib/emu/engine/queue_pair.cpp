@@ -94,6 +94,7 @@ bool QueuePair::modify(QpState state, const QpAttributes& attributes) {
   if (state == QpState::reset) {
     requester_.emplace(*this);
     responder_.emplace(*this);
+    pacer_.reset();
     failing_ = established_ = false;
   } else if (state == QpState::rtr) {
     responder_->start(attributes.receive_psn);
@@ -122,6 +123,12 @@ void QueuePair::take(const QpAttributes& attributes) {
 
 void QueuePair::find_route() {
   route_ = engine_.route(routed_path_, type_ == QpType::smi);
+  // A switch marks only the packets that say that their sender will react.
+  if (!is_datagram() && route_.envelope.network() >= Network::ipv4 &&
+      routed_path_.traffic_class % 4 == to_underlying(wire::Ecn::not_capable)) {
+    routed_path_.traffic_class |= to_underlying(wire::Ecn::capable);
+    route_ = engine_.route(routed_path_, false);
+  }
   route_epoch_ = engine_.address_epoch();
 }
 
@@ -156,7 +163,7 @@ void QueuePair::finish_burst() {
   }
 }
 
-Turn QueuePair::transmit(unsigned& budget) {
+Turn QueuePair::transmit_freely(unsigned& budget) {
   if (failing_) [[unlikely]] {
     enter_error();
   }
@@ -192,7 +199,7 @@ void QueuePair::on_timer() {
     return;
   }
   const bool acknowledges = responder_->owe_late_ack();
-  if (requester_->on_timer() || acknowledges) {
+  if (requester_->on_timer() || acknowledges || pacer_) {
     engine_.make_ready(membership_);
   }
 }

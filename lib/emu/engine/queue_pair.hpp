@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/emu/engine/engine.hpp"
+#include "lib/emu/engine/pacer.hpp"
 #include "lib/emu/engine/protection.hpp"
 #include "lib/emu/engine/requester.hpp"
 #include "lib/emu/engine/responder.hpp"
@@ -58,8 +59,13 @@ class QueuePair final : public Qp {
   }
   Responder& responder() { return *responder_; }
   void finish_burst();
-  Turn transmit(unsigned& budget);
+  Turn transmit(unsigned& budget) {
+    return pacer_ == nullptr ? transmit_freely(budget) : transmit_paced(budget);
+  }
   void on_timer();
+  // For a marked packet and for a CNP, each from its peer.
+  void report_congestion();
+  void slow_down();
 
   // For the requester and the responder.
   Engine& engine() const { return engine_; }
@@ -110,6 +116,8 @@ class QueuePair final : public Qp {
 
  private:
   void take(const QpAttributes& attributes);
+  Turn transmit_freely(unsigned& budget);
+  Turn transmit_paced(unsigned& budget);
   void find_route();
   void establish();
   void answer_at_once();
@@ -128,6 +136,7 @@ class QueuePair final : public Qp {
   bool failing_ = false;
   bool established_ = false;
   bool draining_ = false;
+  std::unique_ptr<Pacer> pacer_;  // only while it is slowed
   Membership membership_;
   Route route_;
   QpAttributes settings_;
@@ -136,6 +145,7 @@ class QueuePair final : public Qp {
   std::optional<Responder> responder_;
   Path routed_path_;
   Duration receive_poll_interval_{};
+  Time next_cnp_;
 };
 
 }  // namespace rdmadev::emu

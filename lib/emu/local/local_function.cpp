@@ -85,6 +85,24 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
 
   void note_work() override { wakeup_.stir(); }
 
+  std::vector<std::pair<const char*, uint64_t>> own_counters() override {
+    const auto lock = pause_card();
+    const Port* const port = model_->network_port();
+    if (port == nullptr) {
+      return {};
+    }
+    const PortCounters& counts = port->counters();
+    return {{"emu_ecn_marked", counts.ecn_marked},
+            {"emu_cnps_sent", counts.cnps_sent},
+            {"emu_cnps_handled", counts.cnps_handled},
+            {"emu_malformed", counts.malformed},
+            {"emu_bad_icrc", counts.bad_icrc},
+            {"emu_no_qp", counts.no_qp},
+            {"emu_not_from_peer", counts.not_from_peer},
+            {"emu_bad_pkey", counts.bad_pkey},
+            {"emu_bad_qkey", counts.bad_qkey}};
+  }
+
   Result<> adjust(DeviceArgs& settings) override {
     const auto lock = pause_card();
     Port* const port = model_->network_port();

@@ -9,6 +9,8 @@ namespace rdmadev::emu {
 // Reading the real clock costs as much as an idle step. This one lags by a microsecond or two.
 class QuickClock {
  public:
+  static constexpr uint64_t largest_lag = 4096;  // in ticks
+
   Time now() {
     if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag) [[unlikely]] {
       read_at_ = ticks;
@@ -18,8 +20,6 @@ class QuickClock {
   }
 
  private:
-  static constexpr uint64_t largest_lag = 4096;  // in ticks
-
   uint64_t read_at_ = 0;
   Time now_;
 };

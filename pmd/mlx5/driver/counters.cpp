@@ -132,6 +132,16 @@ Result<CounterList> Counters::read_wire() {
   if (caps_[hw::CmdHcaCap::vport_counters] != 0) {
     list = RDMADEV_TRY(read_traffic(firmware_));
   }
+  if (caps_[hw::CmdHcaCap::cc_query_allowed] != 0 && caps_.is_ethernet()) {
+    using Out = hw::QueryCongStatisticsOut;
+    const Command reply = RDMADEV_TRY(
+        firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::query_cong_statistics)));
+    const auto out = reply.out<Out>();
+    list.insert(list.end(),
+                {{"np_ecn_marked_roce_packets", out.get(Out::np_ecn_marked_roce_packets_high)},
+                 {"np_cnp_sent", out.get(Out::np_cnp_sent_high)},
+                 {"rp_cnp_handled", out.get(Out::rp_cnp_handled_high)}});
+  }
   if (counts_icrc_errors_) {
     const uint64_t errors = RDMADEV_TRY(read_icrc_errors(firmware_));
     list.push_back({"rx_icrc_encapsulated", errors});

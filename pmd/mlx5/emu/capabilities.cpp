@@ -30,6 +30,7 @@ void advertise_core(View<CmdHcaCap> general, hw::PortType port_type) {
       .set(CmdHcaCap::out_of_seq_cnt, true)
       .set(CmdHcaCap::retransmission_q_counters, true)
       .set(CmdHcaCap::enhanced_error_q_counters, true)
+      .set(CmdHcaCap::cc_query_allowed, true)
       .set(CmdHcaCap::pcam_reg, true)
       .set(CmdHcaCap::log_max_eq, 8)
       .set(CmdHcaCap::log_max_eq_sz, 22)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
+#include "pmd/mlx5/hw/counters.hpp"
 #include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -80,6 +81,15 @@ void Vport::add_commands(CommandTable& commands) {
   commands.add(Opcode::query_nic_vport_context, this, &Vport::query_nic_context);
   commands.add(Opcode::query_vport_state, this, &Vport::query_state);
   commands.add(Opcode::query_vport_counter, this, &Vport::query_counters);
+  using Congestion = hw::QueryCongStatisticsOut;
+  commands.add<hw::MboxIn, Congestion>(
+      Opcode::query_cong_statistics, [this](const Call<hw::MboxIn, Congestion>& call) {
+        const auto& counters = port_.counters();
+        call.out.set(Congestion::rp_cnp_handled_high, counters.cnps_handled)
+            .set(Congestion::np_ecn_marked_roce_packets_high, counters.ecn_marked)
+            .set(Congestion::np_cnp_sent_high, counters.cnps_sent);
+        return Outcome<>{};
+      });
   commands.add(Opcode::query_hca_vport_pkey, this, &Vport::query_pkey);
   if (type() == hw::PortType::eth) {
     commands.add(Opcode::modify_nic_vport_context, this, &Vport::modify_nic_context);

@@ -63,6 +63,7 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, log_max_ra_req_qp, 0x14a, 6)
   (Bits, log_max_ra_res_qp, 0x15a, 6)
   (Bits, end_pad, 0x160, 1)
+  (Bits, cc_query_allowed, 0x161, 1)
   (Bits, cache_line_128byte, 0x164, 1)
   (Bits, rts2rts_qp_counters_set_id, 0x169, 1)
   (Bits, gid_table_size, 0x170, 16)

@@ -37,4 +37,9 @@ RDMADEV_LAYOUT(QueryQCounterOut, 0x800,
   (Bits, resp_cqe_flush_error, 0x5e0, 32)
   (Bits, req_cqe_flush_error, 0x600, 32));
 
+RDMADEV_LAYOUT(QueryCongStatisticsOut, 0x880,
+  (Bits64, rp_cnp_handled_high, 0x100)
+  (Bits64, np_ecn_marked_roce_packets_high, 0x2a0)
+  (Bits64, np_cnp_sent_high, 0x2e0));
+
 }  // namespace rdmadev::mlx5::hw

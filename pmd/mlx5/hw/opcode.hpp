@@ -79,6 +79,7 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (dealloc_xrcd, 0x80f)
   (alloc_transport_domain, 0x816)
   (dealloc_transport_domain, 0x817)
+  (query_cong_statistics, 0x826)
   (create_tir, 0x900)
   (modify_tir, 0x901)
   (destroy_tir, 0x902)

@@ -168,6 +168,9 @@ EXCEPTIONS = {
     "EthExtendedCntrsGrpDataLayout::rx_icrc_encapsulated_high": ifc(
         "eth_extended_cntrs_grp_data_layout", "rx_icrc_encapsulated_high",
         "rx_icrc_encapsulated_low"),
+    **{f"QueryCongStatisticsOut::{name}_high": ifc(
+        "query_cong_statistics_out", f"{name}_high", f"{name}_low")
+       for name in ("rp_cnp_handled", "np_ecn_marked_roce_packets", "np_cnp_sent")},
     "PcamReg::rx_icrc_encapsulated_counter": ifc(
         "pcam_reg", "feature_cap_mask.enhanced_features.rx_icrc_encapsulated_counter"),
     "CreateEqIn::event_bitmask": ifc("create_eq_in", "event_bitmask[0]"),
