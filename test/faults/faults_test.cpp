@@ -1,6 +1,5 @@
 // A device that is silent, fails a command or crashes.
 #include <gmock/gmock.h>
-#include <rte_malloc.h>
 
 #include <chrono>
 #include <fstream>
@@ -9,18 +8,13 @@
 
 #include "lib/base/capitals.hpp"
 #include "test/support/loopback.hpp"
+#include "test/support/memory_use.hpp"
 
 namespace rdmadev::test {
 namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-
-size_t eal_bytes_in_use() {
-  rte_malloc_socket_stats stats{};
-  rte_malloc_get_socket_stats(0, &stats);
-  return stats.heap_allocsz_bytes;
-}
 
 template <class Done>
 void wait_until(const Done& done) {

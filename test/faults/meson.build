@@ -1,2 +1,3 @@
-test('faults', executable('test_faults', 'faults_test.cpp',
+test('faults', executable('test_faults', 'faults_test.cpp', 'under_load_test.cpp',
+  link_args: '-Wl,--wrap=rte_zmalloc_socket',
   dependencies: [core, test_main], override_options: unoptimised), timeout: 300)

@@ -24,13 +24,14 @@ struct Loopback {
   static constexpr uint32_t depth = 64;
   static constexpr uint32_t message_size = 64;
 
-  explicit Loopback(rdmadev_device* device, uint32_t qp_flags = 0) {
+  explicit Loopback(rdmadev_device* device, uint32_t qp_flags = 0, rdmadev_cq* shared = nullptr)
+      : cq(shared) {
     check(rdmadev_alloc_pd(device, &pd));
     check(rdmadev_reg_mr(pd, buffer.data(), buffer.size(),
                          RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE, &mr));
     source = {reinterpret_cast<uintptr_t>(buffer.data()), message_size, rdmadev_mr_lkey(mr)};
     const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr, .cqe = 2 * depth};
-    check(rdmadev_create_cq(device, &cq_attr, &cq));
+    check(cq != nullptr ? 0 : rdmadev_create_cq(device, &cq_attr, &cq));
     init.flags = qp_flags;
     init.send_cq = init.recv_cq = cq;
     check(rdmadev_create_qp(pd, &init, &qp));
@@ -64,7 +65,7 @@ struct Loopback {
                          .qp_access_flags = RDMADEV_ACCESS_REMOTE_WRITE,
                          .path_mtu = 1024,
                          .dest_qp_num = rdmadev_qp_num(qp),
-                         .timeout = 18,
+                         .timeout = 14,
                          .retry_cnt = 7};
     check(rdmadev_query_gid(device, 0, &attr.path.dgid));
     std::memcpy(attr.path.dmac, port.mac, sizeof port.mac);
