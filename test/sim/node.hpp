@@ -1,0 +1,66 @@
+// A machine on the switch.
+#pragma once
+
+#include <rdmadev_counters.h>
+
+#include <algorithm>
+#include <rdmadev.hpp>
+
+#include "lib/nvmf/host_queue.hpp"
+#include "test/sim/switch.hpp"
+
+namespace rdmadev::sim {
+
+struct Node {
+  Node(unsigned port, const std::string& emulator, bool ipv6)
+      : ip(fmt::format(fmt::runtime(ipv6 ? "2001:db8::{}" : "192.0.2.{}"), port + 1)),
+        spec(fmt::format("{},{},ip={}/{}", emulator, Switch::keys(port), ip, ipv6 ? 64 : 24)) {}
+
+  void start() {
+    device = v0::open(spec.c_str());
+    pd = alloc_pd(device.get());
+  }
+
+  void stop() {
+    insist(rdmadev_dealloc_pd(pd.release()) == 0, "an object has leaked: {}", rdmadev_error());
+    insist(rdmadev_close(device.release()) == 0, "{}", rdmadev_error());
+  }
+
+  sockaddr_storage address(uint16_t port) const { return nvmf::parse_address(ip, port); }
+
+  uint64_t counter(std::string_view name) const {
+    std::vector<rdmadev_counter> all(256);
+    uint32_t count = all.size();
+    check(rdmadev_port_counters(device.get(), all.data(), &count));
+    return all.at(std::ranges::find(all, name, &rdmadev_counter::name) - all.begin()).value;
+  }
+
+  std::string ip;
+  std::string spec;
+  v0::Device device;
+  v0::Pd pd;
+};
+
+// Traffic that checks its own invariants.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  virtual void step() = 0;
+  // The node has started, or is about to lose all that it has.
+  virtual void attach(const Node& node) = 0;
+  virtual void detach(const Node& node) = 0;
+  virtual bool is_blocked_on(const Node& /*node*/) const { return false; }
+
+  std::string name;
+  uint64_t successes = 0;
+  uint64_t failures = 0;  // that a sender was told of
+};
+
+std::unique_ptr<Workload> make_rc_traffic(const Node& from, const Node& to, uint16_t port);
+std::unique_ptr<Workload> make_rmpp_traffic(const Node& from, const Node& to, uint8_t mgmt_class);
+// The host's calls block, and meanwhile call `idle`.
+std::unique_ptr<Workload> make_nvme_traffic(const Node& host, const Node& target,
+                                            std::function<void()> idle);
+
+}  // namespace rdmadev::sim
