@@ -66,7 +66,7 @@ void Verbs::SetUp() {
 }
 
 void Verbs::TearDown() {
-  std::ranges::stable_sort(owned_, {}, &Owned::kind);
+  owned_.sort([](const Owned& one, const Owned& other) { return one.kind < other.kind; });
   for (const Owned& owned : owned_) {
     EXPECT_EQ(owned.destroy(), 0) << rdmadev_error();
   }

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <deque>
+#include <list>
 #include <optional>
 
 #include "test/conformance/request.hpp"
@@ -121,7 +122,7 @@ class Verbs : public testing::Test {
 
   rdmadev_pd* or_default(rdmadev_pd* in) const { return in != nullptr ? in : pd; }
 
-  std::vector<Owned> owned_;
+  std::list<Owned> owned_;
   std::deque<Buffer> buffers_;
   std::deque<Mapping> mappings_;
   bool reopened_ = false;

@@ -1,0 +1,132 @@
+// An emulated card's registers, commands and WQEs. The driver brings it up and uses each kind of
+// object, while the fuzzer changes what the card is about to read.
+#include "test/fuzz/editor.hpp"
+#include "test/support/loopback.hpp"
+#include "test/support/meddled_card.hpp"
+
+namespace fuzz {
+namespace {
+
+using namespace rdmadev;
+
+class Vandal final : public test::Meddler {
+ public:
+  explicit Vandal(Editor& editor) : editor_(editor), patience_(editor.take<uint16_t>() % 1024) {}
+
+  // The bytes lie a little behind where the card begins to read.
+  void before_dma(Iova iova, const emu::DmaWindow& window) override {
+    const uint64_t start = to_underlying(iova) - to_underlying(window.start);
+    for (bool again = strikes(); again && window.length != 0; again = editor_.chooses()) {
+      const auto place = editor_.take<uint16_t>();
+      std::byte& byte =
+          window.memory[(start + place % (place >= 0xc000 ? 576 : 96)) % window.length];
+      changes_.push_back({&byte, byte, editor_.take<std::byte>()});
+      byte = changes_.back().after;
+    }
+  }
+
+  void before_write(unsigned /*bar*/, uint64_t& offset, uint64_t& value) override {
+    if (strikes()) {
+      const uint8_t bit = editor_.take();
+      (bit >= 192 ? offset : value) ^= uint64_t{1} << (bit >= 192 ? 3 + bit % 9 : bit % 64);
+    }
+  }
+
+  // The driver is not the target, so it gets its memory back.
+  void after_call() override {
+    for (; !changes_.empty(); changes_.pop_back()) {
+      if (const Change& change = changes_.back(); *change.byte == change.after) {
+        *change.byte = change.before;
+      }
+    }
+  }
+
+  bool is_armed = false;
+
+ private:
+  struct Change {
+    std::byte* byte;
+    std::byte before;
+    std::byte after;
+  };
+
+  bool strikes() {
+    if (!is_armed || editor_.is_spent() || patience_-- != 0) {
+      return false;
+    }
+    patience_ = editor_.take() % 64;
+    return true;
+  }
+
+  Editor& editor_;
+  unsigned patience_;
+  std::vector<Change> changes_;
+};
+
+void post_and_poll(const test::Loopback& loopback, const rdmadev_send_wr& request) {
+  const rdmadev_recv_wr receive{1, &loopback.source, 1};
+  rdmadev_post_recv(loopback.qp, &receive, 1);
+  rdmadev_post_send(loopback.qp, &request, 1);
+  rdmadev_wc done;
+  for (int polls = 0; polls < 4; ++polls) {
+    rdmadev_poll(loopback.cq, &done, 1);
+  }
+}
+
+// Each call may fail.
+void use(rdmadev_device* device, const test::Loopback& loopback) {
+  rdmadev_srq* srq = nullptr;
+  const rdmadev_srq_attr srq_attr{.size = sizeof srq_attr, .max_wr = 4, .max_sge = 1};
+  if (rdmadev_create_srq(loopback.pd, &srq_attr, &srq) == 0) {
+    rdmadev_modify_srq(srq, 2);
+  }
+  for (const uint8_t opcode :
+       {RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_SEND_WITH_IMM, RDMADEV_WR_RDMA_WRITE_WITH_IMM}) {
+    rdmadev_send_wr request = loopback.write(opcode);
+    request.opcode = opcode;
+    request.send_flags |= opcode == RDMADEV_WR_RDMA_WRITE ? RDMADEV_SEND_INLINE : 0;
+    post_and_poll(loopback, request);
+  }
+  rdmadev_mr* fast = nullptr;
+  const iovec piece{const_cast<uint8_t*>(loopback.buffer.data()), loopback.buffer.size()};
+  rdmadev_sg_position position{};
+  if (uint64_t length = 0;
+      rdmadev_alloc_mr(loopback.pd, 4, &fast) == 0 &&
+      rdmadev_map_mr_sg(fast, loopback.mr, &piece, 1, &position, &length) == 0) {
+    const uint32_t key = rdmadev_inc_rkey(rdmadev_mr_rkey(fast));
+    post_and_poll(loopback, {.opcode = RDMADEV_WR_REG_MR,
+                             .new_rkey = key,
+                             .wr = {.reg = {fast, RDMADEV_ACCESS_LOCAL_WRITE}}});
+    post_and_poll(loopback, {.opcode = RDMADEV_WR_LOCAL_INV, .invalidate_rkey = key});
+  }
+  rdmadev_send_wr read = loopback.write(0);
+  read.opcode = RDMADEV_WR_RDMA_READ;
+  post_and_poll(loopback, read);
+  rdmadev_qp_attr attr{.size = sizeof attr};
+  rdmadev_query_qp(loopback.qp, &attr);
+  rdmadev_resize_cq(loopback.cq, 300);
+  rdmadev_xrcd* xrcd = nullptr;
+  rdmadev_alloc_xrcd(device, &xrcd);
+}
+
+}  // namespace
+
+void card(Editor& editor, const char* emulator) {
+  Vandal vandal{editor};
+  vandal.is_armed = editor.chooses();
+  const auto device = test::MeddledCard::open(fmt::format("{},timeout_ms=100", emulator), vandal);
+  insist(device || vandal.is_armed, "an untouched card does not start");
+  if (!device) {
+    return;
+  }
+  vandal.is_armed = true;
+  try {
+    const test::Loopback loopback{*device, RDMADEV_QP_MEMORY_OPS};
+    use(*device, loopback);
+    rdmadev_close(*device);
+  } catch (const test::CallFailed&) {
+    rdmadev_close(*device);
+  }
+}
+
+}  // namespace fuzz
