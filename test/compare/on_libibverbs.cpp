@@ -14,7 +14,6 @@ namespace {
 constexpr uint8_t port_number = 1;
 ibv_context* context = nullptr;
 ibv_gid_entry own_gid{};
-bool matches_tags = false;
 
 template <class Handle, class Object>
 int made(Handle** handle, Object* object) {
@@ -72,6 +71,8 @@ int rdmadev_open(const char* spec, rdmadev_device** dev) {
   return made(dev, context);
 }
 
+int rdmadev_mad_start(rdmadev_device*) { return 0; }
+
 int rdmadev_close(rdmadev_device*) { return ibv_close_device(context); }
 
 int rdmadev_query(rdmadev_device*, rdmadev_info* info) {
@@ -116,8 +117,10 @@ uint32_t rdmadev_mw_rkey(const rdmadev_mw* mw) { return reinterpret_cast<const i
 
 // Only an extended CQ reports tag matching.
 int rdmadev_create_cq(rdmadev_device*, const rdmadev_cq_attr* attr, rdmadev_cq** cq) {
-  ibv_cq_init_attr_ex wanted{.cqe = attr->cqe,
-                             .wc_flags = matches_tags ? uint64_t{IBV_WC_EX_WITH_TM_INFO} : 0};
+  if (!matches_tags) {
+    return made(cq, ibv_create_cq(context, static_cast<int>(attr->cqe), nullptr, nullptr, 0));
+  }
+  ibv_cq_init_attr_ex wanted{.cqe = attr->cqe, .wc_flags = IBV_WC_EX_WITH_TM_INFO};
   return made(cq, ibv_create_cq_ex(context, &wanted));
 }
 int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {

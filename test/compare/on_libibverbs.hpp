@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 #include <rdmadev.h>
+#include <rdmadev_mad.h>
 
 #include <cerrno>
 
@@ -15,6 +16,9 @@ inline ibv_qp* linux_of(rdmadev_qp* qp) { return reinterpret_cast<ibv_qp*>(qp); 
 inline ibv_ah* linux_of(rdmadev_ah* ah) { return reinterpret_cast<ibv_ah*>(ah); }
 inline ibv_srq* linux_of(rdmadev_srq* srq) { return reinterpret_cast<ibv_srq*>(srq); }
 inline ibv_xrcd* linux_of(rdmadev_xrcd* xrcd) { return reinterpret_cast<ibv_xrcd*>(xrcd); }
+
+// Only then are CQs of the extended kind, which libqedr lacks.
+inline bool matches_tags = false;
 
 // From libibverbs' positive errno.
 inline int result_of(int error) {

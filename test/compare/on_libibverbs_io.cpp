@@ -104,6 +104,14 @@ int rdmadev_bind_mw(rdmadev_qp* qp, const rdmadev_bind* bind, uint64_t wr_id, ui
 
 // The scenario looks at the status alone.
 uint16_t rdmadev_poll(rdmadev_cq* cq, rdmadev_wc* wcs, uint16_t count) {
+  if (!matches_tags) {
+    ibv_wc found{};
+    if (count == 0 || ibv_poll_cq(linux_of(cq), 1, &found) != 1) {
+      return 0;
+    }
+    wcs[0] = {.wr_id = found.wr_id, .status = static_cast<uint8_t>(found.status)};
+    return 1;
+  }
   auto* extended = reinterpret_cast<ibv_cq_ex*>(cq);
   ibv_poll_cq_attr attr{};
   if (count == 0 || ibv_start_poll(extended, &attr) != 0) {

@@ -1,6 +1,7 @@
 // The verbs whose commands and WQEs are compared with Linux's. Each step opens with a query of one
 // QP, which marks its place in the device's log, and prints its name.
 #include <endian.h>
+#include <rdmadev_mad.h>
 
 #include <cstdio>
 
@@ -14,7 +15,6 @@ class Scenario : public Verbs {
   void SetUp() override {
     Verbs::SetUp();
     marker_ = connect().a;  // a QP in RESET is not worth a command to every driver
-    make_xrcd();            // now we make the placeholder objects that Linux makes when it loads
   }
 
   void step(const char* name) const {
@@ -45,11 +45,11 @@ class Scenario : public Verbs {
   rdmadev_sge from(uint32_t length) const { return memory->sge(0, length); }
   rdmadev_sge to() const { return memory->sge(page, page); }
 
-  void make_resources() {
+  void make_resources(uint32_t more_access) {
     step("alloc-pd");
     pd = make_pd();
     step("reg-mr");
-    memory = &buffer(2 * page, local_write | all_remote() | RDMADEV_ACCESS_MW_BIND);
+    memory = &buffer(2 * page, local_write | all_remote() | more_access);
     std::printf("memory %lx %zx\n", memory->address(), memory->size());
     print_address();
     step("reg-mr-local");
@@ -58,8 +58,6 @@ class Scenario : public Verbs {
     ok(destroy(local));
     step("create-cq");
     cq = make_cq(100);
-    step("resize-cq");
-    ok(rdmadev_resize_cq(cq, 500));
   }
 
   void use_rc() {
@@ -214,8 +212,21 @@ class Scenario : public Verbs {
   Qp marker_;
 };
 
-TEST_F(Scenario, Runs) {
-  make_resources();
+// For a card with RC alone.
+TEST_F(Scenario, Connected) {
+  ok(rdmadev_mad_start(target.device));  // Linux opens QP1 when it loads
+  make_resources(0);
+  use_rc();
+  use_srq();
+  step("end");
+  memory->accept(page, page);
+}
+
+TEST_F(Scenario, Whole) {
+  make_xrcd();  // now we make the placeholder objects that Linux makes when it loads
+  make_resources(RDMADEV_ACCESS_MW_BIND);
+  step("resize-cq");
+  ok(rdmadev_resize_cq(cq, 500));
   use_rc();
   use_unreliable_services();
   use_windows();

@@ -1,15 +1,10 @@
 """For the same verbs, this driver gives the card the commands and WQEs that Linux does."""
 
-import re
-import tomllib
-from pathlib import Path
-
 import pytest
 
-from device_log import Reader, differences
+from device_log import Reader
+from reasons import needless, unexplained
 
-KNOWN = {family: tomllib.loads((Path(__file__).parent / f"differences-{family}.toml").read_text())
-         ["difference"] for family in ("mlx5", "mlx4")}
 # With the whole of UMR, Linux registers memory through a cache of keys that it made earlier.
 KEYS = {"mlx5": "umr=same-page-size", "mlx4": "model=pro"}
 REQUESTS = {
@@ -21,10 +16,10 @@ REQUESTS = {
 
 def run_both(guest, build, family, link):
     kind, address = family + link, "" if link else ",ip=192.0.2.1/24"
-    programs = build / "test/compare"
+    scenario = f"'{build}/test/compare/scenario-'{{}} --gtest_filter=*.Whole".format
     result = guest.run_steps(
-        {"ours": f"echo $HCA0_MAC; '{programs}/scenario-rdmadev' --dev $HCA0{address}",
-         "linux": f"echo $HCA1_MAC; '{programs}/scenario-linux' --dev $HCA1_IBDEV"},
+        {"ours": f"echo $HCA0_MAC; {scenario('rdmadev')} --dev $HCA0{address}",
+         "linux": f"echo $HCA1_MAC; {scenario('linux')} --dev $HCA1_IBDEV"},
         f"{kind}:vfio,log=ours.log,{KEYS[family]}", f"{kind}:kernel,log=linux.log,{KEYS[family]}")
     return [Reader(output := result[driver].output(), mac=output.split()[0])
             .read((result.folder / f"{driver}.log").read_text()) for driver in ("linux", "ours")]
@@ -41,26 +36,13 @@ def logs(guest, build, family):
             "infiniband": run_both(guest, build, family, "-ib")}
 
 
-def explains(known, difference):
-    step, _, field, linux, ours = difference
-    parts = {"step": step, "field": field, "linux": linux, "ours": ours}
-    return all(re.fullmatch(known.get(name, ".*"), text) for name, text in parts.items())
-
-
-def unexplained(family, linux, ours):
-    return sorted(difference for difference in differences(linux, ours)
-                  if not any(explains(known, difference) for known in KNOWN[family]))
-
-
 @pytest.mark.parametrize("link", ["ethernet", "infiniband"])
 def test_every_difference_has_its_reason(family, logs, link):
     assert unexplained(family, *logs[link]) == []
 
 
 def test_every_reason_is_still_needed(family, logs):
-    found = [difference for pair in logs.values() for difference in differences(*pair)]
-    assert [known["field"] for known in KNOWN[family]
-            if not any(explains(known, difference) for difference in found)] == []
+    assert needless(family, logs.values()) == []
 
 
 def test_the_scenario_reaches_every_kind_of_request(family, logs):

@@ -51,6 +51,8 @@ void ConfigSpace::reset() {
     // On the root bus it has no link to describe.
     word(express_at).value = capability(PCI_CAP_ID_EXP, msix_at, 2 | PCI_EXP_TYPE_RC_END << 4);
     word(express_at + PCI_EXP_DEVCTL).writable = 0x7fff;
+    // As a BIOS would leave it. Without this, Linux offers no RDMA atomics.
+    word(express_at + PCI_EXP_DEVCTL2).value = PCI_EXP_DEVCTL2_ATOMIC_REQ;
   }
 
   word(msix_at) = {capability(PCI_CAP_ID_MSIX, features_at, card.msix_vectors - 1),

@@ -77,7 +77,8 @@ Result<> StatusBlocks::clean(bool starting) {
   registers_.write(
       hw::reg::igu_block_configuration,
       (registers_.read(hw::reg::igu_block_configuration) | vf_cleanup) & ~steering_hints);
-  for (const uint16_t block : own_) {
+  for (size_t turn = 1; turn <= own_.size(); ++turn) {
+    const uint16_t block = own_[turn % own_.size()];  // the default one last, as in Linux
     RDMADEV_TRY(starting ? set_cleanup(block, true) : Result<>{});
     RDMADEV_TRY(set_cleanup(block, false));
     RDMADEV_TRY(registers_.await("finish writing a status block",

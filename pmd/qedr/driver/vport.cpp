@@ -159,6 +159,8 @@ Ramrod Vport::set_listening(bool listening) const {
   Record<VportUpdate> update;
   update.view()
       .set(VportUpdate::vport_id, card_.board.vports.first)
+      .set(VportUpdate::update_tx_mode_flg, true)
+      .set(VportUpdate::tx_mode, hw::tx_mode::bcast_accept_all)
       .set(VportUpdate::update_rx_mode_flg, true)
       .set(VportUpdate::rx_mode, listening
                                      ? hw::rx_mode::mcast_accept_all | hw::rx_mode::bcast_accept_all

@@ -25,6 +25,10 @@ inline constexpr uint16_t mcast_accept_all = 0x10;
 inline constexpr uint16_t bcast_accept_all = 0x20;
 }  // namespace rx_mode
 
+namespace tx_mode {
+inline constexpr uint16_t bcast_accept_all = 0x10;
+}  // namespace tx_mode
+
 RDMADEV_LITTLE_LAYOUT(VportStart, at(0x48),
   (Bits, vport_id, at(0x0), 8)
   (Bits, sw_fid, at(0x1), 8)

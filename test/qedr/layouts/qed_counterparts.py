@@ -73,6 +73,7 @@ SCOPES = table("""
     Ll2TxDestination=CORE_TX_DEST_{} FilterType=ETH_FILTER_TYPE_{} FilterAction=ETH_FILTER_ACTION_{}
     EthCqeType=ETH_RX_CQE_TYPE_{} IguInterrupt=IGU_INT_{} InitMode=MODE_{}
     igu_pf_conf=IGU_PF_CONF_{} igu_cmd=IGU_CMD_{} rx_mode=1<<ETH_VPORT_RX_MODE_{}_SHIFT
+    tx_mode=1<<ETH_VPORT_TX_MODE_{}_SHIFT
     wqe_flag=1<<RDMA_SQ_RDMA_WQE_{}_FLG_SHIFT cqe_flag=1<<RDMA_CQE_RESPONDER_{}_FLG_SHIFT""")
 
 NAMES = {
