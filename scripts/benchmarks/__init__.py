@@ -6,6 +6,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent.parent
 BUILD = Path(os.environ.get("RDMADEV_BUILD", REPOSITORY / "build")).resolve()
+os.environ.setdefault("RDMADEV_FIRMWARE", str(BUILD / "firmware"))
 PERF = BUILD / "apps/perf/rdmadev-perf"
 
 

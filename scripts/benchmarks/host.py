@@ -36,8 +36,20 @@ def bulk(test: str) -> Comparison:
                        **ucx(BANDWIDTH, 65536, 10_000, Goal(1))})
 
 
-def on_mlx4(work: str, words: str, figure: str, peer: Perf, goal: Goal | None) -> Comparison:
-    return Comparison(f"mlx4: {work}", Perf("mlx4", figure, f"{words} --emu mlx4"), {peer: goal})
+def on_family(family: str) -> list[Comparison]:
+    def on(work: str, words: str, figure: str, peer: Perf, goal: Goal | None) -> Comparison:
+        return Comparison(f"{family}: {work}", Perf(family, figure, f"{words} --emu {family}"),
+                          {peer: goal})
+
+    return [
+        on("8-byte `write-lat`", "write-lat --size 8", LATENCY, wire(LATENCY, 8),
+           Goal(2, at_most=True)),
+        on("8-byte `write-bw`", "write-bw --size 8", RATE, wire(RATE, 8), Goal(1 / 3)),
+        on("64 KiB `write-bw`", "write-bw --size 64K", BANDWIDTH, wire(BANDWIDTH, 65536),
+           Goal(0.45)),
+        *(on(f"4 KiB `reg-bw --qps {qps}`", f"reg-bw --size 4K --qps {qps}", RATE,
+             Perf("4 KiB `write-bw`", RATE, f"write-bw --size 4K --qps {qps} --emu {family}"), goal)
+          for qps, goal in ((1, None), (16, Goal(0.5))))]
 
 
 def two_engines(figure: str, label: str, size: str) -> Comparison:
@@ -63,16 +75,8 @@ COMPARISONS = {
                        {WRITE_LATENCY: Goal(1.1, at_most=True)})],
     "registration": [Comparison("4 KiB `reg-bw`", Perf("reg-bw", RATE, "reg-bw --size 4K"),
                                 {PAGE_WRITES: Goal(0.5)})],
-    "mlx4": [
-        on_mlx4("8-byte `write-lat`", "write-lat --size 8", LATENCY, wire(LATENCY, 8),
-                Goal(2, at_most=True)),
-        on_mlx4("8-byte `write-bw`", "write-bw --size 8", RATE, wire(RATE, 8), Goal(1 / 3)),
-        on_mlx4("64 KiB `write-bw`", "write-bw --size 64K", BANDWIDTH, wire(BANDWIDTH, 65536),
-                Goal(0.45)),
-        *(on_mlx4(f"4 KiB `reg-bw --qps {qps}`", f"reg-bw --size 4K --qps {qps}", RATE,
-                  Perf("4 KiB `write-bw`", RATE, f"write-bw --size 4K --qps {qps} --emu mlx4"),
-                  goal)
-          for qps, goal in ((1, None), (16, Goal(0.5))))],
+    "mlx4": on_family("mlx4"),
+    "qedr": on_family("qedr"),
     "engines": [two_engines(RATE, "8-byte", "8"), two_engines(BANDWIDTH, "64 KiB", "64K")],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }

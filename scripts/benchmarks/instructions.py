@@ -14,7 +14,8 @@ CALLGRIND = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no",
              "--compress-strings=no", "--callgrind-out-file=counts"]
 # No locks, and a doorbell of one store, as ours is.
 AT_THEIR_BEST = ["MLX5_SINGLE_THREADED=1", "MLX5_SHUT_UP_BF=1"]
-FAMILIES = ["mlx5", "mlx4"]
+# The guest's HCA for each family's provider.
+FAMILIES = {"mlx5": "mlx5-ib:kernel", "mlx4": "mlx4-ib:kernel", "qedr": "qedr:kernel"}
 
 Case = tuple[str, int]  # the work, and the length of a burst
 Calls = dict[str, dict[str, int]]  # the instructions inside each callee of each caller
@@ -89,7 +90,7 @@ def own_costs(family: str) -> dict[Case, Cost]:
 def provider_costs(family: str) -> dict[Case, Cost]:
     """Debian's provider and Linux's driver, on the emulated card in a guest."""
     with tempfile.TemporaryDirectory() as folder:
-        return best_costs(REPOSITORY / "scripts/guest", f"--hca={family}-ib:kernel", "--share",
+        return best_costs(REPOSITORY / "scripts/guest", f"--hca={FAMILIES[family]}", "--share",
                           folder, "--", "env", *AT_THEIR_BEST, *CALLGRIND,
                           BUILD / "test/perf/cost-libibverbs", folder=Path(folder))
 

@@ -184,6 +184,12 @@ class OurDevice final : public Device {
   OurDevice(const std::string& spec, ether_addr peer_mac)
       : device_(make(rdmadev_close, rdmadev_open, spec.c_str())), peer_mac_(peer_mac) {}
 
+  bool has_windows() const override {
+    rdmadev_info info{.size = sizeof info};
+    check(rdmadev_query(device_.get(), &info));
+    return (info.capabilities & RDMADEV_CAP_MW_TYPE_2) != 0;
+  }
+
   std::unique_ptr<Peer> make_peer(rdmadev_qp_type type, std::span<uint8_t> memory) override {
     return std::make_unique<OurPeer>(device_.get(), peer_mac_, type, memory);
   }

@@ -63,6 +63,7 @@ class Peer {
 class Device {
  public:
   virtual ~Device() = default;
+  virtual bool has_windows() const { return true; }
   virtual std::unique_ptr<Peer> make_peer(rdmadev_qp_type type, std::span<uint8_t> memory) = 0;
 };
 

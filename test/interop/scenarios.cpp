@@ -168,6 +168,9 @@ class Scenario : public testing::TestWithParam<Roles> {
 
   // The ways in which the responder can lend memory.
   static std::vector<Loan> loans(bool invalidatable) {
+    if (!GetParam().we_request && !testbed().ours->has_windows()) {
+      return {Loan::fast_region};
+    }
     std::vector<Loan> kinds{Loan::window_type_2};
     if (!invalidatable) {
       kinds.push_back(Loan::window_type_1);

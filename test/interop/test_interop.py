@@ -1,4 +1,4 @@
-"""Our driver, through VFIO, against Soft-RoCE and against Linux's ConnectX drivers."""
+"""Our driver, through VFIO, against Soft-RoCE and against Linux's drivers of the same cards."""
 
 import subprocess
 
@@ -6,9 +6,16 @@ import pytest
 
 pytestmark = pytest.mark.parametrize("ours, peer", [
     ("mlx5", "rxe"), ("mlx5", "mlx5:kernel"),
-    *(pytest.param("mlx4", peer, marks=pytest.mark.long) for peer in ("rxe", "mlx4:kernel"))])
+    *(pytest.param("mlx4", peer, marks=pytest.mark.long) for peer in ("rxe", "mlx4:kernel")),
+    *(pytest.param("qedr", peer, marks=pytest.mark.long) for peer in ("rxe", "qedr:kernel"))])
 
 SEQUENCE_NAK = 0x60
+# The scenarios that a pair can run, and their number. qedr has no UC or UD. Under Linux it also
+# cannot lend memory, nor ask for an atomic on the guest's bus.
+NO_ATOMICS = "-*Atomic*/LinuxRequests*:*BadRequests*/LinuxRequests*"
+CLEAN = {("qedr", "rxe"): ("-*Unreliable*:*Datagrams*", 44),
+         ("qedr", "qedr:kernel"): ("Reliable.*:*WaitsForAReceive*:*BadRequests*" + NO_ATOMICS, 28)}
+LOSSY = {("qedr", "qedr:kernel"): ("Reliable.*" + NO_ATOMICS, 22)}
 
 
 def script(cable, scenarios):
@@ -23,20 +30,22 @@ def script(cable, scenarios):
 
 
 def test_clean_cable(guest, ours, peer):
-    run = guest.run(script("clean", "*"), f"{ours}:vfio", peer, timeout=900)
-    assert "[  PASSED  ] 52 tests" in run.output()
+    scenarios, count = CLEAN.get((ours, peer), ("*", 52))
+    run = guest.run(script("clean", scenarios), f"{ours}:vfio", peer, timeout=900)
+    assert f"[  PASSED  ] {count} tests" in run.output()
     assert "refused a DMA" not in run.stderr
 
 
 def test_lossy_cable(guest, ours, peer):
+    scenarios, count = LOSSY.get((ours, peer), ("Reliable.*", 24))
     # Each end loses a part of what it sends.
-    commands = script("lossy", "Reliable.*")
+    commands = script("lossy", scenarios)
     if peer == "rxe":
         commands = "tc qdisc add dev $HCA1_NETDEV root netem loss 2%" + commands
     else:
         peer += ",drop=0.02,seed=2"
     run = guest.run(commands, f"{ours}:vfio,drop=0.02,seed=1,capture=wire", peer)
-    assert "[  PASSED  ] 24 tests" in run.output()
+    assert f"[  PASSED  ] {count} tests" in run.output()
     complainers = subprocess.run(
         ["tshark", "-r", run.folder / "wire", "-Y", f"infiniband.aeth.syndrome == {SEQUENCE_NAK}",
          "-T", "fields", "-e", "eth.src"], capture_output=True, text=True, check=True).stdout

@@ -10,7 +10,8 @@ PREFIX = "nqn.2026-01.com.example"
 SIZES = ["512", "4k", "4608", "64k", "1m"]
 LONG = pytest.mark.long
 PAIRS = [("mlx5", "rxe"), *(pytest.param(pair, marks=LONG) for pair in [
-    ("mlx5", "mlx5:kernel"), ("mlx4", "rxe"), ("mlx4", "mlx5:kernel")])]
+    ("mlx5", "mlx5:kernel"), ("mlx4", "rxe"), ("mlx4", "mlx5:kernel"), ("qedr", "rxe"),
+    ("qedr", "qedr:kernel")])]
 LOGGED_FLUSH, LOGGED_FUA, LOGGED_MARK = 1, 2, 8
 
 CONFIG = f"""

@@ -1,4 +1,4 @@
-// Counts the provider of the first device, which is an InfiniBand one, in each style that it has.
+// Counts the provider of the first device in each style that it has.
 #include <infiniband/verbs.h>
 
 #include <chrono>
@@ -150,6 +150,11 @@ class VerbsRig {
                      .port_num = 1,
                      .timeout = 20,
                      .retry_cnt = 7};
+    if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+      attr.ah_attr.is_global = 1;
+      attr.ah_attr.grh.hop_limit = 1;
+      require(ibv_query_gid(context_, 1, 0, &attr.ah_attr.grh.dgid) == 0, "query a GID");
+    }
     const auto enter = [&](ibv_qp_state state, int mask) {
       attr.qp_state = state;
       require(ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask) == 0, "connect a QP");
@@ -182,8 +187,14 @@ class VerbsRig {
 int main() try {
   ibv_device** devices = cost::made(ibv_get_device_list(nullptr), "list devices");
   ibv_context* context = ibv_open_device(cost::made(devices[0], "find a device"));
+  cost::made(context, "open the device");
   for (const bool extended : {false, true}) {
-    cost::VerbsRig rig(cost::made(context, "open the device"), extended);
+    if (ibv_cq_init_attr_ex trial{.cqe = 1};
+        extended && ibv_create_cq_ex(context, &trial) == nullptr) {
+      cost::require(errno == EOPNOTSUPP, "create a CQ");
+      break;
+    }
+    cost::VerbsRig rig(context, extended);
     cost::count(rig, extended ? "extended" : "classic", 16);
   }
   return 0;
