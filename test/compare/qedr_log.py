@@ -7,6 +7,7 @@ from device_log import fields_of
 
 # What starts each step outside the scenario.
 MILESTONES = {"mfw load_req": "load", "ramrod pf_start": "start", "mfw unload_req": "unload"}
+REGISTER_STEPS = {"probe": "probe", "load": "load", "end": "unload", "unload": "unload"}
 # Each driver picks these for itself, so they only have to be there.
 OWN_CHOICE = re.compile(r".*(_addr|_base)|va|(src|dst)_gid|dst_qp_id|.*\.mac_lsb")
 # Numbers of objects, of which 0 is as good as any, and what follows from the physical pages.
@@ -77,7 +78,7 @@ class Log:
 
     def add_writes(self, step, line):
         """A register's field is the history of its values."""
-        step = step if step in ("probe", "load") else "unload" if step in ("end", "unload") else "run"
+        step = REGISTER_STEPS.get(step, "run")
         histories = self.records[step, "registers", 1]
         for address, pretence, value in writes_in(line):
             if address < FAST_PATH:

@@ -1,4 +1,4 @@
-"""With the same firmware file and verbs, this driver writes the registers and ramrods of Linux's."""
+"""With the same firmware file and verbs, this driver writes Linux's registers and ramrods."""
 
 import pytest
 

@@ -89,7 +89,7 @@ def complaints(linux):
     """Of the kernel, and of the emulator. qed reports its errors as notices."""
     linux["unload"].output()
     log = linux.kernel_log[linux.kernel_log.index("qede init"):]
-    lines = re.findall(r"^(?:<[0-4]>.*|<5>.*qed.*|.*(?:timeout|timed out|fail).*)", log, re.M | re.I)
+    lines = re.findall(r"(?mi)^(?:<[0-4]>.*|<5>.*qed.*|.*(?:timeout|timed out|fail).*)", log)
     for file in linux.folder.glob("hca?.log"):
         lines += re.findall(r"^refused.*", file.read_text(), re.M)
     return [line for line in lines if not re.search(USUAL, line)]

@@ -104,7 +104,8 @@ NAMES = {
     dpi::rq_producer=DQ_PWM_OFFSET_TCM_ROCE_RQ_PROD*8
     dpi::cq_consumer=DQ_PWM_OFFSET_UCM_RDMA_CQ_CONS_32BIT*8 max_cnqs=NUM_OF_GLOBAL_QUEUES
     ll2_ram_queues=MAX_NUM_LL2_RX_RAM_QUEUES max_filter_commands=ETH_FILTER_RULES_COUNT
-    slots=RUNTIME_ARRAY_SIZE Slot::pglue_b_cache_line_size=PGLUE_REG_B_CACHE_LINE_SIZE_RT_OFFSET"""),
+    slots=RUNTIME_ARRAY_SIZE
+    Slot::pglue_b_cache_line_size=PGLUE_REG_B_CACHE_LINE_SIZE_RT_OFFSET"""),
     **{f"RdmaRamrod::{verb}_qp": f"ROCE_RAMROD_{verb.upper()}_QP"
        for verb in ("create", "modify", "query", "destroy")},
     **{f"LinkSpeed::gbit_{speed}": f"LINK_STATUS_SPEED_AND_DUPLEX_{speed}G >> 1"

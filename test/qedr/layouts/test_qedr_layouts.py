@@ -28,7 +28,7 @@ class Linux:
         (folder / "qed_int.h").write_text("".join(interrupts) + MACROS)
         self.headers = ["linux/if_ether.h", *(folder / name for name in PRIVATE[:-1])]
         files = [*(linux_tree()[0] / "include/linux/qed").glob("*.h"), *self.headers[1:]]
-        text = re.sub(r"/\*.*?\*/|\\\n", "", "".join(file.read_text() for file in files), flags=re.S)
+        text = re.sub(r"(?s)/\*.*?\*/|\\\n", "", "".join(file.read_text() for file in files))
         self.bodies = dict(re.findall(r"^(?:struct|union) (\w+) \{(.*?)^\}", text, re.S | re.M))
 
     def fields(self, root, name=None, path=""):
@@ -49,7 +49,7 @@ class Linux:
     def place_of(self, structure, field):
         """A member of that very name comes before a bit field, and both before a longer name."""
         def distance(name):
-            exact = name.rpartition(".")[2].lower() == field or name.lower() == f"{structure}_{field}"
+            exact = name.rpartition(".")[2].lower() in (field, f"{structure}_{field}")
             return not exact, name.count("."), len(name)
         matches = [entry for entry in self.fields(structure)
                    if re.search(rf"(^|[._]){field}$", entry[0], re.I)]
