@@ -9,7 +9,7 @@ FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_ge
 # Within the goals of docs/performance.md, and close enough to show a regression.
 LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 165, ("send", 32): 135, ("send", 1): 290},
           "mlx4": {("write", 32): 80, ("write", 1): 165, ("send", 32): 165, ("send", 1): 283},
-          "qedr": {("write", 32): 150, ("write", 1): 250, ("send", 32): 250, ("send", 1): 400}}
+          "qedr": {("write", 32): 145, ("write", 1): 190, ("send", 32): 225, ("send", 1): 300}}
 
 
 @pytest.mark.plain_build

@@ -123,7 +123,8 @@ class Parser {
         return step::IfPhase{static_cast<Phase>(argument), static_cast<uint16_t>(argument >> 16),
                              dependent};
       case StepKind::delay:
-        if ((delay_us_ += argument) > max_delay_us) {
+        delay_us_ += argument;
+        if (delay_us_ > max_delay_us) {
           return fail(EINVAL, "it is damaged: its delays come to more than a second");
         }
         return step::Delay{argument};
@@ -165,7 +166,8 @@ class Parser {
     if (address / 4 + words > register_words) {
       return fail(EINVAL, "it is damaged: a write runs past the last register");
     }
-    if ((words_ += words) > max_words) {
+    words_ += words;
+    if (words_ > max_words) {
       return fail(EINVAL, "it is damaged: it writes more than {} words", max_words);
     }
     return {};
@@ -206,7 +208,8 @@ class Parser {
   // The bytes are valid until the next call.
   Result<FileBytes> unzip(FileBytes zipped) {
     // Many steps could name one long stream that gives almost nothing.
-    if ((zipped_bytes_ += zipped.size()) > FirmwareFile::max_bytes) {
+    zipped_bytes_ += zipped.size();
+    if (zipped_bytes_ > FirmwareFile::max_bytes) {
       return fail(EINVAL, "it is damaged: it unpacks the same arrays again and again");
     }
     isal_inflate_init(inflater_.get());
@@ -278,13 +281,14 @@ Result<std::vector<std::byte>> read_file(const std::string& path) {
 
 bool step::IfMode::holds(uint32_t modes) const {
   uint64_t stack = 0;  // a bit for each operand, the nearest lowest
-  for (auto symbol = expression.rbegin(); symbol != expression.rend(); ++symbol) {
-    if (*symbol >= first_mode) {
-      stack = stack << 1 | (modes >> (*symbol - first_mode) & 1);
-    } else if (*symbol == mode_not) {
+  for (size_t index = expression.size(); index-- > 0;) {
+    const uint8_t symbol = expression[index];
+    if (symbol >= first_mode) {
+      stack = stack << 1 | (modes >> (symbol - first_mode) & 1);
+    } else if (symbol == mode_not) {
       stack ^= 1;
     } else {
-      stack = *symbol == mode_or ? stack >> 1 | (stack & 1) : stack >> 1 & (stack | ~uint64_t{1});
+      stack = symbol == mode_or ? stack >> 1 | (stack & 1) : stack >> 1 & (stack | ~uint64_t{1});
     }
   }
   return (stack & 1) != 0;

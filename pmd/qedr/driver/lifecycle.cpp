@@ -172,13 +172,13 @@ Result<> Lifecycle::initialise_function(const FirmwareFile& file, InitProgram& p
 }
 
 Result<> Lifecycle::load_overlays(const FirmwareFile& file) {
-  for (uint8_t storm = 0; storm < file.overlays.size(); ++storm) {
+  for (size_t storm = 0; storm < file.overlays.size(); ++storm) {
     if (const std::vector<std::byte>& code = file.overlays[storm]; !code.empty()) {
       overlays_.push_back(
           RDMADEV_TRY(device.memory().allocate_table(code.size(), "the firmware's code")));
       std::ranges::copy(code, overlays_.back().data());
       const Iova address = overlays_.back().iova();
-      registers.write(hw::overlay_address(hw::Storm{storm}, board.pf),
+      registers.write(hw::overlay_address(static_cast<hw::Storm>(storm), board.pf),
                       std::as_bytes(std::span{&address, 1}));
     }
   }

@@ -10,11 +10,13 @@ namespace {
 
 using hw::WqeType;
 
-struct Operation {
+struct alignas(32) Operation {
   RequestForm form = RequestForm::absent;
   WqeType type{};
   uint8_t wc_opcode = 0;
   uint32_t word_mask = 0;  // whether imm_data counts
+  // What a WQE's second element takes of wr.rdma. A SEND's is reserved.
+  std::array<uint32_t, 4> remote_mask{};
 };
 
 constexpr std::array<Operation, wr_opcode_limit> operations = [] {
@@ -30,7 +32,12 @@ constexpr std::array<Operation, wr_opcode_limit> operations = [] {
                                      {RDMADEV_WR_LOCAL_INV, WqeType::local_invalidate},
                                      {RDMADEV_WR_REG_MR, WqeType::fast_mr}}) {
     const RequestKind kind = request_kind(RDMADEV_QPT_RC, opcode);
-    table[opcode] = {kind.form, type, kind.wc_opcode, kind.has_word ? UINT32_MAX : 0};
+    const uint32_t remote = kind.form == RequestForm::message ? 0 : UINT32_MAX;
+    table[opcode] = {kind.form,
+                     type,
+                     kind.wc_opcode,
+                     kind.has_word ? UINT32_MAX : 0,
+                     {remote, remote, remote, 0}};
   }
   // may_post() refuses these for what the device lacks.
   for (const uint32_t opcode : {RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP,
@@ -61,62 +68,109 @@ Vector8 swap_inline(Vector8 bytes) {
   return pick_bytes<7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8>(bytes);
 }
 
-// A SEND's second element is reserved.
-hw::RemoteElement remote_element_of(const rdmadev_send_wr& request, RequestForm form) {
-  return form == RequestForm::message
-             ? hw::RemoteElement{}
-             : hw::RemoteElement{request.wr.rdma.remote_addr, request.wr.rdma.rkey, 0};
+Vector32 remote_element_of(const rdmadev_send_wr& request, const Operation& operation) {
+  static_assert(offsetof(hw::RemoteElement, r_key) == offsetof(decltype(request.wr.rdma), rkey));
+  return load<Vector32>(&request.wr) & load<Vector32>(operation.remote_mask.data());
 }
 
-// Writes the first element, and remembers the request.
-[[gnu::always_inline]] inline void commit(SendQueue& queue, std::byte* wqe, hw::WqeHeader header,
-                                          const rdmadev_send_wr& request, uint8_t wc_opcode) {
-  header.flags |= wqe_flags[request.send_flags] | queue.always_flags;
-  header.prev_wqe_size = std::exchange(queue.last_size, header.wqe_size);
-  queue.signals += header.flags & hw::wqe_flag::comp;
-  queue.slots[queue.head++ & queue.mask] = {request.wr_id, header.length, wc_opcode, header.flags,
-                                            queue.signals};
-  store(wqe, header);
+// A copy of a send queue's counters, which stays in registers while stores to the ring go by.
+class SendCursor {
+ public:
+  explicit SendCursor(const SendQueue& queue)
+      : slots_(queue.slots.get()),
+        mask_(queue.mask),
+        always_flags_(queue.always_flags),
+        head_(queue.head),
+        signals_(queue.signals),
+        last_size_(queue.last_size) {}
+
+  // Writes the first element, and remembers the request.
+  [[gnu::always_inline]] void commit(std::byte* wqe, const hw::WqeHeader& header,
+                                     const rdmadev_send_wr& request, uint8_t wc_opcode) {
+    const uint32_t flags = header.flags | wqe_flags[request.send_flags] | always_flags_;
+    const uint32_t control =
+        to_underlying(header.req_type) | flags << 8 | header.wqe_size << 16 | last_size_ << 24;
+    last_size_ = header.wqe_size;
+    signals_ += flags & hw::wqe_flag::comp;
+    SendSlot& slot = slots_[head_++ & mask_];
+    slot.wr_id = request.wr_id;
+    slot.byte_len = header.length;
+    slot.wc_opcode = wc_opcode;
+    slot.wqe_flags = flags;
+    slot.signals = signals_;
+    store(wqe, header.imm_data);
+    store(wqe + offsetof(hw::WqeHeader, length), header.length);
+    store(wqe + offsetof(hw::WqeHeader, l_key), header.l_key);
+    store(wqe + offsetof(hw::WqeHeader, req_type), control);
+  }
+
+  void save_to(SendQueue& queue) const {
+    queue.head = head_;
+    queue.signals = signals_;
+    queue.last_size = last_size_;
+  }
+
+ private:
+  SendSlot* slots_;
+  uint32_t mask_;
+  uint32_t always_flags_;
+  uint32_t head_;
+  uint32_t signals_;
+  uint32_t last_size_;
+};
+
+// What every QP has room for.
+constexpr uint32_t short_inline = 2 * hw::wqe_element_size;
+
+// A SEND, WRITE or READ with one element that is not empty.
+template <bool inlined>
+bool is_plain_send(const rdmadev_send_wr& request) {
+  constexpr uint32_t last_opcode = inlined ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_RDMA_READ;
+  return request.opcode <= last_opcode && request.num_sge == 1 &&
+         request.send_flags / RDMADEV_SEND_INLINE == (inlined ? 1 : 0) &&
+         request.sg_list->length - 1 < (inlined ? short_inline : max_element_bytes);
 }
 
-// A SEND, WRITE or READ with one element that is not empty, inline or not, and that ends before the
-// ring does. Of anything else it writes nothing.
-template <bool may_be_inline>
-[[gnu::always_inline]] inline bool write_plain(SendQueue& queue, const rdmadev_send_wr& request) {
-  // What every QP has room for.
-  constexpr uint32_t short_inline = 2 * hw::wqe_element_size;
+// Writes requests for as long as they are plain and end before the ring does, and returns the next.
+template <bool inlined, bool alone = false>
+[[gnu::always_inline]] inline const rdmadev_send_wr* write_plain(SendQueue& queue,
+                                                                 const rdmadev_send_wr* request,
+                                                                 const rdmadev_send_wr* end) {
   constexpr size_t element = hw::wqe_element_size;
-  std::byte* const wqe = queue.ring.next;
-  if (request.opcode > RDMADEV_WR_RDMA_READ || request.num_sge != 1 ||
-      wqe + 4 * element >= queue.ring.end) [[unlikely]] {
-    return false;
+  std::byte* wqe = queue.ring.next;
+  const std::byte* const limit = queue.ring.end - 4 * element;
+  if (wqe >= limit || !is_plain_send<inlined>(*request)) [[unlikely]] {
+    return request;
   }
-  const Operation& operation = operations[request.opcode];
-  const rdmadev_sge& data = *request.sg_list;
-  hw::WqeHeader header{.imm_data = request.imm_data & operation.word_mask,
-                       .length = data.length,
-                       .req_type = operation.type,
-                       .wqe_size = 3};
-  if (request.send_flags < RDMADEV_SEND_INLINE && data.length - 1 < max_element_bytes) [[likely]] {
-    store(wqe + 2 * element, gather_entry_of(data));
-  } else if (may_be_inline && request.send_flags / RDMADEV_SEND_INLINE == 1 &&
-             data.length - 1 < short_inline && request.opcode != RDMADEV_WR_RDMA_READ) {
-    std::array<Vector8, 2> bytes{};
-    copy_short(reinterpret_cast<std::byte*>(bytes.data()),
-               reinterpret_cast<const std::byte*>(data.addr), data.length);
-    store(wqe + 2 * element, swap_inline(bytes[0]));
-    if (data.length > element) {
-      store(wqe + 3 * element, swap_inline(bytes[1]));
-      ++header.wqe_size;
+  SendCursor cursor{queue};
+  do {
+    const Operation& operation = operations[request->opcode];
+    const rdmadev_sge& data = *request->sg_list;
+    hw::WqeHeader header{.imm_data = request->imm_data & operation.word_mask,
+                         .length = data.length,
+                         .req_type = operation.type,
+                         .wqe_size = 3};
+    if constexpr (inlined) {
+      std::array<Vector8, 2> bytes{};
+      copy_short(reinterpret_cast<std::byte*>(bytes.data()),
+                 reinterpret_cast<const std::byte*>(data.addr), header.length);
+      store(wqe + 2 * element, swap_inline(bytes[0]));
+      if (header.length > element) {
+        store(wqe + 3 * element, swap_inline(bytes[1]));
+        ++header.wqe_size;
+      }
+      header.flags = hw::wqe_flag::inline_data;
+    } else {
+      store(wqe + 2 * element, gather_entry_of(data));
     }
-    header.flags = hw::wqe_flag::inline_data;
-  } else {
-    return false;
-  }
-  store(wqe + element, remote_element_of(request, operation.form));
-  queue.ring.next = wqe + header.wqe_size * element;
-  commit(queue, wqe, header, request, operation.wc_opcode);
-  return true;
+    store(wqe + element, remote_element_of(*request, operation));
+    cursor.commit(wqe, header, *request, operation.wc_opcode);
+    wqe += header.wqe_size * element;
+    ++request;
+  } while (!alone && request != end && wqe < limit && is_plain_send<inlined>(*request));
+  queue.ring.next = wqe;
+  cursor.save_to(queue);
+  return request;
 }
 
 void add_data(ElementRing& ring, const rdmadev_send_wr& request, hw::WqeHeader& header) {
@@ -193,7 +247,7 @@ void add_registration(SendQueue& queue, const rdmadev_send_wr& request, hw::WqeH
     }
     header.length = length;
     ring.add(header);
-    ring.add(remote_element_of(request, operation.form));
+    ring.add(remote_element_of(request, operation));
     ++header.wqe_size;
     if (operation.form == RequestForm::atomic) {
       const auto& atomic = request.wr.atomic;
@@ -204,7 +258,9 @@ void add_registration(SendQueue& queue, const rdmadev_send_wr& request, hw::WqeH
     }
     add_data(ring, request, header);
   }
-  commit(queue, wqe, header, request, operation.wc_opcode);
+  SendCursor cursor{queue};
+  cursor.commit(wqe, header, request, operation.wc_opcode);
+  cursor.save_to(queue);
   return true;
 }
 
@@ -224,9 +280,13 @@ template <Ringing ringing>
     count = queue.room();
   }
   const rdmadev_send_wr* next = requests;
-  for (const rdmadev_send_wr* const end = requests + count;
-       next != end && (write_plain<true>(queue, *next) || write_any(qp, *next));) {
-    ++next;
+  for (const rdmadev_send_wr* const end = requests + count; next != end;) {
+    const rdmadev_send_wr* const after = is_inline(*next) ? write_plain<true>(queue, next, end)
+                                                          : write_plain<false>(queue, next, end);
+    if (after == next && !write_any(qp, *next)) {
+      break;
+    }
+    next = std::max(after, next + 1);
   }
   if (next != requests) [[likely]] {
     announce<ringing>(queue);
@@ -234,11 +294,12 @@ template <Ringing ringing>
   return next - requests;
 }
 
-// A lone plain request needs no loop, and so no stack frame.
+// A lone plain request needs no loop.
 template <Ringing ringing>
 uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests, uint16_t count) {
   auto& qp = static_cast<QueuePair&>(*handle);
-  if (count == 1 && qp.send.room() != 0 && write_plain<false>(qp.send, *requests)) {
+  if (count == 1 && qp.send.room() != 0 &&
+      write_plain<false, true>(qp.send, requests, nullptr) != requests) {
     announce<ringing>(qp.send);
     return 1;
   }

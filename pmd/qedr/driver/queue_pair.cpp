@@ -71,7 +71,7 @@ void QueuePair::settle(uint32_t next) {
   if (next == RDMADEV_QPS_RESET) {
     for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(*this); });
     send.clear();
-    receive.clear();
+    receive.rewind();
   }
   if (next == RDMADEV_QPS_ERR && state == RDMADEV_QPS_INIT && init.srq != nullptr) {
     device.report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *this);

@@ -73,7 +73,7 @@ struct WorkQueue {
   }
 
   // For a QP in RESET.
-  void clear() {
+  void rewind() {
     head = tail = 0;
     ring.next = ring.begin;
     doorbell.forget();
@@ -122,7 +122,7 @@ struct SendQueue : WorkQueue<SendSlot> {
   void clear() {
     key_changes.retire(head, head, false);
     signals = signals_retired = last_size = 0;
-    WorkQueue::clear();
+    rewind();
   }
 
   uint16_t signals = 0;
