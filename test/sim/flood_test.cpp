@@ -139,7 +139,9 @@ TEST_P(Floods, OfGuessedKeysFromAnotherAddress) {
     network.inject(std::move(frame));
   });
   run_for(20ms);
-  EXPECT_EQ(nodes[0].counter("emu_not_from_peer"), rounds);
+  // A FastLinQ has no table of addresses, so what fits no QP is not for the port.
+  EXPECT_EQ(nodes[0].counter(GetParam() == "emu_qedr" ? "emu_not_for_port" : "emu_not_from_peer"),
+            rounds);
   EXPECT_LT(growth, 8 << 20) << "most of it is the switch's queue";
 }
 

@@ -221,7 +221,7 @@ std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
 
 Result<> Firmware::check_health() const {
   if (read(hw::hcr_control_offset) == UINT32_MAX) {
-    return fail(ENODEV,
+    return fail(EIO,
                 "the device has left the bus (its registers read as all ones): check its slot and "
                 "the kernel log");
   }

@@ -196,7 +196,7 @@ Result<> Firmware::close_events() {
 
 Result<> Firmware::check_health() const {
   if (registers_.read_word(register_offset(hw::InitialSeg::fw_rev_major)) == all_ones) {
-    return rdmadev::fail(ENODEV,
+    return rdmadev::fail(EIO,
                          "the device has left the bus (its registers read as all ones): check its "
                          "slot and the kernel log");
   }
