@@ -1,4 +1,5 @@
 // Completions as sentences.
+#include <fmt/format.h>
 #include <rdmadev_counters.h>
 
 #include <array>

@@ -31,6 +31,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "apps/common": [PUBLIC],
     "apps/info": ["apps/common", "lib/bus"],
     "apps/nvmf": ["apps/common", "lib/nvmf"],
+    "apps/run": ["apps/common", "lib/compat"],
     "apps/*": ["apps/common"],
 }
 

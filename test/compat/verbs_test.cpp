@@ -349,7 +349,7 @@ TEST_F(Verbs, WhatIsMissingSaysSo) {
   ibv_alloc_dm_attr device_memory{.length = 64};
   const ibv_gid group{};
   EXPECT_EQ(failure(ibv_create_qp(pd, &raw)), EOPNOTSUPP);
-  EXPECT_EQ(failure(ibv_reg_mr(pd, memory.data(), 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+  EXPECT_EQ(failure(ibv_reg_mr(pd, memory.data(), 8, unsigned{IBV_ACCESS_ON_DEMAND})), EOPNOTSUPP);
   EXPECT_EQ(failure(ibv_alloc_dm(context, &device_memory)), EOPNOTSUPP);
   EXPECT_EQ(ibv_attach_mcast(a, &group, 0), EOPNOTSUPP);
 }

@@ -14,7 +14,7 @@ void mads(Editor& editor) {
   for (const int end : {0, 1}) {
     const auto agent = ends[end].add({.flags = RDMADEV_MAD_AGENT_RMPP,
                                       .method_mask = {1 << get | 1 << send_only},
-                                      .oui = test_oui,
+                                      .oui = mgmt_class == vendor_class ? test_oui : 0,
                                       .mgmt_class = mgmt_class,
                                       .class_version = 1});
     const bool awaits_response = editor.chooses();

@@ -1,7 +1,7 @@
 // Finding and opening the device.
 #include <endian.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "lib/compat/verbs/objects.hpp"
 
