@@ -68,9 +68,11 @@ bool run(int argc, char** argv) {
   parser.add_option("-d,--dev", specs, "A device; by default every card, or else the emulators")
       ->type_name("SPEC")
       ->allow_extra_args(false);
-  auto* list =
-      parser.add_flag("-l,--list")->description("Only name the devices, and open none")->excludes("--dev");
-  auto* check = parser.add_flag("--check")->description("Report on the machine's set-up, and change nothing")
+  auto* list = parser.add_flag("-l,--list")
+                   ->description("Only name the devices, and open none")
+                   ->excludes("--dev");
+  auto* check = parser.add_flag("--check")
+                    ->description("Report on the machine's set-up, and change nothing")
                     ->excludes(list);
   auto* report =
       parser.add_option("--report", path, "Write a file for a bug report (rdmadev-report.txt)")

@@ -115,6 +115,7 @@ class Checker {
     std::erase_if(others,
                   [&](const std::string& member) { return member.starts_with(card.address); });
     std::vector<std::string> addresses;
+    addresses.reserve(others.size());
     for (const std::string& member : others) {
       addresses.push_back(member.substr(0, member.find(' ')));
     }

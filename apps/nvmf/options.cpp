@@ -142,7 +142,7 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
 
 void check_bench(const Options& options, const CLI::App& command) {
   const double seconds = options.bench.workload.seconds;
-  if (!(seconds > 0 && seconds <= 1e6)) {
+  if (std::isnan(seconds) || seconds <= 0 || seconds > 1e6) {
     fail("--duration must be above 0, and at most 1000000");
   }
   if (options.bench.address.empty()) {

@@ -55,8 +55,7 @@ Words Objects::names(std::string_view placeholder) const {
   for (const Object& object : objects_) {
     const std::string_view kind = kind_in(object.name);
     if (placeholder == "OBJECT" ||
-        (kind.size() == placeholder.size() &&
-         strncasecmp(kind.data(), placeholder.data(), kind.size()) == 0)) {
+        strcasecmp(std::string{kind}.c_str(), std::string{placeholder}.c_str()) == 0) {
       found.push_back(object.name);
     }
   }

@@ -87,7 +87,8 @@ struct PciDescription {
   uint32_t msix_pending_offset;
   // Length of a vendor-specific capability, header included, or 0 for none.
   uint8_t vendor_capability_size;
-  bool express;  // adds the PCI Express and power management capabilities, which some drivers demand
+  bool
+      express;  // adds the PCI Express and power management capabilities, which some drivers demand
   // A bit for each BAR whose writes are done before a guest goes on. A driver that spins on their
   // effect for only milliseconds would otherwise time out on a busy host.
   uint8_t prompt_bars;

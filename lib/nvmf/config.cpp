@@ -214,7 +214,7 @@ uint64_t parse_size(std::string_view text) {
     number = std::ldexp(number, 10 * static_cast<int>(power + 1));
     unit.remove_prefix(unit.substr(1).starts_with('i') ? 2 : 1);
   }
-  if ((!unit.empty() && unit != "b") || !(number >= 1 && number <= 0x1p53) ||
+  if ((!unit.empty() && unit != "b") || std::isnan(number) || number < 1 || number > 0x1p53 ||
       number != std::floor(number)) {
     fail("'{}' is not a size such as 4096, 64K or 2G", text);
   }

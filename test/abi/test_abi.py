@@ -11,7 +11,8 @@ pytestmark = pytest.mark.plain_build
 
 
 def compare(repository, *options):
-    return subprocess.run([sys.executable, repository / "scripts/tools/abi.py", "compare", *options],
+    script = repository / "scripts/tools/abi.py"
+    return subprocess.run([sys.executable, script, "compare", *options],
                           capture_output=True, text=True, check=False)
 
 
@@ -30,7 +31,7 @@ def test_the_library_exports_just_what_is_recorded(repository, build):
 
 @pytest.mark.parametrize("header, old, new, breaks", [
     ("queue", "int rdmadev_destroy_cq(struct rdmadev_cq* cq);", "", True),
-    ("queue", "struct rdmadev_cq* cq, uint32_t cqe);", "struct rdmadev_cq* cq, uint64_t cqe);", True),
+    ("queue", "cq, uint32_t cqe);", "cq, uint64_t cqe);", True),
     ("queue", "RDMADEV_QPT_UD = 4", "RDMADEV_QPT_UD = 5", True),
     ("queue", "  uint32_t srq_num;", "  uint32_t first;\n  uint32_t srq_num;", True),
     ("queue", "  uint32_t cqe; /*", "  uint16_t cqe; /*", True),

@@ -30,7 +30,8 @@ foreach name, arguments : {
   'service-lcore': ['emu_mlx5,ip=192.0.2.1/24', '--quick', '--service-lcore'],
 }
   test('conformance-' + name, conformance, args: ['--gtest_brief=1', '--dev'] + arguments,
-    is_parallel: name != 'service-lcore', timeout: 600)
+    is_parallel: name != 'service-lcore', timeout: 600,
+    suite: 'awkward' in name ? [] : 'slow_if_sanitized')
 endforeach
 
 # mlx4 has no tag matching.
@@ -43,7 +44,8 @@ foreach name, arguments : {
 }
   test('conformance-mlx4-' + name, conformance,
     args: ['--gtest_brief=1', '--gtest_filter=-Tags.*:*/tag_matching', '--dev'] + arguments,
-    is_parallel: name != 'service-lcore', timeout: 600)
+    is_parallel: name != 'service-lcore', timeout: 600,
+    suite: 'awkward' in name ? [] : 'slow_if_sanitized')
 endforeach
 
 # qedr has RC alone, with plain SRQs and no windows, and cannot resize a CQ.
@@ -57,5 +59,6 @@ foreach name, arguments : {
 }
   test('conformance-qedr-' + name, conformance,
     args: ['--gtest_brief=1', '--gtest_filter=-' + beyond_qedr, '--dev'] + arguments,
-    is_parallel: name != 'service-lcore', timeout: 600)
+    is_parallel: name != 'service-lcore', timeout: 600,
+    suite: 'awkward' in name ? [] : 'slow_if_sanitized')
 endforeach

@@ -1,4 +1,5 @@
 /* A DPDK application with its own port, pool, worker and signals, which must outlive our device. */
+#define _GNU_SOURCE
 #include <assert.h>
 #include <rdmadev.h>
 #include <rte_ethdev.h>

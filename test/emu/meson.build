@@ -5,7 +5,7 @@ fake_family = declare_dependency(
 
 test('emu', executable('test_emu',
   'errors_test.cpp', 'port_test.cpp', 'reliable_test.cpp', 'short_test.cpp', 'states_test.cpp',
-  dependencies: [fake_family, test_main]), timeout: 300)
+  dependencies: [fake_family, test_main], override_options: unoptimised), timeout: 300)
 
 # For test/wire/test_captures.py.
 executable('write_captures', 'write_captures.cpp', dependencies: fake_family)

@@ -230,7 +230,8 @@ extern "C" void* __real_rte_zmalloc_socket(const char* type, size_t size, unsign
 
 extern "C" void* __wrap_rte_zmalloc_socket(const char* type, size_t size, unsigned align,
                                            int socket) {
-  const bool fails = allocations_until_failure != 0 && --allocations_until_failure == 0;
+  const bool fails = allocations_until_failure == 1;
+  allocations_until_failure -= allocations_until_failure != 0;
   return fails ? nullptr : __real_rte_zmalloc_socket(type, size, align, socket);
 }
 

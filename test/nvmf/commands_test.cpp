@@ -97,7 +97,8 @@ class Simulation : public testing::TestWithParam<Backing> {
   }
 
   Status configure(Queue& queue, uint32_t value) {
-    return run(queue, {.opcode = nvme_admin_fabrics, .cdw11 = NVME_REG_CC, .cdw12 = value}).status();
+    return run(queue, {.opcode = nvme_admin_fabrics, .cdw11 = NVME_REG_CC, .cdw12 = value})
+        .status();
   }
 
   uint64_t state_of(Queue& queue) {
@@ -350,13 +351,14 @@ TEST_P(Fabrics, RandomAdminCommandsStayInTheirBuffers) {
   unsigned successes = 0;
   for (unsigned round = 0; round < 20000; ++round) {
     const uint32_t length = pick({0, 0, 4, 16, 512, 1024, 4096, 4096, 8192}) % max_transfer;
-    const Command command{.opcode = static_cast<uint8_t>(pick({2, 6, 8, 9, 10, 12, 0x18, 0x7f})),
-                          .nsid = pick({0, 1, 2, 3, 4, NVME_NSID_ALL}),
-                          .sgl = {.length = length, .type = SglType::keyed},
-                          .cdw10 = (length / 4 - 1) << 16 | pick({0, 1, 2, 3, 4, 5, 6, 7, 15, 0x81}),
-                          .cdw11 = pick({0, 0, 1, NVME_REG_CC, NVME_REG_CSTS}),
-                          .cdw12 = pick({0, 0, 4, 512, 4096, enabled}),
-                          .cdw13 = pick({0})};
+    const Command command{
+        .opcode = static_cast<uint8_t>(pick({2, 6, 8, 9, 10, 12, 0x18, 0x7f})),
+        .nsid = pick({0, 1, 2, 3, 4, NVME_NSID_ALL}),
+        .sgl = {.length = length, .type = SglType::keyed},
+        .cdw10 = (length / 4 - 1) << 16 | pick({0, 1, 2, 3, 4, 5, 6, 7, 15, 0x81}),
+        .cdw11 = pick({0, 0, 1, NVME_REG_CC, NVME_REG_CSTS}),
+        .cdw12 = pick({0, 0, 4, 512, 4096, enabled}),
+        .cdw13 = pick({0})};
     successes += run_as_is(*admin, command, data).status() == success ? 1 : 0;
     configure(*admin, enabled);
   }

@@ -55,7 +55,8 @@ TEST_P(Congestion, FourSendersIntoOneReceiverShareFairly) {
   const uint64_t overflows = network.overflows();
   const auto shares = completions_in(60ms);
   const auto [least, most] = std::ranges::minmax(shares);
-  const double used = std::reduce(shares.begin(), shares.end()) * Flow::size / 0.060 / line_rate;
+  const double used =
+      std::reduce(shares.begin(), shares.end(), 0.0) * Flow::size / 0.060 / line_rate;
   fmt::print("Shares from {} to {} messages, and {:.0f}% of the link\n", least, most, 100 * used);
   EXPECT_GT(least, most * 2 / 3);
   EXPECT_GT(used, 0.7);

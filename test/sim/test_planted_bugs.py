@@ -14,11 +14,13 @@ BUGS = {
     "a duplicate SEND is delivered again": (
         "lib/emu/engine/responder.cpp", "  if (kind == Kind::send || kind == Kind::write) {",
         "  if (kind == Kind::send && request.traits.first && request.traits.last &&\n"
-        "      psn + 1 == expected_psn_) {\n    execute(request);\n    expected_psn_ = psn + 1;\n  }\n"
+        "      psn + 1 == expected_psn_) {\n    execute(request);\n"
+        "    expected_psn_ = psn + 1;\n  }\n"
         "  if (kind == Kind::send || kind == Kind::write) {", "message|failed"),
     "a stream's later packets skip the ICRC": (
         "lib/emu/engine/engine.cpp", "packet.icrc_is_right_copying_to(place) :",
-        "(packet.icrc_is_right_copying_to(place), true) :", "not what was sent|does not show|is lost"),
+        "(packet.icrc_is_right_copying_to(place), true) :",
+        "not what was sent|does not show|is lost"),
     "an ACK passes a READ whose response was lost": (
         "lib/emu/engine/requester_responses.cpp", "  if (awaiting_data_ != 0) {\n    for",
         "  if (awaiting_data_ > 100) {\n    for", "does not show|fetched|response"),
@@ -29,7 +31,8 @@ BUGS = {
         "lib/mad/rmpp_receiver.cpp", "if (segment == buffers.size() + 1) [[likely]]",
         "if (segment > buffers.size()) [[likely]]", "transfer .* is not what was sent"),
     "a connection request is never repeated or given up": (
-        "lib/cm/engine.cpp", "    schedule(connection, now + capped_time(connection.response_timeout));\n"
+        "lib/cm/engine.cpp",
+        "    schedule(connection, now + capped_time(connection.response_timeout));\n"
         "    send(connection, connection.last_sent);", "    schedule(connection, never);",
         "does not resume"),
 }
@@ -38,8 +41,8 @@ BUGS = {
 @pytest.fixture(scope="module")
 def tree(repository, build):
     folder = build / "planted"
-    names = subprocess.run(["git", "ls-files", "-z"], cwd=repository, capture_output=True, text=True,
-                           check=True).stdout.split("\0")[:-1]
+    names = subprocess.run(["git", "ls-files", "-z"], cwd=repository, capture_output=True,
+                           text=True, check=True).stdout.split("\0")[:-1]
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(repository / name, folder / name)

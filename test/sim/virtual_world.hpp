@@ -18,7 +18,9 @@ void pass_time(Duration time);
 
 // The standard's distributions differ between libraries, so a seed would not replay everywhere.
 uint64_t below(uint64_t limit);
-inline bool happens(double probability) { return below(1'000'000) < probability * 1e6; }
+inline bool happens(double probability) {
+  return static_cast<double>(below(1'000'000)) < probability * 1e6;
+}
 inline Duration up_to(Duration longest) { return Duration{below(longest.count()) + 1}; }
 
 // Bytes that follow from a name and their place.

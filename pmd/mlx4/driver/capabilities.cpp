@@ -81,7 +81,8 @@ Result<Profile> Profile::lay_out(const Capabilities& caps) {
     return std::max(std::bit_ceil(one->entry_size << one->log_count), Icm::chunk_size);
   };
   // The largest first, which aligns each to its size.
-  std::ranges::sort(tables, std::greater{}, [&](IcmTable* one) { return std::pair{bytes_of(one), one}; });
+  std::ranges::sort(tables, std::greater{},
+                    [&](IcmTable* one) { return std::pair{bytes_of(one), one}; });
   for (IcmTable* one : tables) {
     one->base = std::exchange(profile.size, profile.size + bytes_of(one));
   }

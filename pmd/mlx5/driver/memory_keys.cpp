@@ -131,9 +131,7 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
   return Started<rdmadev_mr>{std::move(region), std::move(job)};
 }
 
-void MemoryRegion::take(Registration registration) {
-  cover(std::move(registration));
-}
+void MemoryRegion::take(Registration registration) { cover(std::move(registration)); }
 
 void MemoryRegion::set_ordinary_key(uint32_t value) {
   key.value = value;

@@ -16,5 +16,6 @@ test('mlx5_firmware',
     'command_test.cpp', 'ethernet_test.cpp', 'life_cycle_test.cpp', 'nic.cpp',
     '../verbs/verbs_host.cpp',
     dependencies: [core, test_main, mlx5_test_host, mlx5_boot_trace],
+    override_options: unoptimised,
   ),
 )
