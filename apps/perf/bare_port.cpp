@@ -4,6 +4,7 @@
 #include <rte_dev.h>
 #include <rte_errno.h>
 
+#include "apps/common/eal.hpp"
 #include "apps/perf/failure.hpp"
 
 namespace perf {
@@ -76,6 +77,7 @@ BarePort::~BarePort() {
 }
 
 void BarePort::close() {
+  const app::InterruptHold hold;
   check_port(rte_eth_dev_stop(id_), "stop", name_);
   check_port(rte_eth_dev_close(std::exchange(id_, RTE_MAX_ETHPORTS)), "close", name_);
 }

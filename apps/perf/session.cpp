@@ -1,6 +1,8 @@
 // Sets up the sides, runs them and judges the run.
 #include "apps/perf/session.hpp"
 
+#include <rte_ethdev.h>
+
 #include <deque>
 #include <numeric>
 #include <thread>
@@ -36,6 +38,19 @@ void await_link(Adapter& adapter, const Options& options, const std::function<vo
     adapter.progress();
     std::this_thread::sleep_for(1ms);
   }
+}
+
+// Closing sends goodbyes, and must not do so while memif unmaps the rings of a peer that has left.
+void await_hang_up() {
+  const auto deadline = Clock::now() + 2s;
+  for (uint16_t port = rte_eth_find_next(0); port != RTE_MAX_ETHPORTS && Clock::now() < deadline;) {
+    if (rte_eth_link link{}; rte_eth_link_get_nowait(port, &link) == 0 && link.link_status != 0) {
+      std::this_thread::sleep_for(100us);
+    } else {
+      port = rte_eth_find_next(port + 1);
+    }
+  }
+  const app::InterruptHold until_it_has_finished;
 }
 
 uint32_t choose_mtu(const Options& options, uint32_t largest) {
@@ -167,8 +182,12 @@ class End {
     if (role_ == Role::server) {
       receive<Closed>();
     }
-    std::exchange(adapter_, nullptr)->close();
+    const bool is_memif = interrupts_.has_value();
     interrupts_.reset();
+    if (is_memif && role_ == Role::server) {
+      await_hang_up();
+    }
+    std::exchange(adapter_, nullptr)->close();
     channel_.send(encode(Closed{}));
     if (role_ == Role::client) {
       receive<Closed>();

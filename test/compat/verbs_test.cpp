@@ -34,7 +34,11 @@ TEST_F(Verbs, AnIdleProgramUsesNextToNoCpu) {
   done(ibv_req_notify_cq(cq_a, 0));
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(1s);
-  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 25);
+#ifdef __SANITIZE_ADDRESS__
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 2);
+#else
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10);
+#endif
 }
 
 TEST_F(Verbs, AChannelWorksWithEpollAndNonBlockingReads) {

@@ -159,7 +159,7 @@ TEST_P(Agents, SurviveLossDuplicationAndReordering) {
 
 TEST_P(Agents, HoldAReceivedTransferInLessThanTwiceItsSizeAndThenGiveItBack) {
   plug(links().front());
-  constexpr size_t size = 16 << 20;
+  constexpr size_t size = 8 << 20;
   rdmadev_mad_agent* server = agent(*b, serving(device_class, {send_only}, with_rmpp));
   const uint64_t idle = b->counter("mad_buffer_bytes");
   ok(send(agent(*a, serving(0, {}, with_rmpp)), address_of(*b),

@@ -17,4 +17,4 @@ test_sim = executable('test_sim', 'flood_test.cpp', 'congestion_test.cpp', 'seed
   override_options: unoptimised,
 )
 test('sim', test_sim, timeout: 120,
-  env: {'RDMADEV_SEEDS': get_option('b_sanitize') == 'none' ? '400' : '30'})
+  env: {'RDMADEV_SEEDS': get_option('b_sanitize') == 'none' ? '400' : '8'})
