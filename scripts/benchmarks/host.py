@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass
 
 from . import BUILD, PERF, output_of
-from .measures import BANDWIDTH, LATENCY, RATE, UNITS, Measure, NvmeReads, Perf, Ucx
+from .measures import BANDWIDTH, LATENCY, RATE, UNITS, Measure, NvmeReads, Perf, Perftest, Ucx
 from .placement import Sample, by_placement, take_samples
 from .results import Figure, Goal, Row, Table
 
@@ -78,6 +78,8 @@ COMPARISONS = {
     "mlx4": on_family("mlx4"),
     "qedr": on_family("qedr"),
     "engines": [two_engines(RATE, "8-byte", "8"), two_engines(BANDWIDTH, "64 KiB", "64K")],
+    "launcher": [Comparison("64 KiB `ib_write_bw` under `rdmadev-run`", Perftest(),
+                            {Perf("write-bw", BANDWIDTH, "write-bw --size 64K"): Goal(0.8)})],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }
 

@@ -47,6 +47,25 @@ class NvmeReads:
 
 
 @dataclass(frozen=True)
+class Perftest:
+    """Debian's ib_write_bw under rdmadev-run, at 64 KiB."""
+    name: str = "ib_write_bw"
+    figure: str = BANDWIDTH
+
+    def take(self, cpus: list[int]) -> float:
+        server, client = (f"taskset -c {cpu} {shlex.quote(str(BUILD / 'apps/run/rdmadev-run'))} "
+                          "--fabric bench$$ -- ib_write_bw -s 65536 -n 15000 -F --report_gbits"
+                          for cpu in cpus)
+        report = output_of("unshare", "-rn", "sh", "-ec", f"""
+            ip link set lo up
+            {server} >/dev/null &
+            until ss -ltnH | grep -q .; do kill -0 $!; sleep 0.01; done
+            {client} 127.0.0.1
+            wait $!""")
+        return float(report.splitlines()[-2].split()[3]) / 8
+
+
+@dataclass(frozen=True)
 class Ucx:
     name: str
     figure: str

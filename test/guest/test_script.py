@@ -102,7 +102,7 @@ def test_mistakes_are_named(guest, hcas, options, message):
     (["--dev", "emu_mlx5", "--", "sh", "-c", "echo $1 >&2; exit 7"], 7, "x-pci-proxy-dev"),
     (["--dev", "emu_mlx5,port=net_null0", "--", "sh", "-c", "exit 7"], 7, ""),
     (["--dev", "emu_mlx5", "--", "/no/qemu"], 127, "/no/qemu: No such file"),
-    (["--dev", "emu_other", "--", "true"], 125, "the emulated devices are: emu_mlx5"),
+    (["--dev", "emu_other", "--", "true"], 125, "the emulated devices are: emu_mlx4, emu_mlx5"),
     ([*["--dev=emu_mlx5"] * 9, "--", "true"], 125, "at most 8"),
 ])
 def test_emulator_program(build, arguments, status, message):

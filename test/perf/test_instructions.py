@@ -6,6 +6,8 @@ import re
 import pytest
 
 FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
+# Four times a second, qedr looks for dropped doorbells, if nobody has the device's lock.
+HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock|clock_gettime")
 # Within the goals of docs/performance.md, and close enough to show a regression.
 LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 165, ("send", 32): 135, ("send", 1): 290},
           "mlx4": {("write", 32): 80, ("write", 1): 165, ("send", 32): 165, ("send", 1): 283},
@@ -22,4 +24,5 @@ def test_post_and_poll_cost(repository, monkeypatch, family):
         print(f"{family} {case}: {cost.post:.1f} to post and {cost.poll:.1f} to poll")
         assert 10 < cost.post and 5 < cost.poll and cost.total <= limit
         assert "rdmadev_poll" in cost.functions
-        assert not [name for name in cost.functions if FORBIDDEN.search(name.partition("(")[0])]
+        assert not [name for name in cost.functions if FORBIDDEN.search(name.partition("(")[0])
+                    and not (family == "qedr" and HOUSEKEEPING.search(name))]
