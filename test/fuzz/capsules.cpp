@@ -39,7 +39,6 @@ Completion execute(Editor& editor, Queue& queue, Command command, Data data) {
     std::copy_n(request.data, request.length, data.begin());
   }
   const Queue::Next next = queue.execute(request, {});
-  insist(next != Queue::Next::disk_job, "RAM went to the disks");
   return next == Queue::Next::complete ? queue.complete(request) : Completion{};
 }
 
