@@ -39,7 +39,12 @@ Completion execute(Editor& editor, Queue& queue, Command command, Data data) {
     std::copy_n(request.data, request.length, data.begin());
   }
   const Queue::Next next = queue.execute(request, {});
-  return next == Queue::Next::complete ? queue.complete(request) : Completion{};
+  if (static Disks disks{4}; next == Queue::Next::disk_job) {
+    for (disks.submit(request.job); disks.poll().empty();) {
+    }
+    request.status = request.job.status;
+  }
+  return next != Queue::Next::forget ? queue.complete(request) : Completion{};
 }
 
 uint16_t connect(Editor& editor, Queue& queue, uint32_t id, uint16_t controller, const char* nqn) {
