@@ -14,7 +14,8 @@ namespace {
 
 // What travels towards one end. A new file's zeros are its first state.
 struct Lane {
-  FrameRing ring;
+  // A QP's whole window fits, so that the two cores need not take turns.
+  FrameRingOf<2 << 20> ring;
   alignas(64) std::atomic<bool> wants_bell;
 };
 using Lanes = std::array<Lane, 2>;

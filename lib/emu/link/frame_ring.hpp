@@ -13,7 +13,8 @@ namespace rdmadev::emu {
 
 // Frames, each behind its size, from one producer to one consumer. A frame that starts near the end
 // runs on into spare room, so that none is ever split.
-class FrameRing {
+template <size_t capacity>
+class FrameRingOf {
  public:
   std::byte* claim() {
     if (written_ + max_record - released_.load(std::memory_order_acquire) > capacity) {
@@ -50,7 +51,6 @@ class FrameRing {
   bool has_input() const { return read_ != published_.load(std::memory_order_acquire); }
 
  private:
-  static constexpr size_t capacity = 256 << 10;
   static constexpr size_t max_record = max_frame_size + 64;
 
   static size_t record_size(size_t frame_size) {
@@ -65,5 +65,8 @@ class FrameRing {
   std::array<Frame, link_burst> frames_;
   alignas(64) std::array<std::byte, capacity + max_record> bytes_;
 };
+
+// Small enough to stay in the cache of one core that drives both ends.
+using FrameRing = FrameRingOf<256 << 10>;
 
 }  // namespace rdmadev::emu
