@@ -15,6 +15,7 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   '-ffile-prefix-map=@0@/='.format(meson.project_source_root()),
   '-DALLOW_EXPERIMENTAL_API',
+  '-DRDMADEV_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
 

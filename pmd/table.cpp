@@ -1,4 +1,4 @@
-// The one list of PMDs, and the only place where a driver meets its emulator.
+// The families that rdmadev_open() knows. rdmadev-emu lists the emulated cards that it serves.
 #include "lib/emu/local/local_function.hpp"
 #include "lib/rdmadev/pmd.hpp"
 #include "pmd/mlx4/driver/driver.hpp"

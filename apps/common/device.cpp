@@ -1,7 +1,8 @@
 #include "apps/common/device.hpp"
 
+#include <unistd.h>
+
 #include <cstring>
-#include <thread>
 
 #include "apps/common/failure.hpp"
 
@@ -55,7 +56,7 @@ void Device::await_link(std::chrono::seconds patience) const {
            patience.count());
     }
     rdmadev_progress(handle_);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    usleep(1000);
   }
 }
 

@@ -13,6 +13,11 @@
 
 namespace app {
 
+// For --emu, which takes "mlx4" or "emu_mlx4", and any keys.
+inline std::string emulator_named(const std::string& family) {
+  return family.starts_with("emu_") ? family : "emu_" + family;
+}
+
 // Two emulated devices on a cable inside this process, from "emu_mlx5" or "emu_mlx5,link=ib", say.
 // On Ethernet they are 192.0.2.1 and 192.0.2.2. With no service lcore each does its work only while
 // it is polled, so a thread that waits on one calls rdmadev_progress() on the other.

@@ -97,7 +97,12 @@ int main(int argc, char** argv) try {
       "  rdmadev-emu --dev emu_mlx5,link=ib -- qemu-system-x86_64 -accel tcg,thread=single \\\n"
       "    -machine q35,memory-backend=ram -m 2G \\\n"
       "    -object memory-backend-memfd,id=ram,size=2G,share=on disk.qcow2");
-  CLI11_PARSE(app, argc, argv);
+  app.set_version_flag("--version", "rdmadev-emu " RDMADEV_VERSION, "Print the version and exit");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  }
 
   const rdmadev::Result<int> status = rdmadev::run(options);
   if (!status) {

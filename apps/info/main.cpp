@@ -40,9 +40,21 @@ Specs default_devices() {
   }
   const Specs cards = addresses_of_cards(all);
   if (cards.empty()) {
-    fmt::print("There is no card that rdmadev has a driver for. Its emulators need no set-up.\n\n");
+    fmt::print("There is no card that rdmadev has a driver for. These are its emulators.\n\n");
   }
   return cards.empty() ? all : cards;
+}
+
+bool lacks_its_firmware(const std::string& emulator) {
+  rdmadev_device* device = nullptr;
+  const int status = rdmadev_open(emulator.c_str(), &device);
+  if (status == 0) {
+    rdmadev_close(device);
+  } else if (status == -ENOENT) {
+    fmt::print("Leaving out {}, which needs its firmware file; --dev {} says more.\n\n", emulator,
+               emulator);
+  }
+  return status == -ENOENT;
 }
 
 bool print_devices(const Specs& specs) {
@@ -65,10 +77,10 @@ bool run(int argc, char** argv) {
   std::string path;
   CLI::App parser("Shows RDMA devices, and checks that the machine is ready for them.",
                   "rdmadev-info");
-  parser.add_option("-d,--dev", specs, "A device; by default every card, or else the emulators")
+  parser.add_option("--dev", specs, "A device; by default every card, or else the emulators")
       ->type_name("SPEC")
       ->allow_extra_args(false);
-  auto* list = parser.add_flag("-l,--list")
+  auto* list = parser.add_flag("--list")
                    ->description("Only name the devices, and open none")
                    ->excludes("--dev");
   auto* check = parser.add_flag("--check")
@@ -87,7 +99,8 @@ bool run(int argc, char** argv) {
     }
     return true;
   }
-  if (specs.empty()) {
+  const bool is_named = !specs.empty();
+  if (!is_named) {
     specs = default_devices();
   }
   const Specs cards = addresses_of_cards(specs);
@@ -97,6 +110,9 @@ bool run(int argc, char** argv) {
     return findings.problems == 0;
   }
   const app::Eal eal({.program = "rdmadev-info", .words = eal_words, .devices = specs});
+  if (!is_named && cards.empty()) {
+    std::erase_if(specs, lacks_its_firmware);
+  }
   if (!*report) {
     return print_devices(specs);
   }

@@ -51,8 +51,8 @@ bool write_report(const std::string& path, const std::string& preflight,
 
   utsname system{};
   uname(&system);
-  fmt::print(file.get(), "rdmadev {}, {}, Linux {} on {}\n\n== preflight\n{}",
-             RDMADEV_PROJECT_VERSION, rte_version(), system.release, system.machine, preflight);
+  fmt::print(file.get(), "rdmadev {}, {}, Linux {} on {}\n\n== preflight\n{}", RDMADEV_VERSION,
+             rte_version(), system.release, system.machine, preflight);
   bool all_passed = true;
   for (const std::string& spec : specs) {
     const bool passed = report_device(file.get(), spec);

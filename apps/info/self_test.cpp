@@ -26,7 +26,7 @@ class Loop {
                                          .send_cq = cq_.get(),
                                          .recv_cq = cq_.get(),
                                          .cap = {1, 1, 1, 1},
-                                         .flags = RDMADEV_QP_SIG_ALL})) {
+                                         .flags = RDMADEV_QP_CREATE_SIG_ALL})) {
     app::fill_with_noise(source_.bytes());
     const app::QpEnd end{device, qp_.get(), RDMADEV_QPT_RC};
     app::connect_ends(end, end);

@@ -1,6 +1,7 @@
 #include "apps/mad/client.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -39,7 +40,7 @@ unsigned status_of(const Bytes& mad) {
 Json accepted(const Bytes& mad, const Attribute& attribute, std::string_view whom) {
   if (const unsigned status = status_of(mad); status != 0) {
     fail("{} refused attribute {:#x} with status {:#06x}{}", whom, attribute.id, status,
-         status == invalid_value_status ? ": check --port" : "");
+         status == invalid_value_status ? ": check --node-port" : "");
   }
   return decode(attribute, std::span{mad}.subspan(at::data));
 }
@@ -75,7 +76,7 @@ void Client::await_port(std::string_view complaint,
     }
     for (int turn = 0; turn < 100; ++turn) {
       rdmadev_progress(device_.handle());
-      std::this_thread::sleep_for(std::chrono::microseconds(100));
+      usleep(100);
     }
   }
 }

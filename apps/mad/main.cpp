@@ -1,6 +1,7 @@
 // rdmadev-mad: asks an InfiniBand subnet about its nodes, ports, counters and SA tables.
+#include <unistd.h>
+
 #include <csignal>
-#include <thread>
 
 #include "apps/common/command_line.hpp"
 #include "apps/common/eal.hpp"
@@ -31,7 +32,7 @@ void add_subject_options(CLI::App& parser, Subject& subject) {
       ->allow_extra_args(false)
       ->check(CLI::Range(1, 254).description(""))
       ->excludes(lid);
-  parser.add_option("--port", subject.port, "The node's port (the one that is reached)")
+  parser.add_option("--node-port", subject.port, "The node's port (the one that is reached)")
       ->check(CLI::Range(0, 254).description(""));
   parser.add_option("--m-key", subject.target.m_key, "The node's M_Key (0)");
 }
@@ -106,7 +107,7 @@ void serve(const app::Device& device) {
   fmt::print(stderr, "rdmadev-mad: answering the subnet on {}\n", device.info().name);
   while (interrupted == 0) {
     rdmadev_progress(device.handle());
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    usleep(100);
   }
 }
 

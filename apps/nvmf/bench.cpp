@@ -1,4 +1,4 @@
-#include <thread>
+#include <unistd.h>
 
 #include "apps/common/device.hpp"
 #include "apps/common/eal.hpp"
@@ -62,7 +62,7 @@ int bench(const Options& options) {
       {.device = device.handle(),
        .pd = device.pd(),
        .address = parse_address(own ? OwnTarget::address : options.bench.address, options.port),
-       .idle = [] { std::this_thread::sleep_for(std::chrono::microseconds(50)); }},
+       .idle = [] { usleep(50); }},
       {.nqn = options.bench.nqn,
        .host_nqn = options.bench.host_nqn,
        .data_bytes = size_t{workload.queues} * workload.depth * workload.block_bytes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rte_pause.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -23,7 +24,7 @@ class Idler {
     } else if (lull < (activity == Activity::waiting ? 5ms : 1ms)) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(lull < 100ms || activity == Activity::waiting ? 50us : 1000us);
+      usleep(lull < 100ms || activity == Activity::waiting ? 50 : 1000);
     }
   }
 

@@ -23,7 +23,7 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, const std::s
   return command.add_option_function<std::string>(name, set, help)->type_name(type);
 }
 
-// CLI11 would read 010 as octal, and -1 as a large number.
+// CLI11 would read -1 as a large number.
 auto number_up_to(uint64_t most) {
   return [most](std::string_view text) {
     uint64_t number = 0;
@@ -55,9 +55,12 @@ CLI::App* add_serve(CLI::App& parser, Options& options, ServeWords& words) {
   CLI::App& serve = *parser.add_subcommand(
       "serve",
       "Serve files, block devices or RAM until SIGINT or SIGTERM. SIGHUP takes up new file sizes.");
-  serve.add_option("--dev", options.device, "The device, such as 0000:3b:00.0,ip=192.0.2.1/24")
+  serve
+      .add_option("--dev", options.device,
+                  "The device to serve on, such as 0000:3b:00.0,ip=192.0.2.1/24")
       ->type_name("SPEC");
-  add_parsed(serve, "--port", "PORT", options.port, number_up_to(UINT16_MAX), "Its port (4420)");
+  add_parsed(serve, "--port", "PORT", options.port, number_up_to(UINT16_MAX),
+             "The port to listen on (4420)");
   CLI::Option* single[] = {
       add_parsed(serve, "--nqn", "NAME", words.subsystem.nqn, parse_nqn, "The subsystem's name"),
       serve.add_option("--file", words.file, "The file or block device to serve")
@@ -118,25 +121,32 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
              "I/O queues (1)");
   add_parsed(bench, "--size", "SIZE", workload.size, parse_size,
              "Use only this much of the namespace (all; its own has 64M)");
-  CLI::Option* seconds = bench.add_option("--duration", workload.seconds, "How long to run (2)");
+  CLI::Option* seconds =
+      bench.add_option("--duration", workload.seconds, "How long to run (2)")->type_name("SECONDS");
   add_parsed(bench, "--ios", "N", workload.ios, number_up_to(INT64_MAX), "Or how many I/Os to do")
       ->excludes(seconds);
   bench.add_flag("--verify", workload.verify,
                  "Check every byte that is read, and read back writes");
   bench.add_flag("--json", options.bench.json, "Print one JSON object");
-  bench
-      .add_option("--dev", options.device,
-                  "The host's device; alone, the kind of emulator (emu_mlx5)")
-      ->type_name("SPEC");
   CLI::Option* address =
       bench.add_option("--peer", options.bench.address, "Another target's address")
           ->type_name("IP");
-  add_parsed(bench, "--port", "PORT", options.port, number_up_to(UINT16_MAX), "Its port (4420)");
+  bench.add_option("--dev", options.device, "The host's device, for --peer")
+      ->type_name("SPEC")
+      ->needs(address);
+  bench
+      .add_option("--emu", options.bench.emu,
+                  "With its own target: the family that the pair emulates (mlx5)")
+      ->type_name("FAMILY")
+      ->excludes(address);
+  add_parsed(bench, "--port", "PORT", options.port, number_up_to(UINT16_MAX),
+             "The target's port (4420)");
   add_parsed(bench, "--nqn", "NAME", options.bench.nqn, parse_nqn, "Its subsystem")->needs(address);
   add_parsed(bench, "--nsid", "N", workload.nsid, number_up_to(NVME_NSID_ALL - 1),
              "Its namespace (1)")
       ->needs(address);
-  add_parsed(bench, "--host-nqn", "NQN", options.bench.host_nqn, parse_nqn, "This host's name");
+  add_parsed(bench, "--host-nqn", "NQN", options.bench.host_nqn, parse_nqn,
+             "This host's name (" + options.bench.host_nqn + ")");
   return &bench;
 }
 
@@ -146,9 +156,6 @@ void check_bench(const Options& options, const CLI::App& command) {
     fail("--duration must be above 0, and at most 1000000");
   }
   if (options.bench.address.empty()) {
-    if (!options.device.empty() && !options.device.starts_with("emu_")) {
-      fail("on a card, bench needs the --peer and --nqn of a target");
-    }
     return;
   }
   if (options.device.empty() || command.count("--nqn") == 0) {

@@ -33,6 +33,7 @@ struct Workload {
 
 struct BenchOptions {
   Workload workload;
+  std::string emu = "mlx5";
   std::string address;  // of the target; with none, it starts its own
   std::string nqn = "nqn.2026-01.invalid.rdmadev:bench";
   std::string host_nqn = "nqn.2026-01.invalid.rdmadev:bench-host";

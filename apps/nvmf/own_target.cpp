@@ -14,8 +14,7 @@ constexpr std::string_view is_listening = "listening";
 
 }  // namespace
 
-OwnTarget::OwnTarget(const Options& options)
-    : emulator_(options.device.empty() ? "emu_mlx5" : options.device) {
+OwnTarget::OwnTarget(const Options& options) : emulator_(app::emulator_named(options.bench.emu)) {
   int ends[2];
   if (pipe(ends) != 0) {
     fail("cannot make a pipe: {}", std::strerror(errno));

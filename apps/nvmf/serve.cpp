@@ -1,7 +1,10 @@
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <rte_launch.h>
 #include <rte_lcore.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -27,6 +30,13 @@ void handle_signals() {
   // Neither a log that nobody reads nor a file size limit is a reason to drop the hosts.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+// Once hosts are served, a log that is not read must not hold them up.
+void log_line(const std::string& line) {
+  if (pollfd output{.fd = STDOUT_FILENO, .events = POLLOUT}; poll(&output, 1, 0) == 1) {
+    dprintf(STDOUT_FILENO, "%s\n", line.c_str());
+  }
 }
 
 void print_line(const std::string& line) {
@@ -105,6 +115,12 @@ struct Threads {
 }  // namespace
 
 int serve(const Options& options) {
+  // A disk must not take the place of a standard stream that is closed, and so get the log.
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) {
+      open("/dev/null", O_RDWR);
+    }
+  }
   if (options.serve->only_check) {
     Subsystems subsystems(options.serve->subsystems, print_line);
     list(subsystems);
@@ -119,7 +135,7 @@ int serve(const Options& options) {
     eal.unpin();
   }
   const rdmadev::Device device = rdmadev::open(options.device.c_str());
-  Target target(device.get(), {options.serve->subsystems, options.port, lcores, print_line});
+  Target target(device.get(), {options.serve->subsystems, options.port, lcores, log_line});
   list(target.subsystems());
   print_line(fmt::format("listening on {}port {}, with {} lcore{}", addresses_of(device.get()),
                          options.port, lcores, lcores == 1 ? "" : "s"));
@@ -136,7 +152,7 @@ int serve(const Options& options) {
   threads.run(0);
   rte_eal_mp_wait_lcore();
   target.finish();
-  print_line("stopped");
+  log_line("stopped");
   return 0;
 }
 

@@ -55,7 +55,8 @@ class Producer : public Stream {
   const rdmadev_wr_opcode opcode_;
 };
 
-// As storage initiators do, it invalidates a region in the chain that next registers it.
+// As storage initiators do, it invalidates a region in the chain that next registers it. A
+// burst's registrations go first: on mlx4 and qedr each waits for the WRITEs before it.
 class Registrar final : public Producer {
  public:
   explicit Registrar(const Setting& setting) : Producer(setting, RDMADEV_WR_RDMA_WRITE, true) {
@@ -83,17 +84,23 @@ class Registrar final : public Producer {
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
     fill_slots(lane, first, end);
     for (uint64_t message = first; message < end; ++message) {
-      FastRegion& region = regions_[lane * flow_.window + (message & (flow_.window - 1))];
+      FastRegion& region = region_of(lane, message);
       if (message >= flow_.window) {
         add({.opcode = RDMADEV_WR_LOCAL_INV, .invalidate_rkey = region.key});
       }
       map(region.mr, endpoint_.local(lane, message));
       region.key = rdmadev_inc_rkey(region.key);
       add({.opcode = RDMADEV_WR_REG_MR, .new_rkey = region.key, .wr = {.reg = {region.mr, 0}}});
+    }
+    for (uint64_t message = first; message < end; ++message) {
       add(RDMADEV_WR_RDMA_WRITE, lane, message).send_flags = 0;  // inline would bypass the key
-      sge_of(message).lkey = region.key;
+      sge_of(message).lkey = region_of(lane, message).key;
     }
     add_notice(lane, end);
+  }
+
+  FastRegion& region_of(uint32_t lane, uint64_t message) {
+    return regions_[lane * flow_.window + (message & (flow_.window - 1))];
   }
 
   void map(rdmadev_mr* mr, std::span<std::byte> bytes) {

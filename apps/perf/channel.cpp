@@ -11,7 +11,6 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
-#include <thread>
 
 #include "apps/perf/failure.hpp"
 
@@ -113,7 +112,7 @@ Channel Channel::connect(const Options& options) {
   const auto deadline = Clock::now() + std::chrono::seconds(options.timeout_s);
   int error = 0;
   // A script may start both ends at once.
-  for (; Clock::now() < deadline; std::this_thread::sleep_for(50ms)) {
+  for (; Clock::now() < deadline; usleep(50'000)) {
     for (const addrinfo* address = addresses.get(); address != nullptr;
          address = address->ai_next) {
       Channel channel(socket(address->ai_family, SOCK_STREAM, 0));

@@ -78,7 +78,7 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
                                     .send_cq = cq_,
                                     .recv_cq = cq_,
                                     .cap = {1, 1, 1, 1},
-                                    .flags = RDMADEV_QP_SIG_ALL};
+                                    .flags = RDMADEV_QP_CREATE_SIG_ALL};
     check(rdmadev_create_qp(device_.pd(), &attr, &entry->second.qp));
     return {entry->second.qp, false};
   }

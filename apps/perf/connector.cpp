@@ -49,10 +49,10 @@ rdmadev_cm_id* Connector::create_id(bool datagram, Call* call) {
   rdmadev_cm_id* id = nullptr;
   check(
       rdmadev_cm_create_id(channel_, datagram ? RDMADEV_CM_PS_UDP : RDMADEV_CM_PS_TCP, call, &id));
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_MAX_MTU, mtu_));
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_ACK_TIMEOUT, options_.qp_timeout));
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_RESPONSE_TIMEOUT, response_timeout));
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_MIN_RNR_TIMER, 1));
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MAX_MTU, mtu_));
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_ACK_TIMEOUT, options_.qp_timeout));
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, response_timeout));
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MIN_RNR_TIMER, 1));
   return id;
 }
 

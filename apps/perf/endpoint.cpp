@@ -126,7 +126,7 @@ rdmadev_qp* Endpoint::create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmade
   } else {
     attr.send_cq = cq_;
     attr.recv_cq = type == RDMADEV_QPT_XRC_SEND ? nullptr : cq_;
-    attr.flags = shape_.memory_ops ? RDMADEV_QP_MEMORY_OPS : 0;
+    attr.flags = shape_.memory_ops ? RDMADEV_QP_CREATE_MEMORY_OPS : 0;
   }
   rdmadev_qp* qp = nullptr;
   check(rdmadev_create_qp(device_.pd(), &attr, &qp));

@@ -93,10 +93,8 @@ void add_connection_options(CLI::App& app, Options& options) {
   auto* dev = app.add_option("--dev", options.dev, "The device; alone, loop back on it")
                   ->type_name("SPEC")
                   ->check([](const std::string& spec) { return spec.empty() ? "is empty" : ""; });
-  app.add_option("--emu", options.emu, "The family that the pair emulates (mlx5)")
+  app.add_option("--emu", options.emu, "The family that the pair emulates, with any keys (mlx5)")
       ->type_name("FAMILY")
-      ->excludes(dev);
-  app.add_option("--engines", options.engines, "Engines in each HCA of the pair (1)")
       ->excludes(dev);
   auto* listen = app.add_flag("--listen", options.listen, "Wait for the other end")->needs(dev);
   app.add_option("--peer", options.peer, "Connect to the end that listens")
@@ -174,9 +172,6 @@ void check_combination(const Options& options) {
   }
   if (options.ud && options.srq == Srq::xrc) {
     fail("--ud excludes --srq xrc, which is a reliable service");
-  }
-  if (options.engines != 1 && test.has(Test::bare_wire)) {
-    fail("{} has no HCA, so --engines does not apply", test.name);
   }
   if (!options.faults.empty() && (options.ud || test.has(Test::bare_wire))) {
     fail("--faults needs a transport that resends, which {} lacks",

@@ -36,7 +36,6 @@ struct Options {
   std::string peer;
   std::string bind;
   uint16_t port = 18515;
-  uint32_t engines = 1;
   std::string faults;
   unsigned qp_timeout = 18;
   unsigned timeout_s = 15;

@@ -1,15 +1,16 @@
 // Starts both ends: this process is the client, and its child the server.
 #include "apps/common/pair.hpp"
 
+#include "apps/common/device.hpp"
 #include "apps/perf/session.hpp"
 
 namespace perf {
 namespace {
 
 std::string device_spec(const Options& options, Role role, const app::MemifPair& memif) {
-  return fmt::format("emu_{},{}{}{}{}", options.emu, memif.keys(role == Role::server),
-                     options.engines == 1 ? "" : fmt::format(",engines={}", options.engines),
-                     options.faults.empty() ? "" : ",", options.faults);
+  return fmt::format("{},{}{}{}", app::emulator_named(options.emu),
+                     memif.keys(role == Role::server), options.faults.empty() ? "" : ",",
+                     options.faults);
 }
 
 }  // namespace

@@ -3,8 +3,7 @@
 
 #include <rte_cycles.h>
 #include <sched.h>
-
-#include <thread>
+#include <unistd.h>
 
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
@@ -43,7 +42,7 @@ void Runner::nap_if_peer_is_away(uint64_t now) {
     last_finished_ = side.finished();
     nap_time_ = now + rte_get_tsc_hz() / 4000;
   } else if (now > nap_time_) {
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    usleep(20);
   }
 }
 

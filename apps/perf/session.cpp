@@ -2,6 +2,7 @@
 #include "apps/perf/session.hpp"
 
 #include <rte_ethdev.h>
+#include <unistd.h>
 
 #include <deque>
 #include <numeric>
@@ -36,7 +37,7 @@ void await_link(Adapter& adapter, const Options& options, const std::function<vo
     }
     watch();
     adapter.progress();
-    std::this_thread::sleep_for(1ms);
+    usleep(1000);
   }
 }
 
@@ -45,7 +46,7 @@ void await_hang_up() {
   const auto deadline = Clock::now() + 2s;
   for (uint16_t port = rte_eth_find_next(0); port != RTE_MAX_ETHPORTS && Clock::now() < deadline;) {
     if (rte_eth_link link{}; rte_eth_link_get_nowait(port, &link) == 0 && link.link_status != 0) {
-      std::this_thread::sleep_for(100us);
+      usleep(100);
     } else {
       port = rte_eth_find_next(port + 1);
     }

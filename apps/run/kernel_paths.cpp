@@ -45,17 +45,27 @@ void enter_namespace() {
 // Covers the folder with one that has the same entries, but an empty "infiniband" to write in.
 fs::path add_infiniband_to(const fs::path& folder) {
   const int covered = open(folder.c_str(), O_PATH | O_CLOEXEC);
+  const int outer =
+      open_tree(AT_FDCWD, folder.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
   insist(mount("rdmadev", folder.c_str(), "tmpfs", 0, "mode=755") == 0, "cover " + folder.string());
   for (const auto& entry : fs::directory_iterator(fmt::format("/proc/self/fd/{}", covered))) {
     const fs::path copy = folder / entry.path().filename();
     if (entry.is_symlink()) {
       fs::copy_symlink(entry, copy);
+    } else if (copy.filename() == "ptmx") {
+      // It works only beside its "pts", on the same mount.
+      fs::create_directory(folder / ".outer");
+      insist(move_mount(outer, "", AT_FDCWD, (folder / ".outer").c_str(),
+                        MOVE_MOUNT_F_EMPTY_PATH) == 0,
+             "keep " + copy.string());
+      fs::create_symlink(".outer/ptmx", copy);
     } else if (copy.filename() != "infiniband") {
       entry.is_directory() ? void(fs::create_directory(copy)) : write_file(copy, "");
       insist(mount(entry.path().c_str(), copy.c_str(), nullptr, MS_BIND | MS_REC, nullptr) == 0,
              "mount " + copy.string());
     }
   }
+  close(outer);
   close(covered);
   fs::create_directory(folder / "infiniband");
   return folder / "infiniband";

@@ -26,11 +26,12 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
 
   --dev SPEC     the device: a card, as in 0000:3b:00.0,ip=192.0.2.1/24, or an emulator
                  with any keys, as in emu_mlx4 or emu_mlx5,drop=0.01 (emu_mlx5)
-  --fabric NAME  joins the other run that gives this name (default)
+  --fabric NAME  joins the other run that gives this name (the name 'default')
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
   --verbose      prints the device, the ports that it listens on, and why calls fail
+  --version
   --help
 
 Two runs on a fabric are 192.0.2.1 and 192.0.2.2, in the order that they start:
@@ -50,12 +51,13 @@ struct Options {
 
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 8> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 9> known{{{"dev", required_argument, nullptr, 'd'},
                                          {"fabric", required_argument, nullptr, 'f'},
                                          {"link", required_argument, nullptr, 'l'},
                                          {"wait-active", no_argument, nullptr, 'w'},
                                          {"sysfs", no_argument, nullptr, 's'},
                                          {"verbose", no_argument, nullptr, 'v'},
+                                         {"version", no_argument, nullptr, 'V'},
                                          {"help", no_argument, nullptr, 'h'}}};
   Options options;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", known.data(), nullptr)) != -1;) {
@@ -78,6 +80,9 @@ Options parse_options(int argc, char** argv) {
       case 'v':
         options.verbose = true;
         break;
+      case 'V':
+        fmt::print("rdmadev-run {}\n", RDMADEV_VERSION);
+        std::exit(0);
       case 'h':
         fmt::print("{}", usage);
         std::exit(0);
@@ -152,8 +157,9 @@ std::string device_spec(const Options& options) {
 
 std::filesystem::path library_folder() {
   const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const bool in_build_tree = exists(here / "../../build.ninja");
-  return weakly_canonical(here / (in_build_tree ? "../../lib/compat" : INSTALLED_LIBRARIES));
+  const auto in_build_tree = here / "../../lib/compat";
+  return weakly_canonical(exists(in_build_tree / "libibverbs.so.1") ? in_build_tree
+                                                                    : here / INSTALLED_LIBRARIES);
 }
 
 void put_libraries_first() {
@@ -180,7 +186,8 @@ void prepare(const Options& options) {
     fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);
   }
   if (const Keys keys{spec}; options.sysfs) {
-    show_kernel_paths(!keys.has("roce", "v1") && !keys.has("link", "ib"));
+    show_kernel_paths(!keys.has("roce", "v1") && !keys.has("model", "plain") &&
+                      !keys.has("link", "ib"));
   }
   setenv(compat::environment::device, spec.c_str(), 1);
   set_switch(compat::environment::wait_active, options.wait_active);

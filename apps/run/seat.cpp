@@ -45,7 +45,9 @@ bool is_held(const fs::path& path) {
 // A run may be killed, so each clears away what earlier ones have left.
 void remove_idle_fabrics(const fs::path& folder) {
   for (const fs::path& fabric : fs::directory_iterator{folder}) {
-    if (!fs::is_directory(fabric) || std::none_of(fs::directory_iterator{fabric}, {}, is_held)) {
+    // Testing a lock takes it for a moment, so the ends, which a device tries once, come last.
+    if (!fs::is_directory(fabric) || (!is_held(fabric / "seat0") && !is_held(fabric / "seat1") &&
+                                      std::none_of(fs::directory_iterator{fabric}, {}, is_held))) {
       fs::remove_all(fabric);
     }
   }

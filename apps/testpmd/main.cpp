@@ -21,19 +21,21 @@ struct Options {
 
 Options parse_options(int argc, char** argv) {
   Options options;
-  std::string pair = "emu_mlx5";
+  std::string family = "mlx5";
   CLI::App parser("Drives RDMA devices by hand.", "rdmadev-testpmd");
   auto* dev =
       parser.add_option("--dev", options.devices, "A device, such as 0000:3b:00.0,ip=192.0.2.1/24")
           ->type_name("SPEC")
           ->allow_extra_args(false);
   parser
-      .add_option("--pair", pair,
-                  "With no --dev: two of these on a cable, such as emu_mlx5,link=ib")
-      ->type_name("SPEC")
+      .add_option("--emu", family,
+                  "With no --dev: the family of the cabled pair, such as mlx4 or mlx5,link=ib")
+      ->type_name("FAMILY")
       ->excludes(dev);
   parser.add_flag("-i,--interactive", options.interactive, "Give a prompt");
-  parser.add_option("--cmdline-file", options.script, "Run these commands first")
+  parser
+      .add_option("--cmdline-file", options.script,
+                  "Run these commands, and then exit or, with -i, prompt")
       ->type_name("FILE");
   parser.add_option("--forward-mode", options.mode, "As 'set fwd'")
       ->type_name("MODE")
@@ -46,7 +48,7 @@ Options parse_options(int argc, char** argv) {
       "and a single device to itself. Options for DPDK's EAL go first, and end with --.");
   options.eal = app::parse_command_line(parser, argc, argv);
   if (options.devices.empty()) {
-    const auto ends = app::cabled_pair(pair);
+    const auto ends = app::cabled_pair(app::emulator_named(family));
     options.devices.assign(ends.begin(), ends.end());
   }
   return options;

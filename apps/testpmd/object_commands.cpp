@@ -157,14 +157,15 @@ void create_qp(Session& session, const Call& call) {
   const rdmadev_info& info = session.devices[session.objects.find(call[1]).device].info();
   const bool binds = type == RDMADEV_QPT_RC &&
                      (info.capabilities & (RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2)) != 0;
-  add_qp(session, call[1],
-         {.qp_type = type,
-          .send_cq = cq,
-          .recv_cq = type != RDMADEV_QPT_XRC_SEND ? cq : nullptr,
-          .srq = srq ? session.objects.get<Srq>(*srq).handle : nullptr,
-          .cap = {depth, receives ? depth : 0, 1, receives},
-          .flags = RDMADEV_QP_SIG_ALL | (binds ? uint32_t{RDMADEV_QP_MEMORY_OPS} : 0)},
-         fmt::format(", {}{}", fmt::join(call.values, ", "), srq ? ", " + *srq : ""));
+  add_qp(
+      session, call[1],
+      {.qp_type = type,
+       .send_cq = cq,
+       .recv_cq = type != RDMADEV_QPT_XRC_SEND ? cq : nullptr,
+       .srq = srq ? session.objects.get<Srq>(*srq).handle : nullptr,
+       .cap = {depth, receives ? depth : 0, 1, receives},
+       .flags = RDMADEV_QP_CREATE_SIG_ALL | (binds ? uint32_t{RDMADEV_QP_CREATE_MEMORY_OPS} : 0)},
+      fmt::format(", {}{}", fmt::join(call.values, ", "), srq ? ", " + *srq : ""));
 }
 
 void create_xrc_target(Session& session, const Call& call) {

@@ -106,7 +106,7 @@ std::string Session::tick(bool hurry) {
     rdmadev_progress(each.handle());
   }
   if (!forwards_here) {
-    std::this_thread::sleep_for(hurry ? 0ms : 1ms);
+    usleep(hurry ? 0 : 1000);
   }
   if (Clock::now() < next_look_) {
     return {};

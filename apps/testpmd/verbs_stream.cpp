@@ -70,7 +70,7 @@ class VerbsStream final : public Stream {
         requester_(from, size_, 0,
                    {.max_send_wr = traffic.depth * (registers_ ? requests_to_register : 1),
                     .max_send_sge = 1},
-                   registers_ ? RDMADEV_QP_MEMORY_OPS : 0),
+                   registers_ ? RDMADEV_QP_CREATE_MEMORY_OPS : 0),
         responder_(to, size_, rights_for(opcode_),
                    {.max_send_wr = 1,
                     .max_recv_wr = 2 * traffic.depth,

@@ -54,13 +54,9 @@ int rdmadev_cm_destroy_id(rdmadev_cm_id* id) {
 
 int rdmadev_cm_set_context(rdmadev_cm_id* id, void* context) {
   return locked_call(__func__, id, {}, [&] {
-    id->context = context;
+    id->set_context(context);
     return Result<>{};
   });
-}
-
-int rdmadev_cm_migrate_id(rdmadev_cm_id* id, rdmadev_cm_channel* channel) {
-  return locked_call(__func__, id, {channel}, [&] { return id->migrate(*channel); });
 }
 
 int rdmadev_cm_set_option(rdmadev_cm_id* id, uint32_t option, uint32_t value) {

@@ -24,8 +24,8 @@ Channel::~Channel() {
 
 void Channel::FreeRing::operator()(rte_ring* ring) const { operator delete(ring, ring_alignment); }
 
-void Channel::post(const rdmadev_cm_event& event, SharedStanding standing) {
-  overflow_.push_back(std::make_unique<Posted>(event, std::move(standing)));
+void Channel::post(const rdmadev_cm_event& event, std::shared_ptr<IdState> id) {
+  overflow_.push_back(std::make_unique<Posted>(event, std::move(id)));
   flush();
 }
 
@@ -43,8 +43,9 @@ std::optional<rdmadev_cm_event> Channel::take() {
     // This decides whether a request goes to the caller, or with a listener that is being
     // destroyed.
     Standing found = Standing::unseen;
-    if (posted->standing->compare_exchange_strong(found, Standing::known) ||
+    if (posted->id->standing.compare_exchange_strong(found, Standing::known) ||
         found == Standing::known) {
+      posted->event.context = posted->id->context;
       return posted->event;
     }
   }

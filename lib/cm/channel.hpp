@@ -14,13 +14,17 @@ namespace rdmadev::cm {
 
 class Manager;
 
-// Where an id stands. Its waiting events share this, so they can outlive it and be dropped.
 enum class Standing : uint8_t {
   unseen,  // a request whose event has not been taken
   known,
   destroyed,
 };
-using SharedStanding = std::shared_ptr<std::atomic<Standing>>;
+
+// An id's waiting events share this, so they can outlive it and be dropped.
+struct IdState {
+  std::atomic<void*> context;
+  std::atomic<Standing> standing = Standing::known;
+};
 
 class Channel {
  public:
@@ -29,7 +33,7 @@ class Channel {
   ~Channel();
 
   // These two need the management lock.
-  void post(const rdmadev_cm_event& event, SharedStanding standing);
+  void post(const rdmadev_cm_event& event, std::shared_ptr<IdState> id);
   // Moves into the ring what had no room there. It says whether there was any.
   bool flush();
 
@@ -41,7 +45,7 @@ class Channel {
  private:
   struct Posted {
     rdmadev_cm_event event;
-    SharedStanding standing;
+    std::shared_ptr<IdState> id;
   };
   struct FreeRing {
     void operator()(rte_ring* ring) const;

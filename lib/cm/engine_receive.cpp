@@ -17,7 +17,7 @@ using wire::CmRej;
 void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Time now) {
   // Linux's mlx4 driver sends on RoCE v2 from a QP that receives nothing.
   rdmadev_mad_address source = sender;
-  source.qpn = 1;
+  source.qp_num = 1;
   if (!dispatch({mad, source, now})) {
     count(counters_.ignored);
   }

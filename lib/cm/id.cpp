@@ -16,14 +16,14 @@ struct OptionRule {
   uint32_t usual;
 };
 
-constexpr std::array<OptionRule, RDMADEV_CM_IPV6_ONLY + 1> option_rules{{
-    {"RDMADEV_CM_TOS", 0, UINT8_MAX, 0},
-    {"RDMADEV_CM_ACK_TIMEOUT", 0, 31, 17},
-    {"RDMADEV_CM_MIN_RNR_TIMER", 0, 31, 12},
-    {"RDMADEV_CM_RESPONSE_TIMEOUT", 0, Engine::max_timeout, 18},
-    {"RDMADEV_CM_RETRIES", 0, 15, 15},
-    {"RDMADEV_CM_MAX_MTU", 256, 4096, 4096},
-    {"RDMADEV_CM_IPV6_ONLY", 0, 1, 0},
+constexpr std::array<OptionRule, RDMADEV_CM_OPT_IPV6_ONLY + 1> option_rules{{
+    {"RDMADEV_CM_OPT_TOS", 0, UINT8_MAX, 0},
+    {"RDMADEV_CM_OPT_ACK_TIMEOUT", 0, 31, 17},
+    {"RDMADEV_CM_OPT_MIN_RNR_TIMER", 0, 31, 12},
+    {"RDMADEV_CM_OPT_RESPONSE_TIMEOUT", 0, Engine::max_timeout, 18},
+    {"RDMADEV_CM_OPT_RETRIES", 0, 15, 15},
+    {"RDMADEV_CM_OPT_MAX_MTU", 256, 4096, 4096},
+    {"RDMADEV_CM_OPT_IPV6_ONLY", 0, 1, 0},
 }};
 
 constexpr uint32_t usual_backlog = 1024;
@@ -33,9 +33,8 @@ constexpr uint32_t max_backlog = 65536;
 
 rdmadev_cm_id::rdmadev_cm_id(Channel& channel, uint32_t port_space, void* first_context)
     : manager(channel.manager),
-      context(first_context),
       channel_(&channel),
-      standing_(std::make_shared<std::atomic<Standing>>(Standing::known)),
+      shared_(std::make_shared<IdState>(first_context)),
       port_space_(port_space) {
   ++channel_->ids;
 }
@@ -43,12 +42,12 @@ rdmadev_cm_id::rdmadev_cm_id(Channel& channel, uint32_t port_space, void* first_
 rdmadev_cm_id::~rdmadev_cm_id() { --channel_->ids; }
 
 void rdmadev_cm_id::retire(Time now) {
-  *standing_ = Standing::destroyed;
+  shared_->standing = Standing::destroyed;
   leave_backlog();
   for (rdmadev_cm_id* request : std::exchange(requests_, {})) {
     request->listener_ = nullptr;
     if (Standing unseen = Standing::unseen;
-        request->standing_->compare_exchange_strong(unseen, Standing::destroyed)) {
+        request->shared_->standing.compare_exchange_strong(unseen, Standing::destroyed)) {
       manager.destroy(*request, now);
     }
   }
@@ -66,23 +65,13 @@ void rdmadev_cm_id::leave_backlog() {
   }
 }
 
-Result<> rdmadev_cm_id::migrate(Channel& channel) {
-  if (&channel.manager != &manager) {
-    return fail(EINVAL, "the channel belongs to another device");
-  }
-  --channel_->ids;
-  channel_ = &channel;
-  ++channel_->ids;
-  return {};
-}
-
 Result<> rdmadev_cm_id::set_option(uint32_t which, uint32_t value) {
   if (which >= option_rules.size()) {
     return fail(EOPNOTSUPP, "there is no option {}", which);
   }
   const OptionRule& rule = option_rules[which];
   RDMADEV_TRY(check_range(rule.name, value, rule.min, rule.max));
-  if (which == RDMADEV_CM_IPV6_ONLY && local_) {
+  if (which == RDMADEV_CM_OPT_IPV6_ONLY && local_) {
     return fail(EINVAL, "{} must be set before the id is bound", rule.name);
   }
   options_[which] = value;
@@ -102,7 +91,7 @@ uint32_t rdmadev_cm_id::offered_mtu() const {
   constexpr uint32_t fits_any_ethernet = 1024;
   const bool unknown = manager.net() != nullptr && !manager.device().settings().mtu_is_given;
   const uint32_t limit =
-      options_[RDMADEV_CM_MAX_MTU].value_or(unknown ? fits_any_ethernet : route_.mtu);
+      options_[RDMADEV_CM_OPT_MAX_MTU].value_or(unknown ? fits_any_ethernet : route_.mtu);
   return std::bit_floor(std::min(route_.mtu, limit));
 }
 
@@ -111,10 +100,10 @@ void rdmadev_cm_id::apply_options(Terms& terms) const {
   const auto apply = [this](rdmadev_cm_option which, uint8_t& value) {
     value = options_[which].value_or(value);
   };
-  apply(RDMADEV_CM_TOS, terms.route.peer.path.traffic_class);
-  apply(RDMADEV_CM_ACK_TIMEOUT, terms.ack_timeout);
-  apply(RDMADEV_CM_RESPONSE_TIMEOUT, terms.response_timeout);
-  apply(RDMADEV_CM_RETRIES, terms.max_retries);
+  apply(RDMADEV_CM_OPT_TOS, terms.route.peer.path.traffic_class);
+  apply(RDMADEV_CM_OPT_ACK_TIMEOUT, terms.ack_timeout);
+  apply(RDMADEV_CM_OPT_RESPONSE_TIMEOUT, terms.response_timeout);
+  apply(RDMADEV_CM_OPT_RETRIES, terms.max_retries);
 }
 
 rdmadev_cm_info rdmadev_cm_id::describe() const {
@@ -134,7 +123,7 @@ Result<> rdmadev_cm_id::bind(const SocketAddress& address) {
                 manager.device().info().name);
   }
   const auto place = RDMADEV_TRY(manager.ports().bind(
-      port_space_, address.port, {address.ip, option(RDMADEV_CM_IPV6_ONLY) != 0, this}));
+      port_space_, address.port, {address.ip, option(RDMADEV_CM_OPT_IPV6_ONLY) != 0, this}));
   binding_ = place;
   local_ = {address.ip, static_cast<uint16_t>(place->first)};
   return {};
@@ -162,14 +151,14 @@ Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
     return {Admission::no_room};
   }
   const uint32_t mtu =
-      std::bit_floor(std::min(option(RDMADEV_CM_MAX_MTU), manager.device().port().active_mtu));
+      std::bit_floor(std::min(option(RDMADEV_CM_OPT_MAX_MTU), manager.device().port().active_mtu));
   if (request.datagram) {
     request.route.mtu = mtu;
   } else if (request.route.mtu > mtu) {
     return {Admission::mtu_too_large, mtu};
   }
-  rdmadev_cm_id& id = manager.create_id(*channel_, port_space_, context);
-  *id.standing_ = Standing::unseen;
+  rdmadev_cm_id& id = manager.create_id(*channel_, port_space_, shared_->context);
+  id.shared_->standing = Standing::unseen;
   id.phase_ = Phase::connecting;
   id.options_ = options_;
   id.local_ = {request.route.local_gid, local_.value_or(SocketAddress{}).port};
@@ -241,7 +230,7 @@ Result<> rdmadev_cm_id::take_path(const rdmadev_sa_path& found) {
   route_.peer = {.path = found.path, .pkey_index = RDMADEV_TRY(manager.pkey_index_of(found.pkey))};
   route_.local_gid = RDMADEV_TRY(manager.address(0));
   route_.local_lid = RDMADEV_TRY(manager.lid());
-  route_.mtu = std::min(found.mtu, manager.device().port().active_mtu);
+  route_.mtu = std::min(found.path_mtu, manager.device().port().active_mtu);
   route_.pkey = found.pkey;
   route_.rate = found.rate;
   return {};
@@ -262,7 +251,6 @@ void rdmadev_cm_id::post(const News& news) {
   rdmadev_cm_event event{.type = news.type,
                          .status = news.status,
                          .id = this,
-                         .context = context,
                          .private_data_len = static_cast<uint32_t>(news.private_data.size())};
   std::ranges::copy(news.private_data, reinterpret_cast<std::byte*>(event.private_data));
   if (news.type == RDMADEV_CM_EVENT_CONNECT_REQUEST) {
@@ -277,5 +265,5 @@ void rdmadev_cm_id::post(const News& news) {
     event.qp_num = connection_->remote.qpn;
     event.qkey = connection_->remote.qkey;
   }
-  channel_->post(event, standing_);
+  channel_->post(event, shared_);
 }

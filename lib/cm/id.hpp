@@ -23,7 +23,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
 
   // Before it is destroyed: tells the peer, and takes unseen requests along.
   void retire(Time now);
-  Result<> migrate(rdmadev::cm::Channel& channel);
+  void set_context(void* context) { shared_->context = context; }
   Result<> set_option(uint32_t option, uint32_t value);
   rdmadev_cm_info describe() const;
 
@@ -49,11 +49,10 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   void stop_qp() override;
 
   rdmadev::cm::Manager& manager;
-  void* context;
 
  private:
   enum class Phase : uint8_t { idle, listening, resolving, resolved, connecting };
-  using Options = std::array<std::optional<uint32_t>, RDMADEV_CM_IPV6_ONLY + 1>;
+  using Options = std::array<std::optional<uint32_t>, RDMADEV_CM_OPT_IPV6_ONLY + 1>;
 
   bool is_datagram() const { return port_space_ == RDMADEV_CM_PS_UDP; }
   bool is_in(rdmadev::cm::State state) const {
@@ -76,7 +75,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   Result<> make_qp_ready() const;
 
   rdmadev::cm::Channel* channel_;
-  rdmadev::cm::SharedStanding standing_;
+  std::shared_ptr<rdmadev::cm::IdState> shared_;
   uint32_t port_space_;
   Phase phase_ = Phase::idle;
   Options options_;

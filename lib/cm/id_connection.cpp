@@ -68,7 +68,7 @@ Result<Transition> rdmadev_cm_id::transition_to(uint32_t state) const {
   const Terms early{.datagram = is_datagram(), .route = route_};
   return cm::transition_to(static_cast<rdmadev_qp_state>(state),
                            connection_ != nullptr ? *connection_ : early, manager.device().info(),
-                           option(RDMADEV_CM_MIN_RNR_TIMER));
+                           option(RDMADEV_CM_OPT_MIN_RNR_TIMER));
 }
 
 // The QP keeps the rights that it was attached with.
@@ -104,6 +104,7 @@ Result<rdmadev_cm_param> rdmadev_cm_id::check_param(const rdmadev_cm_param* give
                           param.private_data != nullptr ? room : 0));
   RDMADEV_TRY(check_depth("responder_resources", param.responder_resources, info.max_qp_rd_atom));
   RDMADEV_TRY(check_depth("initiator_depth", param.initiator_depth, info.max_qp_init_rd_atom));
+  RDMADEV_TRY(check_range("reserved", param.reserved, 0, 0));
   RDMADEV_TRY(check_range("retry_count", param.retry_count, 0, most_retries));
   RDMADEV_TRY(check_range("rnr_retry_count", param.rnr_retry_count, 0, most_retries));
   // A UDP client names no QP.
@@ -142,8 +143,8 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
   }
   std::vector<std::byte> data =
       manager.net() != nullptr ? ip_header(*local_, *remote_) : std::vector<std::byte>{};
-  const size_t field =
-      ip_header_size + (is_datagram() ? RDMADEV_CM_UDP_CONNECT_DATA : RDMADEV_CM_CONNECT_DATA);
+  const size_t field = ip_header_size + (is_datagram() ? RDMADEV_CM_MAX_UDP_CONNECT_DATA
+                                                       : RDMADEV_CM_MAX_CONNECT_DATA);
   const rdmadev_cm_param param = RDMADEV_TRY(check_param(given, field - data.size()));
   std::ranges::copy(private_data_of(param), std::back_inserter(data));
 
@@ -155,9 +156,9 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
               .local = {.responder_resources = depth(info.max_qp_rd_atom),
                         .initiator_depth = depth(info.max_qp_init_rd_atom)},
               .retry_count = param.retry_count,
-              .ack_timeout = static_cast<uint8_t>(option(RDMADEV_CM_ACK_TIMEOUT)),
-              .response_timeout = static_cast<uint8_t>(option(RDMADEV_CM_RESPONSE_TIMEOUT)),
-              .max_retries = static_cast<uint8_t>(option(RDMADEV_CM_RETRIES))};
+              .ack_timeout = static_cast<uint8_t>(option(RDMADEV_CM_OPT_ACK_TIMEOUT)),
+              .response_timeout = static_cast<uint8_t>(option(RDMADEV_CM_OPT_RESPONSE_TIMEOUT)),
+              .max_retries = static_cast<uint8_t>(option(RDMADEV_CM_OPT_RETRIES))};
   terms.route.mtu = offered_mtu();
   apply_options(terms);
   describe_qp(param, terms.local);
@@ -170,8 +171,8 @@ Result<> rdmadev_cm_id::accept(const rdmadev_cm_param* given, Time now) {
   if (!is_in(State::request_received)) {
     return fail(EINVAL, "no request waits on the id: it has been answered, or withdrawn");
   }
-  const rdmadev_cm_param param = RDMADEV_TRY(
-      check_param(given, is_datagram() ? RDMADEV_CM_UDP_ACCEPT_DATA : RDMADEV_CM_ACCEPT_DATA));
+  const rdmadev_cm_param param = RDMADEV_TRY(check_param(
+      given, is_datagram() ? RDMADEV_CM_MAX_UDP_ACCEPT_DATA : RDMADEV_CM_MAX_ACCEPT_DATA));
   describe_qp(param, connection_->local);
   RDMADEV_TRY(make_qp_ready());
   leave_backlog();
@@ -183,8 +184,9 @@ Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
   if (!is_in(State::request_received) && !is_in(State::reply_received)) {
     return fail(EINVAL, "no request or reply waits on the id");
   }
-  RDMADEV_TRY(check_range("length", private_data.size(), 0,
-                          is_datagram() ? RDMADEV_CM_UDP_ACCEPT_DATA : RDMADEV_CM_REJECT_DATA));
+  RDMADEV_TRY(
+      check_range("length", private_data.size(), 0,
+                  is_datagram() ? RDMADEV_CM_MAX_UDP_ACCEPT_DATA : RDMADEV_CM_MAX_REJECT_DATA));
   leave_backlog();
   manager.engine().reject(*connection_, wire::CmReason::consumer, private_data, now);
   return {};

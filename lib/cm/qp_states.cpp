@@ -33,23 +33,26 @@ uint32_t mask_for(rdmadev_qp_state state, bool datagram) {
 
 Transition transition_to(rdmadev_qp_state state, const Terms& terms, const rdmadev_info& device,
                          uint8_t min_rnr_timer) {
-  return {{.size = sizeof(rdmadev_qp_attr),
-           .qp_state = state,
-           .qp_access_flags = usual_access(terms, device),
-           .qkey = RDMADEV_CM_UDP_QKEY,
-           .path_mtu = terms.route.mtu,
-           .dest_qp_num = terms.remote.qpn,
-           .rq_psn = terms.local.psn,
-           .sq_psn = terms.remote.psn,
-           .path = terms.route.peer.path,
-           .pkey_index = terms.route.peer.pkey_index,
-           .max_rd_atomic = terms.local.initiator_depth,
-           .max_dest_rd_atomic = terms.local.responder_resources,
-           .min_rnr_timer = min_rnr_timer,
-           .timeout = terms.ack_timeout,
-           .retry_cnt = terms.retry_count,
-           .rnr_retry = terms.remote.rnr_retry_count},
-          RDMADEV_QP_STATE | mask_for(state, terms.datagram)};
+  // A QP may have reached INIT before the path, and so its partition, was known.
+  const bool late_pkey = state == RDMADEV_QPS_RTR && terms.route.peer.pkey_index != 0;
+  return {
+      {.size = sizeof(rdmadev_qp_attr),
+       .qp_state = state,
+       .qp_access_flags = usual_access(terms, device),
+       .qkey = RDMADEV_CM_UDP_QKEY,
+       .path_mtu = terms.route.mtu,
+       .dest_qp_num = terms.remote.qpn,
+       .rq_psn = terms.local.psn,
+       .sq_psn = terms.remote.psn,
+       .path = terms.route.peer.path,
+       .pkey_index = terms.route.peer.pkey_index,
+       .max_rd_atomic = terms.local.initiator_depth,
+       .max_dest_rd_atomic = terms.local.responder_resources,
+       .min_rnr_timer = min_rnr_timer,
+       .timeout = terms.ack_timeout,
+       .retry_cnt = terms.retry_count,
+       .rnr_retry = terms.remote.rnr_retry_count},
+      RDMADEV_QP_STATE | mask_for(state, terms.datagram) | (late_pkey ? RDMADEV_QP_PKEY_INDEX : 0)};
 }
 
 AttachedQp::AttachedQp(rdmadev_qp& qp)
@@ -67,6 +70,10 @@ Result<> AttachedQp::modify(const Transition& transition) const {
   const std::shared_ptr<rdmadev_qp*> qp = qp_.lock();
   if (!qp) {
     return fail(ENOENT, "the attached QP has been destroyed");
+  }
+  // The application's own change comes first, and keeps its result.
+  while ((*qp)->change != nullptr) {
+    device_.advance(*(*qp)->change);
   }
   rdmadev_op* const op = RDMADEV_TRY(begin_modify(**qp, transition.attr, transition.mask));
   for (;; std::this_thread::yield()) {

@@ -26,6 +26,9 @@ bool is_infiniband();
 // From now on the progress thread calls this after each step. It says whether it found anything.
 void watch(std::function<bool()> look);
 
+// The process is ending, and the watchers get their last few calls.
+bool is_exiting();
+
 // Prints a line with --verbose, mostly why a call fails: errno alone says little.
 void explain(const char* reason);
 

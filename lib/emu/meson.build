@@ -1,4 +1,5 @@
 core_parts += {'emu': files(
+  'performance_agent.cpp',
   'port.cpp',
   'subnet_agent.cpp',
   'engine/congestion.cpp',

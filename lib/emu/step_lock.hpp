@@ -3,7 +3,8 @@
 #pragma once
 
 #include <atomic>
-#include <thread>
+
+#include "lib/base/clock.hpp"
 
 namespace rdmadev::emu {
 
@@ -20,7 +21,7 @@ class StepLock {
     // A holder that has lost its CPU may have a lower priority, so yielding would not do.
     for (unsigned tries = 0; !take(); ++tries) {
       if (tries >= patient_tries) {
-        std::this_thread::sleep_for(std::chrono::microseconds{10});
+        sleep_for(std::chrono::microseconds{10});
       }
     }
     --waiters_;

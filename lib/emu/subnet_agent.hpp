@@ -44,6 +44,9 @@ class SubnetAgent {
   uint32_t capabilities() const;
 
  private:
+  static constexpr uint32_t only_port = 1;
+  static constexpr uint32_t about_a_second = 18;
+
   using Data = std::span<std::byte>;
   // Each returns the MAD's status.
   uint16_t answer_subnet(wire::SubnetAttribute attribute, uint32_t modifier, bool set, Data data);

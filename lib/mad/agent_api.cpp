@@ -47,7 +47,7 @@ class Gatherer {
 };
 
 Result<> check_address(const rdmadev_mad_address& to, const rdmadev_port_info& port) {
-  RDMADEV_TRY(check_range("qpn", to.qpn, 0, 0xffffff));
+  RDMADEV_TRY(check_range("qp_num", to.qp_num, 0, 0xffffff));
   RDMADEV_TRY(check_range("path_bits", to.path_bits, 0, 0x7f));
   RDMADEV_TRY(check_range("reserved", to.reserved, 0, 0));
   rdmadev_path path = to.path;

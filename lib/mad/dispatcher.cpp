@@ -49,9 +49,7 @@ Dispatcher::Dispatcher(std::unique_ptr<MadChannel> channel, Resolver resolver, A
       pool_(*channel_, counters_),
       outbox_(*channel_, std::move(resolver), events_, counters_),
       reassembly_(channel_->geometry(), pool_, outbox_, events_, counters_),
-      next_agent_(first_agent) {
-  refill({});
-}
+      next_agent_(first_agent) {}
 
 // The device gives up the buffers before they are freed.
 Dispatcher::~Dispatcher() { channel_.reset(); }

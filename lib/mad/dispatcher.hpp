@@ -16,6 +16,9 @@ class Dispatcher {
   Dispatcher(const Dispatcher&) = delete;
   ~Dispatcher();
 
+  // Gives the channel the receive buffers that it wants. Each step does too.
+  Result<> refill(Time now);
+
   Result<AgentId> add_agent(const rdmadev_mad_agent_attr& attr, Handler handler);
   void remove_agent(AgentId agent, Time now);
 
@@ -49,7 +52,6 @@ class Dispatcher {
   };
 
   bool receive(Time now);
-  void refill(Time now);
   // Each says whether the buffer was kept.
   bool take(const IncomingMad& incoming, Time now);
   bool take_rmpp(Header mad, const IncomingMad& incoming, Time now);

@@ -52,7 +52,7 @@ bool Dispatcher::receive(Time now) {
     }
   }
   reassembly_.acknowledge_burst(now);
-  refill(now);
+  (void)refill(now);  // it tries again later
 
   bool worked = count != 0;
   while (const std::optional<MadBytes> smp = outbox_.take_local()) {
@@ -62,17 +62,18 @@ bool Dispatcher::receive(Time now) {
   return worked;
 }
 
-void Dispatcher::refill(Time now) {
+Result<> Dispatcher::refill(Time now) {
   for (size_t wanted = channel_->buffers_wanted(); wanted != 0 && now >= refill_time_;) {
     std::array<MadBuffer, receive_burst> buffers;
     const auto count = pool_.take(std::span{buffers}.first(std::min(wanted, buffers.size())));
     if (!count) {
       refill_time_ = now + refill_pause;
-      return;
+      return tl::unexpected(count.error());
     }
     channel_->supply(std::span{buffers}.first(*count));
     wanted -= *count;
   }
+  return {};
 }
 
 bool Dispatcher::take(const IncomingMad& incoming, Time now) {

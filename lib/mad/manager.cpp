@@ -49,12 +49,10 @@ Result<Manager*> Manager::start(Device& device) {
     };
   }
   // Peers remember transaction IDs for a while, so a restarted process must not repeat them.
-  auto manager = std::make_unique<Manager>(
-      device, std::make_unique<Dispatcher>(RDMADEV_TRY(port->open_channel()), std::move(resolver),
-                                           arc4random()));
-  if (manager->counters().buffer_bytes == 0) {
-    return fail(ENOMEM, "no memory could be registered for receiving MADs");
-  }
+  auto dispatcher = std::make_unique<Dispatcher>(RDMADEV_TRY(port->open_channel()),
+                                                 std::move(resolver), arc4random());
+  RDMADEV_TRY(dispatcher->refill({}));
+  auto manager = std::make_unique<Manager>(device, std::move(dispatcher));
   manager->publish_counters();
   RDMADEV_TRY(
       result_of(rdmadev_add_counters(static_cast<rdmadev_device*>(&device), counter_names.data(),
@@ -135,7 +133,7 @@ Result<rdmadev_mad_address> Manager::sa_address() {
     return fail(ENETDOWN, "the subnet manager has left the port out of the default partition");
   }
   return rdmadev_mad_address{.path = {.dlid = subnet.sm_lid, .sl = subnet.sm_sl},
-                             .qpn = 1,
+                             .qp_num = 1,
                              .pkey_index = static_cast<uint16_t>(pkey - pkeys.begin())};
 }
 

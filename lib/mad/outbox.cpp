@@ -17,7 +17,7 @@ constexpr Duration longest_queueing = std::chrono::seconds{10};
 
 }  // namespace
 
-Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) {
+Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) noexcept {
   const Header header = header_of(outgoing.mad);
   Hop hop = Hop::link;
   if (class_of(header) == wire::mad_class::subnet_directed) {
@@ -26,8 +26,8 @@ Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) {
   if (hop == Hop::invalid) {
     return fail(EINVAL, "the directed route does not start at port 1, or its hop pointer is wrong");
   }
-  outgoing.to.qpn =
-      wire::mad_class::is_subnet(class_of(header)) ? 0 : std::max(outgoing.to.qpn, 1U);
+  outgoing.to.qp_num =
+      wire::mad_class::is_subnet(class_of(header)) ? 0 : std::max(outgoing.to.qp_num, 1U);
   if (resolver_) {
     outgoing.to.path.dlid = 0;
   }
@@ -162,7 +162,7 @@ void Outbox::enqueue(Send& send, Time now) {
       return;
     }
   }
-  (send.to.qpn == 0 ? for_qp0_ : for_qp1_).push_back(send.id);
+  (send.to.qp_num == 0 ? for_qp0_ : for_qp1_).push_back(send.id);
 }
 
 // One peer a step, in turn.

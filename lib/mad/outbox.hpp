@@ -26,7 +26,7 @@ class Outbox {
       : channel_(channel), resolver_(std::move(resolver)), events_(events), counters_(counters) {}
 
   // An RMPP transfer may start with segments up to window_last.
-  Result<> add(Outgoing outgoing, uint32_t window_last, Time now);
+  Result<> add(Outgoing outgoing, uint32_t window_last, Time now) noexcept;
   // Sends once, and tells nobody.
   void post(const MadBytes& mad, const rdmadev_mad_address& to, Time now);
 

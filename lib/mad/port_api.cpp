@@ -35,6 +35,8 @@ Result<rdmadev_sa_path> await_path(Device& device, const rdmadev_gid& dgid, Dura
   }
   for (; !answered; std::this_thread::yield()) {
     device.progress();
+    // The service lcore may be the caller's own.
+    device.management().step();
   }
   const auto lock = device.management().lock();
   query.reset();

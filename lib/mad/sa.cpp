@@ -100,7 +100,7 @@ Result<rdmadev_sa_path> read_path(const Event& outcome) {
     return fail(EPROTO, "the SA's path has no valid MTU or LID");
   }
   rdmadev_sa_path path{.size = sizeof path,
-                       .mtu = 128U << mtu_code,
+                       .path_mtu = 128U << mtu_code,
                        .path = {.dlid = record.get<uint16_t>(PathRecord::dlid),
                                 .sl = record.get<uint8_t>(PathRecord::sl)},
                        .pkey = record.get<uint16_t>(PathRecord::pkey),

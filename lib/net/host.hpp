@@ -26,7 +26,6 @@ class Host {
 
   // The MAC to which packets for the peer go.
   Resolution resolve(const Gid& peer, Mac& mac, Time now);
-  void add_neighbour(const Gid& ip, const Mac& mac) { neighbours_.fix(ip, mac); }
 
   const Interface& interface() const { return interface_; }
   const Counters& counters() const { return counters_; }

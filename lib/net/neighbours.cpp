@@ -3,10 +3,6 @@
 namespace rdmadev::net {
 
 Resolution Neighbours::find(const Gid& ip, Mac& mac, Time now) {
-  if (const auto fixed = fixed_.find(ip); fixed != fixed_.end()) {
-    mac = fixed->second;
-    return Resolution::done;
-  }
   const auto place = places_.find(ip);
   if (place == places_.end()) {
     if (entries_.size() == capacity) {
@@ -20,6 +16,9 @@ Resolution Neighbours::find(const Gid& ip, Mac& mac, Time now) {
   }
   entries_.splice(entries_.begin(), entries_, place->second);
   Entry& entry = entries_.front();
+  if (entry.asked == 0 && !entry.mac && !std::exchange(entry.failure_is_known, true)) {
+    return Resolution::unreachable;
+  }
   if (entry.asked == 0 && now - entry.settled >= (entry.mac ? fresh_time : failure_time)) {
     ask(entry, now);
   }

@@ -20,7 +20,8 @@ class Neighbours {
   static constexpr Duration question_interval = std::chrono::milliseconds{500};
   // An older MAC still serves while it is asked for again.
   static constexpr Duration fresh_time = std::chrono::seconds{30};
-  // For so long, all who ask hear of a failure. Then the questions start again.
+  // For so long, all who ask hear of a failure, and after it the first does if none has. Then the
+  // questions start again.
   static constexpr Duration failure_time = std::chrono::seconds{1};
 
   using Ask = std::function<void(const Gid& neighbour)>;
@@ -32,7 +33,6 @@ class Neighbours {
   void update(const Gid& ip, const Mac& mac, Time now);
   // The same from one that is about to talk to this host. It takes only room that is free.
   void learn(const Gid& ip, const Mac& mac, Time now);
-  void fix(const Gid& ip, const Mac& mac) { fixed_[ip] = mac; }
 
   // Repeats questions. It says whether any was due.
   bool step(Time now);
@@ -44,6 +44,7 @@ class Neighbours {
     Time settled{};      // when the last answer came, or the questions ended
     unsigned asked = 0;  // 0 unless an answer is awaited
     Time due{};
+    bool failure_is_known = false;
   };
   using Entries = std::list<Entry>;
 
@@ -54,7 +55,6 @@ class Neighbours {
   Entries entries_;  // the most recently used comes first
   std::map<Gid, Entries::iterator> places_;
   std::map<std::pair<Time, Gid>, Entry*> questions_;
-  std::map<Gid, Mac> fixed_;
 };
 
 }  // namespace rdmadev::net

@@ -134,20 +134,3 @@ int rdmadev_net_resolve(rdmadev_device* dev, rdmadev_path* path) {
     return {};
   });
 }
-
-int rdmadev_net_add_neighbour(rdmadev_device* dev, const rdmadev_gid* address,
-                              const uint8_t mac[6]) {
-  return api_call(__func__, {dev, address, mac}, [&]() -> Result<> {
-    const auto lock = dev->management().lock();
-    net::Host& host = RDMADEV_TRY(net::start(*dev))->host();
-    const auto ip = std::bit_cast<net::Gid>(*address);
-    if (host.interface().next_hop(ip) != ip) {
-      return fail(EINVAL, "{} is no host of a subnet of ip=", net::to_text(ip));
-    }
-    if (!net::is_unicast(load<net::Mac>(mac))) {
-      return fail(EINVAL, "the MAC is zero, or that of a group");
-    }
-    host.add_neighbour(ip, load<net::Mac>(mac));
-    return {};
-  });
-}

@@ -31,12 +31,14 @@ std::string folded(std::string_view text) {
 }
 
 std::string_view without_comment(std::string_view line) {
-  bool quoted = false;
   for (size_t at = 0; at < line.size(); ++at) {
-    quoted ^= line[at] == '"';
-    if (!quoted && (line[at] == '#' || line[at] == ';') &&
-        (at == 0 || line[at - 1] == ' ' || line[at - 1] == '\t')) {
+    const char before = at == 0 ? ' ' : line[at - 1];
+    const bool begins_word = before == ' ' || before == '\t';
+    if (begins_word && (line[at] == '#' || line[at] == ';')) {
       return line.substr(0, at);
+    }
+    if ((begins_word || before == '=') && (line[at] == '"' || line[at] == '\'')) {
+      at = std::min(line.find(line[at], at + 1), line.size());
     }
   }
   return line;
@@ -195,10 +197,11 @@ bool is_nqn(std::string_view text) {
 }
 
 std::string parse_nqn(std::string_view text) {
-  if (!is_nqn(text) || text.find_first_of(" ,") != text.npos || text.find("\u00a0") != text.npos) {
+  if (!is_nqn(text) || !text.starts_with("nqn.") || text.find_first_of(" ,;#\"'") != text.npos ||
+      text.find("\u00a0") != text.npos) {
     fail(
-        "'{}' is not one NQN, such as nqn.2026-01.com.example:disk: at most {} bytes, with no "
-        "space or comma",
+        "'{}' is not one NQN, such as nqn.2026-01.com.example:disk: it begins with nqn. and has at "
+        "most {} bytes, with no space, comma, quote, ; or #",
         text, NVMF_NQN_SIZE);
   }
   return std::string(text);
@@ -211,7 +214,7 @@ uint64_t parse_size(std::string_view text) {
   const std::string suffix = folded({end, text.end()});
   std::string_view unit = suffix;
   if (const size_t power = unit.empty() ? unit.npos : prefixes.find(unit[0]); power != unit.npos) {
-    number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+    number = std::floor(std::ldexp(number, 10 * static_cast<int>(power + 1)));
     unit.remove_prefix(unit.substr(1).starts_with('i') ? 2 : 1);
   }
   if ((!unit.empty() && unit != "b") || std::isnan(number) || number < 1 || number > 0x1p53 ||

@@ -151,7 +151,8 @@ Status Queue::connect_admin(Request& request, Subsystem& subsystem, Time now) {
   controller_ = std::make_shared<Controller>(subsystem, id, std::string(text_of(data.hostnqn)),
                                              std::to_array(data.hostid));
   controller_->keep_alive_ms = controller_->connect_keep_alive_ms = request.command.cdw12;
-  controller_->last_keep_alive = now;
+  // Linux sends its first Keep Alive only when all its queues are up.
+  controller_->last_keep_alive = now + std::chrono::milliseconds{500 * ready_timeout_half_seconds};
   subsystem.controllers[id] = controller_;
   count(counters_.controllers);
   if (!subsystem.is_discovery()) {

@@ -71,7 +71,7 @@ HostQueue::HostQueue(const Route& route, const Buffer& memory, uint32_t max_leng
        .send_cq = cq_.get(),
        .recv_cq = cq_.get(),
        .cap = {.max_send_wr = sends, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
-       .flags = RDMADEV_QP_MEMORY_OPS});
+       .flags = RDMADEV_QP_CREATE_MEMORY_OPS});
   answer_elements_.resize(depth);
   for (size_t index = depth; index-- != 0;) {
     slots_[index].id = index;
@@ -176,9 +176,9 @@ Sgl HostQueue::register_data(Slot& slot, std::span<std::byte> data, bool target_
   slot.is_registered = true;
   const uint32_t access = target_writes ? RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE
                                         : RDMADEV_ACCESS_REMOTE_READ;
-  unposted_sends_.push_back({.opcode = RDMADEV_WR_REG_MR,
-                             .new_rkey = slot.key,
-                             .wr = {.reg = {slot.region.get(), access}}});
+  unposted_registrations_.push_back({.opcode = RDMADEV_WR_REG_MR,
+                                     .new_rkey = slot.key,
+                                     .wr = {.reg = {slot.region.get(), access}}});
   return {reinterpret_cast<uintptr_t>(data.data()), length, slot.key, SglType::keyed_invalidate};
 }
 
@@ -205,6 +205,9 @@ void HostQueue::post() {
     return;
   }
   sends.back().send_flags |= RDMADEV_SEND_SIGNALED;
+  // On mlx4 and qedr a registration waits for all earlier sends, so they go first, together.
+  sends.insert(sends.begin(), unposted_registrations_.begin(), unposted_registrations_.end());
+  unposted_registrations_.clear();
   if (rdmadev_post_send(qp_.get(), sends.data(), sends.size()) != sends.size()) {
     rdmadev::check(rdmadev_errno());
   }

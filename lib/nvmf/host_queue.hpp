@@ -90,6 +90,7 @@ class HostQueue {
 
   std::vector<Slot*> free_;
   std::deque<Slot*> sending_;  // in the send queue's order
+  std::vector<rdmadev_send_wr> unposted_registrations_;
   std::vector<rdmadev_send_wr> unposted_sends_;
   std::vector<rdmadev_recv_wr> unposted_receives_;
   std::vector<Done> done_;

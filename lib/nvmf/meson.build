@@ -13,7 +13,6 @@ nvmf_parts = {
 nvmf_libraries = []
 foreach name, sources : nvmf_parts
   nvmf_libraries += static_library(name, sources,
-    cpp_args: '-DRDMADEV_VERSION="@0@"'.format(meson.project_version()),
     dependencies: nvmf_dependencies,
   )
 endforeach

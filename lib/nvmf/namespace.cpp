@@ -9,8 +9,6 @@
 #include <unistd.h>
 #include <uuid/uuid.h>
 
-#include <thread>
-
 #include "lib/nvmf/failure.hpp"
 #include "lib/nvmf/protocol.hpp"
 
@@ -28,7 +26,7 @@ bool take_over(Attempt attempt) {
     if ((errno != EBUSY && errno != EWOULDBLOCK) || Clock::now() > deadline) {
       return false;
     }
-    std::this_thread::sleep_for(20ms);
+    usleep(20'000);
   }
   return true;
 }

@@ -155,6 +155,10 @@ void Target::take_request(const rdmadev_cm_event& event) {
   std::optional<Refusal> fault = fault_of(event, request);
   if (!fault && (*poller)->load() == Poller::max_connections) {
     fault = Refusal::no_resources;
+    subsystems_.log(fmt::format("refusing a queue: {}",
+                                request.queue_id == 0
+                                    ? "the target has all the controllers that it can serve"
+                                    : "every lcore is full; give the target more with -l"));
   }
   if (fault) {
     return refuse(id.get(), *fault, pollers_[0]->counters());

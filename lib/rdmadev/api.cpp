@@ -14,9 +14,10 @@ void refuse(int code, const char* reason) {
 }
 
 int report_error(std::string_view function, const Error& error) {
-  thread_local std::string text;
-  text = fmt::format("{}: {}", function, error.message);
-  refuse(error.code, text.c_str());
+  // With no destructor, it still serves the calls that exit handlers make.
+  thread_local std::array<char, 2048> text;
+  *fmt::format_to_n(text.data(), text.size() - 1, "{}: {}", function, error.message).out = '\0';
+  refuse(error.code, text.data());
   return -error.code;
 }
 

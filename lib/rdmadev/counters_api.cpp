@@ -46,7 +46,7 @@ int rdmadev_enable_qp_counters(rdmadev_qp* qp) {
     if (qp->counted) {
       return {};
     }
-    if (qp->busy) {
+    if (qp->change != nullptr) {
       return fail(EBUSY, "the QP is being modified");
     }
     if (qp->state != RDMADEV_QPS_RESET && qp->state != RDMADEV_QPS_RTS) {

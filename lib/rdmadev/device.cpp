@@ -152,7 +152,18 @@ bool Device::attend_if_needed() {
 
 void Device::raise(const Object* object, const rdmadev_event& event) {
   events_.push(object, event);
+  may_have_events_ = true;
   function_->note_work();
+}
+
+std::optional<rdmadev_event> Device::take_event() {
+  if (!may_have_events_) {
+    return std::nullopt;
+  }
+  const Lock held = lock();
+  std::optional<rdmadev_event> oldest = events_.pop();
+  may_have_events_ = !events_.empty();
+  return oldest;
 }
 
 void Device::report(rdmadev_event_type type) { raise(nullptr, {.type = type}); }
@@ -175,7 +186,7 @@ void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
   }
 }
 
-void Device::set_uses(const Object& object, std::initializer_list<const Object*> uses) {
+void Device::set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept {
   std::vector<const Object*>& list = objects_.at(&object).uses;
   for (const Object* used : list) {
     --objects_.at(used).users;
@@ -212,19 +223,21 @@ std::vector<rdmadev_qp*> Device::qps() const {
   return found;
 }
 
-rdmadev_op* Device::begin(std::unique_ptr<Job> job, std::function<void(bool)> finish) {
-  auto op = std::make_unique<rdmadev_op>(rdmadev_op{*this, std::move(job), std::move(finish)});
-  rdmadev_op* handle = op.get();
-  operations_[handle] = std::move(op);
-  return handle;
+void Device::advance(rdmadev_op& op) noexcept {
+  function_->step();
+  hca_->attend();
+  op.result = op.job->poll();
+  if (op.result) {
+    op.finish(op.result->has_value());
+  }
 }
 
 std::optional<Result<>> Device::poll(rdmadev_op& op) {
-  function_->step();
-  hca_->attend();
-  std::optional<Result<>> result = op.job->poll();
+  if (!op.result) {
+    advance(op);
+  }
+  std::optional<Result<>> result = std::move(op.result);
   if (result) {
-    op.finish(result->has_value());
     operations_.erase(&op);
   }
   return result;

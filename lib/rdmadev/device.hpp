@@ -16,6 +16,7 @@ struct rdmadev_op {
   rdmadev::Device& device;
   std::unique_ptr<rdmadev::Job> job;
   std::function<void(bool succeeded)> finish;
+  std::optional<rdmadev::Result<>> result;
 };
 
 namespace rdmadev {
@@ -61,23 +62,32 @@ class Device {
   void report(rdmadev_event_type type, rdmadev_cq& cq);
   void report(rdmadev_event_type type, rdmadev_srq& srq);
   void report(rdmadev_event_type type, rdmadev_qp& qp);
-  std::optional<rdmadev_event> take_event() { return events_.pop(); }
+  // For a caller without the lock, which it takes only if an event waits.
+  std::optional<rdmadev_event> take_event();
 
   // Owns the object from now on. Those that it uses, null ones apart, cannot go before it does.
+  // The firmware has heard of the object, or of the job below, so unwinding must not free it.
   template <class T>
-  T* adopt(std::unique_ptr<T> object, std::initializer_list<const Object*> uses = {}) {
+  T* adopt(std::unique_ptr<T> object, std::initializer_list<const Object*> uses = {}) noexcept {
     T* handle = object.get();
     objects_[handle].object = std::move(object);
     set_uses(*handle, uses);
     return handle;
   }
-  void set_uses(const Object& object, std::initializer_list<const Object*> uses);
+  void set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept;
   Result<> destroy(Object& object);
   // For an object that the device never had, or has given back.
   void discard(const Object& object);
   std::vector<rdmadev_qp*> qps() const;
 
-  rdmadev_op* begin(std::unique_ptr<Job> job, std::function<void(bool succeeded)> finish);
+  rdmadev_op* begin(std::unique_ptr<Job> job, const auto& finish) noexcept {
+    auto op = std::make_unique<rdmadev_op>(rdmadev_op{*this, std::move(job), finish});
+    rdmadev_op* handle = op.get();
+    operations_[handle] = std::move(op);
+    return handle;
+  }
+  // One step of an operation that has no result yet.
+  void advance(rdmadev_op& op) noexcept;
   // With a result, the operation is gone.
   std::optional<Result<>> poll(rdmadev_op& op);
   // For a caller without the lock.
@@ -108,6 +118,7 @@ class Device {
   std::unordered_map<const Object*, Entry> objects_;
   std::unordered_map<rdmadev_op*, std::unique_ptr<rdmadev_op>> operations_;
   EventQueue events_;
+  std::atomic<bool> may_have_events_ = false;
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
   Settings settings_{};

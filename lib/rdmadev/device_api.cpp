@@ -1,6 +1,5 @@
 // Queries, events and operations in flight.
-#include <thread>
-
+#include "lib/base/clock.hpp"
 #include "lib/rdmadev/api.hpp"
 
 using namespace rdmadev;
@@ -12,7 +11,7 @@ int rdmadev_wait(rdmadev_device* dev, uint32_t timeout_us) {
   if (dev->info().doorbell == RDMADEV_DOORBELL_TRAPPED) {
     return dev->function().await_work(timeout) ? 1 : 0;
   }
-  std::this_thread::sleep_for(std::min<Duration>(timeout, std::chrono::milliseconds{1}));
+  sleep_for(std::min<Duration>(timeout, std::chrono::milliseconds{1}));
   return 0;
 }
 
@@ -42,7 +41,6 @@ int rdmadev_get_event(rdmadev_device* dev, rdmadev_event* event) {
   std::optional<rdmadev_event> oldest;
   const int status = api_call(__func__, {dev, event}, [&]() -> Result<> {
     dev->progress();
-    const auto lock = dev->lock();
     oldest = dev->take_event();
     return {};
   });
@@ -66,5 +64,9 @@ int rdmadev_op_poll(rdmadev_op* op) {
     ended = result.has_value();
     return result.value_or(Result<>{});
   });
-  return status == 0 && !ended ? -EINPROGRESS : status;
+  if (status == 0 && !ended) {
+    refuse(EINPROGRESS, "rdmadev_op_poll: the firmware has not answered yet");
+    return -EINPROGRESS;
+  }
+  return status;
 }

@@ -15,6 +15,7 @@ class EventQueue {
   void push(const Object* object, const rdmadev_event& event);
   std::optional<rdmadev_event> pop();
   void forget(const Object* object);
+  bool empty() const { return entries_.empty(); }
 
  private:
   struct Entry {

@@ -17,7 +17,8 @@ using MacAddress = std::array<uint8_t, 6>;
 struct FrameQueue : Object {
   using Object::Object;
 
-  // Copies the frame, of at least 60 bytes. False if the queue is full.
+  // Copies the frame, of at least 60 bytes. False if the queue is full. One that is too long for
+  // the port is lost.
   virtual bool send(std::span<const uint8_t> frame) = 0;
   // The next frame, which is valid until the next call. Empty if none waits.
   virtual std::span<const uint8_t> receive() = 0;

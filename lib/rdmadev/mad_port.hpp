@@ -55,7 +55,7 @@ class MadChannel {
   virtual void supply(std::span<const MadBuffer> buffers) = 0;
   virtual size_t receive(std::span<IncomingMad> mads) = 0;
 
-  // Returns how many it had room for. A qpn of 0 sends from and to QP0. The dmac is filled in.
+  // Returns how many it had room for. A qp_num of 0 sends from and to QP0. The dmac is filled in.
   virtual Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads) = 0;
   // How many of the MADs that it has taken, from the first, it no longer reads.
   virtual uint64_t reap_sent() = 0;
@@ -94,8 +94,7 @@ bool read_return_path(const std::byte* network_header,
 // states INIT, RTR and RTS as a UD QP does, and are posted to and polled as one, except that:
 // - a request has at most two elements, and its ah may be destroyed as soon as it is posted;
 // - a request's `reserved` holds the P_Key index, and the LID's path bits from path_bits_shift;
-// - a receive completion's imm_data holds the P_Key index, or the P_Key with pkey_is_value, and its
-//   ud.reserved holds the path bits.
+// - a receive completion's imm_data holds the P_Key index, or the P_Key with pkey_is_value.
 namespace special_qp {
 inline constexpr uint32_t smi = 0x100;
 inline constexpr uint32_t gsi = 0x101;

@@ -57,12 +57,13 @@ class Management {
       step();
     }
   }
+  // The same, even with a service lcore. It says whether there was work.
+  bool step();
   // Ends the tasks, newest first. For a caller without the lock.
   void stop();
 
  private:
   Result<> adopt(std::unique_ptr<Task> task);
-  bool step();
 
   std::recursive_mutex mutex_;
   unsigned holds_ = 0;

@@ -127,7 +127,10 @@ int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, 
       return fail(EINVAL, "a fast-registration region is registered by RDMADEV_WR_REG_MR");
     }
     const auto lock = mr->device.lock();
-    RDMADEV_TRY(mr->reregister(RDMADEV_TRY(prepare(*pd, addr, length, access))));
+    const std::span<std::byte> old = mr->memory.bytes();
+    RDMADEV_TRY(mr->reregister(RDMADEV_TRY(
+        addr == nullptr && length == 0 ? prepare(*pd, old.data(), old.size(), access, mr->address)
+                                       : prepare(*pd, addr, length, access))));
     mr->device.set_uses(*mr, {pd});
     return {};
   });

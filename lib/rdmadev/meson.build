@@ -16,6 +16,7 @@ core_parts += {'rdmadev': files(
   'qp_channel.cpp',
   'qp_rules.cpp',
   'queue_api.cpp',
+  'return_path.cpp',
   'service.cpp',
   'settings.cpp',
   'special_queue.cpp',

@@ -36,9 +36,12 @@ void rdmadev_mr::cover(rdmadev::Registration registration) {
   memory = std::move(registration.memory);
 }
 
+bool rdmadev_mr::covers(const rdmadev::Registration& other) const {
+  return other.pd == pd && other.address == address &&
+         other.memory.bytes().data() == memory.bytes().data() &&
+         other.memory.bytes().size() == length;
+}
+
 uint32_t rdmadev_mr::key_for(const rdmadev::Registration& next) const {
-  const bool same_range = next.pd == pd && next.address == address &&
-                          next.memory.bytes().data() == memory.bytes().data() &&
-                          next.memory.bytes().size() == length;
-  return same_range ? key.value : key.value ^ (1 + arc4random_uniform(UINT8_MAX));
+  return covers(next) ? key.value : key.value ^ (1 + arc4random_uniform(UINT8_MAX));
 }

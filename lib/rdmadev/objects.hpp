@@ -63,6 +63,12 @@ struct Object {
   Device& device;
 };
 
+// For a part that an object owns, if it has been made.
+template <class Part>
+Result<> destroy_part(std::unique_ptr<Part>& part) {
+  return part ? part->destroy().map([&] { part.reset(); }) : Result<>{};
+}
+
 // A key that work requests can change.
 struct PostedKey {
   uint32_t value = 0;
@@ -112,6 +118,8 @@ struct rdmadev_mr : rdmadev::Object {
 
   bool is_fast() const { return max_pages != 0; }
   void cover(rdmadev::Registration registration);
+  // Whether that has the same domain, memory and address.
+  bool covers(const rdmadev::Registration& other) const;
   // The key that it has after reregister(). If only the rights change, a peer may keep its key.
   uint32_t key_for(const rdmadev::Registration& next) const;
 
@@ -141,7 +149,9 @@ struct rdmadev_mw : rdmadev::Object {
 struct alignas(64) rdmadev_cq : rdmadev::Object {
   using Object::Object;
 
-  virtual rdmadev::Result<> resize(uint32_t entries) = 0;
+  virtual rdmadev::Result<> resize(uint32_t /*entries*/) {
+    return rdmadev::fail(EOPNOTSUPP, "the card cannot resize a CQ");
+  }
   // For rdmadev_req_notify_cq(), without the device's lock. It gives false after refuse().
   virtual bool arm(bool /*solicited_only*/) {
     return rdmadev::refused(EOPNOTSUPP, "notify: this device has no completion events");
@@ -196,8 +206,8 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   rdmadev_pd* pd = nullptr;
   rdmadev_qp_init_attr init{};  // with the sizes that were granted
   rdmadev_qp_attr attr{};
-  bool busy = false;     // a job is changing it
-  bool counted = false;  // it has counters of its own
+  rdmadev_op* change = nullptr;  // that is under way
+  bool counted = false;          // it has counters of its own
   // For those who must notice that the QP has gone, and do not keep it from going.
   std::shared_ptr<rdmadev_qp*> anchor;
 };

@@ -16,16 +16,6 @@ inline bool is_global(const rdmadev_path& path) {
   return std::ranges::any_of(path.dgid.raw, [](uint8_t byte) { return byte != 0; });
 }
 
-// RoCEv2 carries a packet in one version of IP.
-inline Result<> check_ip_family(const rdmadev_path& path, const std::array<uint8_t, 16>& own) {
-  constexpr std::array<uint8_t, 12> ipv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-  if (std::equal(ipv4.begin(), ipv4.end(), own.begin()) !=
-      std::equal(ipv4.begin(), ipv4.end(), path.dgid.raw)) {
-    return fail(EINVAL, "of dgid and GID {}, one is IPv4 and the other IPv6", path.sgid_index);
-  }
-  return {};
-}
-
 // The same for both ends of a connection, and the same as Linux computes.
 inline uint32_t flow_of(const rdmadev_path& path, uint32_t qpn, uint32_t other_qpn) {
   uint64_t flow = uint64_t{qpn} * other_qpn;

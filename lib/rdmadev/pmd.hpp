@@ -45,17 +45,26 @@ class Hca {
   virtual Result<std::unique_ptr<rdmadev_pd>> alloc_pd() = 0;
   virtual Result<Started<rdmadev_mr>> start_register(Registration registration) = 0;
   virtual Result<std::unique_ptr<rdmadev_mr>> alloc_mr(rdmadev_pd& pd, uint32_t max_pages) = 0;
-  virtual Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& pd, rdmadev_mw_type type) = 0;
 
   virtual Result<std::unique_ptr<rdmadev_cq>> create_cq(uint32_t entries) = 0;
-  virtual Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() = 0;
   // It takes no lock.
   virtual uint64_t srq_buffer_size(const rdmadev_srq_attr& attr) const = 0;
   virtual Result<std::unique_ptr<rdmadev_srq>> create_srq(rdmadev_pd& pd,
                                                           const rdmadev_srq_attr& attr) = 0;
-  virtual Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& path) = 0;
   virtual Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                                       const rdmadev_qp_init_attr& attr) = 0;
+
+  // For the families that have the capability.
+  virtual Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& /*pd*/,
+                                                       rdmadev_mw_type /*type*/) {
+    return fail(EOPNOTSUPP, "the card has no memory windows");
+  }
+  virtual Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() {
+    return fail(EOPNOTSUPP, "the driver has no XRC");
+  }
+  virtual Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& /*path*/) {
+    return fail(EOPNOTSUPP, "the card has no UD, so nothing takes an address handle");
+  }
 
   // Null if the family carries no management datagrams. It takes no lock.
   virtual MadPort* mad_port() { return nullptr; }

@@ -8,7 +8,7 @@ namespace rdmadev {
 namespace {
 
 Result<> check_idle(const rdmadev_qp& qp) {
-  if (qp.busy) {
+  if (qp.change != nullptr) {
     return fail(EBUSY, "the QP is being modified: poll that operation to its end first");
   }
   return {};
@@ -49,16 +49,15 @@ int start_modify(std::string_view function, rdmadev_qp* qp, const rdmadev_qp_att
 Result<rdmadev_op*> begin_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr, uint32_t mask) {
   RDMADEV_TRY(check_idle(qp));
   const auto next = RDMADEV_TRY(check_modify(qp, attr, mask));
-  rdmadev_op* const op =
+  qp.change =
       qp.device.begin(RDMADEV_TRY(qp.start_modify(next, mask)), [&qp, next](bool succeeded) {
-        qp.busy = false;
+        qp.change = nullptr;
         if (succeeded) {
           qp.attr = next;
           qp.enter_state(next.qp_state);
         }
       });
-  qp.busy = true;
-  return op;
+  return qp.change;
 }
 
 }  // namespace rdmadev

@@ -1,6 +1,4 @@
 // A MAD channel on real QPs.
-#include <rte_ip.h>
-
 #include <algorithm>
 #include <map>
 
@@ -14,30 +12,6 @@ constexpr uint32_t qp0_receive_depth = 128;
 constexpr uint32_t qp1_receive_depth = 1024;
 constexpr uint32_t max_senders = 30;
 constexpr uint16_t partition_bits = 0x7fff;
-
-// What a receive's first 40 bytes say.
-struct NetworkHeader {
-  rdmadev_gid source;
-  rdmadev_gid destination;
-  uint32_t flow_label;
-  uint8_t traffic_class;
-};
-
-// An IPv4 header lies in the second half, and leaves the first undefined.
-NetworkHeader read_network_header(const std::byte* bytes, bool ethernet) {
-  const auto ipv4 = load<rte_ipv4_hdr>(bytes + SpecialQueue::grh_size - sizeof(rte_ipv4_hdr));
-  const auto grh = load<rte_ipv6_hdr>(bytes);
-  if (ethernet && ipv4.version_ihl == RTE_IPV4_VHL_DEF && ipv4.next_proto_id == IPPROTO_UDP &&
-      rte_raw_cksum(&ipv4, sizeof ipv4) == UINT16_MAX) {
-    const auto mapped = [](uint32_t address) {
-      return std::bit_cast<rdmadev_gid>(std::array<uint32_t, 4>{0, 0, Be32{0xffff}.raw(), address});
-    };
-    return {mapped(ipv4.src_addr), mapped(ipv4.dst_addr), 0, ipv4.type_of_service};
-  }
-  const uint32_t word = Be32::from_raw(grh.vtc_flow);
-  return {load<rdmadev_gid>(grh.src_addr), load<rdmadev_gid>(grh.dst_addr), word & 0xfffff,
-          static_cast<uint8_t>(word >> 20)};
-}
 
 class QpChannel final : public MadChannel {
  public:
@@ -168,7 +142,7 @@ class QpChannel final : public MadChannel {
   }
 
   Result<SpecialQueue*> sender_for(const rdmadev_mad_address& to) {
-    if (to.qpn == 0) {
+    if (to.qp_num == 0) {
       return qp0_ != nullptr ? Result<SpecialQueue*>{qp0_}
                              : fail(EOPNOTSUPP, "the port has no QP0");
     }
@@ -213,8 +187,8 @@ class QpChannel final : public MadChannel {
   bool read_source(const rdmadev_wc& completion, IncomingMad& mad) const {
     rdmadev_mad_address& source =
         mad.source = {.path = {.dlid = completion.ud.slid, .sl = completion.ud.sl},
-                      .qpn = completion.ud.src_qp,
-                      .path_bits = completion.ud.reserved};
+                      .qp_num = completion.ud.src_qp,
+                      .path_bits = completion.ud.path_bits};
     if (!mad.on_qp0) {
       size_t index = completion.imm_data;
       if ((index & special_qp::pkey_is_value) != 0) {
@@ -255,20 +229,6 @@ class QpChannel final : public MadChannel {
 };
 
 }  // namespace
-
-bool read_return_path(const std::byte* network_header,
-                      std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet,
-                      rdmadev_path& path) {
-  const NetworkHeader header = read_network_header(network_header, ethernet);
-  const auto own = std::ranges::find(own_gids, std::to_array(header.destination.raw));
-  // On Ethernet the class's two low bits report congestion.
-  path.traffic_class = header.traffic_class & (ethernet ? 0xfc : 0xff);
-  path.flow_label = header.flow_label;
-  path.dgid = header.source;
-  path.sgid_index = own - own_gids.begin();
-  path.hop_limit = UINT8_MAX;
-  return own != own_gids.end();
-}
 
 Result<std::unique_ptr<MadChannel>> open_qp_channel(Device& device, QpChannelOptions options) {
   auto channel = std::make_unique<QpChannel>(static_cast<rdmadev_device&>(device), options);

@@ -84,8 +84,8 @@ std::optional<Rule> rule_for(uint32_t type, uint32_t from, uint32_t to) {
   if (to == RDMADEV_QPS_RTS && from >= RDMADEV_QPS_RTS && from != RDMADEV_QPS_ERR) {
     return Rule{0, guard | rnr_timer};
   }
-  if (is(RDMADEV_QPS_RTS, RDMADEV_QPS_SQD)) {
-    return Rule{};
+  if (to == RDMADEV_QPS_SQD && (from == RDMADEV_QPS_RTS || from == RDMADEV_QPS_SQD)) {
+    return Rule{0, from == RDMADEV_QPS_SQD ? guard | rnr_timer : 0};
   }
   return std::nullopt;
 }
@@ -196,18 +196,19 @@ Result<rdmadev_qp_init_attr> check_init_attr(const Device& device, rdmadev_qp_in
   RDMADEV_TRY(check_same_device(device, {attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd}));
 
   const rdmadev_info& info = device.info();
-  RDMADEV_TRY(check_range("flags", attr.flags, 0, 2 * RDMADEV_QP_MASKED_ATOMICS - 1));
-  if ((attr.flags & RDMADEV_QP_MASKED_ATOMICS) != 0) {
+  RDMADEV_TRY(check_range("flags", attr.flags, 0, 2 * RDMADEV_QP_CREATE_MASKED_ATOMICS - 1));
+  if ((attr.flags & RDMADEV_QP_CREATE_MASKED_ATOMICS) != 0) {
     RDMADEV_TRY(require(device, RDMADEV_CAP_MASKED_ATOMIC, "masked atomics"));
   }
+  RDMADEV_TRY(check_range("cap.reserved", attr.cap.reserved[0] | attr.cap.reserved[1], 0, 0));
   RDMADEV_TRY(check_range("max_send_wr", attr.cap.max_send_wr, 0, info.max_qp_wr));
   RDMADEV_TRY(check_range("max_recv_wr", attr.cap.max_recv_wr, 0, info.max_qp_wr));
   RDMADEV_TRY(check_range("max_send_sge", attr.cap.max_send_sge, 0, info.max_sge));
   RDMADEV_TRY(check_range("max_recv_sge", attr.cap.max_recv_sge, 0, info.max_sge));
   RDMADEV_TRY(check_range("max_inline_data", attr.cap.max_inline_data, 0, info.max_inline_data));
-  if ((attr.flags & RDMADEV_QP_MEMORY_OPS) != 0 && attr.qp_type != RDMADEV_QPT_RC &&
+  if ((attr.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0 && attr.qp_type != RDMADEV_QPT_RC &&
       attr.qp_type != RDMADEV_QPT_UC) {
-    return fail(EOPNOTSUPP, "only RC and UC QPs take RDMADEV_QP_MEMORY_OPS");
+    return fail(EOPNOTSUPP, "only RC and UC QPs take RDMADEV_QP_CREATE_MEMORY_OPS");
   }
   return attr;
 }

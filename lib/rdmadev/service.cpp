@@ -26,7 +26,8 @@ Result<std::unique_ptr<Service>> Service::start(std::function<bool()> step) {
   if (lcores.empty()) {
     return nullptr;
   }
-  const uint32_t lcore = std::ranges::min(lcores, {}, rte_service_lcore_count_services);
+  const uint32_t lcore = service->lcore_ =
+      std::ranges::min(lcores, {}, rte_service_lcore_count_services);
 
   static unsigned serial = 0;
   rte_service_spec spec{
@@ -48,11 +49,15 @@ Service::~Service() {
   if (id_ == unregistered) {
     return;
   }
-  const std::lock_guard lock{table_mutex};
   rte_service_runstate_set(id_, 0);
+  // Only its own lcore can see that it has stopped, and the caller may be another service there.
+  if (rte_lcore_id() == lcore_) {
+    rte_service_run_iter_on_app_lcore(id_, 0);
+  }
   while (rte_service_may_be_active(id_) == 1) {
     std::this_thread::yield();
   }
+  const std::lock_guard lock{table_mutex};
   rte_service_component_unregister(id_);
 }
 

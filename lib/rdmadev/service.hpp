@@ -24,6 +24,7 @@ class Service {
 
   std::function<bool()> step_;
   uint32_t id_ = unregistered;
+  uint32_t lcore_ = 0;
 };
 
 }  // namespace rdmadev

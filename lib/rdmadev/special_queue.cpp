@@ -144,7 +144,7 @@ Result<size_t> SpecialQueue::send(const rdmadev_mad_address& to, std::span<const
         .sg_list = elements[index].data(),
         .num_sge = static_cast<uint16_t>(mad.payload.data != nullptr ? 2 : 1),
         .opcode = RDMADEV_WR_SEND,
-        .wr = {.ud = {ah_.get(), to.qpn, to.qpn == 0 ? 0 : management_qkey}},
+        .wr = {.ud = {ah_.get(), to.qp_num, to.qp_num == 0 ? 0 : management_qkey}},
         .reserved = to.pkey_index | uint32_t{to.path_bits} << special_qp::path_bits_shift};
   }
   requests[count - 1].send_flags = RDMADEV_SEND_SIGNALED;

@@ -1,8 +1,10 @@
 """Two processes on this machine, one core each."""
 
 import json
+import re
 import statistics
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import BUILD, PERF, output_of
 from .measures import BANDWIDTH, LATENCY, RATE, UNITS, Measure, NvmeReads, Perf, Perftest, Ucx
@@ -20,8 +22,8 @@ class Comparison:
     peers: dict[Measure, Goal | None]
 
 
-def ucx(figure: str, size: int, iterations: int, goal: Goal | None = None
-        ) -> dict[Measure, Goal | None]:
+def ucx(figure: str, size: int, goal: Goal | None = None) -> dict[Measure, Goal | None]:
+    iterations = {LATENCY: 100_000, RATE: 500_000, BANDWIDTH: 10_000}[figure]
     return {Ucx("UCX, shared memory", figure, "posix,cma", size, iterations): goal,
             Ucx("UCX, TCP", figure, "tcp", size, max(2000, iterations // 50)): None}
 
@@ -33,23 +35,27 @@ def wire(figure: str, size: int) -> Perf:
 def bulk(test: str) -> Comparison:
     return Comparison(f"64 KiB `{test}`", Perf(test, BANDWIDTH, f"{test} --size 64K"),
                       {wire(BANDWIDTH, 65536): Goal(0.45),
-                       **ucx(BANDWIDTH, 65536, 10_000, Goal(1))})
+                       **ucx(BANDWIDTH, 65536, Goal(1))})
 
 
 def on_family(family: str) -> list[Comparison]:
-    def on(work: str, words: str, figure: str, peer: Perf, goal: Goal | None) -> Comparison:
-        return Comparison(f"{family}: {work}", Perf(family, figure, f"{words} --emu {family}"),
-                          {peer: goal})
+    def against_wire(work: str, figure: str, test: str, size: int, goal: Goal) -> Comparison:
+        words = f"{test} --size {'64K' if size == 65536 else size}"
+        # The wire is the same for both, so their ratios to it differ as their own figures do.
+        quarter = Goal(1.25, at_most=True) if goal.at_most else Goal(0.75)
+        return Comparison(f"{family}: {work} `{test}`",
+                          Perf(family, figure, f"{words} --emu {family}"),
+                          {wire(figure, size): goal, Perf("mlx5", figure, words): quarter,
+                           **ucx(figure, size)})
 
     return [
-        on("8-byte `write-lat`", "write-lat --size 8", LATENCY, wire(LATENCY, 8),
-           Goal(2, at_most=True)),
-        on("8-byte `write-bw`", "write-bw --size 8", RATE, wire(RATE, 8), Goal(1 / 3)),
-        on("64 KiB `write-bw`", "write-bw --size 64K", BANDWIDTH, wire(BANDWIDTH, 65536),
-           Goal(0.45)),
-        *(on(f"4 KiB `reg-bw --qps {qps}`", f"reg-bw --size 4K --qps {qps}", RATE,
-             Perf("4 KiB `write-bw`", RATE, f"write-bw --size 4K --qps {qps} --emu {family}"), goal)
-          for qps, goal in ((1, None), (16, Goal(0.5))))]
+        against_wire("8-byte", LATENCY, "write-lat", 8, Goal(2, at_most=True)),
+        against_wire("8-byte", RATE, "write-bw", 8, Goal(1 / 3)),
+        against_wire("64 KiB", BANDWIDTH, "write-bw", 65536, Goal(0.45)),
+        Comparison(f"{family}: 4 KiB `reg-bw`",
+                   Perf(family, RATE, f"reg-bw --size 4K --emu {family}"),
+                   {Perf("4 KiB `write-bw`", RATE, f"write-bw --size 4K --emu {family}"):
+                    Goal(0.5)})]
 
 
 def two_engines(figure: str, label: str, size: str) -> Comparison:
@@ -63,16 +69,17 @@ WRITE_LATENCY = Perf("no idle QPs", LATENCY, "write-lat --size 8")
 PAGE_WRITES = Perf("4 KiB `write-bw`", RATE, "write-bw --size 4K")
 COMPARISONS = {
     "latency": [Comparison("8-byte `write-lat`", WRITE_LATENCY,
-                           {wire(LATENCY, 8): Goal(2, at_most=True), **ucx(LATENCY, 8, 100_000)})],
+                           {wire(LATENCY, 8): Goal(2, at_most=True), **ucx(LATENCY, 8)})],
     "rate": [Comparison("8-byte `write-bw`", Perf("write-bw", RATE, "write-bw --size 8"),
-                        {wire(RATE, 8): Goal(1 / 3), **ucx(RATE, 8, 500_000)})],
+                        {wire(RATE, 8): Goal(1 / 3), **ucx(RATE, 8)})],
     "bandwidth": [bulk("write-bw"), bulk("read-bw")],
     "qps": [Comparison("8-byte `write-bw`, 10,000 QPs",
                        Perf("10,000 QPs", RATE, "write-bw --size 8 --qps 10000"),
-                       {Perf("16 QPs", RATE, "write-bw --size 8 --qps 16"): Goal(0.5)}),
+                       {Perf("16 QPs", RATE, "write-bw --size 8 --qps 16"): Goal(0.5),
+                        **ucx(RATE, 8)}),
             Comparison("`write-lat`, 10,000 idle QPs",
                        Perf("idle QPs", LATENCY, "write-lat --size 8 --idle-qps 10000"),
-                       {WRITE_LATENCY: Goal(1.1, at_most=True)})],
+                       {WRITE_LATENCY: Goal(1.1, at_most=True), **ucx(LATENCY, 8)})],
     "registration": [Comparison("4 KiB `reg-bw`", Perf("reg-bw", RATE, "reg-bw --size 4K"),
                                 {PAGE_WRITES: Goal(0.5)})],
     "mlx4": on_family("mlx4"),
@@ -82,6 +89,10 @@ COMPARISONS = {
                             {Perf("write-bw", BANDWIDTH, "write-bw --size 64K"): Goal(0.8)})],
     "nvme": [Comparison("4 KiB NVMe random reads", NvmeReads(), {PAGE_WRITES: Goal(0.55)})],
 }
+
+
+def processor_name() -> str:
+    return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
 
 
 def tabulate(comparisons: list[Comparison], samples: list[Sample]) -> list[Table]:
@@ -94,7 +105,7 @@ def tabulate(comparisons: list[Comparison], samples: list[Sample]) -> list[Table
             table.unmeasured.append("anything, since the CPUs never stayed in this placement")
             continue
         crossing = statistics.median(ns for sample in group for ns in sample.crossing_ns)
-        table.title += f", where a cache line crosses in {crossing:.0f} ns"
+        table.title += f", where a cache line crosses in {crossing:.0f} ns ({processor_name()})"
         for comparison in comparisons:
             for peer, goal in comparison.peers.items():
                 ours, theirs = ([sample.value for sample in group if sample.measure == measure]

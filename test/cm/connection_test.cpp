@@ -1,11 +1,14 @@
 // The public interface, between two emulated devices.
+#include <rdmadev_net.h>
 #include <rte_launch.h>
 #include <rte_lcore.h>
 #include <rte_service.h>
+#include <rte_service_component.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <set>
 
 #include "test/cm/host.hpp"
 
@@ -74,7 +77,7 @@ class Connections : public testing::TestWithParam<const char*> {
   // A request that names a QP which does not exist, for tests that carry no data.
   rdmadev_cm_id* bare_request(uint32_t qpn, uint32_t response_timeout = 18) {
     rdmadev_cm_id* id = near->resolve({"192.0.2.2", port});
-    ok(rdmadev_cm_set_option(id, RDMADEV_CM_RESPONSE_TIMEOUT, response_timeout));
+    ok(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, response_timeout));
     const rdmadev_cm_param param{.size = sizeof param, .qp_num = qpn};
     ok(rdmadev_cm_connect(id, &param));
     return id;
@@ -108,9 +111,9 @@ TEST_P(Connections, BothEndsGetWhatTheOtherOffered) {
   rdmadev_cm_id* listener = far->listen({"0.0.0.0", port});
   client = std::make_unique<End>(*near, near->resolve({"192.0.2.2", port}));
   client->attach();
-  ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_ACK_TIMEOUT, 19));
-  ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_TOS, 104));
-  const std::string question(RDMADEV_CM_CONNECT_DATA, 'q');
+  ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_OPT_ACK_TIMEOUT, 19));
+  ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_OPT_TOS, 104));
+  const std::string question(RDMADEV_CM_MAX_CONNECT_DATA, 'q');
   const rdmadev_cm_param asked = offering(question);
   ok(rdmadev_cm_connect(client->id, &asked));
 
@@ -127,7 +130,7 @@ TEST_P(Connections, BothEndsGetWhatTheOtherOffered) {
 
   server = std::make_unique<End>(*far, event.id);
   server->attach();
-  const std::string answer(RDMADEV_CM_ACCEPT_DATA, 'a');
+  const std::string answer(RDMADEV_CM_MAX_ACCEPT_DATA, 'a');
   rdmadev_cm_param granted = offering(answer);
   granted.responder_resources = 1;
   granted.initiator_depth = RDMADEV_CM_MAX_DEPTH;
@@ -248,7 +251,7 @@ TEST_P(Connections, RejectionsNameTheirReason) {
   EXPECT_EQ(client->qp_attr().qp_state, RDMADEV_QPS_ERR);
 
   request("2001:db8::2");
-  const std::string why(RDMADEV_CM_REJECT_DATA, 'r');
+  const std::string why(RDMADEV_CM_MAX_REJECT_DATA, 'r');
   ok(rdmadev_cm_reject(far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST).id, why.data(), why.size()));
   const rdmadev_cm_event event = near->expect(RDMADEV_CM_EVENT_REJECTED);
   EXPECT_EQ(event.status, RDMADEV_CM_REJECT_CONSUMER);
@@ -262,7 +265,7 @@ TEST_P(Connections, JumboFramesNeedTheUsersWord) {
   EXPECT_EQ(server->qp_attr().path_mtu, 1024U);
   rdmadev_cm_id* id = near->resolve({"192.0.2.2", port});
   EXPECT_EQ(info_of(id).path_mtu, 1024U);
-  ok(rdmadev_cm_set_option(id, RDMADEV_CM_MAX_MTU, 4096));
+  ok(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MAX_MTU, 4096));
   EXPECT_EQ(info_of(id).path_mtu, 4096U);
 
   unplug();
@@ -346,29 +349,54 @@ TEST_P(Connections, AFloodStopsAtTheBacklogAndAListenerTakesItsRequestsAlong) {
 
 TEST_P(Connections, MoreEventsThanTheRingHoldsKeepTheirOrder) {
   plug();
-  rdmadev_cm_channel* other = nullptr;
-  ok(rdmadev_cm_create_channel(near->device, &other));
   std::vector<rdmadev_cm_id*> ids(3000);
   for (rdmadev_cm_id*& id : ids) {
     id = near->create_id();
-    ok(rdmadev_cm_migrate_id(id, other));
-    ok(rdmadev_cm_set_context(id, static_cast<void*>(&id)));
     ok(rdmadev_cm_resolve(id, Address{"192.0.2.1", port}.get(), 1));
+    // Its event is waiting already.
+    ok(rdmadev_cm_set_context(id, static_cast<void*>(&id)));
   }
-  near->channel = other;
   for (rdmadev_cm_id*& id : ids) {
     ASSERT_EQ(near->expect(RDMADEV_CM_EVENT_ROUTE_RESOLVED).context, static_cast<void*>(&id));
   }
 }
 
+TEST_P(Connections, ADisconnectStopsAQpThatIsBeingModified) {
+  plug();
+  far->listen({"0.0.0.0", port});
+  connect();
+  const rdmadev_qp_attr same{.size = sizeof same, .qp_state = RDMADEV_QPS_RTS};
+  rdmadev_op* change = nullptr;
+  ok(rdmadev_modify_qp_async(client->qp, &same, RDMADEV_QP_STATE, &change));
+  ok(rdmadev_cm_disconnect(client->id));
+  EXPECT_EQ(rdmadev_op_poll(change), 0);
+  EXPECT_EQ(client->qp_attr().qp_state, RDMADEV_QPS_ERR);
+}
+
+TEST_P(Connections, EachStartsAtANewPsn) {
+  plug();
+  far->listen({"0.0.0.0", port});
+  std::set<uint32_t> psns;
+  for (int round = 0; round < 4; ++round) {
+    connect();
+    psns.insert({client->qp_attr().sq_psn, server->qp_attr().sq_psn});
+    ok(rdmadev_cm_disconnect(client->id));
+    far->expect(RDMADEV_CM_EVENT_DISCONNECTED);
+    server.reset();
+    near->expect(RDMADEV_CM_EVENT_DISCONNECTED);
+    client.reset();
+  }
+  EXPECT_GE(psns.size(), 7);
+}
+
 TEST_P(Connections, SurviveALossyCable) {
   const std::string faults = ",drop=0.15,dup=0.1,reorder=0.1";
   plug(faults + ",seed=1", faults + ",seed=2");
-  ok(rdmadev_cm_set_option(far->listen({"0.0.0.0", port}), RDMADEV_CM_ACK_TIMEOUT, 12));
+  ok(rdmadev_cm_set_option(far->listen({"0.0.0.0", port}), RDMADEV_CM_OPT_ACK_TIMEOUT, 12));
   for (int round = 0; round < 10; ++round) {
     client = std::make_unique<End>(*near, near->resolve({"192.0.2.2", port}));
     client->attach();
-    ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_RESPONSE_TIMEOUT, 14));
+    ok(rdmadev_cm_set_option(client->id, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, 14));
     ok(rdmadev_cm_connect(client->id, nullptr));
     accept(*far);
     near->expect(RDMADEV_CM_EVENT_ESTABLISHED);
@@ -392,14 +420,14 @@ TEST_P(DatagramServices, UdpFindsThePeersDatagramQp) {
   client = std::make_unique<End>(*near, near->resolve({"192.0.2.2", port}, RDMADEV_CM_PS_UDP),
                                  RDMADEV_QPT_UD);
   client->attach();
-  const std::string question(RDMADEV_CM_UDP_CONNECT_DATA, 'q');
+  const std::string question(RDMADEV_CM_MAX_UDP_CONNECT_DATA, 'q');
   rdmadev_cm_param param = offering(question);
   ok(rdmadev_cm_connect(client->id, &param));
   const rdmadev_cm_event asked = far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(data_of(asked), question);
   server = std::make_unique<End>(*far, asked.id, RDMADEV_QPT_UD);
   server->attach();
-  const std::string answer(RDMADEV_CM_UDP_ACCEPT_DATA, 'a');
+  const std::string answer(RDMADEV_CM_MAX_UDP_ACCEPT_DATA, 'a');
   param = offering(answer);
   ok(rdmadev_cm_accept(server->id, &param));
 
@@ -416,7 +444,7 @@ TEST_P(Connections, APortHasOneOwnerForEachAddress) {
   plug();
   const auto bind = [&](const std::string& ip, uint16_t number, bool ipv6_only = false) {
     rdmadev_cm_id* id = near->create_id();
-    ok(rdmadev_cm_set_option(id, RDMADEV_CM_IPV6_ONLY, ipv6_only));
+    ok(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_IPV6_ONLY, ipv6_only));
     return rdmadev_cm_bind(id, Address{ip, number}.get());
   };
   ok(bind("192.0.2.1", 1));
@@ -443,9 +471,9 @@ TEST_P(Connections, MistakesAreNamedAndLeaveTheIdUsable) {
   EXPECT_TRUE(refused(rdmadev_cm_accept(id, nullptr), EINVAL, "no request"));
   EXPECT_TRUE(refused(rdmadev_cm_disconnect(id), ENOTCONN, "not been connected"));
   EXPECT_TRUE(refused(rdmadev_cm_listen(id, 65537), EINVAL, "backlog"));
-  EXPECT_TRUE(refused(rdmadev_cm_set_option(id, RDMADEV_CM_ACK_TIMEOUT, 32), EINVAL, "0 to 31"));
+  EXPECT_TRUE(
+      refused(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_ACK_TIMEOUT, 32), EINVAL, "0 to 31"));
   EXPECT_TRUE(refused(rdmadev_cm_set_option(id, 99, 0), EOPNOTSUPP, "option 99"));
-  EXPECT_TRUE(refused(rdmadev_cm_migrate_id(id, far->channel), EINVAL, "another device"));
   EXPECT_TRUE(refused(rdmadev_cm_resolve(id, Address{"2001:db9::7", port}.get(), 1), ENETUNREACH,
                       "gateway="));
 
@@ -453,7 +481,7 @@ TEST_P(Connections, MistakesAreNamedAndLeaveTheIdUsable) {
   near->expect(RDMADEV_CM_EVENT_ROUTE_RESOLVED);
   EXPECT_TRUE(refused(rdmadev_cm_connect(id, nullptr), EINVAL, "no QP attached"));
   client->attach();
-  const std::string too_long(RDMADEV_CM_CONNECT_DATA + 1, 'x');
+  const std::string too_long(RDMADEV_CM_MAX_CONNECT_DATA + 1, 'x');
   rdmadev_cm_param param = offering(too_long);
   EXPECT_TRUE(refused(rdmadev_cm_connect(id, &param), EINVAL, "from 0 to 56"));
   param = offering("");
@@ -477,7 +505,6 @@ class ServiceLcore : public Connections {
     rte_service_lcore_del(lcore_);
   }
 
- private:
   unsigned lcore_ = rte_get_next_lcore(-1, 1, 0);
 };
 
@@ -492,6 +519,30 @@ TEST_P(ServiceLcore, AHandshakeCompletesWhileTheClientMakesNoCall) {
   server->send("welcome");
   EXPECT_EQ(client->receive(), "welcome");
   near->expect(RDMADEV_CM_EVENT_ESTABLISHED);
+}
+
+TEST_P(ServiceLcore, AnotherServiceOnItMayCloseADevice) {
+  static std::atomic<rdmadev_device*> device;
+  rdmadev_device* opened = nullptr;
+  ok(rdmadev_open(GetParam(), &opened));
+  ok(rdmadev_net_start(opened));
+  device = opened;
+  const rte_service_spec spec{.name = "closer", .callback = [](void*) {
+                                if (device != nullptr) {
+                                  rdmadev_close(device);
+                                  device = nullptr;
+                                }
+                                return 0;
+                              }};
+  uint32_t id = 0;
+  ok(rte_service_component_register(&spec, &id));
+  rte_service_map_lcore_set(id, lcore_, 1);
+  rte_service_component_runstate_set(id, 1);
+  rte_service_runstate_set(id, 1);
+  await("the close", [] { return device == nullptr; });
+  rte_service_runstate_set(id, 0);
+  await("the service's end", [&] { return rte_service_may_be_active(id) == 0; });
+  rte_service_component_unregister(id);
 }
 
 TEST_P(ServiceLcore, OneThreadTakesRequestsWhileAnotherConnects) {

@@ -96,7 +96,7 @@ End::End(Host& owner, rdmadev_cm_id* own_id, rdmadev_qp_type type)
                                   .send_cq = send_cq_,
                                   .recv_cq = receive_cq_,
                                   .cap = {1, receive_slots, 1, 1},
-                                  .flags = RDMADEV_QP_SIG_ALL};
+                                  .flags = RDMADEV_QP_CREATE_SIG_ALL};
   ok(rdmadev_create_qp(host.pd, &attr, &qp));
   ok(rdmadev_reg_mr(host.pd, memory_.data(), memory_.size(),
                     RDMADEV_ACCESS_LOCAL_WRITE | all_access, &mr));

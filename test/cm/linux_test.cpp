@@ -1,5 +1,6 @@
 // Our IP host and connection manager against Linux's, through unmodified programs.
 // test_linux_cm.py runs this in a guest, where we have HCA0 and Linux has HCA1.
+#include <rdmadev_mad.h>
 #include <rte_eal.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -255,6 +256,15 @@ TEST_F(InfiniBand, WeConnectToUcmatose) {
   end->send(random_text(ucmatose_size));
   answer_hang_up(*end);
   EXPECT_EQ(server.exit_status(), 0);
+}
+
+TEST_F(InfiniBand, TheSaGivesThePathToLinux) {
+  rdmadev_gid peer{};
+  inet_pton(AF_INET6, from_linux_port("gids/0").c_str(), peer.raw);
+  rdmadev_sa_path found{.size = sizeof found};
+  ok(rdmadev_sa_get_path(host->device, &peer, 30'000, &found));
+  EXPECT_EQ(found.path.dlid, std::stoi(from_linux_port("lid"), nullptr, 16));
+  EXPECT_GE(found.path_mtu, 2048);
 }
 
 TEST_F(InfiniBand, AGidThatTheSubnetLacksIsAnAddressError) {

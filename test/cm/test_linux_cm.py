@@ -83,6 +83,12 @@ def test_connections_carry_data_once_opensm_has_brought_the_port_up(guest, ours)
     # Our port cannot answer until the program has opened it, so the sweeps go on.
     run = guest.run("opensm --sweep 1 --log_file opensm.log >/dev/null &" + suites("InfiniBand.*")
                     + " && rdmadev-perf read-bw --cm --dev $HCA0 --iters 20 --verify --json"
-                    " --timeout 60 >to-itself", f"{ours}:vfio,lid=0", f"{ours}:kernel")
-    assert "[  PASSED  ] 3 tests" in run.output()
+                    " --timeout 60 >to-itself", f"{ours}:vfio,lid=0,capture=wire",
+                    f"{ours}:kernel")
+    assert "[  PASSED  ] 4 tests" in run.output()
     assert json.loads((run.folder / "to-itself").read_text())["verified"]
+    path_queries = subprocess.run(
+        ["tshark", "-r", run.folder / "wire", "-T", "fields", "-e_ws.malformed", "-Y",
+         "infiniband.mad.attributeid == 0x35 && infiniband.mad.method == 1"],
+        capture_output=True, text=True, check=True).stdout.splitlines()
+    assert set(path_queries) == {""}

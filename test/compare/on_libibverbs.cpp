@@ -55,6 +55,10 @@ void rdmadev_progress(rdmadev_device*) {}
 int rdmadev_get_event(rdmadev_device*, rdmadev_event*) { return result_of(EAGAIN); }
 // Linux registers by work request only inside the kernel.
 int rdmadev_alloc_mr(rdmadev_pd*, uint32_t, rdmadev_mr**) { return result_of(EOPNOTSUPP); }
+int rdmadev_map_mr_sg(rdmadev_mr*, const rdmadev_mr*, const iovec*, size_t, rdmadev_sg_position*,
+                      uint64_t*) {
+  return result_of(EOPNOTSUPP);
+}
 
 int rdmadev_open(const char* spec, rdmadev_device** dev) {
   ibv_device** list = ibv_get_device_list(nullptr);
@@ -104,6 +108,11 @@ int rdmadev_dealloc_pd(rdmadev_pd* pd) { return result_of(ibv_dealloc_pd(linux_o
 
 int rdmadev_reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access, rdmadev_mr** mr) {
   return made(mr, ibv_reg_mr(linux_of(pd), addr, length, access));
+}
+int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {
+  constexpr int all =
+      IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS;
+  return ibv_rereg_mr(linux_of(mr), all, linux_of(pd), addr, length, static_cast<int>(access));
 }
 int rdmadev_dereg_mr(rdmadev_mr* mr) { return result_of(ibv_dereg_mr(linux_of(mr))); }
 uint32_t rdmadev_mr_lkey(const rdmadev_mr* mr) { return reinterpret_cast<const ibv_mr*>(mr)->lkey; }
@@ -170,7 +179,8 @@ int rdmadev_create_qp(rdmadev_pd* pd, const rdmadev_qp_init_attr* attr, rdmadev_
       .send_cq = linux_of(attr->send_cq),
       .recv_cq = linux_of(attr->recv_cq),
       .srq = linux_of(attr->srq),
-      .cap = std::bit_cast<ibv_qp_cap>(attr->cap),
+      .cap = {attr->cap.max_send_wr, attr->cap.max_recv_wr, attr->cap.max_send_sge,
+              attr->cap.max_recv_sge, attr->cap.max_inline_data},
       .qp_type = static_cast<ibv_qp_type>(attr->qp_type),
       .comp_mask = attr->xrcd != nullptr ? IBV_QP_INIT_ATTR_XRCD : IBV_QP_INIT_ATTR_PD,
       .pd = attr->xrcd != nullptr ? nullptr : linux_of(pd),

@@ -54,6 +54,10 @@ class Scenario : public Verbs {
     print_address();
     step("reg-mr-local");
     rdmadev_mr* local = make_mr(memory->at(100), 50, 0);
+    if (more_access != 0) {  // libqedr cannot
+      step("rereg-mr");
+      ok(rdmadev_rereg_mr(local, pd, memory->at(200), 5000, local_write));
+    }
     step("dereg-mr");
     ok(destroy(local));
     step("create-cq");
@@ -107,7 +111,7 @@ class Scenario : public Verbs {
   void use_windows() {
     step("window-connect");
     Plan binder = plan(RDMADEV_QPT_RC);
-    binder.flags = RDMADEV_QP_MEMORY_OPS;
+    binder.flags = RDMADEV_QP_CREATE_MEMORY_OPS;
     const auto [a, b] = connect(binder);
     step("window-alloc");
     rdmadev_mw* first = make_mw(RDMADEV_MW_TYPE_1);
@@ -220,6 +224,31 @@ TEST_F(Scenario, Connected) {
   use_srq();
   step("end");
   memory->accept(page, page);
+}
+
+// Under ISSI 0, Linux has no tag matching.
+TEST_F(Scenario, SharedQueues) {
+  make_xrcd();
+  make_resources(0);
+  use_srq();
+  use_xrc();
+  step("end");
+  memory->accept(page, page);
+}
+
+// What Linux's NVMe host does for a read of 100 KiB. test/guest/test_linux.py compares the two.
+TEST_F(Scenario, FastRegistration) {
+  constexpr size_t length = 25 * page;
+  const Buffer& pool = buffer(length);
+  const Pair pair = connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS});
+  rdmadev_mr* region = make_fast_mr(std::min(513U, target.info.max_fast_reg_pages));
+  const iovec whole{pool.at(), length};
+  rdmadev_sg_position position{};
+  uint64_t mapped = 0;
+  ok(rdmadev_map_mr_sg(region, pool.mr, &whole, 1, &position, &mapped));
+  const uint32_t key = rdmadev_inc_rkey(rdmadev_mr_rkey(region));
+  pair.a.post(register_region(region, key, local_write | remote_read | remote_write).unsignalled());
+  expect(pair.a, invalidate(key));
 }
 
 TEST_F(Scenario, Whole) {

@@ -14,13 +14,14 @@ REQUESTS = {
 }
 
 
-def run_both(guest, build, family, link):
+def run_both(guest, build, family, link, more_keys="", part="Whole"):
     kind, address = family + link, "" if link else ",ip=192.0.2.1/24"
-    scenario = f"'{build}/test/compare/scenario-'{{}} --gtest_filter=*.Whole".format
+    keys = KEYS[family] + more_keys
+    scenario = f"'{build}/test/compare/scenario-'{{}} --gtest_filter=*.{part}".format
     result = guest.run_steps(
         {"ours": f"echo $HCA0_MAC; {scenario('rdmadev')} --dev $HCA0{address}",
          "linux": f"echo $HCA1_MAC; {scenario('linux')} --dev $HCA1_IBDEV"},
-        f"{kind}:vfio,log=ours.log,{KEYS[family]}", f"{kind}:kernel,log=linux.log,{KEYS[family]}")
+        f"{kind}:vfio,log=ours.log,{keys}", f"{kind}:kernel,log=linux.log,{keys}")
     return [Reader(output := result[driver].output(), mac=output.split()[0])
             .read((result.folder / f"{driver}.log").read_text()) for driver in ("linux", "ours")]
 
@@ -63,3 +64,9 @@ def test_a_changed_field_and_a_missing_request_are_noticed(family, logs):
     assert set(unexplained(family, linux, changed)) - set(unexplained(family, linux, ours)) == {
         ("rc-connect", "rtr2rts_qp", field, "0x7", "0x6"),
         ("rc-read", "wqe rdma_read", "issued", "yes", "no")}
+
+
+def test_so_has_every_difference_under_issi_0(guest, build):
+    linux, ours = run_both(guest, build, "mlx5", "-ib", ",issi=0", "SharedQueues")
+    assert ("srq-create", "create_srq", 1) in ours
+    assert unexplained("mlx5", linux, ours) == []

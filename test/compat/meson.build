@@ -1,9 +1,9 @@
 # Written for rdma-core's libraries, and linked to ours.
-test_compat = executable('test_compat', 'verbs_test.cpp',
+test_compat = executable('test_compat', 'process_test.cpp', 'verbs_test.cpp',
   include_directories: includes,
   cpp_args: '-DSYSTEM_LIBIBVERBS="@0@/libibverbs.so"'.format(
     dependency('libibverbs').get_variable('libdir')),
-  link_with: [compat_libraries['ibverbs']],
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm'], compat_libraries['ibumad']],
   dependencies: dependency('gtest_main'),
   override_options: unoptimised,
 )

@@ -68,3 +68,32 @@ def test_a_bad_key_is_named_when_the_program_opens_the_device(fabric):
     run = fabric.start("ibv_devinfo", "--dev", "emu_mlx5,colour=red")
     assert run.status() != 0
     assert any(line.startswith("rdmadev:") and "colour" in line for line in run.text().splitlines())
+
+
+def in_private_shm(build, script):
+    """Other tests' fabrics are out of sight there."""
+    return subprocess.run(
+        ["unshare", "-rm", "sh", "-ec", f"mount -t tmpfs none /dev/shm; {script}"],
+        env={**os.environ, "PATH": f"{build / 'apps/run'}:{os.environ['PATH']}"},
+        capture_output=True, text=True, timeout=120, check=False)
+
+
+@pytest.mark.plain_build
+def test_two_runs_with_no_options_find_each_other(build, tmp_path):
+    log = tmp_path / "log"
+    result = in_private_shm(build, f"""rdmadev-run -- ibv_devinfo
+        rdmadev-run --verbose -- timeout 100 rping -s -C 3 2>{log} &
+        until grep -q listening {log}; do sleep 0.1; done
+        rdmadev-run -- rping -c -C 3 -V -v -a 192.0.2.1; wait $!""")
+    assert result.returncode == 0, result.stderr
+    assert "4119" in result.stdout and result.stdout.count("ping data") == 3
+
+
+def test_a_folder_that_others_can_enter_is_refused(build):
+    result = in_private_shm(build, "mkdir -m 777 /dev/shm/rdmadev-0; rdmadev-run -- true")
+    assert result.returncode == 125 and "closed to other users" in result.stderr
+
+
+@pytest.mark.plain_build
+def test_terminals_still_open_with_sysfs(fabric):
+    fabric.start(["/usr/bin/python3", "-c", "import os; os.openpty()"], "--sysfs").output()

@@ -13,7 +13,7 @@ class FastRegions : public Verbs {
     Verbs::SetUp();
     REQUIRE(RDMADEV_CAP_FAST_REG);
     pool = &buffer(0x30000, local_write);
-    pair = connect({.flags = RDMADEV_QP_MEMORY_OPS, .mtu = 1024});
+    pair = connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS, .mtu = 1024});
   }
 
   int try_map(rdmadev_mr* mr, const Elements& elements, rdmadev_sg_position& position,
@@ -181,8 +181,8 @@ TEST_F(FastRegions, ASendInvalidates) {
 TEST_F(FastRegions, OthersKeysCannotBeInvalidated) {
   const Remote fast = register_page(make_fast_mr(1));
   Buffer& ordinary = buffer(8);
-  const Plan own = {.flags = RDMADEV_QP_MEMORY_OPS};
-  const Plan foreign = {.flags = RDMADEV_QP_MEMORY_OPS, .pd = make_pd()};
+  const Plan own = {.flags = RDMADEV_QP_CREATE_MEMORY_OPS};
+  const Plan foreign = {.flags = RDMADEV_QP_CREATE_MEMORY_OPS, .pd = make_pd()};
   for (const auto& [plan, key] :
        {std::pair(own, ordinary.remote().key), std::pair(foreign, fast.key)}) {
     EXPECT_NE(connect(plan).a.run(invalidate(key)), success);
@@ -214,7 +214,7 @@ TEST_F(FastRegions, RegisteringAValidRegionFailsAndKeepsIt) {
   rdmadev_mr* mr = make_fast_mr(1);
   const Remote first = register_page(mr);
   map(mr, {{page, page}});
-  const Qp other = connect({.flags = RDMADEV_QP_MEMORY_OPS}).a;
+  const Qp other = connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS}).a;
   const uint32_t key = rdmadev_inc_rkey(first.key);
   EXPECT_EQ(other.run(register_region(mr, key, writable)), RDMADEV_WC_MW_BIND_ERR);
   EXPECT_EQ(poke({pool->address(page), key}), RDMADEV_WC_REM_ACCESS_ERR);
@@ -274,7 +274,7 @@ TEST_F(FastRegions, MistakesAreRefused) {
   EXPECT_EQ(pair.b.refusal(register_region(mr, key, remote_write)), -EINVAL);
   EXPECT_EQ(pair.b.refusal(register_region(pool->mr, pool->remote().key, writable)), -EINVAL);
   EXPECT_NE(connect().a.refusal(register_region(mr, key, writable)), 0) << "no MEMORY_OPS";
-  EXPECT_EQ(connect({.flags = RDMADEV_QP_MEMORY_OPS, .pd = make_pd()})
+  EXPECT_EQ(connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS, .pd = make_pd()})
                 .a.refusal(register_region(mr, key, writable)),
             -EPERM);
   expect_covers(register_as(mr, 0), {{0, page}});

@@ -47,7 +47,7 @@ TEST_F(Queues, OnlySignalledRequestsComplete) {
 }
 
 TEST_F(Queues, AQpMaySignalAll) {
-  const auto [a, b] = connect({.flags = RDMADEV_QP_SIG_ALL});
+  const auto [a, b] = connect({.flags = RDMADEV_QP_CREATE_SIG_ALL});
   a.post({nothing(0).unsignalled(), nothing(1).unsignalled()});
   expect_ids(a.cq, 0, 2);
 }

@@ -183,6 +183,7 @@ TEST_F(Regions, RequestsNameARegionByItsIova) {
       "offset"));
   ok(rdmadev_reg_mr_iova(pd, memory.at(), memory.size(), iova, writable, &memory.mr));
   own(Kind::mr, memory.mr, rdmadev_dereg_mr);
+  ok(rdmadev_rereg_mr(memory.mr, pd, nullptr, 0, writable | remote_read));
   const uint32_t key = memory.remote().key;
 
   EXPECT_EQ(attempt(write({other.sge()}, memory.remote())), RDMADEV_WC_REM_ACCESS_ERR);

@@ -58,7 +58,7 @@ TEST_F(Atomics, MasksLimitWhatIsComparedSwappedAndCarried) {
   if (!offered) {
     return;
   }
-  const Qp qp = connect({.flags = RDMADEV_QP_MASKED_ATOMICS}).a;
+  const Qp qp = connect({.flags = RDMADEV_QP_CREATE_MASKED_ATOMICS}).a;
   expect(qp, swap, RDMADEV_WC_MASKED_COMP_SWAP, 0xaa12'0000'0000'0022, 0xaa12'0000'0000'ff22);
   expect(qp, swap, RDMADEV_WC_MASKED_COMP_SWAP, 0xab00'0000'0000'0011, 0xab00'0000'0000'0011);
 

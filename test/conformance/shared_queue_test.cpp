@@ -155,8 +155,12 @@ TEST_P(AnySrq, LivesInTheCallersMemoryAtAnOffset) {
         std::tuple(0x40U, 60U, std::min(15U, target.info.max_srq_sge))}) {
     rdmadev_srq* srq = nullptr;
     Buffer* memory = nullptr;
-    const bool takes_offsets = std::string_view(target.info.driver) == "mlx5";
-    ok(create_at(takes_offsets ? offset : 0, attr_of(max_wr, max_sge), &srq, &memory));
+    if (const int result = create_at(offset, attr_of(max_wr, max_sge), &srq, &memory)) {
+      // A card need not take an offset, but we know this one.
+      EXPECT_FALSE(target.spec.starts_with("emu_mlx5"));
+      EXPECT_TRUE(fails_with(result, -EINVAL));
+      ok(create_at(0, attr_of(max_wr, max_sge), &srq, &memory));
+    }
     ASSERT_GE(memory->size(), 2 * page);
     memory->accept(0, memory->size());
     move_through_wraps(srq);

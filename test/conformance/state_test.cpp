@@ -211,8 +211,13 @@ TEST_F(States, DrainingWorksOrIsRefused) {
   if (const int result = pair.a.try_move(RDMADEV_QPS_SQD)) {
     EXPECT_TRUE(fails_with(result, -EOPNOTSUPP));
   } else {
+    EXPECT_EQ(await_event(RDMADEV_EVENT_SQ_DRAINED).element.qp, pair.a.qp);
+    pair.a.move(RDMADEV_QPS_SQD);
     EXPECT_EQ(pair.a.state(), RDMADEV_QPS_SQD);
+    pair.a.post({write({}, {})});
+    EXPECT_TRUE(stays_empty(pair.a.cq));
     pair.a.move(RDMADEV_QPS_RTS);
+    EXPECT_TRUE(completes(pair.a.cq, 0, success));
   }
   expect_traffic(pair);
 }

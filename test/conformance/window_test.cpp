@@ -72,7 +72,7 @@ class Windows : public Verbs {
     EXPECT_TRUE(memory->received(offset, from.view()));
   }
 
-  const Plan plan = {.flags = RDMADEV_QP_MEMORY_OPS, .mtu = 1024};
+  const Plan plan = {.flags = RDMADEV_QP_CREATE_MEMORY_OPS, .mtu = 1024};
   rdmadev_mw_type type = RDMADEV_MW_TYPE_1;
   Buffer* memory = nullptr;
   rdmadev_mw* mw = nullptr;

@@ -94,6 +94,11 @@ def test_each_program_runs_and_has_its_options_in_a_manual_page(installed):
         assert options and [option for option in options if option not in page] == []
 
 
+def test_the_launcher_finds_its_libraries(installed):
+    assert "rdmadev0" in output_of(installed.prefix / "bin/rdmadev-run", "--dev",
+                                   "emu_mlx5,cable=none", "--", "ibv_devices")
+
+
 def test_the_guide_quotes_the_examples(repository):
     guide = (repository / "docs/embedding.md").read_text()
     for name in ("send.c", "write.cpp"):

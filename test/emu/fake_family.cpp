@@ -213,6 +213,7 @@ void join(const FakeCard& card, FakeQp& qp, const FakeCard& peer_card, FakeQp& p
     QpAttributes directed = attributes;
     directed.path = from.path_to(to, attributes.path.source_index);
     directed.path.global = attributes.path.global;
+    directed.path.traffic_class = attributes.path.traffic_class;
     directed.remote_qp = remote.number;
     return directed;
   };

@@ -19,6 +19,7 @@ class Scenario {
       transfers(type);
     }
     datagrams();
+    congestion();
     refusals();
   }
 
@@ -48,6 +49,13 @@ class Scenario {
                               .xrc_srq = 0x515});
       }
     }
+  }
+
+  // Over IP, a packet that arrives marked draws a CNP.
+  void congestion() {
+    QpAttributes marked = attributes_;
+    marked.path.traffic_class = to_underlying(wire::Ecn::congested);
+    pair_.run(pair_.connect(marked).requester, {write});
   }
 
   void datagrams() {

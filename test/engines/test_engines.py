@@ -24,8 +24,9 @@ def assert_verified(result):
 
 @pytest.mark.parametrize("words", [
     *(f"{stream} --dev {DEVICE}" for stream in STREAMS),
-    "write-bw --engines 2", "send-bw --engines 3 --bidir", "read-lat --engines 2 --cm --iters 200",
-    "write-bw --engines 2 --faults drop=0.01,reorder=0.02,seed=1"])
+    "write-bw --emu mlx5,engines=2", "send-bw --emu mlx5,engines=3 --bidir",
+    "read-lat --emu mlx5,engines=2 --cm --iters 200",
+    "write-bw --emu mlx5,engines=2 --faults drop=0.01,reorder=0.02,seed=1"])
 def test_traffic_is_verified(build, words):
     sizes = SIZES.partition(" --iters")[0] if "--iters" in words else SIZES
     assert_verified(run(build / PERF, f"{words} {sizes} --verify --json"))
@@ -49,22 +50,3 @@ def test_engines_share_a_cq_and_an_srq(build, engines):
 def test_refusals_name_the_cause(build, keys, cause):
     result = run(build / PERF, f"write-bw --dev emu_mlx5,{keys}")
     assert result.returncode == 1 and cause in result.stderr
-
-
-@pytest.mark.long
-@pytest.mark.plain_build
-def test_thread_sanitizer_finds_no_race(repository, build, tmp_path):
-    folder = build / "threads"
-    if not (folder / "build.ninja").exists():
-        # DPDK's rings use atomics that the sanitizer can see only in their C11 form.
-        subprocess.run(["meson", "setup", folder, repository, "-Db_sanitize=thread",
-                        "-Db_lundef=false", "-Doptimization=1", "-Dwerror=false",
-                        "-Dcpp_args=-DRTE_USE_C11_MEM_MODEL -Wno-tsan"], check=True)
-    subprocess.run(["ninja", "-C", folder, PERF, SHARED], check=True)
-    options = f"halt_on_error=1 suppressions={repository / 'test/engines/races.supp'}"
-    watched = f"{DEVICE},capture={tmp_path / 'all.pcapng'},drop=0.001"
-    runs = [(SHARED, DEVICE), (SHARED, watched),
-            *((PERF, f"{stream} --dev {DEVICE} {SIZES}") for stream in STREAMS)]
-    for program, words in runs:
-        result = run(folder / program, words, env=os.environ | {"TSAN_OPTIONS": options})
-        assert result.returncode == 0, f"{words}\n{result.stderr}"

@@ -1,5 +1,6 @@
 // A device that is silent, fails a command or crashes.
 #include <gmock/gmock.h>
+#include <rdmadev_mad.h>
 
 #include <chrono>
 #include <fstream>
@@ -30,14 +31,20 @@ struct Family {
   std::string device;
   std::string silent_at_boot;              // what the error says
   std::string detail;                      // that follows a failed command's status
+  std::string large_pages;                 // in the log, for 2 MiB or more
   std::string first_command = "INIT_HCA";  // of the running firmware
   size_t kinds_of_command = 30;            // that use_device() needs, at least
   bool counts_vary = true;
 };
 
-const Family mlx5{"emu_mlx5", "still initialising", "syndrome 0x"};
-const Family mlx4{"emu_mlx4", "did not answer QUERY_FW", "(0x1)"};
-const Family qedr{"emu_qedr", "did not boot its management firmware", "(0x", "PF_START", 25, false};
+const Family mlx5{"emu_mlx5", "still initialising", "syndrome 0x",
+                  "create_mkey.*log_page_size=0x1[5-9a-f]"};
+const Family mlx4{"emu_mlx4", "did not answer QUERY_FW", "(0x1)",
+                  "sw2hw_mpt.*entity_size=0x1[5-9a-f]"};
+const Family qedr{"emu_qedr", "did not boot its management firmware",
+                  "(0x",      "register_mr.*page_size_log=0x(9|[a-f]|1.)",
+                  "PF_START", 25,
+                  false};
 
 void PrintTo(const Family& family, std::ostream* stream) { *stream << family.device; }
 
@@ -59,6 +66,7 @@ class Faults : public testing::TestWithParam<Family> {
     } catch (const CallFailed& failure) {
       error = failure.what();
     }
+    before_close = commands_in_log();
     return close() != 0 && error.empty() ? rdmadev_error() : error;
   }
 
@@ -80,8 +88,12 @@ class Faults : public testing::TestWithParam<Family> {
       check(has(needed) ? rdmadev_create_srq(loopback.pd, &attr, &srq) : 0);
       ++attr.srq_type;
     }
+    check(starts_mads ? rdmadev_mad_start(device) : 0);
     check(has(RDMADEV_CAP_RESIZE_CQ) ? rdmadev_resize_cq(loopback.cq, 1000) : 0);
+    expect_a_write(loopback);
+  }
 
+  static void expect_a_write(Loopback& loopback) {
     loopback.buffer.front() = 42;
     const rdmadev_send_wr request = loopback.write(1);
     rdmadev_wc completion{};
@@ -95,19 +107,21 @@ class Faults : public testing::TestWithParam<Family> {
     return testing::TempDir() + "rdmadev_commands_" + std::to_string(getpid());
   }
 
-  static bool has_injected_failure() {
+  static std::string take_log() {
     std::string log;
     std::getline(std::ifstream{log_path()}, log, '\0');
     std::remove(log_path().c_str());
-    return log.find("the fail= key asked") != std::string::npos;
+    return log;
   }
 
-  // How often use_device() issues each command.
-  std::map<std::string, unsigned> count_commands() {
-    const std::string path = log_path();
-    EXPECT_EQ(use_device("log=" + path), "");
-    std::map<std::string, unsigned> counts;
-    std::ifstream log{path};
+  static bool has_injected_failure() {
+    return take_log().find("the fail= key asked") != std::string::npos;
+  }
+
+  using Counts = std::map<std::string, unsigned>;
+  static Counts commands_in_log() {
+    Counts counts;
+    std::ifstream log{log_path()};
     for (std::string name, rest; log >> name && std::getline(log, rest);) {
       if (name == "mfw" || name == "ramrod") {
         ++counts[rest.substr(1, rest.find(' ', 1) - 1)];
@@ -115,13 +129,44 @@ class Faults : public testing::TestWithParam<Family> {
         ++counts[name];
       }
     }
-    std::remove(path.c_str());
     return counts;
+  }
+
+  // Fails each of the commands in turn.
+  void expect_each_named() {
+    EXPECT_EQ(use_device("log=" + log_path()), "");
+    Counts counts = commands_in_log();
+    Counts until_close = before_close;
+    take_log();
+    // It sets up the ring that its answer would come on.
+    counts.erase("pf_start");
+    ASSERT_GT(counts.size(), GetParam().kinds_of_command);
+    for (const auto& [name, count] : counts) {
+      for (unsigned nth = 1; nth <= count; ++nth) {
+        const std::string key = "fail=" + name + ":" + std::to_string(nth);
+        const std::string error = use_device(key + ",log=" + log_path());
+        const bool reached = has_injected_failure() || !GetParam().counts_vary || nth == 1;
+        // Random object numbers make the count of some commands vary. The last look at a counter
+        // set is not worth keeping its QP or its device for. And what the agent's queues could
+        // not give back, closing takes by a second try or by a reset.
+        const bool excused = !reached || name == "query_q_counter" ||
+                             (starts_mads && nth > until_close[name] && error.empty());
+        if (excused) {
+          EXPECT_EQ(error, "") << key;
+        } else {
+          EXPECT_THAT(error, AllOf(HasSubstr(capitals(name) + " failed: status"),
+                                   HasSubstr(GetParam().detail)))
+              << key;
+        }
+      }
+    }
   }
 
   void TearDown() override { EXPECT_EQ(eal_bytes_in_use(), bytes_at_start_); }
 
   rdmadev_device* device = nullptr;
+  bool starts_mads = true;
+  Counts before_close;
 
  private:
   // The emulator's port takes some memory for good when it is first used.
@@ -138,28 +183,11 @@ TEST_P(Faults, ASilentDeviceTimesOut) {
 }
 
 TEST_P(Faults, EachFailedCommandIsNamedAndLeavesNothing) {
-  auto counts = count_commands();
-  // It sets up the ring that its answer would come on.
-  counts.erase("pf_start");
-  ASSERT_GT(counts.size(), GetParam().kinds_of_command);
-  for (const auto& [name, count] : counts) {
-    for (unsigned nth = 1; nth <= count; ++nth) {
-      const std::string key = "fail=" + name + ":" + std::to_string(nth);
-      const std::string error =
-          use_device(GetParam().counts_vary ? key + ",log=" + log_path() : key);
-      // Random object numbers make the count of some commands vary. And the last look at a
-      // counter set is not worth keeping its QP or its device for.
-      if ((GetParam().counts_vary && !has_injected_failure() && nth > 1) ||
-          name == "query_q_counter") {
-        EXPECT_EQ(error, "") << key;
-        continue;
-      }
-      EXPECT_THAT(
-          error, AllOf(HasSubstr(capitals(name) + " failed: status"), HasSubstr(GetParam().detail)))
-          << key;
-    }
-  }
+  starts_mads = false;
+  expect_each_named();
 }
+
+TEST_P(Faults, SoIsEachOfTheIpHostAndTheMadAgent) { expect_each_named(); }
 
 TEST_P(Faults, AwkwardFirmwareChangesNothing) {
   for (unsigned seed = 1; seed <= 20; ++seed) {
@@ -210,8 +238,36 @@ TEST_P(Faults, ACrashFlushesEveryRequestOnce) {
 
   rdmadev_pd* pd = nullptr;
   EXPECT_EQ(rdmadev_alloc_pd(device, &pd), -EIO);
+  for (const uint32_t state : {RDMADEV_QPS_ERR, RDMADEV_QPS_RESET}) {
+    attr.qp_state = state;
+    EXPECT_EQ(rdmadev_modify_qp(loopback.qp, &attr, RDMADEV_QP_STATE), 0) << rdmadev_error();
+  }
   EXPECT_EQ(rdmadev_destroy_qp(loopback.qp), 0);
   EXPECT_EQ(rdmadev_destroy_cq(loopback.cq), 0);
+  EXPECT_EQ(rdmadev_dereg_mr(loopback.mr), 0);
+  EXPECT_EQ(close(), 0);
+}
+
+TEST_P(Faults, ARegionOfHugepagesKeepsThem) {
+  check(open("log=" + log_path()));
+  constexpr size_t huge_page = 2 << 20;
+  const std::unique_ptr<void, decltype(&rte_free)> memory{
+      rte_malloc(nullptr, 2 * huge_page, huge_page), rte_free};
+  rdmadev_pd* pd = nullptr;
+  rdmadev_mr* region = nullptr;
+  check(rdmadev_alloc_pd(device, &pd));
+  check(rdmadev_reg_mr(pd, memory.get(), 2 * huge_page, RDMADEV_ACCESS_LOCAL_WRITE, &region));
+  check(close());
+  EXPECT_THAT(take_log(), testing::ContainsRegex(GetParam().large_pages));
+}
+
+using Mlx4Faults = Faults;
+
+TEST_P(Mlx4Faults, ARegionThatTheCardKeepsStaysWhole) {
+  check(open("fail=hw2sw_mpt:1"));
+  Loopback loopback{device};
+  EXPECT_LT(rdmadev_dereg_mr(loopback.mr), 0);
+  expect_a_write(loopback);
   EXPECT_EQ(rdmadev_dereg_mr(loopback.mr), 0);
   EXPECT_EQ(close(), 0);
 }
@@ -220,7 +276,7 @@ using Mlx5Faults = Faults;
 
 TEST_P(Mlx5Faults, AWindowBindsWhereUmrCannotChangeTheAtomicRight) {
   check(open("umr=limited"));
-  Loopback loopback{device, RDMADEV_QP_MEMORY_OPS};
+  Loopback loopback{device, RDMADEV_QP_CREATE_MEMORY_OPS};
   rdmadev_bind bind{.addr = reinterpret_cast<uintptr_t>(loopback.buffer.data()), .length = 8};
   check(rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_1, &bind.mw));
   check(rdmadev_reg_mr(loopback.pd, loopback.buffer.data(), bind.length,
@@ -259,8 +315,22 @@ TEST_P(Faults, ABadSpecificationNamesItsCause) {
   }
 }
 
+TEST(Errors, AreStillToldInAnExitHandler) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fail_twice = [] {
+    std::atexit([] {
+      rdmadev_close(nullptr);
+      std::fputs(rdmadev_error(), stderr);
+    });
+    rdmadev_dealloc_pd(nullptr);
+    std::exit(0);
+  };
+  EXPECT_EXIT(fail_twice(), testing::ExitedWithCode(0), "rdmadev_close: an argument is NULL");
+}
+
 INSTANTIATE_TEST_SUITE_P(, Faults, testing::Values(mlx5, mlx4, qedr),
                          testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Mlx4Faults, testing::Values(mlx4), testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(, Mlx5Faults, testing::Values(mlx5), testing::PrintToStringParamName());
 
 }  // namespace

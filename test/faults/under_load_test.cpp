@@ -1,9 +1,11 @@
 // Whatever befalls a busy device, its owner hears of it, gets its requests back, and can clean up.
 #include <gmock/gmock.h>
+#include <rdmadev_cm.h>
 #include <rdmadev_emu.h>
 #include <rdmadev_mad.h>
 
 #include <deque>
+#include <map>
 
 #include "test/support/loopback.hpp"
 #include "test/support/meddled_card.hpp"
@@ -16,6 +18,22 @@ using namespace std::chrono_literals;
 
 // Which allocation of DMA memory is to fail, counting from 1.
 unsigned allocations_until_failure = 0;
+
+// The DMA memory that has been freed and not handed out again: its ends, by its starts.
+std::map<std::byte*, std::byte*> freed;
+std::map<void*, size_t> allocated;
+
+struct FreedMemoryWatch : Meddler {
+  void before_dma(Iova iova, const emu::DmaWindow& window) override {
+    if (window.length == 0) {
+      return;
+    }
+    std::byte* const byte = window.memory + (to_underlying(iova) - to_underlying(window.start));
+    if (const auto above = freed.upper_bound(byte); above != freed.begin()) {
+      EXPECT_GE(byte, std::prev(above)->second) << "DMA to freed memory";
+    }
+  }
+};
 
 struct Victim {
   std::string device;
@@ -33,6 +51,12 @@ class UnderLoad : public testing::TestWithParam<Victim> {
     for (int count = 0; count < 3; ++count) {
       loads.emplace_back(device);
     }
+    const rdmadev_srq_attr attr{.size = sizeof attr, .max_wr = 4, .max_sge = 1};
+    check(rdmadev_create_srq(loads.front().pd, &attr, &srq_));
+    check(rdmadev_alloc_mr(loads.front().pd, 16, &fast_region_));
+    check(rdmadev_cm_create_channel(device, &channel_));
+    check(rdmadev_cm_create_id(channel_, RDMADEV_CM_PS_TCP, nullptr, &listener_));
+    check(rdmadev_cm_listen(listener_, 0));
     work_until([&] { return loads.back().completed > 200; });
   }
 
@@ -96,6 +120,10 @@ class UnderLoad : public testing::TestWithParam<Victim> {
   }
 
   void TearDown() override {
+    EXPECT_EQ(rdmadev_cm_destroy_id(listener_), 0) << rdmadev_error();
+    EXPECT_EQ(rdmadev_cm_destroy_channel(channel_), 0) << rdmadev_error();
+    EXPECT_EQ(rdmadev_destroy_srq(srq_), 0) << rdmadev_error();
+    EXPECT_EQ(rdmadev_dereg_mr(fast_region_), 0) << rdmadev_error();
     for (Load& load : loads) {
       load.buffer.front() = 1;
       EXPECT_EQ(rdmadev_destroy_qp(load.qp), 0) << rdmadev_error();
@@ -121,13 +149,17 @@ class UnderLoad : public testing::TestWithParam<Victim> {
     EXPECT_EQ(rdmadev_close(device), 0);
   }
 
-  Meddler meddler;
+  FreedMemoryWatch meddler;
   rdmadev_device* device = nullptr;
   std::deque<Load> loads;
   std::vector<uint32_t> events;
 
  private:
   size_t dma_bytes_at_start_ = 0;
+  rdmadev_srq* srq_ = nullptr;
+  rdmadev_mr* fast_region_ = nullptr;
+  rdmadev_cm_channel* channel_ = nullptr;
+  rdmadev_cm_id* listener_ = nullptr;
 };
 
 TEST_P(UnderLoad, TheFirmwareStalls) {
@@ -182,6 +214,9 @@ TEST_P(UnderLoad, OneCqOverruns) {
   await_event(RDMADEV_EVENT_CQ_ERR);
   work_until([&, goal = loads.front().completed + 200] { return loads.front().completed > goal; });
   EXPECT_EQ(loads.front().first_error, 0);
+  rdmadev_qp_attr attr{.size = sizeof attr};
+  check(rdmadev_query_qp(others.back().qp, &attr));
+  EXPECT_EQ(attr.qp_state, RDMADEV_QPS_ERR);
   for (const Loopback& other : others) {
     EXPECT_EQ(rdmadev_destroy_qp(other.qp), 0) << rdmadev_error();
     EXPECT_EQ(rdmadev_dereg_mr(other.mr), 0);
@@ -199,7 +234,7 @@ TEST_P(Allocations, EachThatFailsIsNamedAndLeavesNothing) {
     std::optional<Loopback> loopback;
     try {
       check(rdmadev_open(GetParam().device.c_str(), &device));
-      loopback.emplace(device, RDMADEV_QP_MEMORY_OPS);
+      loopback.emplace(device, RDMADEV_QP_CREATE_MEMORY_OPS);
       rdmadev_mr* fast = nullptr;
       rdmadev_srq* srq = nullptr;
       const rdmadev_srq_attr attr{.size = sizeof attr, .max_wr = 4, .max_sge = 1};
@@ -232,7 +267,24 @@ extern "C" void* __wrap_rte_zmalloc_socket(const char* type, size_t size, unsign
                                            int socket) {
   const bool fails = allocations_until_failure == 1;
   allocations_until_failure -= allocations_until_failure != 0;
-  return fails ? nullptr : __real_rte_zmalloc_socket(type, size, align, socket);
+  auto* const memory = static_cast<std::byte*>(
+      fails ? nullptr : __real_rte_zmalloc_socket(type, size, align, socket));
+  if (memory != nullptr) {
+    allocated[memory] = size;
+    std::erase_if(freed, [&](const auto& range) {
+      return range.first < memory + size && memory < range.second;
+    });
+  }
+  return memory;
+}
+
+extern "C" void __real_rte_free(void* memory);
+
+extern "C" void __wrap_rte_free(void* memory) {
+  if (const auto entry = allocated.extract(memory)) {
+    freed[static_cast<std::byte*>(memory)] = static_cast<std::byte*>(memory) + entry.mapped();
+  }
+  __real_rte_free(memory);
 }
 
 }  // namespace rdmadev::test

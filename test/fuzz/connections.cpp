@@ -1,4 +1,7 @@
 // The connection manager's messages, in every state.
+#include <netinet/in.h>
+
+#include "lib/cm/ports.hpp"
 #include "test/cm/network.hpp"
 #include "test/fuzz/editor.hpp"
 
@@ -6,6 +9,8 @@ namespace fuzz {
 namespace {
 
 using namespace rdmadev::cm;
+
+constexpr uint16_t listeners_port = 7471;
 
 void act(Editor& editor, simulation::Node& node, simulation::Application& application,
          rdmadev::Time now) {
@@ -30,6 +35,49 @@ void act(Editor& editor, simulation::Node& node, simulation::Application& applic
   }
 }
 
+// The engines above leave the IP header in a request's private data to a device's manager.
+void offer_to_a_listener(Editor& editor, rdmadev::MadBytes request) {
+  static rdmadev_cm_channel* channel = nullptr;
+  static rdmadev_device* const device = [] {
+    rdmadev_device* opened = nullptr;
+    rdmadev_cm_id* listener = nullptr;
+    const sockaddr_in any{.sin_family = AF_INET, .sin_port = htons(listeners_port)};
+    insist(rdmadev_open("emu_mlx5,ip=192.0.2.1/24", &opened) == 0 &&
+               rdmadev_cm_create_channel(opened, &channel) == 0 &&
+               rdmadev_cm_create_id(channel, RDMADEV_CM_PS_TCP, nullptr, &listener) == 0 &&
+               rdmadev_cm_bind(listener, reinterpret_cast<const sockaddr*>(&any)) == 0 &&
+               rdmadev_cm_listen(listener, 0) == 0,
+           rdmadev_error());
+    return opened;
+  }();
+  using rdmadev::wire::CmIpHeader;
+  using rdmadev::wire::CmReq;
+  static uint32_t requests = 0;
+  const rdmadev::View<CmReq> body{&request[rdmadev::wire::MadHeader::size_bytes]};
+  body.set(CmReq::local_comm_id, ++requests).set(CmReq::local_qpn, requests);
+  rdmadev::View<CmIpHeader>{body.at(CmReq::private_data).data()}.set(CmIpHeader::ip_version, 4);
+  editor.edit(std::span<std::byte>{request}.subspan(rdmadev::wire::MadHeader::size_bytes));
+
+  static rdmadev_mad_agent* agent = nullptr;
+  const rdmadev_mad_agent_attr attr{.size = sizeof attr, .mgmt_class = 7, .class_version = 2};
+  const iovec piece{request.data(), request.size()};
+  rdmadev_mad_send_attr send{.size = sizeof send, .iov = &piece, .iov_count = 1};
+  insist((agent != nullptr || rdmadev_mad_register(device, &attr, &agent) == 0) &&
+             rdmadev_query_gid(device, 0, &send.to.path.dgid) == 0 &&
+             rdmadev_mad_send(agent, &send) == 0,
+         rdmadev_error());
+  bool is_admitted = false;
+  for (int step = 0; step < 8; ++step) {
+    if (rdmadev_mad_event sent; rdmadev_mad_poll(agent, &sent, 1) == 1) {
+      rdmadev_mad_free(sent.message);
+    }
+    if (rdmadev_cm_event event; rdmadev_cm_get_event(channel, &event) == 0) {
+      is_admitted = rdmadev_cm_destroy_id(event.id) == 0;
+    }
+  }
+  insist(is_admitted || requests > 1 || !editor.is_spent(), "an untouched request is not admitted");
+}
+
 }  // namespace
 
 void connections(Editor& editor) {
@@ -41,6 +89,10 @@ void connections(Editor& editor) {
          network.a.engine->step(cable.now) || network.b.engine->step(cable.now);) {
     }
   };
+  if (editor.take() < 64) {
+    network.a.connect(network.b.lid, 10, service_id_of(RDMADEV_CM_PS_TCP, listeners_port));
+    return offer_to_a_listener(editor, cable.sent.front().mad);
+  }
   network.a.connect(network.b.lid, 10);
   network.b.connect(network.a.lid, 11);
   for (int round = 0; round < 8; ++round, pass(editor.take() * 20ms)) {

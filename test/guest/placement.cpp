@@ -60,9 +60,11 @@ void make_queues(rdmadev_device* device) {
   rdmadev_srq* srq = nullptr;
   const rdmadev_srq_attr srq_attr{.size = sizeof srq_attr, .max_wr = 16'000, .max_sge = 7};
   check(rdmadev_create_srq(pd, &srq_attr, &srq));
+  rdmadev_info info{.size = sizeof info};
+  check(rdmadev_query(device, &info));
   for (int i = 0; i < 32; ++i) {
     rdmadev_mr* region = nullptr;
-    check(rdmadev_alloc_mr(pd, 8192, &region));
+    check(rdmadev_alloc_mr(pd, std::min(8192U, info.max_fast_reg_pages), &region));
   }
 }
 

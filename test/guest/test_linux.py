@@ -2,6 +2,7 @@
 
 import functools
 import re
+import subprocess
 
 import pytest
 
@@ -100,6 +101,17 @@ echo 1 >/sys/class/nvme/nvme0/delete_controller
 rm ports/1/subsystems/test
 """
 
+# Numbers of objects and addresses, which each driver picks for itself.
+OWN_NUMBERS = re.compile(r"qpn|index|imm|modifier|key|mtt_addr|(.*\.)?(pd|mkey_7_0|start_addr)"
+                         r"|fmr\.(mem_key|buf_list)|data0\.(lkey|addr)")
+# A field's value from Linux, and from us.
+FAST_REGISTRATION_DIFFERS = {
+    # Where the firmware allows it, we also set the atomic right, so that an earlier one is lost.
+    "mlx5": {"umr.mkey_mask": ("0x209e2143", "0x20be2143")},
+    # The request cannot allow binding, so the key must. Linux's kernel binds no windows.
+    "mlx4": {"bind_enable": (None, "0x1")},
+}
+
 ETHERNET_STEPS = {
     "ping": "ping -c 3 -i 0.2 -s 1400 192.0.2.2; ping -c 3 -i 0.2 2001:db8::2",
     "rping": """
@@ -128,10 +140,8 @@ def boot(guest, kind):
         steps[name] = f"pair {command}" + (f" -g {gid}" if gid else "")
     for name in PERFTESTS:
         steps[name] = f"pair {name} -F -n 20 -t 8" + (f" -x {gid}" if gid else "")
-    if kind == "mlx4":
-        steps["nvme"] = NVME
     if gid:
-        steps |= ETHERNET_STEPS
+        steps |= {"nvme": NVME} | ETHERNET_STEPS
     steps["reload"] = RELOAD
     steps["after_reload"] = "pair ibv_rc_pingpong -c -n 20" + (" -g 0" if gid else "")
     steps["unload"] = "modprobe -r $modules"
@@ -261,9 +271,24 @@ def test_tcp_crosses_with_every_offload(linux):
         assert int(counters[name]) > 0, name
 
 
-@only("mlx4")
-def test_linuxs_nvme_host_uses_fast_registration(linux):
+def fast_registration(lines):
+    """The last request that registers 100 KiB, and the last command that made a key for such."""
+    def fields(pattern):
+        line = [line for line in lines if re.search(pattern, line)][-1]
+        return dict(re.findall(r"(\S+)=(\S+)", line.partition(" ->")[0]))
+
+    return (fields(r"^wqe (umr .* mkc\.len|fmr .* fmr\.reg_len)=0x19000 ")
+            | fields(r"^(create_mkey .*\.free=0x1 .*_size=0x104 |sw2hw_mpt .* fast_reg=0x1 )"))
+
+
+@on_ethernet
+def test_we_register_fast_as_linuxs_nvme_host_does(linux, build, tmp_path):
     linux["nvme"].output()
-    host, target = ("\n".join(commands(linux, hca)) for hca in range(2))
-    assert re.search(r"^wqe fmr .* fmr\.reg_len=0x19000 ", host, re.M)
-    assert re.search(r"^wqe send_inval ", target, re.M)
+    assert any(line.startswith("wqe send_inval ") for line in commands(linux, 1))
+    subprocess.run([build / "test/compare/scenario-rdmadev", "--gtest_filter=*.FastRegistration",
+                    "--dev", f"emu_{linux.family},ip=192.0.2.1/24,log={tmp_path}/log"], check=True)
+    theirs = fast_registration(commands(linux, 0))
+    ours = fast_registration((tmp_path / "log").read_text().splitlines())
+    different = {name: (theirs.get(name), ours.get(name)) for name in theirs | ours
+                 if theirs.get(name) != ours.get(name) and not OWN_NUMBERS.fullmatch(name)}
+    assert different == FAST_REGISTRATION_DIFFERS[linux.family]

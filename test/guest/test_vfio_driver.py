@@ -63,10 +63,11 @@ MISTAKES = {
 
 # The second HCA has these faults, each of which strikes once.
 FIRMWARE_KEYS = "fail=init_hca,fail=create_qp,stall=rtr2rts_qp"
+REFUSAL = r"failed: status \w+.*syndrome.*reopen"
 FIRMWARE_FAULTS = {
     "never ready": (failing(f"{WRITE} $HCA0,timeout_ms=500"), r"still initialising after 500 ms"),
-    "refused at start": (failing(f"{WRITE} $HCA1"), r"(?i)init_hca failed: status \w+.*syndrome"),
-    "refused later": (failing(f"{WRITE} $HCA1"), r"(?i)create_qp failed: status \w+.*syndrome"),
+    "refused at start": (failing(f"{WRITE} $HCA1"), f"(?i)init_hca {REFUSAL}"),
+    "refused later": (failing(f"{WRITE} $HCA1"), f"(?i)create_qp {REFUSAL}"),
     "silent": (failing(f"{WRITE} $HCA1,timeout_ms=3000"),
                r"(?i)did not answer rtr2rts_qp in 3000 ms: reopen"),
 }
@@ -110,9 +111,11 @@ def faulty(guest):
 def two_families(guest):
     return guest.run_steps({
         "prepare": HIDE_DPDK_DRIVERS,
+        **{f"crash {hca}": failing(f"{WRITE} {hca}") for hca in ("$HCA0", "$HCA1")},
         **{test: between_hcas(test) for test in ("read-bw", "send-bw")},
         "killed": f"{KILL_THE_OWNER}{WRITE} $HCA0",
-    }, "mlx4:vfio,prefetch=early", "mlx5:vfio")
+        "placement": PLACEMENT,
+    }, "mlx4:vfio,prefetch=early,crash=init2rtr_qp", "mlx5:vfio,crash=init2rtr_qp")
 
 
 def assert_verified(step):
@@ -147,7 +150,20 @@ def test_two_hcas_back_to_back(two_nodes, test):
 @pytest.mark.parametrize("step", ["read-bw", "send-bw", "killed"])
 def test_an_mlx4_beside_an_mlx5(two_families, step):
     assert_verified(two_families[step])
-    assert not re.search(CARD_COMPLAINS, two_families.stderr)
+    complaints = [line for line in two_families.stderr.splitlines()
+                  if re.search(CARD_COMPLAINS, line)]
+    assert [line for line in complaints if not line.split(": ")[2].startswith("init2rtr_qp")] == []
+    assert len(complaints) <= 2, "only the crash that each card was asked for"
+
+
+@pytest.mark.parametrize("hca", ["$HCA0", "$HCA1"])
+def test_both_had_crashed_before_that(two_families, hca):
+    assert_clean_failure(two_families[f"crash {hca}"], "reopen")
+
+
+def test_an_mlx4s_tables_are_in_hugepages(two_families):
+    assert re.fullmatch(r"doorbell mmio\nnode 0: \d+ MiB in pages of 2048 KiB\n",
+                        two_families["placement"].output())
 
 
 @pytest.mark.long

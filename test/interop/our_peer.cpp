@@ -42,8 +42,8 @@ class OurPeer final : public Peer {
         .send_cq = cq_.get(),
         .recv_cq = cq_.get(),
         .cap = {queue_depth, queue_depth, 1, 1},
-        .flags =
-            RDMADEV_QP_SIG_ALL | (type == RDMADEV_QPT_RC ? uint32_t{RDMADEV_QP_MEMORY_OPS} : 0),
+        .flags = RDMADEV_QP_CREATE_SIG_ALL |
+                 (type == RDMADEV_QPT_RC ? uint32_t{RDMADEV_QP_CREATE_MEMORY_OPS} : 0),
     };
     qp_ = make(rdmadev_destroy_qp, rdmadev_create_qp, pd_.get(), &qp);
   }

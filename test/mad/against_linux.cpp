@@ -2,6 +2,8 @@
 // The peer is Linux's LID, or its IPv6 address and where that lies in its GID table.
 #include <fmt/core.h>
 
+#include <thread>
+
 #include "apps/common/device.hpp"
 #include "apps/common/eal.hpp"
 #include "test/mad/umad_peer.hpp"
@@ -151,6 +153,29 @@ TEST_F(Linux, RefusesAMethodThatNobodyServesAsWeDo) {
     EXPECT_EQ(field(*refusal, at::method), get_response);
     EXPECT_EQ(field(*refusal, at::status), 0x0c);
   }
+}
+
+// The last, since it changes the limits. tshark reads the refusals.
+TEST_F(Linux, IsStoppedPastOurLimitAndAbortedPastOurTime) {
+  join(sa_class);
+  rdmadev_device* const device = testbed.ours->handle();
+  const auto await_count = [&](const char* counter) {
+    await(counter, [&] {
+      rdmadev_progress(device);
+      return counter_of(device, counter) != 0;
+    });
+  };
+  const auto send_under = [&](uint64_t max_transfer) {
+    rdmadev_mad_limits limits{sizeof limits, 1, max_transfer};
+    ok(rdmadev_mad_set_limits(device, &limits));
+    kernel.send(transfer(send_only, 50'000), 0, 1);
+  };
+  send_under(1000);
+  await_count("rmpp_stops");
+  send_under(100'000);
+  await_count("rmpp_reassembly_bytes");
+  std::this_thread::sleep_for(std::chrono::milliseconds{100});
+  await_count("rmpp_aborts");
 }
 
 }  // namespace

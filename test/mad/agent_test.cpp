@@ -27,7 +27,7 @@ TEST_P(Agents, AnswerAtTheSourceOfARequest) {
       EXPECT_EQ(asked.event.type, RDMADEV_MAD_EVENT_MESSAGE);
       EXPECT_TRUE(same_data(asked.bytes, request));
       EXPECT_EQ(field(asked.bytes, at::low_transaction), 7);
-      EXPECT_EQ(asked.source.qpn, 1);
+      EXPECT_EQ(asked.source.qp_num, 1);
 
       const Bytes response = with(asked.bytes, at::method, get_response);
       ok(send(server, asked.source, response));

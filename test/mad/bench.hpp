@@ -37,7 +37,7 @@ class FakeChannel final : public MadChannel {
       auto& [bytes, lid] = wire_.in.front();
       bytes.resize(RDMADEV_MAD_SIZE);
       std::memcpy(buffers_.back().data, bytes.data(), bytes.size());
-      mads[count] = {buffers_.back().data, true, false, {.path = {.dlid = lid}, .qpn = 1}};
+      mads[count] = {buffers_.back().data, true, false, {.path = {.dlid = lid}, .qp_num = 1}};
       buffers_.pop_back();
       wire_.in.pop_front();
     }
@@ -73,6 +73,8 @@ class FakeChannel final : public MadChannel {
 
 class Bench {
  public:
+  Bench() { EXPECT_TRUE(dispatcher.refill(now)); }
+
   struct Heard {
     mad::AgentId agent;
     uint64_t wr_id;

@@ -167,7 +167,7 @@ TEST_P(Subnet, AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
   ok(send(manager, to, message(plain_class, get, 1), {.timeout_ms = 30'000}));
   const Polled asked = next(server);
   EXPECT_EQ(asked.source.pkey_index, 2);
-  EXPECT_EQ(asked.source.qpn, 1);
+  EXPECT_EQ(asked.source.qp_num, 1);
   EXPECT_EQ(asked.source.path.dlid, 10);
   EXPECT_EQ(asked.source.path_bits, 3);
   ok(send(server, asked.source, with(asked.bytes, at::method, get_response)));

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 FAMILIES = ["mlx5", pytest.param("mlx4", marks=pytest.mark.long)]
-RMPP_TESTS = 6
+RMPP_TESTS = 7
 
 AGAINST_LINUX = '"$RDMADEV_BUILD/test/mad/against-linux" --gtest_color=no'
 # Linux matches an ACK by the GRH's destination GID, which an IPv4 packet lacks. Of two entries for
@@ -166,3 +166,5 @@ def test_tshark_decodes_all_of_it(subnet, ours):
     seen = {(int(lid), int(kind, 0), int(segment, 0)) for lid, kind, segment in table if segment}
     assert seen >= {(port["sm_lid"], 1, 1), (port["sm_lid"], 1, 2), (port["lid"], 2, 1),
                     (port["lid"], 2, 2)}
+    kinds = tshark(wire, f"infiniband.lrh.slid == {port['lid']}", "infiniband.rmpp.rmpptype")
+    assert {int(kind, 0) for kind, in kinds if kind} >= {1, 2, 3, 4}  # DATA, ACK, STOP, ABORT

@@ -48,7 +48,7 @@ def test_the_table_has_a_line_for_each_field(tool):
     ("node --route " + ",".join(["1"] * 64), 2, "at most 63 hops"),
     ("node --route 2", 1, "port 1"),
     ("node --lid 5 --timeout-ms 10 --retries 1", 1, "LID 5 did not answer in 2 tries of 10 ms"),
-    ("port --port 2", 1, "check --port"),
+    ("port --node-port 2", 1, "check --node-port"),
     ("sa-nodes --wait 0", 1, "opensm"),
     ("node --dev emu_mlx5,ip=192.0.2.1/24", 1, "is Ethernet"),
 ])

@@ -30,7 +30,7 @@ class Rig : public testing::Test {
       rdmadev_close(device);
     }
     check(rdmadev_open(("emu_mlx4,log=" + log_path_ + keys).c_str(), &device));
-    loop.emplace(device, RDMADEV_QP_MEMORY_OPS | RDMADEV_QP_MASKED_ATOMICS);
+    loop.emplace(device, RDMADEV_QP_CREATE_MEMORY_OPS | RDMADEV_QP_CREATE_MASKED_ATOMICS);
   }
 
   QueuePair& qp() { return static_cast<QueuePair&>(*loop->qp); }

@@ -75,12 +75,9 @@ TEST_P(NetOnDevice, FindsANeighbourOnItsVlan) {
   EXPECT_TRUE(leads_to(*far));
 }
 
-TEST_P(NetOnDevice, GivesUpOnANeighbourOfAnotherVlanUntilItsMacIsFixed) {
+TEST_P(NetOnDevice, GivesUpOnANeighbourOfAnotherVlan) {
   plug("ip=192.0.2.1/24,vlan=5", "ip=192.0.2.2/24,vlan=6");
   EXPECT_TRUE(refused(resolve("192.0.2.2"), EHOSTUNREACH, "192.0.2.2 does not answer"));
-  ok(rdmadev_net_add_neighbour(near->device, &path.dgid, far->port().mac));
-  ok(resolve("192.0.2.2"));
-  EXPECT_TRUE(leads_to(*far));
 }
 
 TEST_P(NetOnDevice, NamesAPeerWithNoRoute) {

@@ -134,6 +134,18 @@ TEST(Host, CountsATwinOfItsAddresses) {
   EXPECT_EQ(node.host.counters().address_conflicts, 2U);
 }
 
+TEST(Neighbours, ACallerWhoComesLateHearsOfTheFailure) {
+  Neighbours table{[](const Gid&) {}};
+  Mac mac{};
+  Time now{};
+  EXPECT_EQ(table.find({}, mac, now), Resolution::pending);
+  for (unsigned second = 0; second < 10; ++second) {
+    table.step(now += 1s);
+  }
+  EXPECT_EQ(table.find({}, mac, now), Resolution::unreachable);
+  EXPECT_EQ(table.find({}, mac, now), Resolution::pending);
+}
+
 TEST(Neighbours, StrangersPushOutNoNeighbourInUse) {
   unsigned asked = 0;
   Neighbours table{[&](const Gid&) { ++asked; }};

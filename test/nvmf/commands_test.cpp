@@ -193,6 +193,7 @@ TEST_P(Fabrics, CommandsWaitForConnectAndEnable) {
 
 TEST_P(Fabrics, TimersEndSilentQueues) {
   const auto unconnected = make_queue(0);
+  EXPECT_FALSE(admin->check(now + 35s)) << "the host may still be connecting its queues";
   now += 4s;
   run(*admin, {.opcode = nvme_admin_keep_alive});
   EXPECT_FALSE(admin->check(now + 5s));

@@ -33,12 +33,20 @@ def output_of(result):
                                               ("emu_mlx4", "randwrite", 512),
                                               ("emu_qedr", "randwrite", 65536)])
 def test_bench_verifies_its_own_target(nvmf, device, rw, size):
-    report = json.loads(output_of(nvmf("bench", "--dev", device, "--rw", rw, "--bs", str(size),
+    report = json.loads(output_of(nvmf("bench", "--emu", device, "--rw", rw, "--bs", str(size),
                                        "--depth=2", "--queues=2", "--size=4M", "--ios=40",
                                        "--verify", "--json")))
     assert (report["ios"], report["errors"]) == (40, 0)
     assert report["verified_ios"] > 0 and report["iops"] > 0
     assert 0 < report["p50_us"] <= report["p99_us"]
+
+
+def test_a_disk_never_gets_the_log(build, tmp_path):
+    disk = tmp_path / "disk"
+    disk.write_bytes(bytes(4096))
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", build / "apps/nvmf/rdmadev-nvmf",
+                    "serve", "--check", "--nqn", NQN, "--file", disk], check=True)
+    assert disk.read_bytes() == bytes(4096)
 
 
 def test_the_sample_reads_the_same_however_it_is_saved(nvmf, repository, tmp_path):
@@ -57,10 +65,13 @@ def test_the_sample_reads_the_same_however_it_is_saved(nvmf, repository, tmp_pat
 @pytest.mark.parametrize("text, cause", [
     ("", "has no [subsystem]"),
     ("[subsystem]\n[namespace]\nram=1M", "bad.ini:1: this [subsystem] has no nqn"),
-    ("[subsystem]\nnqn=a\nallow_hosts=b", "bad.ini:3: [subsystem] has no key 'allow_hosts'"),
-    ("[subsystem]\nnqn=a\n[namespace]\nram=lots", "bad.ini:4: 'lots' is not a size"),
-    ("[subsystem]\nnqn=a\n[namespace]\nfile=absent", "absent: No such file"),
-    ("[subsystem]\nnqn=a", "a has no namespace"),
+    ("[subsystem]\nnqn=nqn.a\nallow_hosts=b", "bad.ini:3: [subsystem] has no key 'allow_hosts'"),
+    ("[subsystem]\nnqn=nqn.a\n[namespace]\nram=lots", "bad.ini:4: 'lots' is not a size"),
+    ("[subsystem]\nnqn=nqn.a\n[namespace]\nfile=absent", "absent: No such file"),
+    ("[subsystem]\nnqn=nqn.a\nallow_host=192.0.2.2", "bad.ini:3: '192.0.2.2' is not one NQN"),
+    ("[subsystem]\nnqn=nqn.a;note", "bad.ini:2: 'nqn.a;note' is not one NQN"),
+    ("[subsystem]\nnqn=nqn.a\n[namespace]\nfile='my #1'", "my #1: No such file"),
+    ("[subsystem]\nnqn=nqn.a", "a has no namespace"),
 ])
 def test_a_bad_configuration_names_the_cause(nvmf, tmp_path, text, cause):
     (tmp_path / "bad.ini").write_text(text)

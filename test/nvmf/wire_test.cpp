@@ -1,13 +1,19 @@
 // Hosts and a target on a cable, all on one thread.
-#include <malloc.h>
 #include <rdmadev_emu.h>
-#include <rte_malloc.h>
+#include <sys/resource.h>
+
+#include <csignal>
 
 #include "lib/nvmf/target.hpp"
 #include "test/nvmf/scratch.hpp"
+#include "test/support/loopback.hpp"
+#include "test/support/memory_use.hpp"
 
 namespace nvmf::test {
 namespace {
+
+using rdmadev::test::eal_bytes_in_use;
+using rdmadev::test::heap_bytes_in_use;
 
 struct Rig {
   const char* emulator;
@@ -121,6 +127,13 @@ class Wire : public testing::TestWithParam<Rig> {
 
 struct Data : Wire {};
 struct Connections : Wire {};
+struct OnFile : Wire {};
+struct Crash : Wire {};
+INSTANTIATE_TEST_SUITE_P(Mlx5, OnFile, testing::Values(Rig{"emu_mlx5", Backing::file}));
+INSTANTIATE_TEST_SUITE_P(, Crash,
+                         testing::Values(Rig{"emu_mlx5,crash=query_qp", Backing::ram},
+                                         Rig{"emu_mlx4,crash=query_qp", Backing::ram},
+                                         Rig{"emu_qedr,crash=query_qp", Backing::ram}));
 INSTANTIATE_TEST_SUITE_P(Mlx5, Data,
                          testing::Values(Rig{"emu_mlx5", Backing::ram},
                                          Rig{"emu_mlx5", Backing::file}));
@@ -198,6 +211,25 @@ TEST_P(Data, ABadCommandFailsAlone) {
   EXPECT_EQ(counter("failed_commands"), 14);
   expect_service(*host, queue);
   expect_service(*other, others_queue);
+}
+
+TEST_P(OnFile, AFullDiskFailsOnlyTheWriteThatNeedsRoom) {
+  const auto host = connect();
+  const auto other = connect(other_host_nqn);
+  HostQueue& queue = host->add_queue(8);
+  HostQueue& others_queue = other->add_queue(8);
+  rlimit before;
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit limit{1 << 20, before.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &limit);
+  const Status beyond =
+      queue.run(write_command(disk_sectors - 8, 8), host->data().first(8 * sector)).status();
+  const Status within =
+      others_queue.run(write_command(0, 8), other->data().first(8 * sector)).status();
+  setrlimit(RLIMIT_FSIZE, &before);
+  EXPECT_EQ(std::pair(beyond, within), std::pair(Status{0x4081}, success));
+  expect_service(*host, queue);
 }
 
 TEST_P(Data, ABrokenConnectionEndsAlone) {
@@ -288,28 +320,64 @@ TEST_P(Data, StopsUnderLoad) {
   await([&] { return !queue.poll().empty(); });
   ASSERT_GT(counter("commands_in_flight"), 0);
   target->stop();
+  const Time asked = now;
   await([&] { return target->has_stopped(); });
+  EXPECT_LT(now - asked, 4s) << "it waited for a timeout";
   await_nothing_held();
   target->finish();
   EXPECT_NE(failure_of([&] { connect(); }).find("no target listens"), std::string::npos);
 }
 
+TEST_P(Crash, OfItsDeviceStopsABusyTarget) {
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(64);
+  while (!queue.is_full()) {
+    queue.submit(write_command(0, 256), host->data().first(256 * sector), 0);
+  }
+  await([&] { return !queue.poll().empty(); });
+  const rdmadev::test::Loopback trigger{target_device.get()};
+  rdmadev_qp_attr attr{.size = sizeof attr};
+  ASSERT_EQ(rdmadev_query_qp(trigger.qp, &attr), -EIO);
+  await([&] { return target->has_stopped(); });
+  EXPECT_NE(failure_of([&] { target->finish(); }).find("has failed"), std::string::npos);
+}
+
 TEST_P(Connections, NoKeyReachesTheTargetsMemory) {
   const Namespace& space = *target->subsystems().find(disk_nqn)->find(1);
+  const Buffer own(host_pd.get(), sector);
+  const rdmadev_sge element = own.element(own.bytes().data(), sizeof(uint64_t));
+  for (const uint8_t opcode :
+       {RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_FETCH_AND_ADD}) {
+    const auto host = connect();
+    HostQueue& queue = host->add_queue(8);
+    randomize(own.bytes());
+    const Bytes before(own.bytes().begin(), own.bytes().end());
+    const rdmadev_send_wr request{
+        .sg_list = &element,
+        .num_sge = 1,
+        .opcode = opcode,
+        .wr = {.atomic = {reinterpret_cast<uintptr_t>(space.ram().data()), space.ram_key, 1}}};
+    ASSERT_EQ(rdmadev_post_send(queue.qp(), &request, 1), 1);
+    EXPECT_NE(failure_of([&] { queue.run(flush_command); }).find("has failed"), std::string::npos);
+    EXPECT_TRUE(same(own.bytes(), before));
+    EXPECT_TRUE(is_zero(contents()));
+  }
+}
+
+TEST_P(Connections, EachThreadServesItsOwnQueue) {
   const auto host = connect();
-  const Buffer source(host_pd.get(), sector);
-  randomize(source.bytes());
-  const rdmadev_sge element = source.element(source.bytes().data(), sector);
-  HostQueue& queue = host->add_queue(8);
-  const rdmadev_send_wr write{
-      .sg_list = &element,
-      .num_sge = 1,
-      .opcode = RDMADEV_WR_RDMA_WRITE,
-      .wr = {.rdma = {reinterpret_cast<uintptr_t>(space.ram().data()), space.ram_key}}};
-  ASSERT_EQ(rdmadev_post_send(queue.qp(), &write, 1), 1);
-  EXPECT_NE(failure_of([&] { queue.run(flush_command); }).find("failed: remote"),
-            std::string::npos);
-  EXPECT_TRUE(is_zero(contents()));
+  const std::array queues{&host->add_queue(2), &host->add_queue(2)};
+  for (HostQueue* queue : queues) {
+    queue->submit(read_command(0, 1), host->data().first(sector), 0);
+    queue->poll();
+  }
+  for (unsigned thread = 0; thread < threads; ++thread) {
+    for (int turn = 0; turn < 1000; ++turn) {
+      rdmadev_progress(host_device.get());
+      target->poll(thread, now);
+    }
+    EXPECT_EQ(counter("read_commands"), thread + 1);
+  }
 }
 
 TEST_P(Connections, Refusals) {
@@ -343,19 +411,14 @@ TEST_P(Connections, KeepAliveCleansUpAfterAVanishedHost) {
 }
 
 TEST_P(Connections, ReceiveMemoryDoesNotGrow) {
-  const auto heap_in_use = [] {
-    rte_malloc_socket_stats heap;
-    rte_malloc_get_socket_stats(0, &heap);
-    return heap.heap_allocsz_bytes;
-  };
   const uint64_t receive_bytes = counter("receive_bytes");
   const auto host = connect();
-  const size_t before = heap_in_use();
+  const size_t before = eal_bytes_in_use();
   // More commands at once than there are receives.
   std::vector<HostQueue*> queues(24);
   std::ranges::generate(queues, [&] { return &host->add_queue(max_queue_depth); });
   // Both ends' rings are in here, and come to far less than a queue's worth of capsules.
-  EXPECT_LT((heap_in_use() - before) / queues.size(), max_queue_depth * max_in_capsule / 2);
+  EXPECT_LT((eal_bytes_in_use() - before) / queues.size(), max_queue_depth * max_in_capsule / 2);
   EXPECT_EQ(counter("receive_bytes"), receive_bytes);
   for (HostQueue* queue : queues) {
     while (!queue->is_full()) {
@@ -378,18 +441,13 @@ TEST_P(Connections, AThousandLeakNothing) {
     // The connection manager remembers each connection for twice its timeout.
     await([end = Clock::now() + 2500ms] { return Clock::now() > end; });
   };
-  const auto in_use = [] {
-    rte_malloc_socket_stats heap;
-    rte_malloc_get_socket_stats(0, &heap);
-    return std::pair(heap.heap_allocsz_bytes, mallinfo2().uordblks);
-  };
   cycle(50);
-  const auto before = in_use();
+  const auto before = std::pair(eal_bytes_in_use(), heap_bytes_in_use());
   cycle(1000);
   EXPECT_EQ(counter("accepted_connections"), 2100);
-  EXPECT_EQ(in_use().first, before.first);
+  EXPECT_EQ(eal_bytes_in_use(), before.first);
   // Hash tables keep their buckets, which is less than one allocation for each connection.
-  EXPECT_LT(in_use().second, before.second + 2000 * 32);
+  EXPECT_LT(heap_bytes_in_use(), before.second + 2000 * 32);
 }
 
 }  // namespace

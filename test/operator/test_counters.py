@@ -47,7 +47,7 @@ def events(run, family, device):
      {}, {"too long": 1, "receives flushed": 1}),
 ], ids=["clean", "rnr", "silence", "duplicate", "loss", "access", "length"])
 def test_each_mishap_counts_where_it_should(pmd, family, settings, script, requester, responder):
-    run = pmd.run(f"{settings}{pmd.connected()}{script}show xstats all", "--pair", family)
+    run = pmd.run(f"{settings}{pmd.connected()}{script}show xstats all", "--emu", family)
     for device, expected in enumerate((requester, responder)):
         assert events(run, family, device) == {event: count for event, count in expected.items()
                                                if NAMES[event][family]}
@@ -79,7 +79,7 @@ def test_dpdk_telemetry_reads_what_the_api_does(pmd, family):
     (pmd.folder / "data").write_bytes(bytes(1000))
     process = pmd.start_script(
         f"{PATIENT}set rnr-retries 0; send rmpp 0 1 data; {pmd.connected()}post send qp0 mr0; "
-        f"{POLL}show xstats 1; sleep 100000", "--pair", family)
+        f"{POLL}show xstats 1; sleep 100000", "--emu", family)
     pmd.await_line(process, "Counters of device 1")
     shown = {}
     while not (line := process.stdout.readline()).startswith("testpmd>"):
@@ -109,7 +109,7 @@ def test_telemetry_has_each_qp_while_traffic_runs(pmd):
                                   "emu_mlx4,link=ib"])
 def test_tshark_reads_a_capture_of_just_what_was_asked(pmd, pair):
     pmd.run(f"{PATIENT}{pmd.connected()}{WRITE}{POLL}capture 0 a,b.pcapng; post read qp0 mr0 mr1; "
-            f"{POLL}capture 0 off; {WRITE}{POLL}", "--pair", pair).output()
+            f"{POLL}capture 0 off; {WRITE}{POLL}", "--emu", pair).output()
     opcodes = subprocess.run(["tshark", "-r", pmd.folder / "a,b.pcapng", "-T", "fields", "-e",
                               "infiniband.bth.opcode"], capture_output=True, text=True, check=True)
     read_request, read_response_only = "12", "16"
@@ -118,7 +118,7 @@ def test_tshark_reads_a_capture_of_just_what_was_asked(pmd, pair):
 
 def test_the_log_decodes_each_firmware_command(pmd, family):
     run = pmd.run("create cq 0; set log debug; create cq 0 depth 1000; set log warning; "
-                  "create cq 0", "--pair", family)
+                  "create cq 0", "--emu", family)
     size = "max_cqes=0x7ff" if family == "emu_qedr" else "log_(?:cq_)?size=(?:0xa|10)"
     assert len(re.findall(rf"(?i)(?:create|sw2hw)_cq .*{size}\b.* -> ok",
                           run.output() + run.stderr)) == 1

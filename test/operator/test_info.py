@@ -26,6 +26,12 @@ def test_it_lists_and_describes(info, family):
     assert ("XRC" in rows["capabilities"]) == (family != "emu_qedr")
 
 
+def test_with_no_options_it_needs_no_firmware_file(info, monkeypatch, tmp_path):
+    monkeypatch.setenv("RDMADEV_FIRMWARE", str(tmp_path))
+    run = info()
+    assert run.returncode == 0 and "max_qp" in run.stdout, run.stderr
+
+
 def test_a_device_that_fails_does_not_hide_the_next(info):
     run = info("--dev", "emu_none", "--dev", "emu_mlx5")
     assert run.returncode == 1 and "emu_none" in run.stderr and "max_qp" in run.stdout
@@ -108,3 +114,18 @@ def test_a_user_without_rights(machine):
 @pytest.mark.parametrize("topic", DAMAGE)
 def test_each_remedy_mends_its_problem(machine, topic):
     assert problems(machine[topic].output()) == {topic}
+
+
+def test_from_the_kernels_driver_and_back(guest):
+    run = guest.run_steps({
+        "prepare": "mount -t tmpfs none /usr/lib/x86_64-linux-gnu/dpdk/pmds-*",
+        "check": "rdmadev-info --check --dev $HCA1",
+        "unchanged": "ibv_devinfo -d $HCA1_IBDEV",
+        "use": "dpdk-devbind.py --bind vfio-pci $HCA1; "
+               "rdmadev-perf write-bw --dev $HCA1 --iters 20 --verify",
+        "back": "dpdk-devbind.py --bind mlx5_core $HCA1; "
+                "ibv_devinfo -d $(ls /sys/bus/pci/devices/$HCA1/infiniband)",
+    }, "mlx5-ib:vfio", "mlx5-ib:kernel")
+    assert problems(run["check"].stdout) == {"driver"} and "mlx5_core" in run["check"].stdout
+    run["use"].output()
+    assert "4119" in run["unchanged"].output() and "4119" in run["back"].output()

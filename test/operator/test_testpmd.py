@@ -22,7 +22,7 @@ def test_every_sample_has_a_test(samples):
 
 @pytest.mark.parametrize("pair", PAIRS)
 def test_forward_sample(pmd, samples, pair):
-    output = pmd.run(samples["forward"], "--pair", pair).output()
+    output = pmd.run(samples["forward"], "--emu", pair).output()
     modes = re.findall(r"^Device 0 to device 1, (\w+): \d+ messages, \d+ bytes, 0 errors", output,
                        re.M)
     assert modes == ["write", "read", "send", "atomic", "reg", "rmpp"]
@@ -31,11 +31,20 @@ def test_forward_sample(pmd, samples, pair):
 
 @pytest.mark.parametrize("family", ["emu_mlx5", "emu_mlx4"])  # it binds a window
 def test_objects_sample(pmd, samples, family):
-    output = pmd.run(samples["objects"], "--pair", family).output()
+    output = pmd.run(samples["objects"], "--emu", family).output()
     assert "hellohellohelloh" in output
     assert output.count("the write is done") == 1
     assert re.search(r"failed: remote access error .*\. [A-Z].*key", output)
     assert re.search(r"^qp0: .*state ERR$", output, re.M)
+
+
+def test_what_is_shown_and_destroyed(pmd):
+    output = pmd.run("help; show device info all; set nbcore 1; set depth 4; start; sleep 20; "
+                     "show stats all; stop; create pd 0; create cq 0; create mr pd0 64; "
+                     "create mw pd0 type 2; create xrcd 0; destroy mw0; destroy mr0; destroy cq0; "
+                     "destroy xrcd0; destroy pd0; create pd 1; show objects").output()
+    assert "set fwd" in output and output.count("hca_id") == 2 and INTACT in output
+    assert re.findall(r"^(\w+\d):", output, re.M)[-1:] == ["pd1"]
 
 
 def test_shared_queues_sample(pmd, samples):
@@ -45,7 +54,7 @@ def test_shared_queues_sample(pmd, samples):
 
 
 def test_faults_sample(pmd, samples, family):
-    assert INTACT in pmd.run(samples["faults"], "--pair", family).output()
+    assert INTACT in pmd.run(samples["faults"], "--emu", family).output()
 
 
 def test_one_device_sends_to_itself(pmd):
@@ -74,7 +83,7 @@ def test_with_no_commands_it_forwards_until_a_signal(pmd):
 def test_a_pulled_cable_stops_a_stream_until_it_is_back(pmd, family):
     output = pmd.run("set timeout 10; set retries 1; start; set link 0 down; stop; "
                      "set link 0 up; set timeout 18; start; sleep 20; stop",
-                     "--pair", family).output()
+                     "--emu", family).output()
     assert re.search(r"Device 0: link down.*1 errors.*Device 0: link up.*0 errors.*intact", output,
                      re.S)
     assert re.search(r"Stream 0 has stopped.*retries exceeded", output)
@@ -85,7 +94,7 @@ def test_a_mad_is_answered_and_a_file_crosses_by_rmpp(pmd, pair):
     data = random.Random(1).randbytes(100_001)
     (pmd.folder / "a file").write_bytes(data)
     output = pmd.run('send mad 0 1 data "Some Text"; send rmpp 0 1 "a file"; sleep 20; '
-                     "save rmpp 1 copy", "--pair", pair).output()
+                     "save rmpp 1 copy", "--emu", pair).output()
     assert re.search(r"Response: method 0x81, status 0x0.*\n.*Some Text", output)
     assert (pmd.folder / "copy").read_bytes() == data
 

@@ -12,7 +12,7 @@ RDMA = ["send-lat", "write-lat", "read-lat", "atomic-lat", "tag-lat",
 WIRE = ["wire-lat", "wire-bw"]
 BASIC = RDMA[:3] + RDMA[5:8]
 LOOPBACK = "--dev emu_mlx5,ip=192.0.2.1/24"
-FAULTS = "--faults drop=0.01,dup=0.02,reorder=0.02,corrupt=0.01,seed=1"
+FAULTS = "--faults drop=0.05,dup=0.01,reorder=0.05,corrupt=0.01,seed=1"
 
 
 def verified(perf, words, **options):
@@ -75,9 +75,19 @@ def test_shared_queues_and_datagrams(perf, test, service):
     verified(perf, f"{test} {place} {service} --size 300 --qps 3 --iters 3000")
 
 
-@pytest.mark.parametrize("test", ["write-lat", "send-bw", "write-bw", "read-bw", "bind-bw"])
-def test_faults_lose_nothing(perf, test):
-    verified(perf, f"{test} {FAULTS} --size 3000 --mtu 1024 --iters {30 if 'lat' in test else 150}")
+@pytest.mark.parametrize("family, test", [
+    (family, test) for family, lacks in {"mlx5": [], "mlx4": ["tag-lat"],
+                                         "qedr": ["tag-lat", "bind-bw"]}.items()
+    for test in RDMA if test not in lacks])
+def test_faults_lose_nothing(perf, family, test):
+    size, iters = 8 if test == "atomic-lat" else 3000, 15 if "lat" in test else 60
+    verified(perf, f"{test} --emu {family} {FAULTS} --size {size} --mtu 1024 --iters {iters}")
+
+
+@pytest.mark.parametrize("test", ["write-lat", "send-lat"])
+def test_a_latency_is_half_a_round_trip(perf, test):
+    result = verified(perf, f"{test} --iters 1")
+    assert result["p50_us"] <= 0.51e6 * result["seconds"]
 
 
 @pytest.mark.plain_build
@@ -89,7 +99,8 @@ def test_a_gibibyte_takes_one_buffer_at_each_end(perf):
     assert usage.ru_maxrss * 1024 < 1.25 * 2**30
 
 
-@pytest.mark.parametrize("text, size", [("3K", 3072), ("2m", 2 << 20), ("1KiB", 1024)])
+@pytest.mark.parametrize("text, size", [("3K", 3072), ("2m", 2 << 20), ("1KiB", 1024),
+                                        ("0100", 100)])
 def test_size_suffixes(perf, text, size):
     assert verified(perf, f"read-lat {LOOPBACK} --size {text} --iters 1")["size"] == size
 

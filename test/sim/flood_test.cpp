@@ -90,7 +90,7 @@ TEST_P(Floods, OfHalfFinishedTransfers) {
                                                                    .mgmt_class = vendor_class,
                                                                    .class_version = 1});
   rdmadev_mad_limits limits{.size = sizeof limits, .max_reassembly = 512 << 10};
-  check(rdmadev_mad_set_limits(nodes[0].device.get(), &limits));
+  v0::check(rdmadev_mad_set_limits(nodes[0].device.get(), &limits));
   test::Bytes first = message(vendor_class, send_only, 0, 216);
   for (const auto& [place, value] : {std::pair{at::rmpp_version, 1},
                                      {at::rmpp_type, rmpp_data},

@@ -7,6 +7,7 @@
 
 #include "lib/wire/parse.hpp"
 #include "test/sim/node.hpp"
+#include "test/support/loopback.hpp"
 
 namespace rdmadev::sim {
 
@@ -63,27 +64,7 @@ class Flow {
     uint64_t address() const { return reinterpret_cast<uintptr_t>(memory.data()); }
 
     void connect(const End& peer, const Node& its_node, const rdmadev_path& marks) const {
-      rdmadev_qp_attr attr{.size = sizeof attr,
-                           .qp_access_flags = RDMADEV_ACCESS_REMOTE_WRITE,
-                           .path_mtu = 4096,
-                           .dest_qp_num = rdmadev_qp_num(peer.qp.get()),
-                           .path = marks,
-                           .timeout = 14,
-                           .retry_cnt = 7};
-      rdmadev_port_info port{.size = sizeof port};
-      check(rdmadev_query_port(its_node.device.get(), &port));
-      check(rdmadev_query_gid(its_node.device.get(), 0, &attr.path.dgid));
-      std::memcpy(attr.path.dmac, port.mac, sizeof port.mac);
-      const auto enter = [&](rdmadev_qp_state state, uint32_t mask) {
-        attr.qp_state = state;
-        check(rdmadev_modify_qp(qp.get(), &attr, RDMADEV_QP_STATE | mask));
-      };
-      enter(RDMADEV_QPS_INIT, RDMADEV_QP_ACCESS_FLAGS);
-      enter(RDMADEV_QPS_RTR, RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QPN |
-                                 RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                                 RDMADEV_QP_MIN_RNR_TIMER);
-      enter(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN | RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT |
-                                 RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_QP_RD_ATOMIC);
+      test::connect_to(qp.get(), its_node.device.get(), peer.qp.get(), 4096, marks);
     }
 
     Bytes memory = Bytes(size);

@@ -11,8 +11,8 @@ constexpr uint32_t all_rights =
 
 v0::CmId make_id(const v0::CmChannel& channel) {
   v0::CmId id = cm_create_id(channel.get());
-  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_ACK_TIMEOUT, 10));
-  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_RESPONSE_TIMEOUT, 12));
+  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_ACK_TIMEOUT, 10));
+  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_RESPONSE_TIMEOUT, 12));
   return id;
 }
 

@@ -10,7 +10,8 @@ namespace {
 
 constexpr unsigned node_count = 3;
 constexpr Duration storm_length = 250ms;
-constexpr Duration longest_recovery = 60s;
+// A server that restarts just after its MRA leaves its client waiting for 69 s.
+constexpr Duration longest_recovery = 80s;
 
 // qedr is rare because it takes longest to start.
 std::string any_emulator() {

@@ -19,6 +19,32 @@ inline void check(int status) {
   }
 }
 
+// Takes an RC QP to RTS, and lets its peer write.
+inline void connect_to(rdmadev_qp* qp, rdmadev_device* device, const rdmadev_qp* peer,
+                       uint32_t mtu = 1024, const rdmadev_path& marks = {}) {
+  rdmadev_port_info port{.size = sizeof port};
+  check(rdmadev_query_port(device, &port));
+  rdmadev_qp_attr attr{.size = sizeof attr,
+                       .qp_access_flags = RDMADEV_ACCESS_REMOTE_WRITE,
+                       .path_mtu = mtu,
+                       .dest_qp_num = rdmadev_qp_num(peer),
+                       .path = marks,
+                       .timeout = 14,
+                       .retry_cnt = 7};
+  check(rdmadev_query_gid(device, 0, &attr.path.dgid));
+  std::memcpy(attr.path.dmac, port.mac, sizeof port.mac);
+  const auto enter = [&](rdmadev_qp_state state, uint32_t mask) {
+    attr.qp_state = state;
+    check(rdmadev_modify_qp(qp, &attr, RDMADEV_QP_STATE | mask));
+  };
+  enter(RDMADEV_QPS_INIT, RDMADEV_QP_ACCESS_FLAGS);
+  enter(RDMADEV_QPS_RTR, RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QPN |
+                             RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
+                             RDMADEV_QP_MIN_RNR_TIMER);
+  enter(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN | RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT |
+                             RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_QP_RD_ATOMIC);
+}
+
 // Closing the device frees its objects.
 struct Loopback {
   static constexpr uint32_t depth = 64;
@@ -35,7 +61,7 @@ struct Loopback {
     init.flags = qp_flags;
     init.send_cq = init.recv_cq = cq;
     check(rdmadev_create_qp(pd, &init, &qp));
-    connect(device);
+    connect_to(qp, device, qp);
   }
 
   // From the first half of the buffer to the second.
@@ -56,30 +82,6 @@ struct Loopback {
   rdmadev_sge source{};
   rdmadev_qp_init_attr init{
       .size = sizeof init, .qp_type = RDMADEV_QPT_RC, .cap = {depth, depth, 1, 1}};
-
- private:
-  void connect(rdmadev_device* device) const {
-    rdmadev_port_info port{.size = sizeof port};
-    check(rdmadev_query_port(device, &port));
-    rdmadev_qp_attr attr{.size = sizeof attr,
-                         .qp_access_flags = RDMADEV_ACCESS_REMOTE_WRITE,
-                         .path_mtu = 1024,
-                         .dest_qp_num = rdmadev_qp_num(qp),
-                         .timeout = 14,
-                         .retry_cnt = 7};
-    check(rdmadev_query_gid(device, 0, &attr.path.dgid));
-    std::memcpy(attr.path.dmac, port.mac, sizeof port.mac);
-    const auto enter = [&](rdmadev_qp_state state, uint32_t mask) {
-      attr.qp_state = state;
-      check(rdmadev_modify_qp(qp, &attr, RDMADEV_QP_STATE | mask));
-    };
-    enter(RDMADEV_QPS_INIT, RDMADEV_QP_ACCESS_FLAGS);
-    enter(RDMADEV_QPS_RTR, RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QPN |
-                               RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                               RDMADEV_QP_MIN_RNR_TIMER);
-    enter(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN | RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT |
-                               RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_QP_RD_ATOMIC);
-  }
 };
 
 }  // namespace rdmadev::test

@@ -13,11 +13,13 @@ from scapy.utils import RawPcapReader
 
 pytestmark = pytest.mark.plain_build
 
-NETWORKS = ["ipv4", "ipv6", "vlan", "roce_v1", "ib", "ib_global"]
+OVER_IP = ["ipv4", "ipv6", "vlan"]
+NETWORKS = [*OVER_IP, "roce_v1", "ib", "ib_global"]
 RC = {*range(0x15), 0x16, 0x17}
 UC = {0x20 + operation for operation in range(0x0C)}
 UD = {0x64, 0x65}
 XRC = {0xA0 + operation for operation in RC}
+CNP = {0x81}
 FIELDS = {
     "faults": "_ws.expert.message",
     "protocols": "frame.protocols",
@@ -68,7 +70,8 @@ def numbers(packets, field, opcodes=range(256)):
 
 
 def test_tshark_finds_every_kind_and_no_fault(packets, network):
-    assert numbers(packets, "opcode") == RC | UC | UD | XRC
+    expected = RC | UC | UD | XRC | (CNP if network in OVER_IP else set())
+    assert numbers(packets, "opcode") == expected
     assert {p["faults"] for p in packets} == {""}
     layers = {"ipv4": "eth:ethertype:ip:udp", "ipv6": "eth:ethertype:ipv6:udp",
               "vlan": "eth:ethertype:vlan:ethertype:ip:udp",

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <map>
-#include <thread>
 
 #include "lib/base/bits.hpp"
 #include "lib/base/clock.hpp"
@@ -31,7 +30,7 @@ Registry& registry() {
 }
 
 Result<FileDescriptor> open_node(const std::string& path, const std::string& address) {
-  for (const Time deadline = Clock::now() + last_owner_grace;; std::this_thread::sleep_for(20ms)) {
+  for (const Time deadline = Clock::now() + last_owner_grace;; sleep_for(20ms)) {
     FileDescriptor node{open(path.c_str(), O_RDWR | O_CLOEXEC)};
     const int code = errno;
     if (node) {

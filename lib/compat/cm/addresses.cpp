@@ -167,11 +167,11 @@ int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, size_t
     };
     switch (level == RDMA_OPTION_ID ? optname : -1) {
       case RDMA_OPTION_ID_TOS:
-        return set(RDMADEV_CM_TOS, option_value<uint8_t>(optval, optlen));
+        return set(RDMADEV_CM_OPT_TOS, option_value<uint8_t>(optval, optlen));
       case RDMA_OPTION_ID_ACK_TIMEOUT:
-        return set(RDMADEV_CM_ACK_TIMEOUT, option_value<uint8_t>(optval, optlen));
+        return set(RDMADEV_CM_OPT_ACK_TIMEOUT, option_value<uint8_t>(optval, optlen));
       case RDMA_OPTION_ID_AFONLY:
-        return set(RDMADEV_CM_IPV6_ONLY, option_value<int>(optval, optlen) != 0 ? 1 : 0);
+        return set(RDMADEV_CM_OPT_IPV6_ONLY, option_value<int>(optval, optlen) != 0 ? 1 : 0);
       case RDMA_OPTION_ID_REUSEADDR:
         // Servers set it to listen again at once, which needs no option here.
         return;

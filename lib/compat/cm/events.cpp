@@ -1,4 +1,5 @@
 // Channels, events, and the life of an id.
+#include <atomic>
 #include <cstdlib>
 #include <unordered_set>
 
@@ -55,8 +56,20 @@ void deliver(const rdmadev_cm_event& from) {
   self(event->owner().channel).events.push(std::move(event));
 }
 
+// The kernel tells the peers of a process that has ended.
+void take_leave() {
+  for (const auto& [native, id] : hub().ids) {
+    if (rdmadev_cm_disconnect(native) != 0) {
+      rdmadev_cm_reject(native, nullptr, 0);
+    }
+  }
+}
+
 bool forward_events() {
   const std::lock_guard lock{hub().mutex};
+  if (is_exiting()) {
+    take_leave();
+  }
   bool found = false;
   for (rdmadev_cm_event event; rdmadev_cm_get_event(hub().events, &event) == 0; found = true) {
     // With no memory for a request, its client is turned away.
@@ -67,17 +80,7 @@ bool forward_events() {
   return found;
 }
 
-// The kernel tells the peers of a process that has ended.
-void leave_at_exit() {
-  errno_of([] {
-    const std::lock_guard lock{hub().mutex};
-    for (const auto& [native, id] : hub().ids) {
-      if (rdmadev_cm_disconnect(native) != 0) {
-        rdmadev_cm_reject(native, nullptr, 0);
-      }
-    }
-  });
-}
+std::atomic<bool> has_made_ids = false;
 
 Hub* start_hub() {
   auto started = std::make_unique<Hub>();
@@ -120,6 +123,29 @@ void migrate(Id& id, rdma_event_channel* to) {
   id.own_channel = std::move(own);
 }
 
+void detach_ids_from(const rdma_event_channel* channel) {
+  const std::lock_guard lock{hub().mutex};
+  for (const auto& [native, id] : hub().ids) {
+    if (id->channel == channel) {
+      id->own_channel = std::make_unique<Channel>();
+      id->channel = id->own_channel.get();
+    }
+  }
+}
+
+// Programs such as rping destroy it while a thread of theirs is on its way back to wait there.
+void retire(Channel& channel) {
+  constexpr size_t most_retired = 16;
+  static std::mutex mutex;
+  static auto* const retired = new std::deque<std::unique_ptr<Channel>>;
+  channel.events.shut();
+  const std::lock_guard lock{mutex};
+  retired->emplace_back(&channel);
+  if (retired->size() > most_retired) {
+    retired->pop_front();
+  }
+}
+
 void release_last_event(rdma_cm_id* id) {
   if (id->event != nullptr) {
     rdma_ack_cm_event(std::exchange(id->event, nullptr));
@@ -159,7 +185,7 @@ static Hub& running_hub() {
   static std::once_flag once;
   std::call_once(once, [] {
     watch(forward_events);
-    std::atexit(leave_at_exit);
+    has_made_ids = true;
   });
   return started;
 }
@@ -203,20 +229,10 @@ rdma_event_channel* rdma_create_event_channel() {
 // Ids that the program has left on it lose their events, as they do when the kernel's is closed.
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
   errno_of_cleanup([&] {
-    const std::lock_guard lock{hub().mutex};
-    for (const auto& [native, id] : hub().ids) {
-      if (id->channel == channel) {
-        id->own_channel = std::make_unique<Channel>();
-        id->channel = id->own_channel.get();
-      }
+    if (has_made_ids) {
+      detach_ids_from(channel);
     }
-    self(channel).events.shut();
-    // Programs such as rping destroy it while a thread of theirs is on its way back to wait there.
-    constexpr size_t most_retired = 16;
-    hub().retired.emplace_back(&self(channel));
-    if (hub().retired.size() > most_retired) {
-      hub().retired.pop_front();
-    }
+    retire(self(channel));
   });
 }
 

@@ -52,7 +52,6 @@ struct Hub {
   // Held from taking an event to delivering it, and while an id moves or goes.
   std::mutex mutex;
   std::unordered_map<rdmadev_cm_id*, std::unique_ptr<Id>> ids;
-  std::deque<std::unique_ptr<Channel>> retired;
 };
 Hub& hub();
 

@@ -73,7 +73,7 @@ Agent& agent_at(int descriptor, int agent_id) {
 
 rdmadev_mad_address native_address(const ib_mad_addr_t& from) {
   rdmadev_mad_address to{.path = {.dlid = be16toh(from.lid), .sl = from.sl},
-                         .qpn = be32toh(from.qpn),
+                         .qp_num = be32toh(from.qpn),
                          .pkey_index = from.pkey_index,
                          .path_bits = from.path_bits};
   if (from.grh_present != 0) {
@@ -87,7 +87,7 @@ rdmadev_mad_address native_address(const ib_mad_addr_t& from) {
 }
 
 ib_mad_addr_t visible_address(const rdmadev_mad_address& from) {
-  ib_mad_addr_t to{.qpn = htobe32(from.qpn),
+  ib_mad_addr_t to{.qpn = htobe32(from.qp_num),
                    .lid = htobe16(from.path.dlid),
                    .sl = from.path.sl,
                    .path_bits = from.path_bits,

@@ -2,8 +2,7 @@
 #include <endian.h>
 #include <rdmadev_net.h>
 #include <rte_ip.h>
-
-#include <thread>
+#include <unistd.h>
 
 #include "lib/compat/verbs/objects.hpp"
 
@@ -64,7 +63,7 @@ rdmadev_path path_to(const ibv_ah_attr& address) {
           "on Ethernet a path needs a GID: give the program index 0");
   int result = 0;
   while ((result = rdmadev_net_resolve(device(), &path)) == -EINPROGRESS) {
-    std::this_thread::sleep_for(std::chrono::microseconds{100});
+    usleep(100);
   }
   check(result);
   return path;

@@ -192,7 +192,7 @@ int ibv_resize_cq(ibv_cq* cq, int cqe) {
   return errno_of([&] {
     const auto lock = self(cq).gate.enter();
     // A card would have sent by now what was posted, and programs count on those completions.
-    for (int step = 0; step < 100 && rdmadev_wait(device(), 0) != 0; ++step) {
+    for (int step = 0; step < 100; ++step) {
       rdmadev_progress(device());
     }
     check(rdmadev_resize_cq(native_of(cq), cqe));

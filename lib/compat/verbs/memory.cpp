@@ -143,19 +143,16 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   const int error = errno_of([&] {
     Mr& region = self(mr);
     require((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, EINVAL, "the flags hold an unknown bit");
-    if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
-      require(region.iova == reinterpret_cast<uintptr_t>(mr->addr), EOPNOTSUPP,
-              "a region at another IOVA can only be registered again with new memory");
-      addr = mr->addr;
-      length = mr->length;
-    }
+    const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+    require(!moves || length != 0, EINVAL, "the new range is empty");
     pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? pd : mr->pd;
     const uint32_t rights =
         (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? native_access(access) : region.access;
-    check(rdmadev_rereg_mr(region.native, native_of(pd), addr, length, rights));
-    region.iova = reinterpret_cast<uintptr_t>(addr);
+    check(rdmadev_rereg_mr(region.native, native_of(pd), moves ? addr : nullptr, moves ? length : 0,
+                           rights));
+    region.iova = moves ? reinterpret_cast<uintptr_t>(addr) : region.iova;
     region.access = rights;
-    show_region(region, pd, addr, length);
+    show_region(region, pd, moves ? addr : mr->addr, moves ? length : mr->length);
     set_uses(region, {&self(pd)});
   });
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;

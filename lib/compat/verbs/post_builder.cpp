@@ -67,6 +67,10 @@ void set_elements(ibv_qp_ex* handle, size_t count, const ibv_sge* list) {
 void set_inline(ibv_qp_ex* handle, size_t count, const ibv_data_buf* list) {
   Qp& qp = self(handle);
   rdmadev_send_wr& request = newest(qp);
+  if (request.opcode >= RDMADEV_WR_RDMA_READ && request.opcode != RDMADEV_WR_SEND_WITH_INV)
+      [[unlikely]] {
+    return spoil(*qp.batch, EINVAL, "post: only a SEND or a WRITE can be inline");
+  }
   const size_t index = &request - qp.batch->requests.get();
   std::byte* const copy = qp.batch->inline_data.get() + index * qp.cap.max_inline_data;
   uint32_t length = 0;
@@ -103,6 +107,12 @@ int complete_batch(ibv_qp_ex* handle) {
     // A program that tries again after ENOMEM must not send anything twice.
     if (batch.count > 1 && batch.count > rdmadev_send_room(qp.native)) {
       return ENOMEM;
+    }
+    if (qp.qp_base.qp_type == IBV_QPT_UD &&
+        std::ranges::any_of(std::span{batch.requests.get(), batch.count},
+                            [](const auto& request) { return request.wr.ud.ah == nullptr; })) {
+      explain("post: a datagram has no address");
+      return EINVAL;
     }
     const uint16_t posted = rdmadev_post_send(qp.native, batch.requests.get(), batch.count);
     return posted == batch.count ? 0 : refusal();

@@ -49,7 +49,10 @@ void Progress::run(rdmadev_device* device, bool emulated) {
   device_ = device;
   ask_for_short_slices();
   emulated ? serve_emulator() : serve_card();
-  look();
+  // The watchers take their leave, the agent posts that, and an emulated card sends it.
+  for (int step = 0; step < 3; ++step) {
+    look();
+  }
 }
 
 void Progress::stop() { stopping_ = true; }

@@ -18,6 +18,7 @@ class Progress {
   // Returns after stop().
   void run(rdmadev_device* device, bool emulated);
   void stop();
+  bool is_stopping() const { return stopping_; }
   void watch(std::function<bool()> look);
 
   // The program polls, which steps an emulated card.

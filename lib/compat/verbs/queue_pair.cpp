@@ -4,6 +4,12 @@
 namespace compat {
 namespace {
 
+template <class Result>
+Result capacities_as(const auto& cap) {
+  return {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge,
+          cap.max_inline_data};
+}
+
 constexpr uint32_t psn_mask = 0xffffff;
 
 uint64_t operations_of(ibv_qp_type type) {
@@ -80,9 +86,9 @@ ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
                                     .srq = native_of(base.srq),
                                     .xrcd = xrcd != nullptr ? xrcd->native : nullptr,
                                     .context = &qp->qp_base,
-                                    .cap = std::bit_cast<rdmadev_qp_cap>(attr.cap),
-                                    .flags = (qp->signals_all ? +RDMADEV_QP_SIG_ALL : 0U) |
-                                             (changes_keys ? +RDMADEV_QP_MEMORY_OPS : 0U)};
+                                    .cap = capacities_as<rdmadev_qp_cap>(attr.cap),
+                                    .flags = (qp->signals_all ? +RDMADEV_QP_CREATE_SIG_ALL : 0U) |
+                                             (changes_keys ? +RDMADEV_QP_CREATE_MEMORY_OPS : 0U)};
   if (base.send_cq != nullptr) {
     qp->gate = self(base.send_cq).gate;
   }
@@ -96,7 +102,7 @@ ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
                           &qp->native));
   try {
     qp->qp_base.qp_num = rdmadev_qp_num(qp->native);
-    attr.cap = qp->cap = std::bit_cast<ibv_qp_cap>(query_native_qp(*qp).cap);
+    attr.cap = qp->cap = capacities_as<ibv_qp_cap>(query_native_qp(*qp).cap);
     if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
       add_builder_calls(*qp, operations);
     }
@@ -155,7 +161,7 @@ ibv_qp_attr attributes_of(const rdmadev_qp_attr& attr) {
           .sq_psn = attr.sq_psn,
           .dest_qp_num = attr.dest_qp_num,
           .qp_access_flags = attr.qp_access_flags,
-          .cap = std::bit_cast<ibv_qp_cap>(attr.cap),
+          .cap = capacities_as<ibv_qp_cap>(attr.cap),
           .ah_attr = address_of(attr.path),
           .pkey_index = attr.pkey_index,
           .max_rd_atomic = attr.max_rd_atomic,

@@ -132,14 +132,17 @@ std::thread thread_without_signals(Work work) {
   return thread;
 }
 
-Session& session();
+std::atomic<Session*> running_session = nullptr;
 
-// The device stays open, since other threads may be using it. The kernel resets a card afterwards.
-void stop_at_exit() {
-  if (!in_forked_child) {
+// As a destructor it follows the program's own exit handlers, which may still wait for events. The
+// device stays open, since other threads may be using it. The kernel resets a card afterwards.
+[[gnu::destructor]] void stop_at_exit() {
+  if (running_session != nullptr && !in_forked_child) {
     const Uncancellable scope;
     progress().stop();
-    session().thread.join();
+    // A signal handler may have called exit() on a thread that holds a lock which it needs.
+    const timespec deadline{.tv_sec = std::time(nullptr) + 3};
+    pthread_timedjoin_np(running_session.load()->thread.native_handle(), nullptr, &deadline);
   }
 }
 
@@ -158,7 +161,7 @@ Session* start_session() {
     }
   });
   done.wait();
-  std::atexit(stop_at_exit);
+  running_session = started;
   return started;
 }
 
@@ -181,6 +184,8 @@ const rdmadev_info& device_info() { return open_session().info; }
 bool is_infiniband() { return open_session().port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND; }
 
 void watch(std::function<bool()> look) { progress().watch(std::move(look)); }
+
+bool is_exiting() { return progress().is_stopping(); }
 
 void explain(const char* reason) {
   static const bool verbose = std::getenv(environment::verbose) != nullptr;

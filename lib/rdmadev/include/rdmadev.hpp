@@ -34,12 +34,12 @@ inline void check(int result) {
 
 // If the object cannot be destroyed, it stays until its device closes. To hear of that, pass
 // release() to the C function yourself.
-template <class Handle, int (*Destroy)(Handle*)>
+template <class Handle, auto Destroy>
 struct Destroyer {
   void operator()(Handle* handle) const noexcept { Destroy(handle); }
 };
 
-template <class Handle, int (*Destroy)(Handle*)>
+template <class Handle, auto Destroy>
 using Owner = std::unique_ptr<Handle, Destroyer<Handle, Destroy>>;
 
 using Device = Owner<rdmadev_device, rdmadev_close>;
@@ -54,6 +54,7 @@ using Xrcd = Owner<rdmadev_xrcd, rdmadev_dealloc_xrcd>;
 using CmChannel = Owner<rdmadev_cm_channel, rdmadev_cm_destroy_channel>;
 using CmId = Owner<rdmadev_cm_id, rdmadev_cm_destroy_id>;
 using MadAgent = Owner<rdmadev_mad_agent, rdmadev_mad_unregister>;
+using MadMessage = Owner<rdmadev_mad_message, rdmadev_mad_free>;
 
 namespace detail {
 

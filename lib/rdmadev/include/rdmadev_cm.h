@@ -11,6 +11,8 @@
  *            (see rdmadev_progress()), and each step that needs the peer ends with an event.
  * Threads    Any thread may call any function. An id must not be destroyed while another thread
  *            uses it, or handles one of its events.
+ * Errors     A call that does not fit the id's state gives -EINVAL, and an address of another
+ *            family -EAFNOSUPPORT. The device's failure is told by rdmadev_get_event() alone.
  */
 #ifndef RDMADEV_CM_H
 #define RDMADEV_CM_H
@@ -27,7 +29,10 @@ extern "C" {
 struct rdmadev_cm_channel;
 struct rdmadev_cm_id;
 
-/* A channel is a ring of events. Closing the device destroys its channels and ids. */
+/*
+ * A channel is a ring of events. Closing the device destroys its channels and ids. -EADDRINUSE if a
+ * MAD agent serves the connection manager's class.
+ */
 int rdmadev_cm_create_channel(struct rdmadev_device* dev, struct rdmadev_cm_channel** channel);
 /* Gives -EBUSY while it has ids. */
 int rdmadev_cm_destroy_channel(struct rdmadev_cm_channel* channel);
@@ -45,19 +50,18 @@ int rdmadev_cm_create_id(struct rdmadev_cm_channel* channel, uint32_t port_space
  */
 int rdmadev_cm_destroy_id(struct rdmadev_cm_id* id);
 
-/* Each of these two holds for the events that arise from now on. */
+/* It holds for the events that are waiting, too. */
 int rdmadev_cm_set_context(struct rdmadev_cm_id* id, void* context);
-int rdmadev_cm_migrate_id(struct rdmadev_cm_id* id, struct rdmadev_cm_channel* channel);
 
 /* Set before connect or accept. A request's id starts with the options of its listener. */
 enum rdmadev_cm_option {
-  RDMADEV_CM_TOS = 0,              /* the traffic class; by default 0, or the client's */
-  RDMADEV_CM_ACK_TIMEOUT = 1,      /* as a QP's timeout; by default 17 (0.5 s), or the client's */
-  RDMADEV_CM_MIN_RNR_TIMER = 2,    /* as a QP's; 12 (0.64 ms) */
-  RDMADEV_CM_RESPONSE_TIMEOUT = 3, /* for each answer, 4.096 us * 2^n; 18 (1.07 s) */
-  RDMADEV_CM_RETRIES = 4,          /* of an unanswered message, 0 to 15; 15 */
-  RDMADEV_CM_MAX_MTU = 5,          /* the largest path MTU, in bytes; see below */
-  RDMADEV_CM_IPV6_ONLY = 6,        /* before bind: 1 keeps IPv4 clients from "::"; 0 */
+  RDMADEV_CM_OPT_TOS = 0,              /* the traffic class; by default 0, or the client's */
+  RDMADEV_CM_OPT_ACK_TIMEOUT = 1,      /* as a QP's timeout; 17 (0.5 s), or the client's */
+  RDMADEV_CM_OPT_MIN_RNR_TIMER = 2,    /* as a QP's; 12 (0.64 ms) */
+  RDMADEV_CM_OPT_RESPONSE_TIMEOUT = 3, /* for each answer, 4.096 us * 2^n; 18 (1.07 s) */
+  RDMADEV_CM_OPT_RETRIES = 4,          /* of an unanswered message, 0 to 15; 15 */
+  RDMADEV_CM_OPT_MAX_MTU = 5,          /* the largest path MTU, in bytes; see below */
+  RDMADEV_CM_OPT_IPV6_ONLY = 6,        /* before bind: 1 keeps IPv4 clients from "::"; 0 */
 };
 
 /*
@@ -66,7 +70,10 @@ enum rdmadev_cm_option {
  */
 int rdmadev_cm_set_option(struct rdmadev_cm_id* id, uint32_t option, uint32_t value);
 
-/* One of the device's addresses, or 0.0.0.0 or :: for all. Port 0 takes a free one. */
+/*
+ * One of the device's addresses (else -EADDRNOTAVAIL), or 0.0.0.0 or :: for all. Port 0 takes a
+ * free one, and a port that another id has gives -EADDRINUSE.
+ */
 int rdmadev_cm_bind(struct rdmadev_cm_id* id, const struct sockaddr* address);
 /*
  * At most `backlog` requests (0 means 1,024, and the limit is 65,536) wait to be accepted or
@@ -76,24 +83,26 @@ int rdmadev_cm_listen(struct rdmadev_cm_id* id, uint32_t backlog);
 
 /*
  * Finds the way to a peer, which may be this device, and binds the id if it is not bound. It ends
- * with ROUTE_RESOLVED or, after timeout_ms at the latest, with ADDR_ERROR.
+ * with ROUTE_RESOLVED or, after timeout_ms at the latest, with ADDR_ERROR. -ENETUNREACH if there is
+ * no route, and -ENETDOWN until a subnet manager has set an InfiniBand port up.
  */
 int rdmadev_cm_resolve(struct rdmadev_cm_id* id, const struct sockaddr* peer, uint32_t timeout_ms);
 
 /*
  * Has the connection manager change the QP's state. Now it takes an RC QP from RESET to INIT, with
  * `access` (RDMADEV_ACCESS_REMOTE_*), and a UD QP to RTS. Later it takes an RC QP to RTS, and at
- * the end to ERR. It never resets or destroys one. The QP and the id may be destroyed in any order.
+ * the end to ERR, from whichever thread does the background work. It never resets or destroys one.
+ * The QP and the id may be destroyed in any order; accept then gives -ENOENT.
  */
 int rdmadev_cm_attach_qp(struct rdmadev_cm_id* id, struct rdmadev_qp* qp, uint32_t access);
 
 /* The most private data that each call carries. On InfiniBand, connect carries 36 bytes more. */
 enum rdmadev_cm_private_data {
-  RDMADEV_CM_CONNECT_DATA = 56,
-  RDMADEV_CM_ACCEPT_DATA = 196,
-  RDMADEV_CM_REJECT_DATA = 148,
-  RDMADEV_CM_UDP_CONNECT_DATA = 180,
-  RDMADEV_CM_UDP_ACCEPT_DATA = 136, /* and reject */
+  RDMADEV_CM_MAX_CONNECT_DATA = 56,
+  RDMADEV_CM_MAX_ACCEPT_DATA = 196,
+  RDMADEV_CM_MAX_REJECT_DATA = 148,
+  RDMADEV_CM_MAX_UDP_CONNECT_DATA = 180,
+  RDMADEV_CM_MAX_UDP_ACCEPT_DATA = 136, /* and reject */
 };
 
 /* As many READs and atomics as the device, and for accept the client, allows. */
@@ -120,6 +129,7 @@ int rdmadev_cm_reject(struct rdmadev_cm_id* id, const void* private_data, uint32
 /*
  * Moves an attached QP to ERR, which flushes its requests, and tells the peer. Each end gets one
  * DISCONNECTED. The end that did not start it answers by calling this, or by destroying its id.
+ * -ENOTCONN if it was never connected.
  */
 int rdmadev_cm_disconnect(struct rdmadev_cm_id* id);
 

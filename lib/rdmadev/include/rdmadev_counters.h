@@ -1,5 +1,5 @@
 /*
- * Named counters of a port and its QPs, and completions in words. Any thread may call these.
+ * Named counters of a port and its QPs. Any thread may call these.
  *
  * A card's counters bear the names that Linux gives them under /sys/class/infiniband. Which there
  * are depends on the device and on what has been started on it, so look them up by name. Each
@@ -40,23 +40,17 @@ int rdmadev_qp_counters(struct rdmadev_qp* qp, struct rdmadev_counter* counters,
  * Adds the caller's own counters to the port's, as the MAD agent, the CM and the NVMe target do.
  * Names are copied, and consist of a-z, 0-9 and _. Counters of one name are summed, so each lcore
  * can have its own. `values` is read until it is removed or the device is closed; meanwhile one
- * thread at a time changes it, with rdmadev_count().
+ * thread at a time changes it, with rdmadev_count(). -EEXIST if it has been added already.
  */
 int rdmadev_add_counters(struct rdmadev_device* dev, const char* const* names,
                          const uint64_t* values, uint32_t count);
-/* Their last values stay in the port's sums. */
+/* Their last values stay in the port's sums. -ENOENT if they were not added. */
 int rdmadev_remove_counters(struct rdmadev_device* dev, const uint64_t* values);
 
 /* As cheap as a plain addition, and safe beside a reader. */
 static inline void rdmadev_count(uint64_t* value, uint64_t amount) {
   __atomic_store_n(value, *value + amount, __ATOMIC_RELAXED);
 }
-
-/*
- * A completion as a sentence: for a failure, what happened and its likely cause. The text is valid
- * until this thread calls it again.
- */
-const char* rdmadev_wc_explain(const struct rdmadev_wc* wc);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

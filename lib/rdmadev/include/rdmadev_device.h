@@ -16,7 +16,10 @@ struct rdmadev_op;
 struct rdmadev_qp;
 struct rdmadev_srq;
 
-/* This thread's last failure: the operation, the cause and, where there is one, the remedy. */
+/*
+ * This thread's last failure: the operation, the cause and, where there is one, the remedy. The
+ * thread's next call of any other function may replace it.
+ */
 const char* rdmadev_error(void);
 /* The same failure as a negative errno. */
 int rdmadev_errno(void);
@@ -133,6 +136,42 @@ struct rdmadev_gid {
 
 int rdmadev_query_gid(struct rdmadev_device* dev, uint32_t index, struct rdmadev_gid* gid);
 
+/* An InfiniBand port, in the encodings of PortInfo. */
+struct rdmadev_subnet_info {
+  uint32_t size;
+  uint32_t capability_mask;
+  uint64_t port_guid;
+  uint64_t system_image_guid;
+  uint16_t lid;
+  uint16_t sm_lid;
+  uint8_t state; /* enum rdmadev_port_state */
+  uint8_t phys_state;
+  uint8_t lmc;
+  uint8_t sm_sl;
+  uint8_t subnet_timeout;
+  uint8_t active_width;
+  uint8_t active_speed; /* as in libibverbs: 1 SDR, 2 DDR, 4 QDR, 16 FDR, 32 EDR, 64 HDR */
+  uint8_t reserved;
+  uint32_t pkey_count;
+};
+
+/* -EOPNOTSUPP on Ethernet. */
+int rdmadev_query_subnet(struct rdmadev_device* dev, struct rdmadev_subnet_info* info);
+/* An Ethernet port has one P_Key, 0xffff. */
+int rdmadev_query_pkey(struct rdmadev_device* dev, uint32_t index, uint16_t* pkey);
+
+enum rdmadev_port_capability {
+  RDMADEV_PORT_SM = 1 << 1,
+  RDMADEV_PORT_CM_SUP = 1 << 16,
+  RDMADEV_PORT_SNMP_TUNNEL_SUP = 1 << 17,
+  RDMADEV_PORT_DEVICE_MGMT_SUP = 1 << 19,
+  RDMADEV_PORT_VENDOR_CLASS_SUP = 1 << 20,
+};
+
+/* Changes what an InfiniBand port announces. -EOPNOTSUPP on Ethernet. */
+int rdmadev_modify_port(struct rdmadev_device* dev, uint32_t set_capabilities,
+                        uint32_t clear_capabilities);
+
 enum rdmadev_event_type {
   RDMADEV_EVENT_CQ_ERR = 0,
   RDMADEV_EVENT_QP_FATAL = 1,
@@ -172,7 +211,9 @@ int rdmadev_get_event(struct rdmadev_device* dev, struct rdmadev_event* event);
  * A function named *_async starts what its plain twin does, and returns without waiting for the
  * firmware. This gives -EINPROGRESS until that is done. Then it stores the twin's outputs, frees
  * the operation and returns the twin's result. Until then, keep the output pointers valid, and
- * leave a QP that is being modified alone.
+ * leave a QP that is being modified alone. One thread at a time polls an operation, and
+ * rdmadev_close() ends those that are left. Starting one waits while another thread is in a plain
+ * call, and a registration pins its memory first.
  */
 int rdmadev_op_poll(struct rdmadev_op* op);
 

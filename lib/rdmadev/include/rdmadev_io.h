@@ -1,8 +1,9 @@
 /*
  * The fast path: posting and polling in bursts. Include rdmadev.h.
  *
- * Nothing here locks, allocates or calls the kernel. So one thread at a time uses a CQ and the
- * queues that complete on it.
+ * Posting and polling do not lock, allocate or call the kernel. So one thread at a time uses a CQ
+ * and the queues that complete on it, and an SRQ and its QPs. Polling may do all three while it
+ * flushes a failed QP and, without a service lcore, when it calls rdmadev_progress().
  */
 #ifndef RDMADEV_IO_H
 #define RDMADEV_IO_H
@@ -51,6 +52,7 @@ struct rdmadev_bind {
   uint64_t addr;
   uint64_t length;
   uint32_t access; /* RDMADEV_ACCESS_REMOTE_*, and ZERO_BASED for type 2 */
+  uint32_t reserved;
 };
 
 struct rdmadev_send_wr {
@@ -96,6 +98,7 @@ struct rdmadev_recv_wr {
   uint64_t wr_id;
   const struct rdmadev_sge* sg_list;
   uint16_t num_sge;
+  uint16_t reserved[3];
 };
 
 /*
@@ -113,7 +116,10 @@ uint16_t rdmadev_post_srq_recv(struct rdmadev_srq* srq, const struct rdmadev_rec
 /* How many more requests the send queue has room for. */
 uint32_t rdmadev_send_room(const struct rdmadev_qp* qp);
 
-/* Posts the bind of a type 1 window, under a new key that rdmadev_mw_rkey() then gives. */
+/*
+ * Posts the bind of a type 1 window, under a new key that rdmadev_mw_rkey() then gives. It has the
+ * errors of rdmadev_post_send().
+ */
 int rdmadev_bind_mw(struct rdmadev_qp* qp, const struct rdmadev_bind* bind, uint64_t wr_id,
                     uint32_t send_flags);
 
@@ -241,12 +247,18 @@ struct rdmadev_wc {
       uint8_t sl;
       union {
         uint8_t ip_version; /* Ethernet: 4 or 6 if the device tells, otherwise 0 */
-        uint8_t reserved;   /* InfiniBand */
+        uint8_t path_bits;  /* InfiniBand: the low bits of the LID that it was sent to */
       };
     } ud;
     uint64_t tm_tag; /* TM_MATCH */
   };
 };
+
+/*
+ * A completion as a sentence: for a failure, what happened and its likely cause. The text is valid
+ * until this thread calls it again.
+ */
+const char* rdmadev_wc_explain(const struct rdmadev_wc* wc);
 
 /* Takes up to count completions, and returns how many. A failure shows in their status. */
 uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t count);

@@ -1,4 +1,4 @@
-/* Which devices there are. Any thread may call this, and it needs no EAL. */
+/* Which devices there are. This needs no EAL. Include rdmadev.h. */
 #ifndef RDMADEV_LIST_H
 #define RDMADEV_LIST_H
 

@@ -72,7 +72,7 @@ int rdmadev_mad_unregister(struct rdmadev_mad_agent* agent);
 /* A peer. The source of a message can be used as it is for the answer. */
 struct rdmadev_mad_address {
   struct rdmadev_path path; /* on Ethernet, a dmac of zero is looked up */
-  uint32_t qpn;             /* 0 means 1. Subnet management classes always go to QP0. */
+  uint32_t qp_num;          /* 0 means 1. Subnet management classes always go to QP0. */
   uint16_t pkey_index;
   uint8_t path_bits; /* InfiniBand: the low bits of this port's LID */
   uint8_t reserved;
@@ -148,42 +148,6 @@ size_t rdmadev_mad_read(const struct rdmadev_mad_message* message, size_t offset
 /* Free every message before closing its device. NULL is allowed. */
 void rdmadev_mad_free(struct rdmadev_mad_message* message);
 
-/* An InfiniBand port, in the encodings of PortInfo. */
-struct rdmadev_subnet_info {
-  uint32_t size;
-  uint32_t capability_mask;
-  uint64_t port_guid;
-  uint64_t system_image_guid;
-  uint16_t lid;
-  uint16_t sm_lid;
-  uint8_t state; /* enum rdmadev_port_state */
-  uint8_t phys_state;
-  uint8_t lmc;
-  uint8_t sm_sl;
-  uint8_t subnet_timeout;
-  uint8_t active_width;
-  uint8_t active_speed; /* as in libibverbs: 1 SDR, 2 DDR, 4 QDR, 16 FDR, 32 EDR, 64 HDR */
-  uint8_t reserved;
-  uint32_t pkey_count;
-};
-
-/* -EOPNOTSUPP on Ethernet. */
-int rdmadev_query_subnet(struct rdmadev_device* dev, struct rdmadev_subnet_info* info);
-/* An Ethernet port has one P_Key, 0xffff. */
-int rdmadev_query_pkey(struct rdmadev_device* dev, uint32_t index, uint16_t* pkey);
-
-enum rdmadev_port_capability {
-  RDMADEV_PORT_SM = 1 << 1,
-  RDMADEV_PORT_CM_SUP = 1 << 16,
-  RDMADEV_PORT_SNMP_TUNNEL_SUP = 1 << 17,
-  RDMADEV_PORT_DEVICE_MGMT_SUP = 1 << 19,
-  RDMADEV_PORT_VENDOR_CLASS_SUP = 1 << 20,
-};
-
-/* Changes what an InfiniBand port announces. -EOPNOTSUPP on Ethernet. */
-int rdmadev_modify_port(struct rdmadev_device* dev, uint32_t set_capabilities,
-                        uint32_t clear_capabilities);
-
 struct rdmadev_sa_query_attr {
   uint32_t size;
   uint16_t attribute; /* the kind of record, such as 0x11 for NodeRecord */
@@ -191,8 +155,8 @@ struct rdmadev_sa_query_attr {
   uint64_t wr_id;
   uint64_t component_mask; /* the fields of `record` that must match; 0 asks for all records */
   const void* record;
-  size_t record_size; /* at most 200 */
-  uint32_t timeout_ms;
+  size_t record_size;  /* at most 200 */
+  uint32_t timeout_ms; /* at least 1 */
   uint32_t retries;
 };
 
@@ -202,20 +166,26 @@ struct rdmadev_sa_query_attr {
  */
 int rdmadev_sa_query(struct rdmadev_mad_agent* agent, const struct rdmadev_sa_query_attr* attr);
 
-/* Checks the SA's response. Record i starts at rdmadev_mad_header_size(3) + i * record_size. */
+/*
+ * Checks the SA's response: -EREMOTEIO for a refusal, and -EPROTO if it is malformed. Record i
+ * starts at rdmadev_mad_header_size(3) + i * record_size.
+ */
 int rdmadev_sa_records(const struct rdmadev_mad_message* response, size_t* count,
                        size_t* record_size);
 
 struct rdmadev_sa_path {
   uint32_t size;
-  uint32_t mtu; /* in bytes */
+  uint32_t path_mtu; /* in bytes */
   struct rdmadev_path path;
   uint16_t pkey;
   uint8_t rate; /* this and the next are in the encodings of PathRecord */
   uint8_t packet_life_time;
 };
 
-/* Waits for the path to a port, with three tries in timeout_ms. -EHOSTUNREACH if it has none. */
+/*
+ * Waits for the path to a port, with three tries in timeout_ms. -EHOSTUNREACH if there is none,
+ * -ETIMEDOUT if the SA is silent, and the errors of the two above.
+ */
 int rdmadev_sa_get_path(struct rdmadev_device* dev, const struct rdmadev_gid* dgid,
                         uint32_t timeout_ms, struct rdmadev_sa_path* path);
 

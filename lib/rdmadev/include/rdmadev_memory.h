@@ -1,4 +1,9 @@
-/* Protection domains, memory regions and memory windows. Include rdmadev.h. */
+/*
+ * Protection domains, memory regions and memory windows. Include rdmadev.h.
+ *
+ * From the posting of a request that registers, binds or invalidates a region or a window until its
+ * completion has been polled, only that QP's thread may use the object.
+ */
 #ifndef RDMADEV_MEMORY_H
 #define RDMADEV_MEMORY_H
 
@@ -27,7 +32,11 @@ enum rdmadev_access {
   RDMADEV_ACCESS_ZERO_BASED = 1 << 5, /* type 2 windows: the first byte has address 0 */
 };
 
-/* Registers any memory of the process, which must stay mapped until the region is gone. */
+/*
+ * Registers any memory of the process, which must stay mapped until the region is gone. -EFAULT if
+ * it is not mapped with the rights needed. It stays pinned until the regions that were registered
+ * on any of its pages meanwhile are gone too.
+ */
 int rdmadev_reg_mr(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
                    struct rdmadev_mr** mr);
 int rdmadev_reg_mr_async(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
@@ -40,10 +49,12 @@ int rdmadev_reg_mr_iova(struct rdmadev_pd* pd, void* addr, size_t length, uint64
                         uint32_t access, struct rdmadev_mr** mr);
 /*
  * Gives a region a new domain, range and rights. Its keys may change, but not if it only gains or
- * loses REMOTE_READ or REMOTE_WRITE. On failure it is unchanged.
+ * loses REMOTE_READ or REMOTE_WRITE. On failure it is unchanged. With addr NULL and length 0 it
+ * keeps its range, and its iova.
  */
 int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, size_t length,
                      uint32_t access);
+/* -EBUSY while a posted request names it, or a window is bound to it. */
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);
 
 /* A region's keys change when it is registered anew, which these must not overlap. */

@@ -16,7 +16,7 @@ extern "C" {
 
 /*
  * Answers ARP, neighbour solicitations and pings until the device is closed, as part of its
- * background work (see rdmadev_progress()). The functions below, MAD agents and the connection
+ * background work (see rdmadev_progress()). rdmadev_net_resolve(), MAD agents and the connection
  * manager call it themselves. It does nothing a second time, or on an InfiniBand port.
  */
 int rdmadev_net_start(struct rdmadev_device* dev);
@@ -30,10 +30,6 @@ int rdmadev_net_start(struct rdmadev_device* dev);
  * seconds. -EHOSTUNREACH means that nobody answered, and -ENETUNREACH that there is no route.
  */
 int rdmadev_net_resolve(struct rdmadev_device* dev, struct rdmadev_path* path);
-
-/* Fixes the MAC of a neighbour that answers no ARP or solicitation. */
-int rdmadev_net_add_neighbour(struct rdmadev_device* dev, const struct rdmadev_gid* address,
-                              const uint8_t mac[6]);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

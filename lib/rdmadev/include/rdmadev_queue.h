@@ -14,7 +14,7 @@ struct rdmadev_xrcd;
 
 /*
  * Resizing a CQ, and resetting or destroying a QP or an SRQ, rewrite the completions that wait. So
- * they must not overlap a poll of the CQs concerned.
+ * they must not overlap a poll of the CQs concerned, nor a reset a post to its QP.
  */
 
 struct rdmadev_cq_attr {
@@ -105,12 +105,14 @@ struct rdmadev_qp_cap {
   uint32_t max_send_sge;
   uint32_t max_recv_sge;
   uint32_t max_inline_data;
+  uint32_t reserved[2];
 };
 
-enum rdmadev_qp_flags {
-  RDMADEV_QP_SIG_ALL = 1 << 0,        /* every request is signalled */
-  RDMADEV_QP_MEMORY_OPS = 1 << 1,     /* may register, bind and invalidate; its queue is larger */
-  RDMADEV_QP_MASKED_ATOMICS = 1 << 2, /* may post masked atomics; likewise */
+enum rdmadev_qp_create_flags {
+  RDMADEV_QP_CREATE_SIG_ALL = 1 << 0, /* every request is signalled */
+  RDMADEV_QP_CREATE_MEMORY_OPS = 1
+                                 << 1, /* may register, bind and invalidate; its queue is larger */
+  RDMADEV_QP_CREATE_MASKED_ATOMICS = 1 << 2, /* may post masked atomics; likewise */
 };
 
 struct rdmadev_qp_init_attr {
@@ -122,7 +124,7 @@ struct rdmadev_qp_init_attr {
   struct rdmadev_xrcd* xrcd; /* XRC_RECV */
   void* context;
   struct rdmadev_qp_cap cap; /* at least this much; rdmadev_query_qp() gives what was granted */
-  uint32_t flags;            /* enum rdmadev_qp_flags */
+  uint32_t flags;            /* enum rdmadev_qp_create_flags */
 };
 
 int rdmadev_create_qp(struct rdmadev_pd* pd, const struct rdmadev_qp_init_attr* attr,

@@ -14,8 +14,8 @@ bool may_post_atomic(const rdmadev_qp& qp, const rdmadev_send_wr& request) {
     return refused(EOPNOTSUPP, masked ? "post: the device has no masked atomics"
                                       : "post: the device has no atomics");
   }
-  if (masked && (qp.init.flags & RDMADEV_QP_MASKED_ATOMICS) == 0) {
-    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_MASKED_ATOMICS");
+  if (masked && (qp.init.flags & RDMADEV_QP_CREATE_MASKED_ATOMICS) == 0) {
+    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_CREATE_MASKED_ATOMICS");
   }
   if (request.num_sge != 1 || request.sg_list->length != sizeof(uint64_t)) {
     return refused(EINVAL, "post: an atomic needs one element of 8 bytes");
@@ -29,8 +29,8 @@ bool may_post_special(const rdmadev_qp& qp, const rdmadev_send_wr& request, Requ
   if (form == RequestForm::atomic) {
     return may_post_atomic(qp, request);
   }
-  if ((qp.init.flags & RDMADEV_QP_MEMORY_OPS) == 0) {
-    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_MEMORY_OPS");
+  if ((qp.init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) == 0) {
+    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_CREATE_MEMORY_OPS");
   }
   // The device judges a key to invalidate, so a bad one gives an error completion.
   return request.opcode == RDMADEV_WR_REG_MR    ? may_register(qp, request)

@@ -55,8 +55,7 @@ bool CompletionQueue::arm(bool solicited_only) {
   const uint32_t request = sequence_ % 4 << hw::cq_arm_sequence_shift |
                            uint32_t{to_underlying(command)} << hw::cq_arm_command_shift;
   const uint32_t index = consumed_ & hw::cq_counter_mask;
-  *reinterpret_cast<volatile uint32_t*>(record_.get() + offsetof(hw::CqDoorbellRecord, arm)) =
-      Be32{request | index}.raw();
+  write_doorbell_record(record_.get() + offsetof(hw::CqDoorbellRecord, arm), request | index);
   // The device may read the record as soon as it sees the doorbell.
   rte_io_wmb();
   device.function().write64(hw::doorbell_bar, adapter_.uar_offset() + hw::uar_cq_doorbell,

@@ -52,7 +52,9 @@ class Driver final : public Hca {
   }
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
-  Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
+  Result<rdmadev_gid> query_gid(uint32_t index) override {
+    return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
+  }
   MadPort* mad_port() override { return &management_; }
 
   Result<CounterList> read_counters() override {
@@ -95,7 +97,7 @@ class Driver final : public Hca {
   }
 
   Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& path) override {
-    RDMADEV_TRY(adapter_.port.check_family(path));
+    RDMADEV_TRY(adapter_.port.own().check_family(path));
     return std::make_unique<AddressHandle>(adapter_, path);
   }
 

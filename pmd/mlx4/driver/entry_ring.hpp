@@ -3,6 +3,7 @@
 
 #include <rte_atomic.h>
 
+#include "lib/rdmadev/rings/shared_words.hpp"
 #include "pmd/mlx4/hw/cq.hpp"
 
 namespace rdmadev::mlx4 {
@@ -27,14 +28,17 @@ class EntryRing {
 
   // The entry, if the device has written it.
   const Entry* written(uint32_t counter) const {
-    Entry& entry = at(counter);
-    const uint8_t last = *static_cast<volatile uint8_t*>(last_byte(entry));
+    Entry* const entry = &at(counter);
+    if (entry == nullptr) {
+      __builtin_unreachable();  // which spares the caller a second test
+    }
+    const uint8_t last = read_owner_byte(*last_byte(*entry));
     if (((last & hw::cqe_owner) != 0) != ((counter & size_) != 0)) {
       return nullptr;
     }
     // The rest of the entry must not be read before its owner.
     rte_io_rmb();
-    return &entry;
+    return entry;
   }
 
   // Stores an entry as the device would have.

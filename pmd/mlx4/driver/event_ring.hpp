@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pmd/mlx4/driver/entry_ring.hpp"
-#include "pmd/mlx4/driver/icm.hpp"
+#include "pmd/mlx4/driver/translations.hpp"
 #include "pmd/mlx4/hw/eq.hpp"
 
 namespace rdmadev::mlx4 {

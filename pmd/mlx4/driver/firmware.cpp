@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "lib/base/capitals.hpp"
+#include "lib/base/clock.hpp"
 #include "lib/base/log.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 
@@ -127,13 +128,13 @@ Result<Record<hw::QueryFwOut>> Firmware::connect() {
 Result<> Firmware::reset_chip() {
   using namespace std::chrono_literals;
   for (const Time deadline = Clock::now() + timeout_; read(hw::flash_semaphore_offset) != 0;
-       std::this_thread::sleep_for(1ms)) {
+       sleep_for(1ms)) {
     if (Clock::now() > deadline) {
       return fail(EBUSY, "its flash is being written: try again when that has ended");
     }
   }
   write(hw::reset_offset, hw::reset_value);
-  std::this_thread::sleep_for(1s);
+  sleep_for(1s);
   return device_.function().set_bus_master(true);
 }
 

@@ -101,5 +101,4 @@ class Firmware {
   HealthTimer health_timer_;
 };
 
-// For work that needs no command, which would otherwise say so.
 }  // namespace rdmadev::mlx4

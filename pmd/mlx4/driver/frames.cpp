@@ -54,7 +54,6 @@ class EthernetQueue final : public FrameQueue {
     if (qp_->send.in_flight() == send_slots) {
       return false;
     }
-    // No link would carry it.
     if (frame.size() > slot_size_) {
       return true;
     }
@@ -85,11 +84,6 @@ class EthernetQueue final : public FrameQueue {
  private:
   static constexpr uint32_t receive_slots = 64;
   static constexpr uint32_t send_slots = 32;
-
-  template <class Part>
-  static Result<> destroy_part(std::unique_ptr<Part>& part) {
-    return part ? part->destroy().map([&] { part.reset(); }) : Result<>{};
-  }
 
   Result<> create_queues() {
     Firmware& firmware = adapter_.firmware;

@@ -1,9 +1,9 @@
 // From a card that has just been reset to one that takes queues, and back.
 #pragma once
 
-#include "pmd/mlx4/driver/capabilities.hpp"
 #include "pmd/mlx4/driver/event_ring.hpp"
 #include "pmd/mlx4/driver/numbers.hpp"
+#include "pmd/mlx4/driver/profile.hpp"
 
 namespace rdmadev::mlx4 {
 

@@ -74,7 +74,7 @@ Result<std::unique_ptr<Job>> ManagementPort::start_relay(MadBytes& mad,
   request.view()
       .set(MadIfcIn::my_qpn,
            !wire::mad_class::is_subnet(ConstView<MadHeader>{mad.data()}.get(MadHeader::mgmt_class)))
-      .set(MadIfcIn::rqpn, source.qpn)
+      .set(MadIfcIn::rqpn, source.qp_num)
       .set(MadIfcIn::sl, source.path.sl)
       .set(MadIfcIn::path_bits, source.path_bits)
       .set(MadIfcIn::pkey_index, source.pkey_index);
@@ -104,8 +104,7 @@ void ManagementPort::note_setting(const MadBytes& request, const MadBytes& answe
   }
   Port& port = adapter_.port;
   const auto old_pkeys = port.pkeys();
-  const auto gid = [&] { return std::to_array(port.gid(0)->raw); };
-  const auto old_gid = gid();
+  const wire::Gid old_gid = port.own().gids[0];
   // On failure the old tables serve until the next change.
   (void)port.read_subnet_tables();
   ++changes;
@@ -115,7 +114,7 @@ void ManagementPort::note_setting(const MadBytes& request, const MadBytes& answe
         {attribute == port_info && port_info_in(request).get<bool>(PortInfo::client_reregister),
          RDMADEV_EVENT_CLIENT_REREGISTER},
         {port.pkeys() != old_pkeys, RDMADEV_EVENT_PKEY_CHANGE},
-        {attribute == guid_info || gid() != old_gid, RDMADEV_EVENT_GID_CHANGE}}) {
+        {attribute == guid_info || port.own().gids[0] != old_gid, RDMADEV_EVENT_GID_CHANGE}}) {
     if (happened) {
       report(event);
     }

@@ -21,7 +21,7 @@ void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, rdmadev_wc& comp
   completion.ud.sl = cqe.sl_vid >> hw::cqe_ib_sl_shift;
   if (qp.builds_headers()) {
     completion.imm_data = cqe.immed_rss_invalid & seven_bits;
-    completion.ud.reserved = cqe.g_mlpath_rqpn >> hw::cqe_path_bits_shift & seven_bits;
+    completion.ud.path_bits = cqe.g_mlpath_rqpn >> hw::cqe_path_bits_shift & seven_bits;
   }
 }
 
@@ -90,8 +90,7 @@ void CompletionQueue::publish_consumed() {
   // The device may overwrite an entry once the record has passed it.
   rte_io_rmb();
   rte_io_wmb();
-  *reinterpret_cast<volatile uint32_t*>(record_.get()) =
-      Be32{consumed_ & hw::cq_counter_mask}.raw();
+  write_doorbell_record(record_.get(), consumed_ & hw::cq_counter_mask);
 }
 
 // A lone entry needs no loop, and so no stack frame.

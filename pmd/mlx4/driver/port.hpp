@@ -2,8 +2,8 @@
 #pragma once
 
 #include "lib/rdmadev/mad_port.hpp"
-#include "lib/wire/envelope.hpp"
 #include "lib/wire/mad_attributes.hpp"
+#include "pmd/common/port_addresses.hpp"
 #include "pmd/mlx4/driver/capabilities.hpp"
 #include "pmd/mlx4/hw/port.hpp"
 #include "pmd/mlx4/hw/qp.hpp"
@@ -20,13 +20,13 @@ class Port {
   Result<> start(const Settings& settings);
   Result<> stop();
   Result<rdmadev_port_info> query();
-  Result<rdmadev_gid> gid(uint32_t index) const;
 
-  bool is_ethernet() const { return roce_version_ != 0; }
-  bool is_roce_v2() const { return roce_version_ == 2; }
-  const wire::Mac& mac() const { return mac_; }
+  const PortAddresses& own() const { return own_; }
+  bool is_ethernet() const { return own_.roce_version != 0; }
+  bool is_roce_v2() const { return own_.roce_version == 2; }
+  const wire::Mac& mac() const { return own_.mac; }
   uint32_t largest_frame() const { return largest_frame_; }
-  bool has_vlan() const { return vlan_.has_value(); }
+  bool has_vlan() const { return own_.vlan.has_value(); }
   uint64_t node_guid() const { return node_guid_; }
 
   // The firmware keeps what a subnet manager sets, and answers only in its terms.
@@ -43,11 +43,9 @@ class Port {
   Result<> read_subnet_tables();
   const std::vector<uint16_t>& pkeys() const { return pkeys_; }
 
-  Result<> check_family(const rdmadev_path& path) const;
   void encode(const rdmadev_path& path, View<hw::QpPath> to) const;
   // Without the PD, the QP and the Q_Key.
   hw::DatagramSegment datagram_segment(const rdmadev_path& path) const;
-  wire::Addressing addressing(const rdmadev_path& path) const;
 
  private:
   Result<std::array<std::byte, 64>> get_data(wire::SubnetAttribute attribute, uint32_t modifier);
@@ -58,14 +56,11 @@ class Port {
   Firmware& firmware_;
   const Capabilities& caps_;
   Record<hw::QueryPortOut> limits_;
-  uint32_t roce_version_ = 0;
   bool up_ = false;
   uint64_t node_guid_ = 0;
-  wire::Mac mac_{};
-  std::optional<uint16_t> vlan_;
   uint32_t largest_frame_ = 0;
   uint32_t active_mtu_ = 0;
-  std::vector<wire::Gid> gids_;
+  PortAddresses own_;
   std::vector<uint16_t> pkeys_{0xffff};
 };
 

@@ -1,12 +1,7 @@
-// The three forms that a path takes: in a QP's context, in a datagram's WQE, and as headers.
-#include "lib/rdmadev/path_rules.hpp"
+// The two forms that a path takes: in a QP's context, and in a datagram's WQE.
 #include "pmd/mlx4/driver/port.hpp"
 
 namespace rdmadev::mlx4 {
-
-Result<> Port::check_family(const rdmadev_path& path) const {
-  return is_roce_v2() ? check_ip_family(path, gids_[path.sgid_index]) : Result<>{};
-}
 
 void Port::encode(const rdmadev_path& path, View<hw::QpPath> to) const {
   using hw::QpPath;
@@ -25,9 +20,9 @@ void Port::encode(const rdmadev_path& path, View<hw::QpPath> to) const {
   }
   to.set(QpPath::link_type, hw::PathLinkType::eth)
       .set(QpPath::sched_queue, hw::sched_default | path.sl << hw::sched_priority_shift)
-      .set(QpPath::feup, hw::feup_force_priority | (vlan_ ? hw::feup_force_vlan : 0))
-      .set(QpPath::fl, vlan_ ? hw::path_cvlan : 0)
-      .set(QpPath::vlan_index, vlan_ ? hw::first_regular_vlan_index : 0);
+      .set(QpPath::feup, hw::feup_force_priority | (own_.vlan ? hw::feup_force_vlan : 0))
+      .set(QpPath::fl, own_.vlan ? hw::path_cvlan : 0)
+      .set(QpPath::vlan_index, own_.vlan ? hw::first_regular_vlan_index : 0);
   store(to.at(QpPath::dmac).data(), path.dmac);
 }
 
@@ -44,32 +39,14 @@ hw::DatagramSegment Port::datagram_segment(const rdmadev_path& path) const {
     levels |= uint32_t{path.traffic_class} << hw::av_tclass_shift | path.flow_label;
   }
   av.sl_tclass_flowlabel = levels;
-  av.port_pd = port_number << hw::av_port_shift | (vlan_ ? hw::av_vlan_present : 0);
+  av.port_pd = port_number << hw::av_port_shift | (own_.vlan ? hw::av_vlan_present : 0);
   if (is_ethernet()) {
     segment.mac = std::to_array(path.dmac);
-    segment.vlan = vlan_ ? *vlan_ | path.sl << wire::vlan_priority_shift : 0;
+    segment.vlan = own_.vlan ? *own_.vlan | path.sl << wire::vlan_priority_shift : 0;
   } else {
     av.dlid = path.dlid;
   }
   return segment;
-}
-
-wire::Addressing Port::addressing(const rdmadev_path& path) const {
-  using enum wire::Network;
-  const wire::Gid& own = gids_[path.sgid_index];
-  wire::Network network = is_global(path) ? infiniband_global : infiniband;
-  if (is_ethernet()) {
-    network = !is_roce_v2() ? roce_v1 : wire::is_ipv4(own) ? ipv4 : ipv6;
-  }
-  return {.network = network,
-          .source = {own, mac_},
-          .destination = {std::to_array(path.dgid.raw), std::to_array(path.dmac), path.dlid},
-          .vlan = vlan_,
-          .service_level = path.sl,
-          .traffic_class = path.traffic_class,
-          .hop_limit = hop_limit_of(path),
-          .flow_label = path.flow_label,
-          .udp_source_port = udp_port_of(path.flow_label)};
 }
 
 }  // namespace rdmadev::mlx4

@@ -8,7 +8,7 @@ void add_headers(QueuePair& qp, const rdmadev_send_wr& request, WqeDraft& draft)
   const Port& port = qp.adapter.port;
   const bool smi = qp.special_type == special_qp::smi;
   wire::Addressing addressing =
-      port.addressing(static_cast<const AddressHandle*>(request.wr.ud.ah)->path);
+      port.own().addressing(static_cast<const AddressHandle*>(request.wr.ud.ah)->path);
   const wire::Endpoint& destination = addressing.destination;
   hw::ControlSegment& control = draft.control();
   uint32_t flags = control.srcrb_flags & hw::control::cq_update;

@@ -64,7 +64,7 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
                                   [this](const Reply&) { forget_work(); });
   }
   if ((mask & RDMADEV_QP_PATH) != 0) {
-    RDMADEV_TRY(adapter.port.check_family(next.path));
+    RDMADEV_TRY(adapter.port.own().check_family(next.path));
   }
   const hw::Opcode opcode = transition(state, next.qp_state);
   Record<hw::ModifyQpIn> request;
@@ -98,7 +98,7 @@ void QueuePair::write_identity(View<QpContext> context) const {
       .set(QpContext::usr_page, adapter.uar)
       .set(QpContext::local_qpn, number)
       .set(QpContext::ack_req_freq, log_ack_interval)
-      .set(QpContext::fre, (init.flags & RDMADEV_QP_MEMORY_OPS) != 0)
+      .set(QpContext::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)
       .set(QpContext::cqn_send, send_cq)
       .set(QpContext::cqn_recv, init.recv_cq != nullptr ? number_of(*init.recv_cq) : send_cq);
   if (init.srq != nullptr) {

@@ -41,7 +41,7 @@ void QueuePair::size_send_queue() {
   rdmadev_qp_cap& cap = init.cap;
   const bool mads = builds_headers() && special_type != raw_ethernet_qp;
   const uint32_t header = mads ? mad_wqe_overhead : header_bytes(init.qp_type);
-  const bool masks = (init.flags & RDMADEV_QP_MASKED_ATOMICS) != 0;
+  const bool masks = (init.flags & RDMADEV_QP_CREATE_MASKED_ATOMICS) != 0;
   uint32_t stride =
       std::bit_ceil(std::max(header + std::max(cap.max_send_sge, 1U) * hw::wqe_unit_size,
                              (masks ? 2 : 1) * hw::wqe_block_size));
@@ -58,8 +58,8 @@ void QueuePair::size_send_queue() {
   cap.max_send_wr = send.capacity = send.size - hw::send_headroom(send.log_stride);
   cap.max_send_sge = std::min((usable - header) / hw::wqe_unit_size, limits.max_sge);
   cap.max_inline_data = std::min(inline_room(header, usable), limits.max_inline_data);
-  send.always_flags = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
-  if ((init.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
+  send.always_flags = (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  if ((init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0) {
     send.key_changes.reserve(send.capacity);
   }
 }

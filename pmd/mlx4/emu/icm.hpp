@@ -30,8 +30,7 @@ class Icm {
 
   generic::Dma& dma() const { return dma_; }
   // Translations that were read from ICM may be kept for as long as this stays the same.
-  uint64_t epoch() const { return dma_.epoch() + flushes_; }
-  void flush_translations() { ++flushes_; }
+  uint64_t epoch() const { return dma_.epoch(); }
 
   Result<> map(Command& command);
   Result<> unmap(const Command& command);
@@ -68,7 +67,6 @@ class Icm {
   bool look_up(uint64_t page, CachedPage& cached) const;
 
   generic::Dma& dma_;
-  uint64_t flushes_ = 0;
   Chunks chunks_;
   std::array<CachedPage, 64> pages_;
 };

@@ -88,9 +88,7 @@ inline constexpr unsigned cqe_priority_shift = 13;
 // Bits of Cqe::status, for an Ethernet frame.
 namespace cqe_status {
 inline constexpr uint16_t ipv4 = 1U << 6;
-inline constexpr uint16_t ipv4f = 1U << 7;
 inline constexpr uint16_t ipv6 = 1U << 8;
-inline constexpr uint16_t ipv4opt = 1U << 9;
 inline constexpr uint16_t tcp = 1U << 10;
 inline constexpr uint16_t udp = 1U << 11;
 inline constexpr uint16_t ipok = 1U << 12;

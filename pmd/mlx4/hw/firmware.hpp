@@ -58,7 +58,6 @@ inline constexpr uint64_t udp_rss = uint64_t{1} << 40;
 inline constexpr uint64_t vep_uc_steer = uint64_t{1} << 41;
 inline constexpr uint64_t vep_mc_steer = uint64_t{1} << 42;
 inline constexpr uint64_t counters = uint64_t{1} << 48;
-inline constexpr uint64_t port_mng_chg_ev = uint64_t{1} << 59;
 inline constexpr uint64_t eqe_64b = uint64_t{1} << 61;
 inline constexpr uint64_t cqe_64b = uint64_t{1} << 62;
 }  // namespace dev_cap

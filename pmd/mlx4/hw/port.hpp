@@ -20,8 +20,6 @@ RDMADEV_NAMED_ENUM(EthernetSpeed, uint8_t,
   (speed_56g, 0x20)
   (speed_40g, 0x40));
 
-inline constexpr uint8_t ethernet_speed_mask = 0x6f;
-
 // ib_mtu is in the specification's encoding. eth_mtu counts the whole frame.
 RDMADEV_LAYOUT(QueryPortOut, 0x40 * 8,
   (Bits, link_up, 0x00 * 8, 1)

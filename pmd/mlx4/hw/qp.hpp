@@ -60,7 +60,6 @@ inline constexpr unsigned sched_priority_shift = 3;
 inline constexpr uint8_t no_counter = 0xff;
 
 // Bits of QpPath::fl and of QpPath::feup.
-inline constexpr uint8_t path_force_loopback = 1U << 7;
 inline constexpr uint8_t path_cvlan = 1U << 6;
 inline constexpr uint8_t feup_keep_source_mac = 1U << 7;
 inline constexpr uint8_t feup_force_priority = 1U << 6;
@@ -133,8 +132,6 @@ constexpr uint16_t roce_entropy(uint32_t qpn, uint32_t remote_qpn) {
 
 // Bits of QpContext::param3.
 inline constexpr uint32_t qp_keep_vlan = 1U << 30;
-inline constexpr uint32_t qp_keep_fcs = 1U << 29;
-inline constexpr uint32_t qp_inline_receive = 1U << 25;
 
 // QpContext::mtu is 1 for 256 bytes up to 5 for 4096, or this on a raw Ethernet QP.
 inline constexpr uint32_t qp_mtu_raw_ethernet = 7;

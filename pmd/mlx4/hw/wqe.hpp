@@ -31,7 +31,6 @@ namespace control {
 // In owner_opcode. The device owns WQE n when the owner bit equals n's lap, modulo 2.
 inline constexpr uint32_t owner = 1U << 31;
 inline constexpr uint32_t no_error_completion = 1U << 29;
-inline constexpr uint32_t big_lso_header = 1U << 6;
 inline constexpr uint32_t opcode_mask = 0x1f;
 // In ins_vlan.
 inline constexpr uint8_t insert_cvlan = 1U << 6;
@@ -93,7 +92,6 @@ struct InlineSegment {
   Be32 byte_count;  // with inline_segment_flag
 };
 inline constexpr uint32_t inline_segment_flag = 0x80000000;
-inline constexpr uint32_t inline_byte_count_mask = 0x3ff;
 
 struct RemoteAddressSegment {
   Be64 raddr;
@@ -119,7 +117,7 @@ struct MaskedAtomicSegment {
 static_assert(sizeof(MaskedAtomicSegment) == 32);
 
 struct AddressVector {
-  Be32 port_pd;  // av_force_loopback, the port in the top byte, then the domain
+  Be32 port_pd;  // the port in the top byte, then the domain
   uint8_t reserved1;
   uint8_t g_slid;  // av_grh and the path bits; on Ethernet the source MAC's index
   Be16 dlid;
@@ -132,7 +130,6 @@ struct AddressVector {
 };
 static_assert(sizeof(AddressVector) == 32);
 
-inline constexpr uint32_t av_force_loopback = 1U << 31;
 inline constexpr uint32_t av_vlan_present = 1U << 29;
 inline constexpr unsigned av_port_shift = 24;
 inline constexpr uint8_t av_grh = 0x80;

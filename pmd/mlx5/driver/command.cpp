@@ -70,20 +70,4 @@ void Command::complete(hw::DeliveryStatus delivery) {
 
 void Command::abort(const Error& cause) { outcome_ = tl::unexpected(cause); }
 
-Result<QueuePages> QueuePages::of(std::span<const DmaRun> runs, unsigned offset_bits) {
-  QueuePages pages;
-  pages.runs_ = runs;
-  if (runs.empty()) {
-    return pages;
-  }
-  // Runs meet on 4 KiB boundaries, so some size always fits.
-  constexpr PageSizes sizes = PageSizes::between(page_4k, PageSize{30});
-  const Iova start = runs.front().iova;
-  // An aligned queue gets pages that need no offset, which is all that Linux uses for most queues.
-  const bool aligned = page_4k.offset_of(start) == 0;
-  pages.start_ = RDMADEV_TRY(
-      quantize_offset(*choose_page_size(runs, sizes), start, aligned ? 0 : offset_bits));
-  return pages;
-}
-
 }  // namespace rdmadev::mlx5

@@ -68,30 +68,4 @@ class Command {
   std::optional<Result<>> outcome_;
 };
 
-// A queue's memory, as the pages that one kind of context can describe.
-class QueuePages {
- public:
-  // The width of the context's page_offset field decides which page sizes fit.
-  template <class Context>
-  static Result<QueuePages> of(std::span<const DmaRun> runs, Field<Context> page_offset) {
-    return of(runs, page_offset.width);
-  }
-
-  size_t list_bytes() const { return count_pages(runs_, start_.page_size) * sizeof(uint64_t); }
-  uint32_t log_page_size() const { return start_.page_size.shift - page_4k.shift; }
-  uint32_t page_offset() const { return start_.units; }
-
-  template <class Layout>
-  void write_list(View<Layout> view, Field64<Layout> list) const {
-    uint64_t index = 0;
-    for_each_page(runs_, start_.page_size, [&](Iova page) { view.set(list[index++], page); });
-  }
-
- private:
-  static Result<QueuePages> of(std::span<const DmaRun> runs, unsigned offset_bits);
-
-  std::span<const DmaRun> runs_;
-  QuantizedOffset start_{page_4k, 0};
-};
-
 }  // namespace rdmadev::mlx5

@@ -1,6 +1,7 @@
 // Creating, resizing, cleaning and destroying a CQ.
 #include "pmd/mlx5/driver/completion_queue.hpp"
 
+#include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/cq.hpp"
 
 namespace rdmadev::mlx5 {
@@ -66,8 +67,7 @@ Result<> CompletionQueue::destroy() {
 
 bool CompletionQueue::arm(bool solicited_only) {
   const Be32 word = hw::cq_arm_word(events_seen_, solicited_only, consumed_);
-  *reinterpret_cast<volatile uint32_t*>(record_.get() + offsetof(hw::CqDoorbellRecord, arm)) =
-      word.raw();
+  write_doorbell_record(record_.get() + offsetof(hw::CqDoorbellRecord, arm), word);
   // The device may read the record as soon as it sees the doorbell.
   rte_io_wmb();
   device.function().write64(

@@ -1,5 +1,7 @@
 #include "pmd/mlx5/driver/event_ring.hpp"
 
+#include "pmd/mlx5/driver/queue_pages.hpp"
+
 namespace rdmadev::mlx5 {
 
 Result<Command> EventRing::prepare(DmaMemory& memory, uint32_t uar, uint32_t log_size,
@@ -47,6 +49,8 @@ std::optional<hw::Eqe> EventRing::pop() {
   }
   rte_io_rmb();
   const hw::Eqe event = at(consumed_);
+  // The device may overwrite the entry once the doorbell has passed it.
+  rte_io_rmb();
   const uint32_t counter = ++consumed_;
   registers_.write_word(uint64_t{uar_} * hw::uar_page_size + hw::uar_eq_update_doorbell,
                         number_ << 24 | (counter & 0xffffff));

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "lib/base/clock.hpp"
 #include "lib/base/log.hpp"
 
 namespace rdmadev::mlx5 {
@@ -70,7 +71,7 @@ Result<> Firmware::connect() {
 
 Result<> Firmware::await_ready() {
   const Time deadline = Clock::now() + timeout_;
-  for (;; std::this_thread::sleep_for(std::chrono::microseconds{200})) {
+  for (;; sleep_for(std::chrono::microseconds{200})) {
     const bool overdue = Clock::now() > deadline;
     device_.function().step();
     if (registers_.read(hw::InitialSeg::initializing) == 0) {

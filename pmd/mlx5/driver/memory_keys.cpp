@@ -124,14 +124,12 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
                                                          Registration registration) {
   Command creation = region_creation(registration);
   auto region = std::make_unique<MemoryRegion>(adapter);
-  region->take(std::move(registration));
+  region->cover(std::move(registration));
   auto job = adapter.firmware.start(std::move(creation), [&self = *region](const Command& done) {
     self.set_ordinary_key(created_key(done));
   });
   return Started<rdmadev_mr>{std::move(region), std::move(job)};
 }
-
-void MemoryRegion::take(Registration registration) { cover(std::move(registration)); }
 
 void MemoryRegion::set_ordinary_key(uint32_t value) {
   key.value = value;
@@ -143,9 +141,7 @@ bool MemoryRegion::needs_only_new_rights(const Registration& next) const {
   const uint32_t fixed = adapter_.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] != 0
                              ? RDMADEV_ACCESS_REMOTE_ATOMIC
                              : 0;
-  return next.pd == pd && next.address == address && next.memory.bytes().size() == length &&
-         next.memory.bytes().data() == memory.bytes().data() &&
-         ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0;
+  return covers(next) && ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0;
 }
 
 Result<> MemoryRegion::reregister(Registration next) {
@@ -165,7 +161,7 @@ Result<> MemoryRegion::reregister(Registration next) {
   }
   adapter_.ordinary_regions.set(hw::mkey_index(key.value), nullptr);
   set_ordinary_key(next_key);
-  take(std::move(next));
+  cover(std::move(next));
   return {};
 }
 

@@ -50,7 +50,6 @@ class MemoryRegion final : public rdmadev_mr {
   hw::DataSegment list_pointer(uint32_t bytes) const { return {bytes, list_key_, list_address_}; }
 
  private:
-  void take(Registration registration);
   void set_ordinary_key(uint32_t value);
   bool needs_only_new_rights(const Registration& next) const;
   Result<> expose_list(ProtectionDomain& domain);

@@ -1,5 +1,6 @@
 core_parts += {'mlx5_driver': files(
   'capabilities.cpp',
+  'change_rights.cpp',
   'command.cpp',
   'command_queue.cpp',
   'completion_queue.cpp',

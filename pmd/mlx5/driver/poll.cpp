@@ -232,7 +232,7 @@ bool CompletionQueue::take_receive(const hw::Cqe& cqe, rdmadev_wc& completion) {
     describe_datagram(cqe, adapter_.caps.is_ethernet(), completion);
     if (qp->special_type != 0) {
       completion.imm_data = (cqe.imm_inval_pkey & UINT16_MAX) | special_qp::pkey_is_value;
-      completion.ud.reserved = cqe.ml_path & hw::av_path_bits_mask;
+      completion.ud.path_bits = cqe.ml_path & hw::av_path_bits_mask;
     }
   }
   return true;

@@ -1,6 +1,5 @@
 #include "pmd/mlx5/driver/port.hpp"
 
-#include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/access_register.hpp"
 
 namespace rdmadev::mlx5 {
@@ -35,9 +34,7 @@ Result<> Port::start(const Settings& settings) {
 }
 
 Result<> Port::start_infiniband(const Settings& settings) {
-  if (!settings.addresses.empty() || settings.vlan != 0 || settings.roce_version != 0) {
-    return fail(EINVAL, "its port is InfiniBand, which takes no ip=, vlan= or roce=");
-  }
+  RDMADEV_TRY(PortAddresses::check_infiniband(settings));
   if (caps_[Cap::ib_virt] == 0) {
     return fail(EOPNOTSUPP,
                 "the firmware lacks ib_virt, which an InfiniBand port needs: update it");
@@ -53,32 +50,25 @@ Result<> Port::start_ethernet(const Settings& settings) {
   if ((caps_[hw::RoceCap::roce_version] & hw::roce_version_2_cap) == 0) {
     return fail(EOPNOTSUPP, "the firmware offers no RoCEv2: enable RoCE in it, or update it");
   }
-  if (const uint32_t room = caps_[hw::RoceCap::roce_address_table_size];
-      settings.addresses.size() > room) {
-    return fail(EINVAL, "it has room for {} addresses, not {}", room, settings.addresses.size());
-  }
   using Out = hw::QueryNicVportContextOut;
   const Command reply = RDMADEV_TRY(firmware_.run(
       Command::make<hw::QueryNicVportContextIn, Out>(hw::Opcode::query_nic_vport_context)));
   const auto nic = reply.out<Out>().at(Out::nic_vport_context);
   node_guid_ = nic.get(Nic::node_guid);
   // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
-  mac_ = load<wire::Mac>(nic.at(Nic::permanent_address).bytes().last<sizeof mac_>().data());
-  if (mac_ == wire::Mac{}) {
+  const auto mac =
+      load<wire::Mac>(nic.at(Nic::permanent_address).bytes().last<sizeof(wire::Mac)>().data());
+  if (mac == wire::Mac{}) {
     return fail(EADDRNOTAVAIL, "it has no MAC: give it one with 'ip link set PF vf N mac MAC'");
   }
+  own_ = RDMADEV_TRY(
+      PortAddresses::for_roce(settings, 2, mac, caps_[hw::RoceCap::roce_address_table_size]));
 
   RDMADEV_TRY(enable_roce(true));
   RDMADEV_TRY(set_mtu(settings.ethernet_mtu));
   RDMADEV_TRY(set_link_up());
-  for (const rdmadev_gid& address : settings.addresses) {
-    gids_.push_back(std::to_array(address.raw));
-  }
-  if (gids_.empty()) {
-    gids_.push_back(wire::link_local_gid(wire::guid_of(mac_)));
-  }
-  for (uint32_t index = 0; index < gids_.size(); ++index) {
-    RDMADEV_TRY(set_address(index, gids_[index], settings.vlan));
+  for (uint32_t index = 0; index < own_.gids.size(); ++index) {
+    RDMADEV_TRY(set_address(index, own_.gids[index], settings.vlan));
   }
   return {};
 }
@@ -120,7 +110,7 @@ Result<> Port::set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan) 
   command.in<In>().set(In::vhca_port_num, caps_[Cap::num_vhca_ports] != 0 ? port_number : 0);
   const auto address = command.in<In>().at(In::roce_address);
   store(address.at(Address::source_l3_address).data(), gid);
-  store(address.bytes().data() + Address::source_mac_47_32.bit / 8, mac_);
+  store(address.bytes().data() + Address::source_mac_47_32.bit / 8, own_.mac);
   address.set(Address::vlan_valid, vlan != 0)
       .set(Address::vlan_id, vlan)
       .set(Address::roce_version, hw::RoceVersion::v2)
@@ -136,8 +126,8 @@ Result<Record<hw::HcaVportContext>> Port::query_infiniband() {
 }
 
 Result<rdmadev_port_info> Port::query() {
-  rdmadev_port_info info{.active_mtu = active_mtu_};
   if (!caps_.is_ethernet()) {
+    rdmadev_port_info info{};
     const auto context = RDMADEV_TRY(query_infiniband());
     info.link_layer = RDMADEV_LINK_LAYER_INFINIBAND;
     info.state = context.view().get(hw::HcaVportContext::vport_state);
@@ -153,21 +143,12 @@ Result<rdmadev_port_info> Port::query() {
   const Command reply = RDMADEV_TRY(
       firmware_.run(Command::make<hw::QueryVportStateIn, Out>(hw::Opcode::query_vport_state)));
   const bool up = reply.out<Out>().get<hw::VportState>(Out::state) == hw::VportState::up;
-  info.link_layer = RDMADEV_LINK_LAYER_ETHERNET;
-  info.state = up ? RDMADEV_PORT_ACTIVE : RDMADEV_PORT_DOWN;
-  info.gid_count = gids_.size();
-  info.roce_version = 2;
-  store(info.mac, mac_);
-  return info;
+  return own_.describe_roce(up, active_mtu_);
 }
 
 Result<rdmadev_gid> Port::gid(uint32_t index) {
-  const size_t count = caps_.is_ethernet() ? gids_.size() : 1;
-  if (index >= count) {
-    return fail(EINVAL, "there is no GID {}: the port has {}", index, count);
-  }
   if (caps_.is_ethernet()) {
-    return std::bit_cast<rdmadev_gid>(gids_[index]);
+    return std::bit_cast<rdmadev_gid>(own_.gids[index]);
   }
   using Out = hw::QueryHcaVportGidOut;
   Command reply = RDMADEV_TRY(firmware_.run(Command::make<hw::QueryHcaVportGidIn, Out>(
@@ -178,8 +159,8 @@ Result<rdmadev_gid> Port::gid(uint32_t index) {
 Result<rdmadev_path> Port::loopback_path() {
   rdmadev_path path{.dlid = RDMADEV_TRY(query()).lid};
   if (caps_.is_ethernet()) {
-    store(&path.dgid, gids_.front());
-    store(path.dmac, mac_);
+    store(&path.dgid, own_.gids.front());
+    store(path.dmac, own_.mac);
   }
   return path;
 }

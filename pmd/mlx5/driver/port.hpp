@@ -1,7 +1,7 @@
 // The function's port: its addresses, its state, and how a path leaves it.
 #pragma once
 
-#include "lib/wire/address.hpp"
+#include "pmd/common/port_addresses.hpp"
 #include "pmd/mlx5/driver/capabilities.hpp"
 #include "pmd/mlx5/hw/qp.hpp"
 #include "pmd/mlx5/hw/vport.hpp"
@@ -38,17 +38,15 @@ class Port {
   Result<> enable_roce(bool enabled);
   Result<> set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan);
   Result<> set_link_up();
-  Result<> check_family(const rdmadev_path& path) const;
   uint16_t udp_source_port(uint32_t flow) const;
 
   Firmware& firmware_;
   const Capabilities& caps_;
   uint64_t node_guid_ = 0;
-  wire::Mac mac_{};
   uint32_t active_mtu_ = 0;  // Ethernet
   uint32_t largest_frame_ = 0;
   bool roce_enabled_ = false;
-  std::vector<wire::Gid> gids_;  // Ethernet
+  PortAddresses own_;  // Ethernet
 };
 
 }  // namespace rdmadev::mlx5

@@ -145,52 +145,15 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
   return true;
 }
 
-Result<> run_rights_change(QueuePair& qp, uint32_t key, uint32_t access) {
-  RDMADEV_TRY(qp.connect_to_itself());
+}  // namespace
+
+void write_rights_change(QueuePair& qp, uint32_t key, uint32_t access) {
   const bool sets_atomic = qp.adapter.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] == 0;
   WqeWriter wqe = qp.send.next_wqe();
   set_access(begin(wqe, flag::inline_list | flag::check_not_free,
                    mask::rr | mask::rw | (sets_atomic ? mask::a : 0)),
              access);
   qp.send.commit(wqe, hw::WqeOpcode::umr, hw::control::cq_update, key, 0, RDMADEV_WC_REG_MR);
-  qp.send.doorbell.is_mapped() ? qp.send.ring_doorbell<true>() : qp.send.ring_doorbell<false>();
-
-  const Time deadline = Clock::now() + qp.device.settings().timeout;
-  rdmadev_wc completion{};
-  while (qp.init.send_cq->poll(qp.init.send_cq, &completion, 1) == 0) {
-    if (!qp.device.function().step() && Clock::now() > deadline) {
-      // Nobody knows which rights the key has now.
-      const Error error{ETIMEDOUT, "the device did not finish changing a region's rights"};
-      qp.adapter.firmware.fail(error);
-      return tl::unexpected(error);
-    }
-  }
-  if (completion.status != RDMADEV_WC_SUCCESS) {
-    return fail(EIO, "the device refused to change the region's rights: {}",
-                rdmadev_wc_status_str(completion.status));
-  }
-  return {};
-}
-
-}  // namespace
-
-// No command changes a key, so this takes a QP. It is rare enough to make one each time.
-Result<> change_rights(Adapter& adapter, const rdmadev_mr& region, uint32_t access) {
-  const auto cq = RDMADEV_TRY(CompletionQueue::create(adapter, 1));
-  const Result<> changed = [&]() -> Result<> {
-    const rdmadev_qp_init_attr init{.qp_type = RDMADEV_QPT_RC,
-                                    .send_cq = cq.get(),
-                                    .recv_cq = cq.get(),
-                                    .cap = {.max_send_wr = 1},
-                                    .flags = RDMADEV_QP_MEMORY_OPS};
-    const auto started = RDMADEV_TRY(QueuePair::start_create(adapter, *region.pd, init));
-    RDMADEV_TRY(adapter.firmware.wait(*started.job));
-    Result<> result = run_rights_change(*started.object, region.key.value, access);
-    adapter.abandon(*started.object);
-    return result;
-  }();
-  adapter.abandon(*cq);
-  return changed;
 }
 
 bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags) {

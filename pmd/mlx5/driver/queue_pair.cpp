@@ -5,6 +5,7 @@
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/post.hpp"
+#include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 
 namespace rdmadev::mlx5 {
@@ -33,7 +34,8 @@ uint32_t largest_wqe_blocks(const rdmadev_qp_init_attr& init) {
   const uint32_t blocks = divide_up(
       header_units(init.qp_type) + std::max({cap.max_send_sge, inline_units, atomic_units}),
       hw::wqe_units_per_block);
-  return (init.flags & RDMADEV_QP_MEMORY_OPS) != 0 ? std::max(blocks, umr_wqe_blocks) : blocks;
+  return (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0 ? std::max(blocks, umr_wqe_blocks)
+                                                          : blocks;
 }
 
 Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdmadev_info& limits) {
@@ -55,8 +57,8 @@ Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdma
 
   send.block_mask = blocks - 1;
   send.slots = std::make_unique<SendSlot[]>(blocks);
-  send.control[2] = (init.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::control::cq_update : 0;
-  if ((init.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
+  send.control[2] = (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  if ((init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0) {
     send.key_changes.reserve(send.capacity);
   }
   return {};
@@ -158,7 +160,7 @@ Result<Command> QueuePair::creation() const {
       .set(Qpc::dbr_addr, DmaLinePool::iova_of(record_))
       // Where RoCE has time stamp formats, 1 is the default one; some cards lack format 0.
       .set(Qpc::ts_format, adapter.caps[hw::RoceCap::qp_ts_format] != 0)
-      .set(Qpc::fre, (init.flags & RDMADEV_QP_MEMORY_OPS) != 0)
+      .set(Qpc::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)
       .set(Qpc::no_sq, send.capacity == 0)
       .set(Qpc::log_sq_size, log2_ceil(send.block_mask + 1))
       .set(Qpc::log_rq_size, log2_ceil(receive.capacity))
@@ -211,7 +213,11 @@ Result<> QueuePair::destroy() {
       Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
   for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
   adapter.qps.set(number, nullptr);
-  return counter_set_ != 0 ? adapter.counters.remove_set(counter_set_) : Result<>{};
+  // The QP is gone, and its number may be another's, whatever becomes of its counters.
+  if (counter_set_ != 0) {
+    (void)adapter.counters.remove_set(counter_set_);
+  }
+  return {};
 }
 
 }  // namespace rdmadev::mlx5

@@ -4,6 +4,7 @@
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/frame_steering.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
+#include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 
 namespace rdmadev::mlx5 {
@@ -45,18 +46,20 @@ class RawQueues final : public FrameQueue {
 
   Result<> destroy() override {
     RDMADEV_TRY(objects_.unwind());
-    RDMADEV_TRY(release(receive_.cq));
-    RDMADEV_TRY(release(send_.cq));
-    RDMADEV_TRY(release(region_));
-    return release(pd_);
+    RDMADEV_TRY(destroy_part(receive_.cq));
+    RDMADEV_TRY(destroy_part(send_.cq));
+    RDMADEV_TRY(destroy_part(region_));
+    return destroy_part(pd_);
   }
 
   bool send(std::span<const uint8_t> frame) override {
     while (take_completion(send_)) {
     }
-    if (static_cast<uint16_t>(send_.posted - send_.completed) == send_slots ||
-        frame.size() > slot_size_) {
+    if (static_cast<uint16_t>(send_.posted - send_.completed) == send_slots) {
       return false;
+    }
+    if (frame.size() > slot_size_) {
+      return true;
     }
     const uint32_t slot = send_.posted % send_slots;
     std::byte* const wqe = send_.ring.data() + size_t{slot} * send_wqe_size;
@@ -102,11 +105,6 @@ class RawQueues final : public FrameQueue {
   // Some cards want a frame's headers in its WQE. This covers a VLAN tag and IPv6, and makes the
   // WQE of every frame two blocks long.
   static constexpr size_t inline_size = 66;
-
-  template <class T>
-  static Result<> release(std::unique_ptr<T>& object) {
-    return object ? object->destroy().map([&] { object.reset(); }) : Result<>{};
-  }
 
   std::byte* buffer(uint32_t slot) const { return buffers_.data() + slot * slot_size_; }
 
@@ -234,7 +232,7 @@ class RawQueues final : public FrameQueue {
   static void publish(Queue& queue, size_t record_offset, uint16_t counter) {
     // The device may fetch a WQE as soon as the record counts it.
     rte_io_wmb();
-    *reinterpret_cast<volatile uint32_t*>(queue.record.get() + record_offset) = Be32{counter}.raw();
+    write_doorbell_record(queue.record.get() + record_offset, counter);
   }
 
   std::optional<hw::Cqe> take_completion(Queue& queue) {

@@ -2,6 +2,7 @@
 
 #include <rdmadev.h>
 
+#include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/srq.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 

@@ -149,7 +149,6 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, sw_owner_id, 0x61e, 1));
 
 // Bits of RoceCap's roce_version and l3_type.
-inline constexpr uint32_t roce_version_1_cap = 1 << 0;
 inline constexpr uint32_t roce_version_2_cap = 1 << 2;
 inline constexpr uint32_t roce_l3_type_ipv4_cap = 1 << 1;
 inline constexpr uint32_t roce_l3_type_ipv6_cap = 1 << 2;

@@ -28,7 +28,6 @@ inline constexpr uint64_t page_size = 1ULL << 1;
 inline constexpr uint64_t start_addr = 1ULL << 6;
 inline constexpr uint64_t pd = 1ULL << 7;
 inline constexpr uint64_t en_rinval = 1ULL << 8;
-inline constexpr uint64_t en_sigerr = 1ULL << 9;
 inline constexpr uint64_t bsf_en = 1ULL << 12;
 inline constexpr uint64_t key = 1ULL << 13;
 inline constexpr uint64_t qpn = 1ULL << 14;

@@ -81,7 +81,7 @@ void CompletionQueue::remove_entries_of(const QueuePair& qp) {
       ring_, consumed_, [&](const hw::Cqe& cqe) { return cqe.qp_handle == qp.handle(); },
       [&](const hw::Cqe& cqe) {
         if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {
-          static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completions(1);
+          static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completion();
         }
       });
   if (consumed_ != before && !device.has_failed()) {

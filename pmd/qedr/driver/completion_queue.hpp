@@ -48,9 +48,6 @@ class CompletionQueue final : public rdmadev_cq {
 
   CompletionQueue(Adapter& adapter, Number number);
   Result<> destroy() override;
-  Result<> resize(uint32_t /*entries*/) override {
-    return fail(EOPNOTSUPP, "the card cannot resize a CQ");
-  }
   bool arm(bool solicited_only) override;
 
   uint32_t number() const { return *number_; }

@@ -23,8 +23,8 @@ class Driver final : public Hca {
   }
 
   Result<> start(rdmadev_info& info) override {
-    RDMADEV_TRY(adapter_.port.configure(settings_));
     RDMADEV_TRY(adapter_.bring_up(RDMADEV_TRY(FirmwareFile::load(settings_.firmware_file))));
+    RDMADEV_TRY(adapter_.port.configure(settings_));
     RDMADEV_TRY(adapter_.start_rdma());
     RDMADEV_TRY(vport_.start());
     RDMADEV_TRY(adapter_.port.open());
@@ -33,7 +33,7 @@ class Driver final : public Hca {
     return {};
   }
 
-  // The management firmware must hear that the driver has gone, whatever fails before.
+  // The management firmware must hear that the driver has gone, whichever step is refused.
   Result<> stop() override {
     Result<> stopped = adapter_.port.close().and_then([&] { return vport_.stop(); }).and_then([&] {
       return adapter_.stop_rdma();
@@ -70,7 +70,7 @@ class Driver final : public Hca {
     return adapter_.port.query();
   }
   Result<rdmadev_gid> query_gid(uint32_t index) override {
-    return std::bit_cast<rdmadev_gid>(adapter_.port.gids()[index]);
+    return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
   }
   Result<CounterList> read_counters() override {
     RDMADEV_TRY(adapter_.device.check_running());
@@ -103,17 +103,6 @@ class Driver final : public Hca {
   Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                               const rdmadev_qp_init_attr& attr) override {
     return Started<rdmadev_qp>{RDMADEV_TRY(QueuePair::create(adapter_, pd, attr)), finished_job()};
-  }
-
-  Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& /*pd*/,
-                                               rdmadev_mw_type /*type*/) override {
-    return fail(EOPNOTSUPP, "the card has no memory windows");
-  }
-  Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() override {
-    return fail(EOPNOTSUPP, "the driver has no XRC");
-  }
-  Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& /*path*/) override {
-    return fail(EOPNOTSUPP, "the card has no UD, so nothing takes an address handle");
   }
 
  private:

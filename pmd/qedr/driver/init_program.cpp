@@ -77,7 +77,7 @@ Result<> InitProgram::perform(const step::IfPhase& condition) {
 Result<> InitProgram::perform(const step::Delay& delay) {
   // The time counts from when the earlier writes have arrived.
   registers_.function().read32(hw::register_bar, hw::bar::me_opaque);
-  std::this_thread::sleep_for(std::chrono::microseconds(delay.microseconds));
+  sleep_for(std::chrono::microseconds(delay.microseconds));
   return {};
 }
 

@@ -35,7 +35,8 @@ Result<> Lifecycle::bring_up(const FirmwareFile& file) {
   RDMADEV_TRY(status_blocks.allocate(board));
   RDMADEV_TRY(slow_path.allocate(board, contexts, status_blocks.events()));
 
-  // The other functions' drivers wait from the request until this one is done, well or not.
+  // The other functions' drivers wait from the request until this one is done, well or not. Only
+  // a timeout leaves that unsaid, since it resets the function.
   const Phase first = RDMADEV_TRY(request_load());
   loaded_ = true;
   Result<> initialised = initialise(file, first);
@@ -188,7 +189,7 @@ Result<> Lifecycle::load_overlays(const FirmwareFile& file) {
 Result<> Lifecycle::drain_port() {
   constexpr uint32_t milliseconds = 1000;
   RDMADEV_TRY(mailbox.tell(MfwCommand::nig_drain, milliseconds));
-  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds + 20));
+  sleep_for(std::chrono::milliseconds(milliseconds + 20));
   return {};
 }
 
@@ -217,7 +218,7 @@ Result<> Lifecycle::stop_engines() {
   attention.close();
   RDMADEV_TRY(status_blocks.clean(false));
   // Nothing tells when the last status block has reached the host.
-  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  sleep_for(std::chrono::milliseconds(1));
   registers.write(reg::dorq_pf_db_enable, 0);
   registers.write(reg::qm_pf_en, 0);
   return {};
@@ -229,7 +230,7 @@ Result<> Lifecycle::tear_down() {
     return {};
   }
   RDMADEV_TRY(mailbox.tell(MfwCommand::unload_req, wake_on_lan_as_configured));
-  // The management firmware must hear the end, whatever happens before it.
+  // The management firmware must hear the end, even if this ramrod is refused.
   Result<> stopped =
       started_ ? slow_path.execute({hw::CommonRamrod::pf_stop, connection::slow_path}) : Result<>{};
   RDMADEV_TRY(stop_engines());

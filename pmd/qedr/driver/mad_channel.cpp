@@ -87,7 +87,7 @@ class LightL2Channel final : public MadChannel {
   }
 
   Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads) override {
-    if (to.qpn == 0) {
+    if (to.qp_num == 0) {
       return fail(EOPNOTSUPP, "the port has no QP0");
     }
     if (to.pkey_index != 0) {
@@ -97,12 +97,12 @@ class LightL2Channel final : public MadChannel {
       return fail(EIO, "the device has failed");
     }
     RDMADEV_TRY(check_path(to.path, card_.device.port()));
-    RDMADEV_TRY(port_.check_family(to.path));
-    const wire::Addressing addressing = port_.addressing(to.path);
+    RDMADEV_TRY(port_.own().check_family(to.path));
+    const wire::Addressing addressing = port_.own().addressing(to.path);
     const wire::Envelope envelope{addressing};
     const size_t count = std::min<size_t>(mads.size(), rings_->sends.room() / descriptors_per_mad);
     for (const OutgoingMad& mad : mads.first(count)) {
-      add_headers(envelope, to.qpn)
+      add_headers(envelope, to.qp_num)
           .set(hw::Ll2TxBd::tx_dst, addressing.destination.mac == addressing.source.mac
                                         ? hw::Ll2TxDestination::lb
                                         : hw::Ll2TxDestination::nw);
@@ -174,15 +174,17 @@ class LightL2Channel final : public MadChannel {
     using hw::GsiCqe;
     const uint32_t tag = cqe.get(GsiCqe::vlan);
     rdmadev_path& path = mad.source.path;
-    mad.source.qpn = cqe.get(GsiCqe::src_qp) & wire::mask24;
+    mad.source.qp_num = cqe.get(GsiCqe::src_qp) & wire::mask24;
     path.sl = tag >> wire::vlan_priority_shift;
     store(path.dmac, Be32{cqe.get(GsiCqe::src_mac_addrhi)});
     store(&path.dmac[4], Be16{cqe.get<uint16_t>(GsiCqe::src_mac_addrlo)});
     return cqe.get<hw::Ll2CqeType>(GsiCqe::type) == hw::Ll2CqeType::gsi_offload &&
            cqe.get(GsiCqe::data_length_error) == 0 &&
-           cqe.get(GsiCqe::data_length) == received_size &&
-           (tag & wire::vlan_id_mask) == port_.vlan().value_or(0) &&
-           read_return_path(mad.buffer, port_.gids(), true, path);
+           // Linux says that the length leaves out the network header, but passes it on as if not.
+           (cqe.get(GsiCqe::data_length) == RDMADEV_MAD_SIZE ||
+            cqe.get(GsiCqe::data_length) == received_size) &&
+           (tag & wire::vlan_id_mask) == port_.own().vlan.value_or(0) &&
+           read_return_path(mad.buffer, port_.own().gids, true, path);
   }
 
   View<hw::Ll2TxBd> add_headers(const wire::Envelope& envelope, uint32_t qpn) {

@@ -69,7 +69,7 @@ constexpr uint16_t plain(CqeType type) { return to_underlying(type) << hw::cqe_t
     return true;
   }
   if (kind == plain(CqeType::responder_srq) && qp.init.srq != nullptr) {
-    static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completions(1);
+    static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completion();
     store_success(completion, cqe.srq_wr_id, qp.number, RDMADEV_WC_RECV, cqe.length);
     return true;
   }
@@ -188,7 +188,7 @@ uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completio
     return complete_receives(cqe, *qp, next, end);
   }
   if (cqe.type() == CqeType::responder_srq && qp->init.srq != nullptr) {
-    static_cast<SharedReceiveQueue*>(qp->init.srq)->note_completions(1);
+    static_cast<SharedReceiveQueue*>(qp->init.srq)->note_completion();
     describe_receive(cqe, *qp, cqe.srq_wr_id, *next++);
   }
   return true;

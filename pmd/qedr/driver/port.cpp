@@ -1,22 +1,13 @@
 #include "pmd/qedr/driver/port.hpp"
 
-#include "lib/rdmadev/path_rules.hpp"
-
 namespace rdmadev::qedr {
 
 // The card has no table of addresses: each QP and each datagram carries its own.
 Result<> Port::configure(const Settings& settings) {
   constexpr size_t most_gids = 128;
   constexpr uint32_t largest_mtu = 9600;
-  if (settings.addresses.size() > most_gids) {
-    return fail(EINVAL, "it has room for {} addresses, not {}", most_gids,
-                settings.addresses.size());
-  }
-  for (const rdmadev_gid& address : settings.addresses) {
-    gids_.push_back(std::to_array(address.raw));
-  }
-  roce_version_ = settings.roce_version == 1 ? 1 : 2;
-  vlan_ = settings.vlan != 0 ? std::optional{settings.vlan} : std::nullopt;
+  own_ = RDMADEV_TRY(PortAddresses::for_roce(settings, settings.roce_version == 1 ? 1 : 2,
+                                             card_.board.mac, most_gids));
   ethernet_mtu_ = std::min(settings.ethernet_mtu, largest_mtu);
   path_mtu_ = RDMADEV_TRY(roce_path_mtu(ethernet_mtu_));
   return {};
@@ -27,9 +18,6 @@ Result<> Port::open() {
   namespace reg = hw::reg;
   Registers& registers = card_.registers;
   const Board& board = card_.board;
-  if (gids_.empty()) {
-    gids_.push_back(wire::link_local_gid(wire::guid_of(board.mac)));
-  }
   opened_ = true;
   registers.write(reg::nig_llh_ppfid2pfid_tbl_0 + board.pf / board.ports * sizeof(uint32_t),
                   board.pf);
@@ -69,33 +57,7 @@ void Port::look_at_link() {
 
 rdmadev_port_info Port::query() {
   look_at_link();
-  rdmadev_port_info info{.state = reported_up_ ? RDMADEV_PORT_ACTIVE : RDMADEV_PORT_DOWN,
-                         .link_layer = RDMADEV_LINK_LAYER_ETHERNET,
-                         .active_mtu = path_mtu_,
-                         .gid_count = static_cast<uint32_t>(gids_.size()),
-                         .roce_version = roce_version_};
-  store(info.mac, card_.board.mac);
-  return info;
-}
-
-Result<> Port::check_family(const rdmadev_path& path) const {
-  return roce_version_ == 2 ? check_ip_family(path, gids_[path.sgid_index]) : Result<>{};
-}
-
-wire::Addressing Port::addressing(const rdmadev_path& path) const {
-  using enum wire::Network;
-  const wire::Gid& own = gids_[path.sgid_index];
-  return {.network = roce_version_ == 1   ? roce_v1
-                     : wire::is_ipv4(own) ? ipv4
-                                          : ipv6,
-          .source = {own, card_.board.mac},
-          .destination = {std::to_array(path.dgid.raw), std::to_array(path.dmac)},
-          .vlan = vlan_,
-          .service_level = path.sl,
-          .traffic_class = path.traffic_class,
-          .hop_limit = hop_limit_of(path),
-          .flow_label = path.flow_label,
-          .udp_source_port = udp_port_of(path.flow_label)};
+  return own_.describe_roce(reported_up_, path_mtu_);
 }
 
 }  // namespace rdmadev::qedr

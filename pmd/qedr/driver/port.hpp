@@ -1,7 +1,7 @@
 // The function's Ethernet port: its addresses and its link.
 #pragma once
 
-#include "lib/wire/envelope.hpp"
+#include "pmd/common/port_addresses.hpp"
 #include "pmd/qedr/driver/lifecycle.hpp"
 
 namespace rdmadev::qedr {
@@ -18,20 +18,14 @@ class Port {
   void look_at_link();
   rdmadev_port_info query();
 
-  const std::vector<wire::Gid>& gids() const { return gids_; }
-  std::optional<uint16_t> vlan() const { return vlan_; }
+  const PortAddresses& own() const { return own_; }
   uint32_t ethernet_mtu() const { return ethernet_mtu_; }
-
-  Result<> check_family(const rdmadev_path& path) const;
-  wire::Addressing addressing(const rdmadev_path& path) const;
 
  private:
   bool link_is_up();
 
   Lifecycle& card_;
-  std::vector<wire::Gid> gids_;
-  std::optional<uint16_t> vlan_;
-  uint32_t roce_version_ = 0;
+  PortAddresses own_;
   uint32_t ethernet_mtu_ = 0;
   uint32_t path_mtu_ = 0;
   bool opened_ = false;

@@ -55,7 +55,7 @@ template <class Layout>
 Record<Layout> QueuePair::describe_path(const rdmadev_qp_attr& next, const rdmadev_cq& cq) const {
   using enum wire::Network;
   const Board& board = adapter_.board;
-  const wire::Addressing way = adapter_.port.addressing(next.path);
+  const wire::Addressing way = adapter_.port.own().addressing(next.path);
   Record<Layout> record;
   const View<Layout> view = record.view();
   view.set(Layout::roce_flavor, way.network == roce_v1 ? hw::RoceFlavor::plain_roce
@@ -128,7 +128,7 @@ Ramrod QueuePair::create_requester(const rdmadev_qp_attr& next) {
       .set(CreateRequester::orq_num_pages, 1)
       .set(CreateRequester::sq_pbl_addr, send.memory.page_list())
       .set(CreateRequester::sq_num_pages, send.memory.pages())
-      .set(CreateRequester::fmr_and_reserved_en, (init.flags & RDMADEV_QP_MEMORY_OPS) != 0);
+      .set(CreateRequester::fmr_and_reserved_en, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0);
   Ramrod ramrod{RdmaRamrod::create_qp, send.connection, record};
   ramrod.on_success = [this](const Ramrod::Output&) { has_requester_ = true; };
   return ramrod;
@@ -191,7 +191,10 @@ std::vector<Ramrod> QueuePair::to_reset() {
 }
 
 Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next, uint32_t mask) {
-  RDMADEV_TRY(device.check_running());
+  // A stopped card has no halves left, so these two need nothing of it.
+  if (next.qp_state != RDMADEV_QPS_RESET && next.qp_state != RDMADEV_QPS_ERR) {
+    RDMADEV_TRY(device.check_running());
+  }
   if (next.pkey_index != 0) {
     return fail(EINVAL, "the port has no P_Key at index {}", next.pkey_index);
   }
@@ -201,13 +204,15 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   } else if (next.qp_state == RDMADEV_QPS_ERR) {
     ramrods = to_error();
   } else if (next.qp_state == RDMADEV_QPS_RTR) {
-    RDMADEV_TRY(adapter_.port.check_family(next.path));
+    RDMADEV_TRY(adapter_.port.own().check_family(next.path));
     ramrods.push_back(create_responder(next));
   } else if (next.qp_state != RDMADEV_QPS_INIT) {
     if ((mask & (RDMADEV_QP_ACCESS_FLAGS | RDMADEV_QP_MIN_RNR_TIMER)) != 0) {
       ramrods.push_back(modify_responder(next, mask));
     }
-    ramrods.push_back(has_requester_ ? modify_requester(next.qp_state) : create_requester(next));
+    if (state != RDMADEV_QPS_SQD || next.qp_state != RDMADEV_QPS_SQD) {
+      ramrods.push_back(has_requester_ ? modify_requester(next.qp_state) : create_requester(next));
+    }
   }
   return std::make_unique<Transition>(*this, next.qp_state, std::move(ramrods));
 }

@@ -38,10 +38,10 @@ Result<std::unique_ptr<rdmadev_qp>> QueuePair::create(Adapter& adapter, rdmadev_
     RDMADEV_TRY(qp->receive.allocate(memory, cap.max_recv_wr, cap.max_recv_sge, "a receive queue"));
   }
   qp->read_queues_ = RDMADEV_TRY(memory.allocate(2 * ring_page.bytes(), "a QP's READs in flight"));
-  if ((attr.flags & RDMADEV_QP_MEMORY_OPS) != 0) {
+  if ((attr.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0) {
     qp->send.key_changes.reserve(cap.max_send_wr);
   }
-  qp->send.always_flags = (attr.flags & RDMADEV_QP_SIG_ALL) != 0 ? hw::wqe_flag::comp : 0;
+  qp->send.always_flags = (attr.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::wqe_flag::comp : 0;
   qp->pmd_post_recv = choose_post_receive(adapter.doorbells.is_mapped());
   adapter.qps.set(qp->handle(), qp.get());
   return qp;

@@ -21,7 +21,7 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   uint32_t number() const { return *number_; }
   void on_limit_reached();
-  void note_completions(uint32_t count) { completed_ += count; }
+  void note_completion() { ++completed_; }
 
  private:
   static uint16_t post(rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count);

@@ -18,7 +18,7 @@ class Vport::Frames final : public FrameQueue {
   explicit Frames(Vport& vport) : FrameQueue(vport.card_.device), vport_(vport) {}
 
   Result<> destroy() override {
-    return vport_.card_.slow_path.execute(vport_.set_listening(false));
+    return unless_stopped(device, vport_.card_.slow_path.execute(vport_.set_listening(false)));
   }
 
   bool send(std::span<const uint8_t> frame) override {
@@ -136,7 +136,7 @@ Ramrod Vport::add_filter(hw::FilterType type) const {
         .set(FilterCommand::mac_mid, load<Be16>(&mac[2]).value())
         .set(FilterCommand::mac_lsb, load<Be16>(&mac[4]).value());
   } else {
-    filter.set(FilterCommand::vlan_id, port_.vlan().value_or(0));
+    filter.set(FilterCommand::vlan_id, port_.own().vlan.value_or(0));
   }
   return {EthRamrod::filters_update, connection::slow_path, update};
 }
@@ -200,7 +200,7 @@ Result<> Vport::start() {
   RDMADEV_TRY(step(set_active(true), set_active(false)));
   // Stopping the vport drops its filters.
   RDMADEV_TRY(card_.slow_path.execute(add_filter(hw::FilterType::mac)));
-  return port_.vlan() ? card_.slow_path.execute(add_filter(hw::FilterType::vlan)) : Result<>{};
+  return port_.own().vlan ? card_.slow_path.execute(add_filter(hw::FilterType::vlan)) : Result<>{};
 }
 
 Result<> Vport::stop() {

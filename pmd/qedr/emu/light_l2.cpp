@@ -132,7 +132,7 @@ void LightL2::receive(const wire::Packet& packet) {
                            : packet.network == wire::Network::ipv6 ? 2
                                                                    : 0)
       .set(GsiCqe::tag8021qexist, ethernet.type == wire::ether_type_vlan)
-      .set(GsiCqe::data_length, data.size())
+      .set(GsiCqe::data_length, packet.payload.size())
       .set(GsiCqe::vlan, packet.vlan_control)
       .set(GsiCqe::src_mac_addrhi, load<Be32>(ethernet.source.data()).value())
       .set(GsiCqe::src_mac_addrlo, load<Be16>(&ethernet.source[4]).value())

@@ -14,7 +14,6 @@ inline constexpr uint32_t igu_block_configuration = 0x180040;
 inline constexpr uint32_t igu_leading_edge_latch = 0x18082c;
 inline constexpr uint32_t igu_trailing_edge_latch = 0x180830;
 inline constexpr uint32_t igu_write_done_pending = 0x180900;
-inline constexpr uint32_t pswrq2_wr_mbs0 = 0x240400;
 inline constexpr uint32_t pswrq2_l2p_validate_vfid = 0x240c50;
 inline constexpr uint32_t pglue_b_was_error_pf_31_0_clr = 0x2aa138;
 inline constexpr uint32_t pglue_b_internal_pfid_enable_target_read = 0x2aa174;

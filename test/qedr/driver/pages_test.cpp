@@ -76,7 +76,7 @@ class ScatteredRegions : public Verbs {
   void SetUp() override {
     Verbs::SetUp();
     reopen_with("iova=scattered");
-    pair = connect({.flags = RDMADEV_QP_MEMORY_OPS});
+    pair = connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS});
   }
 
   Remote map_and_register(rdmadev_mr* mr, const Buffer& pool,
@@ -126,7 +126,7 @@ TEST_F(ScatteredRegions, FillingTheNextListLeavesAValidRegionAlone) {
     uint64_t length = 0;
     ok(rdmadev_map_mr_sg(mr, pool.mr, &next, 1, &position, &length));
     // It fails, since the region is still valid.
-    EXPECT_NE(connect({.flags = RDMADEV_QP_MEMORY_OPS})
+    EXPECT_NE(connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS})
                   .b.run(register_region(mr, rdmadev_inc_rkey(region.key), writable)),
               success);
   }
