@@ -1,6 +1,7 @@
 // The connection manager's messages, in every state.
 #include <netinet/in.h>
 
+#include "lib/cm/messages.hpp"
 #include "lib/cm/ports.hpp"
 #include "test/cm/network.hpp"
 #include "test/fuzz/editor.hpp"
@@ -53,10 +54,11 @@ void offer_to_a_listener(Editor& editor, rdmadev::MadBytes request) {
   using rdmadev::wire::CmIpHeader;
   using rdmadev::wire::CmReq;
   static uint32_t requests = 0;
-  const rdmadev::View<CmReq> body{&request[rdmadev::wire::MadHeader::size_bytes]};
-  body.set(CmReq::local_comm_id, ++requests).set(CmReq::local_qpn, requests);
-  rdmadev::View<CmIpHeader>{body.at(CmReq::private_data).data()}.set(CmIpHeader::ip_version, 4);
-  editor.edit(std::span<std::byte>{request}.subspan(rdmadev::wire::MadHeader::size_bytes));
+  const auto fields = body<CmReq>(request);
+  fields.set(CmReq::local_comm_id, ++requests).set(CmReq::local_qpn, requests);
+  fields.set(CmReq::mtu, 1);  // 256 bytes, which any port takes
+  rdmadev::View<CmIpHeader>{fields.at(CmReq::private_data).data()}.set(CmIpHeader::ip_version, 4);
+  editor.edit(std::span<std::byte>{request}.last(CmReq::size_bytes));
 
   static rdmadev_mad_agent* agent = nullptr;
   const rdmadev_mad_agent_attr attr{.size = sizeof attr, .mgmt_class = 7, .class_version = 2};
