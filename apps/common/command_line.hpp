@@ -18,7 +18,7 @@ constexpr int usage_status = 2;
 inline void read_numbers_as_decimal(CLI::App& parser) {
   for (CLI::Option* option : parser.get_options()) {
     if (const std::string type = option->get_type_name();
-        type.starts_with("UINT") || type == "BYTES" || type == "SECONDS") {
+        type.starts_with("UINT") || type == "BYTES" || type == "SECONDS" || type == "PORTS") {
       option->transform([](std::string text) {
         while (text.size() > 1 && text[0] == '0' &&
                std::isdigit(static_cast<unsigned char>(text[1])) != 0) {

@@ -84,7 +84,8 @@ Result<int> run(const Options& options) {
 
 int main(int argc, char** argv) try {
   rdmadev::Options options;
-  CLI::App app{"Runs a QEMU command with emulated HCAs added, and exits with its status."};
+  CLI::App app{"Runs a QEMU command with emulated HCAs added, and exits with its status.",
+               "rdmadev-emu"};
   app.add_option("--dev", options.devices, "An HCA, such as emu_mlx5,port=net_tap0; one for each")
       ->type_name("SPEC")
       ->allow_extra_args(false)

@@ -40,7 +40,7 @@ Specs default_devices() {
   }
   const Specs cards = addresses_of_cards(all);
   if (cards.empty()) {
-    fmt::print("There is no card that rdmadev has a driver for. These are its emulators.\n\n");
+    fmt::print("There is no card that rdmadev has a driver for, only its emulators.\n\n");
   }
   return cards.empty() ? all : cards;
 }

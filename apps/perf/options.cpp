@@ -93,7 +93,8 @@ void add_connection_options(CLI::App& app, Options& options) {
   auto* dev = app.add_option("--dev", options.dev, "The device; alone, loop back on it")
                   ->type_name("SPEC")
                   ->check([](const std::string& spec) { return spec.empty() ? "is empty" : ""; });
-  app.add_option("--emu", options.emu, "The family that the pair emulates, with any keys (mlx5)")
+  app.add_option("--emu", options.emu,
+                 "The family that the Ethernet pair emulates, and keys (mlx5)")
       ->type_name("FAMILY")
       ->excludes(dev);
   auto* listen = app.add_flag("--listen", options.listen, "Wait for the other end")->needs(dev);
@@ -203,6 +204,9 @@ void check_combination(const Options& options) {
   }
   if (options.iters < options.lcores) {
     fail("--iters must give each of the {} lcores a message", options.lcores);
+  }
+  if (test.has(Test::bare_wire) && options.emu != Options{}.emu) {
+    fail("{} uses no emulator, so --emu does not apply", test.name);
   }
   if (test.has(Test::bare_wire) && options.is_loopback()) {
     fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);

@@ -31,8 +31,8 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
   --verbose      prints the device, the ports that it listens on, and why calls fail
-  --version
-  --help
+  --version      prints the version
+  --help         prints this text
 
 Two runs on a fabric are 192.0.2.1 and 192.0.2.2, in the order that they start:
 

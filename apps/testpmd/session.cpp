@@ -105,8 +105,8 @@ std::string Session::tick(bool hurry) {
   for (app::Device& each : devices) {
     rdmadev_progress(each.handle());
   }
-  if (!forwards_here) {
-    usleep(hurry ? 0 : 1000);
+  if (!forwards_here && !hurry) {
+    usleep(1000);
   }
   if (Clock::now() < next_look_) {
     return {};

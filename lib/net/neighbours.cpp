@@ -16,7 +16,8 @@ Resolution Neighbours::find(const Gid& ip, Mac& mac, Time now) {
   }
   entries_.splice(entries_.begin(), entries_, place->second);
   Entry& entry = entries_.front();
-  if (entry.asked == 0 && !entry.mac && !std::exchange(entry.failure_is_known, true)) {
+  if (entry.asked == 0 && !entry.mac && now - entry.settled < fresh_time &&
+      !std::exchange(entry.failure_is_known, true)) {
     return Resolution::unreachable;
   }
   if (entry.asked == 0 && now - entry.settled >= (entry.mac ? fresh_time : failure_time)) {
@@ -63,7 +64,8 @@ void Neighbours::ask(Entry& entry, Time now) {
 
 void Neighbours::settle(Entry& entry, std::optional<Mac> mac, Time now) {
   questions_.erase({entry.due, entry.ip});
-  entry = {.ip = entry.ip, .mac = mac, .settled = now};
+  // Nobody waits for a refresh, so nobody is owed its failure.
+  entry = {.ip = entry.ip, .mac = mac, .settled = now, .failure_is_known = entry.mac.has_value()};
 }
 
 }  // namespace rdmadev::net

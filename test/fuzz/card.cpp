@@ -81,8 +81,8 @@ void use_atomics_and_windows(const test::Loopback& loopback) {
   if (rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window) == 0) {
     const uint32_t key = rdmadev_inc_rkey(rdmadev_mw_rkey(window));
     rdmadev_mr* region = nullptr;
-    rdmadev_reg_mr(loopback.pd, const_cast<uint8_t*>(loopback.buffer.data()), word.length,
-                   RDMADEV_ACCESS_MW_BIND, &region);
+    rdmadev_reg_mr(loopback.pd, loopback.buffer.data(), word.length, RDMADEV_ACCESS_MW_BIND,
+                   &region);
     post_and_poll(
         loopback,
         {.opcode = RDMADEV_WR_BIND_MW,
@@ -119,7 +119,7 @@ void use_shared_queue(rdmadev_device* device, const test::Loopback& loopback, ui
   test::check(rdmadev_create_qp(loopback.pd, &init, &qp));
   test::connect_to(qp, device, qp);
   const rdmadev_tmh header{.opcode = RDMADEV_TMH_EAGER};
-  std::memcpy(const_cast<uint8_t*>(loopback.buffer.data()), &header, sizeof header);
+  std::memcpy(loopback.buffer.data(), &header, sizeof header);
   const rdmadev_send_wr send{.sg_list = &loopback.source, .num_sge = 1, .opcode = RDMADEV_WR_SEND};
   rdmadev_post_send(qp, &send, 1);
   post_and_poll(loopback, loopback.write(0));
@@ -152,7 +152,7 @@ void use(rdmadev_device* device, const test::Loopback& loopback) {
     post_and_poll(loopback, request);
   }
   rdmadev_mr* fast = nullptr;
-  const iovec piece{const_cast<uint8_t*>(loopback.buffer.data()), loopback.buffer.size()};
+  const iovec piece{loopback.buffer.data(), loopback.buffer.size()};
   rdmadev_sg_position position{};
   if (uint64_t length = 0;
       rdmadev_alloc_mr(loopback.pd, 4, &fast) == 0 &&
@@ -186,8 +186,9 @@ void card(Editor& editor, const char* emulator) {
     return;
   }
   vandal.is_armed = true;
+  std::optional<test::Loopback> kept;  // its buffer must outlast the device
   try {
-    const test::Loopback loopback{*device, RDMADEV_QP_CREATE_MEMORY_OPS};
+    const test::Loopback& loopback = kept.emplace(*device, RDMADEV_QP_CREATE_MEMORY_OPS);
     if (part == 0) {
       use(*device, loopback);
     } else if (part == 1) {

@@ -155,6 +155,46 @@ TEST_P(Subnet, TheFirmwareChecksTheMKey) {
   EXPECT_EQ(pkey, 0);
 }
 
+TEST_P(Subnet, ADatagramTellsWhichLidItWasSentTo) {
+  activate(2);
+  rdmadev_pd* pd = nullptr;
+  rdmadev_mr* mr = nullptr;
+  rdmadev_cq* cq = nullptr;
+  rdmadev_qp* qp = nullptr;
+  rdmadev_ah* ah = nullptr;
+  static std::array<uint8_t, 40> header;
+  const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr, .cqe = 4};
+  const rdmadev_path path{.dlid = 19};
+  ok(rdmadev_alloc_pd(b->device, &pd));
+  ok(rdmadev_reg_mr(pd, header.data(), header.size(), RDMADEV_ACCESS_LOCAL_WRITE, &mr));
+  ok(rdmadev_create_cq(b->device, &cq_attr, &cq));
+  ok(rdmadev_create_ah(pd, &path, &ah));
+  const rdmadev_qp_init_attr init{.size = sizeof init,
+                                  .qp_type = RDMADEV_QPT_UD,
+                                  .send_cq = cq,
+                                  .recv_cq = cq,
+                                  .cap = {1, 1, 1, 1}};
+  ok(rdmadev_create_qp(pd, &init, &qp));
+  for (const auto& [state, mask] :
+       {std::pair<uint32_t, uint32_t>{RDMADEV_QPS_INIT, RDMADEV_QP_QKEY},
+        {RDMADEV_QPS_RTR, 0},
+        {RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN}}) {
+    const rdmadev_qp_attr attr{.size = sizeof attr, .qp_state = state, .qkey = 7};
+    ok(rdmadev_modify_qp(qp, &attr, RDMADEV_QP_STATE | mask));
+  }
+  const rdmadev_sge room{reinterpret_cast<uintptr_t>(header.data()), header.size(),
+                         rdmadev_mr_lkey(mr)};
+  const rdmadev_recv_wr receive{1, &room, 1};
+  const rdmadev_send_wr request{.opcode = RDMADEV_WR_SEND,
+                                .wr = {.ud = {ah, rdmadev_qp_num(qp), 7}}};
+  ASSERT_EQ(rdmadev_post_recv(qp, &receive, 1), 1);
+  ASSERT_EQ(rdmadev_post_send(qp, &request, 1), 1);
+  rdmadev_wc completion{};
+  await("the datagram", [&] { return rdmadev_poll(cq, &completion, 1) == 1; });
+  EXPECT_EQ(completion.ud.slid, 16);
+  EXPECT_EQ(completion.ud.path_bits, 3);
+}
+
 TEST_P(Subnet, AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
   activate(2);
   ask(manager, permissive, with(smp(set, pkey_table, 0), in_smp::first_pkeys, 0xffff'8001));

@@ -47,6 +47,7 @@ def test_the_table_has_a_line_for_each_field(tool):
     ("node --route 1,300", 2, "--route"),
     ("node --route " + ",".join(["1"] * 64), 2, "at most 63 hops"),
     ("node --route 2", 1, "port 1"),
+    ("node --route 08", 1, "port 1"),
     ("node --lid 5 --timeout-ms 10 --retries 1", 1, "LID 5 did not answer in 2 tries of 10 ms"),
     ("port --node-port 2", 1, "check --node-port"),
     ("sa-nodes --wait 0", 1, "opensm"),

@@ -146,6 +146,22 @@ TEST(Neighbours, ACallerWhoComesLateHearsOfTheFailure) {
   EXPECT_EQ(table.find({}, mac, now), Resolution::pending);
 }
 
+TEST(Neighbours, AFailedRefreshOrAnOldFailureIsAskedAgain) {
+  for (const bool was_known : {true, false}) {
+    Neighbours table{[](const Gid&) {}};
+    Mac mac{};
+    Time now{};
+    if (was_known) {
+      table.learn({}, mac, now);
+    }
+    table.find({}, mac, now += 1h);
+    for (unsigned second = 0; second < 10; ++second) {
+      table.step(now += 1s);
+    }
+    EXPECT_EQ(table.find({}, mac, now + (was_known ? 0h : 1h)), Resolution::pending) << was_known;
+  }
+}
+
 TEST(Neighbours, StrangersPushOutNoNeighbourInUse) {
   unsigned asked = 0;
   Neighbours table{[&](const Gid&) { ++asked; }};

@@ -3,7 +3,10 @@
 
 #include <rdmadev.h>
 
+#include <array>
 #include <cstring>
+#include <memory>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -74,7 +77,10 @@ struct Loopback {
             .wr = {.rdma = {source.addr + message_size, rdmadev_mr_rkey(mr)}}};
   }
 
-  std::vector<uint8_t> buffer = std::vector<uint8_t>(2 * message_size);
+  // The card is given whole pages, and a fuzzed one may touch any of their bytes.
+  struct alignas(4096) Page : std::array<uint8_t, 4096> {};
+  std::shared_ptr<Page> page = std::make_shared<Page>();
+  std::span<uint8_t> buffer{page->data(), size_t{2} * message_size};
   rdmadev_pd* pd = nullptr;
   rdmadev_mr* mr = nullptr;
   rdmadev_cq* cq = nullptr;

@@ -24,6 +24,7 @@ ibv_wc translate(const rdmadev_wc& in) {
     out.imm_data = (in.wc_flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(in.imm_data) : in.imm_data;
     out.src_qp = in.ud.src_qp;
     out.slid = in.ud.slid;
+    out.dlid_path_bits = in.ud.slid != 0 ? in.ud.path_bits : 0;
     // On RoCE, libmlx5 gives the kind of header here, and UCX counts on it.
     out.sl = in.ud.slid != 0 || in.ud.ip_version == 0 ? in.ud.sl : in.ud.ip_version == 6 ? 1 : 2;
   }

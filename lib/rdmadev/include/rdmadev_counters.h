@@ -1,8 +1,8 @@
 /*
  * Named counters of a port and its QPs. Any thread may call these.
  *
- * A card's counters bear the names that Linux gives them under /sys/class/infiniband. Which there
- * are depends on the device and on what has been started on it, so look them up by name. Each
+ * A card's counters bear Linux's names (/sys/class/infiniband), or on qedr the firmware's. Which
+ * there are depends on the device and on what has been started on it, so look them up by name. Each
  * starts at 0 when the device is opened. DPDK's telemetry serves them too, under /rdmadev/.
  */
 #ifndef RDMADEV_COUNTERS_H

@@ -54,7 +54,7 @@ int rdmadev_reg_mr_iova(struct rdmadev_pd* pd, void* addr, size_t length, uint64
  */
 int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, size_t length,
                      uint32_t access);
-/* -EBUSY while a posted request names it, or a window is bound to it. */
+/* -EBUSY while a posted request names it and, on some devices, while a window is bound to it. */
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);
 
 /* A region's keys change when it is registered anew, which these must not overlap. */

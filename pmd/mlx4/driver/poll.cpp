@@ -19,9 +19,9 @@ void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, rdmadev_wc& comp
   }
   completion.ud.slid = cqe.rlid;
   completion.ud.sl = cqe.sl_vid >> hw::cqe_ib_sl_shift;
+  completion.ud.path_bits = cqe.g_mlpath_rqpn >> hw::cqe_path_bits_shift & seven_bits;
   if (qp.builds_headers()) {
     completion.imm_data = cqe.immed_rss_invalid & seven_bits;
-    completion.ud.path_bits = cqe.g_mlpath_rqpn >> hw::cqe_path_bits_shift & seven_bits;
   }
 }
 

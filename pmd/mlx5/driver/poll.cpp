@@ -39,6 +39,7 @@ void describe_datagram(const hw::Cqe& cqe, bool ethernet, rdmadev_wc& completion
   } else {
     completion.ud.slid = cqe.slid;
     completion.ud.sl = sl_or_header_type;
+    completion.ud.path_bits = cqe.ml_path & hw::av_path_bits_mask;
   }
 }
 
@@ -232,7 +233,6 @@ bool CompletionQueue::take_receive(const hw::Cqe& cqe, rdmadev_wc& completion) {
     describe_datagram(cqe, adapter_.caps.is_ethernet(), completion);
     if (qp->special_type != 0) {
       completion.imm_data = (cqe.imm_inval_pkey & UINT16_MAX) | special_qp::pkey_is_value;
-      completion.ud.path_bits = cqe.ml_path & hw::av_path_bits_mask;
     }
   }
   return true;
