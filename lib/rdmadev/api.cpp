@@ -1,5 +1,7 @@
 #include "lib/rdmadev/api.hpp"
 
+#include <cstdio>
+
 namespace rdmadev {
 namespace {
 
@@ -16,7 +18,8 @@ void refuse(int code, const char* reason) {
 int report_error(std::string_view function, const Error& error) {
   // With no destructor, it still serves the calls that exit handlers make.
   thread_local std::array<char, 2048> text;
-  *fmt::format_to_n(text.data(), text.size() - 1, "{}: {}", function, error.message).out = '\0';
+  std::snprintf(text.data(), text.size(), "%.*s: %s", static_cast<int>(function.size()),
+                function.data(), error.message.c_str());
   refuse(error.code, text.data());
   return -error.code;
 }

@@ -92,7 +92,7 @@ COMPARISONS = {
 
 
 def processor_name() -> str:
-    return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
 
 
 def tabulate(comparisons: list[Comparison], samples: list[Sample]) -> list[Table]:

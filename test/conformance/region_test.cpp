@@ -135,7 +135,7 @@ TEST_F(Regions, KeysAreHardToGuess) {
   Buffer& memory = unregistered(8);
   std::set<uint8_t> differences;
   uint32_t last = 0;
-  for (int count = 0; count < 32; ++count) {
+  for (int count = 0; count < (target.quick ? 32 : 5000); ++count) {
     const rdmadev_mr* mr = make_mr(memory.at(), 8, writable);
     const uint32_t key = rdmadev_mr_rkey(mr);
     EXPECT_NE(key, last) << "a stale key came back at once";

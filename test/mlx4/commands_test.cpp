@@ -134,6 +134,9 @@ TEST_F(Commands, TheRegisterTakesWholeWordsAndAFreshToggle) {
   EXPECT_EQ(read(hw::hcr_control_offset), idle);
   adapter().device.function().write64(0, hw::hcr_offset, UINT64_MAX);
   EXPECT_NE(read(hw::hcr_offset), UINT32_MAX);
+  const uint32_t before = read(hw::hcr_offset);
+  adapter().device.function().write16(0, hw::hcr_offset, 0x5a5a);
+  EXPECT_EQ(read(hw::hcr_offset), before);
 }
 
 TEST_F(Commands, TheCardHasOneOwner) {

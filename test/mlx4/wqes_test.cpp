@@ -129,6 +129,24 @@ TEST_F(Wqes, AnEmptyElementIsAnEmptyInlineSegment) {
   }
 }
 
+TEST_F(Wqes, AShortScatterListNeedsItsTerminator) {
+  for (const bool terminated : {true, false}) {
+    open("");
+    loop->init.cap.max_recv_sge = 2;
+    check(rdmadev_create_qp(loop->pd, &loop->init, &loop->qp));
+    test::connect_to(loop->qp, device, loop->qp);
+    const rdmadev_sge room{loop->source.addr + 64, 8, loop->source.lkey};
+    const rdmadev_recv_wr receive{1, &room, 1};
+    ASSERT_EQ(rdmadev_post_recv(loop->qp, &receive, 1), 1);
+    if (!terminated) {
+      store(qp().receive.ring + sizeof(hw::DataSegment), hw::DataSegment{64, 0, 0});
+    }
+    const rdmadev_send_wr send{.sg_list = &loop->source, .num_sge = 1, .opcode = RDMADEV_WR_SEND};
+    ASSERT_EQ(rdmadev_post_send(loop->qp, &send, 1), 1);
+    EXPECT_EQ(next_status(), terminated ? RDMADEV_WC_LOC_LEN_ERR : RDMADEV_WC_LOC_PROT_ERR);
+  }
+}
+
 TEST_F(Wqes, AReadTakesThirtySegments) {
   WqeDraft draft = write(31);
   draft.control().owner_opcode = to_underlying(WqeOpcode::rdma_read);

@@ -33,6 +33,7 @@ struct Adapter {
   Port port{firmware, caps};
   Counters counters{firmware, caps};
   DmaLinePool doorbell_records{device.memory()};
+  uint8_t last_key_byte = arc4random();
 
   NumberTable<CompletionQueue> cqs;
   NumberTable<QueuePair> qps;

@@ -19,7 +19,10 @@ View<Mkc> context_of(Command& creation) {
 }
 
 // The firmware chooses a key's index. The low byte is all that software can hide from a peer.
-Command key_creation(uint32_t pd, hw::MkeyAccessMode mode, size_t list_bytes = 0) {
+// It differs from the last, since the index may be the one that was just given back.
+Command key_creation(Adapter& adapter, uint32_t pd, hw::MkeyAccessMode mode,
+                     size_t list_bytes = 0) {
+  adapter.last_key_byte += 1 + arc4random_uniform(UINT8_MAX);
   Command command =
       Command::make<CreateMkeyIn, hw::CreateMkeyOut>(hw::Opcode::create_mkey, list_bytes);
   context_of(command)
@@ -27,7 +30,7 @@ Command key_creation(uint32_t pd, hw::MkeyAccessMode mode, size_t list_bytes = 0
       .set(Mkc::access_mode_1_0, mode)
       .set(Mkc::lr, true)
       .set(Mkc::qpn, hw::mkey_any_qp)
-      .set(Mkc::mkey_7_0, arc4random());
+      .set(Mkc::mkey_7_0, adapter.last_key_byte);
   return command;
 }
 
@@ -47,12 +50,12 @@ Result<> destroy_key(Adapter& adapter, uint32_t key) {
       hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
 }
 
-Command region_creation(uint32_t pd, std::span<const DmaRun> runs, uint64_t address,
-                        uint64_t length, uint32_t access) {
+Command region_creation(Adapter& adapter, uint32_t pd, std::span<const DmaRun> runs,
+                        uint64_t address, uint64_t length, uint32_t access) {
   // Mappings keep an address's offset in its 4 KiB page, so some size always fits.
   const PageSize page_size = *choose_page_size(runs, region_page_sizes, address);
   const uint64_t octwords = divide_up(count_pages(runs, page_size), mtts_per_octword);
-  Command command = key_creation(pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
+  Command command = key_creation(adapter, pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
   set_access(context_of(command), access);
   context_of(command)
       .set(Mkc::start_addr, address)
@@ -68,17 +71,19 @@ Command region_creation(uint32_t pd, std::span<const DmaRun> runs, uint64_t addr
   return command;
 }
 
-Command region_creation(const Registration& registration) {
+Command region_creation(Adapter& adapter, const Registration& registration) {
   const std::span<std::byte> bytes = registration.memory.bytes();
-  Command creation = region_creation(number_of(*registration.pd), registration.memory.view().runs(),
-                                     registration.address, bytes.size(), registration.access);
+  Command creation =
+      region_creation(adapter, number_of(*registration.pd), registration.memory.view().runs(),
+                      registration.address, bytes.size(), registration.access);
   context_of(creation).set(Mkc::umr_en, true);
   return creation;
 }
 
 // A key with no memory, which a UMR fills.
-Command free_key_creation(const rdmadev_pd& pd, hw::MkeyAccessMode mode, uint32_t octwords) {
-  Command command = key_creation(number_of(pd), mode);
+Command free_key_creation(Adapter& adapter, const rdmadev_pd& pd, hw::MkeyAccessMode mode,
+                          uint32_t octwords) {
+  Command command = key_creation(adapter, number_of(pd), mode);
   context_of(command)
       .set(Mkc::free, true)
       .set(Mkc::umr_en, true)
@@ -113,7 +118,7 @@ Result<> ProtectionDomain::destroy() {
 
 Result<uint32_t> ProtectionDomain::list_key() {
   if (!list_key_) {
-    Command creation = key_creation(number_, hw::MkeyAccessMode::pa);
+    Command creation = key_creation(adapter_, number_, hw::MkeyAccessMode::pa);
     context_of(creation).set(Mkc::length64, true);
     list_key_ = RDMADEV_TRY(create_key(adapter_, std::move(creation)));
   }
@@ -122,7 +127,7 @@ Result<uint32_t> ProtectionDomain::list_key() {
 
 Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
                                                          Registration registration) {
-  Command creation = region_creation(registration);
+  Command creation = region_creation(adapter, registration);
   auto region = std::make_unique<MemoryRegion>(adapter);
   region->cover(std::move(registration));
   auto job = adapter.firmware.start(std::move(creation), [&self = *region](const Command& done) {
@@ -151,7 +156,7 @@ Result<> MemoryRegion::reregister(Registration next) {
     return {};
   }
   // The new key comes first, so that a failure leaves the old one as it was.
-  const uint32_t next_key = RDMADEV_TRY(create_key(adapter_, region_creation(next)));
+  const uint32_t next_key = RDMADEV_TRY(create_key(adapter_, region_creation(adapter_, next)));
   if (Result<> destroyed = destroy_key(adapter_, key.value); !destroyed) {
     // A key that outlived its mapping could reach memory that is mapped there later.
     if (const Result<> undone = destroy_key(adapter_, next_key); !undone) {
@@ -174,7 +179,8 @@ Result<std::unique_ptr<MemoryRegion>> MemoryRegion::allocate(Adapter& adapter, r
   region->list_ = RDMADEV_TRY(adapter.device.memory().allocate(list_bytes, "a page list"));
   RDMADEV_TRY(region->expose_list(static_cast<ProtectionDomain&>(pd)));
 
-  Command creation = free_key_creation(pd, hw::MkeyAccessMode::mtt, list_bytes / hw::octword_size);
+  Command creation =
+      free_key_creation(adapter, pd, hw::MkeyAccessMode::mtt, list_bytes / hw::octword_size);
   context_of(creation).set(Mkc::log_page_size, page_4k.shift);
   const Result<uint32_t> key = create_key(adapter, std::move(creation));
   if (!key) {
@@ -192,8 +198,8 @@ Result<> MemoryRegion::expose_list(ProtectionDomain& domain) {
     list_address_ = to_underlying(list_.iova());
     return {};
   }
-  list_key_ = RDMADEV_TRY(
-      create_key(adapter_, region_creation(domain.number(), list_.runs(), 0, list_.size(), 0)));
+  list_key_ = RDMADEV_TRY(create_key(
+      adapter_, region_creation(adapter_, domain.number(), list_.runs(), 0, list_.size(), 0)));
   owns_list_key_ = true;
   return {};
 }
@@ -220,8 +226,8 @@ Result<> MemoryRegion::destroy() {
 Result<std::unique_ptr<MemoryWindow>> MemoryWindow::allocate(Adapter& adapter, rdmadev_pd& pd,
                                                              rdmadev_mw_type type) {
   // A bind brings one KLM, in a list that is padded to four.
-  Command creation =
-      free_key_creation(pd, hw::MkeyAccessMode::klms, hw::umr_list_padding / sizeof(hw::Klm));
+  Command creation = free_key_creation(adapter, pd, hw::MkeyAccessMode::klms,
+                                       hw::umr_list_padding / sizeof(hw::Klm));
   context_of(creation).set(Mkc::en_rinval, type == RDMADEV_MW_TYPE_2);
   auto window = std::make_unique<MemoryWindow>(adapter);
   window->pd = &pd;

@@ -138,6 +138,19 @@ TEST_F(Traffic, AMalformedWqeFailsAndFlushesTheRest) {
   }
 }
 
+TEST_F(Traffic, ADoorbellIsOneStore) {
+  auto [a, b] = make_pair();
+  write_wqe(a, {nop});
+  store(a.record.bytes.data(), hw::QpDoorbellRecord{0, a.sent});
+  const uint64_t doorbell = uint64_t{host.uar} * hw::uar_page_size + hw::uar_send_doorbell;
+  host.write32(doorbell, 0);
+  host.write32(doorbell + 4, a.number << 8);
+  host.settle();
+  EXPECT_FALSE(poll(cq));
+  ring(a);
+  EXPECT_EQ(outcome(), "ok");
+}
+
 TEST_F(Traffic, AnEmptyDataSegmentMeansTwoGibibytes) {
   auto [a, b] = make_pair();
   post(a, {rdma_write}, join(target.remote(), source.data(0, 0)));

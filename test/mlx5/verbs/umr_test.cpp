@@ -257,6 +257,17 @@ TEST_F(Umr, AWindowBindsUncheckedButGrantsNoMoreThanItsRegion) {
   }
 }
 
+TEST_F(Umr, ARangeOfAWindowHoldsAtMostTwoGibibytes) {
+  const Buffer memory = host.allocate(4096);
+  const uint32_t everything =
+      make_key([](View<Mkc> context) { context.set(Mkc::length64, 1).set(Mkc::lw, 1); });
+  for (const uint32_t length : {0x80000000U, 0x80000001U}) {
+    EXPECT_EQ(run(binding({{length, everything, memory.address()}})), "ok");
+    post(a, {rdma_write}, join(window.remote(), source.data(0, 8)));
+    EXPECT_EQ(outcome() == "remote_access_err", length > hw::klm_max_bytes) << length;
+  }
+}
+
 TEST_F(Umr, IndirectionEndsAtFourLevels) {
   hw::Klm inner{8, target.key, target.address};
   for (int level = 1; level <= 5; ++level) {
