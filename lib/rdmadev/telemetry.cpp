@@ -2,6 +2,7 @@
 
 #include <rte_common.h>
 #include <rte_telemetry.h>
+#include <rte_version.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,6 +11,12 @@
 
 namespace rdmadev::telemetry {
 namespace {
+
+#if RTE_VERSION < RTE_VERSION_NUM(23, 3, 0, 0)
+#define RTE_TEL_UINT_VAL RTE_TEL_U64_VAL
+#define rte_tel_data_add_dict_uint rte_tel_data_add_dict_u64    // NOLINT(*-identifier-naming)
+#define rte_tel_data_add_array_uint rte_tel_data_add_array_u64  // NOLINT(*-identifier-naming)
+#endif
 
 struct Published {
   std::mutex mutex;
@@ -88,14 +95,14 @@ Result<> describe_device(Device& device, uint32_t /*qpn*/, rte_tel_data* data) {
   rte_tel_data_add_dict_int(data, "numa_node", device.info().numa_node);
   rte_tel_data_add_dict_string(data, "link_layer", ethernet ? "Ethernet" : "InfiniBand");
   rte_tel_data_add_dict_string(data, "link", port.state == RDMADEV_PORT_ACTIVE ? "UP" : "DOWN");
-  rte_tel_data_add_dict_u64(data, "active_mtu", port.active_mtu);
+  rte_tel_data_add_dict_uint(data, "active_mtu", port.active_mtu);
   return {};
 }
 
 Result<> answer_with(const CounterList& counters, rte_tel_data* data) {
   rte_tel_data_start_dict(data);
   for (const Counter& counter : counters) {
-    if (rte_tel_data_add_dict_u64(data, counter.name.c_str(), counter.value) != 0) {
+    if (rte_tel_data_add_dict_uint(data, counter.name.c_str(), counter.value) != 0) {
       return fail(E2BIG, "there are more than telemetry's {} counters", RTE_TEL_MAX_DICT_ENTRIES);
     }
   }
@@ -114,9 +121,9 @@ std::vector<rdmadev_qp*> counted_qps(const Device& device) {
 }
 
 Result<> list_qps(Device& device, uint32_t /*qpn*/, rte_tel_data* data) {
-  rte_tel_data_start_array(data, RTE_TEL_U64_VAL);
+  rte_tel_data_start_array(data, RTE_TEL_UINT_VAL);
   for (const rdmadev_qp* qp : counted_qps(device)) {
-    rte_tel_data_add_array_u64(data, qp->number);
+    rte_tel_data_add_array_uint(data, qp->number);
   }
   return {};
 }

@@ -117,9 +117,9 @@ void LightL2::receive(const wire::Packet& packet) {
   }
   const bool ipv4 = packet.network == wire::Network::ipv4;
   const size_t header_size = ipv4 ? sizeof(wire::Ipv4Header) : sizeof(wire::Grh);
-  offloads::Frame data(sizeof(wire::Grh) - header_size);
-  data.insert(data.end(), packet.network_header, packet.network_header + header_size);
-  data.insert(data.end(), packet.payload.begin(), packet.payload.end());
+  offloads::Frame data(sizeof(wire::Grh) + packet.payload.size());
+  std::copy_n(packet.network_header, header_size, data.data() + sizeof(wire::Grh) - header_size);
+  std::ranges::copy(packet.payload, data.data() + sizeof(wire::Grh));
 
   const auto buffer = receive_->take_buffer();
   const bool delivered = data.size() <= buffer.view().get(hw::Ll2RxBd::buff_length) &&
