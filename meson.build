@@ -36,6 +36,8 @@ foreach name, sources : core_parts
     include_directories: includes,
     dependencies: core_dependencies,
     gnu_symbol_visibility: 'hidden',
+    # A parent project's options would otherwise apply.
+    override_options: ['unity=on', 'unity_size=100'],
   )
 endforeach
 core_library = static_library('rdmadev', link_whole: part_libraries, install: true)

@@ -31,18 +31,26 @@ Result<std::unique_ptr<Service>> Service::start(std::function<bool()> step) {
 
   static unsigned serial = 0;
   rte_service_spec spec{
-      .callback = [](void* self) { return static_cast<Service*>(self)->step_() ? 0 : -EAGAIN; },
+      .callback = [](void* self) { return static_cast<Service*>(self)->run() ? 0 : -EAGAIN; },
       .callback_userdata = service.get(),
       .socket_id = SOCKET_ID_ANY};
   fmt::format_to_n(spec.name, sizeof spec.name - 1, "rdmadev_{}", serial++);
   if (rte_service_component_register(&spec, &service->id_) != 0) {
     return fail(ENOSPC, "DPDK's table of services is full: close a device, or another service");
   }
+  service->steps_.store(0, std::memory_order_release);
   rte_service_map_lcore_set(service->id_, lcore, 1);
   rte_service_component_runstate_set(service->id_, 1);
   rte_service_runstate_set(service->id_, 1);
   rte_service_lcore_start(lcore);
   return service;
+}
+
+bool Service::run() {
+  const uint64_t steps = steps_.load(std::memory_order_acquire);
+  const bool worked = step_();
+  steps_.store(steps + 1, std::memory_order_release);
+  return worked;
 }
 
 Service::~Service() {
@@ -57,6 +65,7 @@ Service::~Service() {
   while (rte_service_may_be_active(id_) == 1) {
     std::this_thread::yield();
   }
+  (void)steps_.load(std::memory_order_acquire);
   const std::lock_guard lock{table_mutex};
   rte_service_component_unregister(id_);
 }

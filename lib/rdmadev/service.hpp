@@ -1,6 +1,7 @@
 // A step that a DPDK service lcore repeats.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -22,7 +23,11 @@ class Service {
  private:
   static constexpr uint32_t unregistered = UINT32_MAX;
 
+  bool run();
+
   std::function<bool()> step_;
+  // Orders the steps against the owner's thread, in a way that ThreadSanitizer can follow.
+  std::atomic<uint64_t> steps_ = 0;
   uint32_t id_ = unregistered;
   uint32_t lcore_ = 0;
 };

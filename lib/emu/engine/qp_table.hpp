@@ -1,6 +1,7 @@
 // QPs by number. A search reads one cache line, where std::unordered_map follows three pointers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
