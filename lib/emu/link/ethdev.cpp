@@ -49,6 +49,10 @@ class alignas(64) Ethdev final : public Link {
   }
 
   bool flush() override {
+    // DPDK 24.11's memif reads the first mbuf even of an empty burst.
+    if (committed_ == 0) {
+      return false;
+    }
     const uint16_t sent = rte_eth_tx_burst(port_, queue_, out_.data(), committed_);
     std::copy(out_.begin() + sent, out_.begin() + allocated_, out_.begin());
     committed_ -= sent;
