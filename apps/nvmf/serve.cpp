@@ -82,6 +82,7 @@ struct Threads {
   Target& target;
   bool busy_poll;
   std::atomic<unsigned> started = 1;
+  std::atomic<unsigned> ended = 0;  // ThreadSanitizer cannot see the EAL's own wait
   std::atomic<bool> has_ended = false;
 
   void run(unsigned thread) {
@@ -145,12 +146,14 @@ int serve(const Options& options) {
     const auto work = [](void* argument) {
       auto& shared = *static_cast<Threads*>(argument);
       shared.run(shared.started++);
+      ++shared.ended;
       return 0;
     };
     rte_eal_mp_remote_launch(work, &threads, SKIP_MAIN);
   }
   threads.run(0);
   rte_eal_mp_wait_lcore();
+  (void)threads.ended.load();
   target.finish();
   log_line("stopped");
   return 0;

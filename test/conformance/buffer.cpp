@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <stdexcept>
 
@@ -28,7 +29,7 @@ Buffer::Buffer(size_t size, size_t page_offset)
 }
 
 void Buffer::refill() {
-  static uint64_t fills = 0;
+  static std::atomic<uint64_t> fills = 0;
   perf::Pattern(0, 0, ++fills).fill(mapping_.bytes());
   expected_.assign(mapping_.bytes().begin(), mapping_.bytes().end());
 }

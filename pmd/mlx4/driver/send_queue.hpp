@@ -93,7 +93,7 @@ struct SendQueue {
   // The word that makes a block count.
   static void publish(std::byte* block, uint32_t stored_word) {
     rte_io_wmb();
-    *reinterpret_cast<volatile uint32_t*>(block) = stored_word;
+    __atomic_store_n(reinterpret_cast<uint32_t*>(block), stored_word, __ATOMIC_RELEASE);
   }
 
   // The draft's control segment lacks only its size and its owner bit.
