@@ -23,7 +23,7 @@ def output_of(*words, **options):
 class Installation:
     def __init__(self, prefix):
         self.prefix = prefix
-        description, = prefix.glob("lib/**/rdmadev.pc")
+        description, = prefix.glob("lib*/**/rdmadev.pc")
         self.libraries = description.parent.parent
         description.write_text(re.sub("(?m)^prefix=.*", f"prefix={prefix}",
                                       description.read_text()))
