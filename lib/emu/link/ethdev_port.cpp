@@ -26,6 +26,16 @@ Result<> check(int status, std::string_view name, std::string_view operation) {
   return {};
 }
 
+uint32_t largest_mtu(const rte_eth_dev_info& info) {
+  // These may offer jumbo frames, but leave the kernel's interface at its own MTU.
+  if (const std::string_view driver = info.driver_name;
+      driver == "net_tap" || driver == "net_af_packet") {
+    return RTE_ETHER_MTU;
+  }
+  return std::min<uint32_t>(
+      {wanted_mtu, info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN});
+}
+
 }  // namespace
 
 EthdevPort::~EthdevPort() {
@@ -104,8 +114,7 @@ Result<> EthdevPort::configure() {
     configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
   }
-  configuration.rxmode.mtu = std::min<uint32_t>(
-      {wanted_mtu, info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN});
+  configuration.rxmode.mtu = largest_mtu(info);
   RDMADEV_TRY(
       check(rte_eth_dev_configure(port_, queues_, queues_, &configuration), name_, "configure it"));
   // memif reports Ethernet's frame size, whatever its buffers hold.
