@@ -34,7 +34,7 @@ TEST_F(Verbs, AnIdleProgramUsesNextToNoCpu) {
   done(ibv_req_notify_cq(cq_a, 0));
   const std::clock_t before = std::clock();
   std::this_thread::sleep_for(1s);
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __OPTIMIZE__
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 2);
 #else
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 10);
@@ -345,6 +345,10 @@ TEST_F(Verbs, ClosingAContextDestroysWhatItHasLeft) {
   done(ibv_close_device(std::exchange(context, first)));
   done(try_post(b, IBV_WR_RDMA_WRITE, 0));
   EXPECT_EQ(next_completion(cq_b).status, IBV_WC_RETRY_EXC_ERR);
+
+  // As Python's garbage collector does, in any order.
+  done(ibv_destroy_cq(cq));
+  done(ibv_destroy_qp(left));
 }
 
 TEST_F(Verbs, WhatIsMissingSaysSo) {

@@ -9,7 +9,7 @@ namespace {
 struct Registry {
   struct Entry {
     std::unique_ptr<Resource> resource;
-    ibv_context* owner = nullptr;
+    ibv_context* owner = nullptr;  // null once that has been closed
     std::vector<Resource*> uses;
     uint64_t users = 0;
   };
@@ -30,6 +30,13 @@ struct Registry {
     const std::lock_guard lock{mutex};
     set_uses(resource, {});
     entries.erase(&resource);
+  }
+
+  // A garbage collector may still destroy it, so the handle stays valid, as libibverbs' does.
+  void orphan(Resource& resource) {
+    const std::lock_guard lock{mutex};
+    set_uses(resource, {});
+    entries.at(&resource).owner = nullptr;
   }
 
   std::vector<Resource*> unused_of(ibv_context* owner) {
@@ -69,13 +76,16 @@ void set_uses(Resource& resource, std::initializer_list<Resource*> uses) {
 
 int destroy(Resource& resource) {
   return errno_of_cleanup([&] {
-    {
-      const std::lock_guard lock{registry().mutex};
-      require(registry().entries.at(&resource).users == 0, EBUSY,
-              "other objects still use it: destroy those first");
+    std::unique_lock lock{registry().mutex};
+    const auto found = registry().entries.find(&resource);
+    require(found != registry().entries.end(), EINVAL, "it has been destroyed already");
+    require(found->second.users == 0, EBUSY, "other objects still use it: destroy those first");
+    const bool is_orphan = found->second.owner == nullptr;
+    lock.unlock();
+    if (!is_orphan) {
+      resource.release();
+      resource.held_events.await_none();
     }
-    resource.release();
-    resource.held_events.await_none();
     registry().erase(resource);
   });
 }
@@ -85,7 +95,7 @@ void destroy_all_of(ibv_context* owner) {
   for (bool advanced = true; std::exchange(advanced, false);) {
     for (Resource* resource : registry().unused_of(owner)) {
       if (errno_of([&] { resource->release(); }) == 0) {
-        registry().erase(*resource);
+        registry().orphan(*resource);
         advanced = true;
       }
     }
