@@ -76,8 +76,11 @@ fs::path add_infiniband_to(const fs::path& folder) {
 void show_kernel_paths(bool is_roce_v2) {
   enter_namespace();
   fs::create_symlink("/dev/null", add_infiniband_to("/dev") / compat::environment::device_name);
-  const fs::path types = add_infiniband_to("/sys/class") / compat::environment::device_name /
-                         "ports/1/gid_attrs/types";
+  const fs::path port =
+      add_infiniband_to("/sys/class") / compat::environment::device_name / "ports/1";
+  fs::create_directories(port / "pkeys");
+  write_file(port / "pkeys/0", "0xffff\n");
+  const fs::path types = port / "gid_attrs/types";
   fs::create_directories(types);
   for (int index = 0; index < gids_shown; ++index) {
     write_file(types / std::to_string(index), is_roce_v2 ? "RoCE v2\n" : "IB/RoCE v1\n");

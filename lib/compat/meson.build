@@ -24,6 +24,8 @@ compat_parts = {
   },
 }
 
+has_ca_pair = meson.get_compiler('cpp').has_type('umad_ca_pair', prefix: '#include <infiniband/umad.h>')
+
 # The loader does not search it, so only rdmadev-run's programs get these.
 compat_folder = get_option('libdir') / 'rdmadev-compat'
 compat_libraries = {}
@@ -39,7 +41,8 @@ foreach name, part : compat_parts
     dependencies: [rdmadev, fmt, dependency('threads')],
     link_with: compat_libraries.get('ibverbs', []),
     # libibverbs' structures overlay each other, as ibv_cq and ibv_cq_ex do.
-    cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition'],
+    cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition',
+               '-DHAS_UMAD_CA_PAIR=' + has_ca_pair.to_int().to_string()],
     # The progress thread outlives a dlclose().
     link_args: ['-Wl,--version-script=' + exports[0].full_path(), '-Wl,-z,nodelete'],
     link_depends: exports[0],

@@ -1,6 +1,7 @@
 """Debian's own RDMA programs run unmodified on the emulated cards."""
 
 import re
+import subprocess
 
 import pytest
 from launcher import Fabric
@@ -30,6 +31,11 @@ def on_both_families(*values):
             for family in PARTS for place, value in enumerate(values)]
 
 
+def usage_of(program):
+    return subprocess.run([program, "-h"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                          text=True, check=False).stdout
+
+
 def test_the_device_is_listed_and_described(fabric, family):
     assert re.search(r"rdmadev0\s+(?!0{16})[0-9a-f]{16}", fabric.start("ibv_devices").output())
     text = fabric.start("ibv_devinfo -v").output()
@@ -57,7 +63,7 @@ def test_xrc_pingpong(fabric, events):
 @pytest.mark.parametrize("by_cm", [False, True], ids=["socket", "cm"])
 @pytest.mark.parametrize("family, program", on_both_families(*PERFTESTS))
 def test_perftest(fabric, program, by_cm):
-    command = f"{program} -F -n 20"
+    command = f"{program} -F -n 20" + " --no_ddp" * ("--no_ddp" in usage_of(program))
     client, _ = (fabric.pair_by_cm(f"{command} -R", f"{command} -R 192.0.2.1") if by_cm
                  else fabric.pair_by_socket(command))
     assert re.search(r"^ \d+ +20 +\d+\.\d+", client, re.MULTILINE)
@@ -106,8 +112,9 @@ def test_libfabric(fabric, endpoint):
 @pytest.mark.parametrize("family", ["mlx5"])
 @pytest.mark.parametrize("test", ["tag_bw -s 65536", "put_lat -x rc_verbs -d rdmadev0:1"])
 def test_ucx(fabric, test):
+    no_mpi = "-P 0" * ("enable MPI mode" in usage_of("ucx_perftest"))
     client, _ = fabric.pair_by_socket(
-        f"env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -n 50 -w 5 -t {test}", "--sysfs")
+        f"env UCX_TLS=rc_verbs,ud_verbs ucx_perftest {no_mpi} -n 50 -w 5 -t {test}", "--sysfs")
     assert re.search(r"^Final: +50 ", client, re.MULTILINE)
 
 

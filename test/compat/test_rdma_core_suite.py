@@ -1,5 +1,6 @@
 """rdma-core's generic tests pass, or skip for a reason that the docs give."""
 
+import os
 import re
 
 import pytest
@@ -9,17 +10,21 @@ from launcher import Fabric
 pytestmark = pytest.mark.plain_build
 
 LACKING = ("ODP|Device memory|dmabuf|net interface|QP type 8|Raw Packet|huge pages|Importing|"
-           "All gid indices|by root")
+           "All gid indices|by root|FLUSH_GLOBAL|SRQ resize|renderD")
 
 
 @pytest.mark.parametrize("family, least", [("mlx5", 104), ("mlx4", 100)])
-def test_none_fails(build, tmp_path, family, least):
+def test_none_fails(build, tmp_path, monkeypatch, family, least):
     rdma_core_suite.unpack(tmp_path, lambda module: not re.match("mlx5|efa|cuda", module))
-    with Fabric(build, tmp_path, "--dev", f"emu_{family}") as fabric:
-        # Its lines must stay whole, so the library's explanations are turned off.
-        run = fabric.start("env -u RDMADEV_RUN_VERBOSE /usr/bin/python3 run_tests.py -v")
+    # Later suites ask the kernel for its RDMA links, and stop if it lacks that subsystem.
+    (tmp_path / "rdma").write_text("#!/bin/sh\necho []\n")
+    (tmp_path / "rdma").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with Fabric(build, tmp_path, "--dev", f"emu_{family}", "--sysfs") as fabric:
+        # Its lines must stay whole, so the library's explanations are off, and Python's warnings.
+        run = fabric.start("env -u RDMADEV_RUN_VERBOSE /usr/bin/python3 -W ignore run_tests.py -v")
         results = rdma_core_suite.results(run.output())
-    assert len(results) == 170
+    assert len(results) >= 170
     assert list(results.values()).count("ok") >= least
     unexplained = [name for name, result in results.items()
                    if result != "ok" and not re.search(LACKING, result)]

@@ -188,6 +188,32 @@ int umad_get_ca_portguids(const char* ca_name, __be64* portguids, int max) {
   return places;
 }
 
+#if HAS_UMAD_CA_PAIR
+// A card with several planes has one device for subnet management and another for the rest.
+int umad_get_smi_gsi_pairs(umad_ca_pair cas[], size_t max) {
+  if (!has_device() || max == 0) {
+    return 0;
+  }
+  cas[0] = {};
+  set_text(cas[0].gsi_name, device_name);
+  set_text(cas[0].smi_name, device_name);
+  return 1;
+}
+
+int umad_get_smi_gsi_pair_by_ca_name(const char* devname, uint8_t portnum, umad_ca_pair* ca_pair,
+                                     unsigned /*enforce_smi*/) {
+  return -errno_of([&] {
+    check_names(devname, portnum);
+    umad_get_smi_gsi_pairs(ca_pair, 1);
+    ca_pair->smi_preferred_port = ca_pair->gsi_preferred_port = only_port;
+  });
+}
+
+int umad_open_smi_port(const char* ca_name, int portnum) {
+  return umad_open_port(ca_name, portnum);
+}
+#endif
+
 int umad_get_issm_path(const char* ca_name, int portnum, char path[], int max) {
   return -errno_of([&] {
     check_names(ca_name, portnum);
