@@ -159,8 +159,7 @@ RDMADEV_LAYOUT(QueryQpIn, 0x80,
   (Bits, qpn, 0x48, 24));
 RDMADEV_LAYOUT(QueryQpOut, 0x880,
   (Bits, opt_param_mask, 0x80, 32)
-  (Part<Qpc>, qpc, 0xc0)
-  (Bits64, pas, 0x880));
+  (Part<Qpc>, qpc, 0xc0));
 
 // Every transition that carries a context has this one layout.
 RDMADEV_LAYOUT(Rst2initQpIn, 0x880,

@@ -6,6 +6,8 @@ Linux's headers unless they start with "dv:", which stands for rdma-core's.
 
 from dataclasses import dataclass
 
+from header_values import linux_tree
+
 
 @dataclass(frozen=True)
 class Unmatched:
@@ -29,6 +31,11 @@ def member(struct, name):
 def retyped(place, width):
     """We read the same bits in pieces of another size."""
     return place[0], str(width)
+
+
+def renamed(old, new):
+    """A constant of device.h that has another name in later kernels."""
+    return new if new in (linux_tree()[0] / "include/linux/mlx5/device.h").read_text() else old
 
 
 def linux(place):
@@ -171,6 +178,9 @@ EXCEPTIONS = {
     **{f"QueryCongStatisticsOut::{name}_high": ifc(
         "query_cong_statistics_out", f"{name}_high", f"{name}_low")
        for name in ("rp_cnp_handled", "np_ecn_marked_roce_packets", "np_cnp_sent")},
+    # Later kernels widen the one upwards, and end the other with an extension.
+    "Mkc::log_page_size": (" + ".join(ifc("mkc", "log_page_size")) + " - 5", "5"),
+    "QueryQpOut": "MLX5_BYTE_OFF(query_qp_out, reserved_at_800) + 16",
     "PcamReg::rx_icrc_encapsulated_counter": ifc(
         "pcam_reg", "feature_cap_mask.enhanced_features.rx_icrc_encapsulated_counter"),
     "CreateEqIn::event_bitmask": ifc("create_eq_in", "event_bitmask[0]"),
@@ -275,6 +285,7 @@ EXCEPTIONS = {
     "flow_table_type_nic_rx": linux(f"{CORE}/fs_core.h: FS_FT_NIC_RX"),
     "inline_byte_count_mask": "MLX5_WQE_INLINE_SEG_BYTE_COUNT_MASK",
     "inline_segment_flag": "MLX5_INLINE_SEG",
+    "invalid_lkey": "dv:MLX5_INVALID_LKEY",
     "klm_max_bytes": rdma_core("qp.c: set_bind_wr"),
     "mailbox_alignment": "1 << (32 - __mlx5_bit_sz(cmd_if_box, next_pointer_31_10))",
     "mailbox_data_size": "MLX5_CMD_DATA_BLOCK_SIZE",
@@ -299,7 +310,7 @@ EXCEPTIONS = {
     "uar_page_size": "MLX5_ADAPTER_PAGE_SIZE",
     "uar_send_doorbell": "MLX5_BF_OFFSET",
     "umr_list_alignment": linux(f"{IB}/mr.c: MLX5_UMR_ALIGN"),
-    "umr_list_padding": "MLX5_UMR_MTT_ALIGNMENT",
+    "umr_list_padding": renamed("MLX5_UMR_MTT_ALIGNMENT", "MLX5_UMR_FLEX_ALIGNMENT"),
     "wqe_block_size": "MLX5_SEND_WQE_BB",
     "wqe_max_units": "MLX5_WQE_CTRL_DS_MASK",
     "wqe_unit_size": "MLX5_SEND_WQE_DS",

@@ -37,7 +37,7 @@ def layout_items(name, fields, ifc_names):
 
 def is_open(struct_name, field):
     body = IFC.partition(f"struct mlx5_ifc_{struct_name}_bits {{")[2].partition("\n};")[0]
-    return f" {field}[]" in body.expandtabs()
+    return re.search(rf"\s{field}\[\]|FLEX_ARRAY\(.*, {field}\)", body) is not None
 
 
 def struct_items(name, members):
