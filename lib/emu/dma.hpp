@@ -70,6 +70,17 @@ class Dma {
     return write(to, std::as_bytes(std::span{&value, 1}));
   }
 
+  // For a word that the host polls: it lands whole, and after all that was written before it.
+  template <std::unsigned_integral Word>
+  [[nodiscard]] bool publish(Iova to, Word value) {
+    const auto part = span(to, sizeof value, DmaDirection::write);
+    if (part.size() != sizeof value || to_underlying(to) % sizeof value != 0) {
+      return write(to, std::as_bytes(std::span{&value, 1}));
+    }
+    __atomic_store_n(reinterpret_cast<Word*>(part.data()), value, __ATOMIC_RELEASE);
+    return true;
+  }
+
  private:
   struct alignas(64) Cache {
     uint64_t epoch = 0;

@@ -1,5 +1,6 @@
 // The device itself, bad arguments, and the order in which objects may go.
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <random>
 #include <set>
@@ -198,8 +199,7 @@ TEST_F(DeviceWithServiceLcore, AServiceLcoreMovesTrafficWithNoHelp) {
   Buffer& to = buffer(1);
   from.store(0, bytes_of(~*to.at()));
   connect().a.post(write({from.sge()}, to.remote()));
-  const volatile std::byte* watched = to.at();
-  target.await("the WRITE", [&] { return *watched == *from.at(); });
+  target.await("the WRITE", [&] { return std::atomic_ref{*to.at()}.load() == *from.at(); });
   EXPECT_TRUE(to.received(0, from.view()));
 }
 

@@ -1,4 +1,6 @@
 // Atomics, and the unreliable services.
+#include <atomic>
+
 #include "test/conformance/fixture.hpp"
 
 namespace conformance {
@@ -147,8 +149,7 @@ TEST_F(Unreliable, WhatCannotBePlacedIsDroppedAndTheConnectionGoesOn) {
   Buffer& flag = buffer(1);
   flag.store(0, bytes_of(~*from.at()));
   pair.a.post(write({from.sge(0, 1)}, flag.remote()).unsignalled());
-  const volatile std::byte* watched = flag.at();
-  target.await("a later WRITE", [&] { return *watched == *from.at(); });
+  target.await("a later WRITE", [&] { return std::atomic_ref{*flag.at()}.load() == *from.at(); });
   flag.accept(0, 1);
   settle();
 }

@@ -128,8 +128,7 @@ struct Protection {
   static void copy_in_order(std::byte* to, const std::byte* from, size_t size) {
     if (size < sizeof(uint64_t)) {
       for (size_t i = 0; i < size; ++i) {
-        std::atomic_thread_fence(std::memory_order_release);
-        to[i] = from[i];
+        std::atomic_ref{to[i]}.store(from[i], std::memory_order_release);
       }
       return;
     }

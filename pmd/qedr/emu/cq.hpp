@@ -28,13 +28,13 @@ class Cq {
       overflow();
       return false;
     }
-    constexpr size_t last_word = sizeof cqe - sizeof(uint32_t);
+    constexpr size_t last_word = offsetof(hw::Cqe, flags);
     cqe.flags |= toggle_;
     const auto bytes = std::bit_cast<std::array<std::byte, sizeof cqe>>(cqe);
     std::memcpy(slot, bytes.data(), last_word);
     // The host may read the entry, and the data that it announces, once it sees the toggle.
-    __atomic_store_n(reinterpret_cast<uint32_t*>(slot + last_word),
-                     load<uint32_t>(&bytes[last_word]), __ATOMIC_RELEASE);
+    __atomic_store_n(reinterpret_cast<uint16_t*>(slot + last_word),
+                     load<uint16_t>(&bytes[last_word]), __ATOMIC_RELEASE);
     place_ = ring_.after(place_, sizeof cqe);
     toggle_ ^= place_ == 0 ? hw::cqe_flag::toggle : 0;
     ++produced_;

@@ -114,7 +114,10 @@ void Interrupts::publish_attention() {
     return;
   }
   ++attention_.sb_index;
-  attention_unread_ = dma_.store(Iova{start}, attention_);
+  attention_unread_ =
+      dma_.publish(Iova{start + offsetof(hw::AttentionBlock, atten_bits)}, attention_.atten_bits) &&
+      dma_.publish(Iova{start + offsetof(hw::AttentionBlock, atten_ack)}, attention_.atten_ack) &&
+      dma_.publish(Iova{start + offsetof(hw::AttentionBlock, sb_index)}, attention_.sb_index);
   interrupt_if_due(0);
 }
 

@@ -119,7 +119,8 @@ Result<> Registers::run_dmae(uint32_t channel, generic::CommandLog& log) {
   }
   std::atomic_thread_fence(std::memory_order_release);
   if (command.get<bool>(DmaeCommand::comp_word_en) &&
-      !dma_.store(Iova{command.get(DmaeCommand::comp_addr)}, command.get(DmaeCommand::comp_val))) {
+      !dma_.publish(Iova{command.get(DmaeCommand::comp_addr)},
+                    command.get(DmaeCommand::comp_val))) {
     return fail(EFAULT, "its completion cannot be written");
   }
   return {};
