@@ -80,7 +80,7 @@ Result<rdmadev_srq_info> SharedReceiveQueue::query() {
       .srq_num = number(), .max_wr = attr.max_wr, .max_sge = attr.max_sge, .srq_limit = limit_};
 }
 
-// The firmware reads both counters at once, when a packet needs a WQE.
+// The firmware reads both counters when a packet needs a WQE, so the one that offers it goes last.
 void SharedReceiveQueue::publish() {
   rte_io_wmb();
   auto& producers = *reinterpret_cast<hw::SrqProducers*>(producers_.get());
