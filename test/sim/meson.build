@@ -7,6 +7,7 @@ endforeach
 
 # The first takes the library's private headers, which must come before rdmadev.hpp.
 test_sim = executable('test_sim', 'flood_test.cpp', 'congestion_test.cpp', 'seeds_test.cpp',
+  'broadcast_test.cpp',
   link_whole: static_library('sim', 'nvme_traffic.cpp', 'rc_stream.cpp', 'rc_traffic.cpp',
     'rmpp_traffic.cpp', 'scenario.cpp', 'switch.cpp', 'virtual_world.cpp',
     dependencies: core,
