@@ -3,6 +3,7 @@
 #include "lib/wire/parse.hpp"
 #include "test/emu/fake_family.hpp"
 #include "test/fuzz/editor.hpp"
+#include "test/support/reseal.hpp"
 
 namespace fuzz {
 namespace {
@@ -20,17 +21,13 @@ void reseal(Frame& frame, bool infiniband) {
   for (const size_t at : {untagged, untagged + sizeof(wire::VlanTag)}) {
     if (!infiniband && frame.size() >= at + sizeof(wire::Ipv4Header) &&
         load<Be16>(&frame[at - 2]) == wire::ether_type_ipv4) {
-      std::byte* const checksum = &frame[at + offsetof(wire::Ipv4Header, checksum)];
-      store(checksum, uint16_t{0});
-      store(checksum, wire::fold_checksum(wire::sum_ipv4_header(&frame[at])));
+      test::reseal_ipv4(&frame[at]);
     }
   }
   wire::Packet packet;
   if ((infiniband ? wire::parse_infiniband(frame, packet) : wire::parse_ethernet(frame, packet)) ==
       wire::Parsed::packet) {
-    store(&frame[packet.icrc - packet.frame],
-          wire::icrc.compute(packet.network,
-                             {packet.network_header - sizeof(wire::Lrh), packet.icrc}));
+    test::reseal_icrc(frame, packet);
   }
 }
 

@@ -1,9 +1,9 @@
 // Node 2 floods node 0, which must stay within its memory and go on serving node 1.
 #include "lib/cm/messages.hpp"
-#include "lib/wire/icrc.hpp"
 #include "test/mad/messages.hpp"
 #include "test/sim/network.hpp"
 #include "test/support/memory_use.hpp"
+#include "test/support/reseal.hpp"
 
 namespace rdmadev::sim {
 namespace {
@@ -126,16 +126,11 @@ TEST_P(Floods, OfGuessedKeysFromAnotherAddress) {
     Bytes frame = copied;
     const wire::Packet packet = parsed(frame);
     const auto at = [&](const std::byte* place) { return &frame[place - frame.data()]; };
-    auto ip = load<wire::Ipv4Header>(packet.network_header);
-    ip.source = {192, 0, 2, 3};
-    ip.checksum = 0;
-    std::byte* const header = at(packet.network_header);
-    store(header, ip);
-    store(header + offsetof(wire::Ipv4Header, checksum),
-          wire::fold_checksum(wire::sum_ipv4_header(header)));
+    store(at(packet.network_header) + offsetof(wire::Ipv4Header, source),
+          std::array<uint8_t, 4>{192, 0, 2, 3});
+    test::reseal_ipv4(at(packet.network_header));
     store(at(packet.transport) + sizeof(wire::Bth) + 8, static_cast<uint32_t>(below(UINT32_MAX)));
-    store(at(packet.icrc),
-          wire::icrc.compute(packet.network, {header - sizeof(wire::Lrh), packet.icrc}));
+    test::reseal_icrc(frame, packet);
     network.inject(std::move(frame));
   });
   run_for(20ms);

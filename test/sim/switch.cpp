@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/wire/parse.hpp"
+#include "test/support/reseal.hpp"
 
 namespace rdmadev::sim {
 namespace {
@@ -118,9 +118,7 @@ void Switch::mark_congested(Bytes& frame) {
     return;
   }
   header[1] |= std::byte{3};
-  store(header + offsetof(wire::Ipv4Header, checksum), uint16_t{0});
-  store(header + offsetof(wire::Ipv4Header, checksum),
-        wire::fold_checksum(wire::sum_ipv4_header(header)));
+  test::reseal_ipv4(header);
 }
 
 }  // namespace rdmadev::sim
