@@ -10,7 +10,9 @@ from launcher import Fabric
 pytestmark = pytest.mark.plain_build
 
 LACKING = ("ODP|Device memory|dmabuf|net interface|QP type 8|Raw Packet|huge pages|Importing|"
-           "All gid indices|by root|FLUSH_GLOBAL|SRQ resize|renderD")
+           "All gid indices|by root")
+# By rdma-core's version: how many tests there are, and what else they find lacking.
+SUITES = {44: (170, ""), 56: (181, "|FLUSH_GLOBAL|SRQ resize|renderD")}
 
 
 @pytest.mark.parametrize("family, least", [("mlx5", 104), ("mlx4", 100)])
@@ -24,9 +26,10 @@ def test_none_fails(build, tmp_path, monkeypatch, family, least):
         # Its lines must stay whole, so the library's explanations are off, and Python's warnings.
         run = fabric.start("env -u RDMADEV_RUN_VERBOSE /usr/bin/python3 -W ignore run_tests.py -v")
         results = rdma_core_suite.results(run.output())
-    assert len(results) >= 170
+    count, also_lacking = SUITES[rdma_core_suite.version()]
+    assert len(results) == count
     assert list(results.values()).count("ok") >= least
     unexplained = [name for name, result in results.items()
-                   if result != "ok" and not re.search(LACKING, result)]
+                   if result != "ok" and not re.search(LACKING + also_lacking, result)]
     assert [name for name in unexplained if "atomic_write" not in name
             and not (family == "mlx4" and "tag_matching" in name)] == []

@@ -2,9 +2,15 @@
 
 import gzip
 import re
+import subprocess
 from pathlib import Path
 
 SUITE = Path("/usr/share/doc/rdma-core/tests")
+
+
+def version():
+    answer = subprocess.check_output(["dpkg-query", "-Wf", "${Version}", "python3-pyverbs"])
+    return int(answer.split(b".")[0])
 
 
 def unpack(folder, is_wanted):
