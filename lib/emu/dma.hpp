@@ -75,7 +75,7 @@ class Dma {
   [[nodiscard]] bool publish(Iova to, Word value) {
     const auto part = span(to, sizeof value, DmaDirection::write);
     if (part.size() != sizeof value || to_underlying(to) % sizeof value != 0) {
-      return write(to, std::as_bytes(std::span{&value, 1}));
+      return store(to, value);
     }
     __atomic_store_n(reinterpret_cast<Word*>(part.data()), value, __ATOMIC_RELEASE);
     return true;

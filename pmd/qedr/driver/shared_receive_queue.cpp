@@ -80,12 +80,11 @@ Result<rdmadev_srq_info> SharedReceiveQueue::query() {
       .srq_num = number(), .max_wr = attr.max_wr, .max_sge = attr.max_sge, .srq_limit = limit_};
 }
 
-// The firmware reads both counters when a packet needs a WQE, so the one that offers it goes last.
+// The firmware reads both counters at once, when a packet needs a WQE.
 void SharedReceiveQueue::publish() {
   rte_io_wmb();
-  auto& producers = *reinterpret_cast<hw::SrqProducers*>(producers_.get());
-  __atomic_store_n(&producers.sge_prod, posted_.sge_prod, __ATOMIC_RELEASE);
-  __atomic_store_n(&producers.wqe_prod, posted_.wqe_prod, __ATOMIC_RELEASE);
+  __atomic_store_n(reinterpret_cast<uint64_t*>(producers_.get()), std::bit_cast<uint64_t>(posted_),
+                   __ATOMIC_RELEASE);
 }
 
 // A lone plain request needs no loop, and so no stack frame.

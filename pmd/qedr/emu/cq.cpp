@@ -42,7 +42,7 @@ Result<std::shared_ptr<Cq>> Cq::create(const Ramrod& ramrod, EventRing& events,
   const Iova last_toggle{to_underlying(RDMADEV_TRY(card.registers.connection_context(ramrod.cid))) +
                          toggle_offset};
   const auto toggle = request.get<uint8_t>(CreateCq::toggle_bit);
-  if (card.dma.load<uint8_t>(last_toggle) == toggle || !card.dma.publish(last_toggle, toggle)) {
+  if (card.dma.load<uint8_t>(last_toggle) == toggle || !card.dma.store(last_toggle, toggle)) {
     return fail(EINVAL, "toggle_bit is as when the context was last used");
   }
   const auto queue = queues.find(request.get(CreateCq::cnq_id));

@@ -163,7 +163,8 @@ Result<std::shared_ptr<Srq>> Srq::create(Card& card, ConstView<hw::CreateSrq> re
       RDMADEV_TRY(PagedRing::create(card.dma, request.get(CreateSrq::pbl_base_addr),
                                     request.get(CreateSrq::pages_in_srq_pbl), DmaDirection::read));
   const uint64_t producers = request.get(CreateSrq::producers_addr);
-  if (producers % sizeof(uint32_t) != 0 || !card.dma.load<hw::SrqProducers>(Iova{producers})) {
+  if (producers % sizeof(hw::SrqProducers) != 0 ||
+      !card.dma.load<hw::SrqProducers>(Iova{producers})) {
     return fail(EFAULT, "its producers are misaligned, or cannot be read");
   }
   if (request.get(CreateSrq::page_size) != hw::ring_page_size ||
@@ -177,17 +178,18 @@ Srq::Srq(generic::Dma& dma, ConstView<hw::CreateSrq> request, PagedRing ring, Ev
     : dma_(dma),
       ring_(ring),
       events_(events),
-      wqe_producer_{request.get(hw::CreateSrq::producers_addr) +
-                    offsetof(hw::SrqProducers, wqe_prod)},
+      producers_{request.get(hw::CreateSrq::producers_addr)},
       number_(request.get(hw::CreateSrq::srq_idx)),
       pd_(request.get(hw::CreateSrq::pd_id)) {}
 
 Take Srq::take(generic::ReceiveWqe& wqe) {
-  const auto word = dma_.span(wqe_producer_, sizeof(uint32_t), DmaDirection::read);
-  const uint32_t produced =
-      word.empty()
-          ? taken_
-          : __atomic_load_n(reinterpret_cast<const uint32_t*>(word.data()), __ATOMIC_ACQUIRE);
+  const auto word = dma_.span(producers_, sizeof(hw::SrqProducers), DmaDirection::read);
+  if (word.empty()) {
+    return Take::empty;
+  }
+  const uint64_t both =
+      __atomic_load_n(reinterpret_cast<const uint64_t*>(word.data()), __ATOMIC_ACQUIRE);
+  const uint32_t produced = std::bit_cast<hw::SrqProducers>(both).wqe_prod;
   if (produced == taken_) {
     return Take::empty;
   }

@@ -70,7 +70,7 @@ class Srq {
   generic::Dma& dma_;
   PagedRing ring_;
   EventRing& events_;
-  Iova wqe_producer_;
+  Iova producers_;
   uint16_t number_;
   uint32_t pd_;
   uint32_t place_ = 0;
