@@ -32,22 +32,26 @@ class Transfer : public Verbs {
   void move_a_mixture(const Pair& pair, unsigned bursts, uint32_t largest) {
     constexpr unsigned burst_size = 24;
     Buffer& from = buffer(burst_size * largest);
+    // Never rewritten: a repeated READ request makes the card read again, even after completion.
+    Buffer& fetched = buffer(burst_size * largest + bursts);
     Buffer& to = buffer(burst_size * largest);
     std::mt19937 random(bursts);
     for (unsigned round = 0; round < bursts && !HasFailure(); ++round) {
       from.refill();
       std::vector<Request> burst;
-      std::vector<uint32_t> sizes;
+      std::vector<Bytes> sources;
       std::vector<uint32_t> receives;
       for (unsigned slot = 0; slot < burst_size; ++slot) {
         const size_t offset = slot * largest;
-        const uint32_t size = sizes.emplace_back(1 + (random() % largest >> random() % 8));
+        const uint32_t size = 1 + (random() % largest >> random() % 8);
         const Request written = write({from.sge(offset, size)}, to.remote(offset));
         const Request choices[] = {send({from.sge(offset, size)}).immediate(slot),
                                    written.immediate(slot), written,
-                                   read({to.sge(offset, size)}, from.remote(offset))};
+                                   read({to.sge(offset, size)}, fetched.remote(offset + round))};
         const unsigned choice = random() % std::size(choices);
         burst.push_back(choices[choice].id(slot));
+        sources.push_back(choice < 3 ? from.view(offset, size)
+                                     : fetched.view(offset + round, size));
         if (choice < 2) {
           pair.b.receive({to.sge(offset, largest)}, receives.emplace_back(slot));
         }
@@ -55,12 +59,12 @@ class Transfer : public Verbs {
       pair.a.post(burst);
       for (unsigned slot = 0; slot < burst_size; ++slot) {
         ASSERT_TRUE(completes(pair.a.cq, slot));
-        ASSERT_TRUE(to.received(slot * largest, from.view(slot * largest, sizes[slot])));
+        ASSERT_TRUE(to.received(slot * largest, sources[slot]));
       }
       for (const uint32_t slot : receives) {
         const rdmadev_wc arrival = next(pair.b.cq);
         ASSERT_EQ(std::tuple(arrival.wr_id, arrival.imm_data, arrival.byte_len),
-                  std::tuple(slot, slot, sizes[slot]));
+                  std::tuple(slot, slot, sources[slot].size()));
       }
     }
     EXPECT_TRUE(stays_empty(pair.b.cq));
