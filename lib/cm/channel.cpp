@@ -31,8 +31,9 @@ void Channel::post(const rdmadev_cm_event& event, std::shared_ptr<IdState> id) {
 
 bool Channel::flush() {
   const size_t waiting = overflow_.size();
-  for (; !overflow_.empty() && rte_ring_full(ring_.get()) == 0; overflow_.pop_front()) {
-    rte_ring_sp_enqueue(ring_.get(), overflow_.front().release());
+  while (!overflow_.empty() && rte_ring_sp_enqueue(ring_.get(), overflow_.front().get()) == 0) {
+    std::ignore = overflow_.front().release();
+    overflow_.pop_front();
   }
   return overflow_.size() != waiting;
 }

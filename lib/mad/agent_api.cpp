@@ -142,18 +142,19 @@ rdmadev_mad_agent::~rdmadev_mad_agent() {
 }
 
 bool rdmadev_mad_agent::push(mad::Event& event) {
-  if (rte_ring_full(&ring) != 0) {
-    return false;
-  }
   if (event.message) {
     event.message->management = &management();
   }
   rdmadev_mad_event given{.wr_id = event.wr_id,
-                          .message = event.message.release(),
+                          .message = event.message.get(),
                           .status = -event.ending.code,
                           .type = static_cast<uint8_t>(event.type),
                           .rmpp_status = to_underlying(event.ending.rmpp_status)};
-  return rte_ring_sp_enqueue_elem(&ring, &given, sizeof given) == 0;
+  if (rte_ring_sp_enqueue_elem(&ring, &given, sizeof given) != 0) {
+    return false;
+  }
+  std::ignore = event.message.release();
+  return true;
 }
 
 uint32_t rdmadev_mad_header_size(uint8_t mgmt_class) {

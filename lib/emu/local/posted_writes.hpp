@@ -2,7 +2,10 @@
 
 #include <rte_ring.h>
 
+#include <mutex>
+
 #include "lib/emu/pci_model.hpp"
+#include "lib/emu/step_lock.hpp"
 
 namespace rdmadev::emu {
 
@@ -16,11 +19,20 @@ class PostedWrites {
     uint16_t size;
   };
 
-  PostedWrites() { rte_ring_init(&ring_, "posted", capacity, RING_F_SC_DEQ); }
+  PostedWrites() { rte_ring_init(&ring_, "posted", capacity, RING_F_SP_ENQ | RING_F_SC_DEQ); }
 
-  bool push(Write write) { return rte_ring_mp_enqueue_elem(&ring_, &write, sizeof write) == 0; }
+  // In the ring's own mode for several producers, they follow each other with relaxed loads, so the
+  // card would be ordered only after the last of them.
+  bool push(Write write) {
+    const std::lock_guard one_producer{pushing_};
+    return rte_ring_sp_enqueue_elem(&ring_, &write, sizeof write) == 0;
+  }
 
-  bool empty() const { return rte_ring_empty(&ring_) != 0; }
+  // rte_ring_empty() reads these without atomics.
+  bool empty() const {
+    return __atomic_load_n(&ring_.prod.tail, __ATOMIC_RELAXED) ==
+           __atomic_load_n(&ring_.cons.tail, __ATOMIC_RELAXED);
+  }
 
   bool deliver_to(PciModel& model) {
     unsigned delivered = 0;
@@ -35,6 +47,7 @@ class PostedWrites {
  private:
   static constexpr unsigned capacity = 1024;
 
+  alignas(64) StepLock pushing_;
   rte_ring ring_;
   [[maybe_unused]] std::array<Write, capacity> slots_;  // a ring's elements follow its header
 };
