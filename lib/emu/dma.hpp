@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lib/base/bits.hpp"
+#include "lib/base/endian.hpp"
 #include "lib/emu/engines.hpp"
 #include "lib/emu/pci_model.hpp"
 
@@ -68,6 +69,23 @@ class Dma {
       return true;
     }
     return write(to, std::as_bytes(std::span{&value, 1}));
+  }
+
+  // For an aligned word that the host may change at any time: it comes whole, and before all that
+  // it announces. Inline, because GCC returns an optional through stores that cannot be forwarded.
+  template <std::unsigned_integral Word>
+  [[gnu::always_inline]] std::optional<Word> observe(Iova from) {
+    const auto part = span(from, sizeof(Word), DmaDirection::read);
+    if (part.size() != sizeof(Word)) [[unlikely]] {
+      return std::nullopt;
+    }
+    return __atomic_load_n(reinterpret_cast<const Word*>(part.data()), __ATOMIC_ACQUIRE);
+  }
+
+  // Reads a big-endian counter in that way.
+  [[gnu::always_inline]] std::optional<uint32_t> observe_record(Iova from) {
+    const auto word = observe<uint32_t>(from);
+    return word ? std::optional{Be32::from_raw(*word).value()} : std::nullopt;
   }
 
   // For a word that the host polls: it lands whole, and after all that was written before it.

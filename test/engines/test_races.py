@@ -37,7 +37,7 @@ def watch(repository, folder, *command):
     options = f"halt_on_error=1 suppressions={repository / 'test/engines/races.supp'}"
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600,
                             env=os.environ | {"TSAN_OPTIONS": options, "RDMADEV_BUILD": folder})
-    assert result.returncode == 0, result.stdout[-2000:] + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     assert "[  PASSED  ] 0 tests" not in result.stdout
 
 

@@ -87,9 +87,10 @@ def ask_telemetry(path, command):
         return json.loads(connection.recv(limit))[command.partition(",")[0]]
 
 
-def test_two_lcores_serve_a_file_and_count(program, nvmf, tmp_path):
+@pytest.mark.parametrize("family", ["mlx5", "mlx4", "qedr"])
+def test_two_lcores_serve_a_file_and_count(program, nvmf, tmp_path, family):
     def device(host, role):
-        return (f"emu_mlx5,ip=192.0.2.{host}/24,mac=02:00:00:00:00:0{host},"
+        return (f"emu_{family},ip=192.0.2.{host}/24,mac=02:00:00:00:00:0{host},"
                 f"port=[net_memif0,role={role},socket={cable}]")
 
     cable = f"/nvmf-{uuid.uuid4()}"

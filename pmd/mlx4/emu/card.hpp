@@ -36,10 +36,7 @@ class DoorbellRecord {
     return record;
   }
 
-  std::optional<uint32_t> read() const {
-    const auto word = dma_->span(address_, sizeof(Be32), DmaDirection::read);
-    return word.empty() ? std::nullopt : std::optional{acquire_word(word.data())};
-  }
+  std::optional<uint32_t> read() const { return dma_->observe_record(address_); }
 
  private:
   DoorbellRecord(generic::Dma& dma, Iova address) : dma_(&dma), address_(address) {}

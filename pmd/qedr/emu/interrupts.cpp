@@ -27,18 +27,9 @@ void Interrupts::publish(StatusIndex where, uint16_t value) {
   const auto entry = entry_of(where.block);
   entry.set(hw::CauSbEntry::sb_prod, entry.get(hw::CauSbEntry::sb_prod) + 1);
   // The host reads the ring once it has seen the index.
-  const auto release = [&]<class Word>(uint64_t offset, Word word) {
-    const auto place =
-        dma_.span(Iova{start + offset}, sizeof word, rdmadev::emu::DmaDirection::write);
-    if (place.size() != sizeof word ||
-        reinterpret_cast<uintptr_t>(place.data()) % sizeof word != 0) {
-      return false;
-    }
-    __atomic_store_n(reinterpret_cast<Word*>(place.data()), word, __ATOMIC_RELEASE);
-    return true;
-  };
-  if (start != 0 && release(sizeof value * where.index, value) &&
-      release(offsetof(hw::StatusBlock, prod_index), entry.get(hw::CauSbEntry::sb_prod))) {
+  if (start != 0 && dma_.publish(Iova{start + sizeof value * where.index}, value) &&
+      dma_.publish(Iova{start + offsetof(hw::StatusBlock, prod_index)},
+                   entry.get(hw::CauSbEntry::sb_prod))) {
     blocks_[where.block].unread = true;
     interrupt_if_due(where.block);
   }

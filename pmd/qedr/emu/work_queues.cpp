@@ -163,8 +163,7 @@ Result<std::shared_ptr<Srq>> Srq::create(Card& card, ConstView<hw::CreateSrq> re
       RDMADEV_TRY(PagedRing::create(card.dma, request.get(CreateSrq::pbl_base_addr),
                                     request.get(CreateSrq::pages_in_srq_pbl), DmaDirection::read));
   const uint64_t producers = request.get(CreateSrq::producers_addr);
-  if (producers % sizeof(hw::SrqProducers) != 0 ||
-      !card.dma.load<hw::SrqProducers>(Iova{producers})) {
+  if (producers % sizeof(hw::SrqProducers) != 0 || !card.dma.observe<uint64_t>(Iova{producers})) {
     return fail(EFAULT, "its producers are misaligned, or cannot be read");
   }
   if (request.get(CreateSrq::page_size) != hw::ring_page_size ||
@@ -183,13 +182,8 @@ Srq::Srq(generic::Dma& dma, ConstView<hw::CreateSrq> request, PagedRing ring, Ev
       pd_(request.get(hw::CreateSrq::pd_id)) {}
 
 Take Srq::take(generic::ReceiveWqe& wqe) {
-  const auto word = dma_.span(producers_, sizeof(hw::SrqProducers), DmaDirection::read);
-  if (word.empty()) {
-    return Take::empty;
-  }
-  const uint64_t both =
-      __atomic_load_n(reinterpret_cast<const uint64_t*>(word.data()), __ATOMIC_ACQUIRE);
-  const uint32_t produced = std::bit_cast<hw::SrqProducers>(both).wqe_prod;
+  const auto both = dma_.observe<uint64_t>(producers_);
+  const uint32_t produced = both ? std::bit_cast<hw::SrqProducers>(*both).wqe_prod : taken_;
   if (produced == taken_) {
     return Take::empty;
   }

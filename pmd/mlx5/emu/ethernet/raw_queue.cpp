@@ -1,7 +1,5 @@
 #include "pmd/mlx5/emu/ethernet/raw_queue.hpp"
 
-#include <atomic>
-
 #include "pmd/mlx5/hw/mkey.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -101,9 +99,7 @@ Outcome<> RawQueue::change_state(SqcState from, SqcState to) {
 }
 
 uint16_t RawQueue::posted(size_t record_offset) const {
-  const auto counter = parts_.dma->load<Be32>(parts_.doorbell_record + record_offset);
-  // The entries were written before the record.
-  std::atomic_thread_fence(std::memory_order_acquire);
+  const auto counter = parts_.dma->observe_record(parts_.doorbell_record + record_offset);
   return counter ? static_cast<uint16_t>(*counter - consumed_) : 0;
 }
 

@@ -1,7 +1,6 @@
 // What the RDMA objects share: their numbering, their doorbell records and their events.
 #pragma once
 
-#include <atomic>
 #include <optional>
 #include <random>
 
@@ -84,16 +83,8 @@ class DoorbellCounter {
  public:
   DoorbellCounter(generic::Dma& dma, uint64_t address) : dma_(&dma), address_{address} {}
 
-  // Inline, because GCC returns an optional through memory, in stores that cannot be forwarded.
   [[gnu::always_inline]] std::optional<uint32_t> read() const {
-    const auto memory = dma_->span(address_, sizeof(Be32), generic::DmaDirection::read);
-    if (memory.size() != sizeof(Be32)) [[unlikely]] {
-      return std::nullopt;
-    }
-    // The entries that it counts are read after it.
-    return Be32::from_raw(std::atomic_ref{*reinterpret_cast<uint32_t*>(memory.data())}.load(
-                              std::memory_order_acquire))
-        .value();
+    return dma_->observe_record(address_);
   }
 
  private:
