@@ -21,7 +21,9 @@ std::string any_emulator() {
 
 class Scenario {
  public:
-  Scenario(Tally& tally, const std::array<std::string, node_count>& emulators, bool with_nvme)
+  // RMPP, and NVMe if wanted, run between so many pairs of nodes.
+  Scenario(Tally& tally, const std::array<std::string, node_count>& emulators, unsigned pairs,
+           bool with_nvme)
       : tally_(tally) {
     const bool ipv6 = happens(0.3);
     for (const std::string& emulator : emulators) {
@@ -30,9 +32,14 @@ class Scenario {
     for (unsigned port = 0; port < node_count; ++port) {
       workloads_.push_back(make_rc_traffic(nodes_[port], nodes_[(port + 1) % node_count], 7000));
     }
-    workloads_.push_back(make_rmpp_traffic(nodes_[0], nodes_[2], 0x30));
-    if (with_nvme) {
-      workloads_.push_back(make_nvme_traffic(nodes_[1], nodes_[0], [this] { tick(); }));
+    for (unsigned port = 0; port < pairs; ++port) {
+      const auto node = [&](unsigned after) -> Node& {
+        return nodes_[(port + after) % node_count];
+      };
+      workloads_.push_back(make_rmpp_traffic(node(0), node(2), 0x30 + port));
+      if (with_nvme) {
+        workloads_.push_back(make_nvme_traffic(node(1), node(0), [this] { tick(); }));
+      }
     }
     for (Node& node : nodes_) {
       start(node);
@@ -141,7 +148,10 @@ void run_seed(uint64_t seed, Tally& tally) try {
   begin_world(seed);
   const size_t before = test::eal_bytes_in_use();
   {
-    Scenario scenario{tally, {any_emulator(), any_emulator(), any_emulator()}, happens(0.125)};
+    const std::array emulators{any_emulator(), any_emulator(), any_emulator()};
+    const bool with_nvme =
+        happens(0.125) || emulators[0] == "emu_qedr" || emulators[1] == "emu_qedr";
+    Scenario scenario{tally, emulators, 1, with_nvme};
     scenario.weather_a_storm();
     scenario.finish();
   }
@@ -153,7 +163,7 @@ void run_seed(uint64_t seed, Tally& tally) try {
 
 void endure(const std::function<bool()>& goes_on, Tally& tally) {
   begin_world(0);
-  Scenario scenario{tally, {"emu_mlx5", "emu_mlx4", "emu_qedr"}, true};
+  Scenario scenario{tally, {"emu_mlx5", "emu_mlx4", "emu_qedr"}, node_count, true};
   scenario.may_restart = false;
   while (goes_on()) {
     scenario.weather_a_storm();
