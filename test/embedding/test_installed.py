@@ -112,6 +112,10 @@ def test_the_debian_packages(repository, clone, tmp_path):
     for name in ("librdmadev0", "librdmadev-dev", "rdmadev"):
         package, = tmp_path.glob(f"{name}_*.deb")
         output_of("dpkg", "--extract", package, tmp_path / "root")
+    for name in ("librdmadev0", "rdmadev"):
+        needs = output_of("dpkg", "--field", *tmp_path.glob(f"{name}_*.deb"), "Depends")
+        plugin, = re.findall(r"librte-mempool-ring\d+", needs)
+        assert "ok installed" in output_of("dpkg", "--status", plugin)
     packaged = Installation(tmp_path / "root/usr")
     example = packaged.prefix / "share/doc/librdmadev-dev/examples/send.c"
     assert packaged.run(tmp_path, ["cc", "-std=c11"], example) == RECEIVED

@@ -148,10 +148,10 @@ Result<> EthdevPort::create_pool(unsigned size, int node) {
                                     RTE_PKTMBUF_HEADROOM + max_frame_size, node);
   }
   if (pool_ == nullptr) {
-    return fail(rte_errno,
-                "port={}: cannot allocate {} MiB of packet buffers: {}; give the EAL "
-                "more memory",
-                name_, size * max_frame_size >> 20, rte_strerror(rte_errno));
+    return fail(
+        rte_errno, "port={}: cannot allocate {} MiB of packet buffers: {}; {}", name_,
+        size * max_frame_size >> 20, rte_strerror(rte_errno),
+        rte_errno == EINVAL ? "DPDK may lack its mempool_ring plugin" : "give the EAL more memory");
   }
   return {};
 }
