@@ -74,6 +74,9 @@ Result<> rdmadev_cm_id::set_option(uint32_t which, uint32_t value) {
   if (which == RDMADEV_CM_OPT_IPV6_ONLY && local_) {
     return fail(EINVAL, "{} must be set before the id is bound", rule.name);
   }
+  if (connection_ != nullptr && !is_in(State::request_received)) {
+    return fail(EINVAL, "{} must be set before connect or accept", rule.name);
+  }
   options_[which] = value;
   if (is_in(State::request_received)) {
     apply_options(*connection_);

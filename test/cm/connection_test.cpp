@@ -116,6 +116,7 @@ TEST_P(Connections, BothEndsGetWhatTheOtherOffered) {
   const std::string question(RDMADEV_CM_MAX_CONNECT_DATA, 'q');
   const rdmadev_cm_param asked = offering(question);
   ok(rdmadev_cm_connect(client->id, &asked));
+  EXPECT_TRUE(refused(rdmadev_cm_set_option(client->id, RDMADEV_CM_OPT_TOS, 0), EINVAL, "before"));
 
   const rdmadev_cm_event event = far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST);
   EXPECT_EQ(std::tuple(event.listen_id, event.context, event.qp_num, data_of(event)),

@@ -162,16 +162,20 @@ __be16 rdma_get_dst_port(rdma_cm_id* id) { return port_of(id->route.addr.dst_add
 
 int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, size_t optlen) {
   return zero_or_minus_one([&] {
-    const auto set = [&](rdmadev_cm_option option, uint32_t value) {
-      check(rdmadev_cm_set_option(self(id).native, option, value));
+    // Once the id is connected, Linux takes these and does nothing.
+    const auto set_if_in_time = [&](rdmadev_cm_option option, uint8_t most) {
+      const auto value = option_value<uint8_t>(optval, optlen);
+      require(value <= most, EINVAL, "the value is too large");
+      (void)rdmadev_cm_set_option(self(id).native, option, value);
     };
     switch (level == RDMA_OPTION_ID ? optname : -1) {
       case RDMA_OPTION_ID_TOS:
-        return set(RDMADEV_CM_OPT_TOS, option_value<uint8_t>(optval, optlen));
+        return set_if_in_time(RDMADEV_CM_OPT_TOS, UINT8_MAX);
       case RDMA_OPTION_ID_ACK_TIMEOUT:
-        return set(RDMADEV_CM_OPT_ACK_TIMEOUT, option_value<uint8_t>(optval, optlen));
+        return set_if_in_time(RDMADEV_CM_OPT_ACK_TIMEOUT, 31);
       case RDMA_OPTION_ID_AFONLY:
-        return set(RDMADEV_CM_OPT_IPV6_ONLY, option_value<int>(optval, optlen) != 0 ? 1 : 0);
+        return check(rdmadev_cm_set_option(self(id).native, RDMADEV_CM_OPT_IPV6_ONLY,
+                                           option_value<int>(optval, optlen) != 0 ? 1 : 0));
       case RDMA_OPTION_ID_REUSEADDR:
         // Servers set it to listen again at once, which needs no option here.
         return;

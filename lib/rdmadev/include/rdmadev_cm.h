@@ -58,7 +58,7 @@ enum rdmadev_cm_option {
   RDMADEV_CM_OPT_TOS = 0,              /* the traffic class; by default 0, or the client's */
   RDMADEV_CM_OPT_ACK_TIMEOUT = 1,      /* as a QP's timeout; 17 (0.5 s), or the client's */
   RDMADEV_CM_OPT_MIN_RNR_TIMER = 2,    /* as a QP's; 12 (0.64 ms) */
-  RDMADEV_CM_OPT_RESPONSE_TIMEOUT = 3, /* for each answer, 4.096 us * 2^n; 18 (1.07 s) */
+  RDMADEV_CM_OPT_RESPONSE_TIMEOUT = 3, /* 4.096 us * 2^n an answer, n up to 22; 18 (1.07 s) */
   RDMADEV_CM_OPT_RETRIES = 4,          /* of an unanswered message, 0 to 15; 15 */
   RDMADEV_CM_OPT_MAX_MTU = 5,          /* the largest path MTU, in bytes; see below */
   RDMADEV_CM_OPT_IPV6_ONLY = 6,        /* before bind: 1 keeps IPv4 clients from "::"; 0 */
@@ -66,7 +66,8 @@ enum rdmadev_cm_option {
 
 /*
  * The MTU is by default the port's. On Ethernet a client asks for more than 1024 only if this
- * option, or the device's mtu= key, says that the network carries jumbo frames.
+ * option, or the device's mtu= key, says that the network carries jumbo frames. A value is
+ * rounded down to a power of two.
  */
 int rdmadev_cm_set_option(struct rdmadev_cm_id* id, uint32_t option, uint32_t value);
 
@@ -136,7 +137,8 @@ int rdmadev_cm_disconnect(struct rdmadev_cm_id* id);
 /*
  * For a caller that attaches no QP, and changes its state itself. This fills in the attributes and
  * the mask that lead to attr->qp_state: INIT at any time, RTR and RTS after CONNECT_REQUEST or
- * CONNECT_RESPONSE.
+ * CONNECT_RESPONSE. Like librdmacm's, INIT and RTR grant the peer WRITEs and, with responder
+ * resources, READs and atomics. To grant less, narrow qp_access_flags in both.
  */
 int rdmadev_cm_init_qp_attr(struct rdmadev_cm_id* id, struct rdmadev_qp_attr* attr, uint32_t* mask);
 /*
