@@ -28,7 +28,6 @@ std::string_view event_text(uint32_t type) {
       {RDMADEV_EVENT_PORT_ERR, "link down"},
       {RDMADEV_EVENT_LID_CHANGE, "the LID changed"},
       {RDMADEV_EVENT_PKEY_CHANGE, "a P_Key changed"},
-      {RDMADEV_EVENT_SM_CHANGE, "the subnet manager changed"},
       {RDMADEV_EVENT_CLIENT_REREGISTER, "the subnet manager asks clients to register again"},
       {RDMADEV_EVENT_GID_CHANGE, "a GID changed"},
   };

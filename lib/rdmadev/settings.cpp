@@ -66,7 +66,7 @@ Result<> add_gateway(Settings& settings, const std::string& text) {
       return {};
     }
   }
-  return fail(EINVAL, "gateway={} is in none of the device's subnets, given as ip=ADDRESS/PREFIX",
+  return fail(EINVAL, "gateway={} is in none of the device's subnets, given as ip=ADDRESS/LENGTH",
               text);
 }
 

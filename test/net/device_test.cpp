@@ -92,7 +92,7 @@ TEST_P(NetOnDevice, NamesAPeerWithNoRoute) {
 TEST_P(NetOnDevice, RefusesKeysThatCannotWork) {
   for (const auto& [keys, text] : {
            std::pair{"ip=192.0.2.1/24,gateway=198.51.100.1", "none of the device's subnets"},
-           {"ip=192.0.2.1,gateway=192.0.2.9", "ip=ADDRESS/PREFIX"},
+           {"ip=192.0.2.1,gateway=192.0.2.9", "ip=ADDRESS/LENGTH"},
            {"ip=192.0.2.1/24,gateway=fe80::1", "none of the device's subnets"},
            {"ip=192.0.2.1/24,gateway=192.0.2.8,gateway=192.0.2.9", "the second for IPv4"},
            {"ip=192.0.2.1/24,gateway=router", "gateway=router is not an address"},

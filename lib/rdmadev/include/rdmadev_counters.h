@@ -30,7 +30,8 @@ int rdmadev_port_counters(struct rdmadev_device* dev, struct rdmadev_counter* co
 
 /*
  * Gives a QP that is in RESET or RTS counters of its own, which the port's still include. A card
- * has a few hundred such sets at most: -ENOMEM when they are all in use.
+ * has a few hundred such sets at most: -ENOMEM when they are all in use. Some have none:
+ * -EOPNOTSUPP.
  */
 int rdmadev_enable_qp_counters(struct rdmadev_qp* qp);
 /* As for the port. -ENODATA unless they have been enabled. */
@@ -38,9 +39,10 @@ int rdmadev_qp_counters(struct rdmadev_qp* qp, struct rdmadev_counter* counters,
 
 /*
  * Adds the caller's own counters to the port's, as the MAD agent, the CM and the NVMe target do.
- * Names are copied, and consist of a-z, 0-9 and _. Counters of one name are summed, so each lcore
- * can have its own. `values` is read until it is removed or the device is closed; meanwhile one
- * thread at a time changes it, with rdmadev_count(). -EEXIST if it has been added already.
+ * Names are copied, and consist of at most 55 of a-z, 0-9 and _. Counters of one name are summed,
+ * so each lcore can have its own. `values` is read until it is removed or the device is closed;
+ * meanwhile one thread at a time changes it, with rdmadev_count(). -EEXIST if it has been added
+ * already.
  */
 int rdmadev_add_counters(struct rdmadev_device* dev, const char* const* names,
                          const uint64_t* values, uint32_t count);

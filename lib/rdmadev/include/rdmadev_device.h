@@ -31,7 +31,7 @@ int rdmadev_errno(void);
  * newest RoCE that the card has, unless roce=v1 or roce=v2 says which.
  *
  * -ENODEV if there is no such card or it is not bound to vfio-pci, -EBUSY if it has an owner, and
- * the system's error if VFIO refuses.
+ * the system's error if VFIO refuses, or a file that is needed cannot be opened.
  */
 int rdmadev_open(const char* spec, struct rdmadev_device** dev);
 
@@ -42,7 +42,8 @@ int rdmadev_close(struct rdmadev_device* dev);
  * Does one bounded step of the device's background work: events, firmware page requests and, for an
  * emulated device, the card itself. If the EAL had a service lcore when the device was opened, that
  * lcore does this work. Otherwise rdmadev_poll() does it, and a thread that waits in another way
- * (watching memory, say) calls this.
+ * (watching memory, say) calls this. The step that takes a peer's reply to rdmadev_cm_connect()
+ * waits for the two firmware commands that make the QP ready; no other step waits.
  */
 void rdmadev_progress(struct rdmadev_device* dev);
 
@@ -95,7 +96,7 @@ struct rdmadev_info {
   uint32_t max_cq;
   uint32_t max_cqe;
   uint32_t max_mr;
-  uint32_t max_fast_reg_pages;
+  uint32_t max_fast_reg_pages; /* of 4 KiB */
   uint32_t max_srq_wr;
   uint32_t max_srq_sge;
   uint32_t max_tags;
@@ -184,7 +185,6 @@ enum rdmadev_event_type {
   RDMADEV_EVENT_PORT_ERR = 10,
   RDMADEV_EVENT_LID_CHANGE = 11,
   RDMADEV_EVENT_PKEY_CHANGE = 12,
-  RDMADEV_EVENT_SM_CHANGE = 13,
   RDMADEV_EVENT_SRQ_ERR = 14,
   RDMADEV_EVENT_SRQ_LIMIT_REACHED = 15,
   RDMADEV_EVENT_QP_LAST_WQE_REACHED = 16,

@@ -2,8 +2,11 @@
  * The fast path: posting and polling in bursts. Include rdmadev.h.
  *
  * Posting and polling do not lock, allocate or call the kernel. So one thread at a time uses a CQ
- * and the queues that complete on it, and an SRQ and its QPs. Polling may do all three while it
- * flushes a failed QP and, without a service lcore, when it calls rdmadev_progress().
+ * and the queues that complete on it, and an SRQ and its QPs. Any call here may do all three while
+ * the driver flushes a failed QP, and so may a poll that calls rdmadev_progress().
+ *
+ * A request's `reserved` fields are ignored. They can gain a meaning only under a new opcode, or a
+ * new flag of the request or of its queue.
  */
 #ifndef RDMADEV_IO_H
 #define RDMADEV_IO_H
@@ -32,11 +35,11 @@ enum rdmadev_wr_opcode {
   RDMADEV_WR_LOCAL_INV = 7,
   RDMADEV_WR_BIND_MW = 8,
   RDMADEV_WR_SEND_WITH_INV = 9,
-  RDMADEV_WR_REG_MR = 12,
+  RDMADEV_WR_REG_MR = 11, /* libibverbs leaves this number to drivers; the next two are Linux's */
   /* If the word equals compare_add in compare_add_mask's bits, it takes swap in swap_mask's. */
-  RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP = 13,
+  RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP = 12,
   /* Adds compare_add, with no carry out of the bits that are set in compare_add_mask. */
-  RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD = 14,
+  RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD = 13,
 };
 
 enum rdmadev_send_flags {
@@ -265,7 +268,8 @@ uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t co
 
 /*
  * Asks for one RDMADEV_EVENT_COMPLETION, for the next completion or for one that has not been
- * polled. With solicited_only, only a failure or the receipt of a solicited message counts.
+ * polled. With solicited_only, only a failure or the receipt of a solicited message counts. The
+ * device's failure gives the event too, even if nothing waits.
  */
 int rdmadev_req_notify_cq(struct rdmadev_cq* cq, int solicited_only);
 

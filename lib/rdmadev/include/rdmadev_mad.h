@@ -22,8 +22,8 @@ struct rdmadev_mad_message;
 
 /*
  * From now until the device is closed, the port answers subnet and performance management, and
- * refuses requests that no agent serves. Registering an agent does the same, as do using the
- * connection manager and opening an InfiniBand port that has no LID yet.
+ * refuses requests that no agent serves. Every function here that takes a device does the same, as
+ * do using the connection manager and opening an InfiniBand port that has no LID yet.
  */
 int rdmadev_mad_start(struct rdmadev_device* dev);
 

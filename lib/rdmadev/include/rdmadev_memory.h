@@ -67,9 +67,10 @@ static inline uint32_t rdmadev_inc_rkey(uint32_t rkey) {
 }
 
 /*
- * Fast registration. This allocates a region with a private list of max_pages pages, and no memory.
- * Fill the list with rdmadev_map_mr_sg(), then post RDMADEV_WR_REG_MR with a fresh key. The region
- * must be invalidated before it is registered again. Free it with rdmadev_dereg_mr().
+ * Fast registration. This allocates a region with no memory, and a private list of max_pages pages
+ * of 4 KiB, whatever pages the host has. Fill the list with rdmadev_map_mr_sg(), then post
+ * RDMADEV_WR_REG_MR with a fresh key. The region must be invalidated before it is registered again.
+ * Free it with rdmadev_dereg_mr().
  */
 int rdmadev_alloc_mr(struct rdmadev_pd* pd, uint32_t max_pages, struct rdmadev_mr** mr);
 

@@ -1,7 +1,7 @@
 /*
  * The port as an IP host. RoCE needs the MAC of each peer, and peers need this port's.
  *
- * The addresses come from the device's specification: ip=ADDRESS/PREFIX, gateway=ADDRESS (one for
+ * The addresses come from the device's specification: ip=ADDRESS/LENGTH, gateway=ADDRESS (one for
  * IPv4 and one for IPv6) and vlan=ID. Any thread may call these functions.
  */
 #ifndef RDMADEV_NET_H

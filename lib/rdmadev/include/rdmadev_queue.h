@@ -110,8 +110,8 @@ struct rdmadev_qp_cap {
 
 enum rdmadev_qp_create_flags {
   RDMADEV_QP_CREATE_SIG_ALL = 1 << 0, /* every request is signalled */
-  RDMADEV_QP_CREATE_MEMORY_OPS = 1
-                                 << 1, /* may register, bind and invalidate; its queue is larger */
+  /* RC and UC: may register, bind and invalidate; its queue is larger */
+  RDMADEV_QP_CREATE_MEMORY_OPS = 1 << 1,
   RDMADEV_QP_CREATE_MASKED_ATOMICS = 1 << 2, /* may post masked atomics; likewise */
 };
 
@@ -120,7 +120,7 @@ struct rdmadev_qp_init_attr {
   uint32_t qp_type; /* enum rdmadev_qp_type */
   struct rdmadev_cq* send_cq;
   struct rdmadev_cq* recv_cq;
-  struct rdmadev_srq* srq;
+  struct rdmadev_srq* srq;   /* RC and UD; may be NULL */
   struct rdmadev_xrcd* xrcd; /* XRC_RECV */
   void* context;
   struct rdmadev_qp_cap cap; /* at least this much; rdmadev_query_qp() gives what was granted */
@@ -144,7 +144,7 @@ enum rdmadev_qp_state {
   RDMADEV_QPS_INIT = 1,
   RDMADEV_QPS_RTR = 2,
   RDMADEV_QPS_RTS = 3,
-  RDMADEV_QPS_SQD = 4,
+  RDMADEV_QPS_SQD = 4, /* -EOPNOTSUPP on some devices */
   RDMADEV_QPS_SQE = 5,
   RDMADEV_QPS_ERR = 6,
 };

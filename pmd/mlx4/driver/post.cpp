@@ -19,9 +19,9 @@ constexpr auto operations = [] {
   // In the order of enum rdmadev_wr_opcode.
   using enum WqeOpcode;
   constexpr std::array<WqeOpcode, wr_opcode_limit> opcodes = {
-      rdma_write,      rdma_write_imm, send,       send_imm, rdma_read, atomic_cs, atomic_fa,
-      local_inval,     bind_mw,        send_inval, nop,      nop,       fmr,       masked_atomic_cs,
-      masked_atomic_fa};
+      rdma_write,       rdma_write_imm,  send,    send_imm,   rdma_read, atomic_cs,
+      atomic_fa,        local_inval,     bind_mw, send_inval, nop,       fmr,
+      masked_atomic_cs, masked_atomic_fa};
   std::array<Operation, wr_opcode_limit> table;
   for (uint32_t opcode = 0; opcode < table.size(); ++opcode) {
     const RequestKind kind = request_kind(type, opcode);
