@@ -131,10 +131,16 @@ class Driver final : public Hca {
 
   void take_messages() {
     const Mailbox::Messages news = adapter_.mailbox.take_messages();
-    if (news[to_underlying(hw::MfwMessage::error_recovery)]) {
-      adapter_.device.fail(
-          {EIO, "the management firmware is resetting the chip after an error: reopen the device"});
-    } else if (news[to_underlying(hw::MfwMessage::link_change)]) {
+    using enum hw::MfwMessage;
+    for (const auto& [message, cause] :
+         {std::pair{error_recovery, "the management firmware is resetting the chip after an error"},
+          {critical_error_occurred, "the management firmware reports a critical error"},
+          {failure_detected, "the card's fan has failed, and it is shutting down"}}) {
+      if (news[to_underlying(message)]) {
+        return adapter_.device.fail({EIO, fmt::format("{}: reopen the device", cause)});
+      }
+    }
+    if (news[to_underlying(link_change)]) {
       adapter_.port.look_at_link();
     }
   }
@@ -143,6 +149,10 @@ class Driver final : public Hca {
     Device& device = adapter_.device;
     if (device.function().read32(hw::register_bar, hw::bar::me_opaque) == UINT32_MAX) {
       device.fail({EIO, "the card no longer answers on the bus"});
+    } else if (adapter_.registers.read(hw::reg::misc_aeu_general_attn_32) != 0) {
+      // It would outlast the function's reset.
+      adapter_.registers.write(hw::reg::misc_aeu_general_attn_32, 0);
+      device.fail({EIO, "an assertion of the firmware has failed: reopen the device"});
     }
     if (!device.has_failed()) {
       adapter_.recover_doorbells();

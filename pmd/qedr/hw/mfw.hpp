@@ -36,7 +36,9 @@ RDMADEV_LITTLE_LAYOUT(MfwMailbox, at(0x3c),
   (Bytes, msg, at(0x4), 224)
   (Bytes, ack, at(0x20), 224));
 
-RDMADEV_NAMED_ENUM(MfwMessage, uint8_t, (link_change, 0) (error_recovery, 6) (max, 0x1b));
+RDMADEV_NAMED_ENUM(MfwMessage, uint8_t,
+  (link_change, 0) (error_recovery, 6) (failure_detected, 13) (critical_error_occurred, 15)
+  (max, 0x1b));
 
 RDMADEV_NAMED_ENUM(MfwCommand, uint16_t,
   (set_version, 0xf) (set_vmac, 0x11) (bist_test, 0x1e) (resource_cmd, 0x23) (mdump_cmd, 0x25)

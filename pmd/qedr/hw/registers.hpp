@@ -36,6 +36,7 @@ RDMADEV_LITTLE_LAYOUT(PttEntry, at(0x8),
 // Addresses in the chip: Linux's names, without _REG.
 namespace reg {
 inline constexpr uint32_t misc_aeu_general_attn_0 = 0x8400;
+inline constexpr uint32_t misc_aeu_general_attn_32 = 0x8480;  // an assertion of the firmware
 inline constexpr uint32_t misc_port_mode = 0x8c00;
 inline constexpr uint32_t misc_shared_mem_addr = 0x8c20;
 inline constexpr uint32_t misc_gen_purp_cr0 = 0x8c80;  // leads to the NvmConfig

@@ -246,6 +246,41 @@ TEST_F(Rules, AQueueHearsOnlyItsOwnDpi) {
   card->edit_doorbell = {};
 }
 
+class BadNews : public Rules {
+ protected:
+  std::string cause_of_failure() const {
+    for (const Time end = Clock::now() + std::chrono::minutes{1};
+         !device->has_failed() && Clock::now() < end;) {
+      rdmadev_progress(device.get());
+    }
+    return device->failure().value_or(Error{}).message;
+  }
+
+  // As the management firmware does it.
+  void announce(hw::MfwMessage message) const {
+    const uint32_t sections = card->get(hw::reg::misc_shared_mem_addr) | hw::mcp_base;
+    const auto section = static_cast<uint16_t>(
+        card->get(sections + 4 * (1 + to_underlying(hw::PublicSection::mfw_mb))));
+    const uint32_t word = hw::reg::mcp_scratch + 4 * (section + 1 + to_underlying(message) / 4);
+    card->set(word, card->get(word) + (0x1000000 >> 8 * (to_underlying(message) % 4)));
+  }
+};
+
+TEST_F(BadNews, OfAFailedAssertionStopsTheDevice) {
+  card->set(hw::reg::misc_aeu_general_attn_32, 1);
+  EXPECT_THAT(cause_of_failure(), HasSubstr("assertion"));
+}
+
+TEST_F(BadNews, OfACriticalErrorDoesToo) {
+  announce(hw::MfwMessage::critical_error_occurred);
+  EXPECT_THAT(cause_of_failure(), HasSubstr("critical error"));
+}
+
+TEST_F(BadNews, AndOfTheFan) {
+  announce(hw::MfwMessage::failure_detected);
+  EXPECT_THAT(cause_of_failure(), HasSubstr("fan"));
+}
+
 class MalformedWqe : public Rules,
                      public testing::WithParamInterface<std::pair<size_t, const char*>> {};
 
