@@ -101,15 +101,29 @@ void Device::fail(const Error& cause) {
   has_failed_ = true;
   log(LogLevel::info, "{}: stopping: {}", info_.name, cause.message);
   stop_function();
+  flush_in_software();
+  report(RDMADEV_EVENT_DEVICE_FATAL);
+}
+
+// The events go last, since other threads may act on them at once.
+void Device::flush_in_software() {
   for (const auto& [handle, entry] : objects_) {
     entry.object->on_device_failure();
-    // From now on the driver flushes, and a thread that waits for the device must come and look.
-    auto* const cq = dynamic_cast<rdmadev_cq*>(entry.object.get());
-    if (cq != nullptr && cq->was_ever_armed) {
-      report(RDMADEV_EVENT_COMPLETION, *cq);
+    if (auto* const qp = dynamic_cast<rdmadev_qp*>(entry.object.get())) {
+      qp->set_stranded(true);
     }
   }
-  report(RDMADEV_EVENT_DEVICE_FATAL);
+  for (const auto& [handle, entry] : objects_) {
+    // Only the CQ's own thread may look whether anything waits.
+    auto* const cq = dynamic_cast<rdmadev_cq*>(entry.object.get());
+    if (cq != nullptr && cq->wants_event) {
+      report(RDMADEV_EVENT_COMPLETION, *cq);
+    }
+    auto* const qp = dynamic_cast<rdmadev_qp*>(entry.object.get());
+    if (qp != nullptr && qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
+      report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *qp);
+    }
+  }
 }
 
 void Device::progress() {
@@ -152,23 +166,15 @@ bool Device::attend_if_needed() {
 
 void Device::raise(const Object* object, const rdmadev_event& event) {
   events_.push(object, event);
-  may_have_events_ = true;
   function_->note_work();
-}
-
-std::optional<rdmadev_event> Device::take_event() {
-  if (!may_have_events_) {
-    return std::nullopt;
-  }
-  const Lock held = lock();
-  std::optional<rdmadev_event> oldest = events_.pop();
-  may_have_events_ = !events_.empty();
-  return oldest;
 }
 
 void Device::report(rdmadev_event_type type) { raise(nullptr, {.type = type}); }
 
 void Device::report(rdmadev_event_type type, rdmadev_cq& cq) {
+  if (type == RDMADEV_EVENT_COMPLETION) {
+    cq.wants_event = false;
+  }
   if (objects_.contains(&cq)) {
     raise(&cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
   }

@@ -62,8 +62,8 @@ class Device {
   void report(rdmadev_event_type type, rdmadev_cq& cq);
   void report(rdmadev_event_type type, rdmadev_srq& srq);
   void report(rdmadev_event_type type, rdmadev_qp& qp);
-  // For a caller without the lock, which it takes only if an event waits.
-  std::optional<rdmadev_event> take_event();
+  // It needs no lock.
+  std::optional<rdmadev_event> take_event() { return events_.pop(); }
 
   // Owns the object from now on. Those that it uses, null ones apart, cannot go before it does.
   // The firmware has heard of the object, or of the job below, so unwinding must not free it.
@@ -103,6 +103,7 @@ class Device {
   static constexpr uint32_t polls_between_looks = 64;
 
   void raise(const Object* object, const rdmadev_event& event);
+  void flush_in_software();
   void look_around();
   bool attend_if_needed();
   Result<> destroy_all();
@@ -118,7 +119,6 @@ class Device {
   std::unordered_map<const Object*, Entry> objects_;
   std::unordered_map<rdmadev_op*, std::unique_ptr<rdmadev_op>> operations_;
   EventQueue events_;
-  std::atomic<bool> may_have_events_ = false;
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
   Settings settings_{};

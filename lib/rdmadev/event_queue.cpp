@@ -3,6 +3,8 @@
 namespace rdmadev {
 
 void EventQueue::push(const Object* object, const rdmadev_event& event) {
+  const std::lock_guard lock{mutex_};
+  may_have_entries_ = true;
   const auto entry = entries_.insert(entries_.end(), {object, event});
   const auto [place, is_new] = places_.try_emplace({object, event.type}, entry);
   if (!is_new) {
@@ -11,7 +13,12 @@ void EventQueue::push(const Object* object, const rdmadev_event& event) {
 }
 
 std::optional<rdmadev_event> EventQueue::pop() {
+  if (!may_have_entries_) {
+    return std::nullopt;
+  }
+  const std::lock_guard lock{mutex_};
   if (entries_.empty()) {
+    may_have_entries_ = false;
     return std::nullopt;
   }
   const Entry entry = entries_.front();
@@ -21,6 +28,7 @@ std::optional<rdmadev_event> EventQueue::pop() {
 }
 
 void EventQueue::forget(const Object* object) {
+  const std::lock_guard lock{mutex_};
   auto place = places_.lower_bound({object, 0});
   while (place != places_.end() && place->first.first == object) {
     entries_.erase(place->second);

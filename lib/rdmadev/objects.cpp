@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "lib/rdmadev/device.hpp"
+
 namespace {
 
 using rdmadev::refuse;
@@ -18,14 +20,44 @@ uint16_t refuse_receive(rdmadev_qp* qp, const rdmadev_recv_wr* /*requests*/, uin
   return 0;
 }
 
+template <auto post, auto cq, class Request>
+uint16_t post_stranded(rdmadev_qp* qp, const Request* requests, uint16_t count) {
+  const auto lock = qp->device.lock();
+  const uint16_t posted = (qp->*post)(qp, requests, count);
+  (qp->init.*cq)->announce_flush();
+  return posted;
+}
+
 }  // namespace
 
-// Swapping the burst functions saves them a test of the state.
+void rdmadev_cq::announce_flush() {
+  if (wants_event && has_work_to_flush()) {
+    device.report(RDMADEV_EVENT_COMPLETION, *this);
+  }
+}
+
 void rdmadev_qp::enter_state(uint32_t next) {
   state = static_cast<rdmadev_qp_state>(next);
-  post_send.set(init.cap.max_send_wr != 0 && next >= RDMADEV_QPS_RTS ? pmd_post_send : refuse_send);
-  post_recv.set(init.cap.max_recv_wr != 0 && next != RDMADEV_QPS_RESET ? pmd_post_recv
-                                                                       : refuse_receive);
+  choose_bursts(next);
+}
+
+void rdmadev_qp::set_stranded(bool stranded) {
+  if (std::exchange(is_stranded_, stranded) != stranded) {
+    choose_bursts(state);
+  }
+}
+
+// Swapping the burst functions saves them a test of the state.
+void rdmadev_qp::choose_bursts(uint32_t in_state) {
+  using Init = rdmadev_qp_init_attr;
+  post_send.set(init.cap.max_send_wr == 0 || in_state < RDMADEV_QPS_RTS ? refuse_send
+                : is_stranded_
+                    ? post_stranded<&rdmadev_qp::pmd_post_send, &Init::send_cq, rdmadev_send_wr>
+                    : pmd_post_send);
+  post_recv.set(init.cap.max_recv_wr == 0 || in_state == RDMADEV_QPS_RESET ? refuse_receive
+                : is_stranded_
+                    ? post_stranded<&rdmadev_qp::pmd_post_recv, &Init::recv_cq, rdmadev_recv_wr>
+                    : pmd_post_recv);
 }
 
 void rdmadev_mr::cover(rdmadev::Registration registration) {

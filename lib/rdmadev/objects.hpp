@@ -156,11 +156,16 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   virtual bool arm(bool /*solicited_only*/) {
     return rdmadev::refused(EOPNOTSUPP, "notify: this device has no completion events");
   }
+  // Whether polling has something to give of which the device will not tell. These two need the
+  // device's lock, on the thread that polls.
+  virtual bool has_work_to_flush() const = 0;
+  void announce_flush();
 
   rdmadev::Burst<rdmadev_cq, rdmadev_wc> poll;
   int32_t polls_until_progress = 0;
   uint32_t steps = 0;
-  std::atomic<bool> was_ever_armed = false;
+  std::atomic<bool> wants_event = false;
+  std::atomic<bool> has_stranded_qps = false;  // on a device that runs
   void* context = nullptr;
 };
 
@@ -193,6 +198,8 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   virtual uint32_t send_room() const { return init.cap.max_send_wr; }
 
   void enter_state(uint32_t next);
+  // The device will not complete a stranded QP's requests, so posting raises the completion event.
+  void set_stranded(bool stranded);
 
   rdmadev::SendBurst post_send;
   rdmadev::ReceiveBurst post_recv;
@@ -210,4 +217,9 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   bool counted = false;          // it has counters of its own
   // For those who must notice that the QP has gone, and do not keep it from going.
   std::shared_ptr<rdmadev_qp*> anchor;
+
+ private:
+  void choose_bursts(uint32_t in_state);
+
+  bool is_stranded_ = false;
 };

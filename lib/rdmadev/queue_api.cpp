@@ -54,8 +54,15 @@ int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {
 }
 
 int rdmadev_req_notify_cq(rdmadev_cq* cq, int solicited_only) {
-  cq->was_ever_armed.store(true, std::memory_order_relaxed);
-  return cq->arm(solicited_only != 0) ? 0 : rdmadev_errno();
+  cq->wants_event = true;
+  if (!cq->arm(solicited_only != 0)) {
+    return rdmadev_errno();
+  }
+  if (cq->device.has_failed() || cq->has_stranded_qps) {
+    const auto lock = cq->device.lock();
+    cq->announce_flush();
+  }
+  return 0;
 }
 
 int rdmadev_destroy_cq(rdmadev_cq* cq) { return destroy_object(__func__, cq); }

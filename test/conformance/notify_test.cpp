@@ -57,6 +57,25 @@ TEST_F(Notification, SolicitedOnlyPassesOverOtherMessagesButNotFailures) {
   EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, pair.b.cq);
 }
 
+TEST_F(Notification, FlushesOfAQpThatNeverConnectedCount) {
+  const Qp qp = make_qp();
+  const Step to_init = steps_to_connect({}, 0, 0).front();
+  ok(rdmadev_modify_qp(qp.qp, &to_init.attr, to_init.mask));
+  qp.receive({}, 1);
+  qp.move(RDMADEV_QPS_ERR);
+  ok(rdmadev_req_notify_cq(qp.cq, 0));
+  EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, qp.cq);
+  EXPECT_EQ(next(qp.cq).status, flushed);
+
+  for (const bool sending : {false, true}) {
+    ok(rdmadev_req_notify_cq(qp.cq, 0));
+    EXPECT_EQ(completion_events(), 0);
+    sending ? qp.post(send({})) : qp.receive({});
+    EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, qp.cq);
+    EXPECT_EQ(next(qp.cq).status, flushed);
+  }
+}
+
 // The wait is far longer than the test may take, so only the post can end it.
 TEST_F(Notification, APostEndsAnotherThreadsWait) {
   const Pair pair = connect();

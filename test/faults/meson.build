@@ -1,3 +1,4 @@
 test('faults', executable('test_faults', 'faults_test.cpp', 'under_load_test.cpp',
+  'stopped_test.cpp',
   link_args: '-Wl,--wrap=rte_zmalloc_socket,--wrap=rte_free',
   dependencies: [core, test_main], override_options: unoptimised), timeout: 300)

@@ -25,7 +25,9 @@ std::map<void*, size_t> allocated;
 
 struct FreedMemoryWatch : Meddler {
   void before_dma(Iova iova, const emu::DmaWindow& window) override {
+    // Without hugepages each buffer has a mapping of its own, which goes before the buffer does.
     if (window.length == 0) {
+      EXPECT_TRUE(missed_its_reset) << "DMA to memory that is not mapped";
       return;
     }
     std::byte* const byte = window.memory + (to_underlying(iova) - to_underlying(window.start));
@@ -33,6 +35,8 @@ struct FreedMemoryWatch : Meddler {
       EXPECT_GE(byte, std::prev(above)->second) << "DMA to freed memory";
     }
   }
+
+  bool missed_its_reset = false;
 };
 
 struct Victim {
@@ -62,7 +66,9 @@ class UnderLoad : public testing::TestWithParam<Victim> {
 
   // Each QP has WRITEs in flight all the time, and one receive.
   struct Load : Loopback {
-    explicit Load(rdmadev_device* device) : Loopback(device) {
+    explicit Load(rdmadev_device* device) : Loopback(device) { post_receive(); }
+
+    void post_receive() const {
       const rdmadev_recv_wr receive{.wr_id = UINT64_MAX};
       EXPECT_EQ(rdmadev_post_recv(qp, &receive, 1), 1);
     }
@@ -77,14 +83,16 @@ class UnderLoad : public testing::TestWithParam<Victim> {
           first_error = first_error != 0 ? first_error : done.status;
         }
       }
-      for (rdmadev_send_wr request = write(posted);
-           first_error == 0 && rdmadev_post_send(qp, &request, 1) == 1;) {
+      rdmadev_send_wr request = write(posted);
+      request.wr.rdma = target;
+      while (first_error == 0 && rdmadev_post_send(qp, &request, 1) == 1) {
         request.wr_id = ++posted;
       }
     }
 
     bool is_flushed() const { return completed == posted && receives_flushed == 1; }
 
+    decltype(rdmadev_send_wr::wr.rdma) target = write(0).wr.rdma;
     bool polls = true;
     uint64_t posted = 0;
     uint64_t completed = 0;
@@ -92,12 +100,27 @@ class UnderLoad : public testing::TestWithParam<Victim> {
     unsigned first_error = 0;
   };
 
+  Load& add_load_towards(const Loopback& far) {
+    Load& load = loads.emplace_back(device);
+    const rdmadev_qp_attr reset{.size = sizeof reset, .qp_state = RDMADEV_QPS_RESET};
+    check(rdmadev_modify_qp(load.qp, &reset, RDMADEV_QP_STATE));
+    check(rdmadev_modify_qp(far.qp, &reset, RDMADEV_QP_STATE));
+    connect_to(load.qp, peer, far.qp);
+    connect_to(far.qp, device, load.qp);
+    load.post_receive();
+    load.target = far.write(0).wr.rdma;
+    return load;
+  }
+
   void work_until(const std::function<bool()>& done) {
     for (const Time deadline = Clock::now() + 60s; !done();) {
       if (Clock::now() > deadline) {
         throw std::runtime_error("it never happened");
       }
       std::ranges::for_each(loads, &Load::step);
+      if (peer != nullptr) {
+        rdmadev_progress(peer);
+      }
       for (rdmadev_event event; rdmadev_get_event(device, &event) == 0;) {
         events.push_back(event.type);
       }
@@ -133,7 +156,7 @@ class UnderLoad : public testing::TestWithParam<Victim> {
       load.buffer[Loopback::message_size] = 0;
     }
     // Even a card that comes back finds nothing to write to.
-    meddler.has_vanished = false;
+    meddler.missed_its_reset = std::exchange(meddler.has_vanished, false);
     for (int step = 0; step < 100; ++step) {
       rdmadev_progress(device);
     }
@@ -144,6 +167,7 @@ class UnderLoad : public testing::TestWithParam<Victim> {
     EXPECT_EQ(eal_bytes_in_use(), dma_bytes_at_start_);
 
     loads.clear();
+    meddler.missed_its_reset = false;
     start("seed=1");
     EXPECT_EQ(loads.back().first_error, 0);
     EXPECT_EQ(rdmadev_close(device), 0);
@@ -151,6 +175,7 @@ class UnderLoad : public testing::TestWithParam<Victim> {
 
   FreedMemoryWatch meddler;
   rdmadev_device* device = nullptr;
+  rdmadev_device* peer = nullptr;
   std::deque<Load> loads;
   std::vector<uint32_t> events;
 
@@ -183,20 +208,25 @@ TEST_P(UnderLoad, TheCardVanishes) {
 }
 
 TEST_P(UnderLoad, TheLinkDropsAndComesBack) {
-  rdmadev_device* peer = nullptr;
-  check(rdmadev_open("emu_mlx5,cable=load", &peer));
+  check(rdmadev_open("emu_mlx5,cable=load,mac=02:00:00:00:00:99", &peer));
   start("cable=load");
+  Loopback far{peer};
+  const Load& cut = add_load_towards(far);
+  work_until([&] { return cut.completed > 200; });
+  EXPECT_EQ(cut.first_error, 0);
+
   events.clear();
-  check(rdmadev_emu_set(device, "carrier=down,drop=1"));
+  check(rdmadev_emu_set(device, "carrier=down"));
   await_event(RDMADEV_EVENT_PORT_ERR);
-  work_until([&] { return std::ranges::all_of(loads, &Load::is_flushed); });
-  EXPECT_EQ(loads.front().first_error, RDMADEV_WC_RETRY_EXC_ERR);
-  check(rdmadev_emu_set(device, "carrier=up,drop=0"));
+  work_until([&] { return cut.is_flushed(); });
+  EXPECT_EQ(cut.first_error, RDMADEV_WC_RETRY_EXC_ERR);
+
+  check(rdmadev_emu_set(device, "carrier=up"));
   await_event(RDMADEV_EVENT_PORT_ACTIVE);
-  const Load& fresh = loads.emplace_back(device);
+  const Load& fresh = add_load_towards(far);
   work_until([&] { return fresh.completed > 200; });
   EXPECT_EQ(fresh.first_error, 0);
-  check(rdmadev_close(peer));
+  check(rdmadev_close(std::exchange(peer, nullptr)));
 }
 
 TEST_P(UnderLoad, OneCqOverruns) {

@@ -22,6 +22,11 @@ inline void check(int status) {
   }
 }
 
+// What the step to RTR needs, besides the state.
+inline constexpr uint32_t to_rtr = RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QPN |
+                                   RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
+                                   RDMADEV_QP_MIN_RNR_TIMER;
+
 // Takes an RC QP to RTS, and lets its peer write.
 inline void connect_to(rdmadev_qp* qp, rdmadev_device* device, const rdmadev_qp* peer,
                        uint32_t mtu = 1024, const rdmadev_path& marks = {}) {
@@ -41,9 +46,7 @@ inline void connect_to(rdmadev_qp* qp, rdmadev_device* device, const rdmadev_qp*
     check(rdmadev_modify_qp(qp, &attr, RDMADEV_QP_STATE | mask));
   };
   enter(RDMADEV_QPS_INIT, RDMADEV_QP_ACCESS_FLAGS);
-  enter(RDMADEV_QPS_RTR, RDMADEV_QP_PATH | RDMADEV_QP_PATH_MTU | RDMADEV_QP_DEST_QPN |
-                             RDMADEV_QP_RQ_PSN | RDMADEV_QP_MAX_DEST_RD_ATOMIC |
-                             RDMADEV_QP_MIN_RNR_TIMER);
+  enter(RDMADEV_QPS_RTR, to_rtr);
   enter(RDMADEV_QPS_RTS, RDMADEV_QP_SQ_PSN | RDMADEV_QP_TIMEOUT | RDMADEV_QP_RETRY_CNT |
                              RDMADEV_QP_RNR_RETRY | RDMADEV_QP_MAX_QP_RD_ATOMIC);
 }

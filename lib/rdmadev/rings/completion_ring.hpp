@@ -86,6 +86,15 @@ uint16_t flush_queues(const rdmadev_cq& cq, const Qps& qps, std::span<rdmadev_wc
   return done;
 }
 
+// Whether that would store any.
+template <class Qps, class Test = decltype([](const rdmadev_qp&) { return true; })>
+bool any_to_flush(const rdmadev_cq& cq, const Qps& qps, const Test& with_receives = {}) {
+  return std::ranges::any_of(qps, [&](const auto* qp) {
+    return (qp->init.send_cq == &cq && qp->send.in_flight() != 0) ||
+           (qp->init.recv_cq == &cq && qp->receive.in_flight() != 0 && with_receives(*qp));
+  });
+}
+
 // Each of a QP's CQs, once.
 template <class Cq, class Visit>
 void for_each_cq(const rdmadev_qp_init_attr& init, const Visit& visit) {

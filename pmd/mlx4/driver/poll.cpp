@@ -142,6 +142,10 @@ uint16_t CompletionQueue::poll_stopped(rdmadev_cq* handle, rdmadev_wc* completio
   return done + flush_queues(cq, cq.members, std::span{completions, count}.subspan(done));
 }
 
+bool CompletionQueue::has_work_to_flush() const {
+  return buffer_.ring.written(consumed_) != nullptr || any_to_flush(*this, members);
+}
+
 [[gnu::noinline]] bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
   QueuePair* const qp = adapter_.qps.find(cqe.qpn());
   const CqeOpcode opcode{cqe.opcode()};

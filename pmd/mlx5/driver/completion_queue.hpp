@@ -54,6 +54,7 @@ class CompletionQueue final : public rdmadev_cq {
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
   void on_device_failure() override { poll.set(poll_stopped); }
+  bool has_work_to_flush() const override;
 
   uint32_t number() const { return number_; }
   // For a queue that is no QP, in place of polling.

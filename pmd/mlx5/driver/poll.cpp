@@ -191,6 +191,10 @@ uint16_t CompletionQueue::poll_stopped(rdmadev_cq* handle, rdmadev_wc* completio
   return done + flush_queues(cq, cq.members, std::span{completions, count}.subspan(done));
 }
 
+bool CompletionQueue::has_work_to_flush() const {
+  return ring_.written(consumed_) != nullptr || any_to_flush(*this, members);
+}
+
 [[gnu::noinline]] bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
   completion = {.qp_num = cqe.qpn()};
   switch (cqe.opcode()) {

@@ -70,7 +70,8 @@ bool CompletionQueue::arm(bool solicited_only) {
 
 // A poll's doorbell may have armed the CQ again before this, for an event that nobody wants.
 void CompletionQueue::on_notification() {
-  if (armed_.exchange(0) != 0) {
+  armed_ = 0;
+  if (wants_event) {
     device.report(RDMADEV_EVENT_COMPLETION, *this);
   }
 }
@@ -90,12 +91,15 @@ void CompletionQueue::remove_entries_of(const QueuePair& qp) {
 }
 
 void CompletionQueue::flush_in_software(QueuePair& qp, bool wanted) {
+  const bool is_new = wanted && stranded_.insert(&qp).second;
   if (!wanted) {
     stranded_.erase(&qp);
-  } else if (stranded_.insert(&qp).second && armed_ != 0 && qp.receive.in_flight() != 0) {
+  }
+  has_stranded_qps = !stranded_.empty();
+  poll.set(stranded_.empty() ? poll_running : poll_flushing);
+  if (is_new && !device.has_failed() && qp.receive.in_flight() != 0) {
     on_notification();
   }
-  poll.set(stranded_.empty() ? poll_running : poll_flushing);
 }
 
 }  // namespace rdmadev::qedr

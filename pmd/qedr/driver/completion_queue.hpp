@@ -49,6 +49,7 @@ class CompletionQueue final : public rdmadev_cq {
   CompletionQueue(Adapter& adapter, Number number);
   Result<> destroy() override;
   bool arm(bool solicited_only) override;
+  bool has_work_to_flush() const override;
 
   uint32_t number() const { return *number_; }
   const CqeRing& ring() const { return ring_; }

@@ -126,8 +126,7 @@ Result<> MemoryRegion::destroy() {
   const Ramrod ramrod{hw::RdmaRamrod::deregister_mr, 0, data};
   Result<> done = adapter_.slow_path.execute(ramrod);
   if (!done && done.error().code == drain_first) {
-    RDMADEV_TRY(adapter_.drain_port());
-    done = adapter_.slow_path.execute(ramrod);
+    done = adapter_.drain_port().and_then([&] { return adapter_.slow_path.execute(ramrod); });
   }
   return unless_stopped(device, std::move(done));
 }

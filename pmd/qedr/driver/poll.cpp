@@ -131,6 +131,8 @@ bool complete_receives(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc*& next,
   return left == 0;
 }
 
+bool lacks_responder(const QueuePair& qp) { return !qp.firmware_has_responder(); }
+
 }  // namespace
 
 // A lone entry needs no loop, and so no stack frame.
@@ -200,7 +202,12 @@ uint16_t CompletionQueue::poll_flushing(rdmadev_cq* handle, rdmadev_wc* completi
   const uint16_t done = poll_running(handle, completions, count);
   const auto lock = cq.device.lock();
   return done + flush_queues(cq, cq.stranded_, std::span{completions, count}.subspan(done),
-                             [](const QueuePair& qp) { return !qp.firmware_has_responder(); });
+                             lacks_responder);
+}
+
+bool CompletionQueue::has_work_to_flush() const {
+  return (device.has_failed() && ring_.written(consumed_) != nullptr) ||
+         any_to_flush(*this, stranded_, lacks_responder);
 }
 
 }  // namespace rdmadev::qedr

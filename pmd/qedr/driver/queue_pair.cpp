@@ -60,11 +60,16 @@ void QueuePair::on_device_failure() {
 }
 
 void QueuePair::flush_in_software(bool wanted) {
+  set_stranded(wanted);
   for_each_cq<CompletionQueue>(init,
                                [&](CompletionQueue& cq) { cq.flush_in_software(*this, wanted); });
 }
 
 void QueuePair::settle(uint32_t next) {
+  // The device may have failed since it answered.
+  if (device.has_failed()) {
+    has_responder_ = has_requester_ = false;
+  }
   pmd_post_send = choose_post_send(!has_requester_                  ? Ringing::never
                                    : adapter_.doorbells.is_mapped() ? Ringing::mapped
                                                                     : Ringing::trapped);
@@ -76,7 +81,8 @@ void QueuePair::settle(uint32_t next) {
   if (next == RDMADEV_QPS_ERR && state == RDMADEV_QPS_INIT && init.srq != nullptr) {
     device.report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *this);
   }
-  flush_in_software(next == RDMADEV_QPS_ERR && !has_requester_);
+  flush_in_software(device.has_failed() ? next != RDMADEV_QPS_RESET
+                                        : next == RDMADEV_QPS_ERR && !has_requester_);
 }
 
 Result<> QueuePair::query(rdmadev_qp_attr& current) {
