@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from test_vfio_driver import HIDE_DPDK_DRIVERS, KILL_THE_OWNER, WRITE, assert_verified
+from test_vfio_driver import (HIDE_DPDK_DRIVERS, KILL_THE_OWNER, WRITE, assert_clean_failure,
+                              assert_verified, failing)
 
 CARD_COMPLAINS = "emulated FastLinQ|refused a DMA"
 
@@ -17,13 +18,15 @@ def against_linux(tests):
 def beside_rxe(guest):
     return guest.run_steps({
         "prepare": HIDE_DPDK_DRIVERS,
+        "crash": failing(f"{WRITE} $HCA0"),
         "write": f"{WRITE} $HCA0",
         "no file": f"RDMADEV_FIRMWARE=/absent {WRITE} $HCA0",
         "rxe": against_linux("Ethernet.LinuxPingsUs:Ethernet.RpingConnectsToUs:*.WeConnectToRping"),
-    }, "qedr:vfio", "rxe")
+    }, "qedr:vfio,crash=create_qp", "rxe")
 
 
-def test_it_carries_verified_traffic(beside_rxe):
+def test_it_carries_verified_traffic_when_opened_after_a_crash(beside_rxe):
+    assert_clean_failure(beside_rxe["crash"], "reopen")
     assert_verified(beside_rxe["write"])
     assert not re.search(CARD_COMPLAINS, beside_rxe.stderr)
 

@@ -80,8 +80,13 @@ def test_shared_queues_and_datagrams(perf, test, service):
                                          "qedr": ["tag-lat", "bind-bw"]}.items()
     for test in RDMA if test not in lacks])
 def test_faults_lose_nothing(perf, family, test):
-    size, iters = 8 if test == "atomic-lat" else 3000, 15 if "lat" in test else 60
+    # With this seed, a link has met all four faults by its 200th frame.
+    size, iters = (8, 120) if test == "atomic-lat" else (3000, 40 if "lat" in test else 80)
     verified(perf, f"{test} --emu {family} {FAULTS} --size {size} --mtu 1024 --iters {iters}")
+
+
+def test_faults_reach_the_wire(perf):
+    assert "retries exceeded" in perf.run("write-bw --faults drop=1 --qp-timeout 8").error()
 
 
 @pytest.mark.parametrize("test", ["write-lat", "send-lat"])
