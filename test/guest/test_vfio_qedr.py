@@ -18,7 +18,7 @@ def against_linux(tests):
 def beside_rxe(guest):
     return guest.run_steps({
         "prepare": HIDE_DPDK_DRIVERS,
-        "crash": failing(f"{WRITE} $HCA0"),
+        "crash": failing(f"{WRITE} $HCA0", "HCA1="),  # that one is Linux's, and stays a bus master
         "write": f"{WRITE} $HCA0",
         "no file": f"RDMADEV_FIRMWARE=/absent {WRITE} $HCA0",
         "rxe": against_linux("Ethernet.LinuxPingsUs:Ethernet.RpingConnectsToUs:*.WeConnectToRping"),
