@@ -21,13 +21,13 @@ void reseal(Frame& frame, bool infiniband) {
   for (const size_t at : {untagged, untagged + sizeof(wire::VlanTag)}) {
     if (!infiniband && frame.size() >= at + sizeof(wire::Ipv4Header) &&
         load<Be16>(&frame[at - 2]) == wire::ether_type_ipv4) {
-      test::reseal_ipv4(&frame[at]);
+      rdmadev::test::reseal_ipv4(&frame[at]);
     }
   }
   wire::Packet packet;
   if ((infiniband ? wire::parse_infiniband(frame, packet) : wire::parse_ethernet(frame, packet)) ==
       wire::Parsed::packet) {
-    test::reseal_icrc(frame, packet);
+    rdmadev::test::reseal_icrc(frame, packet);
   }
 }
 
