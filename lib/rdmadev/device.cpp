@@ -103,6 +103,12 @@ void Device::fail(const Error& cause) {
   stop_function();
   flush_in_software();
   report(RDMADEV_EVENT_DEVICE_FATAL);
+  // The owner's answer to that is to stop its QPs, and to wait for this.
+  for (rdmadev_qp* qp : qps()) {
+    if (qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
+      report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *qp);
+    }
+  }
 }
 
 // The events go last, since other threads may act on them at once.
@@ -118,10 +124,6 @@ void Device::flush_in_software() {
     auto* const cq = dynamic_cast<rdmadev_cq*>(entry.object.get());
     if (cq != nullptr && cq->wants_event) {
       report(RDMADEV_EVENT_COMPLETION, *cq);
-    }
-    auto* const qp = dynamic_cast<rdmadev_qp*>(entry.object.get());
-    if (qp != nullptr && qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
-      report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *qp);
     }
   }
 }
@@ -187,6 +189,10 @@ void Device::report(rdmadev_event_type type, rdmadev_srq& srq) {
 }
 
 void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
+  if (type == RDMADEV_EVENT_QP_LAST_WQE_REACHED && std::exchange(qp.reached_last_wqe, true) &&
+      has_failed_) {
+    return;
+  }
   if (objects_.contains(&qp)) {
     raise(&qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
   }

@@ -18,7 +18,12 @@ uint16_t rdmadev_post_tag_ops(rdmadev_srq* srq, rdmadev_tag_op* ops, uint16_t co
     rdmadev::refuse(EINVAL, "post: the queue does no tag matching");
     return 0;
   }
-  return srq->post_tag_ops(srq, ops, count);
+  const uint16_t posted = srq->post_tag_ops(srq, ops, count);
+  if (srq->device.has_failed()) [[unlikely]] {
+    const auto lock = srq->device.lock();
+    srq->attr.cq->announce_flush();
+  }
+  return posted;
 }
 
 uint16_t rdmadev_poll(rdmadev_cq* cq, rdmadev_wc* wcs, uint16_t count) {

@@ -38,6 +38,7 @@ void rdmadev_cq::announce_flush() {
 
 void rdmadev_qp::enter_state(uint32_t next) {
   state = static_cast<rdmadev_qp_state>(next);
+  reached_last_wqe &= next != RDMADEV_QPS_RESET;
   choose_bursts(next);
 }
 

@@ -213,8 +213,9 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   rdmadev_pd* pd = nullptr;
   rdmadev_qp_init_attr init{};  // with the sizes that were granted
   rdmadev_qp_attr attr{};
-  rdmadev_op* change = nullptr;  // that is under way
-  bool counted = false;          // it has counters of its own
+  rdmadev_op* change = nullptr;   // that is under way
+  bool counted = false;           // it has counters of its own
+  bool reached_last_wqe = false;  // since RESET
   // For those who must notice that the QP has gone, and do not keep it from going.
   std::shared_ptr<rdmadev_qp*> anchor;
 

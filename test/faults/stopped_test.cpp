@@ -124,9 +124,34 @@ TEST_P(Stopped, AQpOnASharedQueueReachesItsLastWqe) {
   rdmadev_srq* srq = nullptr;
   const rdmadev_srq_attr attr{.size = sizeof attr, .max_wr = 4, .max_sge = 1};
   check(rdmadev_create_srq(loop->pd, &attr, &srq));
-  make_qp_in_init(srq);
+  const rdmadev_qp_attr stop{.size = sizeof stop, .qp_state = RDMADEV_QPS_ERR};
+  check(rdmadev_modify_qp(make_qp_in_init(srq), &stop, RDMADEV_QP_STATE));
+  EXPECT_THAT(events(), ElementsAre(RDMADEV_EVENT_QP_LAST_WQE_REACHED));
+  rdmadev_qp* const running = make_qp_in_init(srq);
   crash();
-  EXPECT_THAT(events(), ElementsAre(RDMADEV_EVENT_QP_LAST_WQE_REACHED, RDMADEV_EVENT_DEVICE_FATAL));
+  EXPECT_THAT(events(), ElementsAre(RDMADEV_EVENT_DEVICE_FATAL, RDMADEV_EVENT_QP_LAST_WQE_REACHED));
+  check(rdmadev_modify_qp(running, &stop, RDMADEV_QP_STATE));
+  EXPECT_THAT(events(), IsEmpty());
+}
+
+using StoppedMlx5 = Stopped;
+
+TEST_P(StoppedMlx5, AnnouncesTheFlushOfATagOperation) {
+  rdmadev_srq* srq = nullptr;
+  const rdmadev_srq_attr attr{.size = sizeof attr,
+                              .srq_type = RDMADEV_SRQT_TM,
+                              .max_wr = 4,
+                              .cq = loop->cq,
+                              .max_tags = 4,
+                              .max_ops = 4};
+  check(rdmadev_create_srq(loop->pd, &attr, &srq));
+  crash();
+  events();
+  check(rdmadev_req_notify_cq(loop->cq, 0));
+  rdmadev_tag_op sync{.opcode = RDMADEV_TAG_SYNC, .flags = RDMADEV_TAG_SIGNALED};
+  ASSERT_EQ(rdmadev_post_tag_ops(srq, &sync, 1), 1);
+  EXPECT_THAT(events(), ElementsAre(RDMADEV_EVENT_COMPLETION));
+  EXPECT_TRUE(polls_a_flush());
 }
 
 // A thread that waits for the firmware holds the lock.
@@ -139,6 +164,8 @@ TEST_P(Stopped, AnEventNeedsNotTheDevicesLock) {
 
 INSTANTIATE_TEST_SUITE_P(, Stopped, testing::Values("emu_mlx5", "emu_mlx4", "emu_qedr"),
                          [](const auto& test) { return test.param; });
+
+INSTANTIATE_TEST_SUITE_P(, StoppedMlx5, testing::Values("emu_mlx5"));
 
 TEST(StoppedQedr, GivesUpARegionThoughItsPortDoesNotDrain) {
   rdmadev_device* device = nullptr;

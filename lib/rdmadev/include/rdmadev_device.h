@@ -42,8 +42,8 @@ int rdmadev_close(struct rdmadev_device* dev);
  * Does one bounded step of the device's background work: events, firmware page requests and, for an
  * emulated device, the card itself. If the EAL had a service lcore when the device was opened, that
  * lcore does this work. Otherwise rdmadev_poll() does it, and a thread that waits in another way
- * (watching memory, say) calls this. The step that takes a peer's reply to rdmadev_cm_connect()
- * waits for the two firmware commands that make the QP ready; no other step waits.
+ * (watching memory, say) calls this. Once MADs or the connection manager are in use, a step may
+ * wait for the firmware, up to timeout_ms a command: when an attached QP changes state, say.
  */
 void rdmadev_progress(struct rdmadev_device* dev);
 

@@ -269,7 +269,7 @@ uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t co
 /*
  * Asks for one RDMADEV_EVENT_COMPLETION, for the next completion or for one that has not been
  * polled. With solicited_only, only a failure or the receipt of a solicited message counts. The
- * device's failure gives the event too, even if nothing waits.
+ * failure of the device, or of a QP, may give the event although nothing waits.
  */
 int rdmadev_req_notify_cq(struct rdmadev_cq* cq, int solicited_only);
 

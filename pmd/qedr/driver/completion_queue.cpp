@@ -97,7 +97,9 @@ void CompletionQueue::flush_in_software(QueuePair& qp, bool wanted) {
   }
   has_stranded_qps = !stranded_.empty();
   poll.set(stranded_.empty() ? poll_running : poll_flushing);
-  if (is_new && !device.has_failed() && qp.receive.in_flight() != 0) {
+  // Only the CQ's own thread may look whether any receive waits.
+  if (is_new && !device.has_failed() && qp.init.recv_cq == this && qp.init.srq == nullptr &&
+      !qp.firmware_has_responder()) {
     on_notification();
   }
 }

@@ -78,11 +78,13 @@ void QueuePair::settle(uint32_t next) {
     send.clear();
     receive.rewind();
   }
-  if (next == RDMADEV_QPS_ERR && state == RDMADEV_QPS_INIT && init.srq != nullptr) {
-    device.report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *this);
-  }
   flush_in_software(device.has_failed() ? next != RDMADEV_QPS_RESET
                                         : next == RDMADEV_QPS_ERR && !has_requester_);
+  if (next == RDMADEV_QPS_ERR && state == RDMADEV_QPS_INIT && init.srq != nullptr) {
+    // Another thread may answer the event with a post at once.
+    enter_state(next);
+    device.report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *this);
+  }
 }
 
 Result<> QueuePair::query(rdmadev_qp_attr& current) {
