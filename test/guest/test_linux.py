@@ -66,7 +66,8 @@ head -c 500000 /dev/urandom >/tmp/sent
 for address in 192.0.2.2 2001:db8::2 198.51.100.2; do
     ip netns exec far busybox nc -l -p 5001 -e dd of=/tmp/received status=none &
     until ss -N far -ltn | grep -q :5001; do sleep 0.05; done
-    busybox nc $address 5001 </tmp/sent
+    # In one write: whether small ones merge into a frame for TSO depends on the timing.
+    busybox nc $address 5001 -e dd if=/tmp/sent bs=500000 status=none
     wait $!
     cmp /tmp/sent /tmp/received
     rm /tmp/received
