@@ -67,6 +67,20 @@ class Linux : public testing::Test {
     return bytes;
   }
 
+  // It is cancelled otherwise.
+  bool our_send_ends_within(std::chrono::seconds time) {
+    const auto deadline = std::chrono::steady_clock::now() + time;
+    rdmadev_mad_event event{};
+    await("the end of our send", [&] {
+      if (std::chrono::steady_clock::now() > deadline) {
+        (void)rdmadev_mad_cancel(agent, 0);  // it may just have ended
+      }
+      return rdmadev_mad_poll(agent, &event, 1) == 1;
+    });
+    EXPECT_TRUE(event.status == 0 || event.status == -ECANCELED) << event.status;
+    return event.status == 0;
+  }
+
   Bytes linux_receives() {
     std::optional<Bytes> bytes;
     await("Linux's message", [&] {
@@ -133,14 +147,19 @@ TEST_F(Linux, AnswersATransferWithATransfer) {
 
 TEST_F(Linux, TakesOurTransferAsTheAnswerToItsOwn) {
   join(vendor_class);
-  const Bytes request = transfer(get, 3000);
-  kernel.send(request, 30'000, many_retries);
-  const Bytes asked = we_receive();
-  ASSERT_TRUE(same_data(asked, request));
-  const Bytes response = transfer(get_response, 4000, field(asked, at::transaction));
-  we_send(response, 0);
-  EXPECT_EQ(we_receive(), Bytes{});
-  EXPECT_TRUE(same_data(linux_receives(), response));
+  // Linux ignores a response that it has whole, so a last ACK that is lost never comes again.
+  bool acknowledged = false;
+  for (int exchange = 0; exchange < 4 && !acknowledged; ++exchange) {
+    const Bytes request = transfer(get, 3000);
+    kernel.send(request, 30'000, many_retries);
+    const Bytes asked = we_receive();
+    ASSERT_TRUE(same_data(asked, request));
+    const Bytes response = transfer(get_response, 4000, field(asked, at::transaction));
+    we_send(response, 0);
+    EXPECT_TRUE(same_data(linux_receives(), response));
+    acknowledged = our_send_ends_within(std::chrono::seconds{2});
+  }
+  EXPECT_TRUE(acknowledged);
 }
 
 TEST_F(Linux, RefusesAMethodThatNobodyServesAsWeDo) {
