@@ -26,7 +26,8 @@ BUGS = {
         "  if (awaiting_data_ > 100) {\n    for", "does not show|fetched|response"),
     "a flush leaves out unsignalled requests": (
         "lib/emu/engine/requester.cpp", "request.signalled || status != Status::success",
-        "request.signalled", "never completed"),
+        # One that is left out before the first error seems to have succeeded.
+        "request.signalled", "never completed|has not arrived|does not show|fetched"),
     "RMPP takes segments in the order of their arrival": (
         "lib/mad/rmpp_receiver.cpp", "if (segment == buffers.size() + 1) [[likely]]",
         "if (segment > buffers.size()) [[likely]]", "transfer .* is not what was sent"),
