@@ -37,6 +37,11 @@ class GuestRun(Outcome):
                        *((files / name).read_text(errors="replace") for name in ("out", "err")))
 
 
+# rdma-core's rping may close its event channel while another thread is on its way back to wait
+# there, and then exits with 255. On one CPU, with no preemption, that thread gets there first.
+PRELUDE = "export RPING='chrt --fifo 1 taskset -c 1 rping'\n"
+
+
 class Guest:
     def __init__(self, folders):
         self.folders = folders
@@ -46,7 +51,7 @@ class Guest:
 
         The HCAs are as for --hca. Files that their keys name go in the result's folder.
         """
-        words = ["sh", "-c", command] if isinstance(command, str) else command
+        words = ["sh", "-c", PRELUDE + command] if isinstance(command, str) else command
         return self.boot(self.folders.mktemp("guest"), words, hcas, options, timeout)
 
     def run_steps(self, steps, *hcas, options=(), timeout=300, step_timeout=120):
@@ -63,7 +68,7 @@ class Guest:
             timeout -k 5 {step_timeout} sh -e "$step/script" </dev/null >"$step/out" 2>"$step/err"
             echo $? >"$step/status"
         done <steps/order"""
-        return self.boot(folder, ["sh", "-c", runner], hcas, options, timeout)
+        return self.boot(folder, ["sh", "-c", PRELUDE + runner], hcas, options, timeout)
 
     @staticmethod
     def boot(folder, words, hcas, options, timeout):

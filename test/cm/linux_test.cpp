@@ -115,7 +115,7 @@ class OnCard : public testing::Test {
   static void serve_rping(
       const std::string& own_ip, const std::function<void()>& before_accepting = [] {}) {
     rdmadev_cm_id* listener = host->listen({"::", rping::port});
-    Program client{*host, "exec rping -c" + rping::options + own_ip};
+    Program client{*host, "exec $RPING -c" + rping::options + own_ip};
     rdmadev_cm_id* request = await_request(listener);
     EXPECT_EQ(Address{info_of(request).local}.ip(), own_ip);
     before_accepting();
@@ -128,7 +128,7 @@ class OnCard : public testing::Test {
   }
 
   static void call_rping(const std::string& linux_ip) {
-    Program server{*host, "exec rping -s" + rping::options + linux_ip};
+    Program server{*host, "exec $RPING -s" + rping::options + linux_ip};
     const auto end = connect({linux_ip, rping::port}).first;
     for (unsigned ping = 0; ping < rping::count; ++ping) {
       const std::string text = random_text(rping::size - 1);

@@ -14,7 +14,7 @@ STEPS = {
     "rping": """
         $ours rping -s -V -C 5 >rping.log 2>&1 &
         await rping.log listening
-        rping -c -v -V -C 5 -a 192.0.2.1
+        $RPING -c -v -V -C 5 -a 192.0.2.1
         wait $!""",
     "iser": """
         target=iqn.2001-04.com.example:disk

@@ -116,9 +116,9 @@ FAST_REGISTRATION_DIFFERS = {
 ETHERNET_STEPS = {
     "ping": "ping -c 3 -i 0.2 -s 1400 192.0.2.2; ping -c 3 -i 0.2 2001:db8::2",
     "rping": """
-        rping -s -a 192.0.2.2 -C 5 -V &
+        $RPING -s -a 192.0.2.2 -C 5 -V &
         until rdma resource show cm_id | grep -q LISTEN; do sleep 0.05; done
-        rping -c -I 192.0.2.1 -a 192.0.2.2 -C 5 -V -v
+        $RPING -c -I 192.0.2.1 -a 192.0.2.2 -C 5 -V -v
         wait $!""",
     "jumbo": """
         ip link set $HCA0_NETDEV mtu 9000
