@@ -128,6 +128,9 @@ wait_for_ports() {
     if grep -q Ethernet "$port/link_layer"; then
       wait_until "$ibdev has no IPv4 GID" grep ffff:c000:02 "$port"/gids/?
       wait_until "$ibdev has no IPv6 GID" grep ^2001:0db8 "$port"/gids/?
+      # A carrier makes the port active, but Linux's IP stack may take a second to hear of it.
+      wait_until "$ibdev has no link-local address" \
+        /bin/ip -6 address show dev "$(cat "$port/gid_attrs/ndevs/0")" scope link -tentative
     fi
   done
 }

@@ -47,6 +47,10 @@ for hca in $HCA0 $HCA1; do
     done
     until grep -qs ACTIVE $devices/infiniband/*/ports/1/state; do sleep 0.1; done
 done
+# IPv6 may start a second after the port is active, and RTR waits only that long for a neighbour.
+for net in /sys/bus/pci/devices/$HCA0/net/*; do
+    until [ ! -e $net ] || ping -c 1 -W 1 fe80::ff:fe00:2%${net##*/}; do sleep 0.1; done
+done
 """
 
 # Each port goes to a namespace of its own, so that TCP must cross the cable.
@@ -136,7 +140,8 @@ def boot(guest, kind):
             f"{kind}:kernel,log=hca1.log,firmware=awkward,{AWKWARD[kind]}"]
     # On mlx5 this is the IPv4 address. On mlx4 it is the link-local one, with RoCE v2.
     gid = 1 if kind == family else None
-    steps = {"devinfo": "ibv_devinfo -v -d $HCA0_IBDEV"}
+    steps = {"addresses": "ip -6 -oneline address show scope link -tentative",
+             "devinfo": "ibv_devinfo -v -d $HCA0_IBDEV"}
     for name, command in PINGPONGS.items():
         steps[name] = f"pair {command}" + (f" -g {gid}" if gid else "")
     for name in PERFTESTS:
@@ -239,6 +244,11 @@ def test_linux_answers_page_requests_and_reclaims(linux):
 def test_linux_falls_back_to_issi_0(linux):
     names = {line.split()[0] for line in commands(linux, 1)}
     assert "create_srq" in names and not names & {"set_issi", "create_rmp"}
+
+
+@on_ethernet
+def test_both_interfaces_are_ready_when_the_command_starts(linux):
+    assert re.findall(r"fe80::ff:fe00:(\d)/", linux["addresses"].output()) == ["1", "2"]
 
 
 @on_ethernet
