@@ -1,1 +1,1 @@
-core_parts += {'base': files('device_args.cpp', 'layout.cpp', 'log.cpp')}
+core_parts += {'base': files('close_on_fork.cpp', 'device_args.cpp', 'layout.cpp', 'log.cpp')}

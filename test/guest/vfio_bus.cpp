@@ -1,6 +1,7 @@
 // The VFIO bus, inside a guest. QEMU's "edu" device copies memory on request, through QEMU's own
 // IOMMU, so it shows what a device can reach. test_vfio_bus.py plugs the devices in and binds them.
 #include <linux/pci_regs.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -192,6 +193,30 @@ TEST(Vfio, WaitsOnlyForAnOwnerThatIsDying) {
   kill(owner, SIGKILL);
   EXPECT_TRUE(open_vfio_function(hca));
   waitpid(owner, nullptr, 0);
+}
+
+TEST(Vfio, AForkedChildDoesNotKeepItsDeadOwnersDevice) {
+  // The orphan becomes a child of this process, which can then wait for it.
+  ASSERT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+  const pid_t owner = fork();
+  if (owner == 0) {
+    const auto device = must(open_vfio_function(hca));
+    if (fork() == 0) {
+      raise(SIGSTOP);
+      _exit(open_vfio_function(hca) ? 0 : 1);
+    }
+    raise(SIGKILL);
+  }
+  waitpid(owner, nullptr, 0);
+  const pid_t orphan = waitpid(-1, nullptr, WUNTRACED);
+  ASSERT_GT(orphan, 0);
+  EXPECT_TRUE(open_vfio_function(hca));
+
+  // The orphan can open it anew, too.
+  kill(orphan, SIGCONT);
+  int status = -1;
+  waitpid(orphan, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(Vfio, NamesTheMemlockLimit) {

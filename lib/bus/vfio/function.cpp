@@ -43,13 +43,13 @@ class FunctionDma final : public DmaSpace {
 };
 
 // The parts that VFIO keeps to itself, such as an MSI-X table, stay inaccessible.
-FileMapping map_region(const FileDescriptor& device, const RegionInfo& info) {
+FileMapping map_region(const CloseOnFork& device, const RegionInfo& info) {
   using Sparse = vfio_region_info_cap_sparse_mmap;
   const vfio_region_info region = info.header();
   const auto areas = info.list<Sparse, vfio_region_sparse_mmap_area>(
       VFIO_REGION_INFO_CAP_SPARSE_MMAP, &Sparse::nr_areas);
   if (areas.empty()) {
-    return map_file(device, static_cast<off_t>(region.offset), region.size);
+    return device.map(static_cast<off_t>(region.offset), region.size);
   }
   void* start = mmap(nullptr, region.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
@@ -57,9 +57,10 @@ FileMapping map_region(const FileDescriptor& device, const RegionInfo& info) {
   }
   FileMapping whole{static_cast<std::byte*>(start), Unmap{region.size}};
   for (const auto& [offset, size] : areas) {
+    // `whole` unmaps the areas with the rest.
     if (size != 0 &&
-        mmap(whole.get() + offset, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-             device.get(), static_cast<off_t>(region.offset + offset)) == MAP_FAILED) {
+        device.map(static_cast<off_t>(region.offset + offset), size, whole.get() + offset)
+                .release() == nullptr) {
       return {};
     }
   }
@@ -68,13 +69,14 @@ FileMapping map_region(const FileDescriptor& device, const RegionInfo& info) {
 
 class Function final : public PciFunction {
  public:
-  Function(SysfsFunction sysfs, Group::Membership group, FileDescriptor device)
+  Function(SysfsFunction sysfs, Group::Membership group, CloseOnFork device)
       : sysfs_(std::move(sysfs)),
         group_(std::move(group)),
         dma_(*group_),
         device_(std::move(device)) {}
 
-  // Closing the device would do this too, but not while a forked child still has it open.
+  // Closing the device would do this too, but a child that has just been forked may still have it
+  // open.
   ~Function() override {
     if (config_offset_ != 0) {
       static_cast<void>(set_bus_master(false));
@@ -164,7 +166,7 @@ class Function final : public PciFunction {
   SysfsFunction sysfs_;
   Group::Membership group_;
   FunctionDma dma_;
-  FileDescriptor device_;
+  CloseOnFork device_;
   std::array<FileMapping, PCI_STD_NUM_BARS> bars_;
   uint64_t config_offset_ = 0;
   bool can_reset_ = false;
@@ -176,7 +178,7 @@ class Function final : public PciFunction {
 Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address) {
   vfio::SysfsFunction sysfs = RDMADEV_TRY(vfio::find_function(address));
   vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs));
-  FileDescriptor device = RDMADEV_TRY(group->open_device(sysfs.address));
+  CloseOnFork device = RDMADEV_TRY(group->open_device(sysfs.address));
   auto function =
       std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), std::move(device));
   RDMADEV_TRY(function->start());

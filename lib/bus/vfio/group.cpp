@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <pthread.h>
 
 #include <map>
 
@@ -25,13 +26,18 @@ struct Registry {
 
 Registry& registry() {
   // Never destroyed, so that a device may be closed while the program exits.
-  static auto* const instance = new Registry;
+  static Registry* const instance = [] {
+    auto* const first = new Registry;
+    // A forked child has lost its parent's groups, and may take them anew once they are free.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&registry()); });
+    return first;
+  }();
   return *instance;
 }
 
-Result<FileDescriptor> open_node(const std::string& path, const std::string& address) {
+Result<CloseOnFork> open_node(const std::string& path, const std::string& address) {
   for (const Time deadline = Clock::now() + last_owner_grace;; sleep_for(20ms)) {
-    FileDescriptor node{open(path.c_str(), O_RDWR | O_CLOEXEC)};
+    CloseOnFork node{[&] { return open(path.c_str(), O_RDWR | O_CLOEXEC); }};
     const int code = errno;
     if (node) {
       return node;
@@ -139,8 +145,9 @@ Result<> Group::attach_iommu(const SysfsFunction& function) {
   return {};
 }
 
-Result<FileDescriptor> Group::open_device(const std::string& address) const {
-  FileDescriptor device{ioctl(group_.get(), VFIO_GROUP_GET_DEVICE_FD, address.c_str())};
+Result<CloseOnFork> Group::open_device(const std::string& address) const {
+  CloseOnFork device{
+      [&] { return ioctl(group_.get(), VFIO_GROUP_GET_DEVICE_FD, address.c_str()); }};
   if (!device) {
     return fail(errno, "{}: vfio-pci cannot open it: {}; `dmesg` has the details", address,
                 std::strerror(errno));

@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "lib/base/file_descriptor.hpp"
+#include "lib/base/close_on_fork.hpp"
 #include "lib/bus/iova_allocator.hpp"
 #include "lib/bus/vfio/sysfs.hpp"
 
@@ -24,7 +24,7 @@ class Group {
   // Takes the function's group, unless this process has it already. A function can join only once.
   static Result<Membership> join(const SysfsFunction& function);
 
-  Result<FileDescriptor> open_device(const std::string& address) const;
+  Result<CloseOnFork> open_device(const std::string& address) const;
 
   // Any thread may call these.
   Result<DmaRun> map(std::span<std::byte> pages, DmaAccess access);
@@ -34,8 +34,8 @@ class Group {
   Result<> open(const SysfsFunction& function);
   Result<> attach_iommu(const SysfsFunction& function);
 
-  FileDescriptor container_;
-  FileDescriptor group_;
+  CloseOnFork container_;
+  CloseOnFork group_;
   std::set<std::string> members_;
   std::mutex addresses_mutex_;
   IovaAllocator addresses_;

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <vector>
 
+#include "lib/base/close_on_fork.hpp"
 #include "lib/base/endian.hpp"
-#include "lib/base/file_descriptor.hpp"
 #include "lib/base/result.hpp"
 
 namespace rdmadev::vfio {
@@ -16,7 +16,7 @@ namespace rdmadev::vfio {
 template <class Header>
 class Info {
  public:
-  static Result<Info> query(const FileDescriptor& file, unsigned long request, Header question) {
+  static Result<Info> query(const CloseOnFork& file, unsigned long request, Header question) {
     Info info;
     // The first call says how much room the capabilities need.
     question.argsz = sizeof question;
