@@ -1,4 +1,4 @@
-// A queue of events behind a descriptor, which is readable while the queue is not empty.
+// A queue of events behind a descriptor that behaves as the kernel's event channels do.
 #pragma once
 
 #include <sys/socket.h>
@@ -7,109 +7,173 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
-#include <deque>
+#include <list>
+#include <map>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "lib/compat/call.hpp"
 
 namespace compat {
 
-// The descriptor is a socket that holds one byte. Peeking at that waits as a read of the kernel's
-// channels does, with O_NONBLOCK, SA_RESTART and cancellation, and a cancelled thread takes
-// nothing.
-template <class Event>
-class Mailbox {
+// What poll() says of writing. The kernel's umad descriptor is always writable, and those of verbs
+// and the connection manager never are.
+enum class Writable : bool { never, always };
+
+// A socket that holds one byte while there are events. Peeking at that byte waits as a read of the
+// kernel's channels does, with O_NONBLOCK, SA_RESTART and cancellation, and takes nothing.
+class EventDescriptor {
  public:
-  Mailbox() {
+  explicit EventDescriptor(Writable writable) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends_.data()) != 0) {
       fail(errno, "cannot make a descriptor for events");
     }
+    if (writable == Writable::never) {
+      fill_send_buffer();
+    }
   }
-  Mailbox(const Mailbox&) = delete;
-  ~Mailbox() { shut(); }
+  EventDescriptor(const EventDescriptor&) = delete;
+  ~EventDescriptor() { shut(); }
+
+  int number() const { return ends_[0]; }
 
   void shut() {
-    const std::lock_guard lock{mutex_};
-    events_.clear();
     for (int& end : ends_) {
       close(std::exchange(end, -1));
     }
   }
 
-  int descriptor() const { return ends_[0]; }
+  // Every event sends a byte, because edge-triggered epoll and SIGIO report each arrival.
+  void raise() {
+    if (send(ends_[1], "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1 && std::exchange(raised_, true)) {
+      take_byte();
+    }
+  }
+
+  void lower() {
+    if (std::exchange(raised_, false)) {
+      take_byte();
+    }
+  }
+
+  // Waits until it is raised. Gives 0 or errno.
+  int await() const {
+    char byte = 0;
+    const ssize_t peeked = recv(ends_[0], &byte, 1, MSG_PEEK);
+    // It has been shut, and may be gone. On the kernel's channels that leaves a reader waiting.
+    while (peeked == 0 || (peeked < 0 && (errno == EBADF || errno == ECONNRESET))) {
+      pause();
+    }
+    return peeked < 0 ? errno : 0;
+  }
+
+ private:
+  // Nobody reads the other end, so the socket stays full. Linux raises the size to its minimum.
+  void fill_send_buffer() const {
+    const int size = 1;
+    setsockopt(ends_[0], SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+    const std::array<char, 2048> filler{};
+    while (send(ends_[0], filler.data(), filler.size(), MSG_NOSIGNAL | MSG_DONTWAIT) > 0) {
+    }
+  }
+
+  void take_byte() const {
+    char byte = 0;
+    recv(ends_[0], &byte, 1, MSG_DONTWAIT);
+  }
+
+  std::array<int, 2> ends_{};
+  bool raised_ = false;
+};
+
+template <class Event>
+class Mailbox {
+ public:
+  struct Entry {
+    Event event;
+    const void* subject;  // the object that it is about, if any
+  };
+  using Entries = std::list<Entry>;
+
+  explicit Mailbox(Writable writable = Writable::never) : descriptor_(writable) {}
+
+  void shut() {
+    const std::lock_guard lock{mutex_};
+    by_subject_.clear();
+    entries_.clear();
+    descriptor_.shut();
+  }
+
+  int descriptor() const { return descriptor_.number(); }
 
   size_t size() {
     const std::lock_guard lock{mutex_};
-    return events_.size();
+    return entries_.size();
   }
 
-  void push(Event event) {
+  // If the heap is full, this throws and leaves the mailbox as it was.
+  void push(Event event, const void* subject = nullptr) {
+    Entries added;
+    added.push_back({std::move(event), subject});
     const std::lock_guard lock{mutex_};
-    events_.push_back(std::move(event));
-    if (events_.size() == 1) {
-      send(ends_[1], "", 1, MSG_NOSIGNAL);
-    }
+    by_subject_.emplace(subject, added.begin());
+    entries_.splice(entries_.end(), added);
+    descriptor_.raise();
   }
 
   // Shows the oldest event to `accept`, and removes it if that agrees. False if there is none.
   template <class Accept>
   bool offer(const Accept& accept) {
     const std::lock_guard lock{mutex_};
-    if (events_.empty()) {
+    if (entries_.empty()) {
       return false;
     }
-    if (accept(events_.front())) {
-      events_.pop_front();
-      settle();
+    if (accept(entries_.front().event)) {
+      // A multimap keeps equal keys in the order of their insertion.
+      by_subject_.erase(by_subject_.lower_bound(entries_.front().subject));
+      entries_.pop_front();
+      lower_if_empty();
     }
     return true;
   }
 
   // Waits for an event, and hands it to `take` before extract() can miss it. Gives 0 or errno.
   template <class Take>
-  int await(const Take& take) {
+  int await(const Take& take, const Call& call = {__builtin_FUNCTION()}) {
     const auto accept = [&](Event& event) { return take(event), true; };
     for (bool taken = false;;) {
-      if (const int error = errno_of([&] { taken = offer(accept); }); error != 0 || taken) {
+      if (const int error = errno_of([&] { taken = offer(accept); }, call); error != 0 || taken) {
         return error;
       }
-      char byte = 0;
-      const ssize_t peeked = recv(ends_[0], &byte, 1, MSG_PEEK);
-      // It has been shut, and may be gone. On the kernel's channels that leaves a reader waiting.
-      while (peeked == 0 || (peeked < 0 && errno == EBADF)) {
-        pause();
-      }
-      if (peeked < 0) {
-        return errno;
+      if (const int error = descriptor_.await()) {
+        return error;
       }
     }
   }
 
-  template <class Matches>
-  std::vector<Event> extract(const Matches& matches) {
+  // Removes the events about one object, oldest first. It visits no others, and allocates nothing.
+  Entries extract(const void* subject) {
     const std::lock_guard lock{mutex_};
-    std::vector<Event> taken;
-    std::deque<Event> kept;
-    for (Event& event : events_) {
-      matches(event) ? taken.push_back(std::move(event)) : kept.push_back(std::move(event));
+    Entries taken;
+    for (auto [place, end] = by_subject_.equal_range(subject); place != end;) {
+      taken.splice(taken.end(), entries_, place->second);
+      place = by_subject_.erase(place);
     }
-    events_ = std::move(kept);
-    settle();
+    lower_if_empty();
     return taken;
   }
 
  private:
-  void settle() {
-    if (char byte = 0; events_.empty()) {
-      recv(ends_[0], &byte, 1, MSG_DONTWAIT);
+  void lower_if_empty() {
+    if (entries_.empty()) {
+      descriptor_.lower();
     }
   }
 
-  std::array<int, 2> ends_{};
   std::mutex mutex_;
-  std::deque<Event> events_;
+  EventDescriptor descriptor_;
+  Entries entries_;
+  std::multimap<const void*, typename Entries::iterator> by_subject_;
 };
 
 // Counts the events that a program holds. What they name cannot go until they are acknowledged.
@@ -126,8 +190,11 @@ class Unacknowledged {
       changed_.notify_all();
     }
   }
-  void await_none() {
+  void await_none(const Call& call) {
     std::unique_lock lock{mutex_};
+    if (count_ != 0) {
+      call.say(line_of("waiting until the program acknowledges {} event(s)", count_).data());
+    }
     changed_.wait(lock, [this] { return count_ == 0; });
   }
 

@@ -12,3 +12,10 @@ foreach family : ['mlx5', 'mlx4']
   test('compat-' + family, rdmadev_run, timeout: 600, args: [
     '--dev', 'emu_@0@,cable=none,ip=192.0.2.1/24'.format(family), '--', test_compat, '--gtest_brief=1'])
 endforeach
+
+executable('teardown', 'teardown.cpp',
+  include_directories: includes,
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm']],
+  dependencies: dependency('gtest'),
+  override_options: unoptimised,
+)

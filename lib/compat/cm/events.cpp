@@ -1,7 +1,7 @@
 // Channels, events, and the life of an id.
 #include <atomic>
 #include <cstdlib>
-#include <unordered_set>
+#include <deque>
 
 #include "lib/compat/cm/id.hpp"
 #include "lib/compat/name_table.hpp"
@@ -53,7 +53,8 @@ void deliver(const rdmadev_cm_event& from) {
     show_route(self(event->id));
   }
   fill_parameters(*event, from);
-  self(event->owner().channel).events.push(std::move(event));
+  const Id& owner = event->owner();
+  self(owner.channel).events.push(std::move(event), &owner);
 }
 
 // The kernel tells the peers of a process that has ended.
@@ -93,14 +94,15 @@ Hub* start_hub() {
 }
 
 // Takes the id's waiting events, with those of the requests that the program has not seen.
-std::vector<std::unique_ptr<Event>> take_events_of(Id& id) {
-  std::unordered_set<const rdma_cm_id*> owners{&id};
-  return self(id.channel).events.extract([&](const std::unique_ptr<Event>& event) {
-    if (event->listen_id == &id) {
-      owners.insert(event->id);
+auto take_events_of(Id& id) {
+  auto& mailbox = self(id.channel).events;
+  auto taken = mailbox.extract(&id);
+  for (const auto& [event, subject] : taken) {
+    if (event->listen_id != nullptr) {
+      taken.splice(taken.end(), mailbox.extract(&self(event->id)));
     }
-    return owners.contains(&event->owner());
-  });
+  }
+  return taken;
 }
 
 std::unique_ptr<Id> withdraw(Id& id) {
@@ -114,9 +116,9 @@ void migrate(Id& id, rdma_event_channel* to) {
   to = own ? own.get() : to;
   const std::lock_guard lock{hub().mutex};
   if (id.channel != nullptr) {
-    for (std::unique_ptr<Event>& event : take_events_of(id)) {
+    for (auto& [event, subject] : take_events_of(id)) {
       event->id->channel = to;
-      self(to).events.push(std::move(event));
+      self(to).events.push(std::move(event), subject);
     }
   }
   id.channel = to;
@@ -195,7 +197,7 @@ void announce(Id& id, rdma_cm_event_type type) {
   event->id = &id;
   event->event = type;
   const std::lock_guard lock{hub().mutex};
-  self(id.channel).events.push(std::move(event));
+  self(id.channel).events.push(std::move(event), &id);
 }
 
 int conclude(rdma_cm_id* id, int error) {
@@ -259,13 +261,13 @@ int rdma_destroy_id(rdma_cm_id* id) {
     release_last_event(id);
     std::unique_lock lock{hub().mutex};
     const std::unique_ptr<Id> gone = withdraw(self(id));
-    for (const std::unique_ptr<Event>& event : take_events_of(*gone)) {
+    for (const auto& [event, subject] : take_events_of(*gone)) {
       if (event->listen_id != nullptr) {
         withdraw(self(event->id));
       }
     }
     lock.unlock();
-    gone->held_events.await_none();
+    gone->held_events.await_none({"rdma_destroy_id"});
   });
   return error == 0 ? 0 : -1;
 }
@@ -275,7 +277,7 @@ int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
     require(channel != nullptr || !self(id).own_channel, EINVAL, "it has no channel as it is");
     release_last_event(id);
     migrate(self(id), channel);
-    self(id).held_events.await_none();
+    self(id).held_events.await_none({"rdma_migrate_id"});
   });
 }
 

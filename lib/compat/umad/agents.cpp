@@ -43,7 +43,7 @@ struct Agent {
 };
 
 struct OpenPort {
-  Mailbox<Arrival> arrivals;
+  Mailbox<Arrival> arrivals{Writable::always};
   std::map<uint32_t, Agent> agents;
 };
 

@@ -96,7 +96,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   });
 }
 
-int ibv_destroy_ah(ibv_ah* ah) { return destroy(self(ah)); }
+int ibv_destroy_ah(ibv_ah* ah) { return destroy_checked(ah); }
 
 int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {

@@ -31,6 +31,16 @@ ibv_wc translate(const rdmadev_wc& in) {
   return out;
 }
 
+// A flush follows from another failure or from ibv_modify_qp, and there may be thousands.
+void explain_failures(std::span<const rdmadev_wc> completions) {
+  const Uncancellable scope;
+  for (const rdmadev_wc& completion : completions) {
+    if (completion.status != RDMADEV_WC_SUCCESS && completion.status != RDMADEV_WC_WR_FLUSH_ERR) {
+      narrate("ibv_poll_cq: {}", rdmadev_wc_explain(&completion));
+    }
+  }
+}
+
 // Gives a count, or a negative errno.
 int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
   constexpr unsigned empty_polls_per_yield = 64;
@@ -42,6 +52,9 @@ int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
     in_vain = count == 0 && cq.empty_polls % empty_polls_per_yield == 0;
     return 0;
   });
+  if (is_verbose()) [[unlikely]] {
+    explain_failures(completions.first(count));
+  }
   if (cq.emulated) {
     // What the program waits for is the work of another thread, which may need this CPU.
     if (in_vain) {
@@ -127,7 +140,9 @@ int request_notification(ibv_cq* handle, int solicited_only) {
   }
   return through(cq.gate, [&] {
     cq.set_armed(true);
-    return rdmadev_req_notify_cq(cq.native, solicited_only) == 0 ? 0 : refusal();
+    return rdmadev_req_notify_cq(cq.native, solicited_only) == 0
+               ? 0
+               : refusal(call_on(handle, "ibv_req_notify_cq"));
   });
 }
 
@@ -150,6 +165,9 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
   add_reader_calls(*cq);
   const rdmadev_cq_attr wanted{.size = sizeof wanted, .cqe = attr.cqe, .context = cq->classic()};
   check(rdmadev_create_cq(device(), &wanted, &cq->native));
+  if (attr.channel != nullptr) {
+    ++std::atomic_ref{attr.channel->refcnt};
+  }
   return adopt(std::move(cq), context, {maybe(attr.channel)});
 }
 
@@ -157,6 +175,7 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
 
 void Cq::set_armed(bool now) {
   if (armed.exchange(now) != now) {
+    self(channel).armed_cqs += now ? 1 : -1;
     progress().count_armed(now ? 1 : -1);
   }
 }
@@ -166,7 +185,8 @@ void Cq::release() {
   drop_events(context, classic());
   set_armed(false);
   if (channel != nullptr) {
-    self(channel).events.extract([this](const Cq* fired) { return fired == this; });
+    self(channel).events.extract(this);
+    --std::atomic_ref{channel->refcnt};
   }
 }
 
@@ -174,7 +194,8 @@ void add_completion_calls(verbs_context& table) {
   table.context.ops.poll_cq = poll_classic;
   table.context.ops.req_notify_cq = request_notification;
   table.create_cq_ex = [](ibv_context* context, ibv_cq_init_attr_ex* attr) {
-    return result_or_null([&]() -> ibv_cq_ex* { return make_cq(context, *attr); });
+    return result_or_null([&]() -> ibv_cq_ex* { return make_cq(context, *attr); },
+                          {"ibv_create_cq_ex"});
   };
 }
 
@@ -201,4 +222,4 @@ int ibv_resize_cq(ibv_cq* cq, int cqe) {
   });
 }
 
-int ibv_destroy_cq(ibv_cq* cq) { return destroy(self(cq)); }
+int ibv_destroy_cq(ibv_cq* cq) { return destroy_checked(cq); }

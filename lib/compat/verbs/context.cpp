@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <climits>
+
 #include "lib/compat/verbs/objects.hpp"
 
 namespace compat {
@@ -28,7 +30,9 @@ ibv_device* the_device() {
 }
 
 int read_attribute(const char* folder, const char* file, char* text, size_t size) {
-  const int descriptor = open(fmt::format("{}/{}", folder, file).c_str(), O_RDONLY | O_CLOEXEC);
+  std::array<char, PATH_MAX> path{};
+  fmt::format_to_n(path.data(), path.size() - 1, "{}/{}", folder, file);
+  const int descriptor = open(path.data(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) {
     return -1;
   }
@@ -93,7 +97,7 @@ ibv_context* ibv_open_device(ibv_device* opened) {
 
 int ibv_close_device(ibv_context* context) {
   const int error = errno_of_cleanup([&] {
-    destroy_all_of(context);
+    destroy_all_of(self(context).resources);
     listen_to_port(self(context), false);
     delete &self(context);
   });

@@ -1,4 +1,6 @@
 // Carries the device's events to contexts and completion channels.
+#include <fcntl.h>
+
 #include <unordered_set>
 
 #include "lib/compat/verbs/objects.hpp"
@@ -10,6 +12,9 @@ struct Switchboard {
   // Held from taking an event to delivering it, so that its object cannot be freed in between.
   std::mutex mutex;
   std::unordered_set<Context*> contexts;
+  // Taken from the device. It stays here while the heap has no room to deliver it.
+  std::optional<rdmadev_event> undelivered;
+  uint64_t events_taken = 0;
 };
 
 Switchboard& switchboard() {
@@ -56,20 +61,41 @@ void deliver(const rdmadev_event& event) {
   if (event.type == RDMADEV_EVENT_COMPLETION) {
     Cq& cq = self(static_cast<ibv_cq*>(event.context));
     cq.set_armed(false);
-    self(cq.channel).events.push(&cq);
+    self(cq.channel).events.push(&cq, &cq);
     return;
   }
   ibv_async_event out{.event_type = static_cast<ibv_event_type>(event.type)};
   if (subject_of(out.event_type) == Subject::port) {
     out.element.port_num = only_port;
     for (Context* context : switchboard().contexts) {
-      context->events.push(out);
+      if (context->last_port_event != switchboard().events_taken) {
+        context->events.push(out);
+        context->last_port_event = switchboard().events_taken;
+      }
     }
+    narrate("event: {}", ibv_event_type_str(out.event_type));
     return;
   }
   // All three kinds of handle lie at the same place in the event, and begin with their context.
   out.element.cq = static_cast<ibv_cq*>(event.context);
-  self(out.element.cq->context).events.push(out);
+  self(out.element.cq->context).events.push(out, event.context);
+  const char* const name = ibv_event_type_str(out.event_type);
+  const Subject subject = subject_of(out.event_type);
+  (subject == Subject::qp    ? call_on(out.element.qp, "event")
+   : subject == Subject::srq ? call_on(out.element.srq, "event")
+                             : call_on(out.element.cq, "event"))
+      .say(name);
+}
+
+// The lock keeps out an event that has disarmed its CQ and is not yet on the channel.
+void warn_if_nothing_is_armed(Channel& channel) {
+  const Uncancellable scope;
+  const std::lock_guard lock{switchboard().mutex};
+  if (channel.armed_cqs == 0 && channel.events.size() == 0 &&
+      (fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0) {
+    Call{"ibv_get_cq_event", "descriptor", static_cast<uint32_t>(channel.fd)}.say(
+        "waiting, but no CQ of this channel has been armed with ibv_req_notify_cq");
+  }
 }
 
 }  // namespace
@@ -77,6 +103,7 @@ void deliver(const rdmadev_event& event) {
 void listen_to_port(Context& context, bool listening) {
   const std::lock_guard lock{switchboard().mutex};
   if (listening) {
+    context.last_port_event = switchboard().events_taken;
     switchboard().contexts.insert(&context);
   } else {
     switchboard().contexts.erase(&context);
@@ -85,17 +112,27 @@ void listen_to_port(Context& context, bool listening) {
 
 bool forward_events(rdmadev_device* device) {
   const std::lock_guard lock{switchboard().mutex};
-  bool found = false;
-  for (rdmadev_event event; rdmadev_get_event(device, &event) == 0; found = true) {
-    deliver(event);
+  std::optional<rdmadev_event>& next = switchboard().undelivered;
+  for (bool found = false;; found = true) {
+    if (!next) {
+      rdmadev_event event;
+      if (rdmadev_get_event(device, &event) != 0) {
+        return found;
+      }
+      next = event;
+      ++switchboard().events_taken;
+    }
+    deliver(*next);
+    next.reset();
   }
-  return found;
 }
 
 void drop_events(ibv_context* context, const void* handle) {
   const std::lock_guard lock{switchboard().mutex};
-  self(context).events.extract(
-      [&](const ibv_async_event& event) { return event.element.cq == handle; });
+  if (auto& next = switchboard().undelivered; next && next->context == handle) {
+    next.reset();
+  }
+  self(context).events.extract(handle);
 }
 
 }  // namespace compat
@@ -127,9 +164,12 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   });
 }
 
-int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy(self(channel)); }
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy_plain(self(channel)); }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  if (is_verbose() && !in_forked_child) {
+    warn_if_nothing_is_armed(self(channel));
+  }
   const int error = self(channel).events.await([&](Cq* fired) {
     fired->held_events.add();
     *cq = fired->classic();

@@ -60,13 +60,14 @@ int through(const Gate& gate, const Body& body) {
     return ENODEV;
   }
   const Uncancellable scope;
+  const HiddenAccesses hidden;
   const auto lock = gate.enter();
   return body();
 }
 
 // Why the device took fewer requests than it was given.
-inline int refusal() {
-  explain(rdmadev_error());
+inline int refusal(const Call& call) {
+  call.say(rdmadev_error());
   return -rdmadev_errno();
 }
 

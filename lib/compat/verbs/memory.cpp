@@ -20,6 +20,7 @@ void show_region(Mr& region, ibv_pd* pd, void* address, size_t length) {
                                   .pd = pd,
                                   .addr = address,
                                   .length = length,
+                                  .handle = region.kernel_handle,
                                   .lkey = rdmadev_mr_lkey(region.native),
                                   .rkey = rdmadev_mr_rkey(region.native)};
 }
@@ -57,7 +58,7 @@ int bind_type_1(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* request) {
   const rdmadev_bind bind = bind_of(window, request->bind_info);
   return through(qp.gate, [&] {
     if (rdmadev_bind_mw(qp.native, &bind, request->wr_id, request->send_flags) != 0) {
-      return refusal();
+      return refusal(call_on(handle, "ibv_bind_mw"));
     }
     window->rkey = rdmadev_mw_rkey(bind.mw);
     return 0;
@@ -84,22 +85,29 @@ rdmadev_bind bind_of(ibv_mw* window, const ibv_mw_bind_info& info) {
 
 void add_memory_calls(verbs_context& table) {
   table.context.ops.alloc_mw = [](ibv_pd* pd, ibv_mw_type type) {
-    return result_or_null([&] { return make_window(pd, type); });
+    return result_or_null([&] { return make_window(pd, type); }, {"ibv_alloc_mw"});
   };
-  table.context.ops.dealloc_mw = [](ibv_mw* window) { return destroy(self(window)); };
+  table.context.ops.dealloc_mw = [](ibv_mw* window) {
+    return destroy_checked(window, "ibv_dealloc_mw");
+  };
   table.context.ops.bind_mw = bind_type_1;
   table.alloc_parent_domain = [](ibv_context* context, ibv_parent_domain_init_attr* attr) {
-    return result_or_null([&] { return make_parent_domain(context, *attr); });
+    return result_or_null([&] { return make_parent_domain(context, *attr); },
+                          {"ibv_alloc_parent_domain"});
   };
   table.alloc_td = [](ibv_context* context, ibv_td_init_attr* attr) {
-    return result_or_null([&]() -> ibv_td* {
-      require(attr->comp_mask == 0, EINVAL, "a thread domain has no options");
-      Td* const domain = adopt(std::make_unique<Td>(), context);
-      domain->context = context;
-      return domain;
-    });
+    return result_or_null(
+        [&]() -> ibv_td* {
+          require(attr->comp_mask == 0, EINVAL, "a thread domain has no options");
+          Td* const domain = adopt(std::make_unique<Td>(), context);
+          domain->context = context;
+          return domain;
+        },
+        {"ibv_alloc_td"});
   };
-  table.dealloc_td = [](ibv_td* domain) { return destroy(static_cast<Td&>(*domain)); };
+  table.dealloc_td = [](ibv_td* domain) {
+    return destroy_plain(static_cast<Td&>(*domain), {"ibv_dealloc_td"});
+  };
 }
 
 }  // namespace compat
@@ -115,18 +123,20 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   });
 }
 
-int ibv_dealloc_pd(ibv_pd* pd) { return destroy(self(pd)); }
+int ibv_dealloc_pd(ibv_pd* pd) { return destroy_checked(pd); }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
-  return result_or_null([&]() -> ibv_mr* {
-    auto region = std::make_unique<Mr>();
-    region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
-    region->access = native_access(access);
-    check(rdmadev_reg_mr_iova(native_of(pd), addr, length, region->iova, region->access,
-                              &region->native));
-    show_region(*region, pd, addr, length);
-    return adopt(std::move(region), pd->context, {&self(pd)});
-  });
+  return result_or_null(
+      [&]() -> ibv_mr* {
+        auto region = std::make_unique<Mr>();
+        region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
+        region->access = native_access(access);
+        check(rdmadev_reg_mr_iova(native_of(pd), addr, length, region->iova, region->access,
+                                  &region->native));
+        show_region(*region, pd, addr, length);
+        return adopt(std::move(region), pd->context, {&self(pd)});
+      },
+      {"ibv_reg_mr"});
 }
 
 // The brackets keep verbs.h's macros away.
@@ -158,4 +168,4 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
 }
 
-int ibv_dereg_mr(ibv_mr* mr) { return destroy(self(mr)); }
+int ibv_dereg_mr(ibv_mr* mr) { return destroy_checked(mr); }

@@ -17,6 +17,8 @@ struct Context final : verbs_context {
   Context() : verbs_context{} {}
 
   Mailbox<ibv_async_event> events;
+  uint64_t last_port_event = 0;  // the serial number of the last that it was given
+  ResourceList resources;
 };
 
 // A protection domain, or a parent domain that stands for one.
@@ -37,6 +39,7 @@ struct Mr final : Resource, ibv_mr {
 
 struct Mw final : Resource, ibv_mw {
   void release() override;
+  ClosingStage closing_stage() const override { return ClosingStage::windows; }
 
   rdmadev_mw* native = nullptr;
 };
@@ -59,6 +62,7 @@ struct Xrcd final : Resource, ibv_xrcd {
 struct Cq;
 struct Channel final : Resource, ibv_comp_channel {
   Mailbox<Cq*> events;
+  std::atomic<int> armed_cqs = 0;
 };
 
 struct Cq final : Resource, ibv_cq_ex {
@@ -98,6 +102,7 @@ struct Batch {
 
 struct Qp final : Resource, ibv_qp_ex {
   void release() override;
+  ClosingStage closing_stage() const override { return ClosingStage::queue_pairs; }
 
   rdmadev_qp* native = nullptr;
   Gate gate;
@@ -130,6 +135,46 @@ auto* maybe(Handle* handle) {
 template <class Handle>
 auto* native_of(Handle* handle) {
   return handle != nullptr ? self(handle).native : nullptr;
+}
+
+// Hands a new object to its context.
+template <class T>
+T* adopt(std::unique_ptr<T> resource, ibv_context* owner, const Uses& uses = {}) {
+  T* const object = resource.get();
+  enlist(std::move(resource), self(owner).resources, uses);
+  if constexpr (requires { object->qp_base; }) {
+    object->qp_base.handle = object->kernel_handle;
+  } else if constexpr (requires { object->handle; }) {
+    object->handle = object->kernel_handle;
+  }
+  return object;
+}
+
+// As self(), for a call that Linux would serve. It finds an object by its `handle` field.
+template <class Handle>
+auto& checked(Handle* object) {
+  require(object->handle == self(object).kernel_handle, ENOENT,
+          "the object's handle field has been overwritten");
+  return self(object);
+}
+
+// For --verbose.
+inline Call call_on(const ibv_qp* qp, const char* function = __builtin_FUNCTION()) {
+  return {function, "QP", qp->qp_num};
+}
+template <class Handle>
+Call call_on(const Handle* object, const char* function = __builtin_FUNCTION()) {
+  return {function, "handle", object->handle};
+}
+
+// The bodies of the calls that destroy an object, with a `handle` field and without.
+template <class Handle>
+int destroy_checked(Handle* object, const char* function = __builtin_FUNCTION()) {
+  const Call call = call_on(object, function);
+  return errno_of_cleanup([&] { destroy(checked(object), call); }, call);
+}
+inline int destroy_plain(Resource& resource, const Call& call = {__builtin_FUNCTION()}) {
+  return errno_of_cleanup([&] { destroy(resource, call); }, call);
 }
 
 // The calls that verbs.h makes through a context's tables. Those left null give EOPNOTSUPP.

@@ -75,7 +75,8 @@ int translate_tag_operation(const ibv_ops_wr& in, rdmadev_tag_op& out) {
 
 // Posts the list up to its first bad request, and leaves that in *bad.
 template <class Out, class Queue, class In, class Translate, class Post>
-int post_list(Queue& queue, In* list, In** bad, const Translate& translate, const Post& post) {
+int post_list(const Call& call, Queue& queue, In* list, In** bad, const Translate& translate,
+              const Post& post) {
   const int result = through(queue.gate, [&] {
     std::array<Out, 32> burst;
     int error = 0;
@@ -95,7 +96,7 @@ int post_list(Queue& queue, In* list, In** bad, const Translate& translate, cons
         }
       }
       if (posted < count) [[unlikely]] {
-        return refusal();
+        return refusal(call);
       }
     }
     return error;
@@ -114,18 +115,20 @@ void add_post_calls(verbs_context& table) {
     const auto translate = [type = qp->qp_type](const ibv_send_wr& in, rdmadev_send_wr& out) {
       return translate_send(type, in, out);
     };
-    return post_list<rdmadev_send_wr>(self(qp), list, bad, translate, rdmadev_post_send);
+    return post_list<rdmadev_send_wr>(call_on(qp, "ibv_post_send"), self(qp), list, bad, translate,
+                                      rdmadev_post_send);
   };
   table.context.ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** bad) {
-    return post_list<rdmadev_recv_wr>(self(qp), list, bad, translate_receive, rdmadev_post_recv);
+    return post_list<rdmadev_recv_wr>(call_on(qp, "ibv_post_recv"), self(qp), list, bad,
+                                      translate_receive, rdmadev_post_recv);
   };
   table.context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** bad) {
-    return post_list<rdmadev_recv_wr>(self(srq), list, bad, translate_receive,
-                                      rdmadev_post_srq_recv);
+    return post_list<rdmadev_recv_wr>(call_on(srq, "ibv_post_srq_recv"), self(srq), list, bad,
+                                      translate_receive, rdmadev_post_srq_recv);
   };
   table.post_srq_ops = [](ibv_srq* srq, ibv_ops_wr* list, ibv_ops_wr** bad) {
-    return post_list<rdmadev_tag_op>(self(srq), list, bad, translate_tag_operation,
-                                     rdmadev_post_tag_ops);
+    return post_list<rdmadev_tag_op>(call_on(srq, "ibv_post_srq_ops"), self(srq), list, bad,
+                                     translate_tag_operation, rdmadev_post_tag_ops);
   };
 }
 

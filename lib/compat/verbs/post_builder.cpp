@@ -115,7 +115,7 @@ int complete_batch(ibv_qp_ex* handle) {
       return EINVAL;
     }
     const uint16_t posted = rdmadev_post_send(qp.native, batch.requests.get(), batch.count);
-    return posted == batch.count ? 0 : refusal();
+    return posted == batch.count ? 0 : refusal(call_on(&qp.qp_base, "ibv_wr_complete"));
   });
   end_batch(handle);
   return result;

@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
+
+#include "lib/compat/hidden_accesses.hpp"
 
 namespace compat {
 namespace {
@@ -37,6 +40,15 @@ void ask_for_short_slices() {
   }
 }
 
+// With a full heap a watcher gives up for now, and is called again after the next step.
+bool found_something(const std::function<bool()>& watcher) {
+  try {
+    return watcher();
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Progress& progress() {
@@ -46,6 +58,7 @@ Progress& progress() {
 }
 
 void Progress::run(rdmadev_device* device, bool emulated) {
+  const HiddenAccesses hidden;
   device_ = device;
   ask_for_short_slices();
   emulated ? serve_emulator() : serve_card();
@@ -72,7 +85,7 @@ void Progress::count_armed(int change) {
 bool Progress::look() {
   rdmadev_progress(device_);
   const std::lock_guard lock{watchers_mutex_};
-  return std::ranges::count_if(watchers_, [](const auto& watcher) { return watcher(); }) != 0;
+  return std::ranges::count_if(watchers_, found_something) != 0;
 }
 
 bool Progress::program_is_polling() const {

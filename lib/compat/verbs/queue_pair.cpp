@@ -183,7 +183,7 @@ void Qp::release() {
 
 void add_queue_pair_calls(verbs_context& table) {
   table.create_qp_ex = [](ibv_context* context, ibv_qp_init_attr_ex* attr) {
-    return result_or_null([&] { return make_qp(context, *attr); });
+    return result_or_null([&] { return make_qp(context, *attr); }, {"ibv_create_qp_ex"});
   };
 }
 
@@ -205,30 +205,35 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return self(qp).batch ? &self(qp) : nullptr; }
 
 int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* attr, int attr_mask) {
-  return errno_of([&] {
-    Qp& qp = self(handle);
-    const uint32_t mask = native_mask(*attr, attr_mask);
-    const rdmadev_qp_attr wanted = native_attributes(*attr, mask);
-    const bool moves = (mask & IBV_QP_STATE) != 0;
-    const std::lock_guard only_modifier{qp.modifier};
-    // A reset takes the QP's completions off its CQs.
-    const auto no_poller =
-        moves && attr->qp_state == IBV_QPS_RESET ? qp.gate.enter() : std::unique_lock<std::mutex>{};
-    check(rdmadev_modify_qp(qp.native, &wanted, mask));
-    if (moves) {
-      handle->state = attr->qp_state;
-    }
-  });
+  return errno_of(
+      [&] {
+        Qp& qp = self(handle);
+        const uint32_t mask = native_mask(*attr, attr_mask);
+        const rdmadev_qp_attr wanted = native_attributes(*attr, mask);
+        const bool moves = (mask & IBV_QP_STATE) != 0;
+        const std::lock_guard only_modifier{qp.modifier};
+        // A reset takes the QP's completions off its CQs.
+        const auto no_poller = moves && attr->qp_state == IBV_QPS_RESET
+                                   ? qp.gate.enter()
+                                   : std::unique_lock<std::mutex>{};
+        check(rdmadev_modify_qp(qp.native, &wanted, mask));
+        if (moves) {
+          handle->state = attr->qp_state;
+        }
+      },
+      call_on(handle));
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
-  return errno_of([&] {
-    const std::lock_guard no_modifier{self(qp).modifier};
-    *attr = attributes_of(query_native_qp(self(qp)));
-    qp->state = attr->qp_state;
-    *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,         qp->srq,
-                  attr->cap,      qp->qp_type, self(qp).signals_all};
-  });
+  return errno_of(
+      [&] {
+        const std::lock_guard no_modifier{self(qp).modifier};
+        *attr = attributes_of(query_native_qp(self(qp)));
+        qp->state = attr->qp_state;
+        *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,         qp->srq,
+                      attr->cap,      qp->qp_type, self(qp).signals_all};
+      },
+      call_on(qp));
 }
 
 // Only a message's last bytes are sure to land last.
@@ -236,4 +241,4 @@ int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, uint32_t /*
   return 0;
 }
 
-int ibv_destroy_qp(ibv_qp* qp) { return destroy(self(qp)); }
+int ibv_destroy_qp(ibv_qp* qp) { return destroy_checked(qp); }

@@ -1,105 +1,99 @@
 #include "lib/compat/verbs/resource.hpp"
 
-#include <unordered_map>
 #include <utility>
 
 namespace compat {
 namespace {
 
 struct Registry {
-  struct Entry {
-    std::unique_ptr<Resource> resource;
-    ibv_context* owner = nullptr;  // null once that has been closed
-    std::vector<Resource*> uses;
-    uint64_t users = 0;
-  };
-
-  void set_uses(Resource& resource, std::initializer_list<Resource*> uses) {
-    std::vector<Resource*>& list = entries.at(&resource).uses;
-    for (Resource* used : list) {
-      --entries.at(used).users;
-    }
-    list = uses;
-    std::erase(list, nullptr);
-    for (Resource* used : list) {
-      ++entries.at(used).users;
-    }
-  }
-
-  void erase(Resource& resource) {
-    const std::lock_guard lock{mutex};
-    set_uses(resource, {});
-    entries.erase(&resource);
-  }
-
-  // A garbage collector may still destroy it, so the handle stays valid, as libibverbs' does.
-  void orphan(Resource& resource) {
-    const std::lock_guard lock{mutex};
-    set_uses(resource, {});
-    entries.at(&resource).owner = nullptr;
-  }
-
-  std::vector<Resource*> unused_of(ibv_context* owner) {
-    const std::lock_guard lock{mutex};
-    std::vector<Resource*> unused;
-    for (const auto& [resource, entry] : entries) {
-      if (entry.owner == owner && entry.users == 0) {
-        unused.push_back(resource);
+  void set_uses(Resource& resource, const Uses& uses) {
+    for (Resource* used : std::exchange(resource.uses, uses)) {
+      if (used != nullptr) {
+        --used->users;
       }
     }
-    return unused;
+    for (Resource* used : uses) {
+      if (used != nullptr) {
+        ++used->users;
+      }
+    }
   }
 
-  std::mutex mutex;
-  std::unordered_map<Resource*, Entry> entries;
+  void move(Resource& resource, ResourceList& to) {
+    to.splice(to.begin(), resource.owner != nullptr ? *resource.owner : resource.unlisted,
+              resource.node);
+    resource.owner = &to;
+  }
+
+  std::mutex mutex;  // guards every list, and each resource's uses and users
+  uint32_t next_handle = 0;
+  // What closed contexts have left. A garbage collector may still destroy these, so their handles
+  // stay valid, as libibverbs' do.
+  ResourceList orphans;
 };
 
+// Never destroyed: the program's threads may go on calling while it exits.
 Registry& registry() {
-  static auto* const instance = new Registry;
+  alignas(Registry) static std::array<std::byte, sizeof(Registry)> storage;
+  static auto* const instance = new (storage.data()) Registry;
   return *instance;
+}
+
+// Releases the unused resources of one stage, newest first. Says whether there were any.
+bool release_unused(ResourceList& owner, ClosingStage stage) {
+  bool released = false;
+  std::unique_lock lock{registry().mutex};
+  for (auto next = owner.begin(); next != owner.end();) {
+    Resource& resource = **next++;
+    if (resource.users == 0 && resource.closing_stage() == stage) {
+      lock.unlock();
+      resource.release();
+      lock.lock();
+      registry().set_uses(resource, {});
+      registry().move(resource, registry().orphans);
+      released = true;
+    }
+  }
+  return released;
 }
 
 }  // namespace
 
-void enlist(std::unique_ptr<Resource> resource, ibv_context* owner,
-            std::initializer_list<Resource*> uses) {
+void enlist(std::unique_ptr<Resource> resource, ResourceList& owner, const Uses& uses) {
   const std::lock_guard lock{registry().mutex};
-  Resource& added = *resource;
-  registry().entries[&added] = {std::move(resource), owner};
-  registry().set_uses(added, uses);
+  resource->kernel_handle = registry().next_handle++;
+  registry().set_uses(*resource, uses);
+  registry().move(*resource.release(), owner);
 }
 
-void set_uses(Resource& resource, std::initializer_list<Resource*> uses) {
+void set_uses(Resource& resource, const Uses& uses) {
   const std::lock_guard lock{registry().mutex};
   registry().set_uses(resource, uses);
 }
 
-int destroy(Resource& resource) {
-  return errno_of_cleanup([&] {
-    std::unique_lock lock{registry().mutex};
-    const auto found = registry().entries.find(&resource);
-    require(found != registry().entries.end(), EINVAL, "it has been destroyed already");
-    require(found->second.users == 0, EBUSY, "other objects still use it: destroy those first");
-    const bool is_orphan = found->second.owner == nullptr;
+void destroy(Resource& resource, const Call& call) {
+  std::unique_lock lock{registry().mutex};
+  require(resource.users == 0, EBUSY, "other objects still use it: destroy those first");
+  if (resource.owner != &registry().orphans) {
     lock.unlock();
-    if (!is_orphan) {
-      resource.release();
-      resource.held_events.await_none();
-    }
-    registry().erase(resource);
-  });
+    resource.release();
+    resource.held_events.await_none(call);
+    lock.lock();
+  }
+  registry().set_uses(resource, {});
+  resource.owner->erase(resource.node);
+  lock.unlock();
+  delete &resource;
 }
 
-// A region may have to wait for a QP or a window, which only the device knows of.
-void destroy_all_of(ibv_context* owner) {
-  for (bool advanced = true; std::exchange(advanced, false);) {
-    for (Resource* resource : registry().unused_of(owner)) {
-      if (errno_of([&] { resource->release(); }) == 0) {
-        registry().orphan(*resource);
-        advanced = true;
-      }
-    }
+void destroy_all_of(ResourceList& owner) {
+  release_unused(owner, ClosingStage::queue_pairs);
+  release_unused(owner, ClosingStage::windows);
+  // An object is newer than those that it uses, except for a region that has changed its domain.
+  // So this takes two rounds at most.
+  while (release_unused(owner, ClosingStage::others)) {
   }
+  require(owner.empty(), EBUSY, "another context's objects still use this one's");
 }
 
 }  // namespace compat

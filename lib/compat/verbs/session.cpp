@@ -33,7 +33,9 @@ struct Session {
   std::thread thread;
 };
 
-void tell(std::string_view text) { std::fputs(fmt::format("rdmadev: {}\n", text).c_str(), stderr); }
+void tell(std::string_view text) {
+  std::fprintf(stderr, "rdmadev: %.*s\n", static_cast<int>(text.size()), text.data());
+}
 
 // A program could only say that it found no device, so these failures are always told.
 [[noreturn]] void give_up(int code, std::string_view reason) {
@@ -188,8 +190,7 @@ void watch(std::function<bool()> look) { progress().watch(std::move(look)); }
 bool is_exiting() { return progress().is_stopping(); }
 
 void explain(const char* reason) {
-  static const bool verbose = std::getenv(environment::verbose) != nullptr;
-  if (verbose) {
+  if (is_verbose()) {
     tell(reason);
   }
 }

@@ -8,6 +8,22 @@
 
 namespace compat {
 
+namespace {
+
+using Inode = std::pair<dev_t, ino_t>;
+
+struct XrcFiles {
+  std::recursive_mutex mutex;  // a domain that fails half made is destroyed under it
+  std::map<Inode, std::weak_ptr<XrcDomain>> domains;
+};
+
+XrcFiles& xrc_files() {
+  static auto* const instance = new XrcFiles;
+  return *instance;
+}
+
+}  // namespace
+
 // Handles that were opened on the same file share one.
 struct XrcDomain {
   XrcDomain() = default;
@@ -15,12 +31,21 @@ struct XrcDomain {
   ~XrcDomain() {
     rdmadev_dealloc_xrcd(native);
     rdmadev_dealloc_pd(pd);
+    if (inode) {
+      const std::lock_guard lock{xrc_files().mutex};
+      auto& domains = xrc_files().domains;
+      // Another thread may have given the file a new domain meanwhile.
+      if (const auto own = domains.find(*inode); own != domains.end() && own->second.expired()) {
+        domains.erase(own);
+      }
+    }
     close(file);
   }
 
   rdmadev_xrcd* native = nullptr;
   rdmadev_pd* pd = nullptr;  // rdmadev wants one for an XRC target, and libibverbs gives none
   int file = -1;             // keeps the inode's number from being used again
+  std::optional<Inode> inode;
 };
 
 namespace {
@@ -40,19 +65,20 @@ std::shared_ptr<XrcDomain> find_xrc_domain(int file, int flags) {
   if (file == -1) {
     return make_xrc_domain(file);
   }
-  static std::mutex mutex;
-  static std::map<std::pair<dev_t, ino_t>, std::weak_ptr<XrcDomain>> by_inode;
   struct stat status{};
   require(fstat(file, &status) == 0, EBADF, "the XRC domain's fd is not open");
-  const std::lock_guard lock{mutex};
-  std::erase_if(by_inode, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<XrcDomain>& known = by_inode[{status.st_dev, status.st_ino}];
-  std::shared_ptr<XrcDomain> domain = known.lock();
+  const Inode inode{status.st_dev, status.st_ino};
+  const std::lock_guard lock{xrc_files().mutex};
+  const auto known = xrc_files().domains.find(inode);
+  std::shared_ptr<XrcDomain> domain =
+      known != xrc_files().domains.end() ? known->second.lock() : nullptr;
   if (domain) {
     require((flags & O_EXCL) == 0, EINVAL, "the file has an XRC domain already");
   } else {
     require((flags & O_CREAT) != 0, EAGAIN, "the file has no XRC domain in this process");
-    known = domain = make_xrc_domain(file);
+    domain = make_xrc_domain(file);
+    domain->inode = inode;
+    xrc_files().domains[inode] = domain;
   }
   return domain;
 }
@@ -147,14 +173,15 @@ void Srq::release() {
 
 void add_shared_queue_calls(verbs_context& table) {
   table.open_xrcd = [](ibv_context* context, ibv_xrcd_init_attr* attr) {
-    return result_or_null([&] { return open_xrcd(context, *attr); });
+    return result_or_null([&] { return open_xrcd(context, *attr); }, {"ibv_open_xrcd"});
   };
-  table.close_xrcd = [](ibv_xrcd* xrcd) { return destroy(self(xrcd)); };
+  table.close_xrcd = [](ibv_xrcd* xrcd) { return destroy_plain(self(xrcd), {"ibv_close_xrcd"}); };
   table.create_srq_ex = [](ibv_context*, ibv_srq_init_attr_ex* attr) {
-    return result_or_null([&] { return make_srq(*attr); });
+    return result_or_null([&] { return make_srq(*attr); }, {"ibv_create_srq_ex"});
   };
   table.get_srq_num = [](ibv_srq* srq, uint32_t* number) {
-    return errno_of([&] { *number = query_native_srq(srq).srq_num; });
+    return errno_of([&] { *number = query_native_srq(srq).srq_num; },
+                    call_on(srq, "ibv_get_srq_num"));
   };
 }
 
@@ -190,4 +217,4 @@ int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
   });
 }
 
-int ibv_destroy_srq(ibv_srq* srq) { return destroy(self(srq)); }
+int ibv_destroy_srq(ibv_srq* srq) { return destroy_checked(srq); }
