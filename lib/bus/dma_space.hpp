@@ -33,6 +33,11 @@ class DmaSpace {
  public:
   virtual ~DmaSpace() = default;
 
+  // Behind a hardware IOMMU, a mapping costs a system call and an IOTLB entry, so the driver's own
+  // memory is mapped in hugepages. Otherwise each buffer is mapped alone, and a DMA to one that has
+  // been freed faults.
+  virtual bool is_hardware() const { return true; }
+
   // Pins whole 4 KiB pages and returns where the device sees them, in order. Mapping a page twice
   // gives it two addresses. On failure nothing stays mapped.
   virtual Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) = 0;

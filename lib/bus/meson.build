@@ -1,1 +1,1 @@
-core_parts += {'bus': files('iova_allocator.cpp')}
+core_parts += {'bus': files('iova_allocator.cpp', 'range_allocator.cpp')}

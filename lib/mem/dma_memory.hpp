@@ -1,10 +1,13 @@
-// Memory that a driver shares with its device: in the EAL's hugepages, on the device's NUMA node.
+// Memory that a driver shares with its device: in hugepages, on the device's NUMA node.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string_view>
 
-#include "lib/mem/dma_mapper.hpp"
+#include "lib/bus/range_allocator.hpp"
+#include "lib/mem/dma_chunk.hpp"
+#include "lib/mem/pinned_range.hpp"
 
 namespace rdmadev {
 
@@ -31,7 +34,8 @@ class DmaBuffer {
   friend DmaMemory;
 
   struct Free {
-    const DmaMemory* owner;
+    DmaMemory* owner;
+    uint64_t size;
     void operator()(std::byte* memory) const;
   };
 
@@ -39,36 +43,57 @@ class DmaBuffer {
   PinnedRange pinned_;
 };
 
-// One thread at a time uses it and frees what it gave.
+// One thread at a time uses it and frees what it gave. It grows and shrinks with demand. Freeing
+// does not use the C++ heap.
 class DmaMemory {
  public:
-  DmaMemory(DmaSpace& space, int numa_node)
-      : mapper_(space), table_mapper_(space, &DmaSpace::map_whole), numa_node_(numa_node) {}
+  DmaMemory(DmaSpace& space, int numa_node) : space_(space), numa_node_(numa_node) {}
+  DmaMemory(const DmaMemory&) = delete;
+  ~DmaMemory();
 
   // The purpose, such as "a completion queue", is for the error message.
-  Result<DmaBuffer> allocate(uint64_t bytes, std::string_view purpose,
-                             uint64_t alignment = dma_page_size);
+  Result<DmaBuffer> allocate(uint64_t bytes, std::string_view purpose);
 
   // At consecutive device addresses, and aligned to its size. It is at most 2 MiB.
   Result<DmaBuffer> allocate_table(uint64_t bytes, std::string_view purpose);
 
   // Maps the application's memory.
   Result<PinnedRange> pin(std::span<std::byte> bytes, DmaAccess access) {
-    return mapper_.pin(bytes, access);
+    return PinnedRange::pin(space_, bytes, access);
   }
 
   // For a device that could not be stopped: from now on buffers are leaked, not freed.
   void leak_buffers() { leaking_ = true; }
 
+  // In the buffers of all devices of the process.
+  static uint64_t bytes_in_use();
+
  private:
   friend DmaBuffer::Free;
 
-  Result<DmaBuffer> allocate_with(DmaMapper& mapper, uint64_t bytes, std::string_view purpose,
-                                  uint64_t alignment);
+  struct Chunk {
+    FileMapping memory;
+    PinnedRange pinned;  // all of it, where the space maps whole chunks
+    uint64_t buffers = 0;
 
-  DmaMapper mapper_;
-  DmaMapper table_mapper_;
+    uint64_t size() const { return memory.get_deleter().length; }
+  };
+  using Chunks = std::map<uint64_t, Chunk>;  // by address
+
+  Result<DmaBuffer> allocate_aligned(uint64_t bytes, uint64_t alignment, PinnedRange::Map map,
+                                     std::string_view purpose);
+  Result<> add_chunk(uint64_t wanted_bytes, std::string_view purpose);
+  void remove_chunk(Chunks::iterator chunk);
+  Chunks::iterator chunk_at(uint64_t address) { return std::prev(chunks_.upper_bound(address)); }
+  void free(uint64_t address, uint64_t size);
+
+  DmaSpace& space_;
   int numa_node_;
+  RangeAllocator ranges_;
+  Chunks chunks_;
+  uint64_t chunk_bytes_ = 0;
+  // One empty chunk is kept, so that making and destroying a queue needs no system call.
+  std::optional<Chunks::iterator> spare_;
   bool leaking_ = false;
 };
 

@@ -1,1 +1,3 @@
-core_parts += {'mem': files('dma_mapper.cpp', 'dma_memory.cpp', 'page_list.cpp', 'pbl.cpp')}
+core_parts += {'mem': files(
+  'dma_chunk.cpp', 'dma_memory.cpp', 'page_list.cpp', 'pbl.cpp', 'pinned_range.cpp',
+)}

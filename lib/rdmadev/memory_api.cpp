@@ -8,6 +8,13 @@
 namespace rdmadev {
 namespace {
 
+// As Linux's ib_access_writable(): a window may grant writing that its region does not.
+DmaAccess dma_access_for(uint32_t access) {
+  return (access & (RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND)) != 0
+             ? DmaAccess::read_write
+             : DmaAccess::read;
+}
+
 Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint32_t access,
                              std::optional<uint64_t> iova = {}) {
   const auto own_address = reinterpret_cast<uintptr_t>(address);
@@ -20,11 +27,18 @@ Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint3
   if (const char* fault = region_access_fault(access)) {
     return fail(EINVAL, "{}", fault);
   }
-  const DmaAccess dma =
-      (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0 ? DmaAccess::read_write : DmaAccess::read;
-  return Registration{
-      &pd, RDMADEV_TRY(pd.device.memory().pin({static_cast<std::byte*>(address), length}, dma)),
-      access, iova.value_or(own_address)};
+  const std::span bytes{static_cast<std::byte*>(address), length};
+  return Registration{&pd, RDMADEV_TRY(pd.device.memory().pin(bytes, dma_access_for(access))),
+                      access, iova.value_or(own_address)};
+}
+
+// As on Linux, a region that keeps its range keeps its pages, unless they must become writable.
+Result<Registration> prepare_in_place(const rdmadev_mr& region, rdmadev_pd& pd, uint32_t access) {
+  if (region_access_fault(access) == nullptr && dma_access_for(access) <= region.memory.access()) {
+    return Registration{&pd, region.memory, access, region.address};
+  }
+  const std::span<std::byte> bytes = region.memory.bytes();
+  return prepare(pd, bytes.data(), bytes.size(), access, region.address);
 }
 
 int start_register(std::string_view function, rdmadev_pd* pd, void* address, size_t length,
@@ -127,10 +141,9 @@ int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, 
       return fail(EINVAL, "a fast-registration region is registered by RDMADEV_WR_REG_MR");
     }
     const auto lock = mr->device.lock();
-    const std::span<std::byte> old = mr->memory.bytes();
-    RDMADEV_TRY(mr->reregister(RDMADEV_TRY(
-        addr == nullptr && length == 0 ? prepare(*pd, old.data(), old.size(), access, mr->address)
-                                       : prepare(*pd, addr, length, access))));
+    RDMADEV_TRY(mr->reregister(RDMADEV_TRY(addr == nullptr && length == 0
+                                               ? prepare_in_place(*mr, *pd, access)
+                                               : prepare(*pd, addr, length, access))));
     mr->device.set_uses(*mr, {pd});
     return {};
   });
@@ -188,7 +201,7 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
     return refusal(EINVAL, "map: the scatter list has no bytes left");
   }
   mr->pages = mapper.pages();
-  mr->pages_writable = pinned->memory.access() == DmaAccess::read_write;
+  mr->pages_writable = (pinned->access & RDMADEV_ACCESS_LOCAL_WRITE) != 0;
   *length = mr->length = mapper.length();
   *position = at;
   return 0;

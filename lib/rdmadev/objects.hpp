@@ -9,8 +9,8 @@
 #include <memory>
 #include <optional>
 
-#include "lib/mem/dma_mapper.hpp"
 #include "lib/mem/page_list.hpp"
+#include "lib/mem/pinned_range.hpp"
 #include "lib/rdmadev/counters.hpp"
 
 namespace rdmadev {

@@ -1,8 +1,6 @@
 // From a device specification to a started device.
 #include <rdmadev_list.h>
 #include <rdmadev_mad.h>
-#include <rte_eal.h>
-#include <rte_lcore.h>
 
 #include "lib/bus/vfio.hpp"
 #include "lib/rdmadev/api.hpp"
@@ -39,19 +37,10 @@ Result<const Pmd*> find_driver(std::string_view address) {
 
 Result<std::unique_ptr<PciFunction>> open_card(const DeviceArgs& args) {
   RDMADEV_TRY(args.check_all_taken());
-  if (rte_eal_has_hugepages() == 0) {
-    return fail(ENOMEM,
-                "{}: a card's queues live in hugepages, and the EAL has none: leave out --no-huge, "
-                "and reserve some, as with 'dpdk-hugepages.py --setup 1G'",
-                args.name());
-  }
   return open_vfio_function(args.name());
 }
 
 Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
-  if (rte_lcore_count() == 0) {
-    return fail(EINVAL, "DPDK's EAL is not running: call rte_eal_init() first");
-  }
   DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
   Settings settings = RDMADEV_TRY(Settings::take(args));
   const bool emulated = args.name().starts_with(emulator_prefix);

@@ -19,6 +19,10 @@ std::mutex table_mutex;
 }  // namespace
 
 Result<std::unique_ptr<Service>> Service::start(std::function<bool()> step) {
+  // Without an EAL there is no service lcore, and no table to look in.
+  if (rte_lcore_count() == 0) {
+    return nullptr;
+  }
   auto service = std::make_unique<Service>(std::move(step));
   const std::lock_guard lock{table_mutex};
   std::vector<uint32_t> lcores(RTE_MAX_LCORE);

@@ -1,4 +1,6 @@
 // Fast registration: page lists, and keys that come and go by work request.
+#include <sys/mman.h>
+
 #include "test/conformance/fixture.hpp"
 
 namespace conformance {
@@ -68,6 +70,16 @@ class FastRegions : public Verbs {
   Buffer* pool = nullptr;
   Pair pair;
 };
+
+TEST_F(FastRegions, FindTheNewestPagesAtAnAddress) {
+  const std::vector before(pool->at(), pool->at(page));
+  ASSERT_EQ(mmap(pool->at(), page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                 -1, 0),
+            pool->at());
+  pool->store(0, before);
+  pool->mr = make_mr(pool->at(), pool->size(), local_write);
+  expect_covers(register_page(make_fast_mr(1)), {{0, page}});
+}
 
 TEST_F(FastRegions, ScatteredPagesBecomeOneRange) {
   const Elements elements = {

@@ -174,6 +174,42 @@ TEST_F(Regions, ChangingRemoteRightsKeepsTheKey) {
   EXPECT_TRUE(memory.received(0, from.view()));
 }
 
+// As free() and malloc() may, while a registration cache still holds the old region.
+void replace_pages(std::span<std::byte> memory) {
+  ASSERT_EQ(mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            memory.data());
+}
+
+TEST_F(Regions, ANewRegionTakesThePagesThatAreThereNow) {
+  const std::span memory = huge_memory(20 * page);
+  make_mr(memory.data(), memory.size(), writable);
+  replace_pages(memory.subspan(3 * page, 4 * page));
+  expect_writable(memory, make_mr(memory.data(), memory.size(), writable));
+
+  ASSERT_EQ(mprotect(memory.data(), page, PROT_READ), 0);
+  rdmadev_mr* mr = nullptr;
+  for (const uint32_t access : {RDMADEV_ACCESS_LOCAL_WRITE, RDMADEV_ACCESS_MW_BIND}) {
+    EXPECT_TRUE(fails_with(rdmadev_reg_mr(pd, memory.data(), 8, access, &mr), -EFAULT));
+  }
+}
+
+TEST_F(Regions, ReregisteringARangeTakesThePagesThatAreThereNow) {
+  const std::span memory = huge_memory(20 * page);
+  rdmadev_mr* const mr = make_mr(memory.data(), memory.size(), local_write);
+  const uint32_t key = rdmadev_mr_rkey(mr);
+  replace_pages(memory);
+  ok(rdmadev_rereg_mr(mr, pd, memory.data(), memory.size(), writable));
+  EXPECT_EQ(rdmadev_mr_rkey(mr), key);
+  expect_writable(memory, mr);
+
+  ASSERT_EQ(mprotect(memory.data(), page, PROT_NONE), 0);
+  EXPECT_TRUE(
+      fails_with(rdmadev_rereg_mr(mr, pd, memory.data(), memory.size(), writable), -EFAULT));
+  // Without a range it keeps its pages, and so does not look at what is there.
+  ok(rdmadev_rereg_mr(mr, pd, nullptr, 0, local_write));
+}
+
 TEST_F(Regions, RequestsNameARegionByItsIova) {
   constexpr uint64_t iova = 0x7000'0000'0000'0000 + 5 * page + 123;
   Buffer& memory = unregistered(3 * page, 123);

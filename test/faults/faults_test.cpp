@@ -162,7 +162,7 @@ class Faults : public testing::TestWithParam<Family> {
     }
   }
 
-  void TearDown() override { EXPECT_EQ(eal_bytes_in_use(), bytes_at_start_); }
+  void TearDown() override { EXPECT_EQ(dma_bytes_in_use(), bytes_at_start_); }
 
   rdmadev_device* device = nullptr;
   bool starts_mads = true;
@@ -170,7 +170,7 @@ class Faults : public testing::TestWithParam<Family> {
 
  private:
   // The emulator's port takes some memory for good when it is first used.
-  size_t bytes_at_start_ = (use_device("seed=1"), eal_bytes_in_use());
+  size_t bytes_at_start_ = (use_device("seed=1"), dma_bytes_in_use());
 };
 
 TEST_P(Faults, ASilentDeviceTimesOut) {

@@ -195,14 +195,14 @@ struct Unstoppable final : ForwardingFunction {
       args, [&](emu::PciHost& host) { return mlx5::emu::make_connectx(args, host); })));
   bool& obeys = function->obeys;
   auto device = std::make_unique<rdmadev_device>(std::move(function));
-  const size_t before = eal_bytes_in_use();
+  const size_t before = dma_bytes_in_use();
   must(device->start(*std::ranges::find(pmd_table(), "mlx5", &Pmd::name), settings));
-  const size_t held = eal_bytes_in_use();
+  const size_t held = dma_bytes_in_use();
   obeys = false;
   device->fail({EIO, "the test asks for it"});
   must(device->close());
   device.reset();
-  std::_Exit(held > before && eal_bytes_in_use() == held ? 0 : 1);
+  std::_Exit(held > before && dma_bytes_in_use() == held ? 0 : 1);
 }
 
 // In a process of its own, which takes the leak with it.

@@ -19,21 +19,10 @@ using namespace std::chrono_literals;
 // Which allocation of DMA memory is to fail, counting from 1.
 unsigned allocations_until_failure = 0;
 
-// The DMA memory that has been freed and not handed out again: its ends, by its starts.
-std::map<std::byte*, std::byte*> freed;
-std::map<void*, size_t> allocated;
-
 struct FreedMemoryWatch : Meddler {
-  void before_dma(Iova iova, const emu::DmaWindow& window) override {
-    // Without hugepages each buffer has a mapping of its own, which goes before the buffer does.
-    if (window.length == 0) {
-      EXPECT_TRUE(missed_its_reset) << "DMA to memory that is not mapped";
-      return;
-    }
-    std::byte* const byte = window.memory + (to_underlying(iova) - to_underlying(window.start));
-    if (const auto above = freed.upper_bound(byte); above != freed.begin()) {
-      EXPECT_GE(byte, std::prev(above)->second) << "DMA to freed memory";
-    }
+  // Each buffer has a mapping of its own, which goes before the buffer does.
+  void before_dma(Iova /*iova*/, const emu::DmaWindow& window) override {
+    EXPECT_TRUE(window.length != 0 || missed_its_reset) << "DMA to memory that is not mapped";
   }
 
   bool missed_its_reset = false;
@@ -48,7 +37,7 @@ void PrintTo(const Victim& victim, std::ostream* stream) { *stream << victim.dev
 
 class UnderLoad : public testing::TestWithParam<Victim> {
  protected:
-  void SetUp() override { dma_bytes_at_start_ = eal_bytes_in_use(); }
+  void SetUp() override { dma_bytes_at_start_ = dma_bytes_in_use(); }
 
   void start(const std::string& keys) {
     device = MeddledCard::open(GetParam().device + "," + keys, meddler).value();
@@ -164,7 +153,7 @@ class UnderLoad : public testing::TestWithParam<Victim> {
       EXPECT_EQ(load.buffer[Loopback::message_size], 0);
     }
     EXPECT_EQ(rdmadev_close(device), 0) << rdmadev_error();
-    EXPECT_EQ(eal_bytes_in_use(), dma_bytes_at_start_);
+    EXPECT_EQ(dma_bytes_in_use(), dma_bytes_at_start_);
 
     loads.clear();
     meddler.missed_its_reset = false;
@@ -256,7 +245,7 @@ TEST_P(UnderLoad, OneCqOverruns) {
 struct Allocations : testing::TestWithParam<Victim> {};
 
 TEST_P(Allocations, EachThatFailsIsNamedAndLeavesNothing) {
-  const size_t before = eal_bytes_in_use();
+  const size_t before = dma_bytes_in_use();
   unsigned nth = 0;
   for (bool has_failed = true; has_failed; has_failed = allocations_until_failure == 0) {
     allocations_until_failure = ++nth;
@@ -277,7 +266,7 @@ TEST_P(Allocations, EachThatFailsIsNamedAndLeavesNothing) {
       EXPECT_THAT(failure.what(), testing::HasSubstr("memory")) << nth;
     }
     EXPECT_TRUE(device == nullptr || rdmadev_close(device) == 0) << nth << ": " << rdmadev_error();
-    EXPECT_EQ(eal_bytes_in_use(), before) << nth;
+    EXPECT_EQ(dma_bytes_in_use(), before) << nth;
   }
   allocations_until_failure = 0;
   EXPECT_GT(nth, 10);
@@ -290,31 +279,16 @@ INSTANTIATE_TEST_SUITE_P(, Allocations, victims, testing::PrintToStringParamName
 
 }  // namespace
 
-extern "C" void* __real_rte_zmalloc_socket(const char* type, size_t size, unsigned align,
-                                           int socket);
+extern "C" int __real_madvise(void* start, size_t length, int advice);
 
-extern "C" void* __wrap_rte_zmalloc_socket(const char* type, size_t size, unsigned align,
-                                           int socket) {
-  const bool fails = allocations_until_failure == 1;
-  allocations_until_failure -= allocations_until_failure != 0;
-  auto* const memory = static_cast<std::byte*>(
-      fails ? nullptr : __real_rte_zmalloc_socket(type, size, align, socket));
-  if (memory != nullptr) {
-    allocated[memory] = size;
-    std::erase_if(freed, [&](const auto& range) {
-      return range.first < memory + size && memory < range.second;
-    });
+// The in-process card faults in each buffer as it maps it.
+extern "C" int __wrap_madvise(void* start, size_t length, int advice) {
+  if (advice == MADV_POPULATE_WRITE && allocations_until_failure != 0 &&
+      --allocations_until_failure == 0) {
+    errno = ENOMEM;
+    return -1;
   }
-  return memory;
-}
-
-extern "C" void __real_rte_free(void* memory);
-
-extern "C" void __wrap_rte_free(void* memory) {
-  if (const auto entry = allocated.extract(memory)) {
-    freed[static_cast<std::byte*>(memory)] = static_cast<std::byte*>(memory) + entry.mapped();
-  }
-  __real_rte_free(memory);
+  return __real_madvise(start, length, advice);
 }
 
 }  // namespace rdmadev::test

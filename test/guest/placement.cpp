@@ -5,13 +5,14 @@
 #include <numaif.h>
 #include <rdmadev.h>
 #include <rte_eal.h>
-#include <rte_memory.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdarg>
+#include <fstream>
 #include <map>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -26,14 +27,29 @@ struct Place {
 
 std::map<Place, uint64_t> mapped_bytes;
 
+uint64_t page_size_at(uint64_t address) {
+  std::ifstream smaps{"/proc/self/smaps"};
+  uint64_t start = 0;
+  uint64_t end = 0;
+  for (std::string line; std::getline(smaps, line);) {
+    std::istringstream words{line};
+    if (line.find(':') > line.find(' ')) {
+      (words >> std::hex >> start).ignore() >> end;
+    } else if (line.starts_with("KernelPageSize:") && start <= address && address < end) {
+      return std::stoull(line.substr(line.find(' '))) * 1024;
+    }
+  }
+  return 0;
+}
+
 void record(const vfio_iommu_type1_dma_map& mapping) {
   constexpr uint64_t small_page = 4096;
+  const uint64_t page_size = page_size_at(mapping.vaddr);
   for (uint64_t offset = 0; offset < mapping.size; offset += small_page) {
     auto* page = reinterpret_cast<void*>(mapping.vaddr + offset);
     int node = -1;
     move_pages(0, 1, &page, nullptr, &node, 0);
-    const rte_memseg_list* list = rte_mem_virt2memseg_list(page);
-    mapped_bytes[{node, list != nullptr ? list->page_sz : small_page}] += small_page;
+    mapped_bytes[{node, page_size}] += small_page;
   }
 }
 

@@ -51,14 +51,12 @@ MISTAKES = {
                           f"echo $HCA0 >{VFIO}/bind"), r"not bound to vfio-pci.*dpdk-devbind"),
     "memlock": (failing(f"setpriv --bounding-set -ipc_lock {WRITE} $HCA0", "ulimit -l 3000"),
                 r"memlock limit is 3000 KiB, and 2048 KiB are locked.*ulimit -l"),
-    "one hugepage": (failing(f"{WRITE} $HCA0", "echo 1 >/proc/sys/vm/nr_hugepages"),
-                     r"too few free hugepages.*dpdk-hugepages"),
-    "no hugepages": (failing(f"{WRITE} $HCA0", "echo 0 >/proc/sys/vm/nr_hugepages"),
-                     r"live in hugepages.*dpdk-hugepages"),
-    "hugepages on the other node": (
-        failing(f"{WRITE} $HCA0", f"{on_node(1)}; echo 64 >{NODE_PAGES.format(0)}",
-                f"echo 64 >{NODE_PAGES.format(1)}"),
-        r"too few free hugepages on NUMA node 1.*--node 1"),
+}
+
+# The driver then takes ordinary memory.
+SHORT_OF_HUGEPAGES = {
+    "hugepages on the other node": f"{on_node(1)}; echo 0 >{NODE_PAGES.format(1)}; {WRITE} $HCA0",
+    "no hugepages": f"echo 0 >/proc/sys/vm/nr_hugepages; {WRITE} $HCA0",
 }
 
 # The second HCA has these faults, each of which strikes once.
@@ -94,6 +92,7 @@ def two_nodes(guest):
         **{f"node {node}": f"{on_node(node)}; taskset -c {1 - node} {PLACEMENT}"
            for node in (1, 0)},
         **scripts_of(MISTAKES),
+        **SHORT_OF_HUGEPAGES,
         "afterwards": f"{WRITE} $HCA0",
     }, "mlx5:vfio", "mlx5:vfio", options=["--numa-nodes=2"], timeout=600)
 
@@ -183,6 +182,11 @@ def test_queues_are_in_hugepages_on_the_devices_node(two_nodes, node):
     text = two_nodes[f"node {node}"].output()
     found = re.fullmatch(rf"doorbell mmio\nnode {node}: (\d+) MiB in pages of 2048 KiB\n", text)
     assert found and int(found[1]) >= 10, text
+
+
+@pytest.mark.parametrize("name", SHORT_OF_HUGEPAGES)
+def test_a_card_works_when_hugepages_are_short(two_nodes, name):
+    assert_verified(two_nodes[name])
 
 
 @pytest.mark.parametrize("name", MISTAKES)

@@ -1,6 +1,7 @@
 // Mappings and PBLs, read back through an IOMMU as a device would read them.
 #include <rapidcheck.h>
-#include <rte_malloc.h>
+
+#include <set>
 
 #include "lib/base/endian.hpp"
 #include "lib/emu/local/local_dma.hpp"
@@ -20,12 +21,13 @@ class CountingSpace final : public DmaSpace {
   explicit CountingSpace(IovaLayout layout = IovaLayout::contiguous) : iommu_(layout) {}
   ~CountingSpace() override { EXPECT_EQ(mappings, 0); }
 
+  bool is_hardware() const override { return hardware; }
+
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
     if (maps_allowed-- <= 0) {
       return fail(ENOSPC, "no more mappings");
     }
     ++mappings;
-    mapped_bytes += pages.size();
     return iommu_.map(pages, access);
   }
   void unmap(std::span<const DmaRun> runs) override {
@@ -40,9 +42,9 @@ class CountingSpace final : public DmaSpace {
   }
   bool writable(Iova iova) const { return iommu_.translate(iova).writable; }
 
+  bool hardware = false;
   int mappings = 0;
   int maps_allowed = INT32_MAX;
-  uint64_t mapped_bytes = 0;  // ever
 
  private:
   emu::LocalDma iommu_;
@@ -67,13 +69,13 @@ bool reaches_every_byte(const CountingSpace& space, const PinnedRange& pinned) {
 
 constexpr DmaAccess writable = DmaAccess::read_write;
 
-TEST(DmaMapper, KeepsOverlappingRangesReachableInAnyOrder) {
+TEST(PinnedRange, KeepsOverlappingRangesReachableInAnyOrder) {
   EXPECT_TRUE(rc::check([] {
     CountingSpace space{pick(0, 1) == 0 ? IovaLayout::contiguous : IovaLayout::scattered};
-    DmaMapper mapper{space};
     std::array<PinnedRange, 4> ranges;
     for (int step = 0; step < 12; ++step) {
-      ranges[pick(0, 3)] = must(mapper.pin(range(pick(0, 30000), pick(1, 15000)), writable));
+      ranges[pick(0, 3)] =
+          must(PinnedRange::pin(space, range(pick(0, 30000), pick(1, 15000)), writable));
     }
     for (const PinnedRange& pinned : ranges) {
       RC_ASSERT(reaches_every_byte(space, pinned));
@@ -83,67 +85,79 @@ TEST(DmaMapper, KeepsOverlappingRangesReachableInAnyOrder) {
   }));
 }
 
-TEST(DmaMapper, MapsSharedPagesOnce) {
+TEST(PinnedRange, MapsAfreshWhatTheApplicationMayHaveReplaced) {
   CountingSpace space;
-  DmaMapper mapper{space};
-  const PinnedRange first = must(mapper.pin(range(0x1100, 0x2000), writable));
-  const PinnedRange inside = must(mapper.pin(range(0x2000, 8), writable));
+  const PinnedRange old = must(PinnedRange::pin(space, range(0, 0x4000), writable));
+  const PinnedRange fresh = must(PinnedRange::pin(space, range(0, 0x4000), DmaAccess::read));
+  EXPECT_EQ(space.mappings, 2);
+  EXPECT_TRUE(space.writable(old.view().run_at(0).iova));
+  EXPECT_FALSE(space.writable(fresh.view().run_at(0).iova));
+}
+
+TEST(PinnedRange, StaysMappedForItsParts) {
+  CountingSpace space{IovaLayout::scattered};
+  const PinnedRange part =
+      must(PinnedRange::pin(space, range(0x10, 0x4000), writable)).part(range(0xff0, 0x1020));
   EXPECT_EQ(space.mappings, 1);
-  const PinnedRange around = must(mapper.pin(range(0, 0x6000), writable));
-  EXPECT_EQ(space.mapped_bytes, 0x6000U);
+  EXPECT_TRUE(reaches_every_byte(space, part));
 }
 
-TEST(DmaMapper, MapsAfreshWhatTheApplicationMayHaveReplaced) {
+TEST(PinnedRange, RefusesWhatIsNoRange) {
   CountingSpace space;
-  DmaMapper mapper{space};
-  PinnedRange whole = must(mapper.pin(range(0, 0x4000), writable));
-  const Iova old_start = whole.view().run_at(0).iova;
-  const PinnedRange end = must(mapper.pin(range(0x3000, 0x1000), writable));
-  whole = {};
-  EXPECT_NE(must(mapper.pin(range(0, 0x1000), writable)).view().run_at(0).iova, old_start);
+  EXPECT_TRUE(fails_with(PinnedRange::pin(space, range(0, 0), writable), EINVAL));
+  EXPECT_TRUE(fails_with(PinnedRange::pin(space, range(0, SIZE_MAX - 10), writable), EINVAL));
 }
 
-TEST(DmaMapper, NeverLendsAReadOnlyMappingToAWriter) {
+TEST(PinnedRange, KeepsALargeRangeFitForLargePages) {
   CountingSpace space;
-  DmaMapper mapper{space};
-  const PinnedRange reader = must(mapper.pin(range(0, 8), DmaAccess::read));
-  const PinnedRange writer = must(mapper.pin(range(0, 8), writable));
-  EXPECT_FALSE(space.writable(reader.view().run_at(0).iova));
-  EXPECT_TRUE(space.writable(writer.view().run_at(0).iova));
-}
-
-TEST(DmaMapper, RollsBackWhenALaterGapFails) {
-  CountingSpace space;
-  DmaMapper mapper{space};
-  const PinnedRange middle = must(mapper.pin(range(0x2000, 0x1000), writable));
-  space.maps_allowed = 1;
-  EXPECT_TRUE(fails_with(mapper.pin(range(0, 0x6000), writable), ENOSPC));
-  EXPECT_EQ(space.mappings, 1);
-  EXPECT_TRUE(reaches_every_byte(space, middle));
-}
-
-TEST(DmaMapper, RefusesWhatIsNoRange) {
-  CountingSpace space;
-  DmaMapper mapper{space};
-  EXPECT_TRUE(fails_with(mapper.pin(range(0, 0), writable), EINVAL));
-  EXPECT_TRUE(fails_with(mapper.pin(range(0, SIZE_MAX - 10), writable), EINVAL));
-}
-
-TEST(DmaMapper, KeepsALargeRangeFitForLargePages) {
-  CountingSpace space;
-  DmaMapper mapper{space};
-  const PinnedRange small = must(mapper.pin(range(0, 1), writable));
+  const PinnedRange small = must(PinnedRange::pin(space, range(0, 1), writable));
   const auto bytes = range(0x1234567, uint64_t{5} << 30);
-  const PinnedRange large = must(mapper.pin(bytes, writable));
+  const PinnedRange large = must(PinnedRange::pin(space, bytes, writable));
   EXPECT_EQ(large.view().length(), bytes.size());
   EXPECT_EQ(choose_page_size(large.view().runs(), PageSizes::between(page_4k, PageSize{30}),
                              reinterpret_cast<uintptr_t>(bytes.data())),
             PageSize{30});
 }
 
-TEST(IovaAllocator, JoinsWhatIsReleased) {
+TEST(RangeAllocator, GivesAlignedRangesThatNeverOverlapAndJoinsThemAgain) {
+  EXPECT_TRUE(rc::check([] {
+    constexpr uint64_t page = dma_page_size;
+    constexpr uint64_t arena = 64 * page;
+    RangeAllocator allocator;
+    allocator.add_arena(arena, arena);
+    allocator.add_arena(2 * arena, arena);
+    std::map<uint64_t, uint64_t> used;  // start -> end
+    for (int step = 0; step < 60; ++step) {
+      const uint64_t length = pick(1, 9) * page;
+      const uint64_t alignment = page << pick(0, 3);
+      const uint64_t offset = pick(0, 7) * page;
+      const auto is_free = [&](uint64_t start) {
+        const auto next = used.lower_bound(start + length);
+        return (start - offset) % alignment == 0 && start / arena == (start + length - 1) / arena &&
+               (next == used.begin() || std::prev(next)->second <= start);
+      };
+      if (const auto start = allocator.allocate(length, alignment, offset)) {
+        RC_ASSERT(is_free(*start));
+        used[*start] = *start + length;
+      } else {
+        for (uint64_t place = arena; place < 3 * arena; place += page) {
+          RC_ASSERT(!is_free(place));
+        }
+      }
+      if (pick(0, 2) == 0) {
+        allocator.release(used.extract(std::next(used.begin(), pick(0, used.size() - 1))).key());
+      }
+    }
+    for (const auto& [start, end] : used) {
+      allocator.release(start);
+    }
+    RC_ASSERT(allocator.allocate(arena, page) && allocator.allocate(arena, page));
+  }));
+}
+
+TEST(IovaAllocator, TakesFromTheQuarantineWhenNothingElseIsLeft) {
   IovaAllocator allocator;
-  allocator.release({Iova{0x4000}, 0x4000});
+  allocator.add_window({Iova{0x4000}, 0x4000});
   const Iova first = *allocator.allocate(range(0, 0x2000));
   const Iova second = *allocator.allocate(range(0, 0x2000));
   EXPECT_EQ(allocator.allocate(range(0, 0x1000)), std::nullopt);
@@ -152,23 +166,63 @@ TEST(IovaAllocator, JoinsWhatIsReleased) {
   EXPECT_EQ(allocator.allocate(range(0, 0x4000)), Iova{0x4000});
 }
 
+// Linux keeps a 4 KiB table for each 2 MiB of IOVAs that has ever been mapped.
+TEST(IovaAllocator, DelaysReuseButKeepsTheIommusTablesFew) {
+  for (const uint64_t length : {0x1000, 0x9000, 0x180000, 0x4001000}) {
+    IovaAllocator allocator;
+    allocator.add_window({Iova{0x1000}, uint64_t{1} << 47});
+    std::set<uint64_t> tables;
+    std::map<Iova, unsigned> last_use;
+    for (unsigned cycle = 1; cycle <= 5000; ++cycle) {
+      const Iova iova = *allocator.allocate(range(cycle % 7 * 0x31000, length));
+      for (uint64_t offset = 0; offset < length; offset += hugepage_size) {
+        tables.insert(to_underlying(iova + offset) / hugepage_size);
+      }
+      const unsigned before = std::exchange(last_use[iova], cycle);
+      ASSERT_TRUE(before == 0 || cycle - before > (length < 0x200000 ? 40 : 2)) << length;
+      allocator.release({iova, length});
+    }
+    EXPECT_LT(tables.size(), 256) << length;
+  }
+}
+
+TEST(DmaMemory, GivesZeroedBuffersAndReturnsWhatItNoLongerNeeds) {
+  CountingSpace space;
+  space.hardware = true;
+  DmaMemory memory{space, 0};
+  std::vector<DmaBuffer> buffers;
+  for (int round = 0; round < 2; ++round) {
+    for (int count = 0; count < 100; ++count) {
+      const DmaBuffer& buffer = buffers.emplace_back(must(memory.allocate(100'000, "a test")));
+      ASSERT_EQ(std::count(buffer.data(), buffer.data() + buffer.size(), std::byte{}), 102'400);
+      ASSERT_EQ(space.resolve(buffer.iova(5000)), buffer.data() + 5000);
+      std::memset(buffer.data(), 1, buffer.size());
+    }
+    EXPECT_EQ(space.mappings, 5) << "twenty buffers share a hugepage";
+    buffers.clear();
+    EXPECT_EQ(space.mappings, 1);
+  }
+}
+
 TEST(DmaMemory, LeaksBuffersUnderADeviceThatCannotBeStopped) {
   CountingSpace space;
-  DmaMemory memory{space, 0};
-  DmaBuffer buffer = must(memory.allocate(1, "a test"));
-  std::byte* const data = buffer.data();
-  memory.leak_buffers();
-  buffer = {};
-  EXPECT_EQ(rte_malloc_validate(data, nullptr), 0);
-  EXPECT_NE(must(memory.allocate(1, "a test")).data(), data);
-  rte_free(data);
+  std::byte* data = nullptr;
+  {
+    DmaMemory memory{space, 0};
+    DmaBuffer buffer = must(memory.allocate(1, "a test"));
+    data = buffer.data();
+    memory.leak_buffers();
+    buffer = {};
+    EXPECT_NE(must(memory.allocate(1, "a test")).data(), data);
+  }
+  EXPECT_EQ(msync(data, 1, MS_ASYNC), 0) << "it is still mapped";
 }
 
 TEST(DmaMemory, NamesWhatItHadNoRoomFor) {
   CountingSpace space;
   DmaMemory memory{space, 0};
   EXPECT_TRUE(
-      fails_with(memory.allocate(uint64_t{1} << 40, "a huge queue"), ENOMEM, "a huge queue"));
+      fails_with(memory.allocate(uint64_t{1} << 50, "a huge queue"), ENOMEM, "a huge queue"));
 }
 
 constexpr PageSize largest_table{16};

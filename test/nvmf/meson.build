@@ -1,4 +1,4 @@
 test('nvmf', executable('test_nvmf', 'commands_test.cpp', 'wire_test.cpp',
-  dependencies: [nvmf, test_main],
+  dependencies: [core, nvmf, test_main],
   override_options: unoptimised,
 ), timeout: 60)

@@ -12,7 +12,7 @@
 namespace nvmf::test {
 namespace {
 
-using rdmadev::test::eal_bytes_in_use;
+using rdmadev::test::dma_bytes_in_use;
 using rdmadev::test::heap_bytes_in_use;
 
 struct Rig {
@@ -413,12 +413,12 @@ TEST_P(Connections, KeepAliveCleansUpAfterAVanishedHost) {
 TEST_P(Connections, ReceiveMemoryDoesNotGrow) {
   const uint64_t receive_bytes = counter("receive_bytes");
   const auto host = connect();
-  const size_t before = eal_bytes_in_use();
+  const size_t before = dma_bytes_in_use();
   // More commands at once than there are receives.
   std::vector<HostQueue*> queues(24);
   std::ranges::generate(queues, [&] { return &host->add_queue(max_queue_depth); });
   // Both ends' rings are in here, and come to far less than a queue's worth of capsules.
-  EXPECT_LT((eal_bytes_in_use() - before) / queues.size(), max_queue_depth * max_in_capsule / 2);
+  EXPECT_LT((dma_bytes_in_use() - before) / queues.size(), max_queue_depth * max_in_capsule / 2);
   EXPECT_EQ(counter("receive_bytes"), receive_bytes);
   for (HostQueue* queue : queues) {
     while (!queue->is_full()) {
@@ -442,10 +442,10 @@ TEST_P(Connections, AThousandLeakNothing) {
     await([end = Clock::now() + 2500ms] { return Clock::now() > end; });
   };
   cycle(50);
-  const auto before = std::pair(eal_bytes_in_use(), heap_bytes_in_use());
+  const auto before = std::pair(dma_bytes_in_use(), heap_bytes_in_use());
   cycle(1000);
   EXPECT_EQ(counter("accepted_connections"), 2100);
-  EXPECT_EQ(eal_bytes_in_use(), before.first);
+  EXPECT_EQ(dma_bytes_in_use(), before.first);
   // Hash tables keep their buckets, which is less than one allocation for each connection.
   EXPECT_LT(heap_bytes_in_use(), before.second + 2000 * 32);
 }

@@ -146,7 +146,7 @@ class Scenario {
 
 void run_seed(uint64_t seed, Tally& tally) try {
   begin_world(seed);
-  const size_t before = test::eal_bytes_in_use();
+  const size_t before = test::dma_bytes_in_use();
   {
     const std::array emulators{any_emulator(), any_emulator(), any_emulator()};
     const bool with_nvme =
@@ -155,8 +155,8 @@ void run_seed(uint64_t seed, Tally& tally) try {
     scenario.weather_a_storm();
     scenario.finish();
   }
-  insist(test::eal_bytes_in_use() == before, "{} bytes of DMA memory have leaked",
-         test::eal_bytes_in_use() - before);
+  insist(test::dma_bytes_in_use() == before, "{} bytes of DMA memory have leaked",
+         test::dma_bytes_in_use() - before);
 } catch (const std::exception& error) {
   report_violation(error.what());
 }

@@ -44,7 +44,7 @@ TEST(Endurance, LeavesMemoryFlat) {
         start = start.value_or(real_time());
         const auto fifth = static_cast<size_t>(lowest.size() * (real_time() - *start) / length);
         size_t& least = lowest[std::min(fifth, lowest.size() - 1)];
-        least = std::min(least, test::heap_bytes_in_use() + test::eal_bytes_in_use());
+        least = std::min(least, test::heap_bytes_in_use() + test::dma_bytes_in_use());
         return fifth < lowest.size();
       },
       tally);

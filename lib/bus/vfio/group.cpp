@@ -139,7 +139,7 @@ Result<> Group::attach_iommu(const SysfsFunction& function) {
     const uint64_t start = align_up(std::max<uint64_t>(range.start, 1), dma_page_size);
     const uint64_t end = align_down(std::min<uint64_t>(range.end, ~0ULL >> 2) + 1, dma_page_size);
     if (start < end) {
-      addresses_.release({Iova{start}, end - start});
+      addresses_.add_window({Iova{start}, end - start});
     }
   }
   return {};

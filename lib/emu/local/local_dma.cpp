@@ -11,7 +11,7 @@ constexpr DmaRun address_space{Iova{uint64_t{1} << 40}, uint64_t{1} << 44};
 }  // namespace
 
 LocalDma::LocalDma(IovaLayout layout, uint64_t host_page) : layout_(layout), host_page_(host_page) {
-  addresses_.release(address_space);
+  addresses_.add_window(address_space);
 }
 
 // The addresses are aligned as the pointer is.

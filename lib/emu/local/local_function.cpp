@@ -13,6 +13,21 @@
 namespace rdmadev::emu {
 namespace {
 
+// Like pinning, this faults the pages in and refuses those that the process cannot use.
+Result<> fault_in(std::span<std::byte> pages, DmaAccess access) {
+  const bool writable = access == DmaAccess::read_write;
+  if (madvise(pages.data(), pages.size(), writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) ==
+      0) {
+    return {};
+  }
+  // ENOMEM also stands for a hole in the range, which msync() finds.
+  if (errno == ENOMEM && msync(pages.data(), pages.size(), MS_ASYNC) == 0) {
+    return fail(ENOMEM, "the machine has no memory left for {} KiB", pages.size() / 1024);
+  }
+  return fail(EFAULT, "the {} bytes at {} are not all {} memory of this process", pages.size(),
+              static_cast<void*>(pages.data()), writable ? "writable" : "readable");
+}
+
 class LocalFunction final : public PciFunction, PciHost, DmaSpace {
  public:
   LocalFunction(std::string name, IovaLayout layout, uint64_t host_page)
@@ -178,6 +193,8 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     wakeup_.stir();
   }
 
+  bool is_hardware() const override { return false; }
+
   // Only the driver's own memory comes this way.
   Result<std::vector<DmaRun>> map_whole(std::span<std::byte> pages, DmaAccess access) override {
     const auto lock = pause_card();
@@ -185,13 +202,7 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
   }
 
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
-    // Like pinning, this faults the pages in and refuses those that the process cannot use.
-    const bool writable = access == DmaAccess::read_write;
-    if (madvise(pages.data(), pages.size(), writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) <
-        0) {
-      return fail(EFAULT, "the {} bytes at {} are not all {} memory of this process", pages.size(),
-                  static_cast<void*>(pages.data()), writable ? "writable" : "readable");
-    }
+    RDMADEV_TRY(fault_in(pages, access));
     const auto lock = pause_card();
     return dma_.map(pages, access);
   }

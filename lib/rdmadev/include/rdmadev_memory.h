@@ -33,9 +33,9 @@ enum rdmadev_access {
 };
 
 /*
- * Registers any memory of the process, which must stay mapped until the region is gone. -EFAULT if
- * it is not mapped with the rights needed. It stays pinned until the regions that were registered
- * on any of its pages meanwhile are gone too.
+ * Registers the pages that are at these addresses now. -EFAULT if they are not all mapped, or are
+ * not writable although `access` has LOCAL_WRITE or MW_BIND. A card pins the pages. An emulated
+ * card in this process cannot, so there they must stay mapped while a request may use the region.
  */
 int rdmadev_reg_mr(struct rdmadev_pd* pd, void* addr, size_t length, uint32_t access,
                    struct rdmadev_mr** mr);
@@ -49,8 +49,9 @@ int rdmadev_reg_mr_iova(struct rdmadev_pd* pd, void* addr, size_t length, uint64
                         uint32_t access, struct rdmadev_mr** mr);
 /*
  * Gives a region a new domain, range and rights. Its keys may change, but not if it only gains or
- * loses REMOTE_READ or REMOTE_WRITE. On failure it is unchanged. With addr NULL and length 0 it
- * keeps its range, and its iova.
+ * loses REMOTE_READ or REMOTE_WRITE. On failure it is unchanged. It takes the pages that are in the
+ * range now. With addr NULL and length 0 it keeps its range, its iova and, unless they must become
+ * writable, its pages.
  */
 int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, size_t length,
                      uint32_t access);

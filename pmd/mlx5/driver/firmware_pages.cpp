@@ -8,8 +8,7 @@ namespace {
 using hw::ManagePagesIn;
 using hw::ManagePagesOut;
 
-// With the heap's header, this many fill one 2 MiB hugepage.
-constexpr size_t max_chunk_pages = 511;
+constexpr size_t max_chunk_pages = hugepage_size / hw::firmware_page_size;
 constexpr size_t min_chunk_pages = 32;
 // 16 GiB: a device that asks for more at once is broken.
 constexpr int32_t max_request = 1 << 22;

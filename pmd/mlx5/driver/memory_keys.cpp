@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "lib/bus/iova_allocator.hpp"
 #include "pmd/mlx5/hw/pd.hpp"
 #include "pmd/mlx5/hw/umr.hpp"
 
@@ -11,7 +12,6 @@ namespace {
 using hw::CreateMkeyIn;
 using hw::Mkc;
 
-constexpr PageSizes region_page_sizes = PageSizes::between(page_4k, PageSize{31});
 constexpr uint32_t mtts_per_octword = hw::octword_size / sizeof(uint64_t);
 
 View<Mkc> context_of(Command& creation) {
@@ -50,10 +50,16 @@ Result<> destroy_key(Adapter& adapter, uint32_t key) {
       hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
 }
 
+// No larger than IOVAs are aligned, so that another mapping of the same range has the same size.
+// Mappings keep an address's offset in its 4 KiB page, so some size always fits.
+PageSize region_page_size(std::span<const DmaRun> runs, uint64_t address, uint64_t length) {
+  const PageSize largest{log2_floor(iova_alignment(length))};
+  return *choose_page_size(runs, PageSizes::between(page_4k, largest), address);
+}
+
 Command region_creation(Adapter& adapter, uint32_t pd, std::span<const DmaRun> runs,
                         uint64_t address, uint64_t length, uint32_t access) {
-  // Mappings keep an address's offset in its 4 KiB page, so some size always fits.
-  const PageSize page_size = *choose_page_size(runs, region_page_sizes, address);
+  const PageSize page_size = region_page_size(runs, address, length);
   const uint64_t octwords = divide_up(count_pages(runs, page_size), mtts_per_octword);
   Command command = key_creation(adapter, pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
   set_access(context_of(command), access);
@@ -141,18 +147,27 @@ void MemoryRegion::set_ordinary_key(uint32_t value) {
   adapter_.ordinary_regions.set(hw::mkey_index(value), this);
 }
 
-// Pinning for writing gives other IOVAs, which the key would have to be given too.
-bool MemoryRegion::needs_only_new_rights(const Registration& next) const {
+PageSize MemoryRegion::page_size_for(const PinnedRange& pages) const {
+  return region_page_size(pages.view().runs(), address, length);
+}
+
+bool MemoryRegion::can_keep_key(const Registration& next) const {
   const uint32_t fixed = adapter_.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] != 0
                              ? RDMADEV_ACCESS_REMOTE_ATOMIC
                              : 0;
-  return covers(next) && ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0;
+  return covers(next) && ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0 &&
+         page_size_for(next.memory) == page_size_for(memory);
 }
 
 Result<> MemoryRegion::reregister(Registration next) {
-  if (needs_only_new_rights(next)) {
-    RDMADEV_TRY(change_rights(adapter_, *this, next.access));
-    access = next.access;
+  if (can_keep_key(next)) {
+    std::vector<Iova> new_pages;
+    if (!next.memory.shares_mapping_with(memory)) {
+      for_each_page(next.memory.view().runs(), page_size_for(memory),
+                    [&](Iova page) { new_pages.push_back(page); });
+    }
+    RDMADEV_TRY(update_region(adapter_, *this, next.access, new_pages));
+    cover(std::move(next));
     return {};
   }
   // The new key comes first, so that a failure leaves the old one as it was.
@@ -209,8 +224,7 @@ Result<> MemoryRegion::release_list_key() {
 }
 
 void MemoryRegion::set_page(uint64_t index, Iova page) {
-  store(list_.data() + index * sizeof(Be64),
-        Be64{to_underlying(page) | hw::mtt_read | hw::mtt_write});
+  store(list_.data() + index * sizeof(Be64), mtt_entry(page));
 }
 
 Result<> MemoryRegion::destroy() {

@@ -9,8 +9,12 @@ namespace rdmadev::mlx5 {
 // Sets the remote rights and local write.
 void set_access(View<hw::Mkc> context, uint32_t access);
 
-// Keeps the key, which peers may hold.
-Result<> change_rights(Adapter& adapter, const rdmadev_mr& region, uint32_t access);
+inline Be64 mtt_entry(Iova page) { return to_underlying(page) | hw::mtt_read | hw::mtt_write; }
+
+// Gives a region other remote rights and, unless the list is empty, other pages of the same size.
+// It keeps its key, which peers may hold.
+Result<> update_region(Adapter& adapter, const rdmadev_mr& region, uint32_t access,
+                       std::span<const Iova> pages);
 
 class ProtectionDomain final : public rdmadev_pd {
  public:
@@ -51,7 +55,8 @@ class MemoryRegion final : public rdmadev_mr {
 
  private:
   void set_ordinary_key(uint32_t value);
-  bool needs_only_new_rights(const Registration& next) const;
+  PageSize page_size_for(const PinnedRange& pages) const;
+  bool can_keep_key(const Registration& next) const;
   Result<> expose_list(ProtectionDomain& domain);
   Result<> release_list_key();
 

@@ -1,6 +1,5 @@
 core_parts += {'mlx5_driver': files(
   'capabilities.cpp',
-  'change_rights.cpp',
   'command.cpp',
   'command_queue.cpp',
   'completion_queue.cpp',
@@ -24,4 +23,5 @@ core_parts += {'mlx5_driver': files(
   'shared_receive_queue.cpp',
   'srq_commands.cpp',
   'tag_list.cpp',
+  'update_region.cpp',
 )}

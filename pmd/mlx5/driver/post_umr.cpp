@@ -15,11 +15,15 @@ namespace flag = hw::umr_flag;
 constexpr uint16_t padded_list_octwords = hw::umr_list_padding / hw::octword_size;
 
 // Writes the UMR control segment, and returns the zeroed context that follows it.
-View<Mkc> begin(WqeWriter& wqe, uint8_t flags, uint64_t fields, uint16_t octwords = 0) {
-  wqe.add(hw::UmrControlSegment{.flags = flags, .xlt_octowords = octwords, .mkey_mask = fields});
+View<Mkc> begin(WqeWriter& wqe, const hw::UmrControlSegment& control) {
+  wqe.add(control);
   std::byte* context = wqe.reserve(Mkc::size_bytes);
   std::memset(context, 0, Mkc::size_bytes);
   return View<Mkc>{context};
+}
+
+View<Mkc> begin(WqeWriter& wqe, uint8_t flags, uint64_t fields, uint16_t octwords = 0) {
+  return begin(wqe, {.flags = flags, .xlt_octowords = octwords, .mkey_mask = fields});
 }
 
 // A registration may replace memory that earlier requests still use; the device says what it needs.
@@ -136,7 +140,7 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
   if (qp.adapter.windows.find(hw::mkey_index(key)) != nullptr) {
     write_unbound_window(wqe, true, key);
   } else {
-    // An ordinary region allows UMRs for change_rights() alone. It is never free, so this fails.
+    // An ordinary region allows UMRs for update_region() alone. It is never free, so this fails.
     const bool forbidden = qp.adapter.ordinary_regions.find(hw::mkey_index(key)) != nullptr;
     begin(wqe, flag::inline_list | (forbidden ? flag::check_free : 0), mask::free)
         .set(Mkc::free, true);
@@ -147,13 +151,28 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
 
 }  // namespace
 
-void write_rights_change(QueuePair& qp, uint32_t key, uint32_t access) {
-  const bool sets_atomic = qp.adapter.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] == 0;
+// Linux changes the pages of a key that is in use in this way too, in mlx5r_umr_update_xlt().
+size_t write_region_update(QueuePair& qp, uint32_t key, uint32_t access,
+                           std::span<const Iova> pages, size_t first) {
+  std::array<Be64, hw::umr_list_padding / sizeof(Be64)> list{};
+  const size_t count = std::min(list.size(), pages.size() - first);
+  std::ranges::transform(pages.subspan(first, count), list.begin(), mtt_entry);
+  const uint64_t offset = first * sizeof(Be64) / hw::octword_size;
+
   WqeWriter wqe = qp.send.next_wqe();
-  set_access(begin(wqe, flag::inline_list | flag::check_not_free,
-                   mask::rr | mask::rw | (sets_atomic ? mask::a : 0)),
-             access);
+  const hw::UmrControlSegment control{
+      .flags = static_cast<uint8_t>(flag::inline_list | flag::check_not_free |
+                                    (count != 0 ? flag::translation_offset : 0)),
+      .xlt_octowords = count != 0 ? padded_list_octwords : uint16_t{0},
+      .xlt_offset = static_cast<uint16_t>(offset),
+      .mkey_mask = mask::rr | mask::rw | atomic_field(qp),
+      .xlt_offset_47_16 = static_cast<uint32_t>(offset >> 16)};
+  set_access(begin(wqe, control), access);
+  if (count != 0) {
+    wqe.add(list);
+  }
   qp.send.commit(wqe, hw::WqeOpcode::umr, hw::control::cq_update, key, 0, RDMADEV_WC_REG_MR);
+  return first + count;
 }
 
 bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags) {

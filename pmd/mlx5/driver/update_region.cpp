@@ -5,32 +5,46 @@
 namespace rdmadev::mlx5 {
 namespace {
 
-Result<> run_rights_change(QueuePair& qp, uint32_t key, uint32_t access) {
-  RDMADEV_TRY(qp.connect_to_itself());
-  write_rights_change(qp, key, access);
+// Rings for the one request that has been written, and waits for its completion.
+Result<> run_request(QueuePair& qp) {
   qp.send.doorbell.is_mapped() ? qp.send.ring_doorbell<true>() : qp.send.ring_doorbell<false>();
 
   const Time deadline = Clock::now() + qp.device.settings().timeout;
   rdmadev_wc completion{};
   while (qp.init.send_cq->poll(qp.init.send_cq, &completion, 1) == 0) {
     if (!qp.device.function().step() && Clock::now() > deadline) {
-      // Nobody knows which rights the key has now.
-      const Error error{ETIMEDOUT, "the device did not finish changing a region's rights"};
-      qp.adapter.firmware.fail(error);
-      return tl::unexpected(error);
+      return fail(ETIMEDOUT, "the device did not finish changing a region");
     }
   }
   if (completion.status != RDMADEV_WC_SUCCESS) {
-    return fail(EIO, "the device refused to change the region's rights: {}",
+    return fail(EIO, "the device refused to change the region: {}",
                 rdmadev_wc_status_str(completion.status));
   }
+  return {};
+}
+
+Result<> run_update(QueuePair& qp, uint32_t key, uint32_t access, std::span<const Iova> pages) {
+  RDMADEV_TRY(qp.connect_to_itself());
+  size_t done = 0;
+  do {
+    const size_t next = write_region_update(qp, key, access, pages, done);
+    if (Result<> ran = run_request(qp); !ran) {
+      // Unless the first request was refused, nobody knows what the key reaches now.
+      if (done != 0 || ran.error().code == ETIMEDOUT) {
+        qp.adapter.firmware.fail(ran.error());
+      }
+      return ran;
+    }
+    done = next;
+  } while (done < pages.size());
   return {};
 }
 
 }  // namespace
 
 // No command changes a key, so this takes a QP. It is rare enough to make one each time.
-Result<> change_rights(Adapter& adapter, const rdmadev_mr& region, uint32_t access) {
+Result<> update_region(Adapter& adapter, const rdmadev_mr& region, uint32_t access,
+                       std::span<const Iova> pages) {
   const auto cq = RDMADEV_TRY(CompletionQueue::create(adapter, 1));
   const Result<> changed = [&]() -> Result<> {
     const rdmadev_qp_init_attr init{.qp_type = RDMADEV_QPT_RC,
@@ -40,7 +54,7 @@ Result<> change_rights(Adapter& adapter, const rdmadev_mr& region, uint32_t acce
                                     .flags = RDMADEV_QP_CREATE_MEMORY_OPS};
     const auto started = RDMADEV_TRY(QueuePair::start_create(adapter, *region.pd, init));
     RDMADEV_TRY(adapter.firmware.wait(*started.job));
-    Result<> result = run_rights_change(*started.object, region.key.value, access);
+    Result<> result = run_update(*started.object, region.key.value, access, pages);
     adapter.abandon(*started.object);
     return result;
   }();
