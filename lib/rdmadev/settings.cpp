@@ -3,7 +3,11 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
+#include <span>
+
+#include "lib/base/endian.hpp"
 
 namespace rdmadev {
 namespace {
@@ -32,6 +36,36 @@ std::optional<unsigned> parse_prefix_length(std::string_view text) {
                                                                          : std::nullopt;
 }
 
+// Why no host on a link can have this address, in a subnet whose prefix has `length` bits of the
+// GID. Empty if one can.
+std::string_view why_unusable(const rdmadev_gid& gid, unsigned length) {
+  if (!is_mapped_ipv4(gid)) {
+    const auto address = std::bit_cast<in6_addr>(gid);
+    return IN6_IS_ADDR_UNSPECIFIED(&address) ? "the unspecified address"
+           : IN6_IS_ADDR_LOOPBACK(&address)  ? "a loopback address"
+           : IN6_IS_ADDR_MULTICAST(&address) ? "a multicast address"
+           : IN6_IS_ADDR_V4COMPAT(&address)  ? "a reserved address (::/96)"
+                                             : "";
+  }
+  const uint32_t address = load<Be32>(std::as_bytes(std::span{gid.raw}).last(4).data()).value();
+  // A subnet of one or two addresses has no broadcast address.
+  const unsigned host_bits = gid_bits - length;
+  const bool is_broadcast =
+      address == INADDR_BROADCAST ||
+      (host_bits > 1 && static_cast<unsigned>(std::countr_one(address)) >= host_bits);
+  return address == INADDR_ANY             ? "the unspecified address"
+         : address >> 24 == 0              ? "a reserved address (0.0.0.0/8)"
+         : address >> 24 == IN_LOOPBACKNET ? "a loopback address"
+         : IN_MULTICAST(address)           ? "a multicast address"
+         : is_broadcast                    ? "a broadcast address"
+                                           : "";
+}
+
+bool has_address(const Settings& settings, const rdmadev_gid& gid) {
+  return std::ranges::any_of(
+      settings.addresses, [&](const rdmadev_gid& own) { return share_prefix(own, gid, gid_bits); });
+}
+
 // With no prefix length, every address of the family is a neighbour.
 Result<> add_address(Settings& settings, const std::string& text) {
   const size_t slash = text.find('/');
@@ -40,6 +74,13 @@ Result<> add_address(Settings& settings, const std::string& text) {
   const unsigned mapping = gid && is_mapped_ipv4(*gid) ? ipv4_mapping_bits : 0;
   if (!gid || !length || mapping + *length > gid_bits) {
     return fail(EINVAL, "ip={} is not an address such as 192.0.2.1/24 or 2001:db8::1/64", text);
+  }
+  if (const std::string_view kind = why_unusable(*gid, mapping + *length); !kind.empty()) {
+    return fail(EINVAL, "ip={} is {}: give the port one of its own, such as 192.0.2.1/24", text,
+                kind);
+  }
+  if (has_address(settings, *gid)) {
+    return fail(EINVAL, "ip={} is given twice", text);
   }
   settings.addresses.push_back(*gid);
   settings.prefix_lengths.push_back(mapping + *length);
@@ -50,6 +91,15 @@ Result<> add_gateway(Settings& settings, const std::string& text) {
   const auto gateway = parse_gid(text);
   if (!gateway) {
     return fail(EINVAL, "gateway={} is not an address such as 192.0.2.254 or fe80::1", text);
+  }
+  const auto refuse = [&](std::string_view kind) {
+    return fail(EINVAL, "gateway={} is {}: give a router's, or leave gateway= out", text, kind);
+  };
+  if (const std::string_view kind = why_unusable(*gateway, gid_bits); !kind.empty()) {
+    return refuse(kind);
+  }
+  if (has_address(settings, *gateway)) {
+    return refuse("the port's own address");
   }
   const bool ipv4 = is_mapped_ipv4(*gateway);
   if (std::ranges::count(settings.gateways, ipv4, is_mapped_ipv4) != 0) {
@@ -62,6 +112,9 @@ Result<> add_gateway(Settings& settings, const std::string& text) {
     if (is_mapped_ipv4(address) == ipv4 && length > (ipv4 ? ipv4_mapping_bits : 0) &&
         (share_prefix(address, *gateway, length) ||
          share_prefix(link_local_network, *gateway, gid_bits / 2))) {
+      if (const std::string_view kind = why_unusable(*gateway, length); !kind.empty()) {
+        return refuse(kind);
+      }
       settings.gateways.push_back(*gateway);
       return {};
     }

@@ -89,6 +89,13 @@ TEST_P(NetOnDevice, NamesAPeerWithNoRoute) {
   EXPECT_TRUE(refused(rdmadev_net_resolve(near->device, &path), EINVAL, "sgid_index"));
 }
 
+TEST_P(NetOnDevice, TakesAddressesThatOnlyLookLikeBroadcasts) {
+  plug("ip=192.0.2.254/31,ip=198.51.100.255/23,gateway=192.0.2.255",
+       "ip=192.0.2.255/31,ip=203.0.113.255/32,ip=198.51.101.255,ip=2001:db8::ffff/112");
+  ok(resolve("192.0.2.255"));
+  EXPECT_TRUE(leads_to(*far));
+}
+
 TEST_P(NetOnDevice, RefusesKeysThatCannotWork) {
   for (const auto& [keys, text] : {
            std::pair{"ip=192.0.2.1/24,gateway=198.51.100.1", "none of the device's subnets"},
@@ -97,6 +104,26 @@ TEST_P(NetOnDevice, RefusesKeysThatCannotWork) {
            {"ip=192.0.2.1/24,gateway=192.0.2.8,gateway=192.0.2.9", "the second for IPv4"},
            {"ip=192.0.2.1/24,gateway=router", "gateway=router is not an address"},
            {"ip=192.0.2.1/33", "ip=192.0.2.1/33 is not an address"},
+           {"ip=0.0.0.0", "ip=0.0.0.0 is the unspecified address"},
+           {"ip=::/64", "unspecified"},
+           {"ip=::ffff:0.0.0.0", "unspecified"},
+           {"ip=0.1.2.3/8", "reserved"},
+           {"ip=::192.0.2.1", "reserved"},
+           {"ip=127.0.0.1/8", "loopback"},
+           {"ip=::1", "loopback"},
+           {"ip=224.0.0.1", "multicast"},
+           {"ip=239.255.255.250/24", "multicast"},
+           {"ip=ff02::1/64", "multicast"},
+           {"ip=255.255.255.255/32", "broadcast"},
+           {"ip=192.0.2.255/24", "broadcast"},
+           {"ip=192.0.2.3/30", "broadcast"},
+           {"ip=192.0.2.1/24,ip=192.0.2.1/25", "twice"},
+           {"ip=10.0.0.1/1,gateway=0.0.0.0", "gateway=0.0.0.0 is the unspecified address"},
+           {"ip=10.0.0.1/1,gateway=127.0.0.1", "loopback"},
+           {"ip=192.0.2.1/1,gateway=224.0.0.2", "multicast"},
+           {"ip=fe80::1/4,gateway=ff02::2", "multicast"},
+           {"ip=192.0.2.1/24,gateway=192.0.2.255", "broadcast"},
+           {"ip=192.0.2.1/24,gateway=192.0.2.1", "the port's own"},
            {"vlan=4095", "from 0 to 4094"},
            {"link=ib,vlan=5",
             std::string_view{GetParam()} == "emu_qedr" ? "only Ethernet" : "InfiniBand"},
