@@ -158,6 +158,21 @@ TEST_F(Errors, AMessagePastTheDevicesLimitIsRefused) {
   }
 }
 
+// The region is short, so the device objects to the key, and no memory of that size is needed.
+TEST_F(Errors, OneElementMayBeAsLongAsTheDevicesLimit) {
+  const auto [a, b] = connect();
+  rdmadev_sge longest = buffer(page).sge();
+  longest.length = target.info.max_msg_sz;
+  b.receive({longest});
+  EXPECT_EQ(a.run(send({longest})), RDMADEV_WC_LOC_PROT_ERR);
+  if ((target.info.capabilities & RDMADEV_CAP_SRQ) != 0) {
+    rdmadev_srq* const srq =
+        make_srq({.size = sizeof(rdmadev_srq_attr), .max_wr = 1, .max_sge = 1});
+    const rdmadev_recv_wr request{0, &longest, 1};
+    EXPECT_EQ(rdmadev_post_srq_recv(srq, &request, 1), 1);
+  }
+}
+
 TEST_F(Errors, AReceiverThatIsNeverReadyExhaustsTheRetries) {
   for (const uint8_t retries : {0, 3}) {
     const auto [a, b] = connect({.rnr_retry = retries});

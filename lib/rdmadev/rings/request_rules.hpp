@@ -7,6 +7,7 @@
 
 namespace rdmadev {
 
+// A ConnectX's data segment has 31 bits for its length. Another card may pass a limit of its own.
 inline constexpr uint32_t max_element_bytes = INT32_MAX;
 inline constexpr uint32_t wr_opcode_limit = 16;
 
@@ -77,7 +78,8 @@ inline bool is_inline(const rdmadev_send_wr& request) {
 bool may_post_special(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form);
 
 // Everything but a datagram's address.
-inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form) {
+inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form,
+                     uint32_t longest_element = max_element_bytes) {
   if (form == RequestForm::absent) {
     return refused(EINVAL, "post: this type of QP has no such opcode");
   }
@@ -98,8 +100,8 @@ inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, Reque
            refused(EINVAL, "post: the request has more inline data than the QP was created for");
   }
   for (const rdmadev_sge& element : elements_of(request)) {
-    if (element.length > max_element_bytes) {
-      return refused(EINVAL, "post: an element is 2 GiB or longer");
+    if (element.length > longest_element) {
+      return refused(EINVAL, "post: an element is longer than the device's max_msg_sz");
     }
   }
   return true;
@@ -109,13 +111,14 @@ inline bool is_plain(const rdmadev_recv_wr& request) {
   return request.num_sge == 1 && request.sg_list->length - 1 < max_element_bytes;
 }
 
-inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements) {
+inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements,
+                        uint32_t longest_element = max_element_bytes) {
   if (request.num_sge > max_elements) {
     return refused(EINVAL, "post: the request has more elements than the queue was created for");
   }
   for (const rdmadev_sge& element : std::span{request.sg_list, request.num_sge}) {
-    if (element.length > max_element_bytes) {
-      return refused(EINVAL, "post: an element is 2 GiB or longer");
+    if (element.length > longest_element) {
+      return refused(EINVAL, "post: an element is longer than the device's max_msg_sz");
     }
   }
   return true;

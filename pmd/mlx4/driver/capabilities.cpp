@@ -38,7 +38,8 @@ void Capabilities::describe(rdmadev_info& info) const {
   const uint32_t receive_sge =
       std::bit_floor(std::min(caps[Cap::max_sg_rq], caps[Cap::max_desc_sz_rq] / hw::wqe_unit_size));
   info.capabilities = features();
-  info.max_msg_sz = count(Cap::log_max_msg_sz);
+  // One element must be able to hold a whole message, and it cannot hold 2 GiB.
+  info.max_msg_sz = std::min(count(Cap::log_max_msg_sz), 1U << 30);
   info.max_qp_wr =
       max_queue_size(Cap::log_max_qp_sz) - hw::send_headroom(log2_floor(hw::wqe_block_size));
   info.max_sge =

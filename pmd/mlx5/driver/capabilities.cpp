@@ -137,7 +137,8 @@ void Capabilities::describe(rdmadev_info& info) const {
   const uint32_t inline_units = data_units(max_send_wqe(), hw::wqe_units_per_block);
 
   info.capabilities = features();
-  info.max_msg_sz = power_of_two(caps[Cap::log_max_msg]);
+  // One element must be able to hold a whole message, and it cannot hold 2 GiB.
+  info.max_msg_sz = power_of_two(caps[Cap::log_max_msg], 30);
   info.max_qp = power_of_two(caps[Cap::log_max_qp]);
   info.max_qp_wr = power_of_two(caps[Cap::log_max_qp_sz], log_max_queue_size);
   info.max_sge = std::min({data_units(max_read_wqe, 2), inline_units, data_units(receive_wqe, 0)});

@@ -112,7 +112,7 @@ class Driver final : public Hca {
     const uint32_t management = adapter_.board.mfw_version;
     info.node_guid = wire::guid_of(adapter_.board.mac);
     info.capabilities = RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG;
-    info.max_msg_sz = 1U << 31;
+    info.max_msg_sz = max_message_bytes;
     info.max_qp = Adapter::qp_count;
     info.max_qp_wr = info.max_srq_wr = most_wqes;
     info.max_sge = info.max_srq_sge = hw::max_sges;

@@ -222,7 +222,7 @@ void add_registration(SendQueue& queue, const rdmadev_send_wr& request, hw::WqeH
 [[gnu::noinline]] bool write_any(QueuePair& qp, const rdmadev_send_wr& request) {
   // The table's last opcode is absent.
   const Operation& operation = operations[std::min<uint32_t>(request.opcode, wr_opcode_limit - 1)];
-  if (!may_post(qp, request, operation.form)) {
+  if (!may_post(qp, request, operation.form, max_message_bytes)) {
     return false;
   }
   SendQueue& queue = qp.send;

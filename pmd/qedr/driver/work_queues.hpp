@@ -34,11 +34,14 @@ struct ElementRing {
   std::byte* begin = nullptr;
 };
 
+// One element may hold all of it.
+inline constexpr uint32_t max_message_bytes = 1U << 31;
+
 // A receive's elements without the empty ones. The firmware wants at least one, which may be empty.
 struct ScatterList {
   // Calls refuse() when it gives none.
   static std::optional<ScatterList> of(const rdmadev_recv_wr& request, uint32_t max_elements) {
-    if (!may_receive(request, max_elements)) {
+    if (!may_receive(request, max_elements, max_message_bytes)) {
       return std::nullopt;
     }
     ScatterList list;
