@@ -23,7 +23,6 @@ struct Packet {
   OpcodeTraits traits;
   Network network;
   uint16_t vlan_control;  // 0 if untagged
-  bool landed = false;    // its payload has been copied to its place
 
   Bth bth() const { return load<Bth>(transport); }
   uint8_t opcode() const { return load<uint8_t>(transport); }
@@ -75,7 +74,6 @@ struct Packet {
   // To such a frame.
   void move_to(const std::byte* other) {
     const std::byte* const old = std::exchange(frame, other);
-    landed = false;
     network_header = other + (network_header - old);
     transport = other + (transport - old);
     icrc = other + (icrc - old);
@@ -85,13 +83,6 @@ struct Packet {
   bool icrc_is_right() const {
     return wire::icrc.compute(network, {network_header - sizeof(Lrh), icrc}) ==
            load<uint32_t>(icrc);
-  }
-
-  // The same, while it copies a payload that has no pad.
-  bool icrc_is_right_copying_to(std::byte* to) const {
-    const uint32_t head =
-        wire::icrc.compute(network, {network_header - sizeof(Lrh), payload.data()});
-    return wire::icrc.copy(head, payload, to) == load<uint32_t>(icrc);
   }
 };
 

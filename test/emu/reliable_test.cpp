@@ -486,6 +486,31 @@ TEST(Faults, NothingIsLostOrRepeated) {
   }
 }
 
+// The sender may die before it repeats a damaged packet.
+TEST(Faults, DamagedBytesNeverReachMemory) {
+  for (const SendOpcode opcode : {SendOpcode::write, SendOpcode::send, SendOpcode::read}) {
+    CardPair pair{"corrupt=0.2"};
+    const auto [requester, responder] = pair.connect();
+    const Bytes data = pattern(1 << 16, 1);
+    const bool reads = opcode == SendOpcode::read;
+    const Region& local = pair.a.add_region(reads ? Bytes(data.size()) : data);
+    const Region& remote = pair.b.add_region(reads ? data : Bytes(data.size()));
+    responder.post_receive({{remote.all()}});
+    requester.post({opcode, {local.all()}, remote.all()});
+    const auto is_sent_or_old = [](std::byte sent, std::byte found) {
+      return found == sent || found == std::byte{};
+    };
+    bool was_right = true;
+    pair.run_until([&, &sent = requester.sent] {
+      was_right =
+          was_right && std::ranges::equal(data, (reads ? local : remote).bytes, is_sent_or_old);
+      return !sent.empty();
+    });
+    EXPECT_TRUE(was_right);
+    EXPECT_GT(pair.a.counters().bad_icrc + pair.b.counters().bad_icrc, 0);
+  }
+}
+
 TEST(Faults, ASeedReplaysItsRun) {
   const auto sent = [](uint32_t seed) {
     return run_through_faults("drop=0.1,dup=0.1,reorder=0.1", seed).rdma_sent.bytes;

@@ -18,8 +18,8 @@ BUGS = {
         "    expected_psn_ = psn + 1;\n  }\n"
         "  if (kind == Kind::send || kind == Kind::write) {", "message|failed"),
     "a stream's later packets skip the ICRC": (
-        "lib/emu/engine/engine.cpp", "packet.icrc_is_right_copying_to(place) :",
-        "(packet.icrc_is_right_copying_to(place), true) :",
+        "lib/emu/engine/engine.cpp", "!qp.is_receiving() || !packet.icrc_is_right()",
+        "!qp.is_receiving()",
         "not what was sent|does not show|is lost"),
     "an ACK passes a READ whose response was lost": (
         "lib/emu/engine/requester_responses.cpp", "  if (awaiting_data_ != 0) {\n    for",

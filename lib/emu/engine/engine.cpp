@@ -14,15 +14,6 @@ constexpr unsigned packets_per_step = link_burst;
 constexpr unsigned timers_per_step = 32;
 constexpr Duration full_link_retry = 50us;
 
-// The middle of a message is copied to its place in the same pass, as a card's cut-through would.
-// A damaged one can land only in the unfilled rest of that message. The ends wait for the
-// check.
-bool check_icrc_landing(QueuePair& qp, wire::Packet& packet) {
-  std::byte* const place = qp.place_for(packet);
-  packet.landed = place != nullptr;
-  return packet.landed ? packet.icrc_is_right_copying_to(place) : packet.icrc_is_right();
-}
-
 // By value, so that the caller's copy can stay in registers.
 [[gnu::noinline, gnu::flatten]] void receive_one(QueuePair& qp, wire::Packet packet) {
   qp.receive(packet);
@@ -172,8 +163,7 @@ bool Engine::receive(Link& link) {
       break;
     }
     packet.move_to(frame.data());
-    if (!qp.is_receiving() || !(writes ? packet.icrc_is_right() : check_icrc_landing(qp, packet)))
-        [[unlikely]] {
+    if (!qp.is_receiving() || !packet.icrc_is_right()) [[unlikely]] {
       break;
     }
     if (!writes || !qp.responder().receive_short_write(packet, window)) {
@@ -210,8 +200,7 @@ QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
     if (packet.on_ethernet()) {
       pass_up(frame);
     }
-  } else if (!(is_welcome ? check_icrc_landing(*qp, packet) : packet.icrc_is_right()))
-      [[unlikely]] {
+  } else if (!packet.icrc_is_right()) [[unlikely]] {
     ++counters().bad_icrc;
   } else if (is_welcome) [[likely]] {
     if (packet.ecn() == wire::Ecn::congested) [[unlikely]] {

@@ -37,16 +37,6 @@ class QueuePair final : public Qp {
            type_ != QpType::local &&
            (type_ != QpType::xrc_initiator || packet.traits.is_response());
   }
-  // Where the payload will go, for a packet in the middle of a reliable message that comes in its
-  // turn. Null for any other, or if that is not in one piece.
-  std::byte* place_for(const wire::Packet& packet) {
-    if (packet.traits.first || packet.traits.last || packet.payload.size() != settings_.mtu ||
-        packet.payload.data() + settings_.mtu != packet.icrc || !is_reliable()) {
-      return nullptr;
-    }
-    return packet.traits.is_response() ? requester_->place_for(packet)
-                                       : responder_->place_for(packet);
-  }
   void receive(const wire::Packet& packet) {
     if (packet.traits.is_response()) {
       requester_->receive(packet);

@@ -25,7 +25,6 @@ class Requester {
   bool drained() const { return requests_.begin() == started_; }
 
   Turn transmit(unsigned& budget);
-  std::byte* place_for(const wire::Packet& response);
   void receive(const wire::Packet& response);
   // Says whether there is something to send again.
   bool on_timer();

@@ -10,24 +10,6 @@ constexpr uint8_t retry_for_ever = 7;
 
 }  // namespace
 
-std::byte* Requester::place_for(const wire::Packet& response) {
-  if (response.traits.kind != wire::Kind::read_response || acked_psn_ == sent_psn_ ||
-      response.psn() != (acked_psn_ & wire::mask24)) {
-    return nullptr;
-  }
-  const Request& request = requests_.front();
-  const size_t size = response.payload.size();
-  const uint64_t offset = (acked_psn_ - request.first_psn) * size;
-  if (request.opcode != SendOpcode::read || offset + size >= request.length) {
-    return nullptr;
-  }
-  const LoadedWqe& loaded = load(requests_.begin());
-  return request.error != Status::success
-             ? nullptr
-             : qp_.protection(loaded.pd).view(loaded.wqe.segments.view(), offset, size,
-                                              rights::local_write);
-}
-
 void Requester::receive(const wire::Packet& response) {
   const uint64_t psn = acked_psn_ + ((response.psn() - acked_psn_) & wire::mask24);
   if (psn >= sent_psn_) {
@@ -150,8 +132,7 @@ Status Requester::place_data(const Request& request, const wire::Packet& respons
   if (request.error != Status::success) [[unlikely]] {
     return request.error;
   }
-  return response.landed ||
-                 qp_.protection(loaded.pd).scatter(loaded.wqe.segments.view(), offset, data)
+  return qp_.protection(loaded.pd).scatter(loaded.wqe.segments.view(), offset, data)
              ? Status::success
              : Status::local_protection;
 }

@@ -23,7 +23,6 @@ class Responder {
   uint32_t expected_psn() const { return expected_psn_; }
   bool has_work() const { return ack_due_ || reply_cursor_ != replies_.end(); }
 
-  std::byte* place_for(const wire::Packet& request) const;
   void receive(const wire::Packet& request);
   // For an RC WRITE of one packet. False, with nothing done, unless all is well. The window lasts
   // for as long as the engine does nothing but take this QP's WRITEs.

@@ -44,23 +44,6 @@ uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
 
 }  // namespace
 
-std::byte* Responder::place_for(const wire::Packet& request) const {
-  const auto size = static_cast<uint32_t>(request.payload.size());
-  if (request.psn() != expected_psn_ || failure_ != Verdict::done ||
-      request.traits.kind != message_kind_) {
-    return nullptr;
-  }
-  if (message_kind_ == Kind::write && size < target_.length &&
-      (qp_.settings().remote_rights & rights::remote_write) != 0) {
-    return qp_.protection(pd_).view({target_.address, size, target_.key}, rights::remote_write);
-  }
-  if (message_kind_ == Kind::send && uint64_t{message_length_} + size < receive_capacity_) {
-    return qp_.protection(receive_->pd)
-        .view(receive_->segments.view(), message_length_, size, rights::local_write);
-  }
-  return nullptr;
-}
-
 // Nothing moves on unless the verdict is `done`, so the packet may come again.
 [[gnu::flatten]] Responder::Verdict Responder::execute(const wire::Packet& request) {
   if (!is_well_formed(request)) [[unlikely]] {
@@ -127,7 +110,7 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
     return Verdict::invalidation_denied;
   }
   const bool goes_inline = traits.first && traits.last && length <= receive_->inline_limit;
-  if (!goes_inline && !request.landed &&
+  if (!goes_inline &&
       !qp_.protection(receive_->pd).scatter(receive_->segments.view(), message_length_, data))
       [[unlikely]] {
     return Verdict::bad_receive_key;
@@ -184,9 +167,8 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
       return verdict;
     }
   }
-  if (!request.landed && !protection.write({target_.address, size, target_.key},
-                                           rights::remote_write, request.payload.data()))
-      [[unlikely]] {
+  if (!protection.write({target_.address, size, target_.key}, rights::remote_write,
+                        request.payload.data())) [[unlikely]] {
     return Verdict::access_denied;
   }
   target_.address += size;
