@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "apps/common/failure.hpp"
 
@@ -25,7 +26,19 @@ Owned<rdmadev_qp> create_qp(rdmadev_pd* pd, rdmadev_qp_init_attr attr) {
   return Owned<rdmadev_qp>{qp};
 }
 
+void require_memory(uint64_t bytes, std::string_view purpose) {
+  std::ifstream figures("/proc/meminfo");
+  for (std::string word; figures >> word;) {
+    if (uint64_t kib = 0; word == "MemAvailable:" && figures >> kib && bytes >> 10 > kib) {
+      fail("{} would take {} MiB of memory, and {} MiB are available", purpose, bytes >> 20,
+           kib >> 10);
+    }
+  }
+}
+
+// Each is filled at once, so what is available already allows for all earlier ones.
 Memory::Memory(size_t size) {
+  require_memory(size, "the next buffer");
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
     fail("cannot allocate {} bytes for messages: {}", size, std::strerror(errno));

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 
 namespace app {
 
@@ -25,6 +26,9 @@ using Owned = std::unique_ptr<T, Destroy>;
 Owned<rdmadev_cq> create_cq(rdmadev_device* device, uint32_t entries);
 // It fills in the size.
 Owned<rdmadev_qp> create_qp(rdmadev_pd* pd, rdmadev_qp_init_attr attr);
+
+// Fails unless the machine has that much to spare. Linux would grant it, and then kill the program.
+void require_memory(uint64_t bytes, std::string_view purpose);
 
 // Zeroed pages.
 class Memory {

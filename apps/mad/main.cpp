@@ -107,6 +107,11 @@ void serve(const app::Device& device) {
   fmt::print(stderr, "rdmadev-mad: answering the subnet on {}\n", device.info().name);
   while (interrupted == 0) {
     rdmadev_progress(device.handle());
+    for (rdmadev_event event{}; rdmadev_get_event(device.handle(), &event) == 0;) {
+      if (event.type == RDMADEV_EVENT_DEVICE_FATAL) {
+        app::fail("{} has failed, and was stopped", device.info().name);
+      }
+    }
     usleep(100);
   }
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "apps/common/command_line.hpp"
+#include "apps/common/owned.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 
@@ -211,11 +212,22 @@ void check_combination(const Options& options) {
   if (test.has(Test::bare_wire) && options.is_loopback()) {
     fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);
   }
-  if (options.verify && !test.has(Test::latency) &&
-      uint64_t{options.qps} * (options.all_sizes ? largest_swept_size : options.size) >
-          max_buffer_bytes) {
-    fail("--verify needs a buffer for each QP, so --qps times --size may be 2G at most");
+}
+
+void check_memory(const Options& options) {
+  const bool each_qp_has_one = options.verify && !options.test->has(Test::latency);
+  const uint64_t buffers = uint64_t{options.lcores} * (each_qp_has_one ? options.qps : 1);
+  const uint64_t bytes = buffers * (options.all_sizes ? largest_swept_size : options.size);
+  if (each_qp_has_one && bytes > max_buffer_bytes) {
+    fail(
+        "--verify needs a buffer for each QP, so --lcores times --qps times --size may be 2G at "
+        "most");
   }
+  const uint64_t ends_here = options.listen || !options.peer.empty() ? 1 : 2;
+  const uint64_t directions = options.bidir ? 2 : 1;
+  // The buffers of a sweep's smaller sizes stay, and together are as large as the last.
+  const uint64_t sweep = options.all_sizes ? 2 : 1;
+  app::require_memory(bytes * ends_here * directions * sweep, "buffers of --size for all --lcores");
 }
 
 }  // namespace
@@ -279,6 +291,7 @@ Options parse_options(int argc, char** argv) {
     options.srq = srq.empty() ? Srq::none : srq_names.at(srq);
     fill_defaults(app, options);
     check_combination(options);
+    check_memory(options);
   });
   return options;
 }

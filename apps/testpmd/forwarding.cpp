@@ -6,6 +6,7 @@
 #include <rte_service.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "apps/common/failure.hpp"
 
@@ -80,10 +81,12 @@ std::string Forwarding::plan() const {
 
 void Forwarding::start() {
   const Traffic& traffic = change().traffic;
-  if (uint64_t{traffic.size} * settings_.qps > max_stream_bytes) {
-    app::fail("size times qps may be 2G at most");
-  }
   std::vector<Pair> pairs = make_pairs();
+  const uint64_t bytes = uint64_t{traffic.message_size()} * settings_.qps * pairs.size();
+  if (bytes > max_stream_bytes) {
+    app::fail("size times qps, over all pairs of devices, may be 2G at most");
+  }
+  app::require_memory(2 * bytes, "the buffers at both ends of the streams");
   std::vector<Flow> flows;
   for (size_t pair = 0; pair < pairs.size(); ++pair) {
     const app::Device& from = devices_[pairs[pair].from];
@@ -182,14 +185,20 @@ std::string Forwarding::finish() {
   const std::string failures = take_failures();
   const std::vector<Flow> flows = std::exchange(flows_, {});
   size_t checked = 0;
+  std::optional<size_t> wrong;
   for (size_t number = 0; number < flows.size(); ++number) {
     const Stream& stream = *flows[number].stream;
     if (stream.has_drained() && !stream.has_failed()) {
-      if (!stream.data_is_right()) {
-        app::fail("stream {} delivered wrong data", number);
+      if (stream.data_is_right()) {
+        ++checked;
+      } else {
+        wrong = number;
       }
-      ++checked;
     }
+  }
+  failed_streams_ += flows.size() - checked;
+  if (wrong) {
+    app::fail("stream {} delivered wrong data", *wrong);
   }
   return failures +
          (checked == flows.size()

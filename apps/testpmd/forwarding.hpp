@@ -46,6 +46,8 @@ class Forwarding {
   uint64_t messages() const;
   // Returns the verdict on the data, and fails if it is wrong.
   std::string finish();
+  // Of all that have been stopped: those that had failed, had not finished, or had wrong data.
+  uint64_t failed_streams() const { return failed_streams_; }
 
   std::string stats();
   void clear_stats();
@@ -86,6 +88,7 @@ class Forwarding {
   std::vector<Pair> pairs_;
   std::vector<Flow> flows_;
   std::vector<Lcore> lcores_;
+  uint64_t failed_streams_ = 0;
   std::atomic<bool> halting_ = false;
   Clock::time_point last_look_;
   Clock::time_point last_count_;

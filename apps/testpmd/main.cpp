@@ -106,6 +106,12 @@ void run(const Options& options) {
     stop_forwarding(session);
   }
   session.close();
+  if (const uint64_t count = session.forwarding.failed_streams(); count != 0) {
+    fail("{} stream{} failed", count, count == 1 ? "" : "s");
+  }
+  if (session.failed_device) {
+    fail("device {} failed", *session.failed_device);
+  }
 }
 
 }  // namespace

@@ -80,6 +80,9 @@ std::string Session::take_events(size_t device) {
     const std::string subject =
         event.element.qp != nullptr ? objects.name_of(event.element.qp) + " " : "";
     news += fmt::format("Device {}: {}{}\n", device, subject, event_text(event.type));
+    if (event.type == RDMADEV_EVENT_DEVICE_FATAL) {
+      failed_device = device;
+    }
   }
   return news;
 }

@@ -50,6 +50,7 @@ class Session {
   Clock::duration stats_period{};
   unsigned script_nesting = 0;
   bool quitting = false;
+  std::optional<size_t> failed_device;
 
  private:
   std::string take_events(size_t device);

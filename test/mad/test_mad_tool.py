@@ -66,6 +66,18 @@ def test_serving_ends_cleanly_on_a_signal(tool):
         assert "answering" in line and process.wait(60) == 0
 
 
+def test_serving_ends_with_status_1_if_the_device_fails(tool, tmp_path):
+    device = f"--dev=emu_mlx5,link=ib,fabric={tmp_path}"
+    with subprocess.Popen([tool, device + ",crash=mad_ifc", "--serve"], stderr=subprocess.PIPE,
+                          text=True) as process:
+        try:
+            assert "answering" in process.stderr.readline()
+            subprocess.run([tool, device, "node", "--route=1", "--timeout-ms=50"], check=False)
+            assert process.wait(60) == 1 and "has failed" in process.stderr.read()
+        finally:
+            process.kill()
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("words", [
     "--emu {} --size 0 --iters 500 --bidir",

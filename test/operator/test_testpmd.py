@@ -81,12 +81,30 @@ def test_with_no_commands_it_forwards_until_a_signal(pmd):
 
 
 def test_a_pulled_cable_stops_a_stream_until_it_is_back(pmd, family):
-    output = pmd.run("set timeout 10; set retries 1; start; set link 0 down; stop; "
-                     "set link 0 up; set timeout 18; start; sleep 20; stop",
-                     "--emu", family).output()
+    run = pmd.run("set timeout 10; set retries 1; start; set link 0 down; stop; clear stats all; "
+                  "set link 0 up; set timeout 18; start; sleep 20; stop", "--emu", family)
+    assert (run.status, run.stderr) == (1, "rdmadev-testpmd: 1 stream failed\n")
+    output = run.stdout
     assert re.search(r"Device 0: link down.*1 errors.*Device 0: link up.*0 errors.*intact", output,
                      re.S)
     assert re.search(r"Stream 0 has stopped.*retries exceeded", output)
+
+
+def test_a_stream_that_fails_unattended_gives_status_1(pmd):
+    process = pmd.start_script("set timeout 10; set retries 1; start; set link 0 down")
+    pmd.await_line(process, "Press Ctrl-C")
+    process.terminate()
+    assert "1 stream failed" in pmd.finish(process).error()
+
+
+def test_a_device_that_fails_gives_status_1(pmd):
+    run = pmd.run("create pd 0; destroy pd0; sleep 20", "--dev", "emu_mlx5,crash=dealloc_pd")
+    assert run.error().endswith("rdmadev-testpmd: device 0 failed\n")
+
+
+def test_the_memory_limit_counts_every_pair_of_devices(pmd):
+    run = pmd.run("set size 1G; start", *["--dev", "emu_mlx5"] * 5)
+    assert "over all pairs of devices, may be 2G" in run.error()
 
 
 @pytest.mark.parametrize("pair", PAIRS)
@@ -112,7 +130,7 @@ def test_a_mad_is_answered_and_a_file_crosses_by_rmpp(pmd, pair):
     ("set corelist 99", r"lcore 99 is not one of"),
     ("set faults 0 drop 2", r"drop"),
     ("send rmpp 0 1 absent", r"cannot read absent: No such file"),
-    ("capture 0 absent/a.pcapng", r"cannot create the file: No such file"),
+    ("capture 0 absent/a.pcapng", r"cannot write capture=absent/a.pcapng: No such file"),
     ("load script", r"load each other"),
     ("help".encode("utf-16"), r"save it as UTF-8"),
 ])

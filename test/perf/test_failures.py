@@ -31,6 +31,7 @@ ENDLESS = "--iters 100000000000 --size 8"
     ("write-bw --faults loss=0.1", "'loss'"),
     ("write-bw --faults drop=2", "drop"),
     ("write-bw --size 1G --qps 3 --verify", "2G"),
+    ("write-bw --size 512M --qps 2 --lcores 3 --verify", "--lcores times --qps"),
     ("write-bw --dev emu_mlx5,colour=red", "colour"),
     ("write-bw --dev emu_mlx5,fail=CREATE_QP", "CREATE_QP"),
     ("write-bw --dev emu_mlx5,drop=1 --qp-timeout 8", "does not answer"),
