@@ -1,23 +1,18 @@
 #include "apps/common/eal.hpp"
 
-#include <rte_alarm.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
-#include <rte_hash.h>
 #include <rte_random.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <random>
-#include <semaphore>
 
 #include "apps/common/failure.hpp"
 
 namespace app {
 namespace {
-
-constexpr const char* memif_socket_table = "memif-sh";
 
 bool mentions(const EalOptions& options, std::initializer_list<std::string_view> prefixes) {
   return std::ranges::any_of(options.words, [&](const std::string& word) {
@@ -59,25 +54,6 @@ std::vector<std::string> eal_words(const EalOptions& options) {
   return words;
 }
 
-std::counting_semaphore held(0);
-std::counting_semaphore released(0);
-
-bool hold_interrupt_thread() {
-  const auto hold = [](void*) {
-    held.release();
-    released.acquire();
-  };
-  return rte_eal_alarm_set(1, hold, nullptr) == 0 && held.try_acquire_for(std::chrono::seconds(60));
-}
-
-// The first visit may come in the same batch as other interrupts, and before them.
-void let_interrupts_finish() {
-  for (int visit = 0; visit < 2; ++visit) {
-    hold_interrupt_thread();
-    released.release();
-  }
-}
-
 }  // namespace
 
 Eal::Eal(const EalOptions& options) {
@@ -97,26 +73,8 @@ Eal::Eal(const EalOptions& options) {
   rte_srand(std::random_device()());
 }
 
-Eal::~Eal() {
-  // A memif server leaves its listener with the interrupt thread for good, and that thread reads it
-  // while the clean-up unmaps it. The process's end frees the same things.
-  if (rte_hash_find_existing(memif_socket_table) == nullptr) {
-    let_interrupts_finish();
-    rte_eal_cleanup();
-  }
-}
+Eal::~Eal() { rte_eal_cleanup(); }
 
 void Eal::unpin() const { sched_setaffinity(0, sizeof allowed_, &allowed_); }
-
-InterruptHold::InterruptHold() {
-  if (!hold_interrupt_thread()) {
-    fail("DPDK's interrupt thread does not respond");
-  }
-}
-
-InterruptHold::~InterruptHold() {
-  released.release();
-  let_interrupts_finish();
-}
 
 }  // namespace app

@@ -30,14 +30,4 @@ class Eal {
   cpu_set_t allowed_{};
 };
 
-// When a memif peer goes away, the EAL's interrupt thread unmaps the rings, even under a thread
-// that is polling them. This holds that thread, which a connected memif can do without. By the time
-// it is destroyed, the thread has dealt with all that came meanwhile.
-class InterruptHold {
- public:
-  InterruptHold();
-  InterruptHold(const InterruptHold&) = delete;
-  ~InterruptHold();
-};
-
 }  // namespace app

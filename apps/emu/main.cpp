@@ -49,13 +49,12 @@ bool needs_eal(const std::string& spec) {
   return args && !args->take_all("port").empty();
 }
 
-Result<std::unique_ptr<emu::PciModel>> make_model(std::string_view spec, emu::PciHost& host) {
+Result<std::unique_ptr<emu::PciModel>> make_model(DeviceArgs& args, emu::PciHost& host) {
   const std::map<std::string, decltype(&mlx5::emu::make_connectx)> families = {
       {"emu_mlx4", mlx4::emu::make_connectx3},
       {"emu_mlx5", mlx5::emu::make_connectx},
       {"emu_qedr", qedr::emu::make_fastlinq},
   };
-  DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
   const auto family = families.find(args.name());
   if (family == families.end()) {
     return fail(ENODEV, "unknown device '{}'; the emulated devices are: {}", args.name(),
@@ -70,12 +69,23 @@ Result<int> run(const Options& options) {
   if (std::ranges::any_of(options.devices, needs_eal)) {
     RDMADEV_TRY(start_eal(options.eal));
   }
-  std::vector<emu::ModelFactory> cards;
-  cards.reserve(options.devices.size());
+  std::vector<DeviceArgs> devices;
+  devices.reserve(options.devices.size());
   for (const std::string& spec : options.devices) {
-    cards.emplace_back([&](emu::PciHost& host) { return make_model(spec, host); });
+    devices.push_back(RDMADEV_TRY(DeviceArgs::parse(spec)));
   }
-  // No clean-up: it would unmap a memif server's listener under the EAL's interrupt thread.
+  std::vector<emu::ModelFactory> cards;
+  cards.reserve(devices.size());
+  for (DeviceArgs& args : devices) {
+    cards.emplace_back([&](emu::PciHost& host) {
+      auto model = make_model(args, host);
+      // The cards are made in order, and one that is refused ends the run.
+      if (model && &args == &devices.back()) {
+        std::ranges::for_each(devices, &DeviceArgs::accept);
+      }
+      return model;
+    });
+  }
   return emu::qemu::run_qemu(options.qemu, cards);
 }
 

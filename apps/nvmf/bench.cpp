@@ -53,10 +53,6 @@ int bench(const Options& options) {
   const app::Device device(spec);
   device.require(RDMADEV_CAP_FAST_REG, "fast registration");
   device.await_link(link_timeout);
-  std::optional<app::InterruptHold> hold;
-  if (spec.find("net_memif") != spec.npos) {
-    hold.emplace();
-  }
 
   Host host(
       {.device = device.handle(),

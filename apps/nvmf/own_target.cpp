@@ -46,7 +46,6 @@ void OwnTarget::run(const Options& options, int report) const {
     fail("the bench has gone");
   }
   device.await_link(std::chrono::minutes(1));
-  const app::InterruptHold hold;
   for (Idler idler;;) {
     const Time now = Clock::now();
     idler.after(target.poll(0, now), now);

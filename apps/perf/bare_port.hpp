@@ -1,9 +1,9 @@
-// The DPDK port that an emulated device would use, with nothing on top of it.
+// The link that an emulated device would use, with nothing on top of it.
 #pragma once
 
-#include <rte_ethdev.h>
-
 #include "apps/perf/side.hpp"
+#include "lib/emu/link/link.hpp"
+#include "lib/wire/headers.hpp"
 
 namespace perf {
 
@@ -11,32 +11,26 @@ class BarePort final : public Adapter, public Link {
  public:
   // Opens what port= names in an emulated device's specification.
   explicit BarePort(const std::string& spec);
-  BarePort(const BarePort&) = delete;
-  ~BarePort() override;
 
   std::string name() const override { return name_; }
-  bool link_is_up() override;
+  bool link_is_up() override { return wire_->carrier(); }
   uint32_t largest_mtu() override { return largest_mtu_; }
-  void progress() override {}
-  void close() override;
+  // A memif connects while it is asked for its carrier.
+  void progress() override { wire_->carrier(); }
+  void close() override { wire_.reset(); }
 
-  Address address() const override;
-  void connect(const Address& peer) override;
+  Address address() const override { return {.mac = header_.source}; }
+  void connect(const Address& peer) override { header_.destination = peer.mac; }
 
-  uint16_t id() const { return id_; }
-  rte_mempool* pool() const { return pool_; }
+  rdmadev::emu::Link& wire() const { return *wire_; }
   // From this port to the peer's.
-  const rte_ether_hdr& header() const { return header_; }
+  const rdmadev::wire::EthernetHeader& header() const { return header_; }
 
  private:
-  BarePort() = default;
-  void start();
-
   std::string name_;
-  uint16_t id_ = RTE_MAX_ETHPORTS;
   uint32_t largest_mtu_ = 4096;
-  rte_mempool* pool_ = nullptr;
-  rte_ether_hdr header_{};
+  std::unique_ptr<rdmadev::emu::Link> wire_;
+  rdmadev::wire::EthernetHeader header_{};
 };
 
 }  // namespace perf

@@ -143,18 +143,14 @@ void Channel::send(const std::string& line) const {
   ::send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
 }
 
-void Channel::await_hang_up(std::chrono::milliseconds wait) const {
+void Channel::hang_up() const {
+  shutdown(socket_, SHUT_WR);
   char discarded[4096];
-  for (const auto deadline = Clock::now() + wait; Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + 1s; Clock::now() < deadline;) {
     if (readable(socket_, 10ms) && recv(socket_, discarded, sizeof discarded, 0) <= 0) {
       return;
     }
   }
-}
-
-void Channel::hang_up() const {
-  shutdown(socket_, SHUT_WR);
-  await_hang_up(1s);
 }
 
 void Channel::keep_alive() {

@@ -29,8 +29,6 @@ class Channel {
   // The next line that is not empty, if one comes in this time.
   std::optional<std::string> receive(std::chrono::milliseconds wait);
 
-  // Discards what comes until the peer has closed or called hang_up(), or the time is over.
-  void await_hang_up(std::chrono::milliseconds wait) const;
   // Unlike close(), does not reset the connection under a line that is still on its way.
   void hang_up() const;
 

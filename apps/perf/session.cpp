@@ -1,7 +1,6 @@
 // Sets up the sides, runs them and judges the run.
 #include "apps/perf/session.hpp"
 
-#include <rte_ethdev.h>
 #include <unistd.h>
 
 #include <deque>
@@ -39,19 +38,6 @@ void await_link(Adapter& adapter, const Options& options, const std::function<vo
     adapter.progress();
     usleep(1000);
   }
-}
-
-// Closing sends goodbyes, and must not do so while memif unmaps the rings of a peer that has left.
-void await_hang_up() {
-  const auto deadline = Clock::now() + 2s;
-  for (uint16_t port = rte_eth_find_next(0); port != RTE_MAX_ETHPORTS && Clock::now() < deadline;) {
-    if (rte_eth_link link{}; rte_eth_link_get_nowait(port, &link) == 0 && link.link_status != 0) {
-      usleep(100);
-    } else {
-      port = rte_eth_find_next(port + 1);
-    }
-  }
-  const app::InterruptHold until_it_has_finished;
 }
 
 uint32_t choose_mtu(const Options& options, uint32_t largest) {
@@ -173,20 +159,12 @@ class End {
       adapter_ = open_adapter(options_, spec);
     }
     await_link(*adapter_, options_, [this] { watch(); });
-    if (spec.find("net_memif") != std::string::npos) {
-      interrupts_.emplace();
-    }
   }
 
-  // One after the other, because closing polls the port too.
+  // The client closes first, while the server still answers its goodbyes.
   void close() {
     if (role_ == Role::server) {
       receive<Closed>();
-    }
-    const bool is_memif = interrupts_.has_value();
-    interrupts_.reset();
-    if (is_memif && role_ == Role::server) {
-      await_hang_up();
     }
     std::exchange(adapter_, nullptr)->close();
     channel_.send(encode(Closed{}));
@@ -284,7 +262,6 @@ class End {
   Channel& channel_;
   const Eal eal_;
   std::unique_ptr<Adapter> adapter_;
-  std::optional<app::InterruptHold> interrupts_;
   std::deque<std::string> waiting_;  // the peer's next messages
 };
 
@@ -297,10 +274,6 @@ void run_end(const Options& options, Role role, const std::string& spec, Channel
     end.emplace(options, role, channel).run(spec, on_result);
   } catch (const std::exception& error) {
     channel.send(encode(Abort{error.what()}));
-    // As after a good run, the client's port goes first.
-    if (role == Role::server) {
-      channel.await_hang_up(3s);
-    }
     end.reset();
     channel.hang_up();
     throw;

@@ -21,9 +21,12 @@ constexpr uint32_t ack_bytes = frame_overhead + 4;
 constexpr uint64_t frames_in_flight = 1024;
 constexpr uint64_t frames_per_ack = 128;
 // The other experimental EtherType marks the frame after which the sender waits.
-constexpr rte_be16_t last_frame_type = RTE_BE16(0x88b6);
+constexpr uint16_t last_frame_type = 0x88b6;
 
-rte_be16_t& type_of(rte_mbuf* frame) { return rte_pktmbuf_mtod(frame, rte_ether_hdr*)->ether_type; }
+using rdmadev::emu::Frame;
+using rdmadev::wire::EthernetHeader;
+
+uint16_t type_of(Frame frame) { return rdmadev::load<EthernetHeader>(frame.data()).type.value(); }
 
 // The frames of one message after another.
 class Framing {
@@ -46,10 +49,7 @@ class Framing {
   uint32_t offset_ = 0;
 };
 
-std::span<std::byte> body(rte_mbuf* frame) {
-  return std::span(rte_pktmbuf_mtod(frame, std::byte*), frame->data_len)
-      .subspan(sizeof(rte_ether_hdr));
-}
+Frame body(Frame frame) { return frame.subspan(sizeof(EthernetHeader)); }
 
 // Adds frames to a Side.
 template <class Base>
@@ -67,43 +67,37 @@ class Framed : public Base {
 
   // Sends a burst at most, and is true once `total` frames have gone since the start.
   bool send_frames(uint64_t total) {
-    if (next_ == end_ && built_ < total) {
-      build(std::min<uint64_t>(burst, total - built_), total);
+    for (uint16_t count = 0; count < burst && built_ < total; ++count) {
+      std::byte* const room = port_.wire().claim();
+      if (room == nullptr) {
+        break;
+      }
+      build(room, built_ + 1 == total);
     }
-    if (next_ != end_) {
-      next_ += rte_eth_tx_burst(port_.id(), 0, &unsent_[next_], end_ - next_);
-    }
-    return next_ == end_ && built_ == total;
+    return flush() && built_ == total;
   }
+
+  // True once the link holds nothing back.
+  bool flush() { return !port_.wire().flush(); }
 
   template <class Handler>
   void receive(Handler handle) {
-    std::array<rte_mbuf*, burst> frames;
-    const uint16_t count = rte_eth_rx_burst(port_.id(), 0, frames.data(), burst);
-    for (rte_mbuf* frame : std::span(frames.data(), count)) {
-      if (frame->data_len >= ack_bytes &&
-          (type_of(frame) == port_.header().ether_type || type_of(frame) == last_frame_type)) {
+    for (const Frame frame : port_.wire().receive()) {
+      if (frame.size() >= ack_bytes &&
+          (type_of(frame) == port_.header().type.value() || type_of(frame) == last_frame_type)) {
         handle(frame);
       }
-    }
-    if (count != 0) {
-      rte_pktmbuf_free_bulk(frames.data(), count);
     }
   }
 
   void receive_frames() {
-    receive([this](rte_mbuf* frame) {
+    receive([this](Frame frame) {
       if (this->options_.verify) {
         verify_frame(frame);
       }
       ++received_;
       sender_waits_ = type_of(frame) == last_frame_type;
     });
-  }
-
-  void address_frame(rte_mbuf* frame, uint16_t length) const {
-    frame->pkt_len = frame->data_len = length;
-    *rte_pktmbuf_mtod(frame, rte_ether_hdr*) = port_.header();
   }
 
   BarePort& port_;
@@ -115,35 +109,27 @@ class Framed : public Base {
   bool sender_waits_ = false;
 
  private:
-  void build(uint16_t count, uint64_t total) {
-    if (rte_pktmbuf_alloc_bulk(port_.pool(), unsent_.data(), count) != 0) {
-      return;
+  void build(std::byte* room, bool is_last) {
+    const std::span frame{room, outgoing_.next_length()};
+    EthernetHeader header = port_.header();
+    if (is_last) {
+      header.type = last_frame_type;
     }
-    for (rte_mbuf* frame : std::span(unsent_.data(), count)) {
-      address_frame(frame, outgoing_.next_length());
-      if (this->options_.verify) {
-        this->own_pattern(0, built_).fill(body(frame));
-      }
-      ++built_;
+    rdmadev::store(room, header);
+    if (this->options_.verify) {
+      this->own_pattern(0, built_).fill(frame.subspan(sizeof header));
     }
-    if (built_ == total) {
-      type_of(unsent_[count - 1]) = last_frame_type;
-    }
-    next_ = 0;
-    end_ = count;
+    port_.wire().commit(frame.size());
+    ++built_;
   }
 
-  void verify_frame(rte_mbuf* frame) {
-    if (frame->data_len != incoming_.next_length() ||
+  void verify_frame(Frame frame) {
+    if (frame.size() != incoming_.next_length() ||
         this->peer_pattern(0, received_).first_mismatch(body(frame))) {
       fail("verification failed: frame {} is wrong or was lost", received_);
     }
     this->checked_ = (received_ + 1) / per_message_;
   }
-
-  std::array<rte_mbuf*, burst> unsent_{};
-  uint16_t next_ = 0;
-  uint16_t end_ = 0;
 };
 
 class Echo final : public Framed<PingPong> {
@@ -174,7 +160,7 @@ class Flood final : public Framed<Side> {
     }
     // Looking for acknowledgements costs a cache line from the other core, so do it seldom.
     if (sent_all || built_ >= acknowledged_ + frames_in_flight / 2) {
-      receive([this](rte_mbuf* ack) { take_ack(ack); });
+      receive([this](Frame ack) { take_ack(ack); });
     }
   }
 
@@ -184,7 +170,7 @@ class Flood final : public Framed<Side> {
     uint64_t sent_at;
   };
 
-  void take_ack(rte_mbuf* ack) {
+  void take_ack(Frame ack) {
     std::memcpy(&acknowledged_, body(ack).data(), sizeof acknowledged_);
     finished_ = acknowledged_ / per_message_;
     for (; !stamps_.empty() && stamps_.front().frames <= acknowledged_; stamps_.pop_front()) {
@@ -205,21 +191,18 @@ class Drain final : public Framed<Side> {
     if (received_ >= acknowledged_ + (sender_waits_ ? 1 : frames_per_ack)) {
       acknowledge();
     }
+    if (flush()) {
+      finished_ = acknowledged_ / per_message_;
+    }
   }
 
  private:
   void acknowledge() {
-    rte_mbuf* ack = rte_pktmbuf_alloc(port_.pool());
-    if (ack == nullptr) {
-      return;
-    }
-    address_frame(ack, ack_bytes);
-    std::memcpy(body(ack).data(), &received_, sizeof received_);
-    if (rte_eth_tx_burst(port_.id(), 0, &ack, 1) == 1) {
+    if (std::byte* const ack = port_.wire().claim()) {
+      rdmadev::store(ack, port_.header());
+      rdmadev::store(ack + sizeof(EthernetHeader), received_);
+      port_.wire().commit(ack_bytes);
       acknowledged_ = received_;
-      finished_ = received_ / per_message_;
-    } else {
-      rte_pktmbuf_free(ack);
     }
   }
 

@@ -43,6 +43,13 @@ void CloseOnFork::Close::operator()(FileDescriptor* /*file*/) const {
   files_to_close().erase(entry);
 }
 
+void CloseOnFork::release() {
+  const std::scoped_lock lock{fork_mutex};
+  if (file_) {
+    file_->release();
+  }
+}
+
 FileMapping CloseOnFork::map(off_t offset, size_t length, void* fixed_address) const {
   const int flags = MAP_SHARED | (fixed_address != nullptr ? MAP_FIXED : 0);
   const std::scoped_lock lock{fork_mutex};

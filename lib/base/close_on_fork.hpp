@@ -20,6 +20,8 @@ class CloseOnFork {
 
   explicit operator bool() const { return get() >= 0; }
   int get() const { return file_ ? file_->get() : -1; }
+  // Becomes empty, and leaves the descriptor open.
+  void release();
 
   // A shared, writable mapping that a child does not get. It takes the place of what is at
   // `fixed_address`, if that is given. On failure it is null, and errno is set.

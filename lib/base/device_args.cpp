@@ -116,4 +116,10 @@ Result<> DeviceArgs::check_all_taken() const {
               fmt::join(known_keys_, ", "));
 }
 
+void DeviceArgs::accept() {
+  for (const auto& action : std::exchange(on_accept_, {})) {
+    action();
+  }
+}
+
 }  // namespace rdmadev

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -32,6 +33,11 @@ class DeviceArgs {
   // Fails on a key that nobody took, and lists those that were asked for.
   Result<> check_all_taken() const;
 
+  // For what a key does that cannot be undone, such as emptying a file. Whoever opens the device
+  // calls accept() once nothing can refuse it any more.
+  void when_accepted(std::function<void()> action) { on_accept_.push_back(std::move(action)); }
+  void accept();
+
  private:
   struct Pair {
     std::string key;
@@ -41,6 +47,7 @@ class DeviceArgs {
   std::string name_;
   std::vector<Pair> pairs_;
   std::vector<std::string> known_keys_;
+  std::vector<std::function<void()>> on_accept_;
 };
 
 }  // namespace rdmadev

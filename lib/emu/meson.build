@@ -12,12 +12,21 @@ core_parts += {'emu': files(
   'engine/responder.cpp',
   'engine/responder_operations.cpp',
   'engine/route.cpp',
+)}
+core_parts += {'emu_link': files(
+  'output_file.cpp',
   'link/cable.cpp',
   'link/capture.cpp',
   'link/ethdev.cpp',
   'link/ethdev_port.cpp',
   'link/fabric.cpp',
   'link/faults.cpp',
+  'link/kernel_interface.cpp',
+  'link/memif/control_socket.cpp',
+  'link/memif/interface.cpp',
+  'link/memif/open.cpp',
+  'link/memif/queue.cpp',
+  'link/memif/shared_memory.cpp',
   'link/socket.cpp',
   'link/steering.cpp',
 )}

@@ -6,6 +6,7 @@
 #include <climits>
 #include <random>
 
+#include "lib/emu/link/mac.hpp"
 #include "lib/emu/link/outlet.hpp"
 #include "lib/wire/headers.hpp"
 
@@ -60,20 +61,6 @@ Result<Attachment> attach(DeviceArgs& args, unsigned engines) {
   return Attachment{};
 }
 
-Result<std::optional<wire::Mac>> take_mac(DeviceArgs& args) {
-  const auto text = RDMADEV_TRY(args.take("mac"));
-  if (!text) {
-    return std::nullopt;
-  }
-  rte_ether_addr address{};
-  if (rte_ether_unformat_addr(text->c_str(), &address) != 0 ||
-      rte_is_valid_assigned_ether_addr(&address) == 0) {
-    return fail(EINVAL, "{}: mac={} is not a unicast address such as 02:00:00:00:00:01",
-                args.name(), *text);
-  }
-  return std::to_array(address.addr_bytes);
-}
-
 wire::Mac random_mac() {
   std::random_device random;
   wire::Mac mac;
@@ -91,12 +78,14 @@ Result<Faults> take_faults(DeviceArgs& args, Faults faults) {
   return faults;
 }
 
-Result<std::shared_ptr<CaptureFile>> start_capture(const std::string& path, LinkLayer link_layer) {
+Result<std::shared_ptr<CaptureFile>> start_capture(DeviceArgs& args, const std::string& path,
+                                                   LinkLayer link_layer) {
   if (path == "off") {
     return nullptr;
   }
-  return create_capture_file(path, link_layer == LinkLayer::infiniband ? CaptureFormat::infiniband
-                                                                       : CaptureFormat::ethernet);
+  return create_capture_file(
+      args, path,
+      link_layer == LinkLayer::infiniband ? CaptureFormat::infiniband : CaptureFormat::ethernet);
 }
 
 void fit(Outlets& outlets, const Fittings& fittings) {
@@ -133,7 +122,7 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
   Attachment attachment = RDMADEV_TRY(attach(args, engines.count));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
-  const Fittings fittings{faults, RDMADEV_TRY(start_capture(capture, link_layer))};
+  const Fittings fittings{faults, RDMADEV_TRY(start_capture(args, capture, link_layer))};
   Links externals = steer(std::move(attachment.links), engines);
   externals.resize(engines.count);
   Links loopbacks(engines.count);
@@ -164,11 +153,12 @@ Result<> Port::adjust(DeviceArgs& settings) {
                 "{} has no cable to pull: open it with cable=, port= or fd=", settings.name());
   }
   if (capture) {
-    fittings.capture = RDMADEV_TRY(start_capture(*capture, link_layer_));
+    fittings.capture = RDMADEV_TRY(start_capture(settings, *capture, link_layer_));
   }
   for (Outlets& outlets : outlets_) {
     fit(outlets, fittings);
   }
+  settings.accept();
   poll_carrier();
   return {};
 }

@@ -121,7 +121,7 @@ class Port {
   };
 
   // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
-  // Only port= needs the EAL.
+  // Only port= needs the EAL. The caller accepts `args` once the device is sure to open.
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args, Engines engines = {});
   Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer, const wire::Mac& mac,
        uint16_t lid);

@@ -62,6 +62,7 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
     (void)device->close();
     return failure;
   }
+  args.accept();
   return device;
 }
 

@@ -32,6 +32,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "apps/common": [PUBLIC],
     "apps/info": ["apps/common", "lib/bus"],
     "apps/nvmf": ["apps/common", "lib/nvmf"],
+    "apps/perf": ["apps/common", "lib/emu"],
     "apps/run": ["apps/common", "lib/compat"],
     "apps/*": ["apps/common"],
 }

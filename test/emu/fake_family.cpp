@@ -127,6 +127,7 @@ FakeCard::FakeCard(uint8_t host, const std::string& keys) : host_(host) {
   DeviceArgs args = value_of(
       DeviceArgs::parse(fmt::format("fake,mac=02:00:00:00:00:{0:02x},lid={0},{1}", host, keys)));
   port = value_of(Port::open(args));
+  args.accept();
   transport = make_transport(*port, *this);
   if (port->link_layer() == LinkLayer::ethernet) {
     port->set_mtu(Port::max_mtu);

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <poll.h>
 #include <rte_dev.h>
+#include <rte_ethdev.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -127,10 +128,9 @@ TEST(Port, ASocketThatHangsUpTakesTheLinkDown) {
 
 TEST(Port, CarriesTrafficOverMemif) {
   for (const uint32_t mtu : {256, 4096}) {
-    // memif never gives a socket's name back.
     const auto end = [&](int index, const char* role) {
-      return fmt::format("port=[net_memif{},role={},socket=rdmadev-test-{}-{}]", index, role,
-                         getpid(), mtu);
+      return fmt::format("port=[net_memif{},role={},socket=rdmadev-test-{}]", index, role,
+                         getpid());
     };
     Linked cards{end(0, "server"), end(1, "client")};
     for (int i = 0; i < 10000 && !(cards.a.port->link_up() && cards.b.port->link_up()); ++i) {
@@ -142,15 +142,11 @@ TEST(Port, CarriesTrafficOverMemif) {
 }
 
 TEST(Port, APortThatCannotComeUpLeavesNothingBehind) {
-  const auto open = [](int index, const char* role) {
-    return open_port(
-        fmt::format("port=[net_memif{},role={},socket=rdmadev-test-{}]", index, role, getpid()));
-  };
-  EXPECT_TRUE(fails_with(open(2, "client"), EIO, "cannot start"));
-  const auto server = must(open(2, "server,bsize=4416"));
-  EXPECT_EQ(server->largest_mtu(), 4398);
-  EXPECT_TRUE(fails_with(open(3, "server"), ENODEV, "net_memif3"));
-  EXPECT_TRUE(fails_with(open(3, "server"), ENODEV, "net_memif3"));
+  DeviceArgs args = must(DeviceArgs::parse("emu,port=net_ring7"));
+  EXPECT_TRUE(fails_with(Port::open(args, {17, 17}), EINVAL, "engines=16 at most"));
+  uint16_t port = 0;
+  EXPECT_EQ(rte_eth_dev_get_port_by_name("net_ring7", &port), -ENODEV);
+  EXPECT_TRUE(open_port("port=net_ring7"));
 }
 
 TEST(Port, BorrowsAnEthdevThatExists) {

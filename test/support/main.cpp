@@ -30,6 +30,5 @@ int main(int argc, char** argv) {
   // The EAL pins its caller, which would crowd every test program onto the first CPU.
   sched_setaffinity(0, sizeof cpus, &cpus);
 
-  // No clean-up: it would unmap a memif server's listener under the EAL's interrupt thread.
   return RUN_ALL_TESTS();
 }

@@ -1,7 +1,6 @@
 // The file to which the log= key sends decoded commands and WQEs, one a line.
 #pragma once
 
-#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include "lib/base/layout.hpp"
+#include "lib/emu/output_file.hpp"
 
 namespace rdmadev::emu {
 
@@ -17,7 +17,7 @@ class CommandLog {
   // A log that drops everything.
   CommandLog() = default;
   // With no path, such a log.
-  static Result<CommandLog> open(const std::optional<std::string>& path);
+  static Result<CommandLog> open(DeviceArgs& args, const std::optional<std::string>& path);
 
   // Check this before spending time on a line.
   bool enabled() const { return file_ != nullptr; }
@@ -34,7 +34,7 @@ class CommandLog {
 
  private:
   std::string detail_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+  std::shared_ptr<OutputFile> file_;
 };
 
 }  // namespace rdmadev::emu

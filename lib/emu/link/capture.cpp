@@ -1,12 +1,9 @@
 // Records a link's frames in a pcapng file. DPDK's rte_pcapng takes only the mbufs of Ethernet
 // ports.
-#include <cstdio>
-#include <cstring>
-
 #include "lib/base/bits.hpp"
 #include "lib/base/endian.hpp"
-#include "lib/base/log.hpp"
 #include "lib/emu/link/link.hpp"
+#include "lib/emu/output_file.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -80,21 +77,19 @@ uint16_t variant_crc(Frame frame) {
   return ~crc;
 }
 
+template <class T>
+std::string_view raw_bytes(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 }  // namespace
 
 class CaptureFile {
  public:
-  CaptureFile(std::FILE* file, std::string path, CaptureFormat format)
-      : file_(file), path_(std::move(path)), infiniband_(format == CaptureFormat::infiniband) {
-    write(SectionBlock{});
-    write(InterfaceBlock{.link_type = infiniband_ ? linktype_erf : linktype_ethernet});
-    flush();
-  }
-  CaptureFile(const CaptureFile&) = delete;
-  ~CaptureFile() { std::fclose(file_); }
+  CaptureFile(std::shared_ptr<OutputFile> file, CaptureFormat format)
+      : file_(std::move(file)), infiniband_(format == CaptureFormat::infiniband) {}
 
   void record(Frame frame, Direction direction) {
-    const std::lock_guard lock{mutex_};
     const uint64_t now =
         std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
     const auto wire_length = static_cast<uint16_t>(frame.size() + (infiniband_ ? 2 : 0));
@@ -102,43 +97,31 @@ class CaptureFile {
     const uint32_t padding = align_up(length, sizeof(uint32_t)) - length;
     const uint32_t block_length =
         sizeof(PacketBlockHead) + length + padding + sizeof(PacketBlockTail);
-    write(PacketBlockHead{.length = block_length,
-                          .time_high = static_cast<uint32_t>(now >> 32),
-                          .time_low = static_cast<uint32_t>(now),
-                          .captured_length = length,
-                          .original_length = length});
-    if (infiniband_) {
-      write(ErfHeader{
-          .time = now / std::nano::den << 32 | (now % std::nano::den << 32) / std::nano::den,
-          .record_length = length,
-          .wire_length = wire_length});
-    }
-    std::fwrite(frame.data(), 1, frame.size(), file_);
-    if (infiniband_) {
-      write(variant_crc(frame));
-    }
-    std::fwrite("\0\0\0", 1, padding, file_);
-    write(PacketBlockTail{.flags = direction, .length = block_length});
+    const PacketBlockHead head{.length = block_length,
+                               .time_high = static_cast<uint32_t>(now >> 32),
+                               .time_low = static_cast<uint32_t>(now),
+                               .captured_length = length,
+                               .original_length = length};
+    const ErfHeader erf{
+        .time = now / std::nano::den << 32 | (now % std::nano::den << 32) / std::nano::den,
+        .record_length = length,
+        .wire_length = wire_length};
+    const uint16_t crc = infiniband_ ? variant_crc(frame) : 0;
+    const PacketBlockTail tail{.flags = direction, .length = block_length};
+    // In one piece, since a card's engines share the file.
+    file_->write({raw_bytes(head),
+                  infiniband_ ? raw_bytes(erf) : "",
+                  {reinterpret_cast<const char*>(frame.data()), frame.size()},
+                  infiniband_ ? raw_bytes(crc) : "",
+                  {"\0\0\0", padding},
+                  raw_bytes(tail)});
   }
 
-  void flush() {
-    const std::lock_guard lock{mutex_};
-    if ((std::fflush(file_) != 0 || std::ferror(file_) != 0) && !std::exchange(failed_, true)) {
-      log(LogLevel::error, "capture={} is incomplete: {}", path_, std::strerror(errno));
-    }
-  }
+  void flush() { file_->flush(); }
 
  private:
-  template <class T>
-  void write(const T& value) {
-    std::fwrite(&value, sizeof value, 1, file_);
-  }
-
-  std::mutex mutex_;  // a card's engines share the file
-  std::FILE* file_;
-  std::string path_;
+  std::shared_ptr<OutputFile> file_;
   bool infiniband_;
-  bool failed_ = false;
 };
 
 namespace {
@@ -179,13 +162,13 @@ class CapturingLink final : public LinkFilter {
 
 }  // namespace
 
-Result<std::shared_ptr<CaptureFile>> create_capture_file(const std::string& path,
+Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const std::string& path,
                                                          CaptureFormat format) {
-  std::FILE* file = std::fopen(path.c_str(), "wbe");
-  if (file == nullptr) {
-    return fail(errno, "capture={}: cannot create the file: {}", path, std::strerror(errno));
-  }
-  return std::make_shared<CaptureFile>(file, path, format);
+  const InterfaceBlock interface{
+      .link_type = format == CaptureFormat::infiniband ? linktype_erf : linktype_ethernet};
+  const std::string header = std::string{raw_bytes(SectionBlock{})}.append(raw_bytes(interface));
+  return std::make_shared<CaptureFile>(RDMADEV_TRY(OutputFile::open(args, "capture", path, header)),
+                                       format);
 }
 
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,

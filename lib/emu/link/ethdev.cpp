@@ -13,7 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned mbufs_at_once = 4;
-constexpr size_t bytes_at_once = 32 << 10;  // so that the peer starts on a long burst early
 
 class alignas(64) Ethdev final : public Link {
  public:
@@ -49,7 +48,6 @@ class alignas(64) Ethdev final : public Link {
   }
 
   bool flush() override {
-    // DPDK 24.11's memif reads the first mbuf even of an empty burst.
     if (committed_ == 0) {
       return false;
     }
@@ -88,7 +86,7 @@ class alignas(64) Ethdev final : public Link {
  private:
   // Takes few mbufs at a time, since the pool gives the most recently used first.
   [[gnu::noinline]] std::byte* make_room() {
-    if ((committed_ == link_burst || committed_bytes_ >= bytes_at_once) && flush()) {
+    if ((committed_ == link_burst || committed_bytes_ >= link_burst_bytes) && flush()) {
       return nullptr;
     }
     return allocate(mbufs_at_once);
@@ -121,6 +119,9 @@ class alignas(64) Ethdev final : public Link {
 }  // namespace
 
 Result<EthdevLinks> open_ethdev_links(const std::string& devargs, uint16_t queues) {
+  if (devargs.starts_with("net_memif")) {
+    return open_memif_links(devargs, queues);
+  }
   const auto port = std::make_shared<EthdevPort>(devargs.substr(0, devargs.find(',')), queues);
   const wire::Mac mac = RDMADEV_TRY(port->open(devargs));
   EthdevLinks links{{}, mac, port->mtu()};

@@ -6,8 +6,6 @@
 
 #include <algorithm>
 
-#include "lib/emu/link/memif.hpp"
-
 namespace rdmadev::emu {
 namespace {
 
@@ -39,26 +37,10 @@ uint32_t largest_mtu(const rte_eth_dev_info& info) {
 }  // namespace
 
 EthdevPort::~EthdevPort() {
-  if (memif::is_named(name_)) {
-    memif::close_safely([this] { close(); });
-  } else {
-    close();
+  tap_guard_.reset();
+  if (made_promiscuous_) {
+    rte_eth_promiscuous_disable(port_);
   }
-}
-
-Result<wire::Mac> EthdevPort::open(const std::string& devargs) {
-  RDMADEV_TRY(find_or_probe(devargs));
-  RDMADEV_TRY(take_ownership());
-  RDMADEV_TRY(configure());
-  RDMADEV_TRY(check(rte_eth_dev_start(port_), name_, "start it"));
-  // The emulated card filters for itself. Ports that filter nothing refuse this, which is fine.
-  rte_eth_promiscuous_enable(port_);
-  rte_ether_addr address{};
-  RDMADEV_TRY(check(rte_eth_macaddr_get(port_, &address), name_, "read its MAC"));
-  return std::to_array(address.addr_bytes);
-}
-
-void EthdevPort::close() {
   if (owner_.id != RTE_ETH_DEV_NO_OWNER) {
     rte_eth_dev_stop(port_);
     rte_eth_dev_owner_unset(port_, owner_.id);
@@ -70,6 +52,49 @@ void EthdevPort::close() {
   }
 }
 
+Result<> EthdevPort::take(const std::string& devargs) {
+  RDMADEV_TRY(find_or_probe(devargs));
+  RDMADEV_TRY(take_ownership());
+  return check(rte_eth_dev_info_get(port_, &info_), name_, "query it");
+}
+
+Result<wire::Mac> EthdevPort::open(const std::string& devargs) {
+  RDMADEV_TRY(take(devargs));
+  RDMADEV_TRY(configure());
+  // Starting a port gives its interface's flag the value that DPDK has for the port.
+  if (has_promiscuous_flag(info_.if_index)) {
+    rte_eth_promiscuous_enable(port_);
+  }
+  RDMADEV_TRY(check(rte_eth_dev_start(port_), name_, "start it"));
+  if (driver() == "net_tap") {
+    tap_guard_.emplace(info_.if_index);
+  }
+  RDMADEV_TRY(receive_all_frames());
+  rte_ether_addr address{};
+  RDMADEV_TRY(check(rte_eth_macaddr_get(port_, &address), name_, "read its MAC"));
+  return std::to_array(address.addr_bytes);
+}
+
+std::string EthdevPort::arguments() const {
+  const rte_devargs* const devargs = rte_dev_devargs(info_.device);
+  return devargs != nullptr && devargs->args != nullptr ? devargs->args : "";
+}
+
+// The emulated card filters for itself.
+Result<> EthdevPort::receive_all_frames() {
+  if (driver() == "net_af_packet" || driver() == "net_af_xdp") {
+    promiscuous_hold_ = RDMADEV_TRY(hold_promiscuous(info_.if_index));
+    return {};
+  }
+  // A tap gets all that the kernel sends to it. Only with remote= does DPDK filter for it.
+  if (driver() != "net_tap" || arguments().find("remote=") != std::string::npos) {
+    // Ports that filter nothing refuse this, which is fine.
+    made_promiscuous_ =
+        rte_eth_promiscuous_get(port_) == 0 && rte_eth_promiscuous_enable(port_) == 0;
+  }
+  return {};
+}
+
 Result<> EthdevPort::find_or_probe(const std::string& devargs) {
   if (rte_eth_dev_get_port_by_name(name_.c_str(), &port_) == 0) {
     if (devargs != name_) {
@@ -77,9 +102,7 @@ Result<> EthdevPort::find_or_probe(const std::string& devargs) {
     }
     return {};
   }
-  const std::string full_args =
-      memif::is_named(name_) ? memif::with_whole_frames(devargs) : devargs;
-  if (rte_dev_probe(full_args.c_str()) < 0 ||
+  if (rte_dev_probe(devargs.c_str()) < 0 ||
       rte_eth_dev_get_port_by_name(name_.c_str(), &port_) != 0) {
     return fail(ENODEV,
                 "port={}: DPDK has no such Ethernet port and cannot create it; check the name and "
@@ -102,26 +125,20 @@ Result<> EthdevPort::take_ownership() {
 }
 
 Result<> EthdevPort::configure() {
-  rte_eth_dev_info info{};
-  RDMADEV_TRY(check(rte_eth_dev_info_get(port_, &info), name_, "query it"));
-  if (const uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues); queues_ > most) {
+  if (const uint16_t most = std::min(info_.max_rx_queues, info_.max_tx_queues); queues_ > most) {
     return fail(EINVAL, "port={} has queues for engines={} at most", name_, most);
   }
   rte_eth_conf configuration{};
   // Each QP has a UDP source port of its own.
-  if (const uint64_t hashes = info.flow_type_rss_offloads & RTE_ETH_RSS_UDP;
+  if (const uint64_t hashes = info_.flow_type_rss_offloads & RTE_ETH_RSS_UDP;
       queues_ > 1 && hashes != 0) {
     configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
     configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
   }
-  configuration.rxmode.mtu = largest_mtu(info);
+  configuration.rxmode.mtu = largest_mtu(info_);
   RDMADEV_TRY(
       check(rte_eth_dev_configure(port_, queues_, queues_, &configuration), name_, "configure it"));
-  // memif reports Ethernet's frame size, whatever its buffers hold.
-  mtu_ = std::max<uint32_t>(
-      RTE_ETHER_MTU, memif::is_named(name_)
-                         ? memif::buffer_size(rte_dev_devargs(info.device)->args) - frame_overhead
-                         : configuration.rxmode.mtu);
+  mtu_ = std::max<uint32_t>(RTE_ETHER_MTU, configuration.rxmode.mtu);
 
   uint16_t rx_size = wanted_descriptors;
   uint16_t tx_size = wanted_descriptors;

@@ -3,6 +3,7 @@
 
 #include <rte_ethdev.h>
 
+#include "lib/emu/link/kernel_interface.hpp"
 #include "lib/emu/link/link.hpp"
 
 namespace rdmadev::emu {
@@ -13,9 +14,13 @@ class EthdevPort {
   EthdevPort(const EthdevPort&) = delete;
   ~EthdevPort();
 
-  // Starts it, with that many queues each way.
+  // Finds or creates it, and becomes its owner.
+  Result<> take(const std::string& devargs);
+  // Takes it and starts it, with that many queues each way.
   Result<wire::Mac> open(const std::string& devargs);
 
+  // Those with which it was created.
+  std::string arguments() const;
   uint16_t id() const { return port_; }
   uint32_t mtu() const { return mtu_; }
   rte_mempool* pool() const { return pool_; }
@@ -25,7 +30,8 @@ class EthdevPort {
   Result<> take_ownership();
   Result<> configure();
   Result<> create_pool(unsigned size, int node);
-  void close();
+  Result<> receive_all_frames();
+  std::string_view driver() const { return info_.driver_name; }
 
   std::string name_;
   uint16_t queues_;
@@ -34,6 +40,10 @@ class EthdevPort {
   rte_mempool* pool_ = nullptr;
   rte_device* probed_ = nullptr;
   rte_eth_dev_owner owner_{};
+  rte_eth_dev_info info_{};
+  bool made_promiscuous_ = false;
+  CloseOnFork promiscuous_hold_;
+  std::optional<TapGuard> tap_guard_;
 };
 
 }  // namespace rdmadev::emu

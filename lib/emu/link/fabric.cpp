@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "lib/base/file_descriptor.hpp"
+#include "lib/base/close_on_fork.hpp"
 #include "lib/emu/link/frame_ring.hpp"
 
 namespace rdmadev::emu {
@@ -22,7 +22,7 @@ using Lanes = std::array<Lane, 2>;
 
 class FabricLink final : public Link {
  public:
-  FabricLink(FileMapping memory, unsigned end, FileDescriptor own_bell, FileDescriptor peer_bell)
+  FabricLink(FileMapping memory, unsigned end, CloseOnFork own_bell, CloseOnFork peer_bell)
       : memory_(std::move(memory)),
         in_(reinterpret_cast<Lane*>(memory_.get())[end]),
         out_(reinterpret_cast<Lane*>(memory_.get())[end ^ 1]),
@@ -63,19 +63,20 @@ class FabricLink final : public Link {
   std::optional<Duration> poll_interval() const override { return std::chrono::seconds{1}; }
 
  private:
-  static void ring(const FileDescriptor& bell) { std::ignore = write(bell.get(), "", 1); }
+  static void ring(const CloseOnFork& bell) { std::ignore = write(bell.get(), "", 1); }
 
   FileMapping memory_;
   Lane& in_;
   Lane& out_;
-  FileDescriptor own_bell_;
-  FileDescriptor peer_bell_;
+  CloseOnFork own_bell_;
+  CloseOnFork peer_bell_;
 };
 
-Result<FileDescriptor> open_fabric_file(const std::string& path, mode_t type) {
+Result<CloseOnFork> open_fabric_file(const std::string& path, mode_t type) {
   if (mknod(path.c_str(), type | S_IRUSR | S_IWUSR, 0) == 0 || errno == EEXIST) {
     // A FIFO that is open for reading too never raises SIGPIPE.
-    if (FileDescriptor file{open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW)}) {
+    if (CloseOnFork file{
+            [&] { return open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW); }}) {
       return file;
     }
   }
@@ -83,7 +84,7 @@ Result<FileDescriptor> open_fabric_file(const std::string& path, mode_t type) {
 }
 
 Result<FileMapping> map_lanes(const std::string& folder) {
-  const FileDescriptor file = RDMADEV_TRY(open_fabric_file(folder + "/wire", S_IFREG));
+  const CloseOnFork file = RDMADEV_TRY(open_fabric_file(folder + "/wire", S_IFREG));
   const off_t size = lseek(file.get(), 0, SEEK_END);
   if (size != 0 && size != sizeof(Lanes)) {
     return fail(EPROTO, "fabric={} belongs to another version of rdmadev: choose another", folder);
@@ -92,7 +93,7 @@ Result<FileMapping> map_lanes(const std::string& folder) {
   errno = ftruncate(file.get(), sizeof(Lanes)) == 0 ? posix_fallocate(file.get(), 0, sizeof(Lanes))
                                                     : errno;
   if (errno == 0) {
-    if (FileMapping memory = map_file(file, 0, sizeof(Lanes))) {
+    if (FileMapping memory = file.map(0, sizeof(Lanes))) {
       return memory;
     }
   }
@@ -108,7 +109,7 @@ Result<CableEnd> join_fabric(const std::string& folder, std::optional<unsigned> 
     return fail(EACCES, "fabric={} must be a folder of yours that nobody else may write to",
                 folder);
   }
-  std::array<FileDescriptor, 2> bells;
+  std::array<CloseOnFork, 2> bells;
   for (const unsigned end : {0, 1}) {
     bells[end] = RDMADEV_TRY(open_fabric_file(fmt::format("{}/end{}", folder, end), S_IFIFO));
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/base/clock.hpp"
+#include "lib/base/device_args.hpp"
 #include "lib/base/result.hpp"
 #include "lib/emu/engines.hpp"
 #include "lib/wire/address.hpp"
@@ -21,6 +22,8 @@ using Frame = std::span<const std::byte>;
 inline constexpr size_t max_frame_size = 9280;
 inline constexpr size_t frame_overhead = 18;  // beyond the MTU: an Ethernet header with a VLAN tag
 inline constexpr size_t link_burst = 32;
+// A link hands frames over after this many bytes, so that the peer starts on a long burst early.
+inline constexpr size_t link_burst_bytes = 32 << 10;
 
 class Link {
  public:
@@ -72,10 +75,12 @@ Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
 
 struct EthdevLinks {
   Links queues;
-  wire::Mac mac;
+  std::optional<wire::Mac> mac;
   uint32_t mtu;
 };
+// These take the value of port=. The first passes a memif on to the second.
 Result<EthdevLinks> open_ethdev_links(const std::string& devargs, uint16_t queues);
+Result<EthdevLinks> open_memif_links(const std::string& devargs, uint16_t queues);
 
 // The probability of each, for every frame sent.
 struct Faults {
@@ -94,7 +99,7 @@ std::unique_ptr<Link> unplug(std::unique_ptr<Link> link);
 class CaptureFile;
 enum class CaptureFormat : uint8_t { ethernet, infiniband };
 enum class Captured : uint8_t { sent, sent_and_received };
-Result<std::shared_ptr<CaptureFile>> create_capture_file(const std::string& path,
+Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const std::string& path,
                                                          CaptureFormat format);
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,
                                   Captured captured);

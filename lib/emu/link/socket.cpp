@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "lib/base/close_on_fork.hpp"
 #include "lib/emu/link/link.hpp"
 
 namespace rdmadev::emu {
@@ -27,8 +28,7 @@ struct MessageBatch {
 
 class SocketLink final : public Link {
  public:
-  explicit SocketLink(int socket) : socket_(socket) {}
-  ~SocketLink() override { close(socket_); }
+  explicit SocketLink(CloseOnFork socket) : socket_(std::move(socket)) {}
 
   std::byte* claim() override {
     return committed_ == link_burst && flush() ? nullptr : out_.buffers[committed_].data();
@@ -38,8 +38,8 @@ class SocketLink final : public Link {
 
   bool flush() override {
     while (sent_ < committed_) {
-      const int count =
-          sendmmsg(socket_, &out_.messages[sent_], committed_ - sent_, MSG_DONTWAIT | MSG_NOSIGNAL);
+      const int count = sendmmsg(socket_.get(), &out_.messages[sent_], committed_ - sent_,
+                                 MSG_DONTWAIT | MSG_NOSIGNAL);
       if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
         return true;
       }
@@ -51,7 +51,8 @@ class SocketLink final : public Link {
   }
 
   std::span<const Frame> receive() override {
-    const int received = recvmmsg(socket_, in_.messages.data(), link_burst, MSG_DONTWAIT, nullptr);
+    const int received =
+        recvmmsg(socket_.get(), in_.messages.data(), link_burst, MSG_DONTWAIT, nullptr);
     size_t count = 0;
     for (int i = 0; i < received; ++i) {
       const mmsghdr& message = in_.messages[i];
@@ -66,15 +67,15 @@ class SocketLink final : public Link {
 
   bool carrier() override { return !hung_up_; }
   // A socket that has hung up is readable for ever.
-  int descriptor() const override { return hung_up_ ? -1 : socket_; }
+  int descriptor() const override { return hung_up_ ? -1 : socket_.get(); }
 
  private:
   bool peer_has_hung_up() const {
-    pollfd state{.fd = socket_, .events = POLLRDHUP};
+    pollfd state{.fd = socket_.get(), .events = POLLRDHUP};
     return poll(&state, 1, 0) > 0;
   }
 
-  int socket_;
+  CloseOnFork socket_;
   bool hung_up_ = false;
   unsigned committed_ = 0;
   unsigned sent_ = 0;
@@ -94,11 +95,11 @@ Result<std::unique_ptr<Link>> open_socket_link(int descriptor) {
   if (type != SOCK_DGRAM && type != SOCK_SEQPACKET) {
     return fail(EINVAL, "fd={} must be a datagram or seqpacket socket", descriptor);
   }
-  const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) {
+  CloseOnFork copy{[=] { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }};
+  if (!copy) {
     return fail(errno, "cannot duplicate fd={}: {}", descriptor, std::strerror(errno));
   }
-  return std::make_unique<SocketLink>(copy);
+  return std::make_unique<SocketLink>(std::move(copy));
 }
 
 }  // namespace rdmadev::emu

@@ -153,7 +153,7 @@ Result<std::unique_ptr<generic::PciModel>> make_connectx3(DeviceArgs& args,
                                                           generic::PciHost& host) {
   Options options = RDMADEV_TRY(Options::take_from(args));
   auto port = RDMADEV_TRY(generic::Port::open(args));
-  auto log = RDMADEV_TRY(generic::CommandLog::open(options.log_path));
+  auto log = RDMADEV_TRY(generic::CommandLog::open(args, options.log_path));
   return std::make_unique<ConnectX3>(host, std::move(options), std::move(port), std::move(log));
 }
 

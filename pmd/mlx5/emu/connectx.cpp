@@ -243,7 +243,7 @@ Result<std::unique_ptr<rdmadev::emu::PciModel>> make_connectx(DeviceArgs& args, 
     return fail(EINVAL, "{}: engines= must be 1 or more", args.name());
   }
   auto port = RDMADEV_TRY(Port::open(args, {engines, log_max_qps}));
-  CommandLog log = RDMADEV_TRY(CommandLog::open(options.log_path));
+  CommandLog log = RDMADEV_TRY(CommandLog::open(args, options.log_path));
   return std::make_unique<ConnectX>(host, std::move(options), std::move(port), std::move(log));
 }
 

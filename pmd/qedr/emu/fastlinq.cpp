@@ -204,7 +204,7 @@ Result<std::unique_ptr<generic::PciModel>> make_fastlinq(DeviceArgs& args, gener
   if (port->link_layer() != generic::LinkLayer::ethernet) {
     return fail(EINVAL, "link=ib: a FastLinQ has only Ethernet");
   }
-  auto log = RDMADEV_TRY(generic::CommandLog::open(options.log_path));
+  auto log = RDMADEV_TRY(generic::CommandLog::open(args, options.log_path));
   return std::make_unique<FastLinq>(host, std::move(options), std::move(port), std::move(log));
 }
 
