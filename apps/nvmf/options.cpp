@@ -70,14 +70,18 @@ CLI::App* add_serve(CLI::App& parser, Options& options, ServeWords& words) {
       add_parsed(serve, "--block-size", "SIZE", words.space.block_size, parse_block_size,
                  "512 to 4096 (a block device's own, or else 512)"),
       serve.add_flag("--read-only", words.space.read_only, "Refuse writes"),
+      add_parsed(serve, "--uuid", "UUID", words.space.uuid, parse_uuid,
+                 "The identity that hosts see (derived from the file or device)"),
       serve
           .add_option("--allow-host", words.subsystem.allowed_hosts,
-                      "A host that may connect; repeat it for more (with none, any may)")
+                      "A host that may connect; repeat it for more")
           ->type_name("NQN")
           ->allow_extra_args(false),
+      serve.add_flag("--allow-any-host", words.subsystem.allow_any_host, "Let any host connect")
+          ->excludes("--allow-host"),
   };
   CLI::Option* config =
-      serve.add_option("--config", words.config, "An INI file of subsystems, for the six above")
+      serve.add_option("--config", words.config, "An INI file of subsystems, for the eight above")
           ->type_name("FILE");
   for (CLI::Option* option : single) {
     option->excludes(config);

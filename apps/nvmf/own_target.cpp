@@ -41,7 +41,8 @@ void OwnTarget::run(const Options& options, int report) const {
   const app::Device device(emulator_ + "," + pair_.keys(true));
   const uint64_t size = options.bench.workload.size;
   const NamespaceConfig ram{.ram_bytes = size != 0 ? size : default_ram_bytes};
-  Target target(device.handle(), {{{options.bench.nqn, {}, {ram}}}, options.port});
+  Target target(device.handle(),
+                {{{options.bench.nqn, {options.bench.host_nqn}, {ram}}}, options.port});
   if (write(report, is_listening.data(), is_listening.size()) < 0) {
     fail("the bench has gone");
   }

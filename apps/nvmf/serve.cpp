@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <rte_launch.h>
 #include <rte_lcore.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,6 +33,14 @@ void handle_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+// Each file takes three descriptors, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 // Once hosts are served, a log that is not read must not hold them up.
 void log_line(const std::string& line) {
   if (pollfd output{.fd = STDOUT_FILENO, .events = POLLOUT}; poll(&output, 1, 0) == 1) {
@@ -49,7 +58,13 @@ void list(Subsystems& subsystems) {
     if (subsystem.is_discovery()) {
       continue;
     }
-    print_line(subsystem.nqn + (subsystem.allowed_hosts.empty() ? ", for any host" : ""));
+    if (subsystem.allows_any_host) {
+      print_line(subsystem.nqn + ", for any host");
+    } else if (subsystem.allowed_hosts.empty()) {
+      print_line(fmt::format("{}, for no host: {}", subsystem.nqn, host_remedy));
+    } else {
+      print_line(subsystem.nqn);
+    }
     for (const std::string& host : subsystem.allowed_hosts) {
       print_line("  host " + host);
     }
@@ -122,6 +137,7 @@ int serve(const Options& options) {
       open("/dev/null", O_RDWR);
     }
   }
+  raise_descriptor_limit();
   if (options.serve->only_check) {
     Subsystems subsystems(options.serve->subsystems, print_line);
     list(subsystems);

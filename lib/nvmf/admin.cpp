@@ -104,6 +104,7 @@ Status set_feature(Controller& controller, Request& request, Time now) {
         return invalid_field;
       }
       controller.event_mask = wanted;
+      controller.has_chosen_events = true;
       return success;
     case NVME_FEAT_FID_VOLATILE_WC:
       controller.write_cache = (wanted & 1) != 0;
@@ -156,7 +157,7 @@ Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const 
   std::fill_n(request.data, request.length, std::byte{});
   switch (command.opcode) {
     case nvme_admin_identify:
-      request.status = identify(controller, request);
+      request.status = identify(controller, request, now);
       break;
     case nvme_admin_get_log_page:
       request.status = get_log_page(controller, subsystems, port, request);

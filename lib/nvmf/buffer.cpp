@@ -1,8 +1,8 @@
 #include "lib/nvmf/buffer.hpp"
 
+#include <fmt/core.h>
 #include <rte_malloc.h>
 
-#include "lib/nvmf/failure.hpp"
 #include "lib/nvmf/protocol.hpp"
 
 namespace nvmf {
@@ -11,8 +11,9 @@ namespace nvmf {
 Buffer::Buffer(rdmadev_pd* pd, size_t size) : Buffer() {
   bytes_ = {static_cast<std::byte*>(rte_zmalloc("nvmf", size, page_size)), size};
   if (bytes_.data() == nullptr) {
-    fail("the EAL has no {} MiB left for buffers: give it more hugepages, or a larger -m",
-         (size >> 20) + 1);
+    throw EalMemoryError(fmt::format(
+        "the EAL has no {} MiB left for buffers: give it more hugepages, or a larger -m",
+        (size >> 20) + 1));
   }
   region_ = rdmadev::reg_mr(pd, bytes_.data(), size, RDMADEV_ACCESS_LOCAL_WRITE);
   key_ = rdmadev_mr_lkey(region_.get());

@@ -3,8 +3,13 @@
 
 #include <rdmadev.hpp>
 #include <span>
+#include <stdexcept>
 
 namespace nvmf {
+
+struct EalMemoryError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 class Buffer {
  public:
@@ -15,6 +20,7 @@ class Buffer {
 
   std::span<std::byte> bytes() const { return bytes_; }
   rdmadev_mr* region() const { return region_.get(); }
+  uint32_t key() const { return key_; }
 
   rdmadev_sge element(const void* start, size_t length) const {
     return {reinterpret_cast<uintptr_t>(start), static_cast<uint32_t>(length), key_};

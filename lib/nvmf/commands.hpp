@@ -13,7 +13,7 @@ Queue::Next flush_all(const Subsystem& subsystem, Request& request);
 Status decode_admin(const Controller& controller, Request& request);
 Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const PortAddress& port,
                           Request& request, Time now);
-Status identify(const Controller& controller, Request& request);
+Status identify(Controller& controller, Request& request, Time now);
 Status get_log_page(Controller& controller, Subsystems& subsystems, const PortAddress& port,
                     Request& request);
 

@@ -17,9 +17,16 @@ namespace {
 constexpr size_t max_config_bytes = 1 << 20;
 
 std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
+  // Text that was pasted from a web page has no-break spaces.
+  constexpr std::string_view blanks[] = {" ", "\t", "\r", "\u00a0"};
+  for (size_t before = 0; text.size() != before;) {
+    before = text.size();
+    for (const std::string_view blank : blanks) {
+      text.remove_prefix(text.starts_with(blank) ? blank.size() : 0);
+      text.remove_suffix(text.ends_with(blank) ? blank.size() : 0);
+    }
+  }
+  return text;
 }
 
 // In lower case, and with - as _, so that a key may be spelled as its option is.
@@ -66,14 +73,6 @@ uint32_t parse_nsid(std::string_view text) {
     fail("'{}' is not a namespace number from 1 to {}", text, max_nsid);
   }
   return nsid;
-}
-
-Uuid parse_uuid(std::string_view text) {
-  Uuid uuid;
-  if (uuid_parse(std::string(text).c_str(), uuid.data()) != 0 || uuid_is_null(uuid.data()) != 0) {
-    fail("'{}' is not a UUID such as uuidgen prints", text);
-  }
-  return uuid;
 }
 
 // DPDK's rte_cfgfile cuts long values short and knows no line numbers.
@@ -157,8 +156,13 @@ class ConfigReader {
       subsystem.nqn = parse_nqn(value);
     } else if (key == "allow_host") {
       subsystem.allowed_hosts.push_back(parse_nqn(value));
+    } else if (key == "allow_any_host") {
+      subsystem.allow_any_host = parse_switch(value);
     } else {
-      fail("[subsystem] has no key '{}'; it has nqn and allow_host", key);
+      fail("[subsystem] has no key '{}'; it has nqn, allow_host and allow_any_host", key);
+    }
+    if (subsystem.allow_any_host && !subsystem.allowed_hosts.empty()) {
+      fail("allow_any_host = yes contradicts allow_host; keep one of them");
     }
   }
 
@@ -230,6 +234,14 @@ uint32_t parse_block_size(std::string_view text) {
     fail("a block has 512, 1024, 2048 or 4096 bytes, not {}", text);
   }
   return size;
+}
+
+Uuid parse_uuid(std::string_view text) {
+  Uuid uuid;
+  if (uuid_parse(std::string(text).c_str(), uuid.data()) != 0 || uuid_is_null(uuid.data()) != 0) {
+    fail("'{}' is not a UUID such as uuidgen prints", text);
+  }
+  return uuid;
 }
 
 std::vector<SubsystemConfig> read_config(const std::filesystem::path& file) {

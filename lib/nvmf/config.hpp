@@ -23,8 +23,9 @@ struct NamespaceConfig {
 
 struct SubsystemConfig {
   std::string nqn;
-  std::vector<std::string> allowed_hosts;  // none allows any
+  std::vector<std::string> allowed_hosts;
   std::vector<NamespaceConfig> namespaces;
+  bool allow_any_host = false;
 };
 
 bool is_nqn(std::string_view text);
@@ -33,6 +34,7 @@ bool is_nqn(std::string_view text);
 std::string parse_nqn(std::string_view text);
 uint64_t parse_size(std::string_view text);  // 4096, 4k, 1.5 GiB: units are powers of 1,024
 uint32_t parse_block_size(std::string_view text);
+Uuid parse_uuid(std::string_view text);
 std::vector<SubsystemConfig> read_config(const std::filesystem::path& file);
 
 }  // namespace nvmf

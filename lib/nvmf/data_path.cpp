@@ -6,8 +6,8 @@
 namespace nvmf {
 namespace {
 
-// So that a slow host leaves buffers for the others.
-constexpr size_t max_buffer_bytes_of_connection = 8 << 20;
+// So that a slow host leaves some of its namespace's buffers for the others.
+constexpr size_t max_buffer_bytes_of_flow = 4 << 20;
 // Longer than the transport's own retries.
 constexpr std::chrono::seconds send_timeout{30};
 
@@ -16,14 +16,14 @@ constexpr std::chrono::seconds send_timeout{30};
 void Poller::take_completion(const rdmadev_wc& completion) {
   void* const object = reinterpret_cast<void*>(completion.wr_id & ~tag_mask);
   const uint64_t tag = completion.wr_id & tag_mask;
-  if (tag == receive_of_slot) {
-    return take_capsule(*static_cast<Slot*>(object), completion);
+  if (tag == shared_receive) {
+    return take_capsule(*static_cast<Receive*>(object), completion);
   }
   Connection& connection = tag == send_of_slot ? *static_cast<Slot*>(object)->connection
                                                : *static_cast<Connection*>(object);
   if (tag == marker_of_connection) {
     connection.stage = Connection::Stage::awaiting_disks;
-    next_check_ = now_;
+    list_as_busy(connection);
   } else if (completion.status == RDMADEV_WC_WR_FLUSH_ERR) {
     close(connection, "it disconnected");
   } else if (completion.status != RDMADEV_WC_SUCCESS) {
@@ -35,14 +35,14 @@ void Poller::take_completion(const rdmadev_wc& completion) {
   }
 }
 
-void Poller::take_capsule(Slot& slot, const rdmadev_wc& completion) {
-  count(counters_.commands_in_flight);
+void Poller::take_capsule(Receive& receive, const rdmadev_wc& completion) {
+  queue_receive(receive);  // its contents last until the end of this poll
   if (last_heard_ == nullptr || last_heard_->qp_number != completion.qp_num) {
     const auto found = by_qp_number_.find(completion.qp_num);
     last_heard_ = found != by_qp_number_.end() ? found->second : nullptr;
   }
   if (last_heard_ == nullptr) {
-    return recycle(slot);
+    return;
   }
   Connection& connection = *last_heard_;
   if (completion.status == RDMADEV_WC_WR_FLUSH_ERR) {
@@ -52,21 +52,34 @@ void Poller::take_capsule(Slot& slot, const rdmadev_wc& completion) {
   } else if (completion.opcode != RDMADEV_WC_RECV ||
              completion.byte_len < offsetof(Command, nsid)) {
     fail_connection(connection, "a message is too short to name a command");
-  } else if (connection.waiting.size() >= connection.depth) {
+  } else if (connection.waiting >= connection.depth) {
     // Those admitted do not count: the host may have their answers, while we lack its ACKs.
     fail_connection(connection, "the host has overrun its queue");
   }
   if (connection.is_closed) [[unlikely]] {
-    return recycle(slot);
+    return;
   }
   if (!connection.is_established) [[unlikely]] {
     rdmadev_cm_establish(connection.id.get());  // the capsule may have overtaken the CM's message
     connection.is_established = true;
   }
-  slot.connection = &connection;
-  connection.queue.decode(slot.request, completion.byte_len, slot.page);
-  connection.waiting.push(slot);
-  list_as_busy(connection);
+  count(counters_.commands_in_flight);
+  Slot& slot = *connection.free_slots.back();
+  connection.free_slots.pop_back();
+  Request& request = slot.request;
+  request.command = receive.command;
+  connection.queue.decode(request, completion.byte_len, receive.data);
+  if (request.in_capsule) {
+    arrived_with_data_.push_back(&slot);
+  }
+  const bool uses_namespace = request.status == success && request.space != nullptr;
+  Flow& flow = connection.flows[uses_namespace ? request.space->position : 0];
+  slot.flow = &flow;
+  flow.waiting.push(slot);
+  ++connection.waiting;
+  if (!std::exchange(flow.is_listed, true)) {
+    waiting_flows_.push(flow);
+  }
 }
 
 // Requests complete in order, so one completion stands for all before it.
@@ -87,6 +100,7 @@ void Poller::take_disk_job(const DiskJob& job) {
   Slot& slot = *static_cast<Slot*>(job.owner);
   --slot.connection->on_disk;
   if (slot.connection->is_closed) {
+    list_as_busy(*slot.connection);
     return retire(slot);
   }
   slot.request.status = job.status;
@@ -95,35 +109,88 @@ void Poller::take_disk_job(const DiskJob& job) {
 
 void Poller::list_as_busy(Connection& connection) {
   if (!std::exchange(connection.is_listed, true)) {
-    busy_.push_back(&connection);
+    busy_.push(connection);
   }
 }
 
 // One doorbell for all that a connection has to send.
 void Poller::serve_busy_connections() {
-  std::erase_if(busy_, [this](Connection* connection) {
-    admit(*connection);
-    if (auto& sends = connection->unposted; !sends.empty()) {
+  while (!busy_.empty()) {
+    Connection& connection = busy_.pop();
+    connection.is_listed = false;
+    if (connection.is_closed) [[unlikely]] {
+      try_destroy(connection);
+    } else if (auto& sends = connection.unposted; !sends.empty()) {
       sends.back().send_flags |= RDMADEV_SEND_SIGNALED;
-      if (rdmadev_post_send(connection->qp.get(), sends.data(), sends.size()) != sends.size()) {
-        fail_connection(*connection, rdmadev_error());
+      if (rdmadev_post_send(connection.qp.get(), sends.data(), sends.size()) != sends.size()) {
+        fail_connection(connection, rdmadev_error());
       }
       sends.clear();
     }
-    connection->is_listed = connection->waiting.size() != 0;
-    return !connection->is_listed;
-  });
-  // Those left wait for buffers, and take turns at being the first to ask.
-  if (busy_.size() > 1) {
-    std::ranges::rotate(busy_, busy_.begin() + 1);
   }
 }
 
-void Poller::admit(Connection& connection) {
-  while (connection.waiting.size() != 0 && connection.admitted < connection.depth &&
-         find_memory(*connection.waiting.front())) {
-    Slot& slot = connection.waiting.pop();
+void Poller::serve_waiting_flows() {
+  for (size_t turns = waiting_flows_.size(); turns != 0; --turns) {
+    Flow& flow = waiting_flows_.pop();
+    if (!flow.waiting.empty() && (flow.is_open || try_open(flow))) {
+      admit(flow);
+    }
+    flow.is_listed = !flow.waiting.empty();
+    if (flow.is_listed) {
+      waiting_flows_.push(flow);
+    }
+  }
+  // Those left wait for buffers, and take turns at being the first to ask.
+  if (waiting_flows_.size() > 1) {
+    waiting_flows_.push(waiting_flows_.pop());
+  }
+}
+
+// The receives are about to be posted again, so a command that must wait takes a copy of its data.
+void Poller::save_waiting_data() {
+  for (Slot* slot : arrived_with_data_) {
+    Request& request = slot->request;
+    if (slot->flow == nullptr || slot->buffer.data != nullptr) {
+      continue;  // it has ended, or started
+    }
+    try {
+      slot->saved_data.assign(request.data, request.data + request.length);
+      request.data = slot->saved_data.data();
+    } catch (const std::bad_alloc&) {
+      request.status = out_of_memory;
+    }
+  }
+  arrived_with_data_.clear();
+}
+
+bool Poller::try_open(Flow& flow) {
+  Connection& connection = *flow.waiting.front()->connection;
+  using enum Queue::HostCheck;
+  const Queue::HostCheck check =
+      &flow == connection.flows.data()
+          ? confirmed
+          : connection.queue.host_check(*flow.waiting.front()->request.space, now_);
+  if (check == pending) {
+    flow.was_held = true;
+    return false;
+  }
+  if (check == unconfirmed && flow.was_held) {
+    for (Slot* slot = flow.waiting.front(); slot != nullptr; slot = slot->next) {
+      slot->request.status = path_error;
+    }
+  }
+  flow.is_open = true;
+  return true;
+}
+
+void Poller::admit(Flow& flow) {
+  Connection& connection = *flow.waiting.front()->connection;
+  while (!flow.waiting.empty() && connection.admitted < connection.depth &&
+         find_buffer(*flow.waiting.front())) {
+    Slot& slot = flow.waiting.pop();
     const Request& request = slot.request;
+    --connection.waiting;
     ++connection.admitted;
     if (request.status != success) {
       respond(slot);
@@ -137,33 +204,30 @@ void Poller::admit(Connection& connection) {
   }
 }
 
-Poller::Pool& Poller::pool_for(uint32_t length) {
-  return length <= small_buffer_size ? small_buffers_ : large_buffers_;
-}
-
-bool Poller::find_memory(Slot& slot) {
+bool Poller::find_buffer(Slot& slot) {
   Request& request = slot.request;
-  if (request.status != success || request.in_capsule) {
-    return true;
+  Flow& flow = *slot.flow;
+  const Connection& connection = *slot.connection;
+  const uint32_t length = request.status == success ? request.length : 0;
+  const uint32_t size = BufferPools::size_for(length);
+  if (flow.buffer_bytes + size > max_buffer_bytes_of_flow) {
+    return false;
   }
-  if (request.data != nullptr) {
-    slot.data_element = {reinterpret_cast<uintptr_t>(request.data), request.length,
-                         request.space->ram_key};
-    return true;
+  // A queue that has yet to connect uses the discovery subsystem's share.
+  const Controller* controller = connection.queue.controller();
+  const uint32_t first_share = controller != nullptr ? controller->subsystem.first_share : 0;
+  slot.buffer = buffers_.take(first_share + (&flow - connection.flows.data()), length);
+  if (slot.buffer.data == nullptr) {
+    return false;
   }
-  if (request.length > page_size) {
-    Pool& pool = pool_for(request.length);
-    size_t& held = slot.connection->buffer_bytes;
-    if (pool.free.empty() || held + pool.buffer_size > max_buffer_bytes_of_connection) {
-      return false;
-    }
-    slot.buffer = pool.free.back();
-    pool.free.pop_back();
-    held += pool.buffer_size;
-    count(counters_.buffer_bytes_in_use, static_cast<int64_t>(pool.buffer_size));
+  flow.buffer_bytes += size;
+  count(counters_.buffer_bytes_in_use, size);
+  if (request.in_capsule) {
+    std::memcpy(slot.buffer.data, request.data, length);
+    slot.saved_data = std::vector<std::byte>();
   }
-  request.data = slot.buffer != nullptr ? slot.buffer : slot.page;
-  slot.data_element = memory_.element(request.data, request.length);
+  request.data = slot.buffer.data;
+  slot.data_element = {reinterpret_cast<uintptr_t>(request.data), length, slot.buffer.key};
   return true;
 }
 
@@ -180,7 +244,7 @@ void Poller::transfer(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags) {
 
 void Poller::post(Slot& slot) {
   Connection& connection = *slot.connection;
-  if (connection.posted.size() == 0) {
+  if (connection.posted.empty()) {
     connection.deadline = now_ + send_timeout;
   }
   connection.posted.push(slot);
@@ -225,18 +289,21 @@ void Poller::respond(Slot& slot) {
 void Poller::retire(Slot& slot) {
   --slot.connection->admitted;
   slot.is_fetching = false;
-  if (slot.buffer != nullptr) {
-    Pool& pool = pool_for(slot.request.length);
-    pool.free.push_back(std::exchange(slot.buffer, nullptr));
-    slot.connection->buffer_bytes -= pool.buffer_size;
-    count(counters_.buffer_bytes_in_use, -static_cast<int64_t>(pool.buffer_size));
-  }
+  const uint32_t size = BufferPools::size_for(slot.data_element.length);
+  buffers_.give_back(std::exchange(slot.buffer, {}));
+  slot.flow->buffer_bytes -= size;
+  count(counters_.buffer_bytes_in_use, -int64_t{size});
   recycle(slot);
 }
 
 void Poller::recycle(Slot& slot) {
   count(counters_.commands_in_flight, -1);
-  unposted_receives_.push_back({tagged(&slot, receive_of_slot), slot.receive_elements, 2});
+  slot.flow = nullptr;
+  slot.connection->free_slots.push_back(&slot);
+}
+
+void Poller::queue_receive(Receive& receive) {
+  unposted_receives_.push_back({tagged(&receive, shared_receive), &receive.element, 1});
 }
 
 void Poller::post_receives() {

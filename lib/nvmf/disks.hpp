@@ -1,19 +1,17 @@
-// One thread's work on namespaces, through io_uring.
+// One thread's way to run jobs on namespaces without ever waiting for a disk.
 #pragma once
 
-#include <memory>
-#include <span>
-#include <vector>
+#include <mutex>
 
+#include "lib/nvmf/list.hpp"
 #include "lib/nvmf/namespace.hpp"
 #include "lib/nvmf/protocol.hpp"
 
-struct io_uring;
-struct io_uring_sqe;
-
 namespace nvmf {
 
-// What is left to do for one command. The kernel may use the job's data until Disks returns it.
+class Disks;
+
+// What is left to do for one command. The job and its data are in use until Disks returns it.
 struct DiskJob {
   enum class Step : uint8_t { read, write, zero, write_zero_pages, deallocate, sync };
 
@@ -27,36 +25,40 @@ struct DiskJob {
   std::byte* data;
   std::span<const nvme_dsm_range> more_ranges;              // deallocate
   std::span<const std::unique_ptr<Namespace>> more_spaces;  // sync
-  const bool* abandoned;  // once this is true, no further step starts
+  const std::atomic<bool>* abandoned;  // once this is true, no further step starts
   void* owner;
+  Disks* origin;
+  DiskJob* next;
+
+  bool is_abandoned() const { return abandoned != nullptr && *abandoned; }
+  // Moves past bytes that are done, and on to the next range. Says whether any work is left.
+  bool advance(uint64_t bytes);
 };
 
 class Disks {
  public:
-  // A capacity of 0 serves RAM alone, and needs no io_uring.
-  explicit Disks(unsigned capacity);
+  Disks() = default;
   Disks(const Disks&) = delete;
-  ~Disks();  // waits for the kernel
+  ~Disks();  // waits for the jobs that files still have
 
-  void submit(DiskJob& job) { ready_.push_back(&job); }
-  bool is_idle() const { return ready_.empty() && in_kernel_ == 0; }
+  void submit(DiskJob& job);
+  bool is_idle() const { return ram_jobs_.empty() && file_jobs_ == 0; }
 
-  // Never blocks. The finished jobs are valid until the next call.
-  std::span<DiskJob* const> poll();
+  // Returns the jobs that have finished.
+  List<DiskJob> poll();
+
+  // A file's worker calls this, on its own thread.
+  void give_back(DiskJob& job);
 
  private:
-  void start(DiskJob& job);
-  void step_in_ram(DiskJob& job);
-  void prepare(io_uring_sqe& entry, const DiskJob& job) const;
-  void take_result(DiskJob& job, int result);
-  void take_sync_result(DiskJob& job, int result);
-  void advance(DiskJob& job, uint64_t bytes);
-  void finish(DiskJob& job, Status status);
+  List<DiskJob> take_returned();
 
-  std::unique_ptr<io_uring> ring_;
-  unsigned capacity_;
-  unsigned in_kernel_ = 0;
-  std::vector<DiskJob*> ready_, starting_, finished_;
+  List<DiskJob> ram_jobs_;
+  size_t file_jobs_ = 0;
+
+  std::atomic<bool> has_returned_ = false;
+  std::mutex mutex_;
+  List<DiskJob> returned_;
 };
 
 }  // namespace nvmf

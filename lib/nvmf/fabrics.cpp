@@ -1,6 +1,4 @@
 // Connect, and the controller's properties.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "lib/nvmf/commands.hpp"
@@ -96,6 +94,20 @@ Queue::Next Queue::execute_fabrics(Request& request, Time now) {
   return Next::complete;
 }
 
+Status Queue::check_host(const Subsystem& subsystem, std::string_view host) {
+  const std::string_view name = name_for_log(host);
+  if (!subsystem.allows(host)) {
+    subsystems_.log("{}: {} is not an allowed host; {}", subsystem.nqn, name, host_remedy);
+    return specific_error(NVME_SC_CONNECT_INVALID_HOST);
+  }
+  if (subsystem.is_discovery() && std::ranges::none_of(subsystems_.all(), [&](const auto& other) {
+        return !other.is_discovery() && other.allows(host);
+      })) {
+    subsystems_.log("discovery: no subsystem allows {}; {}", name, host_remedy);
+  }
+  return success;
+}
+
 Status Queue::connect(Request& request, Time now) {
   const Command& command = request.command;
   const nvmf_connect_data& data = connect_data(request);
@@ -117,17 +129,19 @@ Status Queue::connect(Request& request, Time now) {
     return bad_parameter(request, offsetof(nvmf_connect_data, subsysnqn), true);
   }
   const std::string_view host = text_of(data.hostnqn);
-  if (!is_nqn(host)) {
+  // spdk_nvme_perf leaves its name empty, which no list of hosts can contain.
+  if (!host.empty() && !is_nqn(host)) {
     return bad_parameter(request, offsetof(nvmf_connect_data, hostnqn), true);
   }
-  if (!subsystem->allows(host)) {
-    subsystems_.log(fmt::format("{}: {} is not an allowed host", subsystem->nqn, host));
-    return specific_error(NVME_SC_CONNECT_INVALID_HOST);
+  if (const Status refusal = check_host(*subsystem, host); refusal != success) {
+    return refusal;
   }
+  // Allocated first, so that nothing can fail once the queue has its controller.
+  std::set<const Queue*> entry{this};
   const Status status =
       id_ == 0 ? connect_admin(request, *subsystem, now) : connect_io(request, *subsystem);
   if (status == success) {
-    subsystem->queues.insert(this);
+    subsystem->queues.merge(entry);
     size_ = size;
     head_ = 0;
     request.result = controller_->id;
@@ -148,16 +162,18 @@ Status Queue::connect_admin(Request& request, Subsystem& subsystem, Time now) {
     id = id % max_controller_id + 1;
   } while (subsystem.controllers.contains(id));
 
-  controller_ = std::make_shared<Controller>(subsystem, id, std::string(text_of(data.hostnqn)),
-                                             std::to_array(data.hostid));
+  auto controller = std::make_shared<Controller>(subsystem, id, std::string(text_of(data.hostnqn)),
+                                                 std::to_array(data.hostid));
+  controller->scans.resize(subsystem.namespaces.size());
+  subsystem.controllers[id] = controller;
+  controller_ = std::move(controller);
   controller_->keep_alive_ms = controller_->connect_keep_alive_ms = request.command.cdw12;
   // Linux sends its first Keep Alive only when all its queues are up.
   controller_->last_keep_alive = now + std::chrono::milliseconds{500 * ready_timeout_half_seconds};
-  subsystem.controllers[id] = controller_;
   count(counters_.controllers);
   if (!subsystem.is_discovery()) {
-    subsystems_.log(fmt::format("{} controller {}: {} has connected", subsystem.nqn, id,
-                                controller_->host_nqn));
+    subsystems_.log("{} controller {}: {} has connected", subsystem.nqn, id,
+                    name_for_log(controller_->host_nqn));
   }
   return success;
 }

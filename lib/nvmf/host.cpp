@@ -27,7 +27,8 @@ std::string describe(Status status) {
       {media_error(NVME_SC_WRITE_FAULT), "write fault"},
       {media_error(NVME_SC_READ_ERROR), "read error"},
       {specific_error(NVME_SC_CONNECT_INVALID_PARAM), "no such subsystem, or a bad parameter"},
-      {specific_error(NVME_SC_CONNECT_INVALID_HOST), "this host is not allowed"},
+      {specific_error(NVME_SC_CONNECT_INVALID_HOST),
+       "this host is not allowed; on the target, add its NQN with allow_host or --allow-host"},
   };
   const Status code = status & (NVME_SCT_MASK << NVME_SCT_SHIFT | NVME_SC_MASK);
   for (const auto& [known, name] : names) {
@@ -49,6 +50,9 @@ Host::Host(Route route, HostConfig config)
   controller_id_ = connect(admin_, 0, admin_queue_depth, any_controller);
   enable();
   controller_ = load<nvme_id_ctrl>(identify(NVME_IDENTIFY_CNS_CTRL, 0));
+  // Wanting no events tells our target not to wait for a scan of its namespaces.
+  expect(admin_, "Set Features",
+         {.opcode = nvme_admin_set_features, .cdw10 = NVME_FEAT_FID_ASYNC_EVENT});
 }
 
 uint64_t Host::expect(HostQueue& queue, std::string_view what, const Command& command,

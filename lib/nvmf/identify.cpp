@@ -36,7 +36,10 @@ void describe_controller(const Controller& controller, nvme_id_ctrl& id) {
   id.sqes = 0x11 * std::countr_zero(sizeof(Command));
   id.cqes = 0x11 * std::countr_zero(sizeof(Completion));
   id.nn = subsystem.namespaces.back()->nsid();
-  id.oncs = NVME_CTRL_ONCS_DSM | NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
+  id.oncs = NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
+  if (std::ranges::any_of(subsystem.namespaces, &Namespace::may_deallocate)) {
+    id.oncs |= NVME_CTRL_ONCS_DSM;
+  }
   id.vwc = NVME_CTRL_VWC_FLUSH | (subsystem.has_files() ? NVME_CTRL_VWC_PRESENT : 0);
   id.ioccsz = (sizeof(Command) + max_in_capsule) / 16;
   id.iorcsz = sizeof(Completion) / 16;
@@ -47,7 +50,7 @@ void describe_namespace(const Namespace& space, nvme_id_ns& id) {
   id.nsze = id.ncap = id.nuse = space.blocks();
   id.nmic = NVME_NS_NMIC_SHARED;
   id.nsattr = space.read_only() ? NVME_NS_NSATTR_WRITE_PROTECTED : 0;
-  // A file system or a device may be unable to deallocate, and then the old data stay.
+  // What a discarded block of a device reads as is up to that device.
   id.dlfeat = space.is_ram() ? NVME_NS_DLFEAT_RB_ALL_0S | NVME_NS_DLFEAT_WRITE_ZEROES : 0;
   id.lbaf[0].ds = space.block_shift();
 }
@@ -63,7 +66,7 @@ void list_namespaces(const Subsystem& subsystem, uint32_t after, nvme_ns_list& l
 
 }  // namespace
 
-Status identify(const Controller& controller, Request& request) {
+Status identify(Controller& controller, Request& request, Time now) {
   const Subsystem& subsystem = controller.subsystem;
   const uint8_t page = request.command.cdw10;
   const uint32_t nsid = request.command.nsid;
@@ -75,6 +78,14 @@ Status identify(const Controller& controller, Request& request) {
     return invalid_field;
   }
   const Namespace* space = subsystem.find(nsid);
+  if (space != nullptr &&
+      (page == NVME_IDENTIFY_CNS_NS || page == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
+    Controller::Scan& scan = controller.scans[space->position - 1];
+    scan.is_confirmed = scan.identified.has_value();
+    if (page == NVME_IDENTIFY_CNS_NS) {
+      scan.identified = now;
+    }
+  }
   switch (page) {
     case NVME_IDENTIFY_CNS_NS:
       if (space != nullptr) {

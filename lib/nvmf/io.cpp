@@ -22,9 +22,6 @@ Status decode_blocks(Request& request) {
     return invalid_field;
   }
   request.length = length;
-  if (space.is_ram()) {
-    request.data = &space.ram()[command.first_block() << space.block_shift()];
-  }
   return success;
 }
 
@@ -67,6 +64,8 @@ Status decode_io(const Controller& controller, Request& request) {
   }
   if (opcode == nvme_cmd_dsm) {
     request.length = ((command.cdw10 & 0xff) + 1) * sizeof(nvme_dsm_range);
+    // Linux sends room for 256 ranges, however few it uses.
+    request.allows_longer_sgl = true;
     return success;
   }
   return opcode == nvme_cmd_flush ? success : decode_blocks(request);
@@ -90,8 +89,10 @@ Queue::Next execute_io(const Controller& controller, Request& request) {
   }
   const uint64_t offset = command.first_block() << space->block_shift();
   if (space->is_ram() && command.opcode != nvme_cmd_write_zeroes) {
-    if (request.in_capsule) {
-      std::memcpy(&space->ram()[offset], request.data, request.length);
+    if (command.opcode == nvme_cmd_read) {
+      space->ram().read(offset, request.data, request.length);
+    } else {
+      space->ram().write(offset, request.data, request.length);
     }
     return Queue::Next::complete;
   }

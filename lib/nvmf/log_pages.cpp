@@ -46,15 +46,6 @@ Page discovery_page(const Controller& controller, Subsystems& subsystems, const 
   return page;
 }
 
-Page error_page(const Controller& controller) {
-  Page page;
-  for (const nvme_error_log_page& entry : controller.errors) {
-    append(page, entry);
-  }
-  page.resize(Controller::error_log_entries * sizeof(nvme_error_log_page));
-  return page;
-}
-
 Page health_page(const Subsystem& subsystem) {
   constexpr uint64_t data_unit = 512'000;
   const Usage usage = subsystem.usage();
@@ -83,12 +74,17 @@ Page firmware_page() {
 
 Page changed_namespaces_page(Controller& controller, bool retain_event) {
   nvme_ns_list list{};
-  std::ranges::copy(controller.changed_namespaces, list.ns);
+  for (uint32_t nsid = 1, count = 0; nsid <= max_nsid; ++nsid) {
+    if (controller.changed_namespaces[nsid]) {
+      list.ns[count++] = nsid;
+    }
+  }
+  Page page = page_of(list);  // first, so that a full heap does not lose the changes
   if (!retain_event) {
-    controller.changed_namespaces.clear();
+    controller.changed_namespaces.reset();
     controller.change_reported = false;
   }
-  return page_of(list);
+  return page;
 }
 
 Page effects_page() {
@@ -110,7 +106,7 @@ Page subsystem_page(Controller& controller, const Command& command) {
   constexpr uint32_t retain_event = 1 << 15;
   switch (command.cdw10 & 0xff) {
     case NVME_LOG_LID_ERROR:
-      return error_page(controller);
+      return page_of(controller.errors);
     case NVME_LOG_LID_SMART:
       return health_page(controller.subsystem);
     case NVME_LOG_LID_FW_SLOT:

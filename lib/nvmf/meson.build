@@ -1,13 +1,15 @@
 # Of libnvme, only its structures are used.
 meson.get_compiler('cpp').has_header('nvme/types.h', required: true)
-nvmf_dependencies = [rdmadev, fmt, dependency('liburing'), dependency('uuid')]
+nvmf_dependencies = [rdmadev, fmt, dependency('liburing'), dependency('uuid'),
+  dependency('threads')]
 
 nvmf_parts = {
   # These know no transport.
-  'nvmf_commands': files('admin.cpp', 'config.cpp', 'disks.cpp', 'fabrics.cpp', 'identify.cpp',
-    'io.cpp', 'log_pages.cpp', 'namespace.cpp', 'queue.cpp', 'subsystem.cpp'),
-  'nvmf_rdma': files('buffer.cpp', 'data_path.cpp', 'host.cpp', 'host_queue.cpp', 'poller.cpp',
-    'target.cpp'),
+  'nvmf_commands': files('admin.cpp', 'config.cpp', 'disks.cpp', 'fabrics.cpp', 'file_worker.cpp',
+    'identify.cpp', 'identity.cpp', 'io.cpp', 'log_pages.cpp', 'memory.cpp', 'namespace.cpp',
+    'queue.cpp', 'subsystem.cpp'),
+  'nvmf_rdma': files('buffer.cpp', 'buffer_pools.cpp', 'data_path.cpp', 'host.cpp',
+    'host_queue.cpp', 'poller.cpp', 'target.cpp'),
 }
 
 nvmf_libraries = []

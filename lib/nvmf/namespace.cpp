@@ -1,16 +1,16 @@
 #include "lib/nvmf/namespace.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <linux/fs.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <uuid/uuid.h>
 
 #include "lib/nvmf/failure.hpp"
-#include "lib/nvmf/protocol.hpp"
+#include "lib/nvmf/file_worker.hpp"
 
 namespace nvmf {
 namespace {
@@ -31,6 +31,23 @@ bool take_over(Attempt attempt) {
   return true;
 }
 
+// Linux looks for support before it looks at the range, and this range is never valid.
+bool supports_discard(int device) {
+  uint64_t misaligned[] = {1, 0};
+  return ioctl(device, BLKDISCARD, misaligned) == 0 || errno != EOPNOTSUPP;
+}
+
+std::string_view caveat_for(Identity::Lifetime lifetime) {
+  switch (lifetime) {
+    case Identity::Lifetime::until_reboot:
+      return " (until a reboot: the device has no lasting identity, so set uuid or --uuid)";
+    case Identity::Lifetime::unknown:
+      return " (until the target stops: no lasting identity was found, so set uuid or --uuid)";
+    default:
+      return "";
+  }
+}
+
 }  // namespace
 
 Uuid uuid_of(std::string_view name) {
@@ -39,9 +56,11 @@ Uuid uuid_of(std::string_view name) {
   return uuid;
 }
 
+Namespace::Namespace(NamespaceConfig config) : config_(std::move(config)) {}
+
 // Delegating makes the destructor run if a later step throws.
-Namespace::Namespace(const NamespaceConfig& config, std::string_view subsystem_nqn) : Namespace() {
-  config_ = config;
+Namespace::Namespace(const NamespaceConfig& config, std::string_view subsystem_nqn)
+    : Namespace(config) {
   if (config_.file.empty()) {
     map_ram();
   } else {
@@ -52,22 +71,32 @@ Namespace::Namespace(const NamespaceConfig& config, std::string_view subsystem_n
     fail("{} is smaller than one block of {} bytes",
          config_.file.empty() ? "the RAM disk" : config_.file.native(), config_.block_size);
   }
-  if (config_.uuid) {
-    return;
-  }
+  announced_blocks = blocks();
   // A host that reconnects must not take empty RAM, or another file, for the disk that it had.
-  if (is_ram()) {
-    uuid_generate_random(config_.uuid.emplace().data());
-  } else {
-    config_.uuid = uuid_of(fmt::format("nvme:{}/{}{}", subsystem_nqn, config_.nsid,
-                                       config_.file.lexically_normal().native()));
+  uuid_generate_random(uuid_.data());
+  if (config_.uuid) {
+    uuid_ = *config_.uuid;
+  } else if (!is_ram()) {
+    const Identity identity = identity_of(descriptor_);
+    uuid_lifetime_ = identity.lifetime;
+    // Linux refuses a UUID that another subsystem has, and two may serve one read-only file.
+    if (identity.lifetime != Identity::Lifetime::unknown) {
+      uuid_ = uuid_of(fmt::format("nvme:{} {}", subsystem_nqn, identity.text));
+    }
+  }
+  if (!is_ram()) {
+    worker_ = std::make_unique<FileWorker>(*this);
+  }
+}
+
+void Namespace::distinguish_uuid() {
+  if (!config_.uuid) {
+    uuid_ = uuid_of(fmt::format("{:02x} namespace {}", fmt::join(uuid_, ""), nsid()));
   }
 }
 
 Namespace::~Namespace() {
-  if (is_ram()) {
-    munmap(ram_.data(), ram_.size());
-  }
+  worker_.reset();
   if (descriptor_ >= 0) {
     close(descriptor_);
   }
@@ -76,18 +105,8 @@ Namespace::~Namespace() {
 void Namespace::map_ram() {
   config_.block_size = std::max(config_.block_size, default_block_size);
   block_shift_ = std::countr_zero(config_.block_size);
-  const uint64_t bytes = config_.ram_bytes;
-  const auto installed = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
-  if (bytes > installed) {
-    fail("a RAM disk of {} MiB does not fit this machine's {} MiB", bytes >> 20, installed >> 20);
-  }
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) {
-    fail("cannot allocate a RAM disk of {} bytes: {}", bytes, std::strerror(errno));
-  }
-  madvise(start, bytes, MADV_HUGEPAGE);
-  ram_ = {static_cast<std::byte*>(start), bytes};
-  blocks_ = bytes >> block_shift_;
+  ram_ = std::make_unique<RamDisk>(config_.ram_bytes);
+  set_size(config_.ram_bytes);
 }
 
 void Namespace::open_file() {
@@ -97,13 +116,13 @@ void Namespace::open_file() {
     fail("cannot open {}: {}{}", path, std::strerror(errno),
          errno == ENOENT ? "; 'truncate -s SIZE FILE' makes an empty disk" : "");
   }
-  const bool is_device = S_ISBLK(facts.stx_mode);
-  if (!is_device && !S_ISREG(facts.stx_mode)) {
+  is_device_ = S_ISBLK(facts.stx_mode);
+  if (!is_device_ && !S_ISREG(facts.stx_mode)) {
     fail("{} is neither a file nor a block device", path);
   }
 
   // O_EXCL refuses a device that is mounted.
-  const int flags = O_CLOEXEC | (read_only() ? O_RDONLY : O_RDWR | (is_device ? O_EXCL : 0));
+  const int flags = O_CLOEXEC | (read_only() ? O_RDONLY : O_RDWR | (is_device_ ? O_EXCL : 0));
   // udev holds a shared lock on a device while it looks at it.
   const int lock = LOCK_NB | (read_only() ? LOCK_SH : LOCK_EX);
   if (!take_over([&] { return (descriptor_ = open(path, flags)) >= 0; }) ||
@@ -114,7 +133,7 @@ void Namespace::open_file() {
   }
 
   uint32_t sector = default_block_size;
-  if (is_device && ioctl(descriptor_, BLKSSZGET, &sector) != 0) {
+  if (is_device_ && ioctl(descriptor_, BLKSSZGET, &sector) != 0) {
     fail("cannot read the sector size of {}: {}", path, std::strerror(errno));
   }
   if (config_.block_size == 0) {
@@ -124,27 +143,23 @@ void Namespace::open_file() {
   }
   block_shift_ = std::countr_zero(config_.block_size);
 
-  const uint32_t alignment = is_device ? sector : facts.stx_dio_offset_align;
+  const uint32_t alignment = is_device_ ? sector : facts.stx_dio_offset_align;
   uses_page_cache_ = alignment == 0 || alignment > config_.block_size;
   if (!uses_page_cache_ && fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) {
     fail("cannot use direct I/O on {}: {}", path, std::strerror(errno));
   }
-  resize();
-}
-
-bool Namespace::resize() {
-  const off_t bytes = is_ram() ? -1 : lseek(descriptor_, 0, SEEK_END);
-  const uint64_t count = static_cast<uint64_t>(bytes) >> block_shift_;
-  return bytes >= 0 && blocks_.exchange(count) != count;
+  may_deallocate_ = !is_device_ || supports_discard(descriptor_);
+  set_size(std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0));
 }
 
 std::string Namespace::description() const {
   char text[UUID_STR_LEN];
   uuid_unparse_lower(uuid().data(), text);
-  return fmt::format("{}{}, {} blocks of {} bytes, {}uuid {}",
+  return fmt::format("{}{}, {} blocks of {} bytes, {}{}uuid {}{}",
                      is_ram() ? "RAM" : config_.file.native(),
                      uses_page_cache_ ? " (through the page cache)" : "", blocks(),
-                     config_.block_size, read_only() ? "read-only, " : "", text);
+                     config_.block_size, read_only() ? "read-only, " : "",
+                     may_deallocate_ ? "" : "no discard, ", text, caveat_for(uuid_lifetime_));
 }
 
 }  // namespace nvmf

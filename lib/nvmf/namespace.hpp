@@ -3,11 +3,14 @@
 
 #include <atomic>
 #include <memory>
-#include <span>
 
 #include "lib/nvmf/config.hpp"
+#include "lib/nvmf/identity.hpp"
+#include "lib/nvmf/ram_disk.hpp"
 
 namespace nvmf {
+
+class FileWorker;
 
 // The same for the same name, on any machine.
 Uuid uuid_of(std::string_view name);
@@ -19,7 +22,7 @@ class Namespace {
   ~Namespace();
 
   uint32_t nsid() const { return config_.nsid; }
-  const Uuid& uuid() const { return *config_.uuid; }
+  const Uuid& uuid() const { return uuid_; }
   bool read_only() const { return config_.read_only; }
   unsigned block_shift() const { return block_shift_; }
   uint64_t blocks() const { return blocks_.load(std::memory_order_relaxed); }
@@ -30,32 +33,40 @@ class Namespace {
     return first_block <= size && count <= size - first_block;
   }
 
-  // Takes up a file's new size, and says whether it differs.
-  bool resize();
+  // For a file that its subsystem serves twice: makes a derived UUID depend on the number too.
+  void distinguish_uuid();
+  void set_size(uint64_t bytes) { blocks_ = bytes >> block_shift_; }
 
-  bool is_ram() const { return !ram_.empty(); }
-  std::span<std::byte> ram() const { return ram_; }
+  bool is_ram() const { return ram_ != nullptr; }
+  RamDisk& ram() const { return *ram_; }
+
+  FileWorker& worker() const { return *worker_; }
   int descriptor() const { return descriptor_; }
+  bool is_device() const { return is_device_; }
   bool uses_page_cache() const { return uses_page_cache_; }
+  // False for a block device without discard. A file system shows what it lacks only when asked.
+  bool may_deallocate() const { return may_deallocate_; }
 
-  // The kernel drops the pages that it fails to write back, and tells only one caller. So syncs of
-  // the page cache take turns, and one that fails makes all later ones fail.
-  std::atomic<bool> is_syncing = false;
-  std::atomic<bool> has_lost_data = false;
-
-  uint32_t ram_key = 0;  // the transport's local key
+  std::atomic<bool> has_lost_data = false;  // a sync of the page cache has failed
+  uint32_t position = 0;                    // among its subsystem's namespaces, from 1
+  uint64_t announced_blocks = 0;            // the size that hosts were last told of
 
  private:
-  Namespace() = default;
+  explicit Namespace(NamespaceConfig config);
   void map_ram();
   void open_file();
 
   NamespaceConfig config_;
   unsigned block_shift_ = 0;
   std::atomic<uint64_t> blocks_ = 0;
-  std::span<std::byte> ram_;
+  Uuid uuid_{};
+  Identity::Lifetime uuid_lifetime_ = Identity::Lifetime::permanent;
+  std::unique_ptr<RamDisk> ram_;
   int descriptor_ = -1;
+  bool is_device_ = false;
   bool uses_page_cache_ = false;
+  bool may_deallocate_ = true;
+  std::unique_ptr<FileWorker> worker_;
 };
 
 using Namespaces = std::vector<std::unique_ptr<Namespace>>;

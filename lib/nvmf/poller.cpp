@@ -1,8 +1,6 @@
 // The life of a connection.
 #include "lib/nvmf/poller.hpp"
 
-#include <fmt/core.h>
-
 namespace nvmf {
 namespace {
 
@@ -13,9 +11,12 @@ constexpr std::chrono::seconds stage_timeout{5};
 constexpr uint8_t retry_for_ever = 7;
 // Beside the commands' requests: one for an event, and the marker.
 constexpr unsigned own_sends = 2;
+// Beside the orders that events cause: close_all and device_failed.
+constexpr unsigned orders_to_all = 2;
 
-size_t receive_bytes(const Poller::Sizes& sizes) {
-  return sizes.slots * (page_size + sizeof(Slot));
+// Inline data need no key.
+rdmadev_sge inline_element(const Completion& completion) {
+  return {reinterpret_cast<uintptr_t>(&completion), sizeof completion, 0};
 }
 
 }  // namespace
@@ -26,34 +27,27 @@ void refuse(rdmadev_cm_id* id, Refusal reason, Counters& counters) {
   count(counters.refused_connections);
 }
 
-Poller::Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, Sizes sizes)
+Poller::Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes)
     : device_(device),
       pd_(pd),
       subsystems_(subsystems),
-      memory_(pd, receive_bytes(sizes) + sizes.small_buffers * small_buffer_size +
-                      size_t{sizes.large_buffers} * max_transfer),
-      // A slot has either its receive or two sends to complete.
-      cq_(rdmadev::create_cq(device, {.cqe = 2 * sizes.slots + own_sends * max_connections})),
-      srq_(rdmadev::create_srq(pd, {.max_wr = sizes.slots, .max_sge = 2})),
-      disks_(subsystems.has_files() ? sizes.slots : 0) {
-  std::byte* next = memory_.bytes().data();
-  const auto take = [&](size_t size) { return std::exchange(next, next + size); };
-  while (small_buffers_.free.size() < sizes.small_buffers) {
-    small_buffers_.free.push_back(take(small_buffer_size));
-  }
-  while (large_buffers_.free.size() < sizes.large_buffers) {
-    large_buffers_.free.push_back(take(max_transfer));
-  }
-  std::byte* pages = take(size_t{sizes.slots} * page_size);
-  for (size_t index = 0; index < sizes.slots; ++index) {
-    Slot& slot = *new (take(sizeof(Slot))) Slot{.page = pages + index * page_size};
-    slot.completion_element = memory_.element(&slot.completion, sizeof slot.completion);
-    slot.receive_elements[0] = memory_.element(&slot.request.command, sizeof(Command));
-    slot.receive_elements[1] = memory_.element(slot.page, max_in_capsule);
-    unposted_receives_.push_back({tagged(&slot, receive_of_slot), slot.receive_elements, 2});
+      receives_(pd, sizes.receives * sizeof(Receive)),
+      buffers_(pd, sizes.buffers),
+      // Only a command that holds a buffer posts sends, and at most two at a time.
+      cq_(rdmadev::create_cq(
+          device, {.cqe = static_cast<uint32_t>(sizes.receives + 2 * sizes.buffers.buffers() +
+                                                size_t{own_sends} * max_connections)})),
+      srq_(rdmadev::create_srq(pd, {.max_wr = sizes.receives, .max_sge = 1})) {
+  orders_.reserve(max_orders + orders_to_all);
+  taken_orders_.reserve(max_orders + orders_to_all);
+  arrived_with_data_.reserve(max_completions);
+  for (size_t index = 0; index < sizes.receives; ++index) {
+    Receive& receive = *new (&receives_.bytes()[index * sizeof(Receive)]) Receive{};
+    receive.element = receives_.element(&receive, offsetof(Receive, element));
+    queue_receive(receive);
   }
   post_receives();
-  counters_.receive_bytes = receive_bytes(sizes);
+  counters_.receive_bytes = receives_.bytes().size();
   rdmadev::check(rdmadev_add_counters(device, counter_names, &counters_.usage.reads,
                                       std::size(counter_names)));
 }
@@ -65,21 +59,23 @@ Poller::~Poller() {
 
 Activity Poller::poll(Time now) {
   now_ = now;
-  if (has_orders_.load(std::memory_order_relaxed)) [[unlikely]] {
+  if (order_count_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     take_orders();
   }
-  rdmadev_wc completions[64];
+  rdmadev_wc completions[max_completions];
   const uint16_t completed = rdmadev_poll(cq_.get(), completions, std::size(completions));
   for (const rdmadev_wc& completion : std::span(completions, completed)) {
     take_completion(completion);
   }
   bool worked = completed != 0;
   if (!disks_.is_idle()) {
-    for (const DiskJob* job : disks_.poll()) {
-      take_disk_job(*job);
+    for (List<DiskJob> finished = disks_.poll(); !finished.empty();) {
+      take_disk_job(finished.pop());
       worked = true;
     }
   }
+  serve_waiting_flows();
+  save_waiting_data();
   serve_busy_connections();
   if (now >= next_check_) [[unlikely]] {
     check_connections();
@@ -95,18 +91,17 @@ void Poller::order(Order order) {
   const std::lock_guard lock{orders_mutex_};
   load_ += order.kind == Order::Kind::accept ? 1 : 0;
   orders_.push_back(std::move(order));
-  has_orders_ = true;
+  ++order_count_;
 }
 
 void Poller::take_orders() {
-  std::vector<Order> orders;
   {
     const std::lock_guard lock{orders_mutex_};
-    orders.swap(orders_);
-    has_orders_ = false;
+    taken_orders_.swap(orders_);
+    order_count_ = 0;
   }
   using Kind = Order::Kind;
-  for (Order& order : orders) {
+  for (Order& order : taken_orders_) {
     if (order.kind == Kind::accept) {
       accept(order);
     } else if (order.kind == Kind::close_all || order.kind == Kind::device_failed) {
@@ -125,73 +120,95 @@ void Poller::take_orders() {
       }
     }
   }
+  taken_orders_.clear();
 }
 
 void Poller::accept(Order& order) {
-  std::unique_ptr<Connection> connection(new Connection{
-      .queue = {subsystems_, counters_, std::move(order.port), order.queue_id, order.depth, now_},
-      .depth = order.depth,
-      .serial = order.serial,
-      .id = std::move(order.id)});
   const QueueReply reply{.receive_size = order.depth};
   const rdmadev_cm_param parameters{.size = sizeof parameters,
                                     .private_data_len = sizeof reply,
                                     .private_data = &reply,
                                     .initiator_depth = RDMADEV_CM_MAX_DEPTH,
                                     .rnr_retry_count = retry_for_ever};
-  const uint32_t sends = 2 * order.depth + own_sends;
+  std::unique_ptr<Connection> connection;
   try {
-    connection->qp = rdmadev::create_qp(
-        pd_,
-        {.qp_type = RDMADEV_QPT_RC,
-         .send_cq = cq_.get(),
-         .recv_cq = cq_.get(),
-         .srq = srq_.get(),
-         .context = reinterpret_cast<void*>(order.serial),
-         .cap = {.max_send_wr = sends, .max_send_sge = 1, .max_inline_data = sizeof(Completion)}});
-    constexpr uint32_t no_remote_access = 0;
-    rdmadev::check(
-        rdmadev_cm_attach_qp(connection->id.get(), connection->qp.get(), no_remote_access));
-    rdmadev::check(rdmadev_cm_accept(connection->id.get(), &parameters));
-  } catch (const rdmadev::Exception& error) {
-    subsystems_.log(fmt::format("cannot accept a connection: {}", error.what()));
-    refuse(connection->id.get(), Refusal::no_resources, counters_);
+    connection.reset(new Connection{
+        .queue = {subsystems_, counters_, std::move(order.port), order.queue_id, order.depth, now_},
+        .depth = order.depth,
+        .serial = order.serial});
+    prepare(*connection, order.id.get());
+    by_qp_number_[connection->qp_number] = connection.get();
+    std::unique_ptr<Connection>& entry = connections_[order.serial];
+    rdmadev::check(rdmadev_cm_accept(order.id.get(), &parameters));
+    connection->id = std::move(order.id);
+    entry = std::move(connection);
+  } catch (const std::exception& error) {
+    subsystems_.log("cannot accept a connection: {}", error.what());
+    refuse(order.id.get(), Refusal::no_resources, counters_);
+    connections_.erase(order.serial);
+    if (connection && connection->qp) {
+      by_qp_number_.erase(connection->qp_number);
+    }
     connection.reset();
+    order.id.reset();
     --load_;
     return;
   }
   count(counters_.accepted_connections);
   count(counters_.connections);
-  connection->unposted.reserve(sends);
-  connection->qp_number = rdmadev_qp_num(connection->qp.get());
-  by_qp_number_[connection->qp_number] = connection.get();
-  connections_[order.serial] = std::move(connection);
+}
+
+// Gives a new connection its QP, and all the memory that its commands need.
+void Poller::prepare(Connection& connection, rdmadev_cm_id* id) {
+  // A queue's depth may be admitted, and as many may wait: see take_capsule().
+  connection.slots.resize(2 * size_t{connection.depth});
+  connection.free_slots.reserve(connection.slots.size());
+  for (Slot& slot : connection.slots) {
+    slot.connection = &connection;
+    slot.completion_element = inline_element(slot.completion);
+    connection.free_slots.push_back(&slot);
+  }
+  connection.flows.resize(1 + subsystems_.most_namespaces());
+  const uint32_t sends = 2 * connection.depth + own_sends;
+  connection.unposted.reserve(sends);
+  connection.qp = rdmadev::create_qp(
+      pd_,
+      {.qp_type = RDMADEV_QPT_RC,
+       .send_cq = cq_.get(),
+       .recv_cq = cq_.get(),
+       .srq = srq_.get(),
+       .context = reinterpret_cast<void*>(connection.serial),
+       .cap = {.max_send_wr = sends, .max_send_sge = 1, .max_inline_data = sizeof(Completion)}});
+  connection.qp_number = rdmadev_qp_num(connection.qp.get());
+  constexpr uint32_t no_remote_access = 0;
+  rdmadev::check(rdmadev_cm_attach_qp(id, connection.qp.get(), no_remote_access));
 }
 
 void Poller::fail_connection(Connection& connection, std::string_view reason) {
   if (!connection.is_closed) {
     count(counters_.transport_errors);
-    subsystems_.log(fmt::format("closing QP {}: {}", connection.qp_number, reason));
+    subsystems_.log("closing QP {}: {}", connection.qp_number, reason);
     close(connection, reason);
   }
 }
 
 void Poller::close(Connection& connection, std::string_view reason) {
-  if (std::exchange(connection.is_closed, true)) {
+  if (connection.is_closed.exchange(true)) {
     return;
   }
   connection.queue.end(reason);
   connection.stage = Stage::awaiting_last_receive;
   connection.deadline = now_ + stage_timeout;
   connection.unposted.clear();
-  while (connection.waiting.size() != 0) {
-    recycle(connection.waiting.pop());
+  for (Flow& flow : connection.flows) {
+    for (; !flow.waiting.empty(); --connection.waiting) {
+      recycle(flow.waiting.pop());
+    }
   }
   if (rdmadev_cm_disconnect(connection.id.get()) != 0) {
     const rdmadev_qp_attr error{.size = sizeof error, .qp_state = RDMADEV_QPS_ERR};
     rdmadev_modify_qp(connection.qp.get(), &error, RDMADEV_QP_STATE);
   }
-  next_check_ = now_;
 }
 
 // Destroying a QP drops its completions, and with them the shared receives that it took. Once it
@@ -210,25 +227,19 @@ void Poller::post_marker(Connection& connection) {
 
 void Poller::check_connections() {
   next_check_ = now_ + check_interval;
-  std::erase_if(connections_, [this](const auto& entry) {
-    Connection& connection = *entry.second;
-    if (connection.is_closed) {
-      return try_destroy(connection);
+  for (const auto& [serial, connection] : connections_) {
+    if (connection->is_closed) {
+      check_closed(*connection);
+    } else {
+      check_open(*connection);
     }
-    check_open(connection);
-    return false;
-  });
-  // Only now have the queues gone.
-  if (const uint64_t gone = counters_.connections - connections_.size(); gone != 0) {
-    count(counters_.connections, -static_cast<int64_t>(gone));
-    load_ -= gone;
   }
 }
 
 void Poller::check_open(Connection& connection) {
   if (const auto reason = connection.queue.check(now_)) {
     close(connection, *reason);
-  } else if (connection.posted.size() != 0 && now_ > connection.deadline) {
+  } else if (!connection.posted.empty() && now_ > connection.deadline) {
     fail_connection(connection, "the host takes no answers");
   } else if (!connection.is_sending_event) {
     send_event(connection);
@@ -240,7 +251,7 @@ void Poller::send_event(Connection& connection) {
   if (!event) {
     return;
   }
-  const rdmadev_sge element = memory_.element(&*event, sizeof *event);
+  const rdmadev_sge element = inline_element(*event);
   const rdmadev_send_wr send{.wr_id = tagged(&connection, event_of_connection),
                              .sg_list = &element,
                              .num_sge = 1,
@@ -252,32 +263,43 @@ void Poller::send_event(Connection& connection) {
   }
 }
 
-bool Poller::try_destroy(Connection& connection) {
+// Moves a connection on if the event that it awaits does not come.
+void Poller::check_closed(Connection& connection) {
   if (connection.stage != Stage::awaiting_disks && !has_device_failed_) {
     if (now_ < connection.deadline) {
-      return false;
+      return;
     }
     if (connection.stage == Stage::awaiting_last_receive) {
-      post_marker(connection);
-      return false;
+      return post_marker(connection);
     }
   }
   connection.stage = Stage::awaiting_disks;
-  if (connection.on_disk != 0) {
-    return false;
+  list_as_busy(connection);
+}
+
+// The last stage begins in a later step than close(), so serve_waiting_flows() has run since, and
+// has dropped the connection's flows from its list.
+void Poller::try_destroy(Connection& connection) {
+  if (connection.stage != Stage::awaiting_disks) {
+    return;
   }
   // Its buffers are free only when the device has let go of the QP.
-  if (rdmadev_destroy_qp(connection.qp.get()) != 0 && !has_device_failed_) {
-    return false;
+  if (connection.qp) {
+    if (rdmadev_destroy_qp(connection.qp.get()) != 0 && !has_device_failed_) {
+      return;
+    }
+    std::ignore = connection.qp.release();
+    while (!connection.posted.empty()) {
+      retire(connection.posted.pop());
+    }
+    by_qp_number_.erase(connection.qp_number);
+    last_heard_ = nullptr;
   }
-  std::ignore = connection.qp.release();
-  while (connection.posted.size() != 0) {
-    retire(connection.posted.pop());
+  if (connection.on_disk == 0) {
+    connections_.erase(uintptr_t{connection.serial});
+    count(counters_.connections, -1);
+    --load_;
   }
-  by_qp_number_.erase(connection.qp_number);
-  last_heard_ = nullptr;
-  std::erase(busy_, &connection);
-  return true;
 }
 
 }  // namespace nvmf

@@ -78,6 +78,9 @@ constexpr Status invalid_opcode = generic_error(NVME_SC_INVALID_OPCODE);
 constexpr Status invalid_field = generic_error(NVME_SC_INVALID_FIELD);
 constexpr Status invalid_namespace = generic_error(NVME_SC_INVALID_NS);
 constexpr Status out_of_sequence = generic_error(NVME_SC_CMD_SEQ_ERROR);
+// The host may try these again.
+constexpr Status out_of_memory = NVME_SC_INTERNAL;
+constexpr Status path_error = NVME_SCT_PATH << NVME_SCT_SHIFT | NVME_SC_ANA_INTERNAL_PATH_ERROR;
 
 struct Completion {
   uint64_t result;

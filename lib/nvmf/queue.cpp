@@ -1,6 +1,6 @@
 #include "lib/nvmf/queue.hpp"
 
-#include <fmt/core.h>
+#include <algorithm>
 
 #include "lib/nvmf/commands.hpp"
 
@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::chrono::seconds connect_timeout{30};
 constexpr std::chrono::minutes idle_discovery_timeout{2};
+// For a host to act on a namespace's identity once it has read it, and to read it at all.
+constexpr std::chrono::seconds scan_grace{1};
+constexpr std::chrono::seconds scan_timeout{10};
 
 Status check_sgl(Request& request, uint32_t capsule_bytes, std::byte* capsule_data) {
   const Sgl& sgl = request.command.sgl;
@@ -19,8 +22,10 @@ Status check_sgl(Request& request, uint32_t capsule_bytes, std::byte* capsule_da
   if (request.command.flags != command_uses_sgl) {
     return invalid_field;
   }
+  const bool length_fits =
+      request.allows_longer_sgl ? sgl.length >= request.length : sgl.length == request.length;
   if (sgl.type == SglType::keyed || sgl.type == SglType::keyed_invalidate) {
-    return sgl.length == request.length ? success : wrong_length;
+    return length_fits ? success : wrong_length;
   }
   if (sgl.type != SglType::in_capsule || sends_to_host(request.command)) {
     return generic_error(NVME_SC_SGL_INVALID_TYPE);
@@ -28,8 +33,7 @@ Status check_sgl(Request& request, uint32_t capsule_bytes, std::byte* capsule_da
   if (sgl.address > capsule_bytes) {
     return generic_error(NVME_SC_SGL_INVALID_OFFSET);
   }
-  if (sgl.length != request.length || (sgl.key & 0xff) != 0 ||
-      request.length > capsule_bytes - sgl.address) {
+  if (!length_fits || (sgl.key & 0xff) != 0 || sgl.length > capsule_bytes - sgl.address) {
     return wrong_length;
   }
   if (sgl.address != 0) {
@@ -51,37 +55,33 @@ Queue::Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint1
       size_(depth),
       created_(now) {}
 
-Queue::~Queue() {
-  end("the target is stopping");
-  const auto lock = subsystems_.lock();
-  if (controller_) {
-    controller_->subsystem.queues.erase(this);
-    controller_->subsystem.of_past_queues += usage_;
-  }
-}
+Queue::~Queue() { end("the target is stopping"); }
 
 void Queue::end(std::string_view reason) {
-  if (id_ != 0 || !controller_) {
+  if (!controller_) {
     return;
   }
   const auto lock = subsystems_.lock();
   Subsystem& subsystem = controller_->subsystem;
-  const auto found = subsystem.controllers.find(controller_->id);
-  if (found == subsystem.controllers.end() || found->second != controller_) {
+  if (subsystem.queues.erase(this) == 0) {
     return;
   }
-  subsystem.controllers.erase(found);
+  subsystem.of_past_queues += usage_;
+  if (id_ != 0) {
+    return;
+  }
+  subsystem.controllers.erase(controller_->id);
   count(counters_.controllers, -1);
   controller_->reset();
   if (!subsystem.is_discovery()) {
-    subsystems_.log(fmt::format("{} controller {}: {} is gone: {}", subsystem.nqn, controller_->id,
-                                controller_->host_nqn, reason));
+    subsystems_.log("{} controller {}: {} is gone: {}", subsystem.nqn, controller_->id,
+                    name_for_log(controller_->host_nqn), reason);
   }
 }
 
 void Queue::decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const {
   request.result = request.length = 0;
-  request.in_capsule = false;
+  request.in_capsule = request.allows_longer_sgl = false;
   request.space = nullptr;
   request.data = nullptr;
   if (capsule_size < sizeof(Command)) {
@@ -114,13 +114,49 @@ Status Queue::check_command(Request& request) const {
   return decode_admin(*controller_, request);
 }
 
-Queue::Next Queue::execute(Request& request, Time now) {
-  if (request.command.is_fabrics()) {
-    return execute_fabrics(request, now);
+// When Linux reconnects, it resends its pending commands at once, and meanwhile checks that each
+// namespace is still the disk that it had. If the disk has been replaced, they would land on the
+// new one. So commands wait until the host has acted on its check.
+//
+// A host that accepts a namespace identifies it once more after its first Identify Namespace: Linux
+// repeats that command, and SPDK reads the descriptors. One that rejects it says nothing, and only
+// time tells.
+Queue::HostCheck Queue::host_check(const Namespace& space, Time now) {
+  const auto lock = subsystems_.lock();
+  Controller::Scan& scan = controller_->scans[space.position - 1];
+  if (scan.is_confirmed) {
+    return HostCheck::confirmed;
   }
-  if (id_ == 0) {
+  scan.first_command = scan.first_command.value_or(now);
+  // A host that wants no namespace events makes no check. But Linux's first commands may overtake
+  // its request for them.
+  if ((controller_->event_mask & NVME_CTRL_OAES_NA) == 0) {
+    return controller_->has_chosen_events || now >= *scan.first_command + scan_grace
+               ? HostCheck::confirmed
+               : HostCheck::pending;
+  }
+  const Time deadline =
+      scan.identified ? *scan.identified + scan_grace : *scan.first_command + scan_timeout;
+  return now < deadline ? HostCheck::pending : HostCheck::unconfirmed;
+}
+
+// Unlike I/O, these commands allocate memory.
+Queue::Next Queue::execute_control(Request& request, Time now) {
+  try {
+    if (request.command.is_fabrics()) {
+      return execute_fabrics(request, now);
+    }
     const auto lock = subsystems_.lock();
     return execute_admin(*controller_, subsystems_, port_, request, now);
+  } catch (const std::bad_alloc&) {
+    request.status = out_of_memory;
+    return Next::complete;
+  }
+}
+
+Queue::Next Queue::execute(Request& request, Time now) {
+  if (request.command.is_fabrics() || id_ == 0) {
+    return execute_control(request, now);
   }
   if (is_stale()) [[unlikely]] {
     request.status = NVME_SC_ABORT_QUEUE;
@@ -167,15 +203,15 @@ void Queue::note_failure(const Request& request) {
   const Command& command = request.command;
   const auto lock = subsystems_.lock();
   auto& errors = controller_->errors;
-  errors.push_front({.error_count = ++controller_->subsystem.errors,
-                     .sqid = id_,
-                     .cmdid = command.id,
-                     .status_field = static_cast<uint16_t>(request.status << 1),
-                     .parm_error_location = 0xffff,
-                     .lba = request.space != nullptr ? command.first_block() : 0,
-                     .nsid = command.is_fabrics() ? 0 : command.nsid,
-                     .trtype = NVMF_TRTYPE_RDMA});
-  errors.resize(std::min(errors.size(), Controller::error_log_entries));
+  std::shift_right(errors.begin(), errors.end(), 1);
+  errors[0] = {.error_count = ++controller_->subsystem.errors,
+               .sqid = id_,
+               .cmdid = command.id,
+               .status_field = static_cast<uint16_t>(request.status << 1),
+               .parm_error_location = 0xffff,
+               .lba = request.space != nullptr ? command.first_block() : 0,
+               .nsid = command.is_fabrics() ? 0 : command.nsid,
+               .trtype = NVMF_TRTYPE_RDMA};
 }
 
 std::optional<Completion> Queue::take_event() {
@@ -184,7 +220,7 @@ std::optional<Completion> Queue::take_event() {
   }
   const auto lock = subsystems_.lock();
   Controller& controller = *controller_;
-  if (controller.changed_namespaces.empty() || controller.change_reported ||
+  if (controller.changed_namespaces.none() || controller.change_reported ||
       controller.event_requests.empty() || (controller.event_mask & NVME_CTRL_OAES_NA) == 0) {
     return std::nullopt;
   }

@@ -14,9 +14,10 @@ struct Request {
   Status status;
   uint64_t result;
   uint32_t length;  // of the command's data
+  bool allows_longer_sgl;
   bool in_capsule;
   Namespace* space;
-  // decode() points it into a RAM namespace where it can, and the transport sets it otherwise.
+  // decode() points it at the data in the capsule, if any. The transport gives it a buffer.
   std::byte* data;
   DiskJob job;
 };
@@ -34,19 +35,25 @@ class Queue {
   Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint16_t id, uint16_t depth,
         Time now);
   Queue(const Queue&) = delete;
-  ~Queue();  // only after its last disk job
+  ~Queue();
 
   // The command is the start of a capsule of this size, whose data lie at capsule_data.
   void decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const;
   Next execute(Request& request, Time now);
   Completion complete(const Request& request);
 
+  // The transport asks before it starts the queue's first command for a namespace. If the answer
+  // goes from `pending` to `unconfirmed`, it fails the commands that have waited with path_error,
+  // and the host decides anew where they belong.
+  enum class HostCheck { pending, confirmed, unconfirmed };
+  HostCheck host_check(const Namespace& space, Time now);
+
   // Answers an Asynchronous Event Request that execute() told the transport to forget.
   std::optional<Completion> take_event();
 
   // Why the transport must now close the connection, if it must.
   std::optional<std::string_view> check(Time now);
-  // The connection is gone.
+  // The connection is gone, and its disk jobs are abandoned.
   void end(std::string_view reason);
 
   const Controller* controller() const { return controller_.get(); }
@@ -56,6 +63,7 @@ class Queue {
   }
 
  private:
+  Next execute_control(Request& request, Time now);
   Status check_command(Request& request) const;
   Completion completion(uint16_t command_id, Status status, uint64_t result);
   void count_usage(uint64_t Usage::* member, uint64_t amount = 1);
@@ -64,6 +72,7 @@ class Queue {
   // fabrics.cpp
   Status decode_fabrics(Request& request) const;
   Next execute_fabrics(Request& request, Time now);
+  Status check_host(const Subsystem& subsystem, std::string_view host);
   Status connect(Request& request, Time now);
   Status connect_admin(Request& request, Subsystem& subsystem, Time now);
   Status connect_io(Request& request, Subsystem& subsystem);

@@ -1,6 +1,9 @@
 // What the queues of all threads share: subsystems and their controllers.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <bitset>
 #include <deque>
 #include <functional>
 #include <map>
@@ -15,6 +18,14 @@ namespace nvmf {
 
 class Queue;
 struct Subsystem;
+
+// What to do about a host that may not connect.
+constexpr std::string_view host_remedy =
+    "set allow_host = NQN or allow_any_host = yes (--allow-host NQN or --allow-any-host)";
+
+inline std::string_view name_for_log(std::string_view host_nqn) {
+  return host_nqn.empty() ? "a host with no NQN" : host_nqn;
+}
 
 // One host's association with a subsystem. It lasts as long as its admin queue.
 struct Controller {
@@ -39,22 +50,35 @@ struct Controller {
   Time last_keep_alive;
 
   uint32_t event_mask = 0;
+  bool has_chosen_events = false;
   std::deque<uint16_t> event_requests;
-  std::set<uint32_t> changed_namespaces;
+  std::bitset<max_nsid + 1> changed_namespaces;
   bool change_reported = false;  // and not yet read from the log
 
-  std::deque<nvme_error_log_page> errors;  // the newest first
+  std::array<nvme_error_log_page, error_log_entries> errors{};  // the newest first
+
+  // How far the host has come in checking a namespace's identity. See Queue::host_check().
+  struct Scan {
+    std::optional<Time> identified;
+    std::optional<Time> first_command;
+    bool is_confirmed = false;
+  };
+  std::vector<Scan> scans;  // in the order of the subsystem's namespaces
 
   bool is_enabled() const { return NVME_CC_EN(configuration) != 0; }
   void reset();
-  // Ready follows Enable, but only once no write from this host's past can still land.
+  // Ready follows Enable, but only once this host's old queues can start no more writes. Those
+  // that a disk already has are ordered by its FileWorker.
   void update_ready();
 };
 
 struct Subsystem {
   std::string nqn;
   std::vector<std::string> allowed_hosts;
+  bool allows_any_host = false;
   Namespaces namespaces;  // by number
+  // Its share in BufferPools. Each namespace has the share at its position after this one.
+  uint32_t first_share = 0;
 
   std::map<uint16_t, std::shared_ptr<Controller>> controllers;
   uint16_t last_controller_id = 0;
@@ -84,20 +108,35 @@ class Subsystems {
 
   Subsystem* find(std::string_view nqn);
   std::deque<Subsystem>& all() { return all_; }  // discovery is the first
-  bool has_files() const;
-  void log(const std::string& line) const { log_(line); }
+  uint64_t ram_bytes() const { return ram_bytes_; }
+  size_t most_namespaces() const { return most_namespaces_; }  // in any one subsystem
 
-  void resize_namespaces();  // takes the lock
+  template <class... Args>
+  void log(fmt::format_string<Args...> format, Args&&... args) const {
+    try {
+      log_(fmt::format(format, std::forward<Args>(args)...));
+    } catch (const std::bad_alloc&) {
+      return;  // serving matters more than the line
+    }
+  }
+
+  // The files' workers read the new sizes, and announce_resizes() tells the hosts. It takes the
+  // lock, and says whether any worker has yet to answer.
+  void start_resizes();
+  bool announce_resizes();
 
   // Guards all that can change in subsystems and controllers, except the atomics.
   std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
 
  private:
+  void announce_size(Subsystem& subsystem, Namespace& space);
   void add(const SubsystemConfig& config, std::set<Uuid>& uuids);
 
   mutable std::mutex mutex_;
   std::deque<Subsystem> all_;
   Log log_;
+  uint64_t ram_bytes_ = 0;
+  size_t most_namespaces_ = 0;
 };
 
 }  // namespace nvmf

@@ -10,9 +10,24 @@
 namespace nvmf {
 namespace {
 
-constexpr Poller::Sizes admin_sizes{.slots = 256, .small_buffers = 8, .large_buffers = 1};
-constexpr Poller::Sizes io_sizes{.slots = 1024, .small_buffers = 128, .large_buffers = 16};
 constexpr std::chrono::microseconds control_interval{50};
+
+Poller::Sizes poller_sizes(Subsystems& subsystems, bool for_io) {
+  Poller::Sizes sizes = for_io ? Poller::Sizes{1024, {.pooled = {1024, 128, 16}}}
+                               : Poller::Sizes{256, {.pooled = {256, 8, 1}}};
+  std::vector<uint32_t>& reserved = sizes.buffers.reserved;
+  for (const Subsystem& subsystem : subsystems.all()) {
+    // Of the commands that name no namespace, only flushes wait for a disk, and they have no data.
+    reserved.push_back(page_size);
+    for (const auto& space : subsystem.namespaces) {
+      // A file may grow, but RAM cannot, and Deallocate's ranges take up to a page.
+      const uint64_t most = space->is_ram() ? space->ram().bytes().size() : max_transfer;
+      reserved.push_back(for_io ? std::bit_ceil(std::clamp<uint64_t>(most, page_size, max_transfer))
+                                : 0);
+    }
+  }
+  return sizes;
+}
 
 // The address that this host has called is the one to tell it.
 PortAddress address_of(rdmadev_cm_id* id, bool is_infiniband) {
@@ -72,28 +87,46 @@ Target::Target(rdmadev_device* device, TargetConfig config)
   rdmadev::check(rdmadev_query_port(device, &port));
   is_infiniband_ = port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND;
 
-  for (const Subsystem& subsystem : subsystems_.all()) {
-    for (const auto& space : subsystem.namespaces) {
-      if (space->is_ram()) {
-        ram_regions_.push_back(rdmadev::reg_mr(pd_.get(), space->ram().data(), space->ram().size(),
-                                               RDMADEV_ACCESS_LOCAL_WRITE));
-        space->ram_key = rdmadev_mr_lkey(ram_regions_.back().get());
-      }
-    }
-  }
-  for (unsigned index = 0; index <= config.threads; ++index) {
-    pollers_.push_back(std::make_unique<Poller>(device, pd_.get(), subsystems_,
-                                                index == 0 ? admin_sizes : io_sizes));
-  }
+  make_pollers(config.threads);
   const sockaddr_in6 any{.sin6_family = AF_INET6, .sin6_port = htons(config.port)};
   rdmadev::check(rdmadev_cm_bind(listener_.get(), reinterpret_cast<const sockaddr*>(&any)));
   rdmadev::check(rdmadev_cm_listen(listener_.get(), 0));
+}
+
+void Target::make_pollers(unsigned threads) {
+  const Poller::Sizes admin = poller_sizes(subsystems_, false);
+  const Poller::Sizes io = poller_sizes(subsystems_, true);
+  const std::string buffers =
+      fmt::format("the buffers of {} lcore{}", threads, threads == 1 ? "" : "s");
+  require_memory(subsystems_.ram_bytes() + admin.bytes() + threads * io.bytes(),
+                 subsystems_.ram_bytes() != 0 ? "the RAM namespaces and " + buffers : buffers);
+  try {
+    for (unsigned index = 0; index <= threads; ++index) {
+      pollers_.push_back(
+          std::make_unique<Poller>(device_, pd_.get(), subsystems_, index == 0 ? admin : io));
+    }
+  } catch (const EalMemoryError&) {
+    fail(
+        "{} need {} MiB in all, which the EAL does not have: give it more hugepages or a larger "
+        "-m, or name fewer lcores",
+        buffers, ((admin.eal_bytes() + threads * io.eal_bytes()) >> 20) + 1);
+  }
+}
+
+void Target::resize_namespaces() {
+  subsystems_.start_resizes();
+  is_resizing_ = true;
+}
+
+bool Target::has_room_for_orders() const {
+  return std::ranges::all_of(pollers_, &Poller::has_room_for_orders);
 }
 
 Activity Target::poll(unsigned thread, Time now) {
   Activity activity = pollers_[thread + 1]->poll(now);
   if (thread == 0 && now >= next_control_) {
     next_control_ = now + control_interval;
+    is_resizing_ = is_resizing_ && subsystems_.announce_resizes();
     take_device_events();
     if (take_cm_events()) {
       activity = Activity::busy;
@@ -104,7 +137,7 @@ Activity Target::poll(unsigned thread, Time now) {
 }
 
 void Target::take_device_events() {
-  for (rdmadev_event event; rdmadev_get_event(device_, &event) == 0;) {
+  for (rdmadev_event event; has_room_for_orders() && rdmadev_get_event(device_, &event) == 0;) {
     switch (event.type) {
       case RDMADEV_EVENT_QP_LAST_WQE_REACHED:
         order(event.context, Order::Kind::last_receive_taken);
@@ -116,15 +149,14 @@ void Target::take_device_events() {
         break;
       case RDMADEV_EVENT_PORT_ACTIVE:
       case RDMADEV_EVENT_PORT_ERR:
-        subsystems_.log(event.type == RDMADEV_EVENT_PORT_ERR ? "the link is down"
-                                                             : "the link is up");
+        subsystems_.log("the link is {}", event.type == RDMADEV_EVENT_PORT_ERR ? "down" : "up");
         break;
       case RDMADEV_EVENT_DEVICE_FATAL:
         order_all(Order::Kind::device_failed);
         [[fallthrough]];
       case RDMADEV_EVENT_CQ_ERR:
       case RDMADEV_EVENT_SRQ_ERR:
-        failure_ = fmt::format("{} has failed, with event {}", info_.name, event.type);
+        fatal_event_ = event.type;
         stop();
         break;
       default:
@@ -135,7 +167,8 @@ void Target::take_device_events() {
 
 bool Target::take_cm_events() {
   bool any = false;
-  for (rdmadev_cm_event event; rdmadev_cm_get_event(channel_.get(), &event) == 0; any = true) {
+  for (rdmadev_cm_event event;
+       has_room_for_orders() && rdmadev_cm_get_event(channel_.get(), &event) == 0; any = true) {
     if (event.type == RDMADEV_CM_EVENT_CONNECT_REQUEST) {
       take_request(event);
     } else if (event.type != RDMADEV_CM_EVENT_ESTABLISHED) {
@@ -155,10 +188,15 @@ void Target::take_request(const rdmadev_cm_event& event) {
   std::optional<Refusal> fault = fault_of(event, request);
   if (!fault && (*poller)->load() == Poller::max_connections) {
     fault = Refusal::no_resources;
-    subsystems_.log(fmt::format("refusing a queue: {}",
-                                request.queue_id == 0
-                                    ? "the target has all the controllers that it can serve"
-                                    : "every lcore is full; give the target more with -l"));
+    subsystems_.log("refusing a queue: {}",
+                    request.queue_id == 0 ? "the target has all the controllers that it can serve"
+                                          : "every lcore is full; give the target more with -l");
+  }
+  PortAddress port{};
+  try {
+    port = address_of(id.get(), is_infiniband_);
+  } catch (const std::bad_alloc&) {
+    fault = Refusal::no_resources;
   }
   if (fault) {
     return refuse(id.get(), *fault, pollers_[0]->counters());
@@ -166,7 +204,6 @@ void Target::take_request(const rdmadev_cm_event& event) {
   // Events carry a number and no pointer, since the poller may have ended the connection by then.
   const uintptr_t serial = ++requests_ * pollers_.size() + (poller - pollers_.begin());
   rdmadev_cm_set_context(id.get(), reinterpret_cast<void*>(serial));
-  PortAddress port = address_of(id.get(), is_infiniband_);
   (*poller)->order({.kind = Order::Kind::accept,
                     .serial = serial,
                     .id = std::move(id),
@@ -198,6 +235,8 @@ bool Target::has_stopped() const {
 }
 
 void Target::finish() {
+  std::string failure =
+      fatal_event_ ? fmt::format("{} has failed, with event {}", info_.name, *fatal_event_) : "";
   for (const Subsystem& subsystem : subsystems_.all()) {
     for (const auto& space : subsystem.namespaces) {
       if (space->is_ram() || space->read_only()) {
@@ -205,14 +244,14 @@ void Target::finish() {
       }
       const int error = fdatasync(space->descriptor()) != 0 ? errno : 0;
       if (error != 0 || space->has_lost_data) {
-        failure_ =
+        failure =
             fmt::format("{} namespace {}: not all writes have reached the disk: {}", subsystem.nqn,
                         space->nsid(), std::strerror(error != 0 ? error : EIO));
       }
     }
   }
-  if (!failure_.empty()) {
-    fail("{}", failure_);
+  if (!failure.empty()) {
+    fail("{}", failure);
   }
 }
 

@@ -23,7 +23,7 @@ class Target {
   Activity poll(unsigned thread, Time now);
 
   // Only thread 0 calls the rest.
-  void resize_namespaces() { subsystems_.resize_namespaces(); }
+  void resize_namespaces();
   // Closes all connections. The threads poll on until has_stopped().
   void stop();
   bool has_stopped() const;
@@ -31,8 +31,11 @@ class Target {
   void finish();
 
   Subsystems& subsystems() { return subsystems_; }
+  rdmadev_pd* pd() const { return pd_.get(); }
 
  private:
+  void make_pollers(unsigned threads);
+  bool has_room_for_orders() const;
   void take_device_events();
   bool take_cm_events();
   void take_request(const rdmadev_cm_event& event);
@@ -42,7 +45,6 @@ class Target {
   rdmadev_device* device_;
   Subsystems subsystems_;
   rdmadev::Pd pd_;
-  std::vector<rdmadev::Mr> ram_regions_;
   rdmadev::CmChannel channel_;
   rdmadev::CmId listener_;
   // The first has the admin queues to itself, so that no load can hold up a Keep Alive.
@@ -52,7 +54,8 @@ class Target {
   bool is_infiniband_;
   uintptr_t requests_ = 0;
   Time next_control_;
-  std::string failure_;
+  bool is_resizing_ = false;
+  std::optional<unsigned> fatal_event_;
 };
 
 }  // namespace nvmf

@@ -31,15 +31,12 @@ Completion execute(Editor& editor, Queue& queue, Command command, Data data) {
   insist(request.length <= max_transfer, "a command moves more than the limit");
   data.resize(request.length, std::byte{0xa5});
   data.shrink_to_fit();
-  if (request.data == nullptr) {
-    request.data = data.data();
-  } else if (!request.in_capsule && !sends_to_host(command)) {
-    std::ranges::copy(data, request.data);
-  } else {
+  if (request.in_capsule) {
     std::copy_n(request.data, request.length, data.begin());
   }
+  request.data = data.data();
   const Queue::Next next = queue.execute(request, {});
-  if (static Disks disks{4}; next == Queue::Next::disk_job) {
+  if (static Disks disks; next == Queue::Next::disk_job) {
     for (disks.submit(request.job); disks.poll().empty();) {
     }
     request.status = request.job.status;
@@ -63,7 +60,7 @@ uint16_t connect(Editor& editor, Queue& queue, uint32_t id, uint16_t controller,
 
 void capsules(Editor& editor) {
   Subsystems subsystems{
-      {{disk, {}, {{.ram_bytes = 16384}, {.nsid = 3, .ram_bytes = 4096, .read_only = true}}}},
+      {{disk, {}, {{.ram_bytes = 16384}, {.nsid = 3, .ram_bytes = 4096, .read_only = true}}, true}},
       [](const std::string&) {}};
   Counters counters{};
   const PortAddress port{NVMF_ADDR_FAMILY_IP4, NVMF_RDMA_PRTYPE_ROCEV2, "192.0.2.1", 4420};
@@ -86,7 +83,7 @@ void capsules(Editor& editor) {
     execute(editor, is_io ? io : admin, command, Data(4 * size_t{words}, std::byte{1}));
     admin.take_event();
   }
-  const auto read_only = subsystems.find(disk)->find(3)->ram();
+  const auto read_only = subsystems.find(disk)->find(3)->ram().bytes();
   insist(std::ranges::count(read_only, std::byte{0}) == std::ssize(read_only),
          "a read-only namespace was written");
 }

@@ -3,149 +3,10 @@
 
 #include <csignal>
 
-#include "lib/nvmf/queue.hpp"
-#include "test/nvmf/scratch.hpp"
+#include "test/nvmf/simulation.hpp"
 
 namespace nvmf::test {
 namespace {
-
-constexpr uint32_t enabled = 0x460001;
-constexpr uint32_t keep_alive_ms = 5000;
-
-struct ConnectWish {
-  uint16_t queue_id = 0;
-  uint16_t controller = any_controller;
-  std::string nqn = disk_nqn;
-  std::string host = host_nqn;
-};
-
-class Simulation : public testing::TestWithParam<Backing> {
- protected:
-  Simulation() { std::tie(admin, io) = associate(); }
-
-  std::unique_ptr<Queue> make_queue(uint16_t id) {
-    const PortAddress port{NVMF_ADDR_FAMILY_IP4, NVMF_RDMA_PRTYPE_ROCEV2, "192.0.2.1", 4420};
-    return std::make_unique<Queue>(subsystems, counters, port, id, 32, now);
-  }
-
-  // As a transport would, with `data` as the host's memory. The command's SGL is left as it is.
-  Completion run_as_is(Queue& queue, const Command& command, std::span<std::byte> data,
-                       uint32_t capsule_size = sizeof(Command)) {
-    // Exactly as large as the command says, so that the sanitizer sees any overrun.
-    const auto allocate = [](size_t size) {
-      void* start = nullptr;
-      EXPECT_EQ(posix_memalign(&start, page_size, size), 0);
-      return std::unique_ptr<std::byte, decltype(&free)>(static_cast<std::byte*>(start), free);
-    };
-    const auto capsule = allocate(max_in_capsule);
-    std::memcpy(capsule.get(), data.data(), std::min<size_t>(data.size(), max_in_capsule));
-    Request request{command};
-    queue.decode(request, capsule_size, capsule.get());
-    if (request.status != success) {
-      return queue.complete(request);
-    }
-    const auto buffer = allocate(request.length);
-    request.data = request.data != nullptr ? request.data : buffer.get();
-    if (!sends_to_host(command) && !request.in_capsule) {
-      std::memcpy(request.data, data.data(), request.length);
-    }
-    const Queue::Next next = queue.execute(request, now);
-    if (next == Queue::Next::forget) {
-      return {.result = held};
-    }
-    if (next == Queue::Next::disk_job) {
-      for (disks.submit(request.job); disks.poll().empty();) {
-        sched_yield();
-      }
-      request.status = request.job.status;
-      last_step = request.job.step;
-    }
-    if (request.status == success && sends_to_host(command)) {
-      std::memcpy(data.data(), request.data, request.length);
-    }
-    return queue.complete(request);
-  }
-
-  Completion run(Queue& queue, Command command, std::span<std::byte> data = {}) {
-    command.sgl.length = data.size();
-    return run_as_is(queue, command, data.empty() ? std::span(spare).first(0) : data);
-  }
-
-  Status run_io(const Command& command, std::span<std::byte> data = {}) {
-    return run(*io, command, data).status();
-  }
-
-  template <class Page>
-  Page fetch(const Command& command) {
-    Page page;
-    EXPECT_EQ(run(*admin, command, std::as_writable_bytes(std::span(&page, 1))).status(), success);
-    return page;
-  }
-
-  Completion connect(Queue& queue, const ConnectWish& wish, uint16_t format = 0,
-                     uint32_t size = 31) {
-    nvmf_connect_data data{.cntlid = wish.controller};
-    set_text(data.subsysnqn, wish.nqn);
-    set_text(data.hostnqn, wish.host);
-    return run(queue,
-               {.opcode = nvme_admin_fabrics,
-                .nsid = nvme_fabrics_type_connect,
-                .cdw10 = uint32_t{wish.queue_id} << 16 | format,
-                .cdw11 = size,
-                .cdw12 = keep_alive_ms},
-               std::as_writable_bytes(std::span(&data, 1)));
-  }
-
-  Status configure(Queue& queue, uint32_t value) {
-    return run(queue, {.opcode = nvme_admin_fabrics, .cdw11 = NVME_REG_CC, .cdw12 = value})
-        .status();
-  }
-
-  uint64_t state_of(Queue& queue) {
-    return run(queue, {.opcode = nvme_admin_fabrics,
-                       .nsid = nvme_fabrics_type_property_get,
-                       .cdw11 = NVME_REG_CSTS})
-        .result;
-  }
-
-  std::pair<std::unique_ptr<Queue>, std::unique_ptr<Queue>> associate() {
-    auto queues = std::pair(make_queue(0), make_queue(1));
-    const auto id = static_cast<uint16_t>(connect(*queues.first, {}).result);
-    EXPECT_EQ(configure(*queues.first, enabled), success);
-    EXPECT_EQ(connect(*queues.second, {1, id}).status(), success);
-    return queues;
-  }
-
-  Namespace& space() { return *subsystems.find(disk_nqn)->find(1); }
-  Bytes contents() {
-    return space().is_ram() ? Bytes(space().ram().begin(), space().ram().end()) : file.contents();
-  }
-
-  Bytes fill_disk() {
-    Bytes bytes(disk_bytes);
-    randomize(bytes);
-    for (uint64_t at = 0; at < disk_bytes; at += max_transfer) {
-      EXPECT_EQ(run_io(write_command(at / sector, max_transfer / sector),
-                       std::span(bytes).subspan(at, max_transfer)),
-                success);
-    }
-    return bytes;
-  }
-
-  static constexpr uint64_t held = 0xdead;
-  ScratchFile file{GetParam()};
-  Subsystems subsystems{
-      {{disk_nqn,
-        {host_nqn, other_host_nqn},
-        {namespace_on(GetParam(), file), {.nsid = 3, .ram_bytes = 65536, .read_only = true}}}},
-      [](const std::string&) {}};
-  Counters counters{};
-  Disks disks{4};
-  Time now;
-  Bytes spare = Bytes(1);
-  DiskJob::Step last_step{};
-  std::unique_ptr<Queue> admin, io;
-};
 
 struct Fabrics : Simulation {};
 struct AnyDisk : Simulation {};
@@ -175,6 +36,58 @@ TEST_P(Fabrics, ConnectNamesTheFieldThatIsWrong) {
   EXPECT_EQ(connect(*make_queue(1), {1, 1}).status(), out_of_sequence);
   EXPECT_EQ(connect(*admin, {}).status(), out_of_sequence);
   EXPECT_EQ(counters.controllers, 1);
+}
+
+TEST_P(Fabrics, AHostNeedsPermissionAndTheLogNamesTheRemedy) {
+  Subsystem& subsystem = *subsystems.find(disk_nqn);
+  const auto status_for = [&](const char* host, std::string_view nqn = disk_nqn) {
+    log.clear();
+    return connect(*make_queue(0), {.nqn = std::string(nqn), .host = host}).status();
+  };
+  EXPECT_EQ(status_for(""), 0x4184);
+  subsystem.allowed_hosts.clear();
+  EXPECT_EQ(status_for(host_nqn), 0x4184);
+  EXPECT_NE(log.find(host_nqn), log.npos);
+  EXPECT_NE(log.find("allow_any_host = yes"), log.npos);
+  EXPECT_EQ(status_for("", discovery_nqn), success);
+  EXPECT_NE(log.find("allow_any_host = yes"), log.npos);
+
+  subsystem.allows_any_host = true;
+  EXPECT_EQ(status_for("nqn.stranger"), success);
+  const auto nameless = make_queue(0);
+  const auto id = static_cast<uint16_t>(connect(*nameless, {.host = ""}).result);
+  EXPECT_EQ(configure(*nameless, enabled), success);
+  EXPECT_EQ(connect(*make_queue(1), {.queue_id = 1, .controller = id, .host = ""}).status(),
+            success);
+}
+
+TEST_P(Fabrics, CommandsWaitUntilTheHostHasCheckedTheirNamespace) {
+  using enum Queue::HostCheck;
+  const Namespace& unscanned = *subsystems.find(disk_nqn)->find(3);
+  const auto identify = [&](uint32_t page) {
+    fetch<nvme_id_ns>({.opcode = nvme_admin_identify, .nsid = 1, .cdw10 = page});
+  };
+  // A host that does not follow namespaces.
+  EXPECT_EQ(io->host_check(space(), now), pending);
+  EXPECT_EQ(io->host_check(space(), now + 1s), confirmed);
+  run(*admin, set_feature_command(NVME_FEAT_FID_ASYNC_EVENT, 0));
+  EXPECT_EQ(io->host_check(unscanned, now), confirmed);
+
+  // As Linux and SPDK accept a namespace.
+  for (const uint32_t last_page : {NVME_IDENTIFY_CNS_NS, NVME_IDENTIFY_CNS_NS_DESC_LIST}) {
+    std::tie(admin, io) = associate();
+    run(*admin, set_feature_command(NVME_FEAT_FID_ASYNC_EVENT, NVME_CTRL_OAES_NA));
+    EXPECT_EQ(io->host_check(unscanned, now), pending);
+    identify(NVME_IDENTIFY_CNS_NS_DESC_LIST);
+    identify(NVME_IDENTIFY_CNS_NS);
+    EXPECT_EQ(io->host_check(space(), now + 999ms), pending);
+    EXPECT_EQ(io->host_check(space(), now + 1s), unconfirmed);
+    identify(last_page);
+    EXPECT_EQ(io->host_check(space(), now), confirmed);
+    EXPECT_EQ(io->host_check(unscanned, now + 9s), pending);
+    EXPECT_EQ(io->host_check(unscanned, now + 10s), unconfirmed);
+    io.reset();
+  }
 }
 
 TEST_P(Fabrics, CommandsWaitForConnectAndEnable) {
@@ -301,6 +214,24 @@ TEST_P(AnyDisk, ZeroesAndDeallocatesExactlyItsBlocks) {
   EXPECT_TRUE(same(contents(), expected));
 }
 
+TEST_P(AnyDisk, DeallocateTakesALongerSglAndUsesOnlyItsRanges) {
+  Bytes expected = fill_disk();
+  std::vector<nvme_dsm_range> ranges(256, {0, 8, 0});
+  const auto bytes = std::as_writable_bytes(std::span(ranges));
+  for (const SglType type : {SglType::keyed_invalidate, SglType::in_capsule}) {
+    ranges[0].slba += 64;
+    ranges[1].slba += 1024;
+    Command command = deallocate_command(2);
+    command.sgl = {.length = 31, .type = type};
+    EXPECT_EQ(run_as_is(*io, command, bytes, sizeof command + 4096).status(), 0x400f);
+    command.sgl.length = 4096;
+    EXPECT_EQ(run_as_is(*io, command, bytes, sizeof command + 4096).status(), success);
+    std::memset(&expected[ranges[0].slba * sector], 0, 8 * sector);
+    std::memset(&expected[ranges[1].slba * sector], 0, 8 * sector);
+    EXPECT_TRUE(same(contents(), expected));
+  }
+}
+
 // Fields are mostly near a valid value, so that commands get past the first checks.
 TEST_P(AnyDisk, RandomCommandsChangeOnlyWhatTheySay) {
   Bytes expected = fill_disk();
@@ -340,7 +271,7 @@ TEST_P(AnyDisk, RandomCommandsChangeOnlyWhatTheySay) {
   }
   EXPECT_GT(writes, 50);
   EXPECT_TRUE(same(contents(), expected));
-  EXPECT_TRUE(is_zero(subsystems.find(disk_nqn)->find(3)->ram()));
+  EXPECT_TRUE(is_zero(subsystems.find(disk_nqn)->find(3)->ram().bytes()));
 }
 
 TEST_P(Fabrics, RandomAdminCommandsStayInTheirBuffers) {
@@ -393,6 +324,54 @@ TEST_P(FileDisk, AShortReadIsAnError) {
   EXPECT_EQ(counters.usage.media_errors, 1);
 }
 
+TEST_P(FileDisk, WhatWasCutOffFailsUntilTheNewSizeIsTakenUp) {
+  const Bytes before = fill_disk();
+  Bytes data(8 * sector);
+  nvme_dsm_range range{0, 8, 800};
+  std::filesystem::resize_file(file.path(), 100 * sector);
+  EXPECT_EQ(run_io(write_command(800, 8), data), 0x4280);
+  EXPECT_EQ(run_io(write_command(96, 8), data), 0x4280);
+  EXPECT_EQ(run_io(block_command(nvme_cmd_write_zeroes, 1, 800, 8)), 0x4280);
+  EXPECT_EQ(run_io(deallocate_command(1), std::as_writable_bytes(std::span(&range, 1))), 0x4280);
+  EXPECT_TRUE(same(contents(), std::span(before).first(100 * sector)));
+
+  std::filesystem::resize_file(file.path(), disk_bytes);
+  EXPECT_EQ(run_io(read_command(400, 8), data), 0x4281);
+  EXPECT_EQ(run_io(read_command(92, 8), data), success);
+  resize();
+  EXPECT_EQ(run_io(write_command(800, 8), data), success);
+}
+
+TEST_P(FileDisk, AWriteWaitsForAnAbandonedOneToTheSameBlocks) {
+  alignas(page_size) static std::byte data[page_size];
+  std::atomic<bool> is_abandoned = false;
+  DiskJob old{.step = DiskJob::Step::write, .space = &space(), .length = page_size, .data = data};
+  DiskJob newer = old;
+  DiskJob elsewhere = old;
+  elsewhere.offset = page_size;
+  old.abandoned = &is_abandoned;
+
+  // The worker starts jobs in order, so once this later one is back, the kernel has the old one.
+  Stall stall(space());
+  DiskJob sync{.step = DiskJob::Step::sync, .space = &space()};
+  disks.submit(old);
+  disks.submit(sync);
+  ASSERT_EQ(await_jobs().front(), &sync);
+  is_abandoned = true;
+  stall.spare_new_jobs();
+
+  disks.submit(elsewhere);
+  disks.submit(newer);
+  EXPECT_EQ(await_jobs().front(), &elsewhere);
+  resize();  // one more turn of the worker
+  EXPECT_TRUE(disks.poll().empty());
+  stall.end();
+  List<DiskJob> finished = await_jobs();
+  EXPECT_EQ(&finished.pop(), &old);
+  EXPECT_EQ((finished.empty() ? await_jobs() : finished).front(), &newer);
+  EXPECT_EQ(newer.status, success);
+}
+
 TEST_P(FileDisk, AFileThatGrowsRaisesOneEvent) {
   const Command request{.opcode = nvme_admin_async_event, .id = 9};
   run(*admin, set_feature_command(NVME_FEAT_FID_ASYNC_EVENT, NVME_CTRL_OAES_NA));
@@ -400,11 +379,11 @@ TEST_P(FileDisk, AFileThatGrowsRaisesOneEvent) {
     EXPECT_EQ(run(*admin, request).result, held);
   }
   EXPECT_EQ(run(*admin, request).status(), 0x4105);
-  subsystems.resize_namespaces();
+  resize();
   EXPECT_FALSE(admin->take_event());
 
   std::filesystem::resize_file(file.path(), 2 * disk_bytes);
-  subsystems.resize_namespaces();
+  resize();
   const auto event = admin->take_event();
   ASSERT_TRUE(event);
   EXPECT_EQ(std::pair(event->command_id, event->result), std::pair(uint16_t{9}, 0x040002UL));

@@ -1,4 +1,4 @@
-# What the steps of test_linux_nvme.py share. Our end is 192.0.2.1, and Linux's is 192.0.2.2.
+# What the steps of test_linux_*.py share. Our end is 192.0.2.1, and Linux's is 192.0.2.2.
 # shellcheck shell=dash
 prefix=nqn.2026-01.com.example
 our_device=$HCA0,ip=192.0.2.1/24

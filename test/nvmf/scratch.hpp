@@ -3,13 +3,16 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <random>
 
 #include "lib/nvmf/host.hpp"
+#include "lib/nvmf/namespace.hpp"
 
 namespace nvmf::test {
 
@@ -60,6 +63,50 @@ class ScratchFile {
 
  private:
   std::string path_;
+};
+
+inline Bytes contents_of(const Namespace& space, const ScratchFile& file) {
+  if (!space.is_ram()) {
+    return file.contents();
+  }
+  return {space.ram().bytes().begin(), space.ram().bytes().end()};
+}
+
+// Makes a file's reads and writes hang in the kernel, by putting a socket in its place whose peer
+// neither reads nor writes. They fail when the stall ends. A socket takes only offset 0.
+class Stall {
+ public:
+  explicit Stall(const Namespace& space)
+      : descriptor_(space.descriptor()), file_(dup(descriptor_)) {
+    std::signal(SIGPIPE, SIG_IGN);
+    int ends[2];
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    for (const Bytes filler(page_size);
+         send(ends[0], filler.data(), page_size, MSG_DONTWAIT) > 0;) {
+    }
+    dup2(ends[0], descriptor_);
+    close(ends[0]);
+    peer_ = ends[1];
+  }
+  Stall(const Stall&) = delete;
+  ~Stall() {
+    end();
+    close(file_);
+  }
+
+  void spare_new_jobs() const { dup2(file_, descriptor_); }
+
+  void end() {
+    spare_new_jobs();
+    if (peer_ >= 0) {
+      close(std::exchange(peer_, -1));
+    }
+  }
+
+ private:
+  int descriptor_;
+  int file_;
+  int peer_;
 };
 
 inline NamespaceConfig namespace_on(Backing backing, const ScratchFile& file) {

@@ -22,15 +22,16 @@ allow_host = {PREFIX}:linux
 file = /run/disk
 [subsystem]
 nqn = {PREFIX}:logged
+allow_any_host = yes
 [namespace]
 file = /dev/mapper/logged
 [subsystem]
 nqn = {PREFIX}:full
+allow_any_host = yes
 [namespace]
 file = /run/small/disk
 [subsystem]
 nqn = {PREFIX}:private
-allow_host = {PREFIX}:another
 [namespace]
 ram = 1M
 """
@@ -103,6 +104,8 @@ STEPS = {
         cmp -n 1048576 /dev/nvme0n1 /run/disk
         cat /sys/block/nvme0n1/uuid >>uuids""",
     "stop": """
+        # An attempt to reconnect that nobody answers would hold up the disconnect for 100 s.
+        echo 60 >/sys/class/nvme/nvme0/reconnect_delay
         before=$(writes)
         while dd if=/dev/zero of=/dev/nvme0n1 bs=64k count=500 oflag=direct; do :; done &
         await has_written $((before + 8))

@@ -59,7 +59,7 @@ def test_the_sample_reads_the_same_however_it_is_saved(nvmf, repository, tmp_pat
     assert "  namespace 1: RAM, 8192 blocks of 4096 bytes" in listing(sample)
     assert listing(sample) == listing("\ufeff" + sample.replace("\n", " \r\n\r\n\t")
                                       .replace("[namespace]", "[Namespace]")
-                                      .replace("ram = ", "RAM="))
+                                      .replace("ram = ", "RAM=\u00a0"))
 
 
 @pytest.mark.parametrize("text, cause", [
@@ -72,11 +72,42 @@ def test_the_sample_reads_the_same_however_it_is_saved(nvmf, repository, tmp_pat
     ("[subsystem]\nnqn=nqn.a;note", "bad.ini:2: 'nqn.a;note' is not one NQN"),
     ("[subsystem]\nnqn=nqn.a\n[namespace]\nfile='my #1'", "my #1: No such file"),
     ("[subsystem]\nnqn=nqn.a", "a has no namespace"),
+    ("[subsystem]\nnqn=nqn.a\nallow_any_host=yes\nallow_host=nqn.b", "bad.ini:4: allow_any_host"),
 ])
 def test_a_bad_configuration_names_the_cause(nvmf, tmp_path, text, cause):
     (tmp_path / "bad.ini").write_text(text)
     result = nvmf("serve", "--check", "--config", "bad.ini")
     assert result.returncode != 0 and cause in result.stderr
+
+
+def test_the_listing_says_who_may_connect(nvmf):
+    def heading(*words):
+        return output_of(nvmf("serve", "--check", "--nqn", NQN, "--ram=1M", *words)).split("\n")[0]
+
+    assert heading("--allow-any-host") == f"{NQN}, for any host"
+    assert heading("--allow-host", "nqn.b") == NQN
+    assert all(words in heading() for words in (
+        "for no host", "allow_host", "allow_any_host = yes", "--allow-host", "--allow-any-host"))
+
+
+def test_memory_is_checked_as_a_sum(nvmf, tmp_path):
+    def refusal(*words):
+        result = nvmf(*words)
+        assert result.returncode == 1
+        return result.stderr
+
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    (tmp_path / "big.ini").write_text("".join(
+        f"[subsystem]\nnqn = nqn.{name}\n[namespace]\nram = {installed * 2 // 5}\n"
+        for name in "abc"))
+    assert "the RAM namespaces need" in refusal("serve", "--check", "--config", "big.ini")
+
+    cpu = min(os.sched_getaffinity(0))
+    serve = ["--", "serve", "--dev", "emu_mlx5,ip=192.0.2.1/24", "--nqn", NQN]
+    assert "the RAM namespaces and the buffers of 8 lcores need" in refusal(
+        f"--lcores=(0-7)@{cpu}", *serve, f"--ram={installed - (200 << 20)}")
+    assert "the buffers of 8 lcores need 325 MiB in all, which the EAL" in refusal(
+        f"--lcores=(0-7)@{cpu}", "--no-huge", "-m", "128", *serve, "--ram=1M")
 
 
 def ask_telemetry(path, command):
@@ -98,7 +129,8 @@ def test_two_lcores_serve_a_file_and_count(program, nvmf, tmp_path, family):
         disk.truncate(1 << 20)
     cpus = ",".join(map(str, os.sched_getaffinity(0)))
     with subprocess.Popen([program, f"--lcores=(0,1)@({cpus})", "--", "serve", "--nqn", NQN,
-                           "--dev", device(1, "server"), "--file", tmp_path / "disk"],
+                           "--dev", device(1, "server"), "--file", tmp_path / "disk",
+                           "--allow-any-host"],
                           stdout=subprocess.PIPE, text=True,
                           env={**os.environ, "RUNTIME_DIRECTORY": str(tmp_path)}) as target:
         try:

@@ -1,11 +1,10 @@
 // Hosts and a target on a cable, all on one thread.
-#include <rdmadev_emu.h>
+#include "test/nvmf/wire.hpp"
+
 #include <sys/resource.h>
 
 #include <csignal>
 
-#include "lib/nvmf/target.hpp"
-#include "test/nvmf/scratch.hpp"
 #include "test/support/loopback.hpp"
 #include "test/support/memory_use.hpp"
 
@@ -14,116 +13,6 @@ namespace {
 
 using rdmadev::test::dma_bytes_in_use;
 using rdmadev::test::heap_bytes_in_use;
-
-struct Rig {
-  const char* emulator;
-  Backing backing;
-};
-
-class Wire : public testing::TestWithParam<Rig> {
- protected:
-  static constexpr unsigned threads = 2;
-
-  Wire() {
-    await([&] {
-      rdmadev_port_info port{.size = sizeof port};
-      rdmadev_query_port(host_device.get(), &port);
-      return port.state == RDMADEV_PORT_ACTIVE;
-    });
-  }
-
-  static rdmadev::Device open_end(unsigned host) {
-    return rdmadev::open((std::string(GetParam().emulator) + ",cable=nvmf,ip=192.0.2." +
-                          std::to_string(host) + "/24")
-                             .c_str());
-  }
-
-  // The target's clock runs fast, so that no test waits for its timers.
-  void step() {
-    now += 100us;
-    for (unsigned thread = 0; thread < threads; ++thread) {
-      target->poll(thread, now);
-    }
-    rdmadev_progress(host_device.get());
-    sched_yield();
-  }
-
-  void await(const std::function<bool()>& condition) {
-    for (const Time deadline = Clock::now() + 60s; !condition(); step()) {
-      if (Clock::now() > deadline) {
-        throw std::runtime_error("timed out");
-      }
-    }
-  }
-
-  Route route() {
-    return {host_device.get(), host_pd.get(), parse_address("192.0.2.1", NVME_RDMA_IP_PORT), 60s,
-            [this] { step(); }};
-  }
-
-  std::unique_ptr<Host> connect(const char* name = host_nqn, uint32_t keep_alive_ms = 0,
-                                size_t data_bytes = 2 * max_transfer) {
-    return std::make_unique<Host>(
-        route(), HostConfig{disk_nqn, name, keep_alive_ms, data_bytes, max_transfer});
-  }
-
-  uint64_t counter(const std::string& name) {
-    std::vector<rdmadev_counter> all(256);
-    uint32_t count = all.size();
-    rdmadev::check(rdmadev_port_counters(target_device.get(), all.data(), &count));
-    const auto found =
-        std::ranges::find_if(all, [&](const auto& one) { return "nvmf_" + name == one.name; });
-    return all.at(found - all.begin()).value;
-  }
-
-  void await_nothing_held() {
-    await([&] { return counter("connections") == 0; });
-    for (const char* gauge : {"controllers", "commands_in_flight", "buffer_bytes_in_use"}) {
-      EXPECT_EQ(counter(gauge), 0) << gauge;
-    }
-  }
-
-  void drain(HostQueue& queue, size_t commands) {
-    await([&] {
-      for (const auto& done : queue.poll()) {
-        EXPECT_EQ(done.completion.status(), success);
-        --commands;
-      }
-      return commands == 0;
-    });
-  }
-
-  void expect_service(Host& host, HostQueue& queue) {
-    const auto written = host.data().first(8192);
-    const auto read = host.data().subspan(8192, 8192);
-    randomize(written);
-    EXPECT_EQ(queue.run(write_command(disk_sectors - 16, 16), written).status(), success);
-    EXPECT_EQ(queue.run(read_command(disk_sectors - 16, 16), read).status(), success);
-    EXPECT_TRUE(same(read, written));
-  }
-
-  Bytes contents() {
-    const auto ram = target->subsystems().find(disk_nqn)->find(1)->ram();
-    return ram.empty() ? file.contents() : Bytes(ram.begin(), ram.end());
-  }
-
-  static std::span<std::byte> capsule_of(Host& host, const Command& command, size_t size) {
-    std::memcpy(host.data().data(), &command, sizeof command);
-    return host.data().first(size);
-  }
-
-  ScratchFile file{GetParam().backing};
-  rdmadev::Device target_device = open_end(1);
-  rdmadev::Device host_device = open_end(2);
-  rdmadev::Pd host_pd = rdmadev::alloc_pd(host_device.get());
-  std::optional<Target> target{
-      std::in_place, target_device.get(),
-      TargetConfig{.subsystems = {{disk_nqn,
-                                   {host_nqn, other_host_nqn},
-                                   {namespace_on(GetParam().backing, file)}}},
-                   .threads = threads}};
-  Time now;
-};
 
 struct Data : Wire {};
 struct Connections : Wire {};
@@ -311,6 +200,53 @@ TEST_P(Data, CommandsWaitForBuffersOnALossyCable) {
   }
 }
 
+TEST_P(Data, AHostThatDiesInAWriteLeavesItWholeOrUndone) {
+  Bytes before = contents();
+  unsigned undone = 0;
+  for (unsigned steps = 1; steps < 400; steps *= 2) {
+    auto host = connect();
+    HostQueue& queue = host->add_queue(2);
+    const auto data = host->data().first(max_transfer);
+    randomize(data);
+    Bytes after = before;
+    std::ranges::copy(data, after.begin());
+    rdmadev::check(rdmadev_emu_set(host_device.get(), "corrupt=0.05"));
+    queue.submit(write_command(0, max_transfer / sector), data, 0);
+    queue.poll();
+    for (unsigned count = 0; count < steps; ++count) {
+      step();
+    }
+    rdmadev::check(rdmadev_emu_set(host_device.get(), "corrupt=0"));
+    host.reset();
+    await_nothing_held();
+    const Bytes found = contents();
+    undone += same(found, before) ? 1 : 0;
+    ASSERT_TRUE(same(found, before) || same(found, after)) << "after " << steps << " steps";
+    before = found;
+  }
+  EXPECT_GT(undone, 0);
+}
+
+TEST_P(Data, DataInACapsuleSurviveWhileItsCommandWaits) {
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(64);
+  for (unsigned count = 0; count < 16; ++count) {
+    queue.submit(read_command(4096, 257), host->data().last(257 * sector), 0);
+  }
+  Bytes expected(disk_bytes);
+  for (uint32_t block = 0; !queue.is_full(); ++block) {
+    Command command = write_command(block, 1);
+    command.sgl = {0, sector, 0, SglType::in_capsule};
+    const auto capsule = host->data().subspan(block * page_size, sizeof command + sector);
+    randomize(capsule);
+    std::memcpy(capsule.data(), &command, sizeof command);
+    std::ranges::copy(capsule.last(sector), &expected[block * sector]);
+    queue.submit_capsule(capsule, 0);
+  }
+  drain(queue, 64);
+  EXPECT_TRUE(same(contents(), expected));
+}
+
 TEST_P(Data, StopsUnderLoad) {
   const auto host = connect();
   HostQueue& queue = host->add_queue(64);
@@ -343,7 +279,8 @@ TEST_P(Crash, OfItsDeviceStopsABusyTarget) {
 }
 
 TEST_P(Connections, NoKeyReachesTheTargetsMemory) {
-  const Namespace& space = *target->subsystems().find(disk_nqn)->find(1);
+  // A region with the rights of the target's own, whose keys the test cannot see.
+  const Buffer targets(target->pd(), sector);
   const Buffer own(host_pd.get(), sector);
   const rdmadev_sge element = own.element(own.bytes().data(), sizeof(uint64_t));
   for (const uint8_t opcode :
@@ -356,11 +293,11 @@ TEST_P(Connections, NoKeyReachesTheTargetsMemory) {
         .sg_list = &element,
         .num_sge = 1,
         .opcode = opcode,
-        .wr = {.atomic = {reinterpret_cast<uintptr_t>(space.ram().data()), space.ram_key, 1}}};
+        .wr = {.atomic = {reinterpret_cast<uintptr_t>(targets.bytes().data()), targets.key(), 1}}};
     ASSERT_EQ(rdmadev_post_send(queue.qp(), &request, 1), 1);
     EXPECT_NE(failure_of([&] { queue.run(flush_command); }).find("has failed"), std::string::npos);
     EXPECT_TRUE(same(own.bytes(), before));
-    EXPECT_TRUE(is_zero(contents()));
+    EXPECT_TRUE(is_zero(targets.bytes()));
   }
 }
 
@@ -441,10 +378,10 @@ TEST_P(Connections, AThousandLeakNothing) {
     // The connection manager remembers each connection for twice its timeout.
     await([end = Clock::now() + 2500ms] { return Clock::now() > end; });
   };
-  cycle(50);
+  cycle(400);  // enough to fill the quarantine of I/O addresses
   const auto before = std::pair(dma_bytes_in_use(), heap_bytes_in_use());
   cycle(1000);
-  EXPECT_EQ(counter("accepted_connections"), 2100);
+  EXPECT_EQ(counter("accepted_connections"), 2800);
   EXPECT_EQ(dma_bytes_in_use(), before.first);
   // Hash tables keep their buckets, which is less than one allocation for each connection.
   EXPECT_LT(heap_bytes_in_use(), before.second + 2000 * 32);

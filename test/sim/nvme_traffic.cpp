@@ -29,7 +29,7 @@ class NvmeTraffic final : public Workload {
   void attach(const Node& node) override {
     if (&node == &target_node_) {
       const nvmf::NamespaceConfig ram{.ram_bytes = areas_.size() * area_size};
-      target_.emplace(node.device.get(), nvmf::TargetConfig{{{disk, {}, {ram}}}});
+      target_.emplace(node.device.get(), nvmf::TargetConfig{{{disk, {}, {ram}, true}}});
     }
   }
 

@@ -1,0 +1,26 @@
+// Ordinary memory, outside the EAL's heap.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace nvmf {
+
+// Throws if the machine has less memory than this. `users` says what needs it, in the plural.
+void require_memory(uint64_t bytes, std::string_view users);
+
+// Zeroed, and aligned to a page.
+class Mapping {
+ public:
+  explicit Mapping(size_t size);
+  Mapping(const Mapping&) = delete;
+  ~Mapping();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace nvmf
