@@ -29,7 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     # What the three libraries share is for them alone.
-    script = ['RDMADEV_COMPAT { global: extern "C++" { compat::*; }; local: *; };']
+    script = ['RDMADEV_COMPAT { global: rdmadev_*; extern "C++" { compat::*; }; local: *; };']
     source = ["#include <errno.h>"]
     for version, names in sorted(symbols_by_version(arguments.library).items()):
         script.append(f"{version} {{ global: {'; '.join(names)}; }};")

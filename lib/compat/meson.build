@@ -8,6 +8,7 @@ compat_parts = {
       'verbs/address.cpp', 'verbs/completion.cpp', 'verbs/context.cpp', 'verbs/events.cpp',
       'verbs/memory.cpp', 'verbs/names.cpp', 'verbs/post.cpp', 'verbs/post_builder.cpp',
       'verbs/progress.cpp', 'verbs/query.cpp', 'verbs/queue_pair.cpp', 'verbs/resource.cpp',
+      'verbs/memory_hooks.cpp', 'verbs/memory_monitor.cpp', 'verbs/private_eal.cpp',
       'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/unsupported.cpp',
     ),
   },
@@ -26,6 +27,27 @@ compat_parts = {
 
 has_ca_pair = meson.get_compiler('cpp').has_type('umad_ca_pair', prefix: '#include <infiniband/umad.h>')
 
+# libibverbs holds the whole of rdmadev, and the parts of DPDK that it needs, under hidden names. So
+# it neither loads nor meets another DPDK, whatever the program has.
+private_dpdk = ['bus_pci', 'bus_vdev', 'eal', 'ethdev', 'gso', 'hash', 'kvargs', 'mbuf', 'mempool',
+  'mempool_ring', 'meter', 'net', 'net_af_packet', 'net_memif', 'net_tap', 'net_virtio', 'pci', 'rcu',
+  'ring', 'telemetry'] + (dpdk.version().version_compare('>= 23.11') ? ['log'] : [])
+private_link_args = ['-L' + dpdk.get_variable('libdir'), '-Wl,--whole-archive']
+foreach name : private_dpdk
+  private_link_args += '-l:librte_@0@.a'.format(name)
+endforeach
+private_link_args += ['-Wl,--no-whole-archive', '-Wl,-Bsymbolic-functions',
+  '-Wl,--wrap=openlog,--wrap=__syslog_chk,--wrap=setrlimit64']
+core_objects = []
+foreach part : part_libraries
+  core_objects += part.extract_all_objects(recursive: false)
+endforeach
+compat_parts += {'ibverbs': compat_parts['ibverbs'] + {
+  'objects': core_objects,
+  'link_args': private_link_args,
+  'dependencies': [dependency('numa'), dependency('libisal'), dependency('libbsd')],
+}}
+
 # The loader does not search it, so only rdmadev-run's programs get these.
 compat_folder = get_option('libdir') / 'rdmadev-compat'
 compat_libraries = {}
@@ -38,16 +60,20 @@ foreach name, part : compat_parts
   )
   compat_libraries += {name: shared_library(name, part['sources'], exports[1],
     soversion: part['soversion'],
-    dependencies: [rdmadev, fmt, dependency('threads')],
+    objects: part.get('objects', []),
+    include_directories: includes,
+    dependencies: [dpdk.partial_dependency(compile_args: true), fmt, dependency('threads'),
+                   part.get('dependencies', [])],
     link_with: compat_libraries.get('ibverbs', []),
     # libibverbs' structures overlay each other, as ibv_cq and ibv_cq_ex do.
     cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition',
                '-DHAS_UMAD_CA_PAIR=' + has_ca_pair.to_int().to_string()],
     # The progress thread outlives a dlclose().
-    link_args: ['-Wl,--version-script=' + exports[0].full_path(), '-Wl,-z,nodelete'],
+    link_args: ['-Wl,--version-script=' + exports[0].full_path(), '-Wl,-z,nodelete',
+                part.get('link_args', [])],
     link_depends: exports[0],
     install: true,
     install_dir: compat_folder,
-    install_rpath: '$ORIGIN:$ORIGIN/..',
+    install_rpath: '$ORIGIN',
   )}
 endforeach

@@ -18,10 +18,18 @@ extern bool in_forked_child;
 
 // Whether rdmadev-run has named a device.
 bool has_device();
-// The first call opens it, and it stays open until the process ends. This throws a Failure.
+// The first call opens it. This throws a Failure.
 rdmadev_device* device();
 const rdmadev_info& device_info();
 bool is_infiniband();
+
+// A context's hold on the device. If only contexts have used it and none is left, fork() closes it,
+// so that either process may open it next.
+struct DeviceUse {
+  DeviceUse();
+  DeviceUse(const DeviceUse&) = delete;
+  ~DeviceUse();
+};
 
 // From now on the progress thread calls this after each step. It says whether it found anything.
 void watch(std::function<bool()> look);

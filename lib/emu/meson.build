@@ -4,6 +4,7 @@ core_parts += {'emu': files(
   'subnet_agent.cpp',
   'engine/congestion.cpp',
   'engine/engine.cpp',
+  'engine/protection.cpp',
   'engine/queue_pair.cpp',
   'engine/rendezvous.cpp',
   'engine/requester.cpp',

@@ -33,7 +33,7 @@ class PciHost {
   // bus mastering is off. It stays valid for as long as dma_epoch() stays the same.
   virtual DmaWindow translate(Iova iova) = 0;
 
-  // Changes only between calls into the model, never during one.
+  // Changes only between calls into the model, unless a user's memory goes away during one.
   uint64_t dma_epoch() const { return dma_epoch_; }
 
   // Raises an MSI-X vector. Memory written before is visible to the handler.

@@ -14,30 +14,48 @@ class StepLock {
   bool try_lock() { return waiters_.load(std::memory_order_relaxed) == 0 && take(); }
 
   void lock() {
-    if (try_lock()) [[likely]] {
-      return;
+    if (!try_lock()) [[unlikely]] {
+      wait(UINT64_MAX);
     }
-    ++waiters_;
-    // A holder that has lost its CPU may have a lower priority, so yielding would not do.
-    for (unsigned tries = 0; !take(); ++tries) {
-      if (tries >= patient_tries) {
-        sleep_for(std::chrono::microseconds{10});
-      }
-    }
-    --waiters_;
   }
 
-  void unlock() { held_.store(false, std::memory_order_release); }
+  // It counts its own naps, so that time in which the whole process was stopped does not count.
+  bool try_lock_for(Duration patience) { return try_lock() || wait(patience / longest_nap); }
+
+  void unlock() { holder_.store(nullptr, std::memory_order_release); }
+
+  bool is_held_by_this_thread() const {
+    return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+  }
 
  private:
-  static constexpr unsigned patient_tries = 10'000;
+  static constexpr unsigned tries_before_naps = 10'000;
+  static constexpr std::chrono::microseconds nap{10};
+  static constexpr std::chrono::microseconds longest_nap{60};  // with Linux's timer slack
 
   bool take() {
-    return !held_.load(std::memory_order_relaxed) &&
-           !held_.exchange(true, std::memory_order_acquire);
+    void* nobody = nullptr;
+    return holder_.load(std::memory_order_relaxed) == nullptr &&
+           holder_.compare_exchange_strong(nobody, __builtin_thread_pointer(),
+                                           std::memory_order_acquire);
   }
 
-  std::atomic<bool> held_ = false;
+  bool wait(uint64_t most_naps) {
+    ++waiters_;
+    bool taken = false;
+    for (unsigned tries = 0; !taken && tries < tries_before_naps; ++tries) {
+      taken = take();
+    }
+    // A holder that has lost its CPU may have a lower priority, so yielding would not do.
+    for (uint64_t naps = 0; !taken && naps < most_naps; ++naps) {
+      sleep_for(nap);
+      taken = take();
+    }
+    --waiters_;
+    return taken;
+  }
+
+  std::atomic<void*> holder_ = nullptr;
   std::atomic<unsigned> waiters_ = 0;
 };
 

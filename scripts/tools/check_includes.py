@@ -21,7 +21,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "lib/mad": ["lib/net"],
     "lib/cm": ["lib/mad"],
     "lib/nvmf": [PUBLIC],
-    "lib/compat": [PUBLIC],
+    "lib/compat": ["lib/rdmadev", "lib/emu"],
     "lib/emu": ["lib/wire", "lib/bus"],
     "pmd/*/hw": ["lib/base"],
     "pmd/common": ["lib/rdmadev", "lib/wire"],

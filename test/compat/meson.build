@@ -1,5 +1,5 @@
 # Written for rdma-core's libraries, and linked to ours.
-test_compat = executable('test_compat', 'process_test.cpp', 'verbs_test.cpp',
+test_compat = executable('test_compat', 'own_process_test.cpp', 'process_test.cpp', 'verbs_test.cpp',
   include_directories: includes,
   cpp_args: '-DSYSTEM_LIBIBVERBS="@0@/libibverbs.so"'.format(
     dependency('libibverbs').get_variable('libdir')),
@@ -19,3 +19,19 @@ executable('teardown', 'teardown.cpp',
   dependencies: dependency('gtest'),
   override_options: unoptimised,
 )
+
+# test/guest/test_vfio_memory.py runs this through VFIO too.
+test_memory = executable('test_memory', 'lost_pages_test.cpp', 'memory_model_test.cpp',
+  include_directories: includes,
+  link_with: compat_libraries['ibverbs'],
+  dependencies: [dependency('gtest_main'), fmt],
+  override_options: unoptimised,
+)
+
+foreach family : ['mlx5', 'mlx4', 'qedr']
+  test('memory-' + family, rdmadev_run, timeout: 600, args: [
+    '--dev', 'emu_@0@,cable=none,ip=192.0.2.1/24'.format(family), '--', test_memory, '--gtest_brief=1'])
+endforeach
+
+# test_own_dpdk.py runs this.
+executable('own_dpdk', 'own_dpdk.c', link_with: compat_libraries['ibverbs'], dependencies: dpdk)

@@ -6,3 +6,6 @@ executable('vfio_bus', 'vfio_bus.cpp', dependencies: [core, gtest])
 
 # test_vfio_driver.py runs this in a guest.
 executable('placement', 'placement.cpp', dependencies: [rdmadev, fmt, dependency('numa')])
+
+# test_vfio_memory.py runs this in a guest.
+executable('vfio_memory', 'vfio_memory.cpp', dependencies: [rdmadev, dependency('gtest_main')])

@@ -77,8 +77,8 @@ __be64 ibv_get_device_guid(ibv_device* /*device*/) {
 
 ibv_context* ibv_open_device(ibv_device* opened) {
   return result_or_null([&] {
-    device();
     auto made = std::make_unique<Context>();
+    device();
     verbs_context& table = *made;
     for (const auto add : {add_query_calls, add_memory_calls, add_completion_calls,
                            add_shared_queue_calls, add_queue_pair_calls, add_post_calls}) {

@@ -1,4 +1,5 @@
 // Protection, thread and parent domains, regions and windows.
+#include "lib/compat/verbs/memory_monitor.hpp"
 #include "lib/compat/verbs/objects.hpp"
 
 namespace compat {
@@ -131,6 +132,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
         auto region = std::make_unique<Mr>();
         region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
         region->access = native_access(access);
+        memory_monitor::prepare();
         check(rdmadev_reg_mr_iova(native_of(pd), addr, length, region->iova, region->access,
                                   &region->native));
         show_region(*region, pd, addr, length);

@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::microseconds longest_sleep = 10ms;
 constexpr auto longest_spin = 50us;
 constexpr auto standby_tick = 1ms;
-constexpr auto longest_gap_between_polls = 100us;
+constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
 constexpr auto pause_after_standby = 20ms;
 
 // Since Linux 6.12, a thread that wakes takes the CPU from one that spins only if its slice is the
@@ -70,6 +70,12 @@ void Progress::run(rdmadev_device* device, bool emulated) {
 
 void Progress::stop() { stopping_ = true; }
 
+void Progress::reset() {
+  const std::lock_guard lock{watchers_mutex_};
+  watchers_.clear();
+  stopping_ = false;
+}
+
 void Progress::watch(std::function<bool()> look) {
   const std::lock_guard lock{watchers_mutex_};
   watchers_.push_back(std::move(look));
@@ -90,7 +96,7 @@ bool Progress::look() {
 
 bool Progress::program_is_polling() const {
   const uint64_t last = last_poll_.load(std::memory_order_relaxed);
-  return armed_ == 0 && rte_rdtsc() < last + rte_get_tsc_hz() / (1s / longest_gap_between_polls);
+  return armed_ == 0 && rte_rdtsc() < last + longest_gap_between_polls;
 }
 
 // Waking for each packet would only take the CPU from the thread that is about to handle it.

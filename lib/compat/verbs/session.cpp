@@ -1,22 +1,22 @@
-// Starts DPDK and the device when the program first needs them.
+// Opens the device when the program first needs them.
 #include "lib/compat/session.hpp"
 
 #include <fmt/core.h>
 #include <rdmadev_mad.h>
 #include <rdmadev_net.h>
-#include <rte_eal.h>
-#include <rte_errno.h>
-#include <rte_lcore.h>
-#include <unistd.h>
+#include <rte_log.h>
 
 #include <csignal>
 #include <cstdlib>
 #include <future>
+#include <mutex>
 #include <thread>
 
 #include "lib/compat/call.hpp"
 #include "lib/compat/environment.hpp"
+#include "lib/compat/verbs/memory_monitor.hpp"
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/private_eal.hpp"
 #include "lib/compat/verbs/progress.hpp"
 
 namespace compat {
@@ -26,12 +26,24 @@ bool in_forked_child = false;
 namespace {
 
 struct Session {
+  std::mutex mutex;  // for opening and closing
+  std::atomic<bool> has_tried = false;
   int error = 0;
   rdmadev_device* device = nullptr;
   rdmadev_info info{.size = sizeof info};
   rdmadev_port_info port{.size = sizeof port};
   std::thread thread;
+  std::atomic<unsigned> contexts = 0;
+  // Something other than a context depends on the device, so it is never closed.
+  std::atomic<bool> stays_open = false;
+  bool has_eal = false;
 };
+
+Session& session() {
+  // Never destroyed: the program's threads may go on calling while it exits.
+  static auto* const instance = new Session;
+  return *instance;
+}
 
 void tell(std::string_view text) {
   std::fprintf(stderr, "rdmadev: %.*s\n", static_cast<int>(text.size()), text.data());
@@ -46,39 +58,6 @@ void tell(std::string_view text) {
 void insist(int rdmadev_result) {
   if (rdmadev_result < 0) {
     give_up(-rdmadev_result, rdmadev_error());
-  }
-}
-
-// The EAL pins its caller, and starts a thread for each further lcore. So it gets one lcore, and
-// this thread then goes back to the program's CPUs.
-void start_eal(bool emulated) {
-  cpu_set_t allowed;
-  sched_getaffinity(getpid(), sizeof allowed, &allowed);
-  std::string cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed)) {
-      cpus += fmt::format("{}{}", cpus.empty() ? "" : ",", cpu);
-    }
-  }
-  std::vector<std::string> words = {"rdmadev",
-                                    fmt::format("--lcores=0@({})", cpus),
-                                    "--no-pci",
-                                    "--no-shconf",
-                                    "--no-telemetry",
-                                    "--log-level=lib.*:error",
-                                    "--log-level=pmd.*:error"};
-  if (emulated) {
-    words.insert(words.end(), {"--no-huge", "-m", "1024"});
-  } else {
-    words.emplace_back("--in-memory");
-  }
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  if (rte_eal_init(static_cast<int>(words.size()), arguments.data()) < 0) {
-    give_up(ENODEV, fmt::format("cannot start DPDK's EAL: {}{}", rte_strerror(rte_errno),
-                                emulated ? ""
-                                         : "; a card needs hugepages that you may use: reserve "
-                                           "them with 'dpdk-hugepages.py --setup 1G'"));
   }
 }
 
@@ -104,11 +83,14 @@ void open_device(Session& session) {
     give_up(ENODEV, "there is no device: start the program with rdmadev-run");
   }
   const std::string spec = std::getenv(environment::device);
-  // The program may be a DPDK application itself.
-  if (rte_lcore_count() == 0) {
-    start_eal(spec.starts_with("emu_"));
+  rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_ERR);
+  if (needs_eal(spec) && !std::exchange(session.has_eal, true)) {
+    if (const std::string trouble = start_private_eal(); !trouble.empty()) {
+      give_up(ENODEV, trouble);
+    }
   }
   insist(rdmadev_open(spec.c_str(), &session.device));
+  memory_monitor::start(session.device);
   insist(rdmadev_query(session.device, &session.info));
   insist(rdmadev_query_port(session.device, &session.port));
   insist(session.port.link_layer == RDMADEV_LINK_LAYER_ETHERNET
@@ -116,6 +98,13 @@ void open_device(Session& session) {
              : rdmadev_mad_start(session.device));
   if (std::getenv(environment::wait_active) != nullptr) {
     await_active(session);
+  }
+}
+
+void close_device(Session& session) {
+  memory_monitor::stop();
+  if (session.device != nullptr) {
+    rdmadev_close(std::exchange(session.device, nullptr));
   }
 }
 
@@ -134,58 +123,114 @@ std::thread thread_without_signals(Work work) {
   return thread;
 }
 
-std::atomic<Session*> running_session = nullptr;
+// Whether the progress thread has been started, and has not been joined.
+std::atomic<bool> is_running = false;
 
 // As a destructor it follows the program's own exit handlers, which may still wait for events. The
 // device stays open, since other threads may be using it. The kernel resets a card afterwards.
 [[gnu::destructor]] void stop_at_exit() {
-  if (running_session != nullptr && !in_forked_child) {
+  if (is_running && !in_forked_child) {
     const Uncancellable scope;
     progress().stop();
     // A signal handler may have called exit() on a thread that holds a lock which it needs.
     const timespec deadline{.tv_sec = std::time(nullptr) + 3};
-    pthread_timedjoin_np(running_session.load()->thread.native_handle(), nullptr, &deadline);
+    pthread_timedjoin_np(session().thread.native_handle(), nullptr, &deadline);
   }
 }
 
-Session* start_session() {
-  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
-  auto* const started = new Session;
+// A daemon may look at the device, close it, fork, and open it in the child. Closing waits until
+// the fork, since many programs open and close it again and again, and a card takes seconds.
+void before_fork() {
+  Session& current = session();
+  current.mutex.lock();
+  if (in_forked_child || current.contexts != 0 || current.stays_open || current.has_eal) {
+    return;
+  }
+  const Uncancellable scope;
+  const HiddenAccesses hidden;
+  if (is_running.exchange(false)) {
+    progress().stop();
+    current.thread.join();
+    progress().reset();
+    close_device(current);
+  }
+  current.has_tried = false;
+}
+
+void after_fork_in_child() {
+  in_forked_child |= session().device != nullptr || session().has_eal;
+  memory_monitor::stop_in_forked_child();
+  session().mutex.unlock();
+}
+
+// The progress thread opens the device, so that an EAL changes nothing about the program's threads.
+void start_session(Session& started) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    pthread_atfork(before_fork, [] { session().mutex.unlock(); }, after_fork_in_child);
+  });
   std::promise<void> opened;
   const std::future<void> done = opened.get_future();
-  started->thread = thread_without_signals([started, opened = std::move(opened)]() mutable {
-    started->error = errno_of([&] { open_device(*started); });
+  started.thread = thread_without_signals([&started, opened = std::move(opened)]() mutable {
     pthread_setname_np(pthread_self(), "rdmadev");
+    const int error = started.error = errno_of([&] {
+      open_device(started);
+      progress().watch([&started] { return forward_events(started.device); });
+    });
+    if (error != 0) {
+      close_device(started);
+    }
     opened.set_value();
-    if (started->error == 0) {
-      progress().watch([started] { return forward_events(started->device); });
-      progress().run(started->device, started->info.doorbell == RDMADEV_DOORBELL_TRAPPED);
+    if (error == 0) {
+      progress().run(started.device, started.info.doorbell == RDMADEV_DOORBELL_TRAPPED);
     }
   });
   done.wait();
-  running_session = started;
-  return started;
+  if (started.error != 0) {
+    started.thread.join();
+  }
+  is_running = started.error == 0;
+  // The heap may have room the next time.
+  started.has_tried = started.error != ENOMEM;
 }
 
-Session& session() {
-  static Session* const instance = start_session();
-  return *instance;
-}
-
-const Session& open_session() {
-  const Session& current = session();
-  require(current.error == 0, current.error, "the device could not be opened");
+Session& open_session() {
+  Session& current = session();
+  if (!current.has_tried || current.error != 0) {
+    const std::lock_guard lock{current.mutex};
+    if (!current.has_tried) {
+      start_session(current);
+    }
+    require(current.error == 0, current.error, "the device could not be opened");
+  }
   return current;
 }
 
 }  // namespace
 
+DeviceUse::DeviceUse() {
+  const std::lock_guard lock{session().mutex};
+  ++session().contexts;
+}
+
+DeviceUse::~DeviceUse() { --session().contexts; }
+
 bool has_device() { return std::getenv(environment::device) != nullptr; }
-rdmadev_device* device() { return open_session().device; }
+
+rdmadev_device* device() {
+  if (session().contexts == 0) {
+    session().stays_open = true;
+  }
+  return open_session().device;
+}
+
 const rdmadev_info& device_info() { return open_session().info; }
 bool is_infiniband() { return open_session().port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND; }
 
-void watch(std::function<bool()> look) { progress().watch(std::move(look)); }
+void watch(std::function<bool()> look) {
+  session().stays_open = true;
+  progress().watch(std::move(look));
+}
 
 bool is_exiting() { return progress().is_stopping(); }
 

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "lib/base/endian.hpp"
+#include "lib/emu/memory_fault.hpp"
 #include "lib/emu/memory_keys.hpp"
 #include "lib/emu/work.hpp"
 
@@ -19,6 +20,11 @@ inline uint64_t total_length(std::span<const Segment> segments) {
   }
   return total;
 }
+
+// Each may throw a MemoryFault. The first is Protection::copy_in_order(), and the second an atomic
+// compare-and-swap.
+void copy_user_bytes(std::byte* to, const std::byte* from, size_t size);
+bool exchange_user_word(uint64_t& word, uint64_t& expected, uint64_t next);
 
 // Memory as one QP may use it. An empty range needs no key.
 struct Protection {
@@ -55,19 +61,20 @@ struct Protection {
 
   bool read(const Segment& range, Rights needed, std::byte* to) const {
     return each_part(range, needed, DmaDirection::read, [&](std::span<std::byte> part) {
-      copy_in_order(to, part.data(), part.size());
+      copy_user_bytes(to, part.data(), part.size());
       to += part.size();
     });
   }
 
   bool write(const Segment& range, Rights needed, const std::byte* from) const {
     return each_part(range, needed, DmaDirection::write, [&](std::span<std::byte> part) {
-      copy_in_order(part.data(), from, part.size());
+      copy_user_bytes(part.data(), from, part.size());
       from += part.size();
     });
   }
 
-  // A range that is not empty, in place. Null if it is refused, or is not in one piece.
+  // A range that is not empty, in place. Null if it is refused, or is not in one piece. What these
+  // functions give is accessed only through survives().
   std::byte* view(const Segment& range, Rights needed) const {
     const MemoryKey* key = check(range, needed);
     if (key == nullptr) [[unlikely]] {
@@ -154,10 +161,9 @@ struct Protection {
     uint64_t offset = range.address - key->start;
     for (const uint64_t end = offset + range.length; offset < end;) {
       const auto part = keys.map(*key, offset, end - offset, direction);
-      if (part.empty()) [[unlikely]] {
+      if (part.empty() || !survives([&] { copy(part); })) [[unlikely]] {
         return false;
       }
-      copy(part);
       offset += part.size();
     }
     return true;

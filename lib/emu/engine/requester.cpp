@@ -336,8 +336,7 @@ bool Requester::send_with_payload(const wire::PacketBuilder& packet, const Route
   if (source == nullptr && !gather(protection, wqe, offset, packet.payload())) [[unlikely]] {
     return false;
   }
-  qp_.engine().send(route, packet.finish(source));
-  return true;
+  return survives([&] { qp_.engine().send(route, packet.finish(source)); });
 }
 
 // Completes what needs no further answer: acknowledged, unreliable, local and failed requests.

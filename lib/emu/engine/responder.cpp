@@ -90,10 +90,12 @@ bool Responder::receive_short_write(const wire::Packet& request, WriteWindow& wi
               qp_.protection(qp_.settings().pd).writable_from(target, rights::remote_write)};
     offset = 0;
   }
-  if (target.length > window.memory.size() - offset) [[unlikely]] {
+  const auto land = [&] {
+    copy_user_bytes(&window.memory[offset], request.payload.data(), target.length);
+  };
+  if (target.length > window.memory.size() - offset || !survives(land)) [[unlikely]] {
     return false;
   }
-  Protection::copy_in_order(&window.memory[offset], request.payload.data(), target.length);
   expected_psn_ = (expected_psn_ + 1) & mask24;
   ++msn_;
   ++qp_.counters().requests[to_underlying(Kind::write)];
@@ -306,8 +308,11 @@ Turn Responder::transmit(unsigned& budget) {
         packet.prefers_source() ? protection.view(part, rights::remote_read) : nullptr;
     if (atomic) {
       packet.add(Be64{reply.source.address});
-    } else if (source == nullptr &&
-               !protection.read(part, rights::remote_read, packet.payload().data())) [[unlikely]] {
+    }
+    const bool has_payload = atomic || source != nullptr ||
+                             protection.read(part, rights::remote_read, packet.payload().data());
+    size_t frame_size = 0;
+    if (!has_payload || !survives([&] { frame_size = packet.finish(source); })) [[unlikely]] {
       // A stray duplicate may well outlive its key, and must not bring the QP down.
       reply.packets_left = 0;
       if (!reply.served) {
@@ -317,7 +322,7 @@ Turn Responder::transmit(unsigned& budget) {
       }
       return Turn::idle;
     }
-    qp_.engine().send(route, packet.finish(source));
+    qp_.engine().send(route, frame_size);
     reply.source.address += part.length;
     reply.source.length -= part.length;
   }

@@ -212,9 +212,14 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
       reinterpret_cast<uintptr_t>(memory.data()) % target.length != 0) {
     return Verdict::invalid_request;
   }
-  const std::atomic_ref word{*reinterpret_cast<uint64_t*>(memory.data())};
-  uint64_t original = word.load();
-  while (!word.compare_exchange_weak(original, atomic_outcome(request, original))) {
+  uint64_t& word = *reinterpret_cast<uint64_t*>(memory.data());
+  uint64_t original = 0;
+  if (!survives([&] {
+        copy_user_bytes(reinterpret_cast<std::byte*>(&original), memory.data(), sizeof original);
+        while (!exchange_user_word(word, original, atomic_outcome(request, original))) {
+        }
+      })) {
+    return Verdict::access_denied;
   }
   add_reply(Kind::atomic, {.address = original}, 1);
   return Verdict::done;

@@ -28,6 +28,9 @@ class EngineCrew {
   void deliver_writes();
   void start();
 
+  // Whoever steps the engine holds it.
+  StepLock& step_lock(unsigned engine) { return seats_[engine].taken; }
+
   // Within a step.
   void pause_others();
   void resume_others();

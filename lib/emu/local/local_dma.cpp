@@ -15,19 +15,30 @@ LocalDma::LocalDma(IovaLayout layout, uint64_t host_page) : layout_(layout), hos
 }
 
 // The addresses are aligned as the pointer is.
-Result<Iova> LocalDma::add(const std::byte* like, const Mapping& mapping) {
-  const std::optional<Iova> start = addresses_.allocate({like, mapping.extent});
+Result<Iova> LocalDma::add(const std::byte* like, Mapping mapping) {
+  // The C++ heap is used first, so that a full one leaves nothing behind.
+  if (is_watching_) {
+    const auto first = reinterpret_cast<uintptr_t>(mapping.pages.data());
+    mapping.watch = std::make_unique<WatchedPages::Entry>(
+        watched_pages_, PageRange{first, first + mapping.pages.size()});
+  }
+  std::map<uint64_t, Mapping> made;
+  auto node = made.extract(made.emplace(0, std::move(mapping)).first);
+  const std::optional<Iova> start = addresses_.allocate({like, node.mapped().extent});
   if (!start) {
     return fail(ENOMEM, "the emulated device has no addresses left for {} bytes",
-                mapping.pages.size());
+                node.mapped().pages.size());
   }
-  mappings_.emplace(to_underlying(*start), mapping);
+  node.key() = to_underlying(*start);
+  mappings_.insert(std::move(node));
   return *start;
 }
 
 Result<std::vector<DmaRun>> LocalDma::map_whole(std::span<std::byte> pages, DmaAccess access) {
-  const Mapping mapping{pages, pages.size(), access == DmaAccess::read_write, false};
-  return std::vector{DmaRun{RDMADEV_TRY(add(pages.data(), mapping)), pages.size()}};
+  std::vector<DmaRun> runs(1);
+  const bool writable = access == DmaAccess::read_write;
+  runs[0] = {RDMADEV_TRY(add(pages.data(), {pages, pages.size(), writable, false})), pages.size()};
+  return runs;
 }
 
 // Scattered host pages lie in reverse order, each followed by a hole.
@@ -38,9 +49,9 @@ Result<std::vector<DmaRun>> LocalDma::map(std::span<std::byte> pages, DmaAccess 
   const uint64_t lead = reinterpret_cast<uintptr_t>(pages.data()) % host_page_;
   const uint64_t end = lead + pages.size();
   const uint64_t count = divide_up(end, host_page_);
+  std::vector<DmaRun> runs(count);
   const Iova start = RDMADEV_TRY(add(
       pages.data() - lead, {pages, count * 2 * host_page_, access == DmaAccess::read_write, true}));
-  std::vector<DmaRun> runs(count);
   for (uint64_t page = 0; page < count; ++page) {
     const uint64_t skipped = page == 0 ? lead : 0;
     runs[page] = {start + (count - 1 - page) * 2 * host_page_ + skipped,
@@ -61,6 +72,23 @@ DmaWindow LocalDma::translate(Iova iova) const {
     return {};
   }
   const auto& [start, mapping] = *std::prev(after);
+  const DmaWindow window = window_in(mapping, start, iova, host_page_);
+  if (window.length == 0 || mapping.watch == nullptr || !mapping.watch->has_changed()) {
+    return window;
+  }
+  const uint64_t offset =
+      align_down(to_underlying(iova) - to_underlying(window.start), dma_page_size);
+  std::byte* const page = window.memory + offset;
+  const PageState state = mapping.watch->state_at(reinterpret_cast<uintptr_t>(page));
+  if (state == PageState::gone || state == PageState::inaccessible) {
+    return {};
+  }
+  return {window.start + offset, dma_page_size, page,
+          window.writable && state == PageState::read_write};
+}
+
+DmaWindow LocalDma::window_in(const Mapping& mapping, uint64_t start, Iova iova,
+                              uint64_t host_page) {
   const uint64_t offset = to_underlying(iova) - start;
   if (offset >= mapping.extent) {
     return {};
@@ -69,11 +97,11 @@ DmaWindow LocalDma::translate(Iova iova) const {
     return {Iova{start}, mapping.extent, mapping.pages.data(), mapping.writable};
   }
   // These count from the start of the first host page.
-  const uint64_t lead = reinterpret_cast<uintptr_t>(mapping.pages.data()) % host_page_;
-  const uint64_t page = (mapping.extent - 1 - offset) / (2 * host_page_) * host_page_;
+  const uint64_t lead = reinterpret_cast<uintptr_t>(mapping.pages.data()) % host_page;
+  const uint64_t page = (mapping.extent - 1 - offset) / (2 * host_page) * host_page;
   const uint64_t first = std::max(page, lead);
-  const uint64_t end = std::min(page + host_page_, lead + mapping.pages.size());
-  const uint64_t wanted = page + offset % (2 * host_page_);
+  const uint64_t end = std::min(page + host_page, lead + mapping.pages.size());
+  const uint64_t wanted = page + offset % (2 * host_page);
   if (wanted < first || wanted >= end) {
     return {};
   }

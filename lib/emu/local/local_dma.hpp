@@ -4,6 +4,7 @@
 #include <map>
 
 #include "lib/bus/iova_allocator.hpp"
+#include "lib/emu/local/watched_pages.hpp"
 #include "lib/emu/pci_model.hpp"
 
 namespace rdmadev::emu {
@@ -22,18 +23,26 @@ class LocalDma {
   void unmap(std::span<const DmaRun> runs);
   DmaWindow translate(Iova iova) const;
 
+  // translate() heeds what is noted here about the mappings made after start_watching().
+  void start_watching() { is_watching_ = true; }
+  WatchedPages& watched_pages() { return watched_pages_; }
+
  private:
   struct Mapping {
     std::span<std::byte> pages;
     uint64_t extent;  // of IOVA space
     bool writable;
     bool scattered;
+    std::unique_ptr<WatchedPages::Entry> watch;
   };
 
-  Result<Iova> add(const std::byte* like, const Mapping& mapping);
+  Result<Iova> add(const std::byte* like, Mapping mapping);
+  static DmaWindow window_in(const Mapping& mapping, uint64_t start, Iova iova, uint64_t host_page);
 
   IovaLayout layout_;
   uint64_t host_page_;
+  bool is_watching_ = false;
+  WatchedPages watched_pages_;
   IovaAllocator addresses_;
   std::map<uint64_t, Mapping> mappings_;
 };

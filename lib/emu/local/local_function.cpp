@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 
 #include <mutex>
+#include <ranges>
 
 #include "lib/emu/local/engine_crew.hpp"
 #include "lib/emu/local/local_dma.hpp"
+#include "lib/emu/local/unpinned_card.hpp"
 #include "lib/emu/local/wakeup.hpp"
 #include "lib/emu/port.hpp"
 
@@ -28,7 +30,7 @@ Result<> fault_in(std::span<std::byte> pages, DmaAccess access) {
               static_cast<void*>(pages.data()), writable ? "writable" : "readable");
 }
 
-class LocalFunction final : public PciFunction, PciHost, DmaSpace {
+class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, DmaSpace {
  public:
   LocalFunction(std::string name, IovaLayout layout, uint64_t host_page)
       : name_(std::move(name)), dma_(layout, host_page) {}
@@ -120,8 +122,40 @@ class LocalFunction final : public PciFunction, PciHost, DmaSpace {
     return port != nullptr ? port->adjust(settings) : PciFunction::adjust(settings);
   }
 
+  void start_watching() override {
+    const auto lock = pause_card();
+    dma_.start_watching();
+  }
+
+  bool watches_any_of(PageRange range) override { return dma_.watched_pages().overlaps(range); }
+
+  Pause pause() override {
+    Pause locks;
+    for (unsigned index = 0; index < step_locks(); ++index) {
+      if (!step_lock(index).is_held_by_this_thread()) {
+        locks[index] = std::unique_lock{step_lock(index), std::chrono::seconds{1}};
+      }
+    }
+    return locks;
+  }
+
+  void note_change(PageRange range, PageState state) override {
+    dma_.watched_pages().change(range, state);
+    drop_translations();
+  }
+
+  bool is_stepped_by_this_thread() override {
+    return std::ranges::any_of(std::views::iota(0U, step_locks()), [this](unsigned index) {
+      return step_lock(index).is_held_by_this_thread();
+    });
+  }
+
  private:
   friend std::unique_lock<LocalFunction>;
+
+  // The whole card's, and then each engine's.
+  unsigned step_locks() const { return 1 + (crew_ ? model_->engines() : 0); }
+  StepLock& step_lock(unsigned index) { return index == 0 ? mutex_ : crew_->step_lock(index - 1); }
 
   // These two stop and start the whole card.
   void lock() {

@@ -1,0 +1,355 @@
+#include "lib/compat/verbs/memory_monitor.hpp"
+
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "lib/compat/call.hpp"
+#include "lib/compat/verbs/memory_hooks.hpp"
+#include "lib/compat/verbs/process_maps.hpp"
+#include "lib/emu/local/unpinned_card.hpp"
+#include "lib/emu/memory_fault.hpp"
+#include "lib/rdmadev/device.hpp"
+
+namespace compat {
+namespace {
+
+using rdmadev::emu::PageRange;
+using rdmadev::emu::PageState;
+using rdmadev::emu::UnpinnedCard;
+
+std::atomic<UnpinnedCard*> monitored_card = nullptr;
+std::atomic<unsigned> threads_using_card = 0;
+
+// Keeps the card, if there is one, from being closed.
+struct CardInUse {
+  CardInUse() {
+    ++threads_using_card;
+    card = monitored_card;
+  }
+  CardInUse(const CardInUse&) = delete;
+  ~CardInUse() { --threads_using_card; }
+
+  UnpinnedCard* card;
+};
+
+PageRange pages_of(uintptr_t start, size_t length) {
+  return {rdmadev::align_down(start, rdmadev::dma_page_size),
+          rdmadev::align_up(start + length, rdmadev::dma_page_size)};
+}
+
+// Addresses are below 2^63, so only a failure is negative.
+bool has_succeeded(long result) { return result >= 0; }
+
+// Makes a call that may change the pages of these ranges. If the card has any of them, it stands
+// still until `tell`, which gets the call's result, has told it what happened.
+template <class Tell>
+long make_changing(UnpinnedCard& card, const SystemCall& call,
+                   std::initializer_list<PageRange> ranges, const Tell& tell) {
+  if (std::ranges::none_of(ranges, [&](PageRange range) { return card.watches_any_of(range); })) {
+    return call.make();
+  }
+  const UnpinnedCard::Pause pause = card.pause();
+  const long result = call.make();
+  if (has_succeeded(result)) {
+    tell(static_cast<uintptr_t>(result));
+  }
+  return result;
+}
+
+long make_changing(UnpinnedCard& card, const SystemCall& call, PageRange range, PageState state) {
+  return make_changing(card, call, {range}, [&](uintptr_t) { card.note_change(range, state); });
+}
+
+long on_mmap(UnpinnedCard& card, const SystemCall& call) {
+  const auto [start, length, protection, flags, file, offset] = call.arguments;
+  if ((flags & MAP_FIXED) != 0) {
+    return make_changing(card, call, pages_of(start, length), PageState::gone);
+  }
+  // The address may have become free by a system call that we did not see.
+  const long result = call.make();
+  if (has_succeeded(result) && card.watches_any_of(pages_of(result, length))) {
+    const UnpinnedCard::Pause pause = card.pause();
+    card.note_change(pages_of(result, length), PageState::gone);
+  }
+  return result;
+}
+
+long on_mremap(UnpinnedCard& card, const SystemCall& call) {
+  const PageRange old = pages_of(call.arguments[0], call.arguments[1]);
+  const size_t new_length = call.arguments[2];
+  const bool is_fixed = (call.arguments[3] & MREMAP_FIXED) != 0;
+  const PageRange replaced = is_fixed ? pages_of(call.arguments[4], new_length) : PageRange{};
+  return make_changing(card, call, {old, replaced}, [&](uintptr_t new_start) {
+    const uintptr_t kept_end = pages_of(old.start, new_start == old.start ? new_length : 0).end;
+    card.note_change({kept_end, old.end}, PageState::gone);
+    card.note_change(replaced, PageState::gone);
+  });
+}
+
+long on_mprotect(UnpinnedCard& card, const SystemCall& call) {
+  const auto protection = call.arguments[2];
+  return make_changing(card, call, pages_of(call.arguments[0], call.arguments[1]),
+                       (protection & PROT_WRITE) != 0  ? PageState::read_write
+                       : (protection & PROT_READ) != 0 ? PageState::read_only
+                                                       : PageState::inaccessible);
+}
+
+// A shared mapping gets the same pages back when it is next touched, and a private one new pages.
+void drop_private_pages(UnpinnedCard& card, PageRange range) {
+  ProcessMaps maps;
+  for (ProcessMaps::Area area; maps.next(area) && area.start < range.end;) {
+    if (area.is_shared && area.end > range.start) {
+      card.note_change({range.start, area.start}, PageState::gone);
+      range.start = area.end;
+    }
+  }
+  card.note_change(range, PageState::gone);
+}
+
+long on_madvise(UnpinnedCard& card, const SystemCall& call) {
+  constexpr int guard_install = 102;  // MADV_GUARD_INSTALL, from Linux 6.13
+  const PageRange range = pages_of(call.arguments[0], call.arguments[1]);
+  switch (static_cast<int>(call.arguments[2])) {
+    case MADV_DONTNEED:
+    case MADV_DONTNEED_LOCKED:
+      return make_changing(card, call, {range},
+                           [&](uintptr_t) { drop_private_pages(card, range); });
+    case MADV_REMOVE:
+    case guard_install:
+      return make_changing(card, call, range, PageState::gone);
+    case MADV_FREE:
+      // Linux may drop such pages at any later time, unless they are pinned.
+      return card.watches_any_of(range) ? 0 : call.make();
+    default:
+      return call.make();
+  }
+}
+
+long on_brk(UnpinnedCard& card, const SystemCall& call) {
+  const uintptr_t wanted = call.arguments[0];
+  if (wanted == 0) {
+    return call.make();
+  }
+  const auto page_end = [](uintptr_t address) { return pages_of(address, 0).end; };
+  const uintptr_t old_end = page_end(SystemCall{SYS_brk}.make());
+  return make_changing(card, call, {{page_end(wanted), old_end}}, [&](uintptr_t new_end) {
+    card.note_change({page_end(new_end), old_end}, PageState::gone);
+  });
+}
+
+long on_shmat(UnpinnedCard& card, const SystemCall& call) {
+  shmid_ds segment{};
+  if ((call.arguments[2] & SHM_REMAP) == 0 ||
+      shmctl(static_cast<int>(call.arguments[0]), IPC_STAT, &segment) != 0) {
+    return call.make();
+  }
+  const uintptr_t start = pages_of(call.arguments[1], 0).start;
+  return make_changing(card, call, pages_of(start, segment.shm_segsz), PageState::gone);
+}
+
+// The call does not say how long the segment is, and mprotect() may have cut it into several areas.
+long on_shmdt(UnpinnedCard& card, const SystemCall& call) {
+  PageRange segment{call.arguments[0], call.arguments[0]};
+  ProcessMaps maps;
+  for (ProcessMaps::Area area; maps.next(area) && area.start <= segment.end;) {
+    if (area.start == segment.end && area.is_shared && area.offset == area.start - segment.start) {
+      segment.end = area.end;
+    }
+  }
+  return make_changing(card, call, segment, PageState::gone);
+}
+
+// For a call that takes a file's pages between two offsets out of every mapping of it.
+long make_cutting(UnpinnedCard& card, const SystemCall& call, const struct stat& file,
+                  uint64_t from, uint64_t to) {
+  from = rdmadev::align_up(from, rdmadev::dma_page_size);
+  to = rdmadev::align_down(to, rdmadev::dma_page_size);
+  if (from >= std::min<uint64_t>(to, file.st_size)) {
+    return call.make();
+  }
+  const bool spares_private_pages = call.number == SYS_fallocate;
+  const auto each_range = [&](const auto& visit) {
+    ProcessMaps maps;
+    for (ProcessMaps::Area area; maps.next(area);) {
+      const auto address_of = [&](uint64_t offset) {
+        return area.start +
+               std::min(std::max(offset, area.offset) - area.offset, area.end - area.start);
+      };
+      if (area.device == file.st_dev && area.inode == file.st_ino &&
+          (area.is_shared || !spares_private_pages)) {
+        visit(PageRange{address_of(from), address_of(to)});
+      }
+    }
+  };
+  bool is_watched = false;
+  each_range([&](PageRange range) { is_watched |= card.watches_any_of(range); });
+  if (!is_watched) {
+    return call.make();
+  }
+  const UnpinnedCard::Pause pause = card.pause();
+  const long result = call.make();
+  if (has_succeeded(result)) {
+    each_range([&](PageRange range) { card.note_change(range, PageState::gone); });
+  }
+  return result;
+}
+
+long on_truncate(UnpinnedCard& card, const SystemCall& call) {
+  struct stat file{};
+  const long found = SystemCall{call.number == SYS_truncate ? SYS_stat : SYS_fstat,
+                                {call.arguments[0], reinterpret_cast<uintptr_t>(&file)}}
+                         .make();
+  return has_succeeded(found) ? make_cutting(card, call, file, call.arguments[1], UINT64_MAX)
+                              : call.make();
+}
+
+long on_fallocate(UnpinnedCard& card, const SystemCall& call) {
+  const auto [descriptor, mode, start, length, fifth, sixth] = call.arguments;
+  struct stat file{};
+  if ((mode & FALLOC_FL_PUNCH_HOLE) == 0 || fstat(static_cast<int>(descriptor), &file) != 0) {
+    return call.make();
+  }
+  return make_cutting(card, call, file, start, start + length);
+}
+
+long make_watched(UnpinnedCard& card, const SystemCall& call) {
+  switch (call.number) {
+    case SYS_mmap:
+      return on_mmap(card, call);
+    case SYS_munmap:
+      return make_changing(card, call, pages_of(call.arguments[0], call.arguments[1]),
+                           PageState::gone);
+    case SYS_mremap:
+      return on_mremap(card, call);
+    case SYS_mprotect:
+    case SYS_pkey_mprotect:
+      return on_mprotect(card, call);
+    case SYS_madvise:
+      return on_madvise(card, call);
+    case SYS_brk:
+      return on_brk(card, call);
+    case SYS_shmat:
+      return on_shmat(card, call);
+    case SYS_shmdt:
+      return on_shmdt(card, call);
+    case SYS_truncate:
+    case SYS_ftruncate:
+      return on_truncate(card, call);
+    case SYS_fallocate:
+      return on_fallocate(card, call);
+    default:
+      return call.make();
+  }
+}
+
+// No hook sees another process truncate a file, or a system call that the program makes without the
+// C library. Those show as a fault in the card's access.
+struct sigaction earlier_on_segv;
+struct sigaction earlier_on_bus;
+
+bool is_fault_of_the_card(int signal, const siginfo_t& fault) {
+  const CardInUse use;
+  const PageRange page = pages_of(reinterpret_cast<uintptr_t>(fault.si_addr), 1);
+  if (fault.si_code <= 0 || use.card == nullptr || !use.card->is_stepped_by_this_thread() ||
+      !use.card->watches_any_of(page)) {
+    return false;
+  }
+  if (signal == SIGBUS || fault.si_code == SEGV_MAPERR) {
+    use.card->note_change(page, PageState::gone);
+  }
+  return true;
+}
+
+void on_fault(int signal, siginfo_t* fault, void* context) {
+  if (is_fault_of_the_card(signal, *fault)) {
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    throw rdmadev::emu::MemoryFault{};
+  }
+  const struct sigaction& earlier = signal == SIGBUS ? earlier_on_bus : earlier_on_segv;
+  const bool was_sent = fault->si_code <= 0;
+  if (earlier.sa_handler == SIG_IGN && was_sent) {
+    return;
+  }
+  const bool has_handler = earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN;
+  if (!has_handler || (earlier.sa_flags & SA_RESETHAND) != 0) {
+    std::signal(signal, SIG_DFL);
+  }
+  // With no handler, a real fault comes again when this returns, and then ends the process.
+  if (has_handler) {
+    (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(signal, fault, context)
+                                         : earlier.sa_handler(signal);
+  } else if (was_sent) {
+    std::raise(signal);
+  }
+}
+
+// The program's handler still runs with the mask and on the stack that it asked for.
+void catch_faults(int signal, struct sigaction& earlier) {
+  sigaction(signal, nullptr, &earlier);
+  struct sigaction ours = earlier;
+  ours.sa_sigaction = on_fault;
+  ours.sa_flags = static_cast<int>((ours.sa_flags & ~SA_RESETHAND) | SA_SIGINFO);
+  sigaction(signal, &ours, nullptr);
+}
+
+// Code is best changed while the program has only one thread.
+[[gnu::constructor]] void hook_early() {
+  const char* const spec = std::getenv(environment::device);
+  if (spec != nullptr && std::string_view{spec}.starts_with("emu_")) {
+    hook_memory_calls();
+  }
+}
+
+}  // namespace
+
+long on_memory_call(const SystemCall& call) {
+  const CardInUse use;
+  if (use.card == nullptr) {
+    return call.make();
+  }
+  const Uncancellable scope;
+  const int errno_before = errno;
+  const long result = make_watched(*use.card, call);
+  errno = errno_before;
+  return result;
+}
+
+void memory_monitor::start(rdmadev_device* device) {
+  if (auto* const card = dynamic_cast<UnpinnedCard*>(&device->function())) {
+    card->start_watching();
+    monitored_card = card;
+  }
+}
+
+void memory_monitor::stop() {
+  monitored_card = nullptr;
+  while (threads_using_card != 0) {
+    rdmadev::sleep_for(std::chrono::microseconds{100});
+  }
+}
+
+void memory_monitor::stop_in_forked_child() {
+  monitored_card = nullptr;
+  threads_using_card = 0;
+}
+
+void memory_monitor::prepare() {
+  if (monitored_card == nullptr) {
+    return;
+  }
+  if (!hook_memory_calls()) {
+    explain("the C library's munmap() cannot be watched here, so deregister before you free");
+  }
+  // As late as possible, since a handler that the program installs afterwards replaces ours.
+  static std::once_flag once;
+  std::call_once(once, [] {
+    catch_faults(SIGSEGV, earlier_on_segv);
+    catch_faults(SIGBUS, earlier_on_bus);
+  });
+}
+
+}  // namespace compat
