@@ -1,4 +1,4 @@
-// What the public functions share: errors across the C boundary, and structures that may grow.
+// What the public functions share: errors across the C boundary, and checks of arguments.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "lib/rdmadev/device.hpp"
+#include "lib/rdmadev/sized.hpp"
 
 namespace rdmadev {
 
@@ -40,35 +41,5 @@ Result<CounterList> read_port_counters(Device& device);
 Result<> require(const Device& device, rdmadev_capability capability, std::string_view feature);
 Result<> check_range(std::string_view name, uint64_t value, uint64_t min, uint64_t max);
 Result<> check_same_device(const Device& device, std::initializer_list<const Object*> objects);
-
-// No structure has grown yet, so none may be smaller than today's.
-template <class T>
-Result<> check_size(const T& from) {
-  if (from.size < sizeof(T) || from.size > dma_page_size) {
-    return fail(EINVAL, "the structure's size field is {}: set it to the structure's sizeof",
-                from.size);
-  }
-  return {};
-}
-
-// A program built against later headers may pass a longer structure, with its new fields unused.
-template <class T>
-Result<T> read_sized(const T& from) {
-  RDMADEV_TRY(check_size(from));
-  const auto* bytes = reinterpret_cast<const char*>(&from);
-  if (std::any_of(bytes + sizeof(T), bytes + from.size, [](char byte) { return byte != 0; })) {
-    return fail(EOPNOTSUPP, "the structure sets a field that this version of rdmadev lacks");
-  }
-  return from;
-}
-
-template <class T>
-Result<> write_sized(T& to, T value) {
-  RDMADEV_TRY(check_size(to));
-  value.size = to.size;
-  std::memset(&to, 0, value.size);
-  to = value;
-  return {};
-}
 
 }  // namespace rdmadev
