@@ -25,7 +25,11 @@ bool is_logged(LogLevel level) { return rte_log_can_log(log_type, dpdk_level(lev
 
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) {
   if (is_logged(level)) {
-    rte_log(dpdk_level(level), log_type, "rdmadev: %s\n", fmt::vformat(format, args).c_str());
+    try {
+      rte_log(dpdk_level(level), log_type, "rdmadev: %s\n", fmt::vformat(format, args).c_str());
+    } catch (const std::bad_alloc&) {
+      rte_log(dpdk_level(level), log_type, "rdmadev: a message was lost for lack of memory\n");
+    }
   }
 }
 

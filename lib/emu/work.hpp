@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include "lib/base/reserve.hpp"
 #include "lib/wire/address.hpp"
 
 namespace rdmadev::emu {
@@ -143,7 +144,7 @@ struct Rendezvous {
   std::array<std::byte, 64> finish;
 };
 
-struct ReceiveWqe {
+struct ReceiveWqe : reserve::Allocated {
   uint64_t cookie;  // the family's own
   uint32_t pd;      // of the queue that it came from
   // These two are 0 on entry.

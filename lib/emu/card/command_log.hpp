@@ -22,6 +22,17 @@ class CommandLog {
   // Check this before spending time on a line.
   bool enabled() const { return file_ != nullptr; }
   void write(std::string_view line);
+  // For a line that is costly to make. With a full heap it is left out.
+  template <class MakeLine>
+  void write_if_enabled(const MakeLine& make_line) {
+    try {
+      if (enabled()) {
+        write(make_line());
+      }
+    } catch (const std::bad_alloc&) {
+      detail_.clear();
+    }
+  }
 
   // Lets a handler add to its command's line what only it can decode.
   template <class Layout, class Byte>

@@ -4,10 +4,10 @@
 #include <optional>
 #include <random>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "lib/base/device_args.hpp"
+#include "lib/base/reserve.hpp"
 
 namespace rdmadev::emu {
 
@@ -34,7 +34,7 @@ class FirmwareFaults {
 
   bool stall_at_boot_ = false;
   std::vector<Planned> planned_;
-  std::unordered_map<uint16_t, uint64_t> uses_;
+  reserve::UnorderedMap<uint16_t, uint64_t> uses_;
 };
 
 // The choices of a firmware that is as awkward as a card may be. A prompt one always takes 0.

@@ -199,9 +199,9 @@ void fill_checksums(Frame& frame, bool ip, bool transport) {
   }
 }
 
-std::vector<Frame> segment(const Frame& packet, uint32_t mss) {
+Frames segment(const Frame& packet, uint32_t mss) {
   const FrameHeaders headers{packet};
-  std::vector<Frame> frames;
+  Frames frames;
   if (headers.transport == Transport::none || mss == 0) {
     return frames;
   }

@@ -7,11 +7,14 @@
 #include <span>
 #include <vector>
 
+#include "lib/base/reserve.hpp"
 #include "lib/wire/address.hpp"
 
 namespace rdmadev::emu::offloads {
 
-using Frame = std::vector<std::byte>;
+// The card sends and receives while the heap is full too.
+using Frame = reserve::Vector<std::byte>;
+using Frames = reserve::Vector<Frame>;
 
 inline constexpr size_t ethernet_header_size = 14;
 
@@ -60,7 +63,7 @@ void insert_vlan(Frame& frame, uint16_t control);
 std::optional<uint16_t> strip_vlan(Frame& frame);
 
 // Cuts a TCP or UDP packet into frames with up to `mss` bytes of payload. Empty for anything else.
-std::vector<Frame> segment(const Frame& packet, uint32_t mss);
+Frames segment(const Frame& packet, uint32_t mss);
 
 // The hash of receive-side scaling. The key is 4 bytes longer than the longest input.
 uint32_t toeplitz(std::vector<std::byte> input, std::span<const std::byte> key);

@@ -31,6 +31,7 @@ std::unique_ptr<Qp> Engine::create_qp(QpType type, uint32_t number, WorkQueues& 
       (special != nullptr && *special != nullptr)) {
     return nullptr;
   }
+  static_assert(alignof(QueuePair) <= alignof(std::max_align_t), "as the reserve aligns it");
   auto qp = std::make_unique<QueuePair>(*this, type, number, queues);
   Membership& membership = qp->membership();
   membership.ready_node = membership.parking.insert(membership.parking.end(), qp.get());

@@ -1,9 +1,7 @@
 // Hands packets to their QPs, gives each QP with work its turn on the link, and keeps the timers.
 #pragma once
 
-#include <list>
-#include <set>
-
+#include "lib/base/reserve.hpp"
 #include "lib/emu/engine/qp_table.hpp"
 #include "lib/emu/engine/route.hpp"
 #include "lib/emu/transport.hpp"
@@ -18,8 +16,8 @@ enum class Turn : uint8_t { idle, more, link_full };
 
 // A QP's places in the engine's lists. The nodes are its own, so moving them allocates nothing.
 struct Membership {
-  using ReadyList = std::list<QueuePair*>;
-  using Timers = std::set<std::pair<Time, uint32_t>>;
+  using ReadyList = reserve::List<QueuePair*>;
+  using Timers = reserve::Set<std::pair<Time, uint32_t>>;
 
   bool ready = false;
   bool touched = false;

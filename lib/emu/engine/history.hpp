@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
+
+#include "lib/base/reserve.hpp"
 
 namespace rdmadev::emu {
 
@@ -32,7 +33,7 @@ class History {
  private:
   [[gnu::noinline]] void grow() {
     const uint64_t capacity = std::max<uint64_t>(2, 2 * capacity_);
-    auto items = std::make_unique_for_overwrite<T[]>(capacity);
+    reserve::Vector<T> items(capacity);
     for (uint64_t serial = begin_; serial != end_; ++serial) {
       items[serial & (capacity - 1)] = (*this)[serial];
     }
@@ -40,7 +41,7 @@ class History {
     capacity_ = capacity;
   }
 
-  std::unique_ptr<T[]> items_;
+  mutable reserve::Vector<T> items_;
   uint64_t capacity_ = 0;
   uint64_t begin_ = 0;
   uint64_t end_ = 0;

@@ -5,10 +5,11 @@
 #include <cstdint>
 
 #include "lib/base/clock.hpp"
+#include "lib/base/reserve.hpp"
 
 namespace rdmadev::emu {
 
-class Pacer {
+class Pacer : public reserve::Allocated {
  public:
   // A receiver sends a QP's CNPs no more often than this.
   static constexpr std::chrono::microseconds notice_interval{50};

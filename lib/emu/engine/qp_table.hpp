@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
+
+#include "lib/base/reserve.hpp"
 
 namespace rdmadev::emu {
 
@@ -16,16 +17,20 @@ class QpTable {
 
   // The number must be new.
   void insert(uint32_t number, QueuePair* qp) {
-    if (++count_ > slots_.size() / 2) {
-      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+    if (count_ >= slots_.size() / 2) {
+      for (const Slot& slot : std::exchange(slots_, reserve::Vector<Slot>(2 * slots_.size()))) {
         put(slot);
       }
     }
     put({number, qp});
+    ++count_;
   }
 
   void erase(uint32_t number) {
     size_t place = place_of(number);
+    if (slots_[place].qp == nullptr) {
+      return;
+    }
     slots_[place] = {};
     --count_;
     // Those behind it may have been pushed there, and must not be cut off by the hole.
@@ -57,7 +62,7 @@ class QpTable {
     }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(16);
+  reserve::Vector<Slot> slots_ = reserve::Vector<Slot>(16);
   size_t count_ = 0;
 };
 

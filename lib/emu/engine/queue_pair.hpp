@@ -9,7 +9,7 @@
 
 namespace rdmadev::emu {
 
-class QueuePair final : public Qp {
+class QueuePair final : public Qp, public reserve::Allocated {
  public:
   QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& queues);
   ~QueuePair() override;

@@ -2,6 +2,7 @@
 // after it a SEND that tells the peer.
 #pragma once
 
+#include "lib/base/reserve.hpp"
 #include "lib/emu/engine/history.hpp"
 #include "lib/emu/work.hpp"
 
@@ -9,7 +10,7 @@ namespace rdmadev::emu {
 
 enum class Origin : uint8_t { send_queue, rendezvous };
 
-class RendezvousQueue {
+class RendezvousQueue : public reserve::Allocated {
  public:
   explicit RendezvousQueue(WorkQueues& queues) : queues_(queues) {}
 

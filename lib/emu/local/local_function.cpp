@@ -6,6 +6,7 @@
 #include <mutex>
 #include <ranges>
 
+#include "lib/base/log.hpp"
 #include "lib/emu/local/engine_crew.hpp"
 #include "lib/emu/local/local_dma.hpp"
 #include "lib/emu/local/unpinned_card.hpp"
@@ -57,7 +58,7 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
 
   uint32_t read32(unsigned bar, uint64_t offset) override {
     const auto lock = pause_card();
-    return model_->bar_read(bar, offset, sizeof(uint32_t));
+    return has_vanished_ ? UINT32_MAX : model_->bar_read(bar, offset, sizeof(uint32_t));
   }
 
   void write16(unsigned bar, uint64_t offset, uint16_t value) override { post(bar, offset, value); }
@@ -69,6 +70,7 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     bus_master_ = false;
     drop_translations();
     model_->reset();
+    has_vanished_ = false;
     return {};
   }
 
@@ -80,12 +82,13 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
   }
 
   bool step() override {
-    return stirring(crew_ ? step_whole_if_needed() || crew_->step_own() : step_whole());
+    return run_step(
+        [&] { return crew_ ? step_whole_if_needed() || crew_->step_own() : step_whole(); });
   }
 
   unsigned engines() const override { return model_->engines(); }
   bool step_engine(unsigned engine) override {
-    return crew_ ? stirring(step_whole_if_needed() || crew_->step(engine)) : step();
+    return crew_ ? run_step([&] { return step_whole_if_needed() || crew_->step(engine); }) : step();
   }
 
   bool await_work(Duration timeout) override {
@@ -191,22 +194,29 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     if (!mutex_.try_lock()) {
       return false;
     }
+    const std::unique_lock held{*this, std::adopt_lock};
     stop_engines();
     const bool written = posted_.deliver_to(*model_);
-    const bool worked = model_->step(clock_.now());
-    unlock();
-    return worked || written;
+    return model_->step(clock_.now()) || written;
   }
 
   bool step_whole_if_needed() {
     return (!posted_.empty() || crew_->needs_whole_step()) && step_whole();
   }
 
-  bool stirring(bool worked) {
-    if (worked) {
-      wakeup_.stir();
+  // A step that runs out of memory, the reserve included, may have lost work. The card then looks
+  // unplugged until it is reset, which its driver reports as a fatal error.
+  template <class Step>
+  bool run_step(const Step& body) try {
+    if (has_vanished_.load(std::memory_order_relaxed) || !body()) {
+      return false;
     }
-    return worked;
+    wakeup_.stir();
+    return true;
+  } catch (const std::bad_alloc&) {
+    has_vanished_ = true;
+    log(LogLevel::error, "{}: the emulated card stops, since the process is out of memory", name_);
+    return false;
   }
 
   std::unique_lock<LocalFunction> pause_card() {
@@ -258,6 +268,7 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
   int numa_node_ = static_cast<int>(rte_socket_id());
   PostedWrites posted_;
   Wakeup wakeup_;
+  std::atomic<bool> has_vanished_ = false;
   StepLock mutex_;  // guards the rest
   QuickClock clock_;
   LocalDma dma_;

@@ -174,7 +174,7 @@ void Firmware::close() {
   port_.reset();
 }
 
-Result<> Firmware::dispatch(Command& command) {
+Result<> Firmware::dispatch(Command& command) try {
   if (const auto* handler = commands_.find(command.opcode)) {
     return (*handler)(command);
   }
@@ -185,6 +185,8 @@ Result<> Firmware::dispatch(Command& command) {
     return refuse(CommandStatus::bad_sys_state, "INIT_HCA must come first");
   }
   return refuse(CommandStatus::bad_op, "this card has no such command");
+} catch (const std::bad_alloc&) {
+  return refuse(CommandStatus::exceed_lim, "the process is out of memory");
 }
 
 void Firmware::execute(View<hw::Hcr> hcr) {
@@ -201,7 +203,7 @@ void Firmware::execute(View<hw::Hcr> hcr) {
                   log_.enabled()};
   const auto fault = faults_.strike(to_underlying(command.opcode));
   if (fault && fault != CommandFault::fail) {
-    log_.write(name_or_number(command.opcode) + " -> stalled");
+    log_.write_if_enabled([&] { return name_or_number(command.opcode) + " -> stalled"; });
     silence_ = fault;
     return;
   }
@@ -225,20 +227,21 @@ void Firmware::execute(View<hw::Hcr> hcr) {
 
 void Firmware::record(const Command& command, const Result<>& outcome) {
   if (!outcome) {
-    log(LogLevel::debug, "emulated ConnectX-3: {} is refused: {}", name_or_number(command.opcode),
-        outcome.error().message);
+    log_if_enabled(LogLevel::debug, [&] {
+      return fmt::format("emulated ConnectX-3: {} is refused: {}", name_or_number(command.opcode),
+                         outcome.error().message);
+    });
   }
-  if (!log_.enabled()) {
-    return;
-  }
-  std::string line = name_or_number(command.opcode);
-  generic::print_fields(line, "",
-                        {{"op_mod", command.op_modifier}, {"modifier", command.modifier}});
-  const std::string answer =
-      outcome ? "ok" + command.output_text
-              : fmt::format("{}: {}", name_of(static_cast<CommandStatus>(outcome.error().code)),
-                            outcome.error().message);
-  log_.write(fmt::format("{}{} -> {}", line, command.input_text, answer));
+  log_.write_if_enabled([&] {
+    std::string line = name_or_number(command.opcode);
+    generic::print_fields(line, "",
+                          {{"op_mod", command.op_modifier}, {"modifier", command.modifier}});
+    const std::string answer =
+        outcome ? "ok" + command.output_text
+                : fmt::format("{}: {}", name_of(static_cast<CommandStatus>(outcome.error().code)),
+                              outcome.error().message);
+    return fmt::format("{}{} -> {}", line, command.input_text, answer);
+  });
 }
 
 }  // namespace rdmadev::mlx4::emu

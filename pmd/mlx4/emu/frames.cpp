@@ -108,7 +108,7 @@ Verdict QueuePair::send_frame(std::span<const std::byte> wqe) {
     verdict = {Status::local_qp_operation, "without the solicited bit, the card would add an ICRC"};
   } else {
     for (offloads::Frame& part :
-         lso.mss != 0 ? offloads::segment(frame, lso.mss) : std::vector(1, frame)) {
+         lso.mss != 0 ? offloads::segment(frame, lso.mss) : offloads::Frames(1, frame)) {
       finish_ethernet(control, backlog_.entries.emplace_back(FrameBacklog::Entry{std::move(part)}));
     }
     return {};

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "lib/base/reserve.hpp"
 #include "pmd/mlx4/emu/command.hpp"
 #include "pmd/mlx4/hw/icm.hpp"
 
@@ -24,7 +25,7 @@ Result<> check_reachable(generic::Dma& dma, const HostChunk& chunk);
 class Icm {
  public:
   // Keeps UNMAP_ICM from taking away what an object needs.
-  using Lease = std::vector<std::shared_ptr<const HostChunk>>;
+  using Lease = reserve::Vector<std::shared_ptr<const HostChunk>>;
 
   explicit Icm(generic::Dma& dma) : dma_(dma) {}
 

@@ -44,7 +44,7 @@ class Keys final : public generic::MemoryKeys {
 
  private:
   // The card's cache of an MPT entry that it owns. Changes are written through to ICM.
-  struct Key : generic::MemoryKey {
+  struct Key : generic::MemoryKey, reserve::Allocated {
     uint32_t id = 0;
     bool valid = false;
     bool physical = false;

@@ -1,8 +1,6 @@
 // A QP as the transport sees it: a source of WQEs, and a writer of CQEs and events.
 #pragma once
 
-#include <deque>
-
 #include "lib/emu/card/offloads.hpp"
 #include "lib/emu/engine/protection.hpp"
 #include "pmd/mlx4/emu/send_queue.hpp"
@@ -19,8 +17,8 @@ struct FrameBacklog {
     bool loop_back;
   };
 
-  std::deque<Entry> entries;
-  std::vector<uint32_t> waiting_qps;
+  reserve::Deque<Entry> entries;
+  reserve::Vector<uint32_t> waiting_qps;
 };
 
 // It exists from RST2INIT to 2RST.

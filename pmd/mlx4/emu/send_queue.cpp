@@ -307,7 +307,8 @@ const char* SendQueue::decode_address(const hw::DatagramSegment& datagram, SendW
 
 void SendQueue::explain(const char* reason) const {
   log(LogLevel::debug, "emulated ConnectX-3: a WQE of QP {:#x} fails: {}", qpn_, reason);
-  card_.log.write(fmt::format("refused wqe qpn={:#x}: {}", qpn_, reason));
+  card_.log.write_if_enabled(
+      [&] { return fmt::format("refused wqe qpn={:#x}: {}", qpn_, reason); });
 }
 
 void SendQueue::reject(SendWqe& wqe, const char* reason) const {

@@ -75,7 +75,7 @@ class SendQueue {
   uint32_t fetched_ = 0;
   uint32_t reported_ = 0;
   // The blocks of the next WQE that had no stamp when they were read ahead, by their offsets.
-  std::vector<std::pair<size_t, Block>> read_ahead_;
+  reserve::Vector<std::pair<size_t, Block>> read_ahead_;
 };
 
 }  // namespace rdmadev::mlx4::emu

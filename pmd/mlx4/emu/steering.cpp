@@ -37,7 +37,7 @@ Result<std::span<std::byte>> Steering::entry_at(uint32_t index) const {
 }
 
 Result<> Steering::write(const Command& command) {
-  std::vector<std::byte> entry(card_.profile.mcg.entry_size);
+  reserve::Vector<std::byte> entry(card_.profile.mcg.entry_size);
   RDMADEV_TRY(command.read(entry));
   RDMADEV_TRY(check_limit("members_count", ConstView<Mgm>{entry.data()}.get(Mgm::members_count),
                           (entry.size() - Mgm::size_bytes) / sizeof(Be32)));

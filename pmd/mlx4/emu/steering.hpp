@@ -20,7 +20,7 @@ class Steering {
 
   const Card& card_;
   const Qps& qps_;
-  std::array<std::vector<std::byte>, 2> defaults_;  // by SteerType
+  std::array<reserve::Vector<std::byte>, 2> defaults_;  // by SteerType
 };
 
 }  // namespace rdmadev::mlx4::emu

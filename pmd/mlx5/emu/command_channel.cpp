@@ -148,6 +148,12 @@ CommandChannel::Delivery CommandChannel::fetch() {
       .map([&] { output_.resize(std::max(output_length, hw::command_inline_size)); });
 }
 
+void CommandChannel::refuse_unfetched() {
+  const auto reply = entry_.view().at(CmdQueueEntry::command_output_inline_data);
+  std::ranges::fill(reply, std::byte{});
+  View<hw::MboxOut>{reply.data()}.set(hw::MboxOut::status, hw::CommandStatus::no_resources);
+}
+
 CommandChannel::Delivery CommandChannel::store_output() {
   const auto entry = entry_.view();
   std::copy_n(output_.begin(), hw::command_inline_size,

@@ -1,8 +1,7 @@
 // Fetches a command from its queue entry and mailboxes, and stores its reply.
 #pragma once
 
-#include <vector>
-
+#include "lib/base/reserve.hpp"
 #include "lib/emu/dma.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 #include "pmd/mlx5/hw/command.hpp"
@@ -27,6 +26,8 @@ class CommandChannel {
   // False unless the entry can be read and is the device's.
   bool read_entry();
   Delivery fetch();
+  // In place of a fetch that threw std::bad_alloc: answers that the firmware lacks resources.
+  void refuse_unfetched();
 
   std::span<const std::byte> input() const { return input_; }
   std::span<std::byte> output() { return output_; }
@@ -45,8 +46,8 @@ class CommandChannel {
   Iova address_;
   hw::CommandChecksum checksum_;
   Record<hw::CmdQueueEntry> entry_;
-  std::vector<std::byte> input_;
-  std::vector<std::byte> output_;
+  reserve::Vector<std::byte> input_;
+  reserve::Vector<std::byte> output_;
 };
 
 }  // namespace rdmadev::mlx5::emu

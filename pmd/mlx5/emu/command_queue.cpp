@@ -69,8 +69,13 @@ void CommandQueue::fetch(unsigned index, Time now) {
   Slot& slot = slots_[index].emplace(
       Slot{std::move(channel), now + delay, firmware_.subscribed(hw::EventType::cmd)});
   busy_ |= 1U << index;
-  if (const auto delivery = slot.channel.fetch(); !delivery) {
-    complete(index, delivery);
+  try {
+    if (const auto delivery = slot.channel.fetch(); !delivery) {
+      complete(index, delivery);
+    }
+  } catch (const std::bad_alloc&) {
+    slot.channel.refuse_unfetched();
+    complete(index, {});
   }
 }
 

@@ -98,7 +98,7 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
   const Opcode opcode = opcode_of(input);
   const auto fault = retry ? std::nullopt : faults_.strike(to_underlying(opcode));
   if (fault == CommandFault::stall) {
-    log_.write(name_or_number(opcode) + " -> stalled");
+    log_.write_if_enabled([&] { return name_or_number(opcode) + " -> stalled"; });
     state_ = State::stalled;
   } else if (fault == CommandFault::crash) {
     crash(hw::HealthSyndrome::fw_err);
@@ -123,7 +123,11 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
         .set(MboxOut::status, outcome.error().status)
         .set(MboxOut::syndrome, outcome.error().syndrome);
   }
-  record(input, output, outcome);
+  try {
+    record(input, output, outcome);
+  } catch (const std::bad_alloc&) {
+    log_.take_detail();  // the line is lost
+  }
   return true;
 }
 
@@ -159,7 +163,11 @@ Outcome<> Firmware::dispatch(Opcode opcode, std::span<const std::byte> input,
   if (const uint32_t uid = ConstView<MboxIn>{input.data()}.get(MboxIn::uid); uid != 0) {
     return refuse(CommandStatus::bad_parameter, "there is no user context {:#x}", uid);
   }
-  return handler->run(input, output);
+  try {
+    return handler->run(input, output);
+  } catch (const std::bad_alloc&) {
+    return refuse(CommandStatus::no_resources, "the process is out of memory");
+  }
 }
 
 Outcome<> Firmware::touch_pages(Opcode opcode) {

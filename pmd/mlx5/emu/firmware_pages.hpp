@@ -2,10 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <unordered_set>
 #include <utility>
-#include <vector>
 
+#include "lib/base/reserve.hpp"
 #include "lib/emu/dma.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/emu/options.hpp"
@@ -61,8 +60,8 @@ class FirmwarePages {
 
   rdmadev::emu::Dma& dma_;
   Whim& whim_;
-  std::vector<Iova> pages_;
-  std::unordered_set<Iova> known_;
+  reserve::Deque<Iova> pages_;
+  reserve::Set<Iova> known_;
   size_t contexts_ = 0;
   size_t patrolled_ = 0;
   bool running_ = false;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "lib/base/reserve.hpp"
 #include "pmd/mlx5/emu/firmware_pages.hpp"
 #include "pmd/mlx5/emu/refusal.hpp"
 
@@ -76,16 +77,20 @@ class ObjectTable {
     if (free_.empty() && first_ + objects_.size() >= limit_) {
       return refuse(hw::CommandStatus::limit_exceeded, "there is no {} number left", kind_);
     }
-    RDMADEV_TRY(pages_.claim_context());
-    auto index = static_cast<uint32_t>(objects_.size());
     if (free_.empty()) {
       objects_.emplace_back();
-    } else {
-      index = free_.back();
-      free_.pop_back();
+      free_.push_back(objects_.size() - 1);
     }
+    RDMADEV_TRY(pages_.claim_context());
+    const uint32_t index = free_.back();
+    try {
+      objects_[index] = std::make_unique<T>(first_ + index, std::forward<Args>(args)...);
+    } catch (const std::bad_alloc&) {
+      pages_.release_contexts(1);
+      throw;
+    }
+    free_.pop_back();
     ++size_;
-    objects_[index] = std::make_unique<T>(first_ + index, std::forward<Args>(args)...);
     return objects_[index].get();
   }
 
@@ -133,7 +138,7 @@ class ObjectTable {
   uint32_t limit_;
   size_t size_ = 0;
   std::vector<std::unique_ptr<T>> objects_;
-  std::vector<uint32_t> free_;
+  reserve::Deque<uint32_t> free_;
 };
 
 // For an object that is only a number.

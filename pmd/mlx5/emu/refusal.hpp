@@ -22,8 +22,8 @@ template <class... Args>
 [[nodiscard, gnu::cold]] tl::unexpected<Refusal> refuse(hw::CommandStatus status,
                                                         fmt::format_string<Args...> reason,
                                                         Args&&... args) {
-  return tl::unexpected(
-      Refusal{status, syndrome_of(reason), fmt::format(reason, std::forward<Args>(args)...)});
+  return tl::unexpected(Refusal{status, syndrome_of(reason),
+                                Error{0, reason, fmt::make_format_args(args...)}.message});
 }
 
 }  // namespace rdmadev::mlx5::emu

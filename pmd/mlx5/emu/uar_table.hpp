@@ -26,7 +26,7 @@ class UarTable {
   Outcome<> free(uint32_t number);
 
   ObjectTable<Uar> table_;
-  std::vector<uint32_t> lingering_;
+  reserve::Vector<uint32_t> lingering_;
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -46,8 +46,8 @@ Result<std::shared_ptr<Cq>> Cq::create(const Ramrod& ramrod, EventRing& events,
     return fail(EINVAL, "toggle_bit is as when the context was last used");
   }
   const auto queue = queues.find(request.get(CreateCq::cnq_id));
-  return std::make_shared<Cq>(request, ring, events,
-                              queue == queues.end() ? nullptr : &queue->second);
+  return reserve::make_shared<Cq>(request, ring, events,
+                                  queue == queues.end() ? nullptr : &queue->second);
 }
 
 Cq::Cq(ConstView<CreateCq> request, PagedRing ring, EventRing& events,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 
 #include "pmd/qedr/emu/rings.hpp"
 #include "pmd/qedr/hw/doorbell.hpp"
@@ -10,7 +9,7 @@
 
 namespace rdmadev::qedr::emu {
 
-using NotificationQueues = std::map<uint32_t, AnnouncedRing<uint64_t>>;
+using NotificationQueues = reserve::Map<uint32_t, AnnouncedRing<uint64_t>>;
 
 Result<NotificationQueues> make_notification_queues(const Ramrod& func_init);
 

@@ -1,9 +1,6 @@
 // The function's Ethernet vport: its filters and its queues.
 #pragma once
 
-#include <map>
-#include <set>
-
 #include "pmd/qedr/emu/frame_rings.hpp"
 #include "pmd/qedr/hw/ethernet.hpp"
 
@@ -31,7 +28,7 @@ class Ethernet {
     uint32_t placement_offset;
     bool strips_vlan;
     bool receives = false;
-    std::set<wire::Mac> macs;
+    reserve::Set<wire::Mac> macs;
     std::array<uint8_t, 32> multicast_bins{};
   };
   struct ReceiveQueue {
@@ -50,8 +47,8 @@ class Ethernet {
   Card& card_;
   std::optional<Vport> vport_;
   // By context.
-  std::map<uint16_t, ReceiveQueue> receive_queues_;
-  std::map<uint16_t, TransmitRing> transmit_queues_;
+  reserve::Map<uint16_t, ReceiveQueue> receive_queues_;
+  reserve::Map<uint16_t, TransmitRing> transmit_queues_;
   bool busy_ = false;
 };
 

@@ -171,20 +171,24 @@ bool Firmware::run_ramrod(Time now) {
                 Iova{element.get(SlowPathElement::data_ptr)}};
   const uint16_t code = ramrod_code(ramrod.protocol, ramrod.command);
   const auto fault = card_.options.faults.strike(code);
-  const std::string name = fmt::format("ramrod {} cid={:#x}", command_name(code), ramrod.cid);
+  const auto name = [&] {
+    return fmt::format("ramrod {} cid={:#x}", command_name(code), ramrod.cid);
+  };
   if (fault && fault != generic::CommandFault::fail) {
-    card_.log.write(name + " -> stalled");
+    card_.log.write_if_enabled([&] { return name() + " -> stalled"; });
     stalled_ = true;
     if (fault == generic::CommandFault::crash) {
       management_.crash();
     }
     return true;
   }
-  const Result<> result = fault ? fail(EAGAIN, "planned") : execute(ramrod);
+  const Result<> result =
+      fault ? fail(EAGAIN, "planned") : catch_bad_alloc([&] { return execute(ramrod); });
   const hw::RdmaReturn answer = result ? hw::RdmaReturn::ok : ramrod.code_if_refused;
-  card_.log.write(fmt::format("{}{} -> {}", name, card_.log.take_detail(), name_of(answer)));
-  if (!result && result.error().code != EAGAIN) {
-    complain(card_.log, "{}: {}", name, result.error().message);
+  card_.log.write_if_enabled(
+      [&] { return fmt::format("{}{} -> {}", name(), card_.log.take_detail(), name_of(answer)); });
+  if (!result && result.error().code != EAGAIN && result.error().code != ENOMEM) {
+    complain(card_.log, "{}: {}", name(), result.error().message);
   }
   complete(ramrod, answer);
   return true;

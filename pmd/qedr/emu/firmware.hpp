@@ -12,7 +12,7 @@ namespace rdmadev::qedr::emu {
 // For the keys that plan faults. Codes below 0x8000 are the management firmware's.
 std::string_view command_name(uint16_t code);
 
-class Firmware {
+class Firmware : public reserve::Allocated {
  public:
   // The offset of the first doorbell names the slow-path queue's context.
   static Result<std::unique_ptr<Firmware>> start(Card& card, Management& management,

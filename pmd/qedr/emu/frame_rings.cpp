@@ -11,7 +11,7 @@ constexpr size_t largest_send = 0x10000 + 256;  // before segmentation
 Result<TransmitRing::Outgoing> TransmitRing::fetch() {
   const uint32_t posted = static_cast<uint16_t>(produced_ - fetched_);
   const uint32_t count = kind_.descriptor_count(ring_.get<Descriptor>(place_));
-  std::vector<Descriptor> descriptors(std::clamp(count, 1U, posted));
+  reserve::Vector<Descriptor> descriptors(std::clamp(count, 1U, posted));
   for (Descriptor& descriptor : descriptors) {
     descriptor = ring_.get<Descriptor>(place_);
     place_ = ring_.after(place_, descriptor_size);

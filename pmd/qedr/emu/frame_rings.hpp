@@ -15,7 +15,7 @@ class TransmitRing {
   using Descriptor = std::array<std::byte, descriptor_size>;
 
   struct Outgoing {
-    std::vector<offloads::Frame> frames;
+    reserve::Vector<offloads::Frame> frames;
     bool is_roce = false;
     bool loops_back = false;
   };

@@ -26,7 +26,7 @@ class Keys final : public generic::MemoryKeys {
   void invalidate(uint32_t key) override { task(key >> 8)->valid = false; }
 
  private:
-  struct Region : generic::MemoryKey {
+  struct Region : generic::MemoryKey, reserve::Allocated {
     // Where the first byte lies in the first page follows from the address.
     void place(uint64_t address, bool zero_based, unsigned page_size_log, uint64_t list);
 
@@ -43,7 +43,7 @@ class Keys final : public generic::MemoryKeys {
   Region* task(uint32_t itid) const { return itid < tasks_.size() ? tasks_[itid].get() : nullptr; }
 
   Card& card_;
-  std::vector<std::unique_ptr<Region>> tasks_;
+  reserve::Vector<std::unique_ptr<Region>> tasks_;
 };
 
 }  // namespace rdmadev::qedr::emu

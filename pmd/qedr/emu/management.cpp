@@ -125,19 +125,22 @@ bool Management::step(Time now) {
   const auto mailbox = card_.registers.view<DriverMailbox>(driver_mailbox);
   const auto command = mailbox.get<MfwCommand>(DriverMailbox::drv_msg_code);
   const auto fault = card_.options.faults.strike(to_underlying(command));
-  const std::string line =
-      fmt::format("mfw {} code={:#x} param={:#x}", name_of(command), to_underlying(command),
-                  mailbox.get(DriverMailbox::drv_mb_param));
+  const auto line = [&] {
+    return fmt::format("mfw {} code={:#x} param={:#x}", name_of(command), to_underlying(command),
+                       mailbox.get(DriverMailbox::drv_mb_param));
+  };
   if (fault == generic::CommandFault::crash) {
     crash();
   }
   if (fault && fault != generic::CommandFault::fail) {
-    card_.log.write(line + " -> stalled");
+    card_.log.write_if_enabled([&] { return line() + " -> stalled"; });
     return true;
   }
   mailbox.set(DriverMailbox::fw_mb_param, 0);
   const MfwResponse response = fault ? MfwResponse::error : execute(command, mailbox);
-  card_.log.write(fmt::format("{}{} -> {}", line, card_.log.take_detail(), name_of(response)));
+  card_.log.write_if_enabled([&] {
+    return fmt::format("{}{} -> {}", line(), card_.log.take_detail(), name_of(response));
+  });
   mailbox.set(DriverMailbox::fw_msg_code, response)
       .set(DriverMailbox::fw_msg_seq_number, mailbox.get(DriverMailbox::drv_msg_seq_number));
   return true;

@@ -89,7 +89,8 @@ void QueuePair::reload_send(generic::SendWqe& wqe) {
 // A CQE has no room for the reason, so it goes to the logs.
 [[gnu::noinline]] void QueuePair::explain(const char* reason) const {
   log(LogLevel::debug, "emulated FastLinQ: a WQE of QP {:#x} fails: {}", number_, reason);
-  around_.card.log.write(fmt::format("refused wqe qpn={:#x}: {}", number_, reason));
+  around_.card.log.write_if_enabled(
+      [&] { return fmt::format("refused wqe qpn={:#x}: {}", number_, reason); });
 }
 
 void QueuePair::reject(generic::SendWqe& wqe, const char* reason) const {

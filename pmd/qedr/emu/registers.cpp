@@ -55,11 +55,7 @@ struct Registers::IltClient {
 };
 
 std::byte* Registers::at(uint32_t address) {
-  auto& page = pages_[address / page_size];
-  if (!page) {
-    page = std::make_unique<std::array<std::byte, page_size>>();
-  }
-  return &(*page)[address % page_size];
+  return &pages_[address / page_size][address % page_size];
 }
 
 uint32_t Registers::read(uint32_t address) const {
@@ -88,7 +84,7 @@ Result<> Registers::run_dmae(uint32_t channel, generic::CommandLog& log) {
       command.get<hw::DmaeDestination>(DmaeCommand::dst) == hw::DmaeDestination::grc;
   const uint64_t source = command.get(DmaeCommand::src_addr);
   const uint64_t destination = command.get(DmaeCommand::dst_addr);
-  std::vector<uint32_t> words(command.get(DmaeCommand::length_dw));
+  reserve::Vector<uint32_t> words(command.get(DmaeCommand::length_dw));
   const uint64_t last_start = space_size / 4 - words.size();
   if (words.size() > max_dmae_words || (from_chip && source > last_start) ||
       (to_chip && destination > last_start)) {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <memory>
-#include <unordered_map>
 
 #include "lib/base/log.hpp"
+#include "lib/base/reserve.hpp"
 #include "lib/emu/card/command_log.hpp"
 #include "lib/emu/dma.hpp"
 #include "pmd/qedr/hw/registers.hpp"
@@ -19,9 +19,9 @@ using generic::DmaDirection;
 template <class... Args>
 [[gnu::cold]] void complain(generic::CommandLog& log, fmt::format_string<Args...> format,
                             Args&&... args) {
-  const std::string reason = fmt::format(format, std::forward<Args>(args)...);
-  rdmadev::log(LogLevel::warning, "emulated FastLinQ: refused {}", reason);
-  log.write("refused " + reason);
+  const Error reason = fail(EINVAL, format, std::forward<Args>(args)...).value();
+  rdmadev::log(LogLevel::warning, "emulated FastLinQ: refused {}", reason.text());
+  log.write_if_enabled([&] { return "refused " + reason.message; });
 }
 
 class Registers {
@@ -36,7 +36,7 @@ class Registers {
   template <class T = uint32_t>
   T get(uint32_t address) const {
     const auto page = pages_.find(address / page_size);
-    return page == pages_.end() ? T{} : load<T>(&(*page->second)[address % page_size]);
+    return page == pages_.end() ? T{} : load<T>(&page->second[address % page_size]);
   }
   template <class T = uint32_t>
   void set(uint32_t address, std::type_identity_t<T> value) {
@@ -67,7 +67,7 @@ class Registers {
                         uint64_t skipped_bytes = 0) const;
 
   generic::Dma& dma_;
-  std::unordered_map<uint32_t, std::unique_ptr<std::array<std::byte, page_size>>> pages_;
+  reserve::UnorderedMap<uint32_t, std::array<std::byte, page_size>> pages_;
 };
 
 }  // namespace rdmadev::qedr::emu

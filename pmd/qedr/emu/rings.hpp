@@ -1,8 +1,7 @@
 // Rings in host memory, whose pages a PBL lists.
 #pragma once
 
-#include <deque>
-
+#include "lib/base/reserve.hpp"
 #include "pmd/qedr/emu/card.hpp"
 
 namespace rdmadev::qedr::emu {
@@ -86,7 +85,7 @@ class AnnouncedRing {
   uint32_t consumer_address_;
   uint32_t place_ = 0;
   uint16_t produced_ = 0;
-  std::deque<Entry> waiting_;
+  reserve::Deque<Entry> waiting_;
 };
 
 class EventRing : public AnnouncedRing<Record<hw::EventRingEntry>> {

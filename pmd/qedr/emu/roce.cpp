@@ -113,7 +113,7 @@ Result<> Roce::create_responder(const Ramrod& ramrod) {
   if (request.get<bool>(CreateResponder::srq_flg)) {
     srq = RDMADEV_TRY(srqs_.get(request.get(CreateResponder::srq_idx), "SRQ"));
   }
-  auto qp = std::make_shared<QueuePair>(around_);
+  auto qp = reserve::make_shared<QueuePair>(around_);
   RDMADEV_TRY(qp->create_responder(ramrod.cid, request, std::move(cq), std::move(srq)));
   qps_.put(ramrod.cid / 2, std::move(qp));
   return {};

@@ -33,7 +33,7 @@ class Roce {
     bool empty() const { return count_ == 0; }
 
    private:
-    std::vector<std::shared_ptr<Object>> objects_;
+    reserve::Vector<std::shared_ptr<Object>> objects_;
     size_t count_ = 0;
   };
 
@@ -51,7 +51,7 @@ class Roce {
   Table<Srq> srqs_;
   Table<QueuePair> qps_;  // by half the context's number
   // Contexts of destroyed halves, which are busy until their event.
-  std::vector<uint16_t> dying_;
+  reserve::Vector<uint16_t> dying_;
   Time release_time_{};
 };
 

@@ -55,7 +55,7 @@ Result<SourceAddresses::Lease> SourceAddresses::lease(const wire::Gid& gid, cons
     return fail(ENOSPC, "the emulator has room for {} source addresses", leases_.size());
   }
   port_.set_address(*free, {{.gid = gid, .mac = mac, .roce_v1 = roce_v1, .any_link = true}});
-  auto lease = std::make_shared<const uint8_t>(*free);
+  auto lease = reserve::make_shared<const uint8_t>(*free);
   leases_[*free] = lease;
   return lease;
 }

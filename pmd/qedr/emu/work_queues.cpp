@@ -170,7 +170,7 @@ Result<std::shared_ptr<Srq>> Srq::create(Card& card, ConstView<hw::CreateSrq> re
       request.get<bool>(CreateSrq::xrc_flag)) {
     return fail(EOPNOTSUPP, "the emulator has only plain SRQs with 4 KiB pages");
   }
-  return std::make_shared<Srq>(card.dma, request, ring, events);
+  return reserve::make_shared<Srq>(card.dma, request, ring, events);
 }
 
 Srq::Srq(generic::Dma& dma, ConstView<hw::CreateSrq> request, PagedRing ring, EventRing& events)

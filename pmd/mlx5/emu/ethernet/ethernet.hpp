@@ -1,8 +1,6 @@
 // The card as a plain NIC: raw queues, and the way between them and the port.
 #pragma once
 
-#include <deque>
-
 #include "pmd/mlx5/emu/ethernet/steering.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -48,9 +46,9 @@ class Ethernet {
   Steering steering_;
 
   // The SQs that may have work, in turn.
-  std::deque<uint32_t> rung_;
+  reserve::Deque<uint32_t> rung_;
   // The frames of one WQE, for which the link had no room yet.
-  std::deque<Frame> unsent_;
+  reserve::Deque<Frame> unsent_;
   Time now_;
 };
 

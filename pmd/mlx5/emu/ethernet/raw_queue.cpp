@@ -118,7 +118,7 @@ void RawQueue::fail(CqeOpcode opcode, CqeSyndrome syndrome) {
 }
 
 // Leaves at least the first block.
-bool RawSendQueue::read_wqe(std::vector<std::byte>& wqe) {
+bool RawSendQueue::read_wqe(reserve::Vector<std::byte>& wqe) {
   wqe.assign(hw::wqe_block_size, {});
   for (size_t done = 0; done < wqe.size(); done += hw::wqe_block_size) {
     const std::byte* block =
@@ -133,13 +133,13 @@ bool RawSendQueue::read_wqe(std::vector<std::byte>& wqe) {
   return true;
 }
 
-std::optional<std::vector<Frame>> RawSendQueue::run_next() {
+std::optional<reserve::Vector<Frame>> RawSendQueue::run_next() {
   const uint16_t blocks_posted = posted(offsetof(hw::QpDoorbellRecord, send_counter));
   if (blocks_posted == 0 || state_ == SqcState::rst ||
       (state_ == SqcState::err && !parts_.flushes)) {
     return std::nullopt;
   }
-  std::vector<std::byte> wqe;
+  reserve::Vector<std::byte> wqe;
   const bool whole = read_wqe(wqe) && wqe.size() / hw::wqe_block_size <= blocks_posted;
   const auto control = load<hw::ControlSegment>(wqe.data());
   Frames frames = tl::unexpected(CqeSyndrome::local_qp_op_err);
@@ -159,7 +159,7 @@ std::optional<std::vector<Frame>> RawSendQueue::run_next() {
                     false);
   }
   consumed_ += std::min<size_t>(wqe.size() / hw::wqe_block_size, blocks_posted);
-  return std::move(frames).value_or(std::vector<Frame>{});
+  return std::move(frames).value_or(reserve::Vector<Frame>{});
 }
 
 RawSendQueue::Frames RawSendQueue::execute(std::span<const std::byte> wqe) const {
@@ -181,7 +181,7 @@ RawSendQueue::Frames RawSendQueue::execute(std::span<const std::byte> wqe) const
     return tl::unexpected(packet.error());
   }
   const auto ethernet = load<hw::EthSegment>(segments.data());
-  std::vector<Frame> frames;
+  reserve::Vector<Frame> frames;
   if (opcode == hw::WqeOpcode::send) {
     frames.push_back(std::move(*packet));
   } else if (FrameHeaders{*packet}.payload_offset == ethernet.inline_hdr_sz) {

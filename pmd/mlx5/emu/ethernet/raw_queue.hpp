@@ -69,12 +69,12 @@ class RawSendQueue : public RawQueue {
   const Tis* tis() const { return tis_.get(); }
 
   // Runs one WQE, and gives its frames. Empty if none is posted.
-  std::optional<std::vector<Frame>> run_next();
+  std::optional<reserve::Vector<Frame>> run_next();
 
  private:
-  using Frames = tl::expected<std::vector<Frame>, hw::CqeSyndrome>;
+  using Frames = tl::expected<reserve::Vector<Frame>, hw::CqeSyndrome>;
 
-  bool read_wqe(std::vector<std::byte>& wqe);
+  bool read_wqe(reserve::Vector<std::byte>& wqe);
   Frames execute(std::span<const std::byte> wqe) const;
   tl::expected<Frame, hw::CqeSyndrome> gather(std::span<const std::byte> segments) const;
 

@@ -258,7 +258,7 @@ Outcome<> Mkeys::create(const Call<hw::CreateMkeyIn, hw::CreateMkeyOut>& call) {
     return refuse(CommandStatus::no_resources, "there is no room for {} more octwords", capacity);
   }
 
-  std::vector<Octword> list(given);
+  reserve::Vector<Octword> list(given);
   std::ranges::copy(call.in_tail.first(given * sizeof(Octword)),
                     std::as_writable_bytes(std::span{list}).begin());
   RDMADEV_TRY(check_context(context, list));

@@ -21,8 +21,8 @@ struct Mkey : generic::MemoryKey, ScatteredObject {
 
   Record<hw::Mkc> context;
   Use<ProtectionDomain> domain;
-  uint32_t capacity = 0;              // in octwords
-  std::vector<Octword> translations;  // as far as they have been written
+  uint32_t capacity = 0;                  // in octwords
+  reserve::Vector<Octword> translations;  // as far as they have been written
 
   hw::MkeyAccessMode mode = hw::MkeyAccessMode::pa;
   bool free = false;
@@ -32,7 +32,7 @@ struct Mkey : generic::MemoryKey, ScatteredObject {
   // For a list of KLMs: what was learnt about the keys that it names, and when.
   uint64_t resolved_at = 0;
   unsigned height = 0;
-  std::vector<uint64_t> klm_ends;
+  reserve::Vector<uint64_t> klm_ends;
 };
 
 class Mkeys final : public generic::MemoryKeys {

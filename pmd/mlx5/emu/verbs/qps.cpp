@@ -184,8 +184,13 @@ Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   const unsigned engine = engine_for(type, parts);
   QueuePair* qp = RDMADEV_TRY(
       table_.create_in_share(engine, transports_.size(), surroundings_, context, std::move(parts)));
-  if (!qp->join(*transports_[engine], type)) {
+  const Result<bool> joined =
+      catch_bad_alloc([&]() -> Result<bool> { return qp->join(*transports_[engine], type); });
+  if (!joined.value_or(false)) {
     RDMADEV_TRY(table_.destroy(qp->id()));
+    if (!joined) {
+      return refuse(CommandStatus::no_resources, "the process is out of memory");
+    }
     return refuse(CommandStatus::resource_busy, "the port has its {} already",
                   name_of(context.get<ServiceType>(Qpc::st)));
   }

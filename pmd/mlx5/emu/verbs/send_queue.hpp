@@ -79,7 +79,7 @@ class SendQueue {
   uint16_t fetched_ = 0;
   uint16_t posted_ = 0;  // as last read from the doorbell record
   bool rung_ = false;
-  std::vector<uint32_t> unfenced_keys_;  // indexes of keys that UMRs may still be changing
+  reserve::Vector<uint32_t> unfenced_keys_;  // indexes of keys that UMRs may still be changing
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
+#include "lib/base/reserve.hpp"
 #include "lib/emu/work.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
@@ -43,8 +43,8 @@ class TagList {
   uint16_t software_count() const { return software_count_; }
 
  private:
-  std::vector<Entry> entries_;
-  std::vector<uint16_t> order_;
+  reserve::Vector<Entry> entries_;
+  reserve::Vector<uint16_t> order_;
   uint16_t next_ = 0;
   uint16_t hardware_count_ = 0;
   uint16_t software_count_ = 0;

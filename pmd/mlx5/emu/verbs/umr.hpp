@@ -36,7 +36,7 @@ class UmrEngine {
   Hca& hca_;
   Mkeys& keys_;
   uint64_t allowed_mask_;
-  std::vector<Octword> list_;
+  reserve::Vector<Octword> list_;
 };
 
 }  // namespace rdmadev::mlx5::emu
