@@ -8,7 +8,7 @@
 #include <map>
 
 #include "lib/base/bits.hpp"
-#include "lib/base/clock.hpp"
+#include "lib/base/deadline.hpp"
 #include "lib/bus/vfio/info.hpp"
 
 namespace rdmadev::vfio {
@@ -36,7 +36,7 @@ Registry& registry() {
 }
 
 Result<CloseOnFork> open_node(const std::string& path, const std::string& address) {
-  for (const Time deadline = Clock::now() + last_owner_grace;; sleep_for(20ms)) {
+  for (Deadline deadline{last_owner_grace};; sleep_for(20ms)) {
     CloseOnFork node{[&] { return open(path.c_str(), O_RDWR | O_CLOEXEC); }};
     const int code = errno;
     if (node) {
@@ -50,7 +50,7 @@ Result<CloseOnFork> open_node(const std::string& path, const std::string& addres
       return fail(code, "{}: cannot open {}: {}; load vfio-pci, and give a container /dev/vfio too",
                   address, path, std::strerror(code));
     }
-    if (Clock::now() > deadline) {
+    if (deadline.has_passed()) {
       return fail(code, "{} is in use by another process; `fuser -v {}` names the one to end",
                   address, path);
     }
