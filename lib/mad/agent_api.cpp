@@ -58,15 +58,16 @@ Result<> check_address(const rdmadev_mad_address& to, const rdmadev_port_info& p
 Result<> copy_segments(rdmadev_mad_agent& agent, Gatherer& data, size_t each, size_t count,
                        Segments& segments) {
   std::array<MadBuffer, copy_batch> batch;
-  while (segments.buffers.size() < count) {
+  segments.buffers.resize(count);
+  for (auto place = segments.buffers.begin(); place != segments.buffers.end();) {
     std::span<MadBuffer> taken =
-        std::span{batch}.first(std::min(count - segments.buffers.size(), batch.size()));
+        std::span{batch}.first(std::min<size_t>(segments.buffers.end() - place, batch.size()));
     {
       const auto lock = agent.management().lock();
       taken = taken.first(RDMADEV_TRY(segments.pool.take(taken)));
     }
     for (const MadBuffer& buffer : taken) {
-      segments.buffers.push_back(buffer.data);
+      *place++ = buffer.data;
       data.read({buffer.data, each});
     }
   }
@@ -88,8 +89,9 @@ Result<> send_rmpp(rdmadev_mad_agent& agent, Outgoing& outgoing, Gatherer& data,
   }
   const size_t each = data_per_segment(mgmt_class);
   auto held = std::make_unique<Segments>(dispatcher.pool());
-  const Result<> copied =
-      copy_segments(agent, data, each, std::max<size_t>(divide_up(size, each), 1), *held);
+  const Result<> copied = catch_bad_alloc([&] {
+    return copy_segments(agent, data, each, std::max<size_t>(divide_up(size, each), 1), *held);
+  });
   // From here the segments go back to the pool, if they do, with the lock.
   const auto lock = agent.management().lock();
   auto segments = std::move(held);

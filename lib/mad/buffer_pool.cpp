@@ -63,7 +63,7 @@ Result<size_t> BufferPool::take(std::span<MadBuffer> buffers) {
     reclaim(sent_);
   }
   if (available_.empty()) {
-    RDMADEV_TRY(grow());
+    RDMADEV_TRY(catch_bad_alloc([&] { return grow(); }));
   }
   Slab& slab = available_.front();
   const size_t count = std::min(buffers.size(), slab.free.size());
@@ -89,7 +89,7 @@ void BufferPool::give(std::byte* buffer) {
   }
 }
 
-void BufferPool::retire(std::deque<std::byte*> buffers, uint64_t sent) {
+void BufferPool::retire(reserve::Deque<std::byte*> buffers, uint64_t sent) {
   retired_.emplace_back(sent, std::move(buffers));
 }
 
@@ -98,7 +98,7 @@ bool BufferPool::reclaim(uint64_t sent) {
   size_t count = 0;
   while (count < reclaims_per_step && !retired_.empty() && retired_.front().first <= sent) {
     // From the back, so that they are taken again in the order of their addresses.
-    std::deque<std::byte*>& buffers = retired_.front().second;
+    reserve::Deque<std::byte*>& buffers = retired_.front().second;
     for (; count < reclaims_per_step && !buffers.empty(); ++count, buffers.pop_back()) {
       if (buffers.back() != nullptr) {
         give(buffers.back());

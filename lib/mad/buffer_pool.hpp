@@ -1,9 +1,9 @@
 // The buffers that hold one MAD or one segment each, so that no transfer needs contiguous memory.
 #pragma once
 
-#include <deque>
 #include <list>
 
+#include "lib/base/reserve.hpp"
 #include "lib/mad/counters.hpp"
 #include "lib/rdmadev/mad_port.hpp"
 
@@ -22,7 +22,7 @@ class BufferPool {
   static MadBuffer describe(std::byte* buffer);
 
   // Takes buffers back over the next steps, once the channel has sent that many MADs.
-  void retire(std::deque<std::byte*> buffers, uint64_t sent);
+  void retire(reserve::Deque<std::byte*> buffers, uint64_t sent);
   bool reclaim(uint64_t sent);
   // Whether any slab has filled up, or any transfer has been reclaimed, since the last call.
   bool was_busy() { return std::exchange(busy_, false); }
@@ -42,7 +42,7 @@ class BufferPool {
   bool busy_ = false;
   std::list<Slab> full_;
   std::list<Slab> available_;  // those that nothing uses come last
-  std::deque<std::pair<uint64_t, std::deque<std::byte*>>> retired_;
+  reserve::Deque<std::pair<uint64_t, reserve::Deque<std::byte*>>> retired_;
 };
 
 // The buffers of one transfer, in order. Finding any of them takes constant time.
@@ -57,8 +57,8 @@ struct Segments {
   }
 
   BufferPool& pool;
-  std::deque<std::byte*> buffers;  // null where a segment has yet to come
-  uint64_t last_sent = 0;          // how many MADs the channel had taken with the last of these
+  reserve::Deque<std::byte*> buffers;  // null where a segment has yet to come
+  uint64_t last_sent = 0;              // how many MADs the channel had taken with the last of these
   // What a received transfer counts for, and where.
   uint64_t charge = 0;
   uint64_t* account = nullptr;

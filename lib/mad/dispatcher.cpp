@@ -14,9 +14,8 @@ bool has_methods(const rdmadev_mad_agent_attr& attr) {
   return (attr.method_mask[0] | attr.method_mask[1]) != 0;
 }
 
-bool compete(const rdmadev_mad_agent_attr& a, const rdmadev_mad_agent_attr& b) {
-  return a.mgmt_class == b.mgmt_class && a.class_version == b.class_version && a.oui == b.oui &&
-         ((a.method_mask[0] & b.method_mask[0]) | (a.method_mask[1] & b.method_mask[1])) != 0;
+bool share_a_method(const rdmadev_mad_agent_attr& a, const rdmadev_mad_agent_attr& b) {
+  return ((a.method_mask[0] & b.method_mask[0]) | (a.method_mask[1] & b.method_mask[1])) != 0;
 }
 
 Result<> check_agent(const rdmadev_mad_agent_attr& attr, bool infiniband) {
@@ -56,25 +55,33 @@ Dispatcher::~Dispatcher() { channel_.reset(); }
 
 Result<AgentId> Dispatcher::add_agent(const rdmadev_mad_agent_attr& attr, Handler handler) {
   RDMADEV_TRY(check_agent(attr, infiniband_));
-  if (std::ranges::any_of(servers_, [&](Agent* other) { return compete(attr, other->attr); })) {
+  const auto agent = std::make_shared<Agent>(Agent{no_agent, attr, std::move(handler)});
+  const auto [first, last] = servers_.equal_range(agent->served());
+  if (std::any_of(first, last,
+                  [&](const auto& other) { return share_a_method(attr, other.second->attr); })) {
     return rdmadev::fail(EADDRINUSE, "another agent serves one of these methods of class {:#x}",
                          attr.mgmt_class);
   }
   while (next_agent_ == no_agent || agents_.contains(next_agent_)) {
     ++next_agent_;
   }
-  const AgentId id = next_agent_++;
-  const auto& agent = agents_[id] = std::make_shared<Agent>(Agent{id, attr, std::move(handler)});
+  agent->id = next_agent_++;
+  agents_.emplace(agent->id, agent);
   if (has_methods(attr)) {
-    servers_.push_back(agent.get());
+    servers_.emplace(agent->served(), agent.get());
   }
-  return id;
+  return agent->id;
 }
 
 void Dispatcher::remove_agent(AgentId agent, Time now) {
   outbox_.cancel(agent, std::nullopt, now);
   reassembly_.cancel(agent, std::nullopt, now);
-  std::erase(servers_, agents_.at(agent).get());
+  const auto [first, last] = servers_.equal_range(agents_.at(agent)->served());
+  const auto server =
+      std::find_if(first, last, [&](const auto& one) { return one.second->id == agent; });
+  if (server != last) {
+    servers_.erase(server);
+  }
   backlogged_.erase(agent);
   agents_.erase(agent);
 }

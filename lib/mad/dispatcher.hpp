@@ -38,12 +38,15 @@ class Dispatcher {
   const Counters& counters() const { return counters_; }
 
  private:
+  // The class, its OUI or 0, and its version.
+  using ServedClass = std::tuple<uint8_t, uint32_t, uint8_t>;
   struct Agent {
     AgentId id;
     rdmadev_mad_agent_attr attr;
     Handler handler;
-    std::deque<Event> refused;  // by the handler, and those behind them
+    reserve::Deque<Event> refused;  // by the handler, and those behind them
 
+    ServedClass served() const { return {attr.mgmt_class, attr.oui, attr.class_version}; }
     bool runs_rmpp() const { return (attr.flags & RDMADEV_MAD_AGENT_RMPP) != 0; }
   };
   struct Relay {
@@ -67,16 +70,17 @@ class Dispatcher {
   std::unique_ptr<MadChannel> channel_;
   uint32_t mad_offset_;
   BufferPool pool_;
-  std::deque<Event> events_;
+  reserve::Deque<Event> events_;
   Outbox outbox_;
   Reassembly reassembly_;
 
   AgentId next_agent_;
   std::map<AgentId, std::shared_ptr<Agent>> agents_;
-  std::vector<Agent*> servers_;  // those with methods
-  std::set<AgentId> backlogged_;
+  // The agents that have methods. No two share one, so at most 128 have the same key.
+  reserve::Multimap<ServedClass, Agent*> servers_;
+  reserve::Set<AgentId> backlogged_;
 
-  std::deque<Relay> relays_;
+  reserve::Deque<Relay> relays_;
   std::optional<Relay> relaying_;
   bool relay_wants_answer_ = false;
   Time refill_time_;

@@ -30,9 +30,8 @@ bool is_for_firmware(Header mad) {
           mgmt_class == mad_class::first_vendor || mgmt_class == mad_class::first_vendor + 1);
 }
 
-bool is_of_class(const rdmadev_mad_agent_attr& attr, Header mad) {
-  return attr.mgmt_class == class_of(mad) &&
-         (!wire::mad_class::has_oui(attr.mgmt_class) || attr.oui == mad.get(MadHeader::oui));
+uint32_t oui_of(Header mad) {
+  return wire::mad_class::has_oui(class_of(mad)) ? mad.get(MadHeader::oui) : 0;
 }
 
 void mark_as_answer(MadBytes& mad) {
@@ -47,7 +46,11 @@ bool Dispatcher::receive(Time now) {
   std::array<IncomingMad, receive_burst> burst;
   const size_t count = channel_->receive(burst);
   for (const IncomingMad& incoming : std::span{burst}.first(count)) {
-    if (!take(incoming, now)) {
+    // A MAD for which the heap has no room is dropped.
+    const Result<bool> kept =
+        catch_bad_alloc([&]() -> Result<bool> { return take(incoming, now); });
+    counters_.dropped += kept ? 0 : 1;
+    if (!kept.value_or(false)) {
       pool_.give(incoming.buffer);
     }
   }
@@ -137,7 +140,10 @@ bool Dispatcher::take_rmpp(Header mad, const IncomingMad& incoming, Time now) {
     return false;
   }
   reassembly_.begin(key, whole, source,
-                    key.response ? outbox_.hand_over(key.reversed()) : Ticket{agent->id}, now);
+                    key.response ? *outbox_.waiting(key.reversed()) : Ticket{agent->id}, now);
+  if (key.response) {
+    outbox_.hand_over(key.reversed());
+  }
   return reassembly_.take_segment(key, mad, incoming.buffer, source, now).value_or(false);
 }
 
@@ -170,7 +176,8 @@ void Dispatcher::take_single(MadBytes mad, const rdmadev_mad_address& source, Ti
   const auto message = [&] { return std::make_unique<Message>(Message{mad, source}); };
   const Key key = Key::of(header, source);
   if (key.response && outbox_.waiting(key.reversed()) != nullptr) {
-    events_.push_back(done(outbox_.hand_over(key.reversed()), {}, message()));
+    std::unique_ptr<Message> response = message();
+    events_.push_back(done(outbox_.hand_over(key.reversed()), {}, std::move(response)));
     return;
   }
   const Agent* const agent = owner_of(header);
@@ -192,13 +199,12 @@ void Dispatcher::answer_unserved(MadBytes request, const rdmadev_mad_address& so
   if (!is_get_or_set(header)) {
     return;
   }
-  bool knows_class = false;
-  bool knows_version = false;
-  for (const Agent* server : servers_) {
-    const bool of_class = is_of_class(server->attr, header);
-    knows_class |= of_class;
-    knows_version |= of_class && server->attr.class_version == header.get(MadHeader::class_version);
-  }
+  const uint8_t mgmt_class = class_of(header);
+  const uint32_t oui = oui_of(header);
+  const bool knows_class = servers_.lower_bound({mgmt_class, oui, 0}) !=
+                           servers_.upper_bound({mgmt_class, oui, UINT8_MAX});
+  const bool knows_version =
+      servers_.contains({mgmt_class, oui, header.get<uint8_t>(MadHeader::class_version)});
   header.set(MadHeader::method, wire::mad_method::get_response)
       .set(MadHeader::status, knows_class && !knows_version
                                   ? wire::mad_status::bad_version
@@ -216,12 +222,12 @@ Dispatcher::Agent* Dispatcher::owner_of(Header mad) const {
     return found == agents_.end() ? nullptr : found->second.get();
   }
   const uint32_t method = mad.get(MadHeader::method);
-  const auto found = std::ranges::find_if(servers_, [&](const Agent* server) {
-    const rdmadev_mad_agent_attr& attr = server->attr;
-    return is_of_class(attr, mad) && attr.class_version == mad.get(MadHeader::class_version) &&
-           (attr.method_mask[method / 64] >> method % 64 & 1) != 0;
+  const auto [first, last] = servers_.equal_range(
+      {class_of(mad), oui_of(mad), mad.get<uint8_t>(MadHeader::class_version)});
+  const auto found = std::find_if(first, last, [&](const auto& server) {
+    return (server.second->attr.method_mask[method / 64] >> method % 64 & 1) != 0;
   });
-  return found == servers_.end() ? nullptr : *found;
+  return found == last ? nullptr : found->second;
 }
 
 bool Dispatcher::relay(Time now) {
@@ -232,7 +238,7 @@ bool Dispatcher::relay(Time now) {
     Relay& next = relaying_.emplace(relays_.front());
     relays_.pop_front();
     relay_wants_answer_ = is_get_or_set(header_of(next.mad));
-    if (!channel_->start_relay(next.mad, next.source)) {
+    if (!catch_bad_alloc([&] { return channel_->start_relay(next.mad, next.source); })) {
       ++counters_.dropped;
       relaying_.reset();
     }

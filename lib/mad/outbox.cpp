@@ -17,7 +17,10 @@ constexpr Duration longest_queueing = std::chrono::seconds{10};
 
 }  // namespace
 
-Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) noexcept {
+Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) {
+  if (reserve::is_low()) {
+    return tl::unexpected(Error{ENOMEM});
+  }
   const Header header = header_of(outgoing.mad);
   Hop hop = Hop::link;
   if (class_of(header) == wire::mad_class::subnet_directed) {
@@ -32,7 +35,7 @@ Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) noexcept
     outgoing.to.path.dlid = 0;
   }
   const Key key = Key::of(header, outgoing.to);
-  const Id id{outgoing.ticket.agent, serial_++};
+  const Id id{outgoing.ticket.agent, outgoing.ticket.wr_id, serial_++};
   Send& send = sends_.emplace(id, Send{std::move(outgoing), id, key}).first->second;
   const Ticket& ticket = send.ticket;
   posts_ += ticket.agent == no_agent ? 1 : 0;
@@ -124,13 +127,13 @@ bool Outbox::end_transfer(const Key& key, Ending ending) {
 
 size_t Outbox::cancel(AgentId agent, std::optional<uint64_t> wr_id, Time now) {
   size_t count = 0;
-  for (auto next = sends_.lower_bound({agent, 0});
-       next != sends_.end() && next->first.first == agent;) {
-    if (Send& send = (next++)->second; wr_id.value_or(send.ticket.wr_id) == send.ticket.wr_id) {
-      const bool transferring = send.rmpp && !send.rmpp->complete();
-      abort(send, {ECANCELED, transferring ? RmppStatus::unspecified : RmppStatus::normal}, now);
-      ++count;
-    }
+  for (auto next = sends_.lower_bound({agent, wr_id.value_or(0), 0});
+       next != sends_.end() && next->first.agent == agent &&
+       wr_id.value_or(next->first.wr_id) == next->first.wr_id;
+       ++count) {
+    Send& send = (next++)->second;
+    const bool transferring = send.rmpp && !send.rmpp->complete();
+    abort(send, {ECANCELED, transferring ? RmppStatus::unspecified : RmppStatus::normal}, now);
   }
   return count;
 }
@@ -173,7 +176,7 @@ bool Outbox::resolve(Time now) {
   auto peer = unresolved_.upper_bound(last_resolved_);
   peer = peer == unresolved_.end() ? unresolved_.begin() : peer;
   last_resolved_ = peer->first;
-  std::deque<Id>& ids = peer->second;
+  reserve::Deque<Id>& ids = peer->second;
   size_t count = 0;
   for (; count < sends_per_step && !ids.empty(); ++count, ids.pop_front()) {
     Send* const send = find(ids.front());
@@ -208,7 +211,7 @@ bool Outbox::step(Time now) {
   return worked;
 }
 
-bool Outbox::transmit(std::deque<Id>& queue, Time now) {
+bool Outbox::transmit(reserve::Deque<Id>& queue, Time now) {
   const uint64_t before = counters_.sent;
   size_t turns = 0;
   for (; turns < sends_per_step && counters_.sent - before < sends_per_step && !queue.empty();
@@ -217,7 +220,10 @@ bool Outbox::transmit(std::deque<Id>& queue, Time now) {
     if (send == nullptr) {
       continue;
     }
-    const Result<bool> had_room = transmit(*send, now);
+    const Result<bool> had_room = catch_bad_alloc([&] { return transmit(*send, now); });
+    if (!had_room && had_room.error().code == ENOMEM) {
+      break;  // a later step tries again
+    }
     if (!had_room) {
       // An event has room only for the code. Posts are left out, since a peer can cause them.
       if (send->ticket.agent != no_agent) {

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <set>
 
 #include "lib/mad/rmpp_sender.hpp"
 #include "lib/net/neighbours.hpp"
@@ -22,11 +20,11 @@ struct Outgoing {
 
 class Outbox {
  public:
-  Outbox(MadChannel& channel, Resolver resolver, std::deque<Event>& events, Counters& counters)
+  Outbox(MadChannel& channel, Resolver resolver, reserve::Deque<Event>& events, Counters& counters)
       : channel_(channel), resolver_(std::move(resolver)), events_(events), counters_(counters) {}
 
   // An RMPP transfer may start with segments up to window_last.
-  Result<> add(Outgoing outgoing, uint32_t window_last, Time now) noexcept;
+  Result<> add(Outgoing outgoing, uint32_t window_last, Time now);
   // Sends once, and tells nobody.
   void post(const MadBytes& mad, const rdmadev_mad_address& to, Time now);
 
@@ -52,7 +50,13 @@ class Outbox {
   std::optional<MadBytes> take_local();
 
  private:
-  using Id = std::pair<AgentId, uint64_t>;
+  struct Id {
+    AgentId agent;
+    uint64_t wr_id;
+    uint64_t serial;
+
+    auto operator<=>(const Id&) const = default;
+  };
   struct Send : Outgoing {
     Id id;
     Key key;
@@ -67,7 +71,7 @@ class Outbox {
   Send* find(const Key& key) const;
   void enqueue(Send& send, Time now);
   bool resolve(Time now);
-  bool transmit(std::deque<Id>& queue, Time now);
+  bool transmit(reserve::Deque<Id>& queue, Time now);
   // False if the channel is full.
   Result<bool> transmit(Send& send, Time now);
   void set_deadline(Send& send, Time deadline);
@@ -78,20 +82,20 @@ class Outbox {
 
   MadChannel& channel_;
   Resolver resolver_;
-  std::deque<Event>& events_;
+  reserve::Deque<Event>& events_;
   Counters& counters_;
 
   uint64_t serial_ = 0;
   size_t posts_ = 0;
-  std::map<Id, Send> sends_;
-  std::multimap<Key, Send*> tracked_;  // those that expect an ACK or a response
-  std::set<std::pair<Time, Id>> deadlines_;
+  reserve::Map<Id, Send> sends_;
+  reserve::Multimap<Key, Send*> tracked_;  // those that expect an ACK or a response
+  reserve::Set<std::pair<Time, Id>> deadlines_;
   // These may name sends that have ended. QP0 must not wait behind a QP1 that it has yet to enable.
-  std::deque<Id> for_qp0_;
-  std::deque<Id> for_qp1_;
-  std::map<wire::Gid, std::deque<Id>> unresolved_;
+  reserve::Deque<Id> for_qp0_;
+  reserve::Deque<Id> for_qp1_;
+  reserve::Map<wire::Gid, reserve::Deque<Id>> unresolved_;
   wire::Gid last_resolved_{};
-  std::deque<MadBytes> local_;
+  reserve::Deque<MadBytes> local_;
 };
 
 }  // namespace rdmadev::mad

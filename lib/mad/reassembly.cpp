@@ -27,6 +27,7 @@ void Reassembly::begin(const Key& key, const MadBytes& first, const rdmadev_mad_
       transfers_.emplace(key, Transfer{RmppReceiver{std::move(message)}, ticket, now, now})
           .first->second;
   checks_.emplace(transfer.check_time = deadline_of(transfer), key);
+  by_ticket_.emplace(ticket.agent, ticket.wr_id, key);
 }
 
 std::optional<bool> Reassembly::take_segment(const Key& key, Header mad, std::byte* buffer,
@@ -118,11 +119,14 @@ uint32_t Reassembly::reply_window(const Key& request) const {
 
 size_t Reassembly::cancel(AgentId agent, std::optional<uint64_t> wr_id, Time now) {
   size_t count = 0;
-  for (auto next = transfers_.begin(); next != transfers_.end();) {
-    const auto place = next++;
-    const Ticket& ticket = place->second.ticket;
-    if (ticket.agent == agent && (!wr_id || (place->first.response && *wr_id == ticket.wr_id))) {
-      refuse(place, {ECANCELED, RmppStatus::unspecified}, now);
+  for (auto next = by_ticket_.lower_bound({agent, wr_id.value_or(0), Key{}});
+       next != by_ticket_.end();) {
+    const auto [owner, own_wr_id, key] = *next++;
+    if (owner != agent || wr_id.value_or(own_wr_id) != own_wr_id) {
+      break;
+    }
+    if (!wr_id || key.response) {
+      refuse(transfers_.find(key), {ECANCELED, RmppStatus::unspecified}, now);
       ++count;
     }
   }
@@ -185,6 +189,7 @@ void Reassembly::end(Place place, Ending ending) {
 
 void Reassembly::erase(Place place) {
   checks_.erase({place->second.check_time, place->first});
+  by_ticket_.erase({place->second.ticket.agent, place->second.ticket.wr_id, place->first});
   transfers_.erase(place);
 }
 

@@ -9,7 +9,7 @@ namespace rdmadev::mad {
 class Reassembly {
  public:
   Reassembly(MadChannel::Geometry geometry, BufferPool& pool, Outbox& outbox,
-             std::deque<Event>& events, Counters& counters)
+             reserve::Deque<Event>& events, Counters& counters)
       : geometry_(geometry), pool_(pool), outbox_(outbox), events_(events), counters_(counters) {}
 
   Limits limits;
@@ -65,14 +65,15 @@ class Reassembly {
   MadChannel::Geometry geometry_;
   BufferPool& pool_;
   Outbox& outbox_;
-  std::deque<Event>& events_;
+  reserve::Deque<Event>& events_;
   Counters& counters_;
 
   std::map<Key, Transfer> transfers_;
-  std::set<std::pair<Time, Key>> checks_;
-  std::vector<Key> touched_;
-  std::map<Key, Finished> finished_;
-  std::deque<std::pair<Time, Key>> expiries_;
+  reserve::Set<std::tuple<AgentId, uint64_t, Key>> by_ticket_;  // the agent and the wr_id
+  reserve::Set<std::pair<Time, Key>> checks_;
+  reserve::Vector<Key> touched_;
+  reserve::Map<Key, Finished> finished_;
+  reserve::Deque<std::pair<Time, Key>> expiries_;
 };
 
 }  // namespace rdmadev::mad

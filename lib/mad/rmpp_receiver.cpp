@@ -6,7 +6,7 @@ namespace rdmadev::mad {
 
 RmppReceiver::Outcome RmppReceiver::take(Header mad, std::byte* buffer, const Limits& limits) {
   const uint32_t segment = mad.get(MadHeader::segment);
-  std::deque<std::byte*>& buffers = message_->segments->buffers;
+  reserve::Deque<std::byte*>& buffers = message_->segments->buffers;
   if (segment > window_last_) {
     return Verdict::ignored;
   }

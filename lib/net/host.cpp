@@ -16,12 +16,12 @@ constexpr uint8_t echo_hop_limit = 64;
 constexpr unsigned announcements = 3;
 constexpr Duration announcement_interval = std::chrono::seconds{1};
 
-void append(std::vector<uint8_t>& to, Host::Bytes bytes) {
+void append(reserve::Vector<uint8_t>& to, Host::Bytes bytes) {
   to.insert(to.end(), bytes.begin(), bytes.end());
 }
 
-std::vector<uint8_t> retyped(Host::Bytes message, uint8_t type) {
-  std::vector<uint8_t> copy{message.begin(), message.end()};
+reserve::Vector<uint8_t> retyped(Host::Bytes message, uint8_t type) {
+  reserve::Vector<uint8_t> copy{message.begin(), message.end()};
   store(copy.data(), std::array<uint8_t, offsetof(Icmp, flags)>{type});
   return copy;
 }
@@ -170,7 +170,7 @@ Host::Verdict Host::take_ipv4(const Mac& from, Bytes packet) {
   if (message[0] != Icmp::echo_request) {
     return Verdict::ignored;
   }
-  std::vector<uint8_t> reply = retyped(message, Icmp::echo_reply);
+  reserve::Vector<uint8_t> reply = retyped(message, Icmp::echo_reply);
   store(&reply[offsetof(Icmp, checksum)], checksum(reply));
   Ipv4Header header{.version_length = Ipv4Header::no_options,
                     .traffic_class = ip.traffic_class,
@@ -273,7 +273,7 @@ void Host::send_arp(uint16_t operation, const Gid& source, const Gid& target, co
 
 void Host::send_discovery(uint8_t type, uint8_t flags, const Gid& target, const Gid& source,
                           const Gid& destination, const Mac& to) {
-  std::vector<uint8_t> message(sizeof(Discovery) + sizeof(MacOption));
+  reserve::Vector<uint8_t> message(sizeof(Discovery) + sizeof(MacOption));
   store(message.data(), Discovery{{.type = type, .flags = flags}, target});
   store(&message[sizeof(Discovery)],
         MacOption{type == Icmp::solicitation ? MacOption::source : MacOption::target, 1,
@@ -281,7 +281,7 @@ void Host::send_discovery(uint8_t type, uint8_t flags, const Gid& target, const 
   send_icmpv6(std::move(message), source, destination, to);
 }
 
-void Host::send_icmpv6(std::vector<uint8_t> message, const Gid& source, const Gid& destination,
+void Host::send_icmpv6(reserve::Vector<uint8_t> message, const Gid& source, const Gid& destination,
                        const Mac& to) {
   store(&message[offsetof(Icmp, checksum)], icmpv6_checksum(message, source, destination));
   const uint8_t hops = message[0] == Icmp::echo_reply_v6 ? echo_hop_limit : Discovery::hop_limit;
@@ -293,7 +293,7 @@ void Host::send_icmpv6(std::vector<uint8_t> message, const Gid& source, const Gi
 
 void Host::send(const Mac& to, uint16_t ether_type, Bytes header, Bytes payload) {
   const bool tagged = interface_.vlan != 0;
-  std::vector<uint8_t> frame;
+  reserve::Vector<uint8_t> frame;
   frame.reserve(min_frame_size + payload.size());
   append(frame, bytes_of(wire::EthernetHeader{to, interface_.mac,
                                               tagged ? wire::ether_type_vlan : ether_type}));

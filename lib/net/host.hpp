@@ -46,7 +46,7 @@ class Host {
   void send_arp(uint16_t operation, const Gid& source, const Gid& target, const Mac& to);
   void send_discovery(uint8_t type, uint8_t flags, const Gid& target, const Gid& source,
                       const Gid& destination, const Mac& to);
-  void send_icmpv6(std::vector<uint8_t> message, const Gid& source, const Gid& destination,
+  void send_icmpv6(reserve::Vector<uint8_t> message, const Gid& source, const Gid& destination,
                    const Mac& to);
   void send(const Mac& to, uint16_t ether_type, Bytes header, Bytes payload = {});
 

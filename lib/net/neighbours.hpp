@@ -3,9 +3,9 @@
 
 #include <functional>
 #include <list>
-#include <map>
 
 #include "lib/base/clock.hpp"
+#include "lib/base/reserve.hpp"
 #include "lib/net/interface.hpp"
 
 namespace rdmadev::net {
@@ -53,8 +53,8 @@ class Neighbours {
 
   Ask ask_;
   Entries entries_;  // the most recently used comes first
-  std::map<Gid, Entries::iterator> places_;
-  std::map<std::pair<Time, Gid>, Entry*> questions_;
+  reserve::Map<Gid, Entries::iterator> places_;
+  reserve::Map<std::pair<Time, Gid>, Entry*> questions_;
 };
 
 }  // namespace rdmadev::net

@@ -65,7 +65,10 @@ Result<> Net::route(rdmadev_path& path) const {
 
 Resolution Net::resolve(rdmadev_path& path, Time now) {
   Mac mac{};
-  const Resolution resolution = host_.resolve(std::bit_cast<Gid>(path.dgid), mac, now);
+  // With a full heap the question is asked later.
+  const Resolution resolution = catch_bad_alloc([&]() -> Result<Resolution> {
+                                  return host_.resolve(std::bit_cast<Gid>(path.dgid), mac, now);
+                                }).value_or(Resolution::pending);
   if (resolution == Resolution::done) {
     store(path.dmac, mac);
   }
@@ -96,7 +99,15 @@ Result<Net*> start(Device& device) {
   Interface interface = RDMADEV_TRY(describe_interface(device));
   FrameQueue* frames = device.adopt(RDMADEV_TRY(device.hca().open_frames(Host::groups(interface))));
   lock.unlock();
-  return device.management().add(std::make_unique<Net>(*frames, std::move(interface)));
+  auto net = catch_bad_alloc([&]() -> Result<std::unique_ptr<Net>> {
+    return std::make_unique<Net>(*frames, std::move(interface));
+  });
+  if (!net) {
+    lock.lock();
+    (void)device.destroy(*frames);
+    return tl::unexpected(net.error());
+  }
+  return device.management().add(*std::move(net));
 }
 
 }  // namespace rdmadev::net

@@ -15,6 +15,7 @@ Management::Lock::~Lock() {
 }
 
 Result<> Management::adopt(std::unique_ptr<Task> task) {
+  tasks_.reserve(tasks_.size() + 1);
   if (tasks_.empty()) {
     service_ = RDMADEV_TRY(Service::start([this] { return step(); }));
     driven_by_callers_ = !service_;
@@ -36,7 +37,10 @@ bool Management::step() {
   bool worked = false;
   // A step may add a task.
   for (size_t index = 0; index < tasks_.size(); ++index) {  // NOLINT(modernize-loop-convert)
-    worked |= tasks_[index]->step(now);
+    try {
+      worked |= tasks_[index]->step(now);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): see Task::step()
+    }
   }
   return worked;
 }

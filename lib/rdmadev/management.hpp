@@ -15,7 +15,8 @@ class Task {
  public:
   // It runs with the management lock, while the device and all earlier tasks still work.
   virtual ~Task() = default;
-  // One bounded step, with the management lock. It says whether it found work.
+  // One bounded step, with the management lock. It says whether it found work. It may throw
+  // std::bad_alloc where that loses no more than a packet.
   virtual bool step(Time now) = 0;
 };
 
