@@ -24,7 +24,7 @@ constexpr auto counter_names = std::to_array<const char*>(
      "rmpp_reassembly_bytes", "mad_buffer_bytes"});
 static_assert(counter_names.size() * sizeof(uint64_t) == sizeof(Counters));
 
-struct AgentSubscription final : Subscription {
+struct AgentSubscription final : Subscription, reserve::Allocated {
   AgentSubscription(Dispatcher& owner, AgentId id) : dispatcher(owner), agent(id) {}
   ~AgentSubscription() override { dispatcher.remove_agent(agent, Clock::now()); }
 
@@ -65,12 +65,12 @@ Manager::Manager(Device& device, std::unique_ptr<Dispatcher> dispatcher)
 
 Manager::~Manager() {
   // The connection manager's last words are what tells its peers that the device has closed.
-  Time deadline = never;
+  Deadline deadline{flush_patience};
   for (uint64_t sent = 0; !device_.has_failed() && dispatcher_->flush(Clock::now());) {
     device_.progress();
-    if (std::exchange(sent, counters().sent) != counters().sent || deadline == never) {
-      deadline = Clock::now() + flush_patience;
-    } else if (Clock::now() > deadline) {
+    if (std::exchange(sent, counters().sent) != counters().sent) {
+      deadline = Deadline{flush_patience};
+    } else if (deadline.has_passed()) {
       break;
     }
   }
@@ -145,7 +145,7 @@ Result<std::unique_ptr<Subscription>> Manager::query_path(const rdmadev_gid& dgi
   const AgentId agent = RDMADEV_TRY(
       dispatcher_->add_agent({.flags = RDMADEV_MAD_AGENT_RMPP},
                              [handler = std::move(handler)](const Event& event, Time now) {
-                               handler(read_path(event), now);
+                               handler(catch_bad_alloc([&] { return read_path(event); }), now);
                                return true;
                              }));
   auto subscription = std::make_unique<AgentSubscription>(*dispatcher_, agent);

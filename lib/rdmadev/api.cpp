@@ -19,7 +19,7 @@ int report_error(std::string_view function, const Error& error) {
   // With no destructor, it still serves the calls that exit handlers make.
   thread_local std::array<char, 2048> text;
   std::snprintf(text.data(), text.size(), "%.*s: %s", static_cast<int>(function.size()),
-                function.data(), error.message.c_str());
+                function.data(), error.text());
   refuse(error.code, text.data());
   return -error.code;
 }

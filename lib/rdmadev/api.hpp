@@ -18,16 +18,11 @@ int report_error(std::string_view function, const Error& error);
 template <class Body>
 int api_call(std::string_view function, std::initializer_list<const void*> required,
              const Body& body) {
-  try {
-    if (std::ranges::find(required, nullptr) != required.end()) {
-      return report_error(function, {EINVAL, "an argument is NULL"});
-    }
-    const Result<> result = body();
-    return result ? 0 : report_error(function, result.error());
-  } catch (const std::bad_alloc&) {
-    refuse(ENOMEM, "the process is out of memory");
-    return -ENOMEM;
+  if (std::ranges::find(required, nullptr) != required.end()) {
+    return report_error(function, {EINVAL, "an argument is NULL"});
   }
+  const Result<> result = catch_bad_alloc([&]() -> Result<> { return body(); });
+  return result ? 0 : report_error(function, result.error());
 }
 
 int destroy_object(std::string_view function, Object* object);

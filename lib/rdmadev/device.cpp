@@ -10,6 +10,12 @@ namespace rdmadev {
 Device::Device(std::unique_ptr<PciFunction> function)
     : function_(std::move(function)), memory_(function_->dma(), function_->numa_node()) {}
 
+Device::~Device() {
+  while (!objects_.empty()) {
+    delete &objects_.front().object;
+  }
+}
+
 Result<> Device::start(const Pmd& pmd, Settings settings) {
   // The last owner may have died with the device running.
   Result<> reset = function_->reset();
@@ -29,7 +35,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
 
   settings_ = settings;
   hca_ = pmd.make_hca(*this, std::move(settings));
-  Result<> started = [&]() -> Result<> {
+  Result<> started = catch_bad_alloc([&]() -> Result<> {
     const Lock held = lock();
     RDMADEV_TRY(hca_->start(info_));
     port_ = RDMADEV_TRY(hca_->query_port());
@@ -42,7 +48,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
           RDMADEV_TRY(Service::start([this, engine] { return function_->step_engine(engine); })));
     }
     return {};
-  }();
+  });
   steps_in_poll_ = !mapped && !service_;
   if (!started) {
     (void)close();
@@ -55,32 +61,36 @@ Result<> Device::close() {
   engine_services_.clear();
   service_.reset();
   while (!operations_.empty()) {
-    (void)wait(*operations_.begin()->first);
+    (void)wait(operations_.front());
   }
   const Lock held = lock();
   // A failed device has been stopped already, and has nothing to give back.
-  Result<> result = failure_ ? Result<>{} : destroy_all().and_then([&] { return hca_->stop(); });
+  Result<> result = catch_bad_alloc(
+      [&] { return failure_ ? Result<>{} : destroy_all().and_then([&] { return hca_->stop(); }); });
   stop_function();
   return result;
 }
 
+template <class Kind>
+Result<> Device::destroy_unused() {
+  for (auto next = objects_.begin(); next != objects_.end();) {
+    const ObjectRecord& record = *next;
+    ++next;
+    if (record.users == 0 && dynamic_cast<Kind*>(&record.object) != nullptr) {
+      RDMADEV_TRY(destroy(record.object));
+    }
+  }
+  return {};
+}
+
 Result<> Device::destroy_all() {
-  std::vector<Object*> unused;
+  // Queues go first, since their requests may still name regions and windows. Then windows, since a
+  // device may keep a region that has one bound.
+  RDMADEV_TRY(destroy_unused<rdmadev_qp>());
+  RDMADEV_TRY(destroy_unused<rdmadev_mw>());
+  // One pass frees the users, such as regions and SRQs, and the next what they used.
   while (!objects_.empty()) {
-    unused.clear();
-    for (const auto& [handle, entry] : objects_) {
-      if (entry.users == 0) {
-        unused.push_back(entry.object.get());
-      }
-    }
-    // Queues go first, since their requests may still name regions and windows. Then windows, since
-    // a device may keep a region that has one bound.
-    const auto rest = std::ranges::partition(
-        unused, [](Object* object) { return dynamic_cast<rdmadev_qp*>(object); });
-    std::ranges::partition(rest, [](Object* object) { return dynamic_cast<rdmadev_mw*>(object); });
-    for (Object* object : unused) {
-      RDMADEV_TRY(destroy(*object));
-    }
+    RDMADEV_TRY(destroy_unused<Object>());
   }
   return {};
 }
@@ -104,8 +114,9 @@ void Device::fail(const Error& cause) {
   flush_in_software();
   report(RDMADEV_EVENT_DEVICE_FATAL);
   // The owner's answer to that is to stop its QPs, and to wait for this.
-  for (rdmadev_qp* qp : qps()) {
-    if (qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
+  for (const ObjectRecord& record : objects_) {
+    auto* const qp = dynamic_cast<rdmadev_qp*>(&record.object);
+    if (qp != nullptr && qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
       report(RDMADEV_EVENT_QP_LAST_WQE_REACHED, *qp);
     }
   }
@@ -113,15 +124,15 @@ void Device::fail(const Error& cause) {
 
 // The events go last, since other threads may act on them at once.
 void Device::flush_in_software() {
-  for (const auto& [handle, entry] : objects_) {
-    entry.object->on_device_failure();
-    if (auto* const qp = dynamic_cast<rdmadev_qp*>(entry.object.get())) {
+  for (const ObjectRecord& record : objects_) {
+    record.object.on_device_failure();
+    if (auto* const qp = dynamic_cast<rdmadev_qp*>(&record.object)) {
       qp->set_stranded(true);
     }
   }
-  for (const auto& [handle, entry] : objects_) {
+  for (const ObjectRecord& record : objects_) {
     // Only the CQ's own thread may look whether anything waits.
-    auto* const cq = dynamic_cast<rdmadev_cq*>(entry.object.get());
+    auto* const cq = dynamic_cast<rdmadev_cq*>(&record.object);
     if (cq != nullptr && cq->wants_event) {
       report(RDMADEV_EVENT_COMPLETION, *cq);
     }
@@ -161,31 +172,42 @@ bool Device::attend_if_needed() {
   }
   // Whoever holds the lock attends to the device while it waits for the firmware.
   if (const Lock held = try_lock()) {
-    hca_->attend();
+    attend();
   }
   return true;
 }
 
-void Device::raise(const Object* object, const rdmadev_event& event) {
-  events_.push(object, event);
-  function_->note_work();
+void Device::attend() noexcept {
+  try {
+    hca_->attend();
+  } catch (const std::bad_alloc&) {
+    // Even the reserve is used up, and an event or a reply may have been lost.
+    fail(Error{ENOMEM});
+  }
 }
 
-void Device::report(rdmadev_event_type type) { raise(nullptr, {.type = type}); }
+// The application hears nothing of the driver's own objects.
+void Device::raise(Object& source, const rdmadev_event& event) {
+  if (source.record->is_linked()) {
+    events_.push(source.event_slots(), event);
+    function_->note_work();
+  }
+}
+
+void Device::report(rdmadev_event_type type) {
+  events_.push(own_events_, {.type = type});
+  function_->note_work();
+}
 
 void Device::report(rdmadev_event_type type, rdmadev_cq& cq) {
   if (type == RDMADEV_EVENT_COMPLETION) {
     cq.wants_event = false;
   }
-  if (objects_.contains(&cq)) {
-    raise(&cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
-  }
+  raise(cq, {.type = type, .element = {.cq = &cq}, .context = cq.context});
 }
 
 void Device::report(rdmadev_event_type type, rdmadev_srq& srq) {
-  if (objects_.contains(&srq)) {
-    raise(&srq, {.type = type, .element = {.srq = &srq}, .context = srq.attr.context});
-  }
+  raise(srq, {.type = type, .element = {.srq = &srq}, .context = srq.attr.context});
 }
 
 void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
@@ -193,42 +215,47 @@ void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
       has_failed_) {
     return;
   }
-  if (objects_.contains(&qp)) {
-    raise(&qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
-  }
+  raise(qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
 }
 
 void Device::set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept {
-  std::vector<const Object*>& list = objects_.at(&object).uses;
-  for (const Object* used : list) {
-    --objects_.at(used).users;
-  }
-  list = uses;
-  std::erase(list, nullptr);
-  for (const Object* used : list) {
-    ++objects_.at(used).users;
+  const auto* next = uses.begin();
+  for (const Object*& used : object.record->uses) {
+    if (used != nullptr) {
+      --used->record->users;
+    }
+    used = next != uses.end() ? *next++ : nullptr;
+    if (used != nullptr) {
+      ++used->record->users;
+    }
   }
 }
 
 Result<> Device::destroy(Object& object) {
-  if (objects_.at(&object).users != 0) {
+  if (object.record->users != 0) {
     return rdmadev::fail(EBUSY, "other objects still use it: destroy those first");
   }
-  RDMADEV_TRY(object.destroy());
+  RDMADEV_TRY(catch_bad_alloc([&] { return object.destroy(); }));
   discard(object);
   return {};
 }
 
-void Device::discard(const Object& object) {
+void Device::discard(Object& object) {
   set_uses(object, {});
-  events_.forget(&object);
-  objects_.erase(&object);
+  events_.forget(object.event_slots());
+  delete &object;
 }
 
-std::vector<rdmadev_qp*> Device::qps() const {
+void Device::abandon(Object& object) {
+  if (const Result<> destroyed = catch_bad_alloc([&] { return object.destroy(); }); !destroyed) {
+    fail(destroyed.error());
+  }
+}
+
+std::vector<rdmadev_qp*> Device::qps() {
   std::vector<rdmadev_qp*> found;
-  for (const auto& [handle, entry] : objects_) {
-    if (auto* qp = dynamic_cast<rdmadev_qp*>(entry.object.get())) {
+  for (const ObjectRecord& record : objects_) {
+    if (auto* qp = dynamic_cast<rdmadev_qp*>(&record.object)) {
       found.push_back(qp);
     }
   }
@@ -237,8 +264,15 @@ std::vector<rdmadev_qp*> Device::qps() const {
 
 void Device::advance(rdmadev_op& op) noexcept {
   function_->step();
-  hca_->attend();
-  op.result = op.job->poll();
+  attend();
+  try {
+    op.result = op.job->poll();
+  } catch (const std::bad_alloc&) {
+    // Even the reserve is used up, and the card may have an object that the driver has not
+    // recorded.
+    fail(Error{ENOMEM});
+    op.result = check_running();
+  }
   if (op.result) {
     op.finish(op.result->has_value());
   }
@@ -250,7 +284,7 @@ std::optional<Result<>> Device::poll(rdmadev_op& op) {
   }
   std::optional<Result<>> result = std::move(op.result);
   if (result) {
-    operations_.erase(&op);
+    delete &op;
   }
   return result;
 }

@@ -3,8 +3,8 @@
 
 #include <functional>
 #include <mutex>
-#include <unordered_map>
 
+#include "lib/base/deadline.hpp"
 #include "lib/mem/dma_memory.hpp"
 #include "lib/rdmadev/event_queue.hpp"
 #include "lib/rdmadev/management.hpp"
@@ -12,10 +12,14 @@
 #include "lib/rdmadev/service.hpp"
 
 // A job, and what this layer does when it ends.
-struct rdmadev_op {
+struct rdmadev_op : rdmadev::ListNode, rdmadev::reserve::Allocated {
+  rdmadev_op(rdmadev::Device& owner, std::unique_ptr<rdmadev::Job> started)
+      : device(owner), job(std::move(started)) {}
+  virtual ~rdmadev_op() = default;
+  virtual void finish(bool succeeded) = 0;
+
   rdmadev::Device& device;
   std::unique_ptr<rdmadev::Job> job;
-  std::function<void(bool succeeded)> finish;
   std::optional<rdmadev::Result<>> result;
 };
 
@@ -28,6 +32,7 @@ class Device {
 
   explicit Device(std::unique_ptr<PciFunction> function);
   Device(const Device&) = delete;
+  ~Device();
 
   // These two take the lock themselves. After either has failed, only the destructor is left.
   Result<> start(const Pmd& pmd, Settings settings);
@@ -53,6 +58,9 @@ class Device {
   void progress();
   uint16_t progress_and_poll(rdmadev_cq& cq, rdmadev_wc* completions, uint16_t count);
 
+  // Hca::attend(), for a caller that must not be unwound, such as one with a command in flight.
+  void attend() noexcept;
+
   // Stops the device for good, so that its memory is safe to free.
   void fail(const Error& cause);
   const std::optional<Error>& failure() const { return failure_; }
@@ -66,25 +74,35 @@ class Device {
   std::optional<rdmadev_event> take_event() { return events_.pop(); }
 
   // Owns the object from now on. Those that it uses, null ones apart, cannot go before it does.
-  // The firmware has heard of the object, or of the job below, so unwinding must not free it.
   template <class T>
   T* adopt(std::unique_ptr<T> object, std::initializer_list<const Object*> uses = {}) noexcept {
-    T* handle = object.get();
-    objects_[handle].object = std::move(object);
-    set_uses(*handle, uses);
-    return handle;
+    objects_.push_back(*object->record);
+    set_uses(*object, uses);
+    return object.release();
   }
-  void set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept;
+  static void set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept;
   Result<> destroy(Object& object);
   // For an object that the device never had, or has given back.
-  void discard(const Object& object);
-  std::vector<rdmadev_qp*> qps() const;
+  void discard(Object& object);
+  // Undoes part of a creation that failed. If the card keeps the object, the device is stopped,
+  // since the object's memory is about to be freed.
+  void abandon(Object& object);
+  std::vector<rdmadev_qp*> qps();
 
-  rdmadev_op* begin(std::unique_ptr<Job> job, const auto& finish) noexcept {
-    auto op = std::make_unique<rdmadev_op>(rdmadev_op{*this, std::move(job), finish});
-    rdmadev_op* handle = op.get();
-    operations_[handle] = std::move(op);
-    return handle;
+  // The firmware has heard of the job, so unwinding must not free it.
+  template <class Finish>
+  rdmadev_op* begin(std::unique_ptr<Job> job, const Finish& finish) noexcept {
+    struct Operation final : rdmadev_op {
+      Operation(Device& owner, std::unique_ptr<Job> started, Finish then)
+          : rdmadev_op(owner, std::move(started)), on_finish(std::move(then)) {}
+      void finish(bool succeeded) override { on_finish(succeeded); }
+
+      Finish on_finish;
+    };
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): it comes from the reserve
+    auto* const op = new Operation{*this, std::move(job), finish};
+    operations_.push_back(*op);
+    return op;
   }
   // One step of an operation that has no result yet.
   void advance(rdmadev_op& op) noexcept;
@@ -94,19 +112,15 @@ class Device {
   Result<> wait(rdmadev_op& op);
 
  private:
-  struct Entry {
-    std::unique_ptr<Object> object;
-    std::vector<const Object*> uses;
-    uint64_t users = 0;
-  };
-
   static constexpr uint32_t polls_between_looks = 64;
 
-  void raise(const Object* object, const rdmadev_event& event);
+  void raise(Object& source, const rdmadev_event& event);
   void flush_in_software();
   void look_around();
   bool attend_if_needed();
   Result<> destroy_all();
+  template <class Kind>
+  Result<> destroy_unused();
   void stop_function();
 
   // Members go in reverse order: objects and the driver free their memory before the function goes.
@@ -116,9 +130,10 @@ class Device {
   AddedCounters added_counters_;
   DmaMemory memory_;
   std::unique_ptr<Hca> hca_;
-  std::unordered_map<const Object*, Entry> objects_;
-  std::unordered_map<rdmadev_op*, std::unique_ptr<rdmadev_op>> operations_;
+  IntrusiveList<ObjectRecord> objects_;   // owned, oldest first
+  IntrusiveList<rdmadev_op> operations_;  // owned
   EventQueue events_;
+  std::array<EventSlot, 7> own_events_;  // of the device and its port
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
   Settings settings_{};

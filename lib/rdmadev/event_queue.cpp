@@ -1,15 +1,22 @@
 #include "lib/rdmadev/event_queue.hpp"
 
+#include <algorithm>
+
 namespace rdmadev {
 
-void EventQueue::push(const Object* object, const rdmadev_event& event) {
+void EventQueue::push(std::span<EventSlot> source, const rdmadev_event& event) {
   const std::lock_guard lock{mutex_};
-  may_have_entries_ = true;
-  const auto entry = entries_.insert(entries_.end(), {object, event});
-  const auto [place, is_new] = places_.try_emplace({object, event.type}, entry);
-  if (!is_new) {
-    entries_.erase(std::exchange(place->second, entry));
+  auto slot = std::ranges::find_if(source, [&](const EventSlot& other) {
+    return other.is_linked() && other.event.type == event.type;
+  });
+  if (slot == source.end()) {
+    // If all others are taken, the last one is free.
+    slot = std::find_if_not(source.begin(), source.end() - 1,
+                            [](const EventSlot& other) { return other.is_linked(); });
   }
+  slot->event = event;
+  waiting_.push_back(*slot);
+  may_have_entries_ = true;
 }
 
 std::optional<rdmadev_event> EventQueue::pop() {
@@ -17,22 +24,19 @@ std::optional<rdmadev_event> EventQueue::pop() {
     return std::nullopt;
   }
   const std::lock_guard lock{mutex_};
-  if (entries_.empty()) {
+  if (waiting_.empty()) {
     may_have_entries_ = false;
     return std::nullopt;
   }
-  const Entry entry = entries_.front();
-  entries_.pop_front();
-  places_.erase({entry.object, entry.event.type});
-  return entry.event;
+  EventSlot& oldest = waiting_.front();
+  oldest.unlink();
+  return oldest.event;
 }
 
-void EventQueue::forget(const Object* object) {
+void EventQueue::forget(std::span<EventSlot> source) {
   const std::lock_guard lock{mutex_};
-  auto place = places_.lower_bound({object, 0});
-  while (place != places_.end() && place->first.first == object) {
-    entries_.erase(place->second);
-    place = places_.erase(place);
+  for (EventSlot& slot : source) {
+    slot.unlink();
   }
 }
 

@@ -1,33 +1,35 @@
 // Asynchronous events that wait for the application.
 #pragma once
 
-#include <list>
-#include <map>
-#include <mutex>
+#include <rdmadev.h>
 
-#include "lib/rdmadev/objects.hpp"
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "lib/base/intrusive_list.hpp"
 
 namespace rdmadev {
 
-// An event replaces a waiting one of the same type and object, which bounds the queue. It has a
-// lock of its own, since the device's may be held for as long as a command takes.
+// Room for one waiting event. A source of events has a slot for each type that it can raise, so
+// raising one allocates nothing.
+struct EventSlot : ListNode {
+  rdmadev_event event{};
+};
+
+// An event replaces a waiting one of the same type and source. The queue has a lock of its own,
+// since the device's may be held for as long as a command takes.
 class EventQueue {
  public:
-  // The object is null for an event of the device or its port.
-  void push(const Object* object, const rdmadev_event& event);
+  void push(std::span<EventSlot> source, const rdmadev_event& event);
   std::optional<rdmadev_event> pop();
-  void forget(const Object* object);
+  void forget(std::span<EventSlot> source);
 
  private:
-  struct Entry {
-    const Object* object;
-    rdmadev_event event;
-  };
-
   std::atomic<bool> may_have_entries_ = false;
   std::mutex mutex_;
-  std::list<Entry> entries_;
-  std::map<std::pair<const Object*, uint32_t>, std::list<Entry>::iterator> places_;
+  IntrusiveList<EventSlot> waiting_;
 };
 
 }  // namespace rdmadev

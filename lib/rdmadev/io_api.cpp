@@ -21,7 +21,8 @@ uint16_t rdmadev_post_tag_ops(rdmadev_srq* srq, rdmadev_tag_op* ops, uint16_t co
   const uint16_t posted = srq->post_tag_ops(srq, ops, count);
   if (srq->device.has_failed()) [[unlikely]] {
     const auto lock = srq->device.lock();
-    srq->attr.cq->announce_flush();
+    srq->on_device_failure();  // so that these operations are flushed too
+    srq->attr.cq->announce_software_completions();
   }
   return posted;
 }

@@ -5,8 +5,8 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <memory>
-#include <vector>
+
+#include "lib/base/reserve.hpp"
 
 namespace rdmadev {
 
@@ -32,7 +32,7 @@ class NumberTable {
     std::atomic<Leaf*>& branch = leaves_[number / width % width];
     if (branch == &nothing) {
       if (empty_.empty()) {
-        empty_.push_back(owned_.emplace_back(std::make_unique<Leaf>()).get());
+        empty_.push_back(&owned_.emplace_back());
       }
       branch = empty_.back();
       empty_.pop_back();
@@ -55,8 +55,8 @@ class NumberTable {
   static inline Leaf nothing;
 
   std::array<std::atomic<Leaf*>, width> leaves_;
-  std::vector<std::unique_ptr<Leaf>> owned_;
-  std::vector<Leaf*> empty_;
+  reserve::List<Leaf> owned_;
+  reserve::Vector<Leaf*> empty_;
 };
 
 }  // namespace rdmadev

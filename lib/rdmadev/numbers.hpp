@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdlib>
-#include <deque>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -44,6 +43,7 @@ class NumberPool {
   uint32_t size() const { return size_; }
 
   Result<Number> take() {
+    candidates_.reserve(choices);
     while (candidates_.size() < choices && (fresh_ < end_ || !returned_.empty())) {
       if (fresh_ < end_ && returned_.size() < resting) {
         candidates_.push_back(fresh_++);
@@ -71,7 +71,7 @@ class NumberPool {
   uint32_t fresh_ = 0;
   uint32_t end_ = 0;
   uint32_t size_ = 0;
-  std::deque<uint32_t> returned_;
+  reserve::Deque<uint32_t> returned_;
   std::vector<uint32_t> candidates_;
 };
 

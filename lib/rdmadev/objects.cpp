@@ -24,16 +24,41 @@ template <auto post, auto cq, class Request>
 uint16_t post_stranded(rdmadev_qp* qp, const Request* requests, uint16_t count) {
   const auto lock = qp->device.lock();
   const uint16_t posted = (qp->*post)(qp, requests, count);
-  (qp->init.*cq)->announce_flush();
+  qp->set_stranded(true);  // which puts its queues back on the lists to flush
+  (qp->init.*cq)->announce_software_completions();
   return posted;
+}
+
+// The backlog is older than what is in the ring, and flushed requests come last.
+uint16_t poll_with_software(rdmadev_cq* cq, rdmadev_wc* first, uint16_t count) {
+  const std::span completions{first, count};
+  uint16_t done = cq->poll_backlog(completions);
+  done += cq->pmd_poll(cq, first + done, count - done);
+  if (done == count) {
+    return done;
+  }
+  const auto lock = cq->device.lock();
+  // The device may have completed more, and been stopped, since the ring was polled.
+  done += cq->pmd_poll(cq, first + done, count - done);
+  done += cq->flush(completions.subspan(done));
+  if (done < count) {
+    cq->expects_software_completions = false;
+    cq->poll.set(cq->pmd_poll);
+  }
+  return done;
 }
 
 }  // namespace
 
-void rdmadev_cq::announce_flush() {
-  if (wants_event && has_work_to_flush()) {
+void rdmadev_cq::announce_software_completions() {
+  if (wants_event && has_software_completions()) {
     device.report(RDMADEV_EVENT_COMPLETION, *this);
   }
+}
+
+void rdmadev_cq::expect_software_completions() {
+  expects_software_completions = true;
+  poll.set(poll_with_software);
 }
 
 void rdmadev_qp::enter_state(uint32_t next) {
@@ -43,6 +68,16 @@ void rdmadev_qp::enter_state(uint32_t next) {
 }
 
 void rdmadev_qp::set_stranded(bool stranded) {
+  send_flush_.unlink();
+  receive_flush_.unlink();
+  if (stranded && init.send_cq != nullptr) {
+    init.send_cq->sends_to_flush.push_back(send_flush_);
+    init.send_cq->expect_software_completions();
+  }
+  if (stranded && init.recv_cq != nullptr) {
+    init.recv_cq->receives_to_flush.push_back(receive_flush_);
+    init.recv_cq->expect_software_completions();
+  }
   if (std::exchange(is_stranded_, stranded) != stranded) {
     choose_bursts(state);
   }

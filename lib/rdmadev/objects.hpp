@@ -9,16 +9,18 @@
 #include <memory>
 #include <optional>
 
+#include "lib/base/reserve.hpp"
 #include "lib/mem/page_list.hpp"
 #include "lib/mem/pinned_range.hpp"
 #include "lib/rdmadev/counters.hpp"
+#include "lib/rdmadev/event_queue.hpp"
 
 namespace rdmadev {
 
 class Device;
 
 // Work that the firmware has yet to finish. It must be polled to its end, which has a deadline.
-class Job {
+class Job : public reserve::Allocated {
  public:
   virtual ~Job() = default;
   virtual std::optional<Result<>> poll() = 0;
@@ -49,8 +51,21 @@ class Burst {
 using SendBurst = Burst<rdmadev_qp, const rdmadev_send_wr>;
 using ReceiveBurst = Burst<rdmadev_qp, const rdmadev_recv_wr>;
 
+struct Object;
+
+// What the device records of an object. It is linked while the device owns the object.
+struct ObjectRecord : ListNode {
+  explicit ObjectRecord(Object& described) : object(described) {}
+
+  Object& object;
+  std::array<const Object*, 5> uses{};
+  uint64_t users = 0;
+};
+
+// A driver makes an object before the firmware hears of it, so that a full heap leaves nothing to
+// undo.
 struct Object {
-  explicit Object(Device& owner) : device(owner) {}
+  explicit Object(Device& owner) : device(owner), record(std::make_unique<ObjectRecord>(*this)) {}
   Object(const Object&) = delete;
   // Only frees memory. It runs after destroy(), or after the device has been stopped.
   virtual ~Object() = default;
@@ -59,8 +74,11 @@ struct Object {
   virtual Result<> destroy() = 0;
   // The device has been stopped, and will complete nothing more.
   virtual void on_device_failure() {}
+  virtual std::span<EventSlot> event_slots() { return {}; }
 
   Device& device;
+  // Kept apart, so that the fields of the fast path share the object's first cache line.
+  const std::unique_ptr<ObjectRecord> record;
 };
 
 // For a part that an object owns, if it has been made.
@@ -68,6 +86,13 @@ template <class Part>
 Result<> destroy_part(std::unique_ptr<Part>& part) {
   return part ? part->destroy().map([&] { part.reset(); }) : Result<>{};
 }
+
+// The send or receive queue of a QP, in its CQ's list of queues to flush.
+struct FlushLink : ListNode {
+  explicit FlushLink(rdmadev_qp& owner) : qp(owner) {}
+
+  rdmadev_qp& qp;
+};
 
 // A key that work requests can change.
 struct PostedKey {
@@ -156,17 +181,33 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   virtual bool arm(bool /*solicited_only*/) {
     return rdmadev::refused(EOPNOTSUPP, "notify: this device has no completion events");
   }
+  std::span<rdmadev::EventSlot> event_slots() final { return events; }
+
+  // Completions that software gives: those of the backlog (rings/backlog.hpp), and flushed ones.
+  // These two store as many as fit, and return how many. Flushing needs the device's lock.
+  virtual uint16_t poll_backlog(std::span<rdmadev_wc> completions) = 0;
+  virtual uint16_t flush(std::span<rdmadev_wc> completions) = 0;
   // Whether polling has something to give of which the device will not tell. These two need the
   // device's lock, on the thread that polls.
-  virtual bool has_work_to_flush() const = 0;
-  void announce_flush();
+  virtual bool has_software_completions() = 0;
+  void announce_software_completions();
+  // Makes polling look for them, until none is left. It needs the device's lock.
+  void expect_software_completions();
 
-  rdmadev::Burst<rdmadev_cq, rdmadev_wc> poll;
+  using PollBurst = rdmadev::Burst<rdmadev_cq, rdmadev_wc>;
+  PollBurst poll;
   int32_t polls_until_progress = 0;
   uint32_t steps = 0;
   std::atomic<bool> wants_event = false;
-  std::atomic<bool> has_stranded_qps = false;  // on a device that runs
+  std::atomic<bool> expects_software_completions = false;
   void* context = nullptr;
+
+  // The PMD's function, which takes only what is in the ring.
+  PollBurst::Function pmd_poll = nullptr;
+  // Queues of stranded QPs that may have requests in flight.
+  rdmadev::IntrusiveList<rdmadev::FlushLink> sends_to_flush;
+  rdmadev::IntrusiveList<rdmadev::FlushLink> receives_to_flush;
+  std::array<rdmadev::EventSlot, 2> events;
 };
 
 struct alignas(64) rdmadev_srq : rdmadev::Object {
@@ -174,10 +215,12 @@ struct alignas(64) rdmadev_srq : rdmadev::Object {
 
   virtual rdmadev::Result<> arm(uint32_t limit) = 0;
   virtual rdmadev::Result<rdmadev_srq_info> query() = 0;
+  std::span<rdmadev::EventSlot> event_slots() final { return events; }
 
   rdmadev::Burst<rdmadev_srq, const rdmadev_recv_wr> post_recv;
   rdmadev::Burst<rdmadev_srq, rdmadev_tag_op> post_tag_ops;
   rdmadev_srq_attr attr{};  // with the sizes that were granted
+  std::array<rdmadev::EventSlot, 2> events;
 };
 
 struct alignas(64) rdmadev_qp : rdmadev::Object {
@@ -198,8 +241,13 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   virtual uint32_t send_room() const { return init.cap.max_send_wr; }
 
   void enter_state(uint32_t next);
-  // The device will not complete a stranded QP's requests, so posting raises the completion event.
+  // The device will not complete a stranded QP's requests. So polling flushes them, and posting
+  // raises the completion event.
   void set_stranded(bool stranded);
+  bool is_stranded() const { return is_stranded_; }
+  // For a QP that is stranded only on its send side.
+  virtual bool device_flushes_receives() const { return false; }
+  std::span<rdmadev::EventSlot> event_slots() final { return events_; }
 
   rdmadev::SendBurst post_send;
   rdmadev::ReceiveBurst post_recv;
@@ -223,4 +271,7 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   void choose_bursts(uint32_t in_state);
 
   bool is_stranded_ = false;
+  rdmadev::FlushLink send_flush_{*this};
+  rdmadev::FlushLink receive_flush_{*this};
+  std::array<rdmadev::EventSlot, 6> events_;
 };

@@ -1,6 +1,5 @@
 // A MAD channel on real QPs.
 #include <algorithm>
-#include <map>
 
 #include "lib/base/endian.hpp"
 #include "lib/rdmadev/special_queue.hpp"
@@ -179,7 +178,7 @@ class QpChannel final : public MadChannel {
   void refresh_tables() {
     if (port_.changes.load(std::memory_order_relaxed) != changes_seen_) [[unlikely]] {
       // On failure the old tables serve until the next change.
-      (void)read_tables();
+      (void)catch_bad_alloc([&] { return read_tables(); });
     }
   }
 
@@ -214,12 +213,12 @@ class QpChannel final : public MadChannel {
   rdmadev_pd* pd_ = nullptr;
   rdmadev_cq* send_cq_ = nullptr;
   rdmadev_cq* receive_cq_ = nullptr;
-  std::map<uint32_t, rdmadev_mr*> regions_;
+  reserve::Map<uint32_t, rdmadev_mr*> regions_;
 
   std::vector<std::unique_ptr<SpecialQueue>> queues_;
   SpecialQueue* qp0_ = nullptr;
   SpecialQueue* qp1_ = nullptr;
-  std::map<uint16_t, SpecialQueue*> senders_;  // by P_Key index
+  reserve::Map<uint16_t, SpecialQueue*> senders_;  // by P_Key index
   uint64_t taken_ = 0;
   rdmadev_op* relay_ = nullptr;
 

@@ -58,9 +58,9 @@ int rdmadev_req_notify_cq(rdmadev_cq* cq, int solicited_only) {
   if (!cq->arm(solicited_only != 0)) {
     return rdmadev_errno();
   }
-  if (cq->device.has_failed() || cq->has_stranded_qps) {
+  if (cq->device.has_failed() || cq->expects_software_completions) {
     const auto lock = cq->device.lock();
-    cq->announce_flush();
+    cq->announce_software_completions();
   }
   return 0;
 }

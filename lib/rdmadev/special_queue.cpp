@@ -49,15 +49,14 @@ Result<std::unique_ptr<SpecialQueue>> SpecialQueue::create(rdmadev_pd& pd, const
 SpecialQueue::~SpecialQueue() {
   Device& device = pd_.device;
   const auto lock = device.lock();
-  // A device that keeps any of them is stopped, since their memory is about to be freed.
-  const auto insist = [&](const Result<>& destroyed) {
-    if (!destroyed) {
-      device.fail(destroyed.error());
+  for (Object* object : std::initializer_list<Object*>{qp_.get(), ah_.get(), header_region_}) {
+    if (object != nullptr) {
+      device.abandon(*object);
     }
-  };
-  insist(qp_ ? qp_->destroy() : Result<>{});
-  insist(ah_ ? ah_->destroy() : Result<>{});
-  insist(header_region_ != nullptr ? device.destroy(*header_region_) : Result<>{});
+  }
+  if (header_region_ != nullptr) {
+    device.discard(*header_region_);
+  }
   qp_.reset();
   ah_.reset();
   headers_ = {};
@@ -170,26 +169,27 @@ void SpecialQueue::recover() {
   if (!broken_ || completed_ != sent_) {
     return;
   }
-  const Result<> recovered = [&]() -> Result<> {
+  const Result<> recovered = catch_bad_alloc([&]() -> Result<> {
     rdmadev_qp_attr current = qp_->attr;
     {
       const auto lock = pd_.device.lock();
       RDMADEV_TRY(qp_->query(current));
       qp_->enter_state(current.qp_state);
     }
-    if (current.qp_state == RDMADEV_QPS_ERR) {
+    if (current.qp_state == RDMADEV_QPS_SQE) {
+      RDMADEV_TRY(move_to(RDMADEV_QPS_RTS, 0));
+    } else if (current.qp_state != RDMADEV_QPS_RTS) {
       if (posted_ != 0) {
         return {};
       }
       RDMADEV_TRY(move_to(RDMADEV_QPS_RESET, 0));
       RDMADEV_TRY(bring_up());
-    } else if (current.qp_state == RDMADEV_QPS_SQE) {
-      RDMADEV_TRY(move_to(RDMADEV_QPS_RTS, 0));
     }
     broken_ = false;
     return {};
-  }();
-  if (!recovered) {
+  });
+  // A later step tries again if memory was short.
+  if (!recovered && recovered.error().code != ENOMEM) {
     const auto lock = pd_.device.lock();
     pd_.device.fail(recovered.error());
   }

@@ -20,7 +20,7 @@ namespace {
 
 struct Published {
   std::mutex mutex;
-  std::vector<rdmadev_device*> devices;  // by number; null once closed
+  reserve::Vector<rdmadev_device*> devices;  // by number; null once closed
 };
 
 Published& published() {
@@ -51,7 +51,7 @@ using Answer = Result<> (*)(Device& device, uint32_t qpn, rte_tel_data* data);
 // Telemetry shows a failed command as null, so the cause goes out as data.
 template <Answer answer, bool takes_qp = false>
 int on_device(const char* /*command*/, const char* parameters, rte_tel_data* data) {
-  const Result<> result = [&]() -> Result<> {
+  const Result<> result = catch_bad_alloc([&]() -> Result<> {
     const std::vector<uint32_t> numbers = parse_numbers(parameters);
     if (numbers.size() != 1 + takes_qp) {
       return fail(EINVAL, "give a device from /rdmadev/list{}", takes_qp ? " and a QP number" : "");
@@ -63,10 +63,10 @@ int on_device(const char* /*command*/, const char* parameters, rte_tel_data* dat
     }
     const auto lock = devices[numbers[0]]->lock();
     return answer(*devices[numbers[0]], numbers.back(), data);
-  }();
+  });
   if (!result) {
     rte_tel_data_start_dict(data);
-    rte_tel_data_add_dict_string(data, "error", result.error().message.c_str());
+    rte_tel_data_add_dict_string(data, "error", result.error().text());
   }
   return 0;
 }
@@ -113,7 +113,7 @@ Result<> port_counters(Device& device, uint32_t /*qpn*/, rte_tel_data* data) {
   return answer_with(RDMADEV_TRY(read_port_counters(device)), data);
 }
 
-std::vector<rdmadev_qp*> counted_qps(const Device& device) {
+std::vector<rdmadev_qp*> counted_qps(Device& device) {
   std::vector<rdmadev_qp*> qps = device.qps();
   std::erase_if(qps, [](const rdmadev_qp* qp) { return !qp->counted; });
   std::ranges::sort(qps, {}, &rdmadev_qp::number);

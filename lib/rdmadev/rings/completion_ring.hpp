@@ -24,9 +24,8 @@ uint32_t count_written(const Ring& ring, uint32_t from) {
   return count;
 }
 
-template <class Ring>
-Result<> check_waiting_fit(const Ring& ring, uint32_t from, uint32_t completions) {
-  if (const uint32_t waiting = count_written(ring, from); waiting > completions) {
+inline Result<> check_waiting_fit(size_t waiting, uint32_t completions) {
+  if (waiting > completions) {
     return fail(EINVAL, "{} completions are waiting, which is more than {}", waiting, completions);
   }
   return {};
@@ -66,33 +65,55 @@ uint32_t remove_waiting(const Ring& ring, uint32_t from, const Matches& matches,
   return first_kept;
 }
 
-// A stopped device flushes nothing, so the driver does. Each QP has `send`, with in_flight() and
-// flush_oldest(), and `receive`, with in_flight() and take_oldest(). Returns how many it stored.
-// A device that runs may leave only some of that to the driver.
-template <class Qps, class Test = decltype([](const rdmadev_qp&) { return true; })>
-uint16_t flush_queues(const rdmadev_cq& cq, const Qps& qps, std::span<rdmadev_wc> completions,
-                      const Test& with_receives = {}) {
-  uint16_t done = 0;
-  for (auto* qp : qps) {
-    const rdmadev_wc flushed{.qp_num = qp->number, .status = RDMADEV_WC_WR_FLUSH_ERR};
-    while (done < completions.size() && qp->init.send_cq == &cq && qp->send.in_flight() != 0) {
-      (completions[done++] = flushed).wr_id = qp->send.flush_oldest();
+// The QP of the list's first queue that has requests to flush, or null. The queues before it leave
+// the list, so that no poll looks at them again.
+template <class Qp, class HasRequests>
+Qp* first_to_flush(IntrusiveList<FlushLink>& queues, const HasRequests& has_requests) {
+  for (; !queues.empty(); queues.front().unlink()) {
+    if (auto& qp = static_cast<Qp&>(queues.front().qp); has_requests(qp)) {
+      return &qp;
     }
-    while (done < completions.size() && qp->init.recv_cq == &cq && qp->receive.in_flight() != 0 &&
-           with_receives(*qp)) {
-      (completions[done++] = flushed).wr_id = qp->receive.take_oldest();
+  }
+  return nullptr;
+}
+
+template <class Qp>
+Qp* first_with_sends(rdmadev_cq& cq) {
+  return first_to_flush<Qp>(cq.sends_to_flush,
+                            [](const Qp& qp) { return qp.send.in_flight() != 0; });
+}
+
+template <class Qp>
+Qp* first_with_receives(rdmadev_cq& cq) {
+  return first_to_flush<Qp>(cq.receives_to_flush, [](const Qp& qp) {
+    return qp.receive.in_flight() != 0 && !qp.device_flushes_receives();
+  });
+}
+
+// Flushes the requests of stranded QPs, and returns how many it stored. A Qp has `send`, with
+// in_flight() and flush_oldest(), and `receive`, with in_flight() and take_oldest().
+template <class Qp>
+uint16_t flush_queues(rdmadev_cq& cq, std::span<rdmadev_wc> completions) {
+  uint16_t done = 0;
+  const auto store = [&](const Qp& qp, uint64_t wr_id) {
+    completions[done++] = {.wr_id = wr_id, .qp_num = qp.number, .status = RDMADEV_WC_WR_FLUSH_ERR};
+  };
+  while (done < completions.size()) {
+    if (Qp* const sender = first_with_sends<Qp>(cq)) {
+      store(*sender, sender->send.flush_oldest());
+    } else if (Qp* const receiver = first_with_receives<Qp>(cq)) {
+      store(*receiver, receiver->receive.take_oldest());
+    } else {
+      break;
     }
   }
   return done;
 }
 
 // Whether that would store any.
-template <class Qps, class Test = decltype([](const rdmadev_qp&) { return true; })>
-bool any_to_flush(const rdmadev_cq& cq, const Qps& qps, const Test& with_receives = {}) {
-  return std::ranges::any_of(qps, [&](const auto* qp) {
-    return (qp->init.send_cq == &cq && qp->send.in_flight() != 0) ||
-           (qp->init.recv_cq == &cq && qp->receive.in_flight() != 0 && with_receives(*qp));
-  });
+template <class Qp>
+bool any_to_flush(rdmadev_cq& cq) {
+  return first_with_sends<Qp>(cq) != nullptr || first_with_receives<Qp>(cq) != nullptr;
 }
 
 // Each of a QP's CQs, once.

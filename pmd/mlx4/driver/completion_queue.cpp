@@ -28,6 +28,7 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   cq->number_ = RDMADEV_TRY(adapter.take_cq());
   cq->buffer_ = RDMADEV_TRY(Buffer::allocate(adapter, ring_size_for(entries)));
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  cq->pmd_poll = poll_running;
   cq->poll.set(poll_running);
   auto context = cq->buffer_.context();
   context.view()
@@ -70,7 +71,7 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(buffer_.ring, consumed_, entries));
+  RDMADEV_TRY(check_waiting_fit(backlog_.size() + count_written(buffer_.ring, consumed_), entries));
   if (ring_size_for(entries) == buffer_.ring.size()) {
     return {};
   }
@@ -92,11 +93,18 @@ Result<> CompletionQueue::resize(uint32_t entries) {
   return {};
 }
 
-void CompletionQueue::remove_if(const std::function<bool(const hw::Cqe&)>& matches) {
+CqeOwners CompletionQueue::owners_of(const hw::Cqe& cqe) {
+  return {cqe.qpn(), is_xrc_receive(cqe) ? srq_as_owner(cqe.rqpn()) : no_owner};
+}
+
+void CompletionQueue::remove_entries_of(CqeOwner owner) {
   rdmadev_wc unseen;
-  consumed_ = remove_waiting(buffer_.ring, consumed_, matches,
-                             [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
+  consumed_ = backlog_.remove(owner, buffer_.ring, consumed_,
+                              [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
   publish_consumed();
+  if (!backlog_.empty()) {
+    expect_software_completions();
+  }
 }
 
 }  // namespace rdmadev::mlx4

@@ -1,9 +1,7 @@
 // A completion queue.
 #pragma once
 
-#include <unordered_set>
-
-#include "lib/rdmadev/rings/completion_ring.hpp"
+#include "lib/rdmadev/rings/backlog.hpp"
 #include "pmd/mlx4/driver/adapter.hpp"
 
 namespace rdmadev::mlx4 {
@@ -16,16 +14,14 @@ class CompletionQueue final : public rdmadev_cq {
   Result<> destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
-  void on_device_failure() override { poll.set(poll_stopped); }
-  bool has_work_to_flush() const override;
+  uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
+  uint16_t flush(std::span<rdmadev_wc> completions) override;
+  bool has_software_completions() override;
 
   uint32_t number() const { return *number_; }
   void on_completion_event();
-  // Completes the matching entries unseen, and closes the gaps that they leave.
-  void remove_if(const std::function<bool(const hw::Cqe&)>& matches);
-
-  // The QPs that complete here.
-  std::unordered_set<QueuePair*> members;
+  // Completes the entries of a QP or SRQ unseen.
+  void remove_entries_of(CqeOwner owner);
 
  private:
   struct Buffer {
@@ -38,7 +34,7 @@ class CompletionQueue final : public rdmadev_cq {
 
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
   static uint16_t poll_runs(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
-  static uint16_t poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
+  static CqeOwners owners_of(const hw::Cqe& cqe);
 
   // False for an entry that gives the caller nothing.
   bool complete(const hw::Cqe& cqe, rdmadev_wc& completion);
@@ -51,6 +47,7 @@ class CompletionQueue final : public rdmadev_cq {
   Number number_;
   std::atomic<uint32_t> sequence_ = 1;  // of the next request for an event
   DmaLinePool::Lease record_;
+  Backlog<hw::Cqe, owners_of> backlog_;
 };
 
 inline uint32_t number_of(const rdmadev_cq& cq) {

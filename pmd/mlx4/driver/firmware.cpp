@@ -37,16 +37,16 @@ std::pair<int, std::string_view> code_and_remedy(CommandStatus status) {
 }
 
 void log_exchange(const Command& command, const Result<Reply>& reply) {
-  if (!is_logged(LogLevel::debug)) {
-    return;
-  }
   const auto fields = [](Decoder decode, const Mailbox& mailbox) {
     return decode != nullptr ? decode(mailbox.data()) : "";
   };
-  log(LogLevel::debug, "{} op_modifier={:#x} modifier={:#x} parameter={:#x}{} -> {}",
-      capitals(command.opcode), command.op_modifier, command.modifier, command.parameter,
-      fields(command.input.decode, command.input),
-      reply ? "ok" + fields(command.decode_output, reply->output) : reply.error().message);
+  log_if_enabled(LogLevel::debug, [&] {
+    return fmt::format(
+        "{} op_modifier={:#x} modifier={:#x} parameter={:#x}{} -> {}", capitals(command.opcode),
+        command.op_modifier, command.modifier, command.parameter,
+        fields(command.input.decode, command.input),
+        reply ? "ok" + fields(command.decode_output, reply->output) : reply.error().message);
+  });
 }
 
 }  // namespace
@@ -127,9 +127,8 @@ Result<Record<hw::QueryFwOut>> Firmware::connect() {
 // restores only the BARs, when the command register is written.
 Result<> Firmware::reset_chip() {
   using namespace std::chrono_literals;
-  for (const Time deadline = Clock::now() + timeout_; read(hw::flash_semaphore_offset) != 0;
-       sleep_for(1ms)) {
-    if (Clock::now() > deadline) {
+  for (Deadline deadline{timeout_}; read(hw::flash_semaphore_offset) != 0; sleep_for(1ms)) {
+    if (deadline.has_passed()) {
       return fail(EBUSY, "its flash is being written: try again when that has ended");
     }
   }
@@ -145,7 +144,8 @@ Firmware::~Firmware() {
 }
 
 std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {
-  auto exchange = std::make_shared<Exchange>(Exchange{std::move(command)});
+  auto exchange = reserve::make_shared<Exchange>(Exchange{std::move(command)});
+  auto job = std::make_unique<ExchangeJob>(device_, exchange, std::move(then));
   if (!device_.has_failed()) {
     queue_.push_back(exchange);
     busy_ = true;
@@ -153,7 +153,7 @@ std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {
       post(exchange->command);
     }
   }
-  return std::make_unique<ExchangeJob>(device_, std::move(exchange), std::move(then));
+  return job;
 }
 
 Result<> Firmware::wait(Job& job) {
@@ -162,7 +162,7 @@ Result<> Firmware::wait(Job& job) {
     if (!device_.function().step()) {
       std::this_thread::yield();
     }
-    device_.hca().attend();
+    device_.attend();
   }
   return *std::move(result);
 }
@@ -193,7 +193,7 @@ void Firmware::post(const Command& command) {
   for (size_t offset = 0; offset < Hcr::size_bytes; offset += sizeof(Be32)) {
     write(hw::hcr_offset + offset, load<Be32>(&hcr.bytes()[offset]));
   }
-  deadline_ = Clock::now() + timeout_;
+  deadline_ = Deadline{timeout_};
 }
 
 std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
@@ -209,9 +209,10 @@ std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
     return std::nullopt;
   }
   if (const auto status = hcr.get<CommandStatus>(Hcr::status); status != CommandStatus::ok) {
-    const auto [code, remedy] = code_and_remedy(status);
-    return fail(code, "firmware command {} failed: status {} ({:#x}); {}", capitals(command.opcode),
-                name_of(status), to_underlying(status), remedy);
+    return catch_bad_alloc([&, verdict = code_and_remedy(status)]() -> Result<Reply> {
+      return fail(verdict.first, "firmware command {} failed: status {} ({:#x}); {}",
+                  capitals(command.opcode), name_of(status), to_underlying(status), verdict.second);
+    });
   }
   fetch(Hcr::out_param.bit);
   fetch(Hcr::out_param.bit + 32);
@@ -247,7 +248,7 @@ void Firmware::attend() {
   if (!queue_.empty()) {
     Exchange& first = *queue_.front();
     // The clock comes first: this thread may be held up after it has looked.
-    overdue = Clock::now() > deadline_;
+    overdue = deadline_.has_passed();
     first.outcome = collect(first.command);
     if (first.outcome) {
       log_exchange(first.command, *first.outcome);

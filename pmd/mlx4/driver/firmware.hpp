@@ -1,8 +1,6 @@
 // Commands, which the card takes one at a time through its command register, and the card's health.
 #pragma once
 
-#include <deque>
-
 #include "lib/rdmadev/device.hpp"
 #include "lib/rdmadev/health_timer.hpp"
 #include "pmd/mlx4/hw/firmware.hpp"
@@ -10,7 +8,7 @@
 
 namespace rdmadev::mlx4 {
 
-struct Mailbox : std::vector<std::byte> {
+struct Mailbox : reserve::Vector<std::byte> {
   using vector::vector;
 
   Decoder decode = nullptr;  // for the log
@@ -92,9 +90,9 @@ class Firmware {
   Device& device_;
   Duration timeout_;
   bool owned_ = false;
-  DmaBuffer mailboxes_;                          // for input, then for output
-  std::deque<std::shared_ptr<Exchange>> queue_;  // the first is with the card
-  Time deadline_;
+  DmaBuffer mailboxes_;                              // for input, then for output
+  reserve::Deque<std::shared_ptr<Exchange>> queue_;  // the first is with the card
+  Deadline deadline_;
   bool toggle_ = false;                                        // of the last command
   std::optional<std::pair<unsigned, uint64_t>> error_buffer_;  // its BAR and offset
   std::atomic<bool> busy_ = false;

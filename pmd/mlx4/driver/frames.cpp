@@ -171,7 +171,7 @@ class EthernetQueue final : public FrameQueue {
   std::unique_ptr<CompletionQueue> send_cq_;
   std::unique_ptr<CompletionQueue> receive_cq_;
   std::unique_ptr<QueuePair> qp_;
-  std::map<uint32_t, Record<Mgm>> steering_;
+  reserve::Map<uint32_t, Record<Mgm>> steering_;
   std::optional<uint32_t> lent_;  // the slot of the frame that the caller is reading
 };
 
@@ -183,11 +183,8 @@ Result<std::unique_ptr<FrameQueue>> open_frame_queue(Adapter& adapter,
     return fail(EOPNOTSUPP, "the firmware cannot steer frames by their address: update it");
   }
   auto queue = std::make_unique<EthernetQueue>(adapter);
-  if (const Result<> opened = queue->open(groups); !opened) {
-    // A device that keeps a part is stopped, since that part's memory is about to be freed.
-    if (const Result<> undone = queue->destroy(); !undone) {
-      adapter.device.fail(undone.error());
-    }
+  if (const Result<> opened = catch_bad_alloc([&] { return queue->open(groups); }); !opened) {
+    adapter.device.abandon(*queue);
     return tl::unexpected(opened.error());
   }
   return queue;

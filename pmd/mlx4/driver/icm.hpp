@@ -1,8 +1,6 @@
 // ICM, the host memory that holds the card's tables.
 #pragma once
 
-#include <map>
-
 #include "pmd/mlx4/driver/firmware.hpp"
 
 namespace rdmadev::mlx4 {
@@ -35,7 +33,7 @@ class Icm {
  private:
   Firmware& firmware_;
   DmaMemory& memory_;
-  std::map<uint64_t, DmaBuffer> chunks_;
+  reserve::Map<uint64_t, DmaBuffer> chunks_;
 };
 
 }  // namespace rdmadev::mlx4

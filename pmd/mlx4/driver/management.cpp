@@ -103,17 +103,17 @@ void ManagementPort::note_setting(const MadBytes& request, const MadBytes& answe
     return;
   }
   Port& port = adapter_.port;
-  const auto old_pkeys = port.pkeys();
+  const reserve::Vector<uint16_t> old_pkeys{port.pkeys().begin(), port.pkeys().end()};
   const wire::Gid old_gid = port.own().gids[0];
   // On failure the old tables serve until the next change.
-  (void)port.read_subnet_tables();
+  (void)catch_bad_alloc([&] { return port.read_subnet_tables(); });
   ++changes;
   for (const auto& [happened, event] :
        {std::pair{attribute == port_info && port_info_in(answer).get(PortInfo::lid) != old_lid,
                   RDMADEV_EVENT_LID_CHANGE},
         {attribute == port_info && port_info_in(request).get<bool>(PortInfo::client_reregister),
          RDMADEV_EVENT_CLIENT_REREGISTER},
-        {port.pkeys() != old_pkeys, RDMADEV_EVENT_PKEY_CHANGE},
+        {!std::ranges::equal(port.pkeys(), old_pkeys), RDMADEV_EVENT_PKEY_CHANGE},
         {attribute == guid_info || port.own().gids[0] != old_gid, RDMADEV_EVENT_GID_CHANGE}}) {
     if (happened) {
       report(event);

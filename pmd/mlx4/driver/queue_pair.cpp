@@ -31,7 +31,6 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(Adapter& adapter, rdmadev_p
   qp->pmd_post_send = choose_post_send(qp->init.qp_type, send.doorbell != nullptr);
   qp->pmd_post_recv = post_receive;
   adapter.qps.set(qp->number, qp.get());
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.insert(qp.get()); });
   return qp;
 }
 
@@ -95,9 +94,7 @@ Result<> QueuePair::take_number() {
 }
 
 void QueuePair::forget_work() {
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) {
-    cq.remove_if([&](const hw::Cqe& cqe) { return cqe.qpn() == number; });
-  });
+  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(number); });
   send.clear();
   receive.head = receive.tail = 0;
   publish_receives(receive.record, 0);
@@ -106,7 +103,6 @@ void QueuePair::forget_work() {
 // In RESET the card has given the QP back.
 Result<> QueuePair::destroy() {
   RDMADEV_TRY(adapter.firmware.wait(*RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE))));
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
   adapter.qps.set(number, nullptr);
   return {};
 }

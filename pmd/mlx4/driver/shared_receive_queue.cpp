@@ -56,8 +56,7 @@ Result<std::byte*> SharedReceiveQueue::provide_ring() {
 Result<> SharedReceiveQueue::destroy() {
   RDMADEV_TRY(adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_srq, number())));
   if (attr.cq != nullptr) {
-    static_cast<CompletionQueue*>(attr.cq)->remove_if(
-        [&](const hw::Cqe& cqe) { return is_xrc_receive(cqe) && cqe.rqpn() == number(); });
+    static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
   }
   adapter_.srqs.set(number(), nullptr);
   return {};

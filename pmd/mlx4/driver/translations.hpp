@@ -1,8 +1,6 @@
 // The table of page addresses (MTT), in ICM.
 #pragma once
 
-#include <set>
-
 #include "pmd/mlx4/driver/icm.hpp"
 
 namespace rdmadev::mlx4 {
@@ -51,7 +49,7 @@ class Translations {
 
   Icm& icm_;
   IcmTable table_;
-  std::vector<std::set<uint64_t>> free_;  // by order
+  std::vector<rdmadev::reserve::Set<uint64_t>> free_;  // by order
 };
 
 // A queue's memory, and its place in the MTT table.

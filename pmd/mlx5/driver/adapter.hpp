@@ -18,14 +18,6 @@ struct Adapter {
   Adapter(Device& owner, Duration timeout, Firmware::EventHandler on_event)
       : device(owner), firmware(owner, timeout, std::move(on_event)) {}
 
-  // Undoes part of a creation that failed. If the device keeps the object, it is stopped, since the
-  // object's memory is about to be freed.
-  void abandon(Object& object) {
-    if (const Result<> destroyed = object.destroy(); !destroyed) {
-      firmware.fail(destroyed.error());
-    }
-  }
-
   Device& device;
   Firmware firmware;
   Lifecycle lifecycle{device.function(), firmware};

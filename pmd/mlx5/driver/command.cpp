@@ -47,25 +47,29 @@ hw::CommandStatus Command::status() const {
   return out<hw::MboxOut>().get<hw::CommandStatus>(hw::MboxOut::status);
 }
 
-void Command::complete(hw::DeliveryStatus delivery) {
+Result<> Command::verdict(hw::DeliveryStatus delivery) const {
   if (delivery != hw::DeliveryStatus::ok) {
-    outcome_ = fail(EIO, "firmware command {} was not delivered: {} ({:#x}); reopen the device",
-                    name(), name_of(delivery), to_underlying(delivery));
-  } else if (status() != hw::CommandStatus::ok) {
-    const Verdict verdict = verdict_on(status());
-    outcome_ =
-        fail(verdict.code, "firmware command {} failed: status {} ({:#x}), syndrome {:#x}; {}",
-             name(), name_of(status()), to_underlying(status()),
-             out<hw::MboxOut>().get(hw::MboxOut::syndrome), verdict.remedy);
-  } else {
-    outcome_ = Result<>{};
+    return fail(EIO, "firmware command {} was not delivered: {} ({:#x}); reopen the device", name(),
+                name_of(delivery), to_underlying(delivery));
   }
-  if (is_logged(LogLevel::debug)) {
+  if (status() != hw::CommandStatus::ok) {
+    const auto [code, remedy] = verdict_on(status());
+    return fail(code, "firmware command {} failed: status {} ({:#x}), syndrome {:#x}; {}", name(),
+                name_of(status()), to_underlying(status()),
+                out<hw::MboxOut>().get(hw::MboxOut::syndrome), remedy);
+  }
+  return {};
+}
+
+void Command::complete(hw::DeliveryStatus delivery) {
+  outcome_ = catch_bad_alloc([&] { return verdict(delivery); });
+  log_if_enabled(LogLevel::debug, [&] {
     const bool is_bare = decode_input_ == decode_as<hw::MboxIn>;
-    log(LogLevel::debug, "{} op_mod={:#x}{} -> {}", name(),
-        in<hw::MboxIn>().get(hw::MboxIn::op_mod), is_bare ? "" : decode_input_(input_.data()),
+    return fmt::format(
+        "{} op_mod={:#x}{} -> {}", name(), in<hw::MboxIn>().get(hw::MboxIn::op_mod),
+        is_bare ? "" : decode_input_(input_.data()),
         *outcome_ ? "ok" + decode_output_(output_.data()) : outcome_->error().message);
-  }
+  });
 }
 
 void Command::abort(const Error& cause) { outcome_ = tl::unexpected(cause); }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "lib/base/layout.hpp"
+#include "lib/base/reserve.hpp"
 #include "lib/mem/page_list.hpp"
 #include "pmd/mlx5/hw/command.hpp"
 #include "pmd/mlx5/hw/opcode.hpp"
@@ -59,10 +59,11 @@ class Command {
 
  private:
   Command(hw::Opcode opcode, size_t input_size, size_t output_size);
+  Result<> verdict(hw::DeliveryStatus delivery) const;
 
   hw::Opcode opcode_;
-  std::vector<std::byte> input_;
-  std::vector<std::byte> output_;
+  reserve::Vector<std::byte> input_;
+  reserve::Vector<std::byte> output_;
   Decoder decode_input_ = nullptr;
   Decoder decode_output_ = nullptr;
   std::optional<Result<>> outcome_;

@@ -128,7 +128,8 @@ void CommandQueue::launch_waiting() {
       return;
     }
     waiting_.pop_front();
-    if (const Result<> launched = launch(*index, command); !launched) {
+    if (const Result<> launched = catch_bad_alloc([&] { return launch(*index, command); });
+        !launched) {
       command.abort(launched.error());
     }
   }
@@ -157,7 +158,7 @@ Result<> CommandQueue::launch(size_t index, Command& command) {
   sign(to);
 
   slot.command = &command;
-  slot.deadline = Clock::now() + timeout_;
+  slot.deadline = Deadline{timeout_};
   busy_ |= 1U << index;
   registers_.write_word(register_offset(hw::InitialSeg::command_doorbell_vector), 1U << index);
   return {};
@@ -182,7 +183,7 @@ Result<> CommandQueue::poll() {
   for (uint32_t left = busy_; left != 0; left &= left - 1) {
     const size_t index = std::countr_zero(left);
     // Time is read first, so that a thread that was held up does not blame the device.
-    const bool overdue = Clock::now() > slots_[index].deadline;
+    const bool overdue = slots_[index].deadline.has_passed();
     rte_compiler_barrier();
     // The ownership bit is the entry's last.
     if ((read_owner_byte(reinterpret_cast<const uint8_t&>(entry(index).bytes().back())) & 1) == 0) {
@@ -205,9 +206,10 @@ void CommandQueue::abort_all(const Error& cause) {
     }
   }
   busy_ = 0;
-  for (Command* command : std::exchange(waiting_, {})) {
+  for (Command* command : waiting_) {
     command->abort(cause);
   }
+  waiting_.clear();
 }
 
 }  // namespace rdmadev::mlx5

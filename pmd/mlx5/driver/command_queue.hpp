@@ -1,9 +1,7 @@
 // Carries commands to the firmware: one page of entries, and a mailbox chain for each direction.
 #pragma once
 
-#include <deque>
-
-#include "lib/base/clock.hpp"
+#include "lib/base/deadline.hpp"
 #include "lib/mem/dma_memory.hpp"
 #include "pmd/mlx5/driver/command.hpp"
 #include "pmd/mlx5/driver/registers.hpp"
@@ -31,7 +29,7 @@ class CommandQueue {
  private:
   struct Slot {
     Command* command = nullptr;
-    Time deadline;
+    Deadline deadline;
     DmaBuffer mailboxes;
   };
 
@@ -50,7 +48,7 @@ class CommandQueue {
   size_t stride_ = 0;
   std::vector<Slot> slots_;
   uint32_t busy_ = 0;  // a bit for each slot
-  std::deque<Command*> waiting_;
+  reserve::Deque<Command*> waiting_;
   uint8_t token_ = 0;
 };
 

@@ -35,7 +35,7 @@ class CommandStack {
 
  private:
   Firmware& firmware_;
-  std::vector<Command> undo_;
+  reserve::Vector<Command> undo_;
 };
 
 }  // namespace rdmadev::mlx5

@@ -44,6 +44,7 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   cq->memory_ = RDMADEV_TRY(allocate_ring(adapter.device, size));
   cq->ring_ = {cq->memory_.data(), size};
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  cq->pmd_poll = poll_running;
   cq->poll.set(poll_running);
 
   Command command =
@@ -83,7 +84,7 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(ring_, consumed_, entries));
+  RDMADEV_TRY(check_waiting_fit(backlog_.size() + count_written(ring_, consumed_), entries));
   const uint32_t size = ring_size_for(entries);
   if (size == ring_.size()) {
     return {};
@@ -116,12 +117,19 @@ Result<> CompletionQueue::resize(uint32_t entries) {
   return {};
 }
 
-void CompletionQueue::remove_if(const std::function<bool(const hw::Cqe&)>& matches) {
-  consumed_ = remove_waiting(ring_, consumed_, matches, [&](const hw::Cqe& cqe) {
-    rdmadev_wc unseen;
-    complete(cqe, unseen);
-  });
+CqeOwners CompletionQueue::owners_of(const hw::Cqe& cqe) {
+  const bool sent = cqe.opcode() == hw::CqeOpcode::req || cqe.opcode() == hw::CqeOpcode::req_err;
+  return {cqe.qpn(), sent ? no_owner : srq_as_owner(cqe.srqn_uidx & 0xffffff)};
+}
+
+void CompletionQueue::remove_entries_of(CqeOwner owner) {
+  rdmadev_wc unseen;
+  consumed_ =
+      backlog_.remove(owner, ring_, consumed_, [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
   publish_consumed();
+  if (!backlog_.empty()) {
+    expect_software_completions();
+  }
 }
 
 }  // namespace rdmadev::mlx5

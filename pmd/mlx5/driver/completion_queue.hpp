@@ -1,9 +1,7 @@
 // A completion queue.
 #pragma once
 
-#include <unordered_set>
-
-#include "lib/rdmadev/rings/completion_ring.hpp"
+#include "lib/rdmadev/rings/backlog.hpp"
 #include "lib/rdmadev/rings/shared_words.hpp"
 #include "pmd/mlx5/driver/adapter.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
@@ -53,8 +51,9 @@ class CompletionQueue final : public rdmadev_cq {
   Result<> destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
-  void on_device_failure() override { poll.set(poll_stopped); }
-  bool has_work_to_flush() const override;
+  uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
+  uint16_t flush(std::span<rdmadev_wc> completions) override;
+  bool has_software_completions() override;
 
   uint32_t number() const { return number_; }
   // For a queue that is no QP, in place of polling.
@@ -69,16 +68,13 @@ class CompletionQueue final : public rdmadev_cq {
     return cqe;
   }
   void on_completion_event();
-  // Completes the matching entries unseen, and closes the gaps that they leave.
-  void remove_if(const std::function<bool(const hw::Cqe&)>& matches);
-
-  // The QPs that complete here.
-  std::unordered_set<QueuePair*> members;
+  // Completes the entries of a QP or SRQ unseen.
+  void remove_entries_of(CqeOwner owner);
 
  private:
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
   static uint16_t poll_runs(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
-  static uint16_t poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
+  static CqeOwners owners_of(const hw::Cqe& cqe);
 
   // These return false for an entry that gives the caller nothing.
   bool complete(const hw::Cqe& cqe, rdmadev_wc& completion);
@@ -95,6 +91,7 @@ class CompletionQueue final : public rdmadev_cq {
   std::atomic<uint32_t> events_seen_ = 0;
   DmaLinePool::Lease record_;
   DmaBuffer memory_;
+  Backlog<hw::Cqe, owners_of> backlog_;
 };
 
 inline uint32_t number_of(const rdmadev_cq& cq) {

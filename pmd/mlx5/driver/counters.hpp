@@ -1,8 +1,6 @@
 // The port's counters, and the sets in which its QPs count.
 #pragma once
 
-#include <map>
-
 #include "pmd/mlx5/driver/capabilities.hpp"
 #include "pmd/mlx5/hw/counters.hpp"
 
@@ -26,7 +24,7 @@ class Counters {
 
  private:
   // In the order of fields_.
-  using Values = std::vector<uint64_t>;
+  using Values = reserve::Vector<uint64_t>;
 
   Result<bool> counts_icrc_errors();
   Result<> refresh(uint32_t set, Values& values);
@@ -36,7 +34,7 @@ class Counters {
   Firmware& firmware_;
   const Capabilities& caps_;
   std::vector<std::pair<std::string_view, Field<hw::QueryQCounterOut>>> fields_;
-  std::map<uint32_t, Values> sets_;
+  reserve::Map<uint32_t, Values> sets_;
   uint32_t shared_set_ = 0;
   Values removed_;
   bool counts_icrc_errors_ = false;

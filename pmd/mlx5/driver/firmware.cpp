@@ -2,7 +2,6 @@
 
 #include <thread>
 
-#include "lib/base/clock.hpp"
 #include "lib/base/log.hpp"
 
 namespace rdmadev::mlx5 {
@@ -70,9 +69,9 @@ Result<> Firmware::connect() {
 }
 
 Result<> Firmware::await_ready() {
-  const Time deadline = Clock::now() + timeout_;
+  Deadline deadline{timeout_};
   for (;; sleep_for(std::chrono::microseconds{200})) {
-    const bool overdue = Clock::now() > deadline;
+    const bool overdue = deadline.has_passed();
     device_.function().step();
     if (registers_.read(hw::InitialSeg::initializing) == 0) {
       return {};
@@ -89,7 +88,8 @@ Result<> Firmware::await_ready() {
 
 void Firmware::submit(Command& command) {
   if (device_.failure()) {
-    command.abort({EIO, "the device has been stopped: " + device_.failure()->message});
+    command.abort(
+        rdmadev::fail(EIO, "the device has been stopped: {}", device_.failure()->message).value());
     return;
   }
   commands_.submit(command);
@@ -167,13 +167,13 @@ Result<> Firmware::reclaim_pages() {
   // The firmware returns pages as they fall idle, so it may take several rounds.
   constexpr size_t pages_per_round = 4096;
   RDMADEV_TRY(settle_pages());
-  Time deadline = Clock::now() + timeout_;
+  Deadline deadline{timeout_};
   while (const size_t lent = pages_.lent()) {
     pages_.request(0, -static_cast<int32_t>(std::min(lent, pages_per_round)));
     RDMADEV_TRY(settle_pages());
     if (pages_.lent() < lent) {
-      deadline = Clock::now() + timeout_;
-    } else if (Clock::now() > deadline) {
+      deadline = Deadline{timeout_};
+    } else if (deadline.has_passed()) {
       return rdmadev::fail(ETIMEDOUT, "the firmware kept {} pages, so the device was reset", lent);
     }
   }
@@ -261,7 +261,7 @@ void Firmware::pump() {
   if (!device_.function().step()) {
     std::this_thread::yield();
   }
-  attend();
+  device_.attend();
 }
 
 void Firmware::fail(const Error& cause) {

@@ -43,7 +43,7 @@ Result<> FirmwarePages::poll() {
   if (!command_->outcome()) {
     return {};
   }
-  Result<> result = end(requests_.front());
+  Result<> result = end();
   command_.reset();
   requests_.pop_front();
   return result;
@@ -57,48 +57,58 @@ Result<> FirmwarePages::stock(size_t count) {
     const size_t pages = std::clamp(count - spare_.size(), min_chunk_pages, max_chunk_pages);
     chunks_.push_back(
         RDMADEV_TRY(memory_.allocate(pages * hw::firmware_page_size, "the firmware's pages")));
-    for_each_page(chunks_.back().runs(), page_4k, [&](Iova page) { spare_.push_back(page); });
+    spare_.reserve(std::bit_ceil(is_lent_.size() + pages));
+    for_each_page(chunks_.back().runs(), page_4k, [&](Iova page) {
+      is_lent_[page] = false;
+      spare_.push_back(page);
+    });
   }
   return {};
 }
 
-Result<> FirmwarePages::begin(Request request) {
-  Result<> stocked = stock(std::max(request.count, 0));
+// The pages that it offers stay at the end of the spare ones until the firmware has taken them.
+Result<Command> FirmwarePages::answer(Request request) {
   if (request.count < 0) {
-    command_ = manage_pages(hw::ManagePagesOpMod::take, request.function,
-                            std::min<size_t>(-request.count, lent_.size()));
-  } else if (!stocked) {
-    // Left unanswered, the command that needs the pages would never end.
-    command_ = manage_pages(hw::ManagePagesOpMod::cannot_give, request.function, 0);
-  } else {
-    command_ = manage_pages(hw::ManagePagesOpMod::give, request.function, request.count);
-    offered_.assign(spare_.end() - request.count, spare_.end());
-    spare_.resize(spare_.size() - request.count);
-    for (size_t index = 0; index < offered_.size(); ++index) {
-      command_->in<ManagePagesIn>().set(ManagePagesIn::pas[index], offered_[index]);
-    }
+    return manage_pages(hw::ManagePagesOpMod::take, request.function,
+                        std::min<size_t>(-request.count, lent_));
   }
-  commands_.submit(*command_);
-  return stocked;
+  RDMADEV_TRY(stock(request.count));
+  Command command = manage_pages(hw::ManagePagesOpMod::give, request.function, request.count);
+  size_t index = 0;
+  for (const Iova page : std::span{spare_}.last(request.count)) {
+    command.in<ManagePagesIn>().set(ManagePagesIn::pas[index++], page);
+  }
+  return command;
 }
 
-Result<> FirmwarePages::end(Request request) {
-  const std::vector<Iova> offered = std::exchange(offered_, {});
-  if (!*command_->outcome()) {
-    spare_.insert(spare_.end(), offered.begin(), offered.end());
-    return *command_->outcome();
-  }
-  lent_.insert(offered.begin(), offered.end());
-  if (request.count > 0) {
+Result<> FirmwarePages::begin(Request request) {
+  Result<Command> prepared = catch_bad_alloc([&] { return answer(request); });
+  // Left unanswered, the command that needs the pages would never end.
+  command_ = prepared ? std::move(*prepared)
+                      : manage_pages(hw::ManagePagesOpMod::cannot_give, request.function, 0);
+  commands_.submit(*command_);
+  return prepared ? Result<>{} : tl::unexpected(prepared.error());
+}
+
+Result<> FirmwarePages::end() {
+  RDMADEV_TRY(Result<>{*command_->outcome()});
+  const auto asked = command_->in<ManagePagesIn>();
+  const uint32_t count = asked.get(ManagePagesIn::input_num_entries);
+  if (asked.get<hw::ManagePagesOpMod>(ManagePagesIn::op_mod) == hw::ManagePagesOpMod::give) {
+    for (uint32_t index = 0; index < count; ++index) {
+      is_lent_.at(spare_.back()) = true;
+      spare_.pop_back();
+    }
+    lent_ += count;
     return {};
   }
   const auto reply = command_->out<ManagePagesOut>();
-  const uint32_t returned =
-      std::min(reply.get(ManagePagesOut::output_num_entries),
-               command_->in<ManagePagesIn>().get(ManagePagesIn::input_num_entries));
+  const uint32_t returned = std::min(reply.get(ManagePagesOut::output_num_entries), count);
   for (uint32_t index = 0; index < returned; ++index) {
     const Iova page{reply.get(ManagePagesOut::pas[index])};
-    if (lent_.erase(page) != 0) {
+    if (const auto known = is_lent_.find(page);
+        known != is_lent_.end() && std::exchange(known->second, false)) {
+      --lent_;
       spare_.push_back(page);
     }
   }

@@ -1,7 +1,7 @@
 // The host memory in which the firmware keeps its contexts.
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "pmd/mlx5/driver/command_queue.hpp"
 
@@ -18,7 +18,7 @@ class FirmwarePages {
   Result<> poll();
 
   bool idle() const { return requests_.empty(); }
-  size_t lent() const { return lent_.size(); }
+  size_t lent() const { return lent_; }
 
  private:
   struct Request {
@@ -27,17 +27,19 @@ class FirmwarePages {
   };
 
   Result<> begin(Request request);
-  Result<> end(Request request);
+  Result<Command> answer(Request request);
+  Result<> end();
   Result<> stock(size_t count);
 
   CommandQueue& commands_;
   DmaMemory& memory_;
-  std::deque<Request> requests_;
+  reserve::Deque<Request> requests_;
   std::optional<Command> command_;  // answers the first request
-  std::vector<Iova> offered_;       // by that command
   std::vector<DmaBuffer> chunks_;
+  // Both have room for every page, so that a reply needs no allocation.
   std::vector<Iova> spare_;
-  std::unordered_set<Iova> lent_;
+  std::unordered_map<Iova, bool> is_lent_;
+  size_t lent_ = 0;
 };
 
 }  // namespace rdmadev::mlx5

@@ -108,9 +108,11 @@ void set_access(View<Mkc> context, uint32_t access) {
 
 Result<std::unique_ptr<ProtectionDomain>> ProtectionDomain::create(Adapter& adapter) {
   using Out = hw::AllocPdOut;
+  auto domain = std::make_unique<ProtectionDomain>(adapter);
   const Command reply =
       RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_pd)));
-  return std::make_unique<ProtectionDomain>(adapter, reply.out<Out>().get(Out::pd));
+  domain->number_ = reply.out<Out>().get(Out::pd);
+  return domain;
 }
 
 Result<> ProtectionDomain::destroy() {

@@ -20,8 +20,7 @@ class ProtectionDomain final : public rdmadev_pd {
  public:
   static Result<std::unique_ptr<ProtectionDomain>> create(Adapter& adapter);
 
-  ProtectionDomain(Adapter& adapter, uint32_t number)
-      : rdmadev_pd(adapter.device), adapter_(adapter), number_(number) {}
+  explicit ProtectionDomain(Adapter& adapter) : rdmadev_pd(adapter.device), adapter_(adapter) {}
   Result<> destroy() override;
 
   uint32_t number() const { return number_; }
@@ -30,7 +29,7 @@ class ProtectionDomain final : public rdmadev_pd {
 
  private:
   Adapter& adapter_;
-  uint32_t number_;
+  uint32_t number_ = 0;
   std::optional<uint32_t> list_key_;
 };
 

@@ -183,16 +183,20 @@ uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completio
   return next - completions;
 }
 
-uint16_t CompletionQueue::poll_stopped(rdmadev_cq* handle, rdmadev_wc* completions,
-                                       uint16_t count) {
-  auto& cq = static_cast<CompletionQueue&>(*handle);
-  const uint16_t done = poll_running(handle, completions, count);
-  const auto lock = cq.device.lock();
-  return done + flush_queues(cq, cq.members, std::span{completions, count}.subspan(done));
+uint16_t CompletionQueue::poll_backlog(std::span<rdmadev_wc> completions) {
+  return backlog_.poll(completions, [&](const hw::Cqe& cqe, rdmadev_wc*& next) {
+    next += complete(cqe, *next) ? 1 : 0;
+    return true;
+  });
 }
 
-bool CompletionQueue::has_work_to_flush() const {
-  return ring_.written(consumed_) != nullptr || any_to_flush(*this, members);
+uint16_t CompletionQueue::flush(std::span<rdmadev_wc> completions) {
+  return flush_queues<QueuePair>(*this, completions);
+}
+
+bool CompletionQueue::has_software_completions() {
+  return !backlog_.empty() || (device.has_failed() && ring_.written(consumed_) != nullptr) ||
+         any_to_flush<QueuePair>(*this);
 }
 
 [[gnu::noinline]] bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {

@@ -190,13 +190,10 @@ void QueuePair::attach(uint32_t qpn) {
   number = send.qpn = qpn;
   send.control[1] = qpn << 8;
   adapter.qps.set(qpn, this);
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.insert(this); });
 }
 
 void QueuePair::forget_work() {
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) {
-    cq.remove_if([&](const hw::Cqe& cqe) { return cqe.qpn() == number; });
-  });
+  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(number); });
   send.clear();
   receive.head = receive.tail = 0;
   store(record_.get(), hw::QpDoorbellRecord{});
@@ -211,7 +208,6 @@ Result<> QueuePair::destroy() {
   }
   RDMADEV_TRY(adapter.firmware.release(
       Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
-  for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.members.erase(this); });
   adapter.qps.set(number, nullptr);
   // The QP is gone, and its number may be another's, whatever becomes of its counters.
   if (counter_set_ != 0) {

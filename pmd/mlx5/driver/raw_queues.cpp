@@ -268,8 +268,8 @@ Result<std::unique_ptr<FrameQueue>> open_raw_queues(Adapter& adapter,
     return fail(EOPNOTSUPP, "the firmware offers no Ethernet queues, which ARP needs");
   }
   auto queues = std::make_unique<RawQueues>(adapter);
-  if (Result<> opened = queues->open(groups); !opened) {
-    adapter.abandon(*queues);
+  if (Result<> opened = catch_bad_alloc([&] { return queues->open(groups); }); !opened) {
+    adapter.device.abandon(*queues);
     return tl::unexpected(std::move(opened.error()));
   }
   return queues;

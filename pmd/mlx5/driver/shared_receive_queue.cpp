@@ -7,9 +7,11 @@ namespace rdmadev::mlx5 {
 
 Result<std::unique_ptr<XrcDomain>> XrcDomain::create(Adapter& adapter) {
   using Out = hw::AllocXrcdOut;
+  auto domain = std::make_unique<XrcDomain>(adapter);
   const Command reply =
       RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_xrcd)));
-  return std::make_unique<XrcDomain>(adapter, reply.out<Out>().get(Out::xrcd));
+  domain->number_ = reply.out<Out>().get(Out::xrcd);
+  return domain;
 }
 
 Result<> XrcDomain::destroy() {
@@ -52,9 +54,9 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
   adapter.srqs.set(srq->number_, srq.get());
 
   if (attr.srq_type == RDMADEV_SRQT_TM) {
-    auto tags = TagList::create(adapter, pd, *srq);
+    auto tags = catch_bad_alloc([&] { return TagList::create(adapter, pd, *srq); });
     if (!tags) {
-      adapter.abandon(*srq);
+      adapter.device.abandon(*srq);
       return tl::unexpected(tags.error());
     }
     srq->tags = *std::move(tags);
@@ -81,14 +83,16 @@ Result<> SharedReceiveQueue::destroy() {
   }
   RDMADEV_TRY(adapter_.firmware.release(commands_.destroy(number_)));
   if (attr.cq != nullptr) {
-    static_cast<CompletionQueue*>(attr.cq)->remove_if([&](const hw::Cqe& cqe) {
-      const bool sent =
-          cqe.opcode() == hw::CqeOpcode::req || cqe.opcode() == hw::CqeOpcode::req_err;
-      return !sent && (cqe.srqn_uidx & 0xffffff) == number_;
-    });
+    static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
   }
   adapter_.srqs.set(number_, nullptr);
   return {};
+}
+
+void SharedReceiveQueue::on_device_failure() {
+  if (tags != nullptr) {
+    tags->flush_operations();
+  }
 }
 
 Result<> SharedReceiveQueue::arm(uint32_t limit) {

@@ -10,15 +10,14 @@ class XrcDomain final : public rdmadev_xrcd {
  public:
   static Result<std::unique_ptr<XrcDomain>> create(Adapter& adapter);
 
-  XrcDomain(Adapter& adapter, uint32_t number)
-      : rdmadev_xrcd(adapter.device), adapter_(adapter), number_(number) {}
+  explicit XrcDomain(Adapter& adapter) : rdmadev_xrcd(adapter.device), adapter_(adapter) {}
   Result<> destroy() override;
 
   uint32_t number() const { return number_; }
 
  private:
   Adapter& adapter_;
-  uint32_t number_;
+  uint32_t number_ = 0;
 };
 
 class SharedReceiveQueue final : public rdmadev_srq {
@@ -31,6 +30,7 @@ class SharedReceiveQueue final : public rdmadev_srq {
   SharedReceiveQueue(Adapter& adapter, const SrqCommands& commands, const rdmadev_srq_attr& wanted)
       : rdmadev_srq(adapter.device), list(wanted), adapter_(adapter), commands_(commands) {}
   Result<> destroy() override;
+  void on_device_failure() override;
   Result<> arm(uint32_t limit) override;
   Result<rdmadev_srq_info> query() override;
 

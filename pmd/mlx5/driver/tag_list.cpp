@@ -19,22 +19,23 @@ Result<std::unique_ptr<TagList>> TagList::create(Adapter& adapter, rdmadev_pd& p
                                   .recv_cq = srq.attr.cq,
                                   .srq = &srq,
                                   .cap = {.max_send_wr = srq.attr.max_ops, .max_send_sge = 1}};
+  auto list = std::make_unique<TagList>(srq);
   auto started = RDMADEV_TRY(QueuePair::start_create(adapter, pd, init));
   RDMADEV_TRY(adapter.firmware.wait(*started.job));
-  auto list = std::make_unique<TagList>(srq, std::move(started.object));
-  if (const Result<> connected = list->control_->connect_to_itself(); !connected) {
-    adapter.abandon(*list->control_);
+  list->control_ = std::move(started.object);
+  const Result<> connected = catch_bad_alloc([&] {
+    list->pending_.resize(list->control_->send.block_mask + 1);
+    return list->control_->connect_to_itself();
+  });
+  if (!connected) {
+    adapter.device.abandon(*list->control_);
     return tl::unexpected(connected.error());
   }
   srq.post_tag_ops.set(post);
   return list;
 }
 
-TagList::TagList(SharedReceiveQueue& srq, std::unique_ptr<QueuePair> control)
-    : srq_(srq),
-      control_(std::move(control)),
-      tags_(srq.attr.max_tags + 1),
-      pending_(control_->send.block_mask + 1) {
+TagList::TagList(SharedReceiveQueue& srq) : srq_(srq), tags_(srq.attr.max_tags + 1) {
   for (uint32_t index = 0; index < srq.attr.max_tags; ++index) {
     tags_[index].next_free = tail_ = index + 1;
   }
@@ -46,6 +47,12 @@ Result<> TagList::close() {
     control_.reset();
   }
   return {};
+}
+
+void TagList::flush_operations() {
+  if (control_ != nullptr) {
+    control_->set_stranded(true);
+  }
 }
 
 bool TagList::may_post(const rdmadev_tag_op& op) const {

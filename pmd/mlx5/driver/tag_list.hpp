@@ -12,8 +12,10 @@ class TagList {
   static Result<std::unique_ptr<TagList>> create(Adapter& adapter, rdmadev_pd& pd,
                                                  SharedReceiveQueue& srq);
 
-  TagList(SharedReceiveQueue& srq, std::unique_ptr<QueuePair> control);
+  explicit TagList(SharedReceiveQueue& srq);
   Result<> close();
+  // For a device that has been stopped.
+  void flush_operations();
 
   // Returns false for an entry that gives the caller nothing.
   bool complete(const hw::Cqe& cqe, rdmadev_wc& completion);

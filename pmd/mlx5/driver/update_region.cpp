@@ -9,10 +9,10 @@ namespace {
 Result<> run_request(QueuePair& qp) {
   qp.send.doorbell.is_mapped() ? qp.send.ring_doorbell<true>() : qp.send.ring_doorbell<false>();
 
-  const Time deadline = Clock::now() + qp.device.settings().timeout;
+  Deadline deadline{qp.device.settings().timeout};
   rdmadev_wc completion{};
   while (qp.init.send_cq->poll(qp.init.send_cq, &completion, 1) == 0) {
-    if (!qp.device.function().step() && Clock::now() > deadline) {
+    if (!qp.device.function().step() && deadline.has_passed()) {
       return fail(ETIMEDOUT, "the device did not finish changing a region");
     }
   }
@@ -46,7 +46,7 @@ Result<> run_update(QueuePair& qp, uint32_t key, uint32_t access, std::span<cons
 Result<> update_region(Adapter& adapter, const rdmadev_mr& region, uint32_t access,
                        std::span<const Iova> pages) {
   const auto cq = RDMADEV_TRY(CompletionQueue::create(adapter, 1));
-  const Result<> changed = [&]() -> Result<> {
+  const Result<> changed = catch_bad_alloc([&]() -> Result<> {
     const rdmadev_qp_init_attr init{.qp_type = RDMADEV_QPT_RC,
                                     .send_cq = cq.get(),
                                     .recv_cq = cq.get(),
@@ -55,10 +55,10 @@ Result<> update_region(Adapter& adapter, const rdmadev_mr& region, uint32_t acce
     const auto started = RDMADEV_TRY(QueuePair::start_create(adapter, *region.pd, init));
     RDMADEV_TRY(adapter.firmware.wait(*started.job));
     Result<> result = run_update(*started.object, region.key.value, access, pages);
-    adapter.abandon(*started.object);
+    adapter.device.abandon(*started.object);
     return result;
-  }();
-  adapter.abandon(*cq);
+  });
+  adapter.device.abandon(*cq);
   return changed;
 }
 

@@ -10,6 +10,7 @@ CompletionQueue::CompletionQueue(Adapter& adapter, Number number)
       adapter_(adapter),
       number_(std::move(number)),
       doorbell_(adapter.doorbells, adapter.doorbells.rdma_region + hw::dpi::cq_consumer) {
+  pmd_poll = poll_running;
   poll.set(poll_running);
 }
 
@@ -78,29 +79,16 @@ void CompletionQueue::on_notification() {
 
 void CompletionQueue::remove_entries_of(const QueuePair& qp) {
   const uint32_t before = consumed_;
-  consumed_ = remove_waiting(
-      ring_, consumed_, [&](const hw::Cqe& cqe) { return cqe.qp_handle == qp.handle(); },
-      [&](const hw::Cqe& cqe) {
-        if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {
-          static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completion();
-        }
-      });
+  consumed_ = backlog_.remove(qp.handle(), ring_, consumed_, [&](const hw::Cqe& cqe) {
+    if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {
+      static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completion();
+    }
+  });
   if (consumed_ != before && !device.has_failed()) {
     publish_consumed();
   }
-}
-
-void CompletionQueue::flush_in_software(QueuePair& qp, bool wanted) {
-  const bool is_new = wanted && stranded_.insert(&qp).second;
-  if (!wanted) {
-    stranded_.erase(&qp);
-  }
-  has_stranded_qps = !stranded_.empty();
-  poll.set(stranded_.empty() ? poll_running : poll_flushing);
-  // Only the CQ's own thread may look whether any receive waits.
-  if (is_new && !device.has_failed() && qp.init.recv_cq == this && qp.init.srq == nullptr &&
-      !qp.firmware_has_responder()) {
-    on_notification();
+  if (!backlog_.empty()) {
+    expect_software_completions();
   }
 }
 

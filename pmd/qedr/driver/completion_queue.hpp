@@ -1,9 +1,7 @@
 // A completion queue.
 #pragma once
 
-#include <unordered_set>
-
-#include "lib/rdmadev/rings/completion_ring.hpp"
+#include "lib/rdmadev/rings/backlog.hpp"
 #include "lib/rdmadev/rings/shared_words.hpp"
 #include "pmd/qedr/driver/adapter.hpp"
 #include "pmd/qedr/hw/wqe.hpp"
@@ -49,20 +47,22 @@ class CompletionQueue final : public rdmadev_cq {
   CompletionQueue(Adapter& adapter, Number number);
   Result<> destroy() override;
   bool arm(bool solicited_only) override;
-  bool has_work_to_flush() const override;
+  uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
+  uint16_t flush(std::span<rdmadev_wc> completions) override;
+  bool has_software_completions() override;
 
   uint32_t number() const { return *number_; }
   const CqeRing& ring() const { return ring_; }
   void on_notification();
   // Drops the QP's entries unseen.
   void remove_entries_of(const QueuePair& qp);
-  // The firmware flushes only the queues that it has. For the others, polling does.
-  void flush_in_software(QueuePair& qp, bool wanted);
 
  private:
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
   static uint16_t poll_many(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
-  static uint16_t poll_flushing(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
+  static CqeOwners owners_of(const hw::Cqe& cqe) {
+    return {static_cast<CqeOwner>(cqe.qp_handle), no_owner};
+  }
 
   // Gives the entry's completions, as many as fit, and says whether that was all.
   bool complete(const hw::Cqe& cqe, rdmadev_wc*& next, const rdmadev_wc* end);
@@ -76,7 +76,7 @@ class CompletionQueue final : public rdmadev_cq {
   Number number_;
   Doorbell doorbell_;
   QueueMemory memory_;
-  std::unordered_set<QueuePair*> stranded_;
+  Backlog<hw::Cqe, owners_of> backlog_;
 };
 
 inline uint32_t number_of(const rdmadev_cq& cq) {

@@ -137,7 +137,7 @@ class Driver final : public Hca {
           {critical_error_occurred, "the management firmware reports a critical error"},
           {failure_detected, "the card's fan has failed, and it is shutting down"}}) {
       if (news[to_underlying(message)]) {
-        return adapter_.device.fail({EIO, fmt::format("{}: reopen the device", cause)});
+        return adapter_.device.fail(fail(EIO, "{}: reopen the device", cause).value());
       }
     }
     if (news[to_underlying(link_change)]) {

@@ -1,7 +1,5 @@
 #include "pmd/qedr/driver/mad_channel.hpp"
 
-#include <deque>
-
 #include "lib/rdmadev/qp_rules.hpp"
 #include "lib/wire/opcode.hpp"
 #include "pmd/qedr/driver/packet_rings.hpp"
@@ -217,8 +215,8 @@ class LightL2Channel final : public MadChannel {
   Lifecycle& card_;
   const Port& port_;
   std::optional<Rings> rings_;  // made and freed with the device's lock
-  std::vector<Ramrod> stops_;
-  std::deque<std::byte*> supplied_;
+  Ramrods stops_;
+  reserve::Deque<std::byte*> supplied_;
   uint32_t attached_ = 0;
   uint32_t next_psn_ = 0;
   uint64_t sent_ = 0;

@@ -37,12 +37,13 @@ Result<Mailbox::Answer> Mailbox::ask(hw::MfwCommand command, uint32_t parameter,
                                      std::span<const std::byte> data) {
   RDMADEV_TRY(registers_.device.check_running());
   const uint32_t data_address = commands_ + DriverMailbox::union_data.bit / 8;
+  const std::string what = fmt::format("answer {}", capitals(name_of(command)));
   Answer answer{};
   std::ranges::copy(data, answer.data.begin());
   registers_.write(data_address, answer.data);
   registers_.write(commands_ + DriverMailbox::drv_mb_param.bit / 8, parameter);
   registers_.write(commands_, uint32_t{to_underlying(command)} << 16 | ++sequence_);
-  RDMADEV_TRY(registers_.await(fmt::format("answer {}", capitals(name_of(command))), [&] {
+  RDMADEV_TRY(registers_.await(what, [&] {
     return registers_.read(commands_, DriverMailbox::fw_msg_seq_number) == sequence_;
   }));
   answer.code =

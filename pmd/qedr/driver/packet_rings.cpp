@@ -71,8 +71,8 @@ Result<> PacketSendRing::allocate(DmaMemory& memory, uint32_t buffer_size, uint3
 }
 
 void PacketSendRing::drain(Device& device) const {
-  const Time deadline = Clock::now() + std::chrono::seconds{1};
-  while (room() != buffer_count_ && !device.has_failed() && Clock::now() < deadline) {
+  Deadline deadline{std::chrono::seconds{1}};
+  while (room() != buffer_count_ && !device.has_failed() && !deadline.has_passed()) {
     device.function().step();
     std::this_thread::yield();
   }

@@ -131,8 +131,6 @@ bool complete_receives(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc*& next,
   return left == 0;
 }
 
-bool lacks_responder(const QueuePair& qp) { return !qp.firmware_has_responder(); }
-
 }  // namespace
 
 // A lone entry needs no loop, and so no stack frame.
@@ -196,18 +194,19 @@ uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completio
   return true;
 }
 
-uint16_t CompletionQueue::poll_flushing(rdmadev_cq* handle, rdmadev_wc* completions,
-                                        uint16_t count) {
-  auto& cq = static_cast<CompletionQueue&>(*handle);
-  const uint16_t done = poll_running(handle, completions, count);
-  const auto lock = cq.device.lock();
-  return done + flush_queues(cq, cq.stranded_, std::span{completions, count}.subspan(done),
-                             lacks_responder);
+uint16_t CompletionQueue::poll_backlog(std::span<rdmadev_wc> completions) {
+  return backlog_.poll(completions, [&](const hw::Cqe& cqe, rdmadev_wc*& next) {
+    return complete(cqe, next, completions.data() + completions.size());
+  });
 }
 
-bool CompletionQueue::has_work_to_flush() const {
-  return (device.has_failed() && ring_.written(consumed_) != nullptr) ||
-         any_to_flush(*this, stranded_, lacks_responder);
+uint16_t CompletionQueue::flush(std::span<rdmadev_wc> completions) {
+  return flush_queues<QueuePair>(*this, completions);
+}
+
+bool CompletionQueue::has_software_completions() {
+  return !backlog_.empty() || (device.has_failed() && ring_.written(consumed_) != nullptr) ||
+         any_to_flush<QueuePair>(*this);
 }
 
 }  // namespace rdmadev::qedr

@@ -33,7 +33,7 @@ uint32_t timeout_in_milliseconds(uint32_t code) {
 
 class QueuePair::Transition final : public Job {
  public:
-  Transition(QueuePair& qp, uint32_t next, std::vector<Ramrod> ramrods)
+  Transition(QueuePair& qp, uint32_t next, Ramrods ramrods)
       : qp_(qp), next_(next), ramrods_(qp.adapter_.slow_path.start(std::move(ramrods))) {}
 
   std::optional<Result<>> poll() override {
@@ -158,17 +158,17 @@ Ramrod QueuePair::modify_requester(uint32_t next) const {
 }
 
 // The event that ends the retirement may come before the ramrod's answer.
-Ramrod QueuePair::destroy_half(uint32_t connection, bool& exists) {
+Ramrod QueuePair::destroy_half(uint32_t connection) {
   Ramrod ramrod{RdmaRamrod::destroy_qp, connection};
-  ramrod.on_success = [this, connection, &exists](const Ramrod::Output&) {
-    exists = false;
+  ramrod.on_success = [this, connection](const Ramrod::Output&) {
+    (connection == send.connection ? has_requester_ : has_responder_) = false;
     adapter_.retiring.flip(connection);
   };
   return ramrod;
 }
 
-std::vector<Ramrod> QueuePair::to_error() const {
-  std::vector<Ramrod> ramrods;
+Ramrods QueuePair::to_error() const {
+  Ramrods ramrods;
   if (has_responder_) {
     ramrods.push_back(modify_responder({.qp_state = RDMADEV_QPS_ERR}, 0));
   }
@@ -179,13 +179,13 @@ std::vector<Ramrod> QueuePair::to_error() const {
 }
 
 // The firmware destroys only a half that has failed.
-std::vector<Ramrod> QueuePair::to_reset() {
-  std::vector<Ramrod> ramrods = to_error();
+Ramrods QueuePair::to_reset() {
+  Ramrods ramrods = to_error();
   if (has_responder_) {
-    ramrods.push_back(destroy_half(receive.connection, has_responder_));
+    ramrods.push_back(destroy_half(receive.connection));
   }
   if (has_requester_) {
-    ramrods.push_back(destroy_half(send.connection, has_requester_));
+    ramrods.push_back(destroy_half(send.connection));
   }
   return ramrods;
 }
@@ -198,7 +198,7 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   if (next.pkey_index != 0) {
     return fail(EINVAL, "the port has no P_Key at index {}", next.pkey_index);
   }
-  std::vector<Ramrod> ramrods;
+  Ramrods ramrods;
   if (next.qp_state == RDMADEV_QPS_RESET) {
     ramrods = to_reset();
   } else if (next.qp_state == RDMADEV_QPS_ERR) {

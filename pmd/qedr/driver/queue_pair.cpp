@@ -54,15 +54,16 @@ Result<> QueuePair::destroy() {
   return {};
 }
 
-void QueuePair::on_device_failure() {
-  has_responder_ = has_requester_ = false;
-  flush_in_software(true);
-}
+void QueuePair::on_device_failure() { has_responder_ = has_requester_ = false; }
 
 void QueuePair::flush_in_software(bool wanted) {
+  const bool is_new = wanted && !is_stranded();
   set_stranded(wanted);
-  for_each_cq<CompletionQueue>(init,
-                               [&](CompletionQueue& cq) { cq.flush_in_software(*this, wanted); });
+  // Only the CQ's own thread may look whether any receive waits.
+  if (is_new && !device.has_failed() && init.recv_cq != nullptr && init.srq == nullptr &&
+      !has_responder_) {
+    static_cast<CompletionQueue*>(init.recv_cq)->on_notification();
+  }
 }
 
 void QueuePair::settle(uint32_t next) {
@@ -91,7 +92,7 @@ Result<> QueuePair::query(rdmadev_qp_attr& current) {
   using hw::QueryQpOutput;
   current.qp_state =
       device.has_failed() && state != RDMADEV_QPS_RESET ? RDMADEV_QPS_ERR : state.load();
-  std::vector<Ramrod> ramrods;
+  Ramrods ramrods;
   for (const auto& [exists, connection, psn] :
        {std::tuple{has_responder_, receive.connection, &current.rq_psn},
         {has_requester_, send.connection, &current.sq_psn}}) {

@@ -19,9 +19,9 @@ class QueuePair final : public rdmadev_qp {
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
   uint32_t send_room() const override { return send.room(); }
+  bool device_flushes_receives() const override { return has_responder_; }
 
   uint32_t handle() const { return *pair_; }
-  bool firmware_has_responder() const { return has_responder_; }
 
   SendQueue send;
   ReceiveQueue receive;
@@ -35,11 +35,12 @@ class QueuePair final : public rdmadev_qp {
   Ramrod create_requester(const rdmadev_qp_attr& next);
   Ramrod modify_responder(const rdmadev_qp_attr& next, uint32_t mask) const;
   Ramrod modify_requester(uint32_t next) const;
-  Ramrod destroy_half(uint32_t connection, bool& exists);
-  std::vector<Ramrod> to_error() const;
-  std::vector<Ramrod> to_reset();
+  Ramrod destroy_half(uint32_t connection);
+  Ramrods to_error() const;
+  Ramrods to_reset();
   // Once the firmware has done its part.
   void settle(uint32_t next);
+  // The firmware flushes only the queues that it has. For the others, polling does.
   void flush_in_software(bool wanted);
 
   Adapter& adapter_;

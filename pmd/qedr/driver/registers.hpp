@@ -44,9 +44,9 @@ class Registers {
   // `what` completes "the card did not ...". It stops the device if the time runs out.
   template <class Done>
   Result<> await(std::string_view what, const Done& done) {
-    for (const Time deadline = Clock::now() + timeout;; std::this_thread::yield()) {
+    for (Deadline deadline{timeout};; std::this_thread::yield()) {
       RDMADEV_TRY(device.check_running());
-      const bool late = Clock::now() > deadline;
+      const bool late = deadline.has_passed();
       function().step();
       if (done()) {
         return {};

@@ -75,7 +75,7 @@ void SharedReceiveQueue::on_limit_reached() {
 }
 
 Result<rdmadev_srq_info> SharedReceiveQueue::query() {
-  adapter_.slow_path.attend();
+  device.attend();
   return rdmadev_srq_info{
       .srq_num = number(), .max_wr = attr.max_wr, .max_sge = attr.max_sge, .srq_limit = limit_};
 }

@@ -19,17 +19,17 @@ bool gives_output(const Ramrod& ramrod) {
 struct SlowPath::Sequence {
   const Ramrod& current() const { return ramrods[done]; }
 
-  std::vector<Ramrod> ramrods;
+  Ramrods ramrods;
   size_t done = 0;
   bool queued = false;
-  Time ready_by = never;
+  std::optional<Deadline> ready_by;  // while the next ramrod is not ready to be posted
   std::optional<Error> failure;
 };
 
 class SlowPath::SequenceJob final : public Job {
  public:
-  SequenceJob(SlowPath& path, std::vector<Ramrod> ramrods)
-      : path_(path), sequence_(std::make_shared<Sequence>(Sequence{std::move(ramrods)})) {}
+  SequenceJob(SlowPath& path, Ramrods ramrods)
+      : path_(path), sequence_(reserve::make_shared<Sequence>(Sequence{std::move(ramrods)})) {}
 
   std::optional<Result<>> poll() override {
     Sequence& sequence = *sequence_;
@@ -44,14 +44,16 @@ class SlowPath::SequenceJob final : public Job {
       return std::nullopt;
     }
     if (const Ramrod& next = sequence.current(); next.ready && !next.ready()) {
-      const Time now = Clock::now();
-      sequence.ready_by = std::min(sequence.ready_by, now + registers.timeout);
-      return now > sequence.ready_by && !path_.has_event()
-                 ? std::optional{registers.give_up(fmt::format("get ready for {}", next.name))}
+      if (!sequence.ready_by) {
+        sequence.ready_by.emplace(registers.timeout);
+      }
+      return sequence.ready_by->has_passed() && !path_.has_event()
+                 ? std::optional{registers.give_up(fmt::format("get ready for {}", next.name()))}
                  : std::nullopt;
     }
-    sequence.queued = true;
     path_.waiting_.push_back(sequence_);
+    sequence.queued = true;
+    sequence.ready_by.reset();
     path_.post_waiting();
     return std::nullopt;
   }
@@ -107,20 +109,20 @@ Result<> SlowPath::start_function() {
   return execute({hw::CommonRamrod::pf_start, connection::slow_path, start});
 }
 
-std::unique_ptr<Job> SlowPath::start(std::vector<Ramrod> ramrods) {
+std::unique_ptr<Job> SlowPath::start(Ramrods ramrods) {
   auto job = std::make_unique<SequenceJob>(*this, std::move(ramrods));
   (void)job->poll();
   return job;
 }
 
-Result<> SlowPath::execute(std::vector<Ramrod> ramrods) {
+Result<> SlowPath::execute(Ramrods ramrods) {
   for (SequenceJob job{*this, std::move(ramrods)};; std::this_thread::yield()) {
     if (std::optional<Result<>> result = job.poll()) {
       return *std::move(result);
     }
     registers_.function().step();
     // A crash or a dropped doorbell must be noticed here too.
-    registers_.device.hca().attend();
+    registers_.device.attend();
   }
 }
 
@@ -148,7 +150,7 @@ void SlowPath::post(std::shared_ptr<Sequence> sequence) {
       .set(SlowPathElement::protocol_id, ramrod.protocol)
       .set(SlowPathElement::echo, echo)
       .set(SlowPathElement::data_ptr, address);
-  in_flight_[echo % window] = {std::move(sequence), echo, Clock::now() + registers_.timeout};
+  in_flight_[echo % window] = {std::move(sequence), echo, Deadline{registers_.timeout}};
   doorbell_.ring(producer_word(hw::DbAggCmd::max, posted_));
 }
 
@@ -165,16 +167,17 @@ void SlowPath::complete(ConstView<hw::EventRingEntry> event) {
   const auto code = event.get<hw::RdmaReturn>(hw::EventRingEntry::fw_return_code);
   const bool rdma = ramrod.protocol == hw::Protocol::roce;
   const std::string_view status = rdma || code == hw::RdmaReturn::ok ? name_of(code) : "error";
-  if (is_logged(LogLevel::debug)) {
-    log(LogLevel::debug, "{}: {} cid={:#x}{} -> {}", registers_.function().name(), ramrod.name,
-        ramrod.connection, ramrod.decode != nullptr ? ramrod.decode(ramrod.data.data()) : "",
-        status);
-  }
+  log_if_enabled(LogLevel::debug, [&] {
+    return fmt::format("{}: {} cid={:#x}{} -> {}", registers_.function().name(), ramrod.name(),
+                       ramrod.connection,
+                       ramrod.decode != nullptr ? ramrod.decode(ramrod.data.data()) : "", status);
+  });
   if (code != hw::RdmaReturn::ok) {
     sequence->failure =
-        fail(rdma && code == hw::RdmaReturn::nig_drain_req ? drain_first : EIO,
-             "{} failed: status {} ({:#x})", ramrod.name, status, to_underlying(code))
-            .value();
+        catch_bad_alloc([&]() -> Result<> {
+          return fail(rdma && code == hw::RdmaReturn::nig_drain_req ? drain_first : EIO,
+                      "{} failed: status {} ({:#x})", ramrod.name(), status, to_underlying(code));
+        }).error();
     return;
   }
   if (ramrod.on_success) {
@@ -218,9 +221,9 @@ void SlowPath::attend() {
     publish_consumed();
     post_waiting();
   }
-  for (const Posted& posted : in_flight_) {
-    if (posted.sequence && now > posted.deadline && taken < events_per_step) {
-      (void)registers_.give_up(fmt::format("answer {}", posted.sequence->current().name));
+  for (Posted& posted : in_flight_) {
+    if (posted.sequence && posted.deadline.has_passed(now) && taken < events_per_step) {
+      (void)registers_.give_up(fmt::format("answer {}", posted.sequence->current().name()));
     }
   }
 }

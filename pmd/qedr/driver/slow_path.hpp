@@ -1,8 +1,6 @@
 // Commands to the firmware, which it calls ramrods, and the ring of events that answers them.
 #pragma once
 
-#include <deque>
-
 #include "lib/base/capitals.hpp"
 #include "pmd/qedr/driver/contexts.hpp"
 #include "pmd/qedr/driver/doorbell.hpp"
@@ -27,7 +25,7 @@ struct Ramrod {
   Ramrod(Kind kind, uint32_t on_connection)
       : protocol(protocol_of(kind)),
         command(to_underlying(kind)),
-        name((protocol == hw::Protocol::core ? "LL2_" : "") + capitals(name_of(kind))),
+        kind_name(name_of(kind)),
         connection(on_connection) {}
   template <class Kind, class Layout>
   Ramrod(Kind kind, uint32_t on_connection, const Record<Layout>& record)
@@ -36,17 +34,23 @@ struct Ramrod {
     decode = decode_as<Layout>;
   }
 
+  std::string name() const {
+    return (protocol == hw::Protocol::core ? "LL2_" : "") + capitals(kind_name);
+  }
+
   hw::Protocol protocol;
   uint8_t command;
-  std::string name;
+  std::string_view kind_name;
   uint32_t connection;
   // Empty for a ramrod that takes nothing, or only a place for its output.
-  std::vector<std::byte> data;
+  reserve::Vector<std::byte> data;
   Decoder decode = nullptr;
   // It is not posted before this holds.
   std::function<bool()> ready;
   std::function<void(const Output&)> on_success;
 };
+
+using Ramrods = reserve::Vector<Ramrod>;
 
 // A ramrod whose answer is nig_drain_req fails with this.
 inline constexpr int drain_first = EAGAIN;
@@ -68,9 +72,9 @@ class SlowPath {
   Result<> start_function();
 
   // In order, up to the first that fails.
-  std::unique_ptr<Job> start(std::vector<Ramrod> ramrods);
-  Result<> execute(std::vector<Ramrod> ramrods);
-  Result<> execute(Ramrod ramrod) { return execute(std::vector{std::move(ramrod)}); }
+  std::unique_ptr<Job> start(Ramrods ramrods);
+  Result<> execute(Ramrods ramrods);
+  Result<> execute(Ramrod ramrod) { return execute(Ramrods{std::move(ramrod)}); }
 
   // Any thread may call it.
   bool has_event() const { return produced_.read() != consumed_.load(std::memory_order_relaxed); }
@@ -85,7 +89,7 @@ class SlowPath {
   struct Posted {
     std::shared_ptr<Sequence> sequence;
     uint16_t echo = 0;
-    Time deadline;
+    Deadline deadline;
   };
 
   static constexpr uint32_t window = 16;
@@ -107,7 +111,7 @@ class SlowPath {
   std::atomic<uint16_t> consumed_ = 0;
   uint16_t posted_ = 0;
   std::array<Posted, window> in_flight_;
-  std::deque<std::shared_ptr<Sequence>> waiting_;
+  reserve::Deque<std::shared_ptr<Sequence>> waiting_;
 };
 
 }  // namespace rdmadev::qedr

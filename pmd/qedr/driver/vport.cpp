@@ -67,7 +67,7 @@ class Vport::Frames final : public FrameQueue {
 
  private:
   Vport& vport_;
-  std::vector<uint8_t> frame_;
+  reserve::Vector<uint8_t> frame_;
 };
 
 Ramrod Vport::vport_start() const {
@@ -211,8 +211,9 @@ Result<> Vport::stop() {
 }
 
 Result<std::unique_ptr<FrameQueue>> Vport::open_frames() {
+  auto frames = std::make_unique<Frames>(*this);
   RDMADEV_TRY(card_.slow_path.execute(set_listening(true)));
-  return std::make_unique<Frames>(*this);
+  return frames;
 }
 
 }  // namespace rdmadev::qedr

@@ -34,7 +34,7 @@ class Vport {
   const Port& port_;
   PacketReceiveRing receives_;
   PacketSendRing sends_;
-  std::vector<Ramrod> undo_;
+  Ramrods undo_;
 };
 
 }  // namespace rdmadev::qedr
