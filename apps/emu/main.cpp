@@ -65,7 +65,29 @@ Result<std::unique_ptr<emu::PciModel>> make_model(DeviceArgs& args, emu::PciHost
   return model;
 }
 
+// QEMU drops an access to a card while another thread's access to it is under way.
+Result<> check_one_cpu_thread(const std::vector<std::string>& command) {
+  bool has_several_cpus = false;
+  bool cpus_share_a_thread = false;
+  for (size_t index = 1; index + 1 < command.size(); ++index) {
+    const std::string& option = command[index];
+    const std::string& value = command[index + 1];
+    if (option == "-smp" || option == "--smp") {
+      has_several_cpus = value != "1" && value != "cpus=1";
+    } else if (option == "-accel" || option == "--accel") {
+      cpus_share_a_thread = value.find("thread=single") != std::string::npos;
+    }
+  }
+  if (has_several_cpus && !cpus_share_a_thread) {
+    return fail(EINVAL,
+                "QEMU loses register accesses when CPUs run side by side: give it "
+                "-accel tcg,thread=single, or -smp 1");
+  }
+  return {};
+}
+
 Result<int> run(const Options& options) {
+  RDMADEV_TRY(check_one_cpu_thread(options.qemu));
   if (std::ranges::any_of(options.devices, needs_eal)) {
     RDMADEV_TRY(start_eal(options.eal));
   }
