@@ -385,7 +385,9 @@ TEST_P(FullHeapTest, Memory) { try_out(&Scenarios::memory); }
 TEST_P(FullHeapTest, SharedQueues) { try_out(&Scenarios::shared_queues); }
 TEST_P(FullHeapTest, Traffic) { try_out(&Scenarios::traffic); }
 TEST_P(FullHeapTest, WaitingCompletions) { try_out(&Scenarios::waiting_completions); }
-TEST_P(FullHeapTest, FatalError) { try_out(&Scenarios::fatal_error, ",crash=query_qp"); }
+TEST_P(FullHeapTest, FatalError) {
+  try_out(&Scenarios::fatal_error, ",crash=query_qp,timeout_ms=2");
+}
 TEST_P(FullHeapTest, IpHost) { try_out(&Scenarios::ip_host); }
 TEST_P(FullHeapTest, MadAgents) { try_out(&Scenarios::mad_agents); }
 

@@ -214,7 +214,7 @@ int main(int argc, char** argv) try {
     for (const auto workload :
          {&Workloads::objects, &Workloads::mads, &Workloads::waiting_completions,
           &Workloads::unread_events, &Workloads::fatal_error, &Workloads::closing}) {
-      Workloads workloads{fmt::format("{},crash=query_qp", argv[1]), std::stoul(argv[next])};
+      Workloads workloads{fmt::format("{},crash=query_qp,timeout_ms=1", argv[1]), std::stoul(argv[next])};
       (workloads.*workload)();
       CALLGRIND_STOP_INSTRUMENTATION;
     }

@@ -4,6 +4,9 @@
 #include <rdmadev_mad.h>
 
 #include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
 
 #include "test/support/loopback.hpp"
 
