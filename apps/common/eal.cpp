@@ -43,7 +43,6 @@ std::vector<std::string> eal_words(const EalOptions& options) {
     words.emplace_back("--no-pci");
   }
   if (!mentions(options, {"--no-huge", "--in-memory", "--huge-", "--socket-mem", "--legacy-mem"})) {
-    // A card with no hugepages starts too: opening it then names the first thing that is amiss.
     if ((allows_pci || std::ranges::any_of(options.devices, is_card)) && has_free_hugepages()) {
       words.emplace_back("--in-memory");
     } else {

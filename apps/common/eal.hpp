@@ -11,7 +11,7 @@ namespace app {
 struct EalOptions {
   std::string program;
   std::vector<std::string> words;    // the user's, which override the defaults
-  std::vector<std::string> devices;  // that will be opened: a card needs hugepages
+  std::vector<std::string> devices;  // that will be opened: with a card, buffers are best in hugepages
   bool telemetry = false;            // for a program that runs long enough to be asked
 };
 

@@ -30,7 +30,7 @@ has_ca_pair = meson.get_compiler('cpp').has_type('umad_ca_pair', prefix: '#inclu
 # libibverbs holds the whole of rdmadev, and the parts of DPDK that it needs, under hidden names. So
 # it neither loads nor meets another DPDK, whatever the program has.
 private_dpdk = ['bus_pci', 'bus_vdev', 'eal', 'ethdev', 'gso', 'hash', 'kvargs', 'mbuf', 'mempool',
-  'mempool_ring', 'meter', 'net', 'net_af_packet', 'net_memif', 'net_tap', 'net_virtio', 'pci', 'rcu',
+  'mempool_ring', 'meter', 'net', 'net_af_packet', 'net_null', 'net_tap', 'net_virtio', 'pci', 'rcu',
   'ring', 'telemetry'] + (dpdk.version().version_compare('>= 23.11') ? ['log'] : [])
 private_link_args = ['-L' + dpdk.get_variable('libdir'), '-Wl,--whole-archive']
 foreach name : private_dpdk

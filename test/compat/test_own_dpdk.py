@@ -6,6 +6,9 @@ import pytest
 from launcher import Fabric
 
 LIBRARIES = ["libibverbs.so.1", "librdmacm.so.1", "libibumad.so.3"]
+EAL = ["--no-huge", "-m", "64", "--no-pci", "--no-shconf", "--no-telemetry"]
+ALL_WORKED = "before: 1\nEAL: 1\nduring: 1\nafter: 1\n"
+VALGRIND = "valgrind --quiet --error-exitcode=9 --fair-sched=yes"
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -20,6 +23,26 @@ def test_no_dpdk_is_loaded_or_shown(build, library):
 @pytest.mark.plain_build
 def test_verbs_work_before_during_and_after_the_programs_eal(build, tmp_path):
     with Fabric(build, tmp_path) as fabric:
-        text = fabric.start([build / "test/compat/own_dpdk", "--no-huge", "-m", "64", "--no-pci",
-                             "--no-shconf", "--no-telemetry"]).output()
-    assert "before: 1\nEAL: 1\nduring: 1\nafter: 1\n" in text
+        assert ALL_WORKED in fabric.start([build / "test/compat/own_dpdk", *EAL]).output()
+
+
+@pytest.mark.plain_build
+def test_our_eal_for_a_port_leaves_the_program_and_its_eal_alone(build):
+    launcher = [build / "apps/run/rdmadev-run", "--dev", "emu_mlx5,port=net_null0", "--"]
+    text = subprocess.check_output([*launcher, build / "test/compat/own_dpdk", *EAL], text=True)
+    assert ALL_WORKED in text
+    text = subprocess.check_output(
+        [*launcher, build / "test/compat/test_compat", "--gtest_filter=*Syslog*"], text=True)
+    assert "[  PASSED  ] 1 test" in text
+
+
+@pytest.mark.plain_build
+def test_valgrind_finds_nothing(build, tmp_path):
+    with Fabric(build, tmp_path) as fabric:
+        assert "max_qp" in fabric.start(f"{VALGRIND} ibv_devinfo -v").output()
+
+
+@pytest.mark.long
+def test_valgrind_runs_a_program_on_a_card(guest):
+    run = guest.run(f"rdmadev-run --dev $HCA0 -- {VALGRIND} ibv_devinfo -v", "mlx5:vfio")
+    assert "max_qp" in run.output()

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/base/device_args.hpp"
+#include "lib/emu/link/link.hpp"
 
 // The linker sends our EAL's calls here: the syslog and the resource limits are the program's.
 extern "C" {
@@ -22,7 +23,8 @@ namespace compat {
 
 bool needs_eal(const std::string& device_spec) {
   auto keys = rdmadev::DeviceArgs::parse(device_spec);
-  return keys && keys->take("port").value_or(std::nullopt).has_value();
+  const auto port = keys ? keys->take("port").value_or(std::nullopt) : std::nullopt;
+  return port && rdmadev::emu::port_needs_eal(*port);
 }
 
 // The EAL pins its caller, and starts a thread for each further lcore. So it gets one lcore, which

@@ -1,4 +1,4 @@
-// Opens the device when the program first needs them.
+// Opens the device when the program first needs it.
 #include "lib/compat/session.hpp"
 
 #include <fmt/core.h>

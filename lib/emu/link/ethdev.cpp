@@ -119,8 +119,11 @@ class alignas(64) Ethdev final : public Link {
 }  // namespace
 
 Result<EthdevLinks> open_ethdev_links(const std::string& devargs, uint16_t queues) {
-  if (devargs.starts_with("net_memif")) {
+  if (!port_needs_eal(devargs)) {
     return open_memif_links(devargs, queues);
+  }
+  if (rte_lcore_count() == 0) {
+    return fail(ENODEV, "port={} is a DPDK port: call rte_eal_init() first", devargs);
   }
   const auto port = std::make_shared<EthdevPort>(devargs.substr(0, devargs.find(',')), queues);
   const wire::Mac mac = RDMADEV_TRY(port->open(devargs));

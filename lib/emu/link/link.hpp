@@ -78,6 +78,8 @@ struct EthdevLinks {
   std::optional<wire::Mac> mac;
   uint32_t mtu;
 };
+inline bool port_needs_eal(std::string_view devargs) { return !devargs.starts_with("net_memif"); }
+
 // These take the value of port=. The first passes a memif on to the second.
 Result<EthdevLinks> open_ethdev_links(const std::string& devargs, uint16_t queues);
 Result<EthdevLinks> open_memif_links(const std::string& devargs, uint16_t queues);
