@@ -1,9 +1,9 @@
 // Paces the reads of a device's health, each of which crosses the bus.
 #pragma once
 
+#include <rte_cycles.h>
+
 #include <atomic>
-#include <cstdint>
-#include <ctime>
 
 namespace rdmadev {
 
@@ -11,14 +11,11 @@ namespace rdmadev {
 class HealthTimer {
  public:
   bool take_turn() {
-    // The coarse clock costs less to read than the TSC, and needs no EAL to measure its rate.
-    timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    const uint64_t now = time.tv_sec * nanoseconds_per_second + time.tv_nsec;
+    const uint64_t now = rte_rdtsc();
     if (now < next_.load(std::memory_order_relaxed)) {
       return false;
     }
-    next_.store(now + nanoseconds_per_second / turns_per_second, std::memory_order_relaxed);
+    next_.store(now + ticks_between_turns, std::memory_order_relaxed);
     return true;
   }
 
@@ -26,8 +23,8 @@ class HealthTimer {
   void give_back_turn() { next_ = 0; }
 
  private:
-  static constexpr uint64_t nanoseconds_per_second = 1'000'000'000;
-  static constexpr uint64_t turns_per_second = 4;
+  // A quarter of a second at 1 GHz, and less at a faster TSC. Only an EAL would know its rate.
+  static constexpr uint64_t ticks_between_turns = 250'000'000;
 
   std::atomic<uint64_t> next_ = 0;
 };

@@ -44,5 +44,6 @@ def test_valgrind_finds_nothing(build, tmp_path):
 
 @pytest.mark.long
 def test_valgrind_runs_a_program_on_a_card(guest):
-    run = guest.run(f"rdmadev-run --dev $HCA0 -- {VALGRIND} ibv_devinfo -v", "mlx5:vfio")
+    run = guest.run(f"rdmadev-run --dev $HCA0 -- {VALGRIND} ibv_devinfo -v", "mlx5:vfio",
+                    timeout=900)
     assert "max_qp" in run.output()

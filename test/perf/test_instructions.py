@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-# Every 64th poll reads the coarse clock, which takes no system call. The limits catch more reads.
-FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|sched_yield")
-# Four times a second, qedr looks for dropped doorbells, if nobody has the device's lock.
-HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock")
+FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
+# A few times a second, qedr looks for dropped doorbells, if nobody has the device's lock.
+HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock|clock_gettime")
 # With GCC 12: within the goals of docs/performance.md, and close enough to show a regression.
 LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 165, ("send", 32): 135, ("send", 1): 290},
           "mlx4": {("write", 32): 80, ("write", 1): 165, ("send", 32): 165, ("send", 1): 283},
