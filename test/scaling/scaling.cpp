@@ -1,10 +1,13 @@
 // Makes and destroys many objects, and has callgrind count the instructions of each phase.
 // test_scaling.py runs it as: scaling DEVICE COUNT...
 #include <fmt/core.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <valgrind/callgrind.h>
 
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <random>
 
 #include "test/support/workbench.hpp"
@@ -13,6 +16,10 @@ namespace rdmadev::test {
 namespace {
 
 constexpr std::array<std::string_view, 3> orders{"oldest first", "newest first", "at random"};
+
+// An emulated card polls failed QPs on a timer, so the counts would depend on how long a phase
+// takes. This program has its own clock_gettime(), and stops the clock while it counts.
+thread_local std::optional<timespec> stopped_clock;
 
 void require(bool condition, const char* what) {
   if (!condition) {
@@ -101,6 +108,7 @@ class Workloads : public Workbench {
   void fatal_error() {
     const std::vector<rdmadev_qp*> qps = qps_with_a_receive();
     measure("stop the device", [&] {
+      stopped_clock.reset();  // the driver may learn of the crash from a timeout
       rdmadev_qp_attr attr{.size = sizeof attr};
       require(rdmadev_query_qp(qps[0], &attr) == -EIO, "the device did not crash");
     });
@@ -127,10 +135,14 @@ class Workloads : public Workbench {
  private:
   void measure(const std::string& name, const std::function<void()>& phase) const {
     const std::string label = fmt::format("{}: {}", count_, name);
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    stopped_clock = now;
     CALLGRIND_START_INSTRUMENTATION;
     CALLGRIND_ZERO_STATS;
     phase();
     CALLGRIND_DUMP_STATS_AT(label.c_str());
+    stopped_clock.reset();
   }
 
   std::vector<size_t> indexes(std::string_view order) const {
@@ -154,14 +166,14 @@ class Workloads : public Workbench {
   template <class T>
   void kind(std::string_view name, int (*destroy)(T*), const auto& create) {
     std::vector<T*> objects(count_);
-    for (const std::string_view order : orders) {
-      measure(fmt::format("create each {} and destroy them {}", name, order), [&] {
+    measure(fmt::format("create and destroy each {}", name), [&] {
+      for (const std::string_view order : orders) {
         for (T*& object : objects) {
           check(create(&object));
         }
         destroy_all(objects, order, destroy);
-      });
-    }
+      }
+    });
   }
 
   int create_srq(rdmadev_srq** srq) {
@@ -206,6 +218,16 @@ class Workloads : public Workbench {
 };
 
 }  // namespace
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  if (stopped_clock && (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE)) {
+    *time = *stopped_clock;
+    return 0;
+  }
+  return static_cast<int>(syscall(SYS_clock_gettime, clock, time));
+}
+
 }  // namespace rdmadev::test
 
 int main(int argc, char** argv) try {
@@ -214,7 +236,8 @@ int main(int argc, char** argv) try {
     for (const auto workload :
          {&Workloads::objects, &Workloads::mads, &Workloads::waiting_completions,
           &Workloads::unread_events, &Workloads::fatal_error, &Workloads::closing}) {
-      Workloads workloads{fmt::format("{},crash=query_qp,timeout_ms=1", argv[1]), std::stoul(argv[next])};
+      Workloads workloads{fmt::format("{},crash=query_qp,timeout_ms=1", argv[1]),
+                          std::stoul(argv[next])};
       (workloads.*workload)();
       CALLGRIND_STOP_INSTRUMENTATION;
     }

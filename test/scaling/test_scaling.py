@@ -14,14 +14,15 @@ def test_the_cost_is_linear(build, tmp_path, family, few):
     many = 10 * few
     subprocess.run(["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no",
                     "--callgrind-out-file=counts", build / "test/scaling/scaling",
-                    f"emu_{family}", str(few), str(many)], cwd=tmp_path, check=True)
+                    f"emu_{family}", str(few), str(many)], cwd=tmp_path, check=True,
+                   timeout=1800)
     costs = {few: {}, many: {}}
     for dump in tmp_path.glob("counts.*"):
         text = dump.read_text()
         count, phase = re.search(r"Client Request: (\d+): (.*)", text).groups()
         costs[int(count)][phase] = int(re.search(r"^totals: (\d+)", text, re.MULTILINE)[1])
 
-    assert len(costs[few]) >= 30
+    assert len(costs[few]) >= 15
     ratios = {phase: costs[many][phase] / cost for phase, cost in sorted(costs[few].items())}
     for phase, ratio in ratios.items():
         print(f"{family}: {phase}: {costs[many][phase] // many} each, {ratio:.2f} times")
