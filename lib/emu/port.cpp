@@ -170,6 +170,7 @@ Port::Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer,
       link_layer_(link_layer),
       mac_(mac),
       first_lid_(lid) {
+  addresses_.reserve(address_table_size);  // so that setting an address cannot fail
   reset();
 }
 

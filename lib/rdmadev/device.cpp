@@ -96,8 +96,8 @@ Result<> Device::destroy_all() {
 }
 
 void Device::stop_function() {
-  const bool silenced = function_->set_bus_master(false).has_value();
-  if (!function_->reset() && !silenced) {
+  const Result<> silenced = catch_bad_alloc([&] { return function_->set_bus_master(false); });
+  if (!catch_bad_alloc([&] { return function_->reset(); }) && !silenced) {
     log(LogLevel::error, "{}: it cannot be stopped, so its memory stays allocated", info_.name);
     memory_.leak_buffers();
   }

@@ -80,7 +80,12 @@ void Firmware::stop_data_path() {
   pages_.set_listening(false);
   vport_.reset();
   if (!idle_transport_) {
-    idle_transport_ = rdmadev::emu::make_transport(port_, no_keys);
+    try {
+      idle_transport_ = rdmadev::emu::make_transport(port_, no_keys);
+    } catch (const std::bad_alloc&) {
+      // A reset must not fail. Packets wait on the link until the card is started again.
+      log(LogLevel::info, "emulated ConnectX: no memory to serve the link while it is stopped");
+    }
   }
 }
 

@@ -152,7 +152,8 @@ Result<> Contexts::provide(Client& client, uint32_t page) {
 // The parser would look up any QP number that a packet names, so it is told which have a page.
 Result<> Contexts::provide_connection(uint32_t number) {
   const uint32_t before = connections_.provided;
-  Result<> provided = provide(connections_, number / connections_per_page);
+  Result<> provided =
+      catch_bad_alloc([&] { return provide(connections_, number / connections_per_page); });
   if (connections_.provided != before) {
     registers_.write(hw::reg::prs_roce_dest_qp_max_pf,
                      connections_.provided * connections_per_page - 1);
