@@ -219,6 +219,9 @@ class Workloads : public Workbench {
 
 }  // namespace
 
+// The card runs on the waiting thread. On a busy machine, yielding would only make this test crawl.
+extern "C" int sched_yield() noexcept { return 0; }
+
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
   if (stopped_clock && (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE)) {
