@@ -132,6 +132,7 @@ void Poller::accept(Order& order) {
                                     .rnr_retry_count = retry_for_ever};
   std::unique_ptr<Connection> connection;
   try {
+    // NOLINTNEXTLINE(modernize-make-unique): it would have to move the queue
     connection.reset(new Connection{
         .queue = {subsystems_, counters_, std::move(order.port), order.queue_id, order.depth, now_},
         .depth = order.depth,
