@@ -33,6 +33,15 @@ int rdmadev_cm_destroy_channel(rdmadev_cm_channel* channel) {
   return locked_call(__func__, channel, {}, [&] { return channel->manager.destroy(*channel); });
 }
 
+int rdmadev_cm_flush(rdmadev_cm_channel* channel) {
+  return locked_call(__func__, channel, {}, [&]() -> Result<> {
+    if (!channel->manager.flush()) {
+      return fail(ETIMEDOUT, "the link has stopped taking packets");
+    }
+    return {};
+  });
+}
+
 int rdmadev_cm_create_id(rdmadev_cm_channel* channel, uint32_t port_space, void* context,
                          rdmadev_cm_id** id) {
   return locked_call(__func__, channel, {id}, [&]() -> Result<> {
@@ -71,6 +80,13 @@ int rdmadev_cm_bind(rdmadev_cm_id* id, const sockaddr* address) {
 
 int rdmadev_cm_listen(rdmadev_cm_id* id, uint32_t backlog) {
   return locked_call(__func__, id, {}, [&] { return id->listen(backlog); });
+}
+
+int rdmadev_cm_leave_backlog(rdmadev_cm_id* id) {
+  return locked_call(__func__, id, {}, [&] {
+    id->leave_backlog();
+    return Result<>{};
+  });
 }
 
 int rdmadev_cm_resolve(rdmadev_cm_id* id, const sockaddr* peer, uint32_t timeout_ms) {

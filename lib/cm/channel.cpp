@@ -2,6 +2,8 @@
 
 #include <rte_ring.h>
 
+#include "lib/cm/manager.hpp"
+
 namespace rdmadev::cm {
 namespace {
 
@@ -18,29 +20,38 @@ Channel::Channel(Manager& owner)
 }
 
 Channel::~Channel() {
-  while (take()) {
+  while (take() || flush()) {
   }
 }
 
 void Channel::FreeRing::operator()(rte_ring* ring) const { operator delete(ring, ring_alignment); }
 
-void Channel::post(const rdmadev_cm_event& event, std::shared_ptr<IdState> id) {
-  overflow_.push_back(std::make_unique<Posted>(event, std::move(id)));
-  flush();
+void Channel::post(std::unique_ptr<PostedEvent> posted) {
+  PostedEvent* const added = posted.release();
+  if (is_overflowing()) {
+    std::exchange(overflow_last_, added)->next_in_overflow = added;
+  } else if (rte_ring_sp_enqueue(ring_.get(), added) != 0) {
+    overflow_first_ = overflow_last_ = added;
+    manager.watch_overflow(*this);
+  }
 }
 
 bool Channel::flush() {
-  const size_t waiting = overflow_.size();
-  while (!overflow_.empty() && rte_ring_sp_enqueue(ring_.get(), overflow_.front().get()) == 0) {
-    std::ignore = overflow_.front().release();
-    overflow_.pop_front();
+  bool moved = false;
+  for (; is_overflowing(); moved = true) {
+    // A reader may free it as soon as it is in the ring.
+    PostedEvent* const next = overflow_first_->next_in_overflow;
+    if (rte_ring_sp_enqueue(ring_.get(), overflow_first_) != 0) {
+      break;
+    }
+    overflow_first_ = next;
   }
-  return overflow_.size() != waiting;
+  return moved;
 }
 
 std::optional<rdmadev_cm_event> Channel::take() {
   for (void* next = nullptr; rte_ring_mc_dequeue(ring_.get(), &next) == 0;) {
-    const std::unique_ptr<Posted> posted{static_cast<Posted*>(next)};
+    const std::unique_ptr<PostedEvent> posted{static_cast<PostedEvent*>(next)};
     // This decides whether a request goes to the caller, or with a listener that is being
     // destroyed.
     Standing found = Standing::unseen;

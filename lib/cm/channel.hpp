@@ -4,7 +4,7 @@
 #include <rdmadev_cm.h>
 
 #include <atomic>
-#include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 
@@ -26,33 +26,39 @@ struct IdState {
   std::atomic<Standing> standing = Standing::known;
 };
 
+// An id allocates these ahead, so that a full heap cannot lose an event.
+struct PostedEvent {
+  rdmadev_cm_event event;
+  std::shared_ptr<IdState> id;
+  PostedEvent* next_in_overflow;
+};
+
 class Channel {
  public:
   explicit Channel(Manager& owner);
   Channel(const Channel&) = delete;
   ~Channel();
 
-  // These two need the management lock.
-  void post(const rdmadev_cm_event& event, std::shared_ptr<IdState> id);
+  // These three need the management lock.
+  void post(std::unique_ptr<PostedEvent> posted);
   // Moves into the ring what had no room there. It says whether there was any.
   bool flush();
+  bool is_overflowing() const { return overflow_first_ != nullptr; }
 
   std::optional<rdmadev_cm_event> take();
 
   Manager& manager;
   size_t ids = 0;
+  std::list<rdmadev_cm_channel>::iterator place;  // among the manager's
 
  private:
-  struct Posted {
-    rdmadev_cm_event event;
-    std::shared_ptr<IdState> id;
-  };
   struct FreeRing {
     void operator()(rte_ring* ring) const;
   };
 
   std::unique_ptr<rte_ring, FreeRing> ring_;
-  std::deque<std::unique_ptr<Posted>> overflow_;
+  PostedEvent* overflow_first_ = nullptr;
+  PostedEvent* overflow_last_ = nullptr;
 };
 
 }  // namespace rdmadev::cm

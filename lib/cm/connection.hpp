@@ -55,11 +55,14 @@ struct News {
   Bytes private_data{};
 };
 
+// The most that one connection tells: the request, ESTABLISHED, DISCONNECTED and TIMEWAIT_EXIT.
+inline constexpr size_t most_news = 4;
+
 // The application's side of a connection.
 class Owner {
  public:
   virtual ~Owner() = default;
-  // It may call the engine, but must not release the connection.
+  // It may call the engine, but must not release the connection. Neither of these may throw.
   virtual void hear(const News& news, Time now) = 0;
   // The QP must send no more.
   virtual void stop_qp() = 0;
@@ -86,9 +89,11 @@ struct Connection : Terms {
   MadBytes last_sent{};
   Time due = never;
   uint8_t retries_left = 0;
+  uint8_t stale_rejects = 0;
   bool wait_extended = false;
   bool disconnected = false;
-  std::list<uint32_t>::iterator lingering_place;  // once it has no owner
+  bool lingers = false;                 // its owner has released it
+  std::list<uint32_t>::iterator place;  // among the owned or the lingering ones
 };
 
 // The specification's code for a time.

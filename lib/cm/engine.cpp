@@ -24,6 +24,13 @@ Engine::PeerNumber::PeerNumber(const rdmadev_mad_address& peer, uint64_t its_gui
   }
 }
 
+Engine::PeerEntries::PeerEntries(const Terms& terms, Connection& connection)
+    : id{{remote_id_of(terms), &connection}} {
+  if (!terms.datagram) {
+    qp.emplace(remote_qp_of(terms), &connection);
+  }
+}
+
 Engine::PeerNumber Engine::remote_id_of(const Terms& terms) {
   return {terms.route.peer, 0, terms.remote.comm_id};
 }
@@ -96,7 +103,8 @@ void Engine::disconnect(Connection& connection, Time now) {
 
 void Engine::release(Connection& connection, Time now) {
   connection.owner = nullptr;
-  connection.lingering_place = lingering_.insert(lingering_.end(), connection.local.comm_id);
+  connection.lingers = true;
+  lingering_.splice(lingering_.end(), owned_, connection.place);
   switch (connection.state) {
     case State::request_sent:
       give_up(connection, now);
@@ -179,19 +187,29 @@ Connection& Engine::create(const Terms& terms, State state) {
   while (id == 0 || connections_.contains(id)) {
     id = surroundings_.random();
   }
+  decltype(timers_) timer{{never, id}};
+  std::list<uint32_t> place{id};
   Connection& connection = connections_.emplace(id, Connection{terms, state}).first->second;
+  timers_.merge(timer);
+  connection.place = place.begin();
+  owned_.splice(owned_.end(), place);
   connection.local.comm_id = id;
   connection.local.guid = guid_;
   connection.local.psn = surroundings_.random() & psn_mask;
   return connection;
 }
 
+void Engine::index(PeerEntries& entries) {
+  remote_ids_.merge(entries.id);
+  remote_qps_.merge(entries.qp);
+}
+
 void Engine::forget(Connection& connection) {
   const uint32_t id = connection.local.comm_id;
-  schedule(connection, never);
+  timers_.erase({connection.due, id});
   free_remote_qp(connection);
   free_remote_id(connection);
-  lingering_.erase(connection.lingering_place);
+  (connection.lingers ? lingering_ : owned_).erase(connection.place);
   connections_.erase(id);
 }
 
@@ -210,11 +228,9 @@ void Engine::free_remote_id(const Connection& connection) {
 }
 
 void Engine::schedule(Connection& connection, Time due) {
-  timers_.erase({connection.due, connection.local.comm_id});
-  connection.due = due;
-  if (due != never) {
-    timers_.emplace(due, connection.local.comm_id);
-  }
+  auto timer = timers_.extract({connection.due, connection.local.comm_id});
+  timer.value().first = connection.due = due;
+  timers_.insert(std::move(timer));
 }
 
 void Engine::send(Connection& connection, const MadBytes& mad) {

@@ -1,4 +1,7 @@
 // The InfiniBand connection protocol. It takes messages and the time, and gives messages and news.
+//
+// A connection gets all of its memory as it starts, and as the peer's reply comes. So only
+// connect() and receive() can throw std::bad_alloc, and they may then be repeated.
 #pragma once
 
 #include <map>
@@ -49,6 +52,7 @@ struct Admission {
 class Surroundings {
  public:
   virtual ~Surroundings() = default;
+  // It must not throw.
   virtual void send(const MadBytes& mad, const rdmadev_mad_address& to) = 0;
   virtual uint32_t random() = 0;
   // To admit a request is to give its connection an owner. It must not call the engine.
@@ -68,7 +72,7 @@ class Engine {
   Connection& connect(const Terms& terms, Owner& owner, Bytes private_data, Time now);
   // In request_received, once the owner has described its QP in `local`.
   void accept(Connection& connection, Bytes private_data, Time now);
-  // In request_received or reply_received.
+  // Before the connection is established.
   void reject(Connection& connection, wire::CmReason reason, Bytes private_data, Time now);
   // In reply_received, when the QP is ready. In reply_sent, when the peer's data has arrived.
   void establish(Connection& connection, Time now);
@@ -101,10 +105,20 @@ class Engine {
     Time now;
   };
 
+  using PeerIndex = std::map<PeerNumber, Connection*>;
+  // A connection's entries for the two indexes, allocated before anything is changed.
+  struct PeerEntries {
+    PeerEntries(const Terms& terms, Connection& connection);
+
+    PeerIndex id;
+    PeerIndex qp;
+  };
+
   static PeerNumber remote_id_of(const Terms& terms);
   static PeerNumber remote_qp_of(const Terms& terms);
 
   Connection& create(const Terms& terms, State state);
+  void index(PeerEntries& entries);
   void forget(Connection& connection);
   void free_remote_qp(const Connection& connection);
   void free_remote_id(const Connection& connection);
@@ -124,6 +138,7 @@ class Engine {
   void on_request(const Arrival& arrival);
   void on_repeated_request(Connection& connection, const Arrival& arrival);
   void admit(const Terms& terms, Bytes private_data, const Arrival& arrival);
+  Admission offer_to_listener(Connection& request, Bytes private_data);
   void on_reply(Connection* connection, const Arrival& arrival);
   void on_repeated_reply(Connection& connection);
   bool on_sidr_reply(const Arrival& arrival);
@@ -131,17 +146,18 @@ class Engine {
   bool on_reject(Connection& connection, const Arrival& arrival);
   bool on_disconnect_request(Connection* connection, const Arrival& arrival);
   bool end_stale_connection(const Terms& newer, Time now);
-  void reject_as_stale(Connection& connection, Time now);
+  bool retry_after_stale_reject(Connection& connection, Time now);
   void acknowledge(const Connection& connection, wire::CmAnswered answered);
   void refuse(const Arrival& arrival, wire::CmReason reason, uint32_t supported_mtu = 0);
 
   Surroundings& surroundings_;
   uint64_t guid_;
   std::unordered_map<uint32_t, Connection> connections_;  // by local ID
-  std::map<PeerNumber, Connection*> remote_ids_;
-  std::map<PeerNumber, Connection*> remote_qps_;
-  std::set<std::pair<Time, uint32_t>> timers_;
-  std::list<uint32_t> lingering_;
+  PeerIndex remote_ids_;
+  PeerIndex remote_qps_;
+  std::set<std::pair<Time, uint32_t>> timers_;  // one for each connection, even if it is never due
+  std::list<uint32_t> owned_;
+  std::list<uint32_t> lingering_;  // the oldest first
   Counters counters_{};
 };
 

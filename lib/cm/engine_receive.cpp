@@ -104,12 +104,8 @@ void Engine::on_request(const Arrival& arrival) {
 void Engine::admit(const Terms& terms, Bytes private_data, const Arrival& arrival) {
   Connection& request = create(terms, State::request_received);
   request.transaction = transaction_of(arrival.mad);
-  const Admission admission = surroundings_.admit(request, private_data);
+  const Admission admission = offer_to_listener(request, private_data);
   if (admission.verdict == Admission::admitted) {
-    remote_ids_.emplace(remote_id_of(request), &request);
-    if (!request.datagram) {
-      remote_qps_.emplace(remote_qp_of(request), &request);
-    }
     return;
   }
   if (admission.verdict == Admission::no_room) {
@@ -122,7 +118,21 @@ void Engine::admit(const Terms& terms, Bytes private_data, const Arrival& arriva
   } else {
     refuse(arrival, CmReason::invalid_mtu, admission.supported_mtu);
   }
-  connections_.erase(uint32_t{request.local.comm_id});
+  forget(request);
+}
+
+Admission Engine::offer_to_listener(Connection& request, Bytes private_data) {
+  try {
+    PeerEntries entries{request, request};
+    const Admission admission = surroundings_.admit(request, private_data);
+    if (admission.verdict == Admission::admitted) {
+      index(entries);
+    }
+    return admission;
+  } catch (const std::bad_alloc&) {
+    forget(request);
+    throw;
+  }
 }
 
 void Engine::on_repeated_request(Connection& connection, const Arrival& arrival) {
@@ -147,14 +157,15 @@ void Engine::on_reply(Connection* connection, const Arrival& arrival) {
   if (connection->state != State::request_sent) {
     return on_repeated_reply(*connection);
   }
-  const Bytes private_data = read_reply(arrival.mad, connection->remote);
+  Terms agreed = *connection;
+  const Bytes private_data = read_reply(arrival.mad, agreed.remote);
+  PeerEntries entries{agreed, *connection};
+  // The server has restarted. Its reply answers a request of ours, so it is no late copy.
+  end_stale_connection(agreed, arrival.now);
+  connection->remote = agreed.remote;
   connection->state = State::reply_received;
   schedule(*connection, never);
-  if (end_stale_connection(*connection, arrival.now)) {
-    return reject_as_stale(*connection, arrival.now);
-  }
-  remote_ids_.emplace(remote_id_of(*connection), connection);
-  remote_qps_.emplace(remote_qp_of(*connection), connection);
+  index(entries);
   tell(*connection, {RDMADEV_CM_EVENT_CONNECT_RESPONSE, 0, private_data}, arrival.now);
 }
 
@@ -231,6 +242,10 @@ bool Engine::on_reject(Connection& connection, const Arrival& arrival) {
     }
     return true;
   }
+  if (of_request && reason == CmReason::stale_connection &&
+      retry_after_stale_reject(connection, arrival.now)) {
+    return true;
+  }
   enter_timewait(connection, arrival.now);
   stop_qp(connection);
   tell(connection,
@@ -279,17 +294,27 @@ bool Engine::end_stale_connection(const Terms& newer, Time now) {
   Connection& stale = *found->second;
   count(counters_.stale);
   if (stale.state == State::request_received || stale.state == State::reply_received) {
-    reject_as_stale(stale, now);
+    reject(stale, CmReason::stale_connection, {}, now);
+    stop_qp(stale);
+    tell(stale, {RDMADEV_CM_EVENT_REJECTED, RDMADEV_CM_REJECT_STALE_CONNECTION}, now);
   } else {
     disconnect(stale, now);
   }
   return true;
 }
 
-void Engine::reject_as_stale(Connection& connection, Time now) {
-  reject(connection, CmReason::stale_connection, {}, now);
-  stop_qp(connection);
-  tell(connection, {RDMADEV_CM_EVENT_REJECTED, RDMADEV_CM_REJECT_STALE_CONNECTION}, now);
+// No kernel disconnects for a process of ours that is killed, and its successor gets the same QP
+// numbers. The server ends the old connection as it refuses, so a later repeat gets through. Linux
+// needs our answer to its disconnect first (cm_match_req() in its cm.c).
+bool Engine::retry_after_stale_reject(Connection& connection, Time now) {
+  constexpr uint8_t most_stale_rejects = 6;
+  constexpr std::chrono::milliseconds first_pause{10};
+  if (connection.stale_rejects == most_stale_rejects) {
+    return false;
+  }
+  ++connection.retries_left;
+  schedule(connection, now + first_pause * (1 << connection.stale_rejects++));
+  return true;
 }
 
 void Engine::acknowledge(const Connection& connection, CmAnswered answered) {

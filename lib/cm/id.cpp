@@ -16,7 +16,7 @@ struct OptionRule {
   uint32_t usual;
 };
 
-constexpr std::array<OptionRule, RDMADEV_CM_OPT_IPV6_ONLY + 1> option_rules{{
+constexpr std::array<OptionRule, RDMADEV_CM_OPT_REUSE_ADDRESS + 1> option_rules{{
     {"RDMADEV_CM_OPT_TOS", 0, UINT8_MAX, 0},
     {"RDMADEV_CM_OPT_ACK_TIMEOUT", 0, 31, 17},
     {"RDMADEV_CM_OPT_MIN_RNR_TIMER", 0, 31, 12},
@@ -24,6 +24,7 @@ constexpr std::array<OptionRule, RDMADEV_CM_OPT_IPV6_ONLY + 1> option_rules{{
     {"RDMADEV_CM_OPT_RETRIES", 0, 15, 15},
     {"RDMADEV_CM_OPT_MAX_MTU", 256, 4096, 4096},
     {"RDMADEV_CM_OPT_IPV6_ONLY", 0, 1, 0},
+    {"RDMADEV_CM_OPT_REUSE_ADDRESS", 0, 1, 0},
 }};
 
 constexpr uint32_t usual_backlog = 1024;
@@ -71,13 +72,17 @@ Result<> rdmadev_cm_id::set_option(uint32_t which, uint32_t value) {
   }
   const OptionRule& rule = option_rules[which];
   RDMADEV_TRY(check_range(rule.name, value, rule.min, rule.max));
-  if (which == RDMADEV_CM_OPT_IPV6_ONLY && local_) {
-    return fail(EINVAL, "{} must be set before the id is bound", rule.name);
+  if (which == RDMADEV_CM_OPT_IPV6_ONLY && phase_ != Phase::idle) {
+    return fail(EINVAL, "{} must be set before the id listens or resolves", rule.name);
   }
   if (connection_ != nullptr && !is_in(State::request_received)) {
     return fail(EINVAL, "{} must be set before connect or accept", rule.name);
   }
   options_[which] = value;
+  if (binding_) {
+    (*binding_)->second.ipv6_only = option(RDMADEV_CM_OPT_IPV6_ONLY) != 0;
+    (*binding_)->second.reusable = option(RDMADEV_CM_OPT_REUSE_ADDRESS) != 0;
+  }
   if (is_in(State::request_received)) {
     apply_options(*connection_);
   }
@@ -125,8 +130,10 @@ Result<> rdmadev_cm_id::bind(const SocketAddress& address) {
     return fail(EADDRNOTAVAIL, "{} is not an address of {}", net::to_text(address.ip),
                 manager.device().info().name);
   }
-  const auto place = RDMADEV_TRY(manager.ports().bind(
-      port_space_, address.port, {address.ip, option(RDMADEV_CM_OPT_IPV6_ONLY) != 0, this}));
+  const auto place =
+      RDMADEV_TRY(manager.ports().bind(port_space_, address.port,
+                                       {address.ip, option(RDMADEV_CM_OPT_IPV6_ONLY) != 0,
+                                        option(RDMADEV_CM_OPT_REUSE_ADDRESS) != 0, this}));
   binding_ = place;
   local_ = {address.ip, static_cast<uint16_t>(place->first)};
   return {};
@@ -140,6 +147,9 @@ Result<> rdmadev_cm_id::listen(uint32_t backlog) {
   if (!local_) {
     RDMADEV_TRY(bind({}));
   }
+  if (binding_) {
+    RDMADEV_TRY(manager.ports().listen(*binding_));
+  }
   phase_ = Phase::listening;
   backlog_ = backlog == 0 ? usual_backlog : backlog;
   return {};
@@ -147,7 +157,7 @@ Result<> rdmadev_cm_id::listen(uint32_t backlog) {
 
 Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
                                Bytes private_data) {
-  if (phase_ != Phase::listening || request.datagram != is_datagram()) {
+  if (request.datagram != is_datagram()) {
     return {Admission::no_listener};
   }
   if (requests_.size() >= backlog_) {
@@ -161,6 +171,13 @@ Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
     return {Admission::mtu_too_large, mtu};
   }
   rdmadev_cm_id& id = manager.create_id(*channel_, port_space_, shared_->context);
+  try {
+    id.reserve_events(most_news);
+    requests_.insert(&id);
+  } catch (const std::bad_alloc&) {
+    manager.destroy(id, {});
+    throw;
+  }
   id.shared_->standing = Standing::unseen;
   id.phase_ = Phase::connecting;
   id.options_ = options_;
@@ -169,7 +186,6 @@ Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
   id.listener_ = this;
   id.connection_ = &request;
   request.owner = &id;
-  requests_.insert(&id);
   id.apply_options(request);
   id.mirror_depths();
   id.post({RDMADEV_CM_EVENT_CONNECT_REQUEST, 0, private_data});
@@ -180,6 +196,7 @@ Result<> rdmadev_cm_id::resolve(const SocketAddress& peer, Duration timeout, Tim
   if (phase_ != Phase::idle) {
     return fail(EINVAL, "the id listens, or has a peer already");
   }
+  reserve_events(1);
   if (!local_) {
     RDMADEV_TRY(bind({wire::is_ipv4(peer.ip) ? wire::gid_of({}) : wire::Gid{}}));
   }
@@ -189,8 +206,8 @@ Result<> rdmadev_cm_id::resolve(const SocketAddress& peer, Duration timeout, Tim
   remote_ = peer;
   route_.remote_gid = peer.ip;
   resolution_deadline_ = now + timeout;
-  if (ethernet && go_on_resolving(now)) {
-    manager.watch_resolution(*this);
+  if (ethernet) {
+    go_on_resolving(now);
   }
   return {};
 }
@@ -200,6 +217,7 @@ Result<> rdmadev_cm_id::start_on_ethernet(const SocketAddress& peer) {
   rdmadev_path path{.dgid = std::bit_cast<rdmadev_gid>(peer.ip),
                     .sgid_index = manager.net()->index_of(own).value_or(RDMADEV_NET_ANY_GID)};
   RDMADEV_TRY(manager.net()->route(path));
+  manager.watch_resolution(*this);
   route_ = {.peer = {path},
             .local_gid = RDMADEV_TRY(manager.address(path.sgid_index)),
             .mtu = manager.device().port().active_mtu};
@@ -208,7 +226,15 @@ Result<> rdmadev_cm_id::start_on_ethernet(const SocketAddress& peer) {
 
 // A peer that is still starting may answer later, so it is asked until the deadline.
 bool rdmadev_cm_id::go_on_resolving(Time now) {
-  if (manager.net()->resolve(route_.peer.path, now) == net::Resolution::done) {
+  if (phase_ != Phase::resolving) {
+    return false;
+  }
+  net::Resolution resolution = net::Resolution::pending;
+  (void)catch_bad_alloc([&] {
+    resolution = manager.net()->resolve(route_.peer.path, now);
+    return Result<>{};
+  });
+  if (resolution == net::Resolution::done) {
     end_resolution(0);
   } else if (now >= resolution_deadline_) {
     end_resolution(-EHOSTUNREACH);
@@ -223,7 +249,7 @@ Result<> rdmadev_cm_id::start_on_infiniband(const SocketAddress& peer, Duration 
   path_query_ = RDMADEV_TRY(manager.mads().query_path(
       std::bit_cast<rdmadev_gid>(peer.ip), timeout, [this](Result<rdmadev_sa_path> path, Time) {
         const Result<> taken =
-            path.and_then([this](const auto& found) { return take_path(found); });
+            catch_bad_alloc([&]() -> Result<> { return take_path(RDMADEV_TRY(std::move(path))); });
         end_resolution(taken ? 0 : -taken.error().code);
       }));
   return {};
@@ -250,6 +276,13 @@ void rdmadev_cm_id::end_resolution(int status) {
   post({status == 0 ? RDMADEV_CM_EVENT_ROUTE_RESOLVED : RDMADEV_CM_EVENT_ADDR_ERROR, status});
 }
 
+void rdmadev_cm_id::reserve_events(size_t count) {
+  reserved_events_.reserve(count);
+  while (reserved_events_.size() < count) {
+    reserved_events_.push_back(std::make_unique<PostedEvent>());
+  }
+}
+
 void rdmadev_cm_id::post(const News& news) {
   rdmadev_cm_event event{.type = news.type,
                          .status = news.status,
@@ -268,5 +301,7 @@ void rdmadev_cm_id::post(const News& news) {
     event.qp_num = connection_->remote.qpn;
     event.qkey = connection_->remote.qkey;
   }
-  channel_->post(event, shared_);
+  *reserved_events_.back() = {event, shared_};
+  channel_->post(std::move(reserved_events_.back()));
+  reserved_events_.pop_back();
 }

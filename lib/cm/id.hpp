@@ -33,7 +33,8 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   // On Ethernet, looks whether the MAC has come. False once the resolution has ended.
   bool go_on_resolving(Time now);
 
-  // For the id that is bound to a request's port.
+  void leave_backlog();
+  // For a listener.
   rdmadev::cm::Admission admit(rdmadev::cm::Connection& request, const SocketAddress& client,
                                Bytes private_data);
 
@@ -52,7 +53,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
 
  private:
   enum class Phase : uint8_t { idle, listening, resolving, resolved, connecting };
-  using Options = std::array<std::optional<uint32_t>, RDMADEV_CM_OPT_IPV6_ONLY + 1>;
+  using Options = std::array<std::optional<uint32_t>, RDMADEV_CM_OPT_REUSE_ADDRESS + 1>;
 
   bool is_datagram() const { return port_space_ == RDMADEV_CM_PS_UDP; }
   bool is_in(rdmadev::cm::State state) const {
@@ -61,8 +62,8 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   uint32_t option(rdmadev_cm_option which) const;
   uint32_t offered_mtu() const;
   void apply_options(rdmadev::cm::Terms& terms) const;
+  void reserve_events(size_t count);
   void post(const rdmadev::cm::News& news);
-  void leave_backlog();
 
   Result<> start_on_ethernet(const SocketAddress& peer);
   Result<> start_on_infiniband(const SocketAddress& peer, rdmadev::Duration timeout);
@@ -73,9 +74,11 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   void describe_qp(const rdmadev_cm_param& param, rdmadev::cm::Party& local) const;
   void mirror_depths();
   Result<> make_qp_ready() const;
+  Result<> move_qp_to_error();
 
   rdmadev::cm::Channel* channel_;
   std::shared_ptr<rdmadev::cm::IdState> shared_;
+  std::vector<std::unique_ptr<rdmadev::cm::PostedEvent>> reserved_events_;
   uint32_t port_space_;
   Phase phase_ = Phase::idle;
   Options options_;

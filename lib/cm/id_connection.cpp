@@ -50,9 +50,13 @@ Result<> rdmadev_cm_id::attach(rdmadev_qp& qp, uint32_t access) {
   const AttachedQp attached{qp};
   Transition first = RDMADEV_TRY(transition_to(RDMADEV_QPS_INIT));
   first.attr.qp_access_flags = access;
-  RDMADEV_TRY(attached.modify(first));
-  if (is_datagram()) {
-    RDMADEV_TRY(attached.modify(RDMADEV_TRY(transition_to(RDMADEV_QPS_RTR))));
+  if (!is_datagram()) {
+    RDMADEV_TRY(attached.modify(first));
+  } else {
+    if (!attached.is_in_rtr()) {
+      RDMADEV_TRY(attached.modify(first));
+      RDMADEV_TRY(attached.modify(RDMADEV_TRY(transition_to(RDMADEV_QPS_RTR))));
+    }
     RDMADEV_TRY(attached.modify(RDMADEV_TRY(transition_to(RDMADEV_QPS_RTS))));
   }
   qp_.emplace(attached);
@@ -79,17 +83,29 @@ Result<> rdmadev_cm_id::make_qp_ready() const {
   for (const uint32_t state : {RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
     Transition transition = RDMADEV_TRY(transition_to(state));
     transition.mask &= ~RDMADEV_QP_ACCESS_FLAGS;
-    RDMADEV_TRY(qp_->modify(transition));
+    if (state == RDMADEV_QPS_RTS || !qp_->is_in_rtr()) {
+      RDMADEV_TRY(qp_->modify(transition));
+    }
   }
   return {};
 }
 
-void rdmadev_cm_id::stop_qp() {
-  if (qp_ && !std::exchange(qp_stopped_, true)) {
-    // This fails only for a QP that has been reset or destroyed, or whose device has stopped.
-    (void)qp_->modify({{.qp_state = RDMADEV_QPS_ERR}, RDMADEV_QP_STATE});
+// Beside a full heap, only a QP that has been reset or destroyed, or whose device has stopped, can
+// make the change fail. Such a QP sends nothing either.
+Result<> rdmadev_cm_id::move_qp_to_error() {
+  if (qp_ && !qp_stopped_) {
+    const Result<> moved = catch_bad_alloc(
+        [this] { return qp_->modify({{.qp_state = RDMADEV_QPS_ERR}, RDMADEV_QP_STATE}); });
+    if (!moved && moved.error().code == ENOMEM) {
+      return tl::unexpected(Error{ENOMEM, "out of memory"});
+    }
+    qp_stopped_ = true;
   }
+  return {};
 }
+
+// If it fails, the application's own disconnect tries again.
+void rdmadev_cm_id::stop_qp() { (void)move_qp_to_error(); }
 
 Result<rdmadev_cm_param> rdmadev_cm_id::check_param(const rdmadev_cm_param* given,
                                                     size_t room) const {
@@ -108,9 +124,10 @@ Result<rdmadev_cm_param> rdmadev_cm_id::check_param(const rdmadev_cm_param* give
   RDMADEV_TRY(check_range("retry_count", param.retry_count, 0, most_retries));
   RDMADEV_TRY(check_range("rnr_retry_count", param.rnr_retry_count, 0, most_retries));
   // A UDP client names no QP.
-  if (!qp_ && (!is_datagram() || connection_ != nullptr)) {
-    RDMADEV_TRY(check_range("with no QP attached, qp_num", param.qp_num, 1, wire::mask24));
+  if (!qp_ && (!is_datagram() || connection_ != nullptr) && given == nullptr) {
+    return fail(EINVAL, "with no QP attached, the parameters must name one");
   }
+  RDMADEV_TRY(check_range("qp_num", qp_ ? 0 : param.qp_num, 0, wire::mask24));
   return param;
 }
 
@@ -162,6 +179,7 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
   terms.route.mtu = offered_mtu();
   apply_options(terms);
   describe_qp(param, terms.local);
+  reserve_events(most_news);
   connection_ = &manager.engine().connect(terms, *this, data, now);
   phase_ = Phase::connecting;
   return {};
@@ -181,14 +199,21 @@ Result<> rdmadev_cm_id::accept(const rdmadev_cm_param* given, Time now) {
 }
 
 Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
-  if (!is_in(State::request_received) && !is_in(State::reply_received)) {
+  const bool withdraws = !is_datagram() && (is_in(State::request_sent) || is_in(State::reply_sent));
+  if (!withdraws && !is_in(State::request_received) && !is_in(State::reply_received)) {
     return fail(EINVAL, "no request or reply waits on the id");
   }
   RDMADEV_TRY(
       check_range("length", private_data.size(), 0,
                   is_datagram() ? RDMADEV_CM_MAX_UDP_ACCEPT_DATA : RDMADEV_CM_MAX_REJECT_DATA));
+  if (withdraws) {
+    RDMADEV_TRY(move_qp_to_error());
+  }
   leave_backlog();
-  manager.engine().reject(*connection_, wire::CmReason::consumer, private_data, now);
+  // Linux finds a request by its client's ID only for this reason (cm_acquire_rejected_id()).
+  const auto reason =
+      is_in(State::request_sent) ? wire::CmReason::timeout : wire::CmReason::consumer;
+  manager.engine().reject(*connection_, reason, private_data, now);
   return {};
 }
 
@@ -208,6 +233,7 @@ Result<> rdmadev_cm_id::disconnect(Time now) {
       is_in(State::request_received) || is_in(State::reply_received)) {
     return fail(ENOTCONN, "the id has not been connected: reject or destroy it");
   }
+  RDMADEV_TRY(move_qp_to_error());
   manager.engine().disconnect(*connection_, now);
   return {};
 }
@@ -220,8 +246,12 @@ void rdmadev_cm_id::hear(const News& news, Time now) {
   if (!qp_) {
     return post(news);
   }
-  if (const Result<> ready = make_qp_ready(); !ready) {
-    log(LogLevel::info, "{}: connecting: {}", manager.device().info().name, ready.error().message);
+  if (const Result<> ready = catch_bad_alloc([this] { return make_qp_ready(); }); !ready) {
+    (void)catch_bad_alloc([&] {
+      log(LogLevel::info, "{}: connecting: {}", manager.device().info().name,
+          ready.error().message);
+      return Result<>{};
+    });
     manager.engine().reject(*connection_, wire::CmReason::no_qp, {}, now);
     stop_qp();
     return post({RDMADEV_CM_EVENT_CONNECT_ERROR, -ready.error().code});

@@ -39,21 +39,30 @@ Manager::Manager(rdmadev_device& device, mad::Manager& mads, net::Net* net)
     : device_(device), mads_(mads), net_(net), engine_(*this, device.info().node_guid) {}
 
 Manager::~Manager() {
-  const Time now = Clock::now();
-  while (!ids_.empty()) {
-    destroy(*ids_.begin()->first, now);
+  // The MAD agent holds only so many messages.
+  constexpr size_t ids_per_flush = 1024;
+  for (bool link_works = true; !ids_.empty(); link_works = link_works && flush()) {
+    const Time now = Clock::now();
+    for (size_t count = 0; count < ids_per_flush && !ids_.empty(); ++count) {
+      destroy(*ids_.begin()->first, now);
+    }
   }
 }
 
+// A peer on an emulated cable holds the link up for as long as its process does not get a CPU.
+bool Manager::flush() { return mads_.flush(std::chrono::seconds{1}); }
+
 rdmadev_cm_channel& Manager::create_channel() {
-  return *channels_.emplace_back(std::make_unique<rdmadev_cm_channel>(*this));
+  const auto place = channels_.emplace(channels_.end(), *this);
+  place->place = place;
+  return *place;
 }
 
 Result<> Manager::destroy(rdmadev_cm_channel& channel) {
   if (channel.ids != 0) {
     return fail(EBUSY, "the channel still has {} ids: destroy those first", channel.ids);
   }
-  std::erase_if(channels_, [&](const auto& owned) { return owned.get() == &channel; });
+  channels_.erase(channel.place);
   return {};
 }
 
@@ -71,17 +80,26 @@ void Manager::destroy(rdmadev_cm_id& id, Time now) {
 }
 
 bool Manager::step(Time now) {
-  bool worked = engine_.step(now);
+  const bool worked = engine_.step(now);
   look_at_resolutions(now);
   for (size_t left = std::min(deferred_.size(), looks_per_step); left != 0; --left) {
     const Received oldest = deferred_.front();
     deferred_.pop_front();
     receive(oldest, now);
   }
-  for (const auto& channel : channels_) {
-    worked |= channel->flush();
+  return flush_channels() || worked;
+}
+
+bool Manager::flush_channels() {
+  bool moved = false;
+  for (auto next = channels_.begin(); next != channels_.end() && next->is_overflowing();) {
+    Channel& channel = *next++;
+    moved |= channel.flush();
+    if (!channel.is_overflowing()) {
+      channels_.splice(channels_.end(), channels_, channel.place);
+    }
   }
-  return worked;
+  return moved;
 }
 
 void Manager::look_at_resolutions(Time now) {
@@ -95,18 +113,25 @@ void Manager::look_at_resolutions(Time now) {
 }
 
 // The QP that accepts a request needs the client's MAC, which a completion does not tell.
+// So a request may wait for that here. With a full heap, any message may wait for room.
 void Manager::receive(Received received, Time now) {
-  rdmadev_path& path = received.source.path;
   const wire::CmAttribute attribute = attribute_of(received.mad);
   const bool request =
       attribute == wire::CmAttribute::req || attribute == wire::CmAttribute::sidr_req;
-  const net::Resolution resolution =
-      net_ != nullptr && request ? net_->resolve(path, now) : net::Resolution::done;
-  if (resolution == net::Resolution::done) {
-    engine_.receive(received.mad, received.source, now);
-  } else if (resolution == net::Resolution::pending && deferred_.size() < max_deferred) {
+  const auto handle = [&]() -> Result<net::Resolution> {
+    const net::Resolution resolution = net_ != nullptr && request
+                                           ? net_->resolve(received.source.path, now)
+                                           : net::Resolution::done;
+    if (resolution == net::Resolution::done) {
+      engine_.receive(received.mad, received.source, now);
+    }
+    return resolution;
+  };
+  const net::Resolution outcome = catch_bad_alloc(handle).value_or(net::Resolution::pending);
+  if (outcome == net::Resolution::pending && deferred_.size() < max_deferred &&
+      !reserve::is_low()) {
     deferred_.push_back(received);
-  } else {
+  } else if (outcome != net::Resolution::done) {
     net::count(engine_.counters().requests_dropped);
   }
 }
@@ -129,9 +154,10 @@ Admission Manager::admit(Connection& request, Bytes private_data) {
     client.port = header.get(CmIpHeader::source_port);
     private_data = private_data.subspan(CmIpHeader::size_bytes);
   }
-  rdmadev_cm_id* const bound = ports_.find(request.service_id, net_ != nullptr ? &*own : nullptr);
-  return bound != nullptr ? bound->admit(request, client, private_data)
-                          : Admission{Admission::no_listener};
+  rdmadev_cm_id* const listener =
+      ports_.listener_for(request.service_id, net_ != nullptr ? &*own : nullptr);
+  return listener != nullptr ? listener->admit(request, client, private_data)
+                             : Admission{Admission::no_listener};
 }
 
 Result<wire::Gid> Manager::address(uint8_t index) {

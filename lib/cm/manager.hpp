@@ -4,6 +4,7 @@
 
 #include <rdmadev_net.h>
 
+#include "lib/base/reserve.hpp"
 #include "lib/cm/id.hpp"
 #include "lib/net/net.hpp"
 
@@ -26,6 +27,12 @@ class Manager final : public Task, private Surroundings {
   Result<> destroy(rdmadev_cm_channel& channel);
   rdmadev_cm_id& create_id(Channel& channel, uint32_t port_space, void* context);
   void destroy(rdmadev_cm_id& id, Time now);
+  // Waits until its messages have left the port. False if the link stops taking them.
+  bool flush();
+  // Flushes the channel at its steps.
+  void watch_overflow(Channel& channel) {
+    channels_.splice(channels_.begin(), channels_, channel.place);
+  }
   // Calls go_on_resolving() at its steps.
   void watch_resolution(rdmadev_cm_id& id) { resolving_.insert(&id); }
 
@@ -54,6 +61,7 @@ class Manager final : public Task, private Surroundings {
 
   void receive(Received received, Time now);
   void look_at_resolutions(Time now);
+  bool flush_channels();
 
   rdmadev_device& device_;
   mad::Manager& mads_;
@@ -61,11 +69,11 @@ class Manager final : public Task, private Surroundings {
   Engine engine_;
   net::ShownCounters counters_{device_, engine_.counters()};
   Ports ports_{arc4random()};
-  std::vector<std::unique_ptr<rdmadev_cm_channel>> channels_;
+  std::list<rdmadev_cm_channel> channels_;  // those that overflow come first
   std::unordered_map<rdmadev_cm_id*, std::unique_ptr<rdmadev_cm_id>> ids_;
   std::set<rdmadev_cm_id*> resolving_;
   rdmadev_cm_id* last_looked_at_ = nullptr;
-  std::deque<Received> deferred_;
+  reserve::Deque<Received> deferred_;
   std::unique_ptr<mad::Subscription> subscription_;
 };
 

@@ -42,15 +42,23 @@ bool Ports::Binding::covers(const wire::Gid& address) const {
   return ip == address || (ip == wire::gid_of({}) && wire::is_ipv4(address));
 }
 
+bool Ports::Binding::conflicts_with(const Binding& other) const {
+  const bool shared = reusable && other.reusable && !listening && !other.listening;
+  return id != other.id && !shared && (covers(other.ip) || other.covers(ip));
+}
+
+Result<> Ports::check_free(uint64_t service_id, const Binding& binding) const {
+  const auto [first, last] = table_.equal_range(service_id);
+  if (std::any_of(first, last, [&](auto& other) { return binding.conflicts_with(other.second); })) {
+    return fail(EADDRINUSE, "another id has port {}", static_cast<uint16_t>(service_id));
+  }
+  return {};
+}
+
 Result<Ports::Table::iterator> Ports::bind(uint32_t port_space, uint16_t port,
                                            const Binding& binding) {
   if (port != 0) {
-    const auto [first, last] = table_.equal_range(service_id_of(port_space, port));
-    if (std::any_of(first, last, [&](const auto& other) {
-          return other.second.covers(binding.ip) || binding.covers(other.second.ip);
-        })) {
-      return fail(EADDRINUSE, "another id has port {}", port);
-    }
+    RDMADEV_TRY(check_free(service_id_of(port_space, port), binding));
     return table_.emplace(service_id_of(port_space, port), binding);
   }
   constexpr uint32_t ephemeral_ports = UINT16_MAX + 1 - first_ephemeral;
@@ -64,10 +72,19 @@ Result<Ports::Table::iterator> Ports::bind(uint32_t port_space, uint16_t port,
   return fail(EADDRNOTAVAIL, "all {} ephemeral ports are in use", ephemeral_ports);
 }
 
-rdmadev_cm_id* Ports::find(uint64_t service_id, const wire::Gid* ip) const {
+Result<> Ports::listen(Table::iterator place) {
+  Binding listener = place->second;
+  listener.listening = true;
+  RDMADEV_TRY(check_free(place->first, listener));
+  place->second = listener;
+  return {};
+}
+
+rdmadev_cm_id* Ports::listener_for(uint64_t service_id, const wire::Gid* ip) const {
   const auto [first, last] = table_.equal_range(service_id);
-  const auto found = std::find_if(
-      first, last, [&](const auto& entry) { return ip == nullptr || entry.second.covers(*ip); });
+  const auto found = std::find_if(first, last, [&](const auto& entry) {
+    return entry.second.listening && (ip == nullptr || entry.second.covers(*ip));
+  });
   return found == last ? nullptr : found->second.id;
 }
 

@@ -29,10 +29,13 @@ class Ports {
 
   struct Binding {
     bool covers(const wire::Gid& address) const;
+    bool conflicts_with(const Binding& other) const;
 
     wire::Gid ip;
     bool ipv6_only;
+    bool reusable;  // others that are may have the same address and port
     rdmadev_cm_id* id;
+    bool listening = false;
   };
   using Table = std::multimap<uint64_t, Binding>;  // by service ID
 
@@ -42,10 +45,14 @@ class Ports {
   // Port 0 takes a free one.
   Result<Table::iterator> bind(uint32_t port_space, uint16_t port, const Binding& binding);
   void unbind(Table::iterator place) { table_.erase(place); }
+  // A listener shares its address and port with nobody.
+  Result<> listen(Table::iterator place);
   // Null if there is none. No address means any.
-  rdmadev_cm_id* find(uint64_t service_id, const wire::Gid* ip) const;
+  rdmadev_cm_id* listener_for(uint64_t service_id, const wire::Gid* ip) const;
 
  private:
+  Result<> check_free(uint64_t service_id, const Binding& binding) const;
+
   Table table_;
   uint32_t turn_;
 };

@@ -64,6 +64,12 @@ AttachedQp::AttachedQp(rdmadev_qp& qp)
   qp_ = qp.anchor;
 }
 
+bool AttachedQp::is_in_rtr() const {
+  const auto lock = device_.lock();
+  const std::shared_ptr<rdmadev_qp*> qp = qp_.lock();
+  return qp && (*qp)->state == RDMADEV_QPS_RTR;
+}
+
 // The lock is kept to the end, so that a thread that destroys the QP never finds it busy.
 Result<> AttachedQp::modify(const Transition& transition) const {
   const auto lock = device_.lock();

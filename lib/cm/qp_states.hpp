@@ -23,6 +23,9 @@ class AttachedQp {
   // It waits for the firmware.
   Result<> modify(const Transition& transition) const;
 
+  // A call that ran out of memory on its way to RTS may have left it there.
+  bool is_in_rtr() const;
+
   const uint32_t number;
   const bool srq;
 

@@ -3,6 +3,7 @@
 #include <rdmadev_counters.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "lib/mad/dispatcher.hpp"
 #include "lib/mad/sa.hpp"
@@ -64,17 +65,25 @@ Manager::Manager(Device& device, std::unique_ptr<Dispatcher> dispatcher)
     : device_(device), dispatcher_(std::move(dispatcher)) {}
 
 Manager::~Manager() {
-  // The connection manager's last words are what tells its peers that the device has closed.
-  Deadline deadline{flush_patience};
+  flush(flush_patience);
+  rdmadev_remove_counters(static_cast<rdmadev_device*>(&device_), published_.data());
+}
+
+bool Manager::flush(Duration patience) {
+  Deadline deadline{patience};
   for (uint64_t sent = 0; !device_.has_failed() && dispatcher_->flush(Clock::now());) {
     device_.progress();
     if (std::exchange(sent, counters().sent) != counters().sent) {
-      deadline = Deadline{flush_patience};
+      deadline = Deadline{patience};
     } else if (deadline.has_passed()) {
-      break;
+      return false;
+    } else {
+      std::this_thread::yield();
     }
   }
-  rdmadev_remove_counters(static_cast<rdmadev_device*>(&device_), published_.data());
+  // An emulated card may put a frame on its link one step after it has completed the send.
+  device_.progress();
+  return true;
 }
 
 bool Manager::step(Time now) {

@@ -38,6 +38,8 @@ class Manager final : public Task {
                                               MadHandler handler);
   // Sends the bytes once, as they are, when there is room and the peer's MAC is known.
   void post(const MadBytes& mad, const rdmadev_mad_address& to);
+  // Waits until what is queued has left the port. False if nothing leaves for so long.
+  bool flush(Duration patience);
   // Asks the SA three times within the timeout. The handler is called once, from a step.
   Result<std::unique_ptr<Subscription>> query_path(const rdmadev_gid& dgid, Duration timeout,
                                                    PathHandler handler);

@@ -314,6 +314,48 @@ TEST_P(Connections, DestroyingAnIdOrClosingItsDeviceTellsThePeer) {
   far->expect(RDMADEV_CM_EVENT_DISCONNECTED);
 }
 
+TEST_P(Connections, ClosingADeviceTellsEveryPeer) {
+  constexpr uint32_t count = 5000;
+  plug();
+  far->listen({"0.0.0.0", port});
+  for (uint32_t qpn = 1; qpn <= count; ++qpn) {
+    rdmadev_cm_id* const id = bare_request(qpn);
+    const rdmadev_cm_param param{.size = sizeof param, .qp_num = qpn};
+    ok(rdmadev_cm_accept(far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST).id, &param));
+    near->expect(RDMADEV_CM_EVENT_CONNECT_RESPONSE);
+    ok(rdmadev_cm_establish(id));
+    far->expect(RDMADEV_CM_EVENT_ESTABLISHED);
+  }
+  far->meanwhile = [] {};
+  const std::jthread closer{[this] { near_station.reset(); }};
+  for (uint32_t told = 0; told < count; ++told) {
+    ASSERT_NO_THROW(far->expect(RDMADEV_CM_EVENT_DISCONNECTED)) << "after " << told;
+  }
+}
+
+TEST_P(Connections, AConnectWithNoAnswerCanBeWithdrawn) {
+  plug();
+  far->listen({"0.0.0.0", port});
+  request();
+  far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST);
+  ok(rdmadev_cm_reject(client->id, nullptr, 0));
+  ok(rdmadev_cm_flush(near->channel));
+  far->meanwhile = [] {};
+  far->expect(RDMADEV_CM_EVENT_REJECTED);
+  EXPECT_EQ(client->qp_attr().qp_state, RDMADEV_QPS_ERR);
+}
+
+TEST_P(Connections, ARequestThatLeavesTheBacklogMakesRoomForTheNext) {
+  plug();
+  far->listen({"0.0.0.0", port}, 1);
+  bare_request(1);
+  rdmadev_cm_id* const first = far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST).id;
+  ok(rdmadev_cm_leave_backlog(first));
+  bare_request(2);
+  EXPECT_EQ(far->expect(RDMADEV_CM_EVENT_CONNECT_REQUEST).qp_num, 2U);
+  EXPECT_EQ(far_station->counter("cm_requests_dropped"), 0U);
+}
+
 TEST_P(Connections, AClientWhoseQpHasGoneRejectsTheReply) {
   plug();
   far->listen({"0.0.0.0", port});
@@ -458,6 +500,25 @@ TEST_P(Connections, APortHasOneOwnerForEachAddress) {
   near->listen({"0.0.0.0", 2}, 0, RDMADEV_CM_PS_UDP);
   ok(rdmadev_cm_destroy_id(near->listen({"::", 4})));
   ok(bind("::", 4));
+}
+
+TEST_P(Connections, IdsThatReuseAnAddressShareItUntilOneListens) {
+  plug();
+  const auto reusing_id = [&] {
+    rdmadev_cm_id* id = near->create_id();
+    ok(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_REUSE_ADDRESS, 1));
+    return id;
+  };
+  const Address shared{"192.0.2.1", port};
+  rdmadev_cm_id* const first = reusing_id();
+  rdmadev_cm_id* const second = reusing_id();
+  ok(rdmadev_cm_bind(first, shared.get()));
+  ok(rdmadev_cm_bind(second, shared.get()));
+  EXPECT_EQ(rdmadev_cm_bind(near->create_id(), shared.get()), -EADDRINUSE);
+  EXPECT_EQ(rdmadev_cm_listen(first, 0), -EADDRINUSE);
+  ok(rdmadev_cm_destroy_id(second));
+  ok(rdmadev_cm_listen(first, 0));
+  EXPECT_EQ(rdmadev_cm_bind(reusing_id(), shared.get()), -EADDRINUSE);
 }
 
 TEST_P(Connections, MistakesAreNamedAndLeaveTheIdUsable) {

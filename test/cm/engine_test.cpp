@@ -133,30 +133,29 @@ TEST_F(Protocol, ALostRejectIsRepeatedAfterItsIdHasGone) {
   EXPECT_EQ(b.engine->size(), 0U);
 }
 
-TEST_F(Protocol, ARestartedClientClearsItsStaleConnection) {
+TEST_F(Protocol, ARestartedClientConnectsAtItsFirstTry) {
   request();
   complete();
+  const Application* const old = server;
   a.restart();
-  client = &a.connect(b.lid, 10);
-  pass(500ms);
-  EXPECT_EQ(client->status, RDMADEV_CM_REJECT_STALE_CONNECTION);
-  EXPECT_EQ(server->events, (Events{requested, established, disconnected}));
-  EXPECT_TRUE(server->qp_stopped);
   request();
   complete();
+  EXPECT_EQ(client->events, Events{replied});
+  EXPECT_EQ(old->events, (Events{requested, established, disconnected}));
+  EXPECT_TRUE(old->qp_stopped);
 }
 
-TEST_F(Protocol, ARestartedServerClearsItsStaleConnection) {
+TEST_F(Protocol, ARestartedServerIsAcceptedAtItsFirstReply) {
   request();
   complete();
-  Application* const old = client;
+  const Application* const old = client;
   b.restart();
   request(11);
-  b.accept(*server, 20);
+  complete();
   pass(500ms);
-  EXPECT_EQ(client->status, RDMADEV_CM_REJECT_STALE_CONNECTION);
-  EXPECT_EQ(server->status, RDMADEV_CM_REJECT_STALE_CONNECTION);
+  EXPECT_EQ(client->events, Events{replied});
   EXPECT_EQ(old->events, (Events{replied, disconnected}));
+  EXPECT_TRUE(old->qp_stopped);
 }
 
 TEST_F(Protocol, ALateCopyOfTheRequestMakesNoSecondConnection) {

@@ -5,6 +5,10 @@ test('cm', executable('test_cm', 'connection_test.cpp', 'engine_test.cpp',
   link_with: cm_host, dependencies: [core, test_main], override_options: unoptimised),
   timeout: 300)
 
+test('cm-full-heap', executable('test_cm_full_heap', 'full_heap_test.cpp',
+  link_with: cm_host, dependencies: [core, test_main, full_heap], override_options: unoptimised),
+  timeout: 300)
+
 # test_linux_cm.py runs this in a guest.
 executable('against_linux', 'linux_test.cpp',
   link_with: cm_host, include_directories: includes, dependencies: [rdmadev, gtest],

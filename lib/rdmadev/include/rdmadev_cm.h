@@ -13,6 +13,7 @@
  *            uses it, or handles one of its events.
  * Errors     A call that does not fit the id's state gives -EINVAL, and an address of another
  *            family -EAFNOSUPPORT. The device's failure is told by rdmadev_get_event() alone.
+ *            With a full heap a call gives -ENOMEM and may be repeated, and no event is lost.
  */
 #ifndef RDMADEV_CM_H
 #define RDMADEV_CM_H
@@ -36,6 +37,12 @@ struct rdmadev_cm_id;
 int rdmadev_cm_create_channel(struct rdmadev_device* dev, struct rdmadev_cm_channel** channel);
 /* Gives -EBUSY while it has ids. */
 int rdmadev_cm_destroy_channel(struct rdmadev_cm_channel* channel);
+/*
+ * Waits until the rejects and disconnects of all the device's ids have left the port, as
+ * rdmadev_close() does, but not for answers. It is for a program that exits without closing.
+ * -ETIMEDOUT if the link takes nothing for a second.
+ */
+int rdmadev_cm_flush(struct rdmadev_cm_channel* channel);
 
 enum rdmadev_cm_port_space {
   RDMADEV_CM_PS_TCP = 0x0106, /* connects RC QPs */
@@ -61,7 +68,8 @@ enum rdmadev_cm_option {
   RDMADEV_CM_OPT_RESPONSE_TIMEOUT = 3, /* 4.096 us * 2^n an answer, n up to 22; 18 (1.07 s) */
   RDMADEV_CM_OPT_RETRIES = 4,          /* of an unanswered message, 0 to 15; 15 */
   RDMADEV_CM_OPT_MAX_MTU = 5,          /* the largest path MTU, in bytes; see below */
-  RDMADEV_CM_OPT_IPV6_ONLY = 6,        /* before bind: 1 keeps IPv4 clients from "::"; 0 */
+  RDMADEV_CM_OPT_IPV6_ONLY = 6,        /* before listen: 1 keeps IPv4 clients from "::"; 0 */
+  RDMADEV_CM_OPT_REUSE_ADDRESS = 7,    /* ids with 1 may share a port, unless one listens; 0 */
 };
 
 /*
@@ -81,6 +89,8 @@ int rdmadev_cm_bind(struct rdmadev_cm_id* id, const struct sockaddr* address);
  * rejected. Further ones are dropped, and their clients try again.
  */
 int rdmadev_cm_listen(struct rdmadev_cm_id* id, uint32_t backlog);
+/* Stops counting a request against its listener's backlog, before it is answered. */
+int rdmadev_cm_leave_backlog(struct rdmadev_cm_id* id);
 
 /*
  * Finds the way to a peer, which may be this device, and binds the id if it is not bound. It ends
@@ -125,7 +135,10 @@ struct rdmadev_cm_param {
 /* With an attached QP, a NULL param means no data, the greatest depths and 7 retries. */
 int rdmadev_cm_connect(struct rdmadev_cm_id* id, const struct rdmadev_cm_param* param);
 int rdmadev_cm_accept(struct rdmadev_cm_id* id, const struct rdmadev_cm_param* param);
-/* Answers a CONNECT_REQUEST or a CONNECT_RESPONSE. The id is then only good for destroying. */
+/*
+ * Answers a CONNECT_REQUEST or a CONNECT_RESPONSE, or withdraws a connect or an accept of the TCP
+ * port space that has had no answer. The id is then only good for destroying.
+ */
 int rdmadev_cm_reject(struct rdmadev_cm_id* id, const void* private_data, uint32_t length);
 /*
  * Moves an attached QP to ERR, which flushes its requests, and tells the peer. Each end gets one

@@ -113,7 +113,9 @@ class LightL2Channel final : public MadChannel {
     return count;
   }
 
-  uint64_t reap_sent() override { return sent_; }
+  uint64_t reap_sent() override {
+    return sent_ - (rings_->sends.in_flight() + descriptors_per_mad - 1) / descriptors_per_mad;
+  }
 
   Result<> start_relay(MadBytes& /*mad*/, const rdmadev_mad_address& /*source*/) override {
     return ManagementPort::not_infiniband();

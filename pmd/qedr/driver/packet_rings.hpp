@@ -67,6 +67,7 @@ class PacketSendRing {
     return buffer_count_ -
            std::min<uint32_t>(static_cast<uint16_t>(posted_ - completed_.read()), buffer_count_);
   }
+  uint32_t in_flight() const { return buffer_count_ - room(); }
   std::byte* next_buffer() const { return buffers_.data() + next_offset(); }
 
   // For so many bytes of next_buffer(). The other fields are zero.
