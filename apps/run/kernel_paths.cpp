@@ -1,8 +1,11 @@
 #include "apps/run/kernel_paths.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -10,14 +13,11 @@
 #include <fstream>
 
 #include "apps/common/failure.hpp"
-#include "lib/compat/environment.hpp"
 
 namespace run {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int gids_shown = 32;
 
 void insist(bool succeeded, std::string_view step) {
   if (!succeeded) {
@@ -71,20 +71,40 @@ fs::path add_infiniband_to(const fs::path& folder) {
   return folder / "infiniband";
 }
 
+bool open_device_with(const fs::path& libibverbs) {
+  void* const library = dlopen(libibverbs.c_str(), RTLD_NOW);
+  if (library == nullptr) {
+    fmt::print(stderr, "rdmadev-run: {}\n", dlerror());
+    return false;
+  }
+  const auto list =
+      reinterpret_cast<decltype(&ibv_get_device_list)>(dlsym(library, "ibv_get_device_list"));
+  const auto open = reinterpret_cast<decltype(&ibv_open_device)>(dlsym(library, "ibv_open_device"));
+  static ibv_device** const devices = list(nullptr);
+  return devices != nullptr && open(*devices) != nullptr;
+}
+
+// Whoever opens the device writes its files. A script may read them before any program has, so a
+// child opens it once, and gives it up again by ending.
+void describe_device(const fs::path& libibverbs) {
+  const pid_t child = fork();
+  if (child == 0) {
+    std::exit(open_device_with(libibverbs) ? 0 : 1);
+  }
+  int status = 0;
+  insist(child > 0 && waitpid(child, &status, 0) == child, "start a process");
+  if (status != 0) {
+    app::fail("--sysfs cannot describe the device, since it cannot be opened");
+  }
+}
+
 }  // namespace
 
-void show_kernel_paths(bool is_roce_v2) {
+void show_kernel_paths(const std::string& device_name, const fs::path& libibverbs) {
   enter_namespace();
-  fs::create_symlink("/dev/null", add_infiniband_to("/dev") / compat::environment::device_name);
-  const fs::path port =
-      add_infiniband_to("/sys/class") / compat::environment::device_name / "ports/1";
-  fs::create_directories(port / "pkeys");
-  write_file(port / "pkeys/0", "0xffff\n");
-  const fs::path types = port / "gid_attrs/types";
-  fs::create_directories(types);
-  for (int index = 0; index < gids_shown; ++index) {
-    write_file(types / std::to_string(index), is_roce_v2 ? "RoCE v2\n" : "IB/RoCE v1\n");
-  }
+  fs::create_symlink("/dev/null", add_infiniband_to("/dev") / device_name);
+  add_infiniband_to("/sys/class");
+  describe_device(libibverbs);
 }
 
 }  // namespace run

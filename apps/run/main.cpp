@@ -2,15 +2,18 @@
 #include <getopt.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <set>
 
 #include "apps/common/failure.hpp"
 #include "apps/run/kernel_paths.hpp"
 #include "apps/run/seat.hpp"
 #include "lib/compat/environment.hpp"
+#include "lib/compat/loader_hook.hpp"
 
 namespace run {
 namespace {
@@ -27,10 +30,12 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --dev SPEC     the device: a card, as in 0000:3b:00.0,ip=192.0.2.1/24, or an emulator
                  with any keys, as in emu_mlx4 or emu_mlx5,drop=0.01 (emu_mlx5)
   --fabric NAME  joins the other run that gives this name (the name 'default')
+  --name NAME    what programs know the device by, as in mlx5_0 (rdmadev0)
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
-  --verbose      prints the device, the ports that it listens on, and why calls fail
+  --verbose      prints the device, the ports that it listens on, why calls fail, and
+                 what they wait for
   --version      prints the version
   --help         prints this text
 
@@ -42,6 +47,7 @@ Two runs on a fabric are 192.0.2.1 and 192.0.2.2, in the order that they start:
 
 struct Options {
   std::string dev = "emu_mlx5";
+  std::string name = compat::environment::default_name;
   std::optional<std::string> fabric;
   std::optional<std::string> link;
   bool wait_active = false;
@@ -49,24 +55,47 @@ struct Options {
   bool verbose = false;
 };
 
+// Such a name becomes that of a file.
+std::string plain_name(std::string_view option, std::string name, size_t longest) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
+  };
+  if (name.empty() || name.size() > longest || name[0] == '.' ||
+      !std::ranges::all_of(name, is_plain)) {
+    app::fail("{} takes 1 to {} letters, digits, '-', '_' and '.', with no '.' first", option,
+              longest);
+  }
+  return name;
+}
+
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 9> known{{{"dev", required_argument, nullptr, 'd'},
-                                         {"fabric", required_argument, nullptr, 'f'},
-                                         {"link", required_argument, nullptr, 'l'},
-                                         {"wait-active", no_argument, nullptr, 'w'},
-                                         {"sysfs", no_argument, nullptr, 's'},
-                                         {"verbose", no_argument, nullptr, 'v'},
-                                         {"version", no_argument, nullptr, 'V'},
-                                         {"help", no_argument, nullptr, 'h'}}};
+  constexpr size_t longest_fabric_name = 64;
+  constexpr std::array<option, 10> known{{{"dev", required_argument, nullptr, 'd'},
+                                          {"name", required_argument, nullptr, 'n'},
+                                          {"fabric", required_argument, nullptr, 'f'},
+                                          {"link", required_argument, nullptr, 'l'},
+                                          {"wait-active", no_argument, nullptr, 'w'},
+                                          {"sysfs", no_argument, nullptr, 's'},
+                                          {"verbose", no_argument, nullptr, 'v'},
+                                          {"version", no_argument, nullptr, 'V'},
+                                          {"help", no_argument, nullptr, 'h'}}};
   Options options;
+  std::set<int> given;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", known.data(), nullptr)) != -1;) {
+    if (!given.insert(letter).second) {
+      app::fail("--{} is given twice, and a run takes one",
+                std::ranges::find(known, letter, &option::val)->name);
+    }
     switch (letter) {
       case 'd':
         options.dev = optarg;
         break;
+      case 'n':
+        options.name = plain_name("--name", optarg, compat::environment::longest_name);
+        break;
       case 'f':
-        options.fabric = optarg;
+        options.fabric = plain_name("--fabric", optarg, longest_fabric_name);
         break;
       case 'l':
         options.link = optarg;
@@ -162,17 +191,30 @@ std::filesystem::path library_folder() {
                                                                     : here / INSTALLED_LIBRARIES);
 }
 
+// To a list whose parts are separated by colons.
+void prepend(const char* variable, const std::string& part) {
+  const char* const others = std::getenv(variable);
+  const bool has_others = others != nullptr && *others != '\0';
+  setenv(variable, (part + (has_others ? fmt::format(":{}", others) : "")).c_str(), 1);
+}
+
 void put_libraries_first() {
   const std::filesystem::path folder = library_folder();
   // The loader would go on to the system's library without a word.
-  if (!exists(folder / "libibverbs.so.1") ||
+  if (!exists(folder / "libibverbs.so.1") || !exists(folder / compat::loader_hook_file) ||
       folder.string().find_first_of(":;") != std::string::npos) {
     app::fail("its libraries must be in {}, with no ':' or ';' in that path", folder.string());
   }
-  const char* const others = std::getenv("LD_LIBRARY_PATH");
-  const bool has_others = others != nullptr && *others != '\0';
-  const std::string path = folder.string() + (has_others ? fmt::format(":{}", others) : "");
-  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+  // For a script that passes on only the variables that it knows.
+  prepend("LD_LIBRARY_PATH", folder);
+  // A run inside a run has the hook already.
+  const std::string hook = folder / compat::loader_hook_file;
+  if (const char* const hooks = std::getenv("LD_AUDIT");
+      hooks == nullptr || std::strstr(hooks, hook.c_str()) == nullptr) {
+    prepend("LD_AUDIT", hook);
+    prepend("GLIBC_TUNABLES",
+            fmt::format("{}{}", compat::spare_tls_tunable, compat::usual_spare_tls));
+  }
 }
 
 void set_switch(const char* variable, bool on) {
@@ -185,13 +227,14 @@ void prepare(const Options& options) {
   if (options.verbose) {
     fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);
   }
-  if (const Keys keys{spec}; options.sysfs) {
-    show_kernel_paths(!keys.has("roce", "v1") && !keys.has("model", "plain") &&
-                      !keys.has("link", "ib"));
-  }
   setenv(compat::environment::device, spec.c_str(), 1);
+  setenv(compat::environment::name, options.name.c_str(), 1);
   set_switch(compat::environment::wait_active, options.wait_active);
   set_switch(compat::environment::verbose, options.verbose);
+  set_switch(compat::environment::sysfs, options.sysfs);
+  if (options.sysfs) {
+    show_kernel_paths(options.name, library_folder() / "libibverbs.so.1");
+  }
 }
 
 }  // namespace

@@ -2,6 +2,8 @@ rdmadev_run = executable('rdmadev-run', 'kernel_paths.cpp', 'main.cpp', 'seat.cp
   cpp_args: '-DINSTALLED_LIBRARIES="../@0@"'.format(compat_folder),
   include_directories: includes,
   dependencies: fmt,
+  # It refuses to run without this.
+  link_depends: loader_hook,
   install: true,
 )
 programs += rdmadev_run

@@ -66,21 +66,9 @@ bool try_seat(const fs::path& fabric, unsigned end) {
   return true;
 }
 
-bool is_fabric_name(std::string_view name) {
-  constexpr size_t longest = 64;
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
-  };
-  return !name.empty() && name.size() <= longest && name[0] != '.' &&
-         std::ranges::all_of(name, is_plain);
-}
-
 }  // namespace
 
 Seat take_seat(const std::string& fabric_name) {
-  if (!is_fabric_name(fabric_name)) {
-    app::fail("--fabric takes 1 to 64 letters, digits, '-', '_' and '.', with no '.' first");
-  }
   const fs::path folder = lock_own_folder();
   remove_idle_fabrics(folder);
   const fs::path fabric = folder / fabric_name;

@@ -11,8 +11,8 @@ struct Seat {
   unsigned end;
 };
 
-// The seat stays taken until this process, the program that it becomes and their children have
-// ended.
+// The name must be fit for a file. The seat stays taken until this process, the program that it
+// becomes and their children have ended.
 Seat take_seat(const std::string& fabric_name);
 
 }  // namespace run

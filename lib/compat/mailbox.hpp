@@ -111,12 +111,13 @@ class Mailbox {
     return entries_.size();
   }
 
-  // If the heap is full, this throws and leaves the mailbox as it was.
-  void push(Event event, const void* subject = nullptr) {
-    Entries added;
-    added.push_back({std::move(event), subject});
+  // If the heap is full, this throws and leaves the mailbox and the event as they were.
+  template <class Given>
+  void push(Given&& event, const void* subject = nullptr) {
+    Entries added(1);
     const std::lock_guard lock{mutex_};
     by_subject_.emplace(subject, added.begin());
+    added.front() = {std::forward<Given>(event), subject};
     entries_.splice(entries_.end(), added);
     descriptor_.raise();
   }
@@ -161,6 +162,17 @@ class Mailbox {
     }
     lower_if_empty();
     return taken;
+  }
+
+  // Moves the events about one object behind those of another mailbox. It allocates nothing.
+  void hand_over(const void* subject, Mailbox& to) {
+    const std::scoped_lock lock{mutex_, to.mutex_};
+    for (auto [place, end] = by_subject_.equal_range(subject); place != end;) {
+      to.entries_.splice(to.entries_.end(), entries_, place->second);
+      to.by_subject_.insert(by_subject_.extract(place++));
+      to.descriptor_.raise();
+    }
+    lower_if_empty();
   }
 
  private:

@@ -3,29 +3,31 @@ compat_parts = {
   'ibverbs': {
     'soversion': '1',
     # What stock providers and librdmacm import. None of them ever gets a device.
-    'refused': '.*@IBVERBS_PRIVATE|ibv_copy_|ibv_register_driver',
+    'refused': 'ibv_copy_|ibv_register_driver',
     'sources': files(
       'verbs/address.cpp', 'verbs/completion.cpp', 'verbs/context.cpp', 'verbs/events.cpp',
       'verbs/memory.cpp', 'verbs/names.cpp', 'verbs/post.cpp', 'verbs/post_builder.cpp',
       'verbs/progress.cpp', 'verbs/query.cpp', 'verbs/queue_pair.cpp', 'verbs/resource.cpp',
       'verbs/memory_hooks.cpp', 'verbs/memory_monitor.cpp', 'verbs/private_eal.cpp',
       'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/unsupported.cpp',
+      'verbs/later_calls.cpp', 'verbs/sysfs.cpp',
     ),
   },
   'rdmacm': {
     'soversion': '1',
     # rsockets, multicast and enhanced connection establishment.
     'refused': 'r(?!dma_)|.*_multicast|.*_ece@',
-    'sources': files('cm/addresses.cpp', 'cm/connection.cpp', 'cm/endpoint.cpp', 'cm/events.cpp'),
+    'sources': files(
+      'cm/address_info.cpp', 'cm/addresses.cpp', 'cm/connection.cpp', 'cm/endpoint.cpp',
+      'cm/events.cpp', 'cm/hub.cpp', 'cm/narration.cpp',
+    ),
   },
   'ibumad': {
     'soversion': '3',
     'refused': '$',
-    'sources': files('umad/adapter.cpp', 'umad/agents.cpp', 'umad/buffer.cpp'),
+    'sources': files('umad/adapter.cpp', 'umad/agents.cpp', 'umad/buffer.cpp', 'umad/names.cpp'),
   },
 }
-
-has_ca_pair = meson.get_compiler('cpp').has_type('umad_ca_pair', prefix: '#include <infiniband/umad.h>')
 
 # libibverbs holds the whole of rdmadev, and the parts of DPDK that it needs, under hidden names. So
 # it neither loads nor meets another DPDK, whatever the program has.
@@ -66,8 +68,7 @@ foreach name, part : compat_parts
                    part.get('dependencies', [])],
     link_with: compat_libraries.get('ibverbs', []),
     # libibverbs' structures overlay each other, as ibv_cq and ibv_cq_ex do.
-    cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition',
-               '-DHAS_UMAD_CA_PAIR=' + has_ca_pair.to_int().to_string()],
+    cpp_args: ['-fno-strict-aliasing', '-fno-semantic-interposition'],
     # The progress thread outlives a dlclose().
     link_args: ['-Wl,--version-script=' + exports[0].full_path(), '-Wl,-z,nodelete',
                 part.get('link_args', [])],
@@ -77,3 +78,14 @@ foreach name, part : compat_parts
     install_rpath: '$ORIGIN',
   )}
 endforeach
+
+# rdmadev-run's hook in the dynamic loader looks for the libraries beside itself. It is loaded into
+# programs of every kind, so it cannot have a sanitizer.
+loader_hook = shared_module('loader-hook', 'loader_hook.cpp',
+  include_directories: includes,
+  cpp_args: meson.get_compiler('cpp').get_supported_arguments(
+    '-fno-sanitize-coverage=inline-8bit-counters,pc-table') + ['-fno-exceptions', '-U_GLIBCXX_ASSERTIONS'],
+  override_options: ['b_sanitize=none'],
+  install: true,
+  install_dir: compat_folder,
+)

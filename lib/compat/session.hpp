@@ -22,6 +22,8 @@ bool has_device();
 rdmadev_device* device();
 const rdmadev_info& device_info();
 bool is_infiniband();
+// It has raised IBV_EVENT_DEVICE_FATAL, and will not come back.
+bool device_has_failed();
 
 // A context's hold on the device. If only contexts have used it and none is left, fork() closes it,
 // so that either process may open it next.

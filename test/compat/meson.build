@@ -35,3 +35,11 @@ endforeach
 
 # test_own_dpdk.py runs this.
 executable('own_dpdk', 'own_dpdk.c', link_with: compat_libraries['ibverbs'], dependencies: dpdk)
+
+# test_connections.py runs this.
+executable('cm_program', 'cm_program.cpp',
+  include_directories: includes,
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm'], compat_libraries['ibumad']],
+  dependencies: dependency('gtest'),
+  override_options: unoptimised,
+)

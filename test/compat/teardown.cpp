@@ -9,7 +9,7 @@
 #include <map>
 #include <string>
 
-#include "test/compat/rig.hpp"
+#include "test/compat/cm_rig.hpp"
 
 namespace compat_test {
 namespace {
@@ -80,6 +80,46 @@ Teardown ids_with_events(int count) {
   return teardown;
 }
 
+// Each client names a QP that does not exist. The listener's requests, or the clients' replies,
+// stay unread.
+Teardown connections(int count, bool accepted) {
+  rdma_event_channel* const clients = made(rdma_create_event_channel());
+  rdma_event_channel* const servers = made(rdma_create_event_channel());
+  rdma_cm_id* const listener = listen_on(servers, 0);
+  std::vector<rdma_cm_id*> ids;
+  for (int index = 0; index < count; ++index) {
+    ids.push_back(route_to(clients, rdma_get_src_port(listener)));
+  }
+  static uint32_t last_qp = 0;
+  for (rdma_cm_id* const client : std::vector{ids}) {
+    rdma_conn_param param{.qp_num = ++last_qp};
+    done(rdma_connect(client, &param));
+    if (accepted) {
+      param.qp_num = ++last_qp;
+      ids.push_back(expect(servers, RDMA_CM_EVENT_CONNECT_REQUEST));
+      done(rdma_accept(ids.back(), &param));
+    }
+  }
+  // The device handles its messages in order, so the earlier ones have arrived by this refusal.
+  rdma_event_channel* const marker = made(rdma_create_event_channel());
+  rdma_conn_param param{.qp_num = ++last_qp};
+  done(rdma_connect(route_to(marker, htons(1)), &param));
+  expect(marker, RDMA_CM_EVENT_REJECTED);
+  ids.push_back(listener);
+  return [=] {
+    std::for_each(ids.rbegin(), ids.rend(), [](rdma_cm_id* id) { done(rdma_destroy_id(id)); });
+  };
+}
+
+Teardown cm_channels(int count) {
+  const auto make = [] {
+    rdma_event_channel* const channel = made(rdma_create_event_channel());
+    listen_on(channel, 0);
+    return channel;
+  };
+  return each(count, make, rdma_destroy_event_channel);
+}
+
 Teardown contexts(int count) {
   const auto make = [] {
     ibv_context* const context = open_context();
@@ -125,9 +165,15 @@ Teardown xrc_domains(int count) {
 int main(int argc, char** argv) try {
   using namespace compat_test;
   const std::map<std::string, Teardown (*)(int)> kinds{
-      {"cqs_with_events", cqs_with_events},   {"qps_with_events", qps_with_events},
-      {"ids_with_events", ids_with_events},   {"contexts", contexts},
-      {"one_full_context", one_full_context}, {"xrc_domains", xrc_domains}};
+      {"cqs_with_events", cqs_with_events},
+      {"qps_with_events", qps_with_events},
+      {"ids_with_events", ids_with_events},
+      {"contexts", contexts},
+      {"unread_requests", [](int count) { return connections(count, false); }},
+      {"connections", [](int count) { return connections(count, true); }},
+      {"cm_channels", cm_channels},
+      {"one_full_context", one_full_context},
+      {"xrc_domains", xrc_domains}};
   for (const auto& [name, prepare] : kinds) {
     for (int word = 1; word < argc; ++word) {
       const std::string label = name + " " + argv[word];

@@ -52,6 +52,9 @@ def test_the_status_is_the_programs(fabric):
 @pytest.mark.parametrize("words, status, cause", [
     ("", 125, "name a program"),
     ("--link token true", 125, "must be eth or ib"),
+    ("--dev emu_mlx5 --dev emu_mlx4 true", 125, "--dev is given twice"),
+    ("--fabric a --fabric b true", 125, "--fabric is given twice"),
+    ("--name ../mlx5_0 true", 125, "--name takes 1 to 19"),
     ("--fabric a/b true", 125, "--fabric takes"),
     ("--dev 0000:00:00.0 --link ib true", 125, "for an emulated device"),
     ("--dev emu_mlx5,cable=a --fabric b true", 125, "gives the device a link"),

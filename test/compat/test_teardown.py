@@ -9,9 +9,10 @@ pytestmark = pytest.mark.plain_build
 
 FEW, MANY = 30, 300
 KINDS = ["cqs_with_events", "qps_with_events", "ids_with_events", "contexts", "one_full_context",
-         "xrc_domains"]
-# The drop-in's own code. What the device costs depends on which thread happens to step it.
-DROP_IN = re.compile(r"(?<!_test)compat::|^ibv_|^rdma_")
+         "xrc_domains", "unread_requests", "connections", "cm_channels"]
+# The drop-in's own code, and the connection manager's.
+# What the device costs depends on which thread happens to step it.
+DROP_IN = re.compile(r"(?<!_test)compat::|rdmadev::cm::|rdmadev_cm_|^ibv_|^rdma_")
 
 
 def own_instructions(dump):

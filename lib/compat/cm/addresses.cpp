@@ -1,32 +1,69 @@
-// Binding, resolving and options.
+// Binding, listening, resolving and options, by the rules of Linux's cma.c and ucma.c.
 #include <endian.h>
-#include <netdb.h>
 
 #include <bit>
-#include <cstdlib>
 
 #include "lib/compat/cm/id.hpp"
 
 namespace compat::cm {
 namespace {
 
-const sockaddr_in& as_ipv4(const sockaddr& address) {
-  return reinterpret_cast<const sockaddr_in&>(address);
-}
-const sockaddr_in6& as_ipv6(const sockaddr& address) {
-  return reinterpret_cast<const sockaddr_in6&>(address);
-}
-
-bool is_wildcard(const sockaddr& address) {
-  return address.sa_family == AF_INET6
-             ? IN6_IS_ADDR_UNSPECIFIED(&as_ipv6(address).sin6_addr)
-             : address.sa_family != AF_INET || as_ipv4(address).sin_addr.s_addr == INADDR_ANY;
-}
+constexpr __be16 default_pkey = 0xffff;
 
 // Both families have the port at the same place.
-__be16 port_of(const sockaddr& address) {
-  const bool has_one = address.sa_family == AF_INET || address.sa_family == AF_INET6;
-  return has_one ? as_ipv4(address).sin_port : 0;
+union Address {
+  sockaddr_storage storage;
+  sockaddr any;
+  sockaddr_in ipv4;
+  sockaddr_in6 ipv6;
+};
+
+Address read_address(const sockaddr* given) {
+  const int family = given != nullptr ? given->sa_family : AF_UNSPEC;
+  require(family == AF_INET || family == AF_INET6, family == AF_IB ? EAFNOSUPPORT : EINVAL,
+          "an address must be AF_INET or AF_INET6; on InfiniBand the latter holds a GID");
+  Address address{};
+  std::memcpy(&address, given, family == AF_INET ? sizeof address.ipv4 : sizeof address.ipv6);
+  return address;
+}
+
+// For Linux a loopback address is one more wildcard (cma_any_addr()).
+bool names_no_device(const Address& address) {
+  if (address.any.sa_family == AF_INET) {
+    const uint32_t host = be32toh(address.ipv4.sin_addr.s_addr);
+    return host == INADDR_ANY || host >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return IN6_IS_ADDR_UNSPECIFIED(&address.ipv6.sin6_addr) ||
+         IN6_IS_ADDR_LOOPBACK(&address.ipv6.sin6_addr);
+}
+
+Address wildcard(sa_family_t family, in_port_t port = 0) {
+  Address address{};
+  address.any.sa_family = family;
+  address.ipv4.sin_port = port;
+  return address;
+}
+
+ibv_gid gid_of(const Address& address) {
+  if (address.any.sa_family == AF_INET6) {
+    return std::bit_cast<ibv_gid>(address.ipv6.sin6_addr);
+  }
+  ibv_gid gid{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
+  std::memcpy(&gid.raw[12], &address.ipv4.sin_addr, sizeof(in_addr));
+  return gid;
+}
+
+// The port's first address of that family, or else its last. It keeps the port number.
+Address own_address_for(const Address& loopback) {
+  Address own = wildcard(AF_INET6, loopback.ipv4.sin_port);
+  rdmadev_gid gid;
+  for (uint32_t index = 0; rdmadev_query_gid(device(), index, &gid) == 0; ++index) {
+    own.ipv6.sin6_addr = std::bit_cast<in6_addr>(gid);
+    if (IN6_IS_ADDR_V4MAPPED(&own.ipv6.sin6_addr) == (loopback.any.sa_family == AF_INET)) {
+      break;
+    }
+  }
+  return own;
 }
 
 rdmadev_cm_info query_id(const Id& id) {
@@ -36,59 +73,88 @@ rdmadev_cm_info query_id(const Id& id) {
 }
 
 void tie_to_device(Id& id) {
+  id.is_on_device = true;
   id.verbs = hub().verbs;
   id.pd = id.pd != nullptr ? id.pd : hub().pd;
   id.port_num = only_port;
+  id.route.addr.addr.ibaddr.sgid = gid_of({id.route.addr.src_storage});
+  id.route.addr.addr.ibaddr.pkey = default_pkey;
 }
 
-void bind_to(Id& id, const sockaddr* address) {
-  check(rdmadev_cm_bind(id.native, address));
-  show_addresses(id);
+// Linux gives EADDRINUSE only if both ids name the same address (cma_check_port()).
+void check_claim(int result, const Id& id, const Address& wanted) {
+  const auto has_wildcard = [&](const auto& entry) {
+    const Address held{entry.second->route.addr.src_storage};
+    return entry.second != &id && entry.second->ps == id.ps &&
+           held.ipv4.sin_port == wanted.ipv4.sin_port && names_no_device(held);
+  };
+  if (result == -EADDRINUSE &&
+      (names_no_device(wanted) || std::ranges::any_of(hub().ids, has_wildcard))) {
+    result = -EADDRNOTAVAIL;
+  }
+  check(result);
+}
+
+void bind_to(Id& id, Address address) {
+  require(id.stage == Stage::idle, EINVAL, "the id is bound already");
+  const bool to_device = !names_no_device(address);
+  require(!to_device || !device_has_failed(), ENODEV, "the device has gone");
+  const Address native =
+      to_device ? address : wildcard(address.any.sa_family, address.ipv4.sin_port);
+  check_claim(rdmadev_cm_bind(id.native, &native.any), id, address);
+  id.stage = Stage::bound;
+  address.ipv4.sin_port = Address{query_id(id).local}.ipv4.sin_port;
+  id.route.addr.src_storage = address.storage;
+  id.route.addr.dst_storage = wildcard(address.any.sa_family).storage;
+  if (to_device) {
+    tie_to_device(id);
+  }
+}
+
+void resolve_address(Id& id, const sockaddr* source, const Address& peer, int timeout_ms) {
+  require(!device_has_failed(), ENODEV, "the device has gone");
+  const sa_family_t family = peer.any.sa_family;
+  const Address own = source != nullptr ? read_address(source) : wildcard(family);
+  if (id.stage != Stage::bound) {
+    bind_to(id, own);
+  }
+  require(id.route.addr.src_addr.sa_family == family, EINVAL,
+          "of the two addresses, one is IPv4 and the other IPv6");
+  const Address reached = names_no_device(peer) ? own_address_for(peer) : peer;
+  check(rdmadev_cm_resolve(id.native, &reached.any, std::max(timeout_ms, 1)));
+  id.stage = Stage::resolving;
+  id.route.addr.dst_storage = peer.storage;
 }
 
 template <class T>
 T option_value(const void* value, size_t length) {
-  require(value != nullptr && length == sizeof(T), EINVAL, "the option's value has another size");
-  return *static_cast<const T*>(value);
+  require(length == sizeof(T), EINVAL, "the option's value has another size");
+  T copy;
+  std::memcpy(&copy, value, sizeof copy);
+  return copy;
 }
 
-// A result of rdma_getaddrinfo(), with room for what it points to.
-struct AddressInfo final : rdma_addrinfo {
-  AddressInfo() : rdma_addrinfo{} {}
-
-  void set_source(const sockaddr* address, socklen_t length) {
-    ai_src_addr = keep(source, address, ai_src_len = length);
+void set_id_option(Id& id, int option, const void* value, size_t length) {
+  const auto is_on = [&] { return option_value<int>(value, length) != 0 ? 1U : 0U; };
+  switch (option) {
+    case RDMA_OPTION_ID_TOS:
+      id.type_of_service = option_value<uint8_t>(value, length);
+      return;
+    case RDMA_OPTION_ID_ACK_TIMEOUT:
+      require(id.qp_type == IBV_QPT_RC, EINVAL, "only a connection has an ACK timeout");
+      id.ack_timeout = std::min<uint8_t>(option_value<uint8_t>(value, length), 31);
+      return;
+    case RDMA_OPTION_ID_AFONLY:
+      return check(rdmadev_cm_set_option(id.native, RDMADEV_CM_OPT_IPV6_ONLY, is_on()));
+    case RDMA_OPTION_ID_REUSEADDR:
+      require(id.stage == Stage::idle || (is_on() != 0 && id.stage != Stage::listening), EINVAL,
+              "REUSEADDR cannot be cleared once the id is bound, or set once it listens");
+      // A connected id refuses options, and Linux does not.
+      (void)rdmadev_cm_set_option(id.native, RDMADEV_CM_OPT_REUSE_ADDRESS, is_on());
+      return;
+    default:
+      fail(ENOSYS, "the options are TOS, ACK_TIMEOUT, AFONLY and REUSEADDR");
   }
-  void set_destination(const sockaddr* address, socklen_t length) {
-    ai_dst_addr = keep(destination, address, ai_dst_len = length);
-  }
-
- private:
-  static sockaddr* keep(sockaddr_storage& place, const sockaddr* address, socklen_t length) {
-    require(length <= sizeof place, EINVAL, "the address is too long");
-    return length == 0 ? nullptr : static_cast<sockaddr*>(std::memcpy(&place, address, length));
-  }
-
-  sockaddr_storage source{};
-  sockaddr_storage destination{};
-};
-
-// Gives getaddrinfo()'s result.
-int look_up(AddressInfo& info, const char* node, const char* service) {
-  const bool passive = (info.ai_flags & RAI_PASSIVE) != 0;
-  const addrinfo hints{.ai_flags = (passive ? AI_PASSIVE : 0) |
-                                   ((info.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0),
-                       .ai_family = (info.ai_flags & RAI_FAMILY) != 0 ? info.ai_family : AF_UNSPEC,
-                       .ai_socktype = info.ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(node, service, &hints, &found)) {
-    return error;
-  }
-  info.ai_family = found->ai_family;
-  passive ? info.set_source(found->ai_addr, found->ai_addrlen)
-          : info.set_destination(found->ai_addr, found->ai_addrlen);
-  freeaddrinfo(found);
-  return 0;
 }
 
 }  // namespace
@@ -97,37 +163,39 @@ void show_addresses(Id& id) {
   const rdmadev_cm_info info = query_id(id);
   id.route.addr.src_storage = info.local;
   id.route.addr.dst_storage = info.remote;
-  if (!is_wildcard(id.route.addr.src_addr)) {
-    tie_to_device(id);
-  }
+  id.route.addr.addr.ibaddr.dgid = gid_of({info.remote});
+  tie_to_device(id);
 }
 
-void show_route(Id& id) {
+void show_path(Id& id) {
   constexpr uint8_t exactly = 2;
-  constexpr __be16 default_pkey = 0xffff;
-  show_addresses(id);
-  tie_to_device(id);
+  // CMA_IBOE_PACKET_LIFETIME, and what OpenSM gives: 1.07 s.
+  constexpr uint8_t usual_life_time = 18;
+  constexpr uint8_t usual_hop_limit = 64;
   const rdmadev_cm_info info = query_id(id);
-  rdmadev_gid own_gid;
+  const bool is_roce_client = !is_infiniband() && id.stage != Stage::requested;
   rdmadev_port_info port{.size = sizeof port};
-  check(rdmadev_query_gid(device(), info.path.sgid_index, &own_gid));
-  check(rdmadev_query_port(device(), &port));
-  id.path = {.dgid = std::bit_cast<ibv_gid>(info.path.dgid),
-             .sgid = std::bit_cast<ibv_gid>(own_gid),
+  if (is_infiniband()) {
+    check(rdmadev_query_port(device(), &port));
+  }
+  const uint8_t ack_timeout = id.ack_timeout.value_or(0);
+  id.path = {.dgid = gid_of({info.remote}),
+             .sgid = gid_of({info.local}),
              .dlid = htobe16(info.path.dlid),
              .slid = htobe16(port.lid),
              .flow_label = htobe32(info.path.flow_label),
-             .hop_limit = info.path.hop_limit,
-             .traffic_class = info.path.traffic_class,
+             .hop_limit = is_infiniband() ? info.path.hop_limit : usual_hop_limit,
+             .traffic_class = is_roce_client ? id.type_of_service : info.path.traffic_class,
              .reversible = 1,
              .numb_path = 1,
              .pkey = default_pkey,
              .sl = info.path.sl,
              .mtu_selector = exactly,
-             .mtu = static_cast<uint8_t>(std::bit_width(info.path_mtu / 256))};
-  id.route.addr.addr.ibaddr = {id.path.sgid, id.path.dgid, id.path.pkey};
-  id.route.path_rec = &id.path;
-  id.route.num_paths = 1;
+             .mtu = static_cast<uint8_t>(std::bit_width(info.path_mtu / 256)),
+             .rate_selector = exactly,
+             .packet_life_time_selector = exactly,
+             .packet_life_time =
+                 static_cast<uint8_t>(ack_timeout != 0 ? ack_timeout - 1 : usual_life_time)};
 }
 
 }  // namespace compat::cm
@@ -136,83 +204,56 @@ using namespace compat;
 using namespace compat::cm;
 
 int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
-  return zero_or_minus_one([&] { bind_to(self(id), addr); });
+  return zero_or_minus_one_on(id, [&] { bind_to(*LockedId{id}, read_address(addr)); });
+}
+
+int rdma_listen(rdma_cm_id* id, int backlog) {
+  // The default of the sysctl net.rdma_ucm.max_backlog.
+  constexpr int longest_backlog = 1024;
+  return zero_or_minus_one_on(id, [&] {
+    const LockedId listener{id};
+    if (listener->stage != Stage::bound) {
+      bind_to(*listener, wildcard(AF_INET));
+    }
+    const int result = rdmadev_cm_listen(
+        listener->native, backlog > 0 ? std::min(backlog, longest_backlog) : longest_backlog);
+    check_claim(result, *listener, {id->route.addr.src_storage});
+    listener->stage = Stage::listening;
+    narrate("listening on port {}", be16toh(rdma_get_src_port(id)));
+  });
 }
 
 int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int timeout_ms) {
-  return conclude(id, errno_of([&] {
-                    const bool unbound = id->route.addr.src_addr.sa_family == AF_UNSPEC;
-                    if (unbound && src_addr != nullptr &&
-                        (!is_wildcard(*src_addr) || port_of(*src_addr) != 0)) {
-                      bind_to(self(id), src_addr);
-                    }
-                    check(rdmadev_cm_resolve(self(id).native, dst_addr, std::max(timeout_ms, 0)));
-                  }));
+  const auto resolve = [&] {
+    const LockedId client{id};
+    resolve_address(*client, src_addr, read_address(dst_addr), timeout_ms);
+  };
+  return conclude(id, errno_on(id, resolve));
 }
 
-int rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
-  return conclude(id, errno_of([&] {
-                    require(id->route.num_paths != 0, EINVAL, "resolve the address first");
-                    announce(self(id), RDMA_CM_EVENT_ROUTE_RESOLVED);
-                  }));
+int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
+  const auto resolve = [&] {
+    const LockedId client{id};
+    require(timeout_ms != 0, EINVAL, "the timeout is 0");
+    require(client->stage == Stage::address_resolved, EINVAL,
+            "it needs an id that has had ADDR_RESOLVED, and has no route yet");
+    show_path(*client);
+    announce(*client, RDMA_CM_EVENT_ROUTE_RESOLVED);
+    client->stage = Stage::route_resolved;
+  };
+  return conclude(id, errno_on(id, resolve));
 }
 
-__be16 rdma_get_src_port(rdma_cm_id* id) { return port_of(id->route.addr.src_addr); }
-__be16 rdma_get_dst_port(rdma_cm_id* id) { return port_of(id->route.addr.dst_addr); }
+// An address that has not been set is all zeros.
+__be16 rdma_get_src_port(rdma_cm_id* id) { return id->route.addr.src_sin.sin_port; }
+__be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.dst_sin.sin_port; }
 
 int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, size_t optlen) {
-  return zero_or_minus_one([&] {
-    // Once the id is connected, Linux takes these and does nothing.
-    const auto set_if_in_time = [&](rdmadev_cm_option option, uint8_t most) {
-      const auto value = option_value<uint8_t>(optval, optlen);
-      require(value <= most, EINVAL, "the value is too large");
-      (void)rdmadev_cm_set_option(self(id).native, option, value);
-    };
-    switch (level == RDMA_OPTION_ID ? optname : -1) {
-      case RDMA_OPTION_ID_TOS:
-        return set_if_in_time(RDMADEV_CM_OPT_TOS, UINT8_MAX);
-      case RDMA_OPTION_ID_ACK_TIMEOUT:
-        return set_if_in_time(RDMADEV_CM_OPT_ACK_TIMEOUT, 31);
-      case RDMA_OPTION_ID_AFONLY:
-        return check(rdmadev_cm_set_option(self(id).native, RDMADEV_CM_OPT_IPV6_ONLY,
-                                           option_value<int>(optval, optlen) != 0 ? 1 : 0));
-      case RDMA_OPTION_ID_REUSEADDR:
-        // Servers set it to listen again at once, which needs no option here.
-        return;
-      default:
-        fail(EOPNOTSUPP, "the options are TOS, ACK_TIMEOUT, AFONLY and REUSEADDR");
-    }
+  return zero_or_minus_one_on(id, [&] {
+    const LockedId locked{id};
+    require(optval != nullptr || optlen == 0, EFAULT, "the value is NULL");
+    require(level != RDMA_OPTION_IB || optname != RDMA_OPTION_IB_PATH, EOPNOTSUPP,
+            "a path cannot be given: use rdma_resolve_route()");
+    set_id_option(*locked, level == RDMA_OPTION_ID ? optname : -1, optval, optlen);
   });
-}
-
-int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
-                     rdma_addrinfo** res) {
-  int lookup_error = 0;
-  const int result = zero_or_minus_one([&] {
-    require(node != nullptr || service != nullptr || hints != nullptr, EINVAL, "nothing is given");
-    const rdma_addrinfo given = hints != nullptr ? *hints : rdma_addrinfo{};
-    const bool datagram = given.ai_qp_type == IBV_QPT_UD || given.ai_port_space == RDMA_PS_UDP;
-    const auto given_or = [](int value, int otherwise) { return value != 0 ? value : otherwise; };
-    auto info = std::make_unique<AddressInfo>();
-    info->ai_flags = given.ai_flags;
-    info->ai_family = given.ai_family;
-    info->ai_qp_type = given_or(given.ai_qp_type, datagram ? IBV_QPT_UD : IBV_QPT_RC);
-    info->ai_port_space = given_or(given.ai_port_space, datagram ? RDMA_PS_UDP : RDMA_PS_TCP);
-    info->set_source(given.ai_src_addr, given.ai_src_len);
-    if (node == nullptr && service == nullptr) {
-      info->set_destination(given.ai_dst_addr, given.ai_dst_len);
-    } else {
-      lookup_error = look_up(*info, node, service);
-    }
-    if (lookup_error == 0) {
-      *res = info.release();
-    }
-  });
-  return result != 0 ? result : lookup_error;
-}
-
-void rdma_freeaddrinfo(rdma_addrinfo* res) {
-  while (res != nullptr) {
-    delete static_cast<AddressInfo*>(std::exchange(res, res->ai_next));
-  }
 }

@@ -33,6 +33,7 @@ void make_qp(rdma_cm_id* id, ibv_qp_init_attr_ex& attr) {
     attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
     attr.pd = id->pd;
   }
+  require(attr.pd->context == id->verbs, EINVAL, "the PD must be of the id's context, id->verbs");
   attr.srq = attr.srq != nullptr ? attr.srq : id->srq;
   if (attr.send_cq == nullptr) {
     attr.send_cq = own_cq(id, id->send_cq_channel, id->send_cq, attr.cap.max_send_wr);
@@ -83,12 +84,17 @@ using namespace compat;
 using namespace compat::cm;
 
 int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
-  return zero_or_minus_one([&] {
+  return zero_or_minus_one_on(id, [&] {
     require(id->verbs != nullptr && id->qp == nullptr, EINVAL,
             "the id needs an address of the device, and may have one QP");
     try {
       make_qp(id, *qp_init_attr);
     } catch (const Failure&) {
+      // The id's own CQs are about to go.
+      qp_init_attr->send_cq =
+          qp_init_attr->send_cq == id->send_cq ? nullptr : qp_init_attr->send_cq;
+      qp_init_attr->recv_cq =
+          qp_init_attr->recv_cq == id->recv_cq ? nullptr : qp_init_attr->recv_cq;
       destroy_queues(id);
       throw;
     }
@@ -110,7 +116,8 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 void rdma_destroy_qp(rdma_cm_id* id) { destroy_queues(id); }
 
 int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
-  return zero_or_minus_one([&] {
+  return zero_or_minus_one_on(id, [&] {
+    require((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0, EINVAL, "comp_mask must have TYPE");
     require(id->verbs != nullptr && id->srq == nullptr, EINVAL,
             "the id needs an address of the device, and may have one SRQ");
     if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attr->pd == nullptr) {
@@ -122,7 +129,8 @@ int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
 }
 
 int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
-  ibv_srq_init_attr_ex extended{attr->srq_context, attr->attr, IBV_SRQ_INIT_ATTR_PD, {}, pd};
+  ibv_srq_init_attr_ex extended{attr->srq_context, attr->attr,
+                                IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC, pd};
   const int result = rdma_create_srq_ex(id, &extended);
   attr->attr = extended.attr;
   return result;
@@ -138,7 +146,7 @@ int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
     return -1;
   }
   if (res->ai_qp_type != 0 && res->ai_qp_type != static_cast<int>(made->qp_type)) {
-    errno = EOPNOTSUPP;
+    errno_of([] { fail(EOPNOTSUPP, "RDMA_PS_TCP takes an RC QP, and RDMA_PS_UDP a UD QP"); });
     return abandon_endpoint(made);
   }
   if (prepare_endpoint(made, *res, pd, qp_init_attr) != 0) {
@@ -158,13 +166,16 @@ void rdma_destroy_ep(rdma_cm_id* id) {
 
 int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
   if (!self(listen).own_channel) {
-    errno = EINVAL;
-    return -1;
+    return zero_or_minus_one_on(listen, [] { fail(EINVAL, "the listener must have no channel"); });
   }
-  // Nothing but requests comes to a listener.
+  release_last_event(listen);
   rdma_cm_event* request = nullptr;
   if (rdma_get_cm_event(listen->channel, &request) != 0) {
     return -1;
+  }
+  if (request->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+    listen->event = request;
+    return zero_or_minus_one_on(listen, [] { fail(EINVAL, "the device has gone"); });
   }
   request->id->event = request;
   std::optional<ibv_qp_init_attr> attr = self(listen).qp_for_requests;

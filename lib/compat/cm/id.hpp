@@ -1,9 +1,16 @@
 // What stands behind librdmacm's handles.
+//
+//   hub.cpp           the part of Linux's ucma.c: native events go to the program's channels
+//   events.cpp        channels, taking events, and the life of an id
+//   addresses.cpp     binding, listening, resolving and options
+//   connection.cpp    connecting, and the QP's states
+//   endpoint.cpp      an id's queues, and the calls that make a whole endpoint
 #pragma once
 
 #include <rdma/rdma_cma.h>
 #include <rdmadev_cm.h>
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -27,15 +34,41 @@ struct Channel final : rdma_event_channel {
   Channel() : rdma_event_channel{} { fd = events.descriptor(); }
 
   Mailbox<std::unique_ptr<Event>> events;
+  std::list<Id*> ids;
+};
+
+// Much as the states of an id in Linux's cma.c. From `requested` on it has a connection.
+enum class Stage : uint8_t {
+  idle,
+  bound,
+  listening,
+  resolving,
+  address_resolved,
+  route_resolved,
+  requested,  // by a client, and not accepted
+  accepted,
+  connecting,
+  responded,  // the client has taken CONNECT_RESPONSE
+  connected,
+  broken,  // the client has taken CONNECT_ERROR, and hears no more
 };
 
 struct Id final : rdma_cm_id {
   Id() : rdma_cm_id{} {}
 
-  rdmadev_cm_id* native = nullptr;
+  // The hub's lock guards these.
+  rdmadev_cm_id* native = nullptr;  // null once the device or the channel has gone
+  Stage stage = Stage::idle;
+  bool is_on_device = false;
+  Channel* home = nullptr;        // null for an unseen request, and once the channel has gone
+  std::list<Id*> unplaced{this};  // its entry for the home's list, while it has no home
+  std::list<Id*>::iterator place = unplaced.begin();
+
   // A synchronous id has one, and its calls wait there for their events.
   std::unique_ptr<Channel> own_channel;
   Unacknowledged held_events;
+  uint8_t type_of_service = 0;
+  std::optional<uint8_t> ack_timeout;
   ibv_sa_path_rec path{};
   std::optional<ibv_qp_init_attr> qp_for_requests;  // of a listening endpoint
 };
@@ -49,11 +82,54 @@ struct Hub {
   ibv_context* verbs = nullptr;
   ibv_pd* pd = nullptr;
   rdmadev_cm_channel* events = nullptr;
-  // Held from taking an event to delivering it, and while an id moves or goes.
+
+  // Held from taking an event to delivering it, and for each use of a native id. It is never held
+  // over a verb, which may wait for the progress thread.
   std::mutex mutex;
-  std::unordered_map<rdmadev_cm_id*, std::unique_ptr<Id>> ids;
+  std::unordered_map<rdmadev_cm_id*, Id*> ids;
+  // Taken from the native channel. It stays here while the heap has no room to deliver it.
+  std::optional<rdmadev_cm_event> undelivered;
+  bool has_told_of_removal = false;
+  bool has_told_peers = false;
 };
+// The first call opens the device.
 Hub& hub();
+
+// Holds the hub's lock, and throws if the id's device or channel has gone.
+class LockedId {
+ public:
+  explicit LockedId(rdma_cm_id* handle) : lock_(hub().mutex), id_(self(handle)) {
+    require(id_.home != nullptr, EBADF, "the id's event channel has been destroyed");
+    require(id_.native != nullptr, ENXIO, "the device has gone: destroy the id");
+  }
+
+  Id* operator->() const { return &id_; }
+  Id& operator*() const { return id_; }
+
+ private:
+  std::lock_guard<std::mutex> lock_;
+  Id& id_;
+};
+
+// These need the hub's lock.
+// Destroys the native id, which tells its peer.
+void withdraw(Id& id);
+void announce(Id& id, rdma_cm_event_type type);
+// They copy what the native id knows to where programs read it.
+void show_addresses(Id& id);
+void show_path(Id& id);
+
+// Sends what a call has queued, and delivers its event. The progress thread may be asleep.
+void step_now();
+
+// Acknowledges the event that a synchronous call has left in the id.
+void release_last_event(rdma_cm_id* id);
+// Finishes a call that has given 0 or errno. A synchronous id then waits for the call's event.
+int conclude(rdma_cm_id* id, int error, const char* function = __builtin_FUNCTION());
+
+void move_qp(rdma_cm_id* id, ibv_qp_state state);
+// Makes a client's QP ready, if it has one, and tells the server.
+void finish_connecting(rdma_cm_id* id);
 
 inline void check_verb(int error) { require(error == 0, error, "a verb has failed"); }
 template <class T>
@@ -62,14 +138,22 @@ T* made_by_verb(T* object) {
   return object;
 }
 
-// Copies the id's addresses to where programs read them. Any but a wildcard ties it to the device.
-void show_addresses(Id& id);
-void show_route(Id& id);
-void announce(Id& id, rdma_cm_event_type type);
-// Finishes a call that has given 0 or errno. A synchronous id then waits for the call's event.
-int conclude(rdma_cm_id* id, int error);
+// For --verbose, in the way of "rdma_connect on 192.0.2.1:40000 to 192.0.2.2:7471".
+Line name_of_call(const char* function, const rdma_cm_id* id);
+// Says why a connection has failed or ended.
+void narrate_event(const rdma_cm_event& event);
 
-void move_qp(rdma_cm_id* id, ibv_qp_state state);
-void make_qp_ready(rdma_cm_id* id, uint8_t responder_resources, uint8_t initiator_depth);
+// Runs the body of a public function that is given an id.
+template <class Body>
+int errno_on(const rdma_cm_id* id, const Body& body, const char* function = __builtin_FUNCTION()) {
+  const Line name = name_of_call(function, id);
+  return errno_of(body, {name.data()});
+}
+
+template <class Body>
+int zero_or_minus_one_on(const rdma_cm_id* id, const Body& body,
+                         const char* function = __builtin_FUNCTION()) {
+  return errno_on(id, body, function) == 0 ? 0 : -1;
+}
 
 }  // namespace compat::cm

@@ -7,52 +7,27 @@
 #include <unistd.h>
 
 #include <array>
-#include <bit>
 #include <memory>
 #include <utility>
 
+#include "lib/compat/link_rate.hpp"
 #include "lib/compat/umad/port.hpp"
+#include "lib/compat/verbs/query.hpp"
 
 namespace compat::umad {
 namespace {
-
-// libibverbs has the answers in the right form, for both kinds of port.
-using Verbs = std::unique_ptr<ibv_context, decltype(&ibv_close_device)>;
-
-Verbs open_verbs() {
-  ibv_device** const list = ibv_get_device_list(nullptr);
-  Verbs verbs{list != nullptr ? ibv_open_device(*list) : nullptr, ibv_close_device};
-  ibv_free_device_list(list);
-  require(verbs != nullptr, ENODEV, "the device cannot be opened");
-  return verbs;
-}
-
-void check_query(int result) { require(result == 0, EIO, "the device cannot be queried"); }
 
 template <size_t size>
 void set_text(char (&field)[size], std::string_view text) {
   field[text.copy(field, size - 1)] = '\0';
 }
 
-// In whole Gb/s. Both arguments have one bit set.
-unsigned rate_of(uint8_t width, uint8_t speed) {
-  constexpr std::array<unsigned, 5> lanes{1, 4, 8, 12, 2};
-  constexpr std::array<unsigned, 8> tenths{25, 50, 100, 100, 140, 250, 500, 1000};
-  const unsigned width_bit = std::countr_zero(width);
-  const unsigned speed_bit = std::countr_zero(speed);
-  const bool known = width_bit < lanes.size() && speed_bit < tenths.size();
-  return known ? lanes[width_bit] * tenths[speed_bit] / 10 : 0;
-}
-
-umad_port_t describe_port() {
-  const Verbs verbs = open_verbs();
-  ibv_port_attr attr{};
-  ibv_gid gid{};
-  check_query(ibv_query_port(verbs.get(), only_port, &attr));
-  check_query(ibv_query_gid(verbs.get(), only_port, 0, &gid));
+umad_port_t describe_for_umad() {
+  const ibv_port_attr attr = describe_port(only_port);
+  const ibv_gid gid = describe_gid(only_port, 0).gid;
   auto pkeys = std::make_unique<uint16_t[]>(attr.pkey_tbl_len);
   for (uint32_t index = 0; index < attr.pkey_tbl_len; ++index) {
-    check(rdmadev_query_pkey(device(), index, &pkeys[index]));
+    pkeys[index] = pkey_at(index);
   }
   umad_port_t port{.portnum = only_port,
                    .base_lid = attr.lid,
@@ -61,29 +36,28 @@ umad_port_t describe_port() {
                    .sm_sl = attr.sm_sl,
                    .state = attr.state,
                    .phys_state = attr.phys_state,
-                   .rate = rate_of(attr.active_width, attr.active_speed),
+                   .rate = link_rate_of(attr).tenths_of_gbps / 10,
                    .capmask = htobe32(attr.port_cap_flags),
                    .gid_prefix = gid.global.subnet_prefix,
                    .port_guid = gid.global.interface_id,
                    .pkeys_size = attr.pkey_tbl_len,
                    .pkeys = pkeys.release()};
-  set_text(port.ca_name, device_name);
+  set_text(port.ca_name, device_name());
   set_text(port.link_layer, is_infiniband() ? "InfiniBand" : "Ethernet");
   return port;
 }
 
 umad_ca_t describe_adapter() {
-  ibv_device_attr attr{};
-  check_query(ibv_query_device(open_verbs().get(), &attr));
+  const ibv_device_attr attr = describe_device().orig_attr;
   umad_ca_t ca{.node_type = IBV_NODE_CA,
                .numports = 1,
                .node_guid = attr.node_guid,
                .system_guid = attr.sys_image_guid};
-  set_text(ca.ca_name, device_name);
+  set_text(ca.ca_name, device_name());
   set_text(ca.fw_ver, attr.fw_ver);
-  set_text(ca.ca_type, device_info().name);
-  set_text(ca.hw_ver, std::to_string(attr.hw_ver));
-  ca.ports[only_port] = new umad_port_t{describe_port()};
+  set_text(ca.ca_type, adapter_type());
+  set_text(ca.hw_ver, line_of("{:#x}", attr.hw_ver).data());
+  ca.ports[only_port] = new umad_port_t{describe_for_umad()};
   return ca;
 }
 
@@ -98,19 +72,25 @@ class IssmFile {
     }
     close(ends[1]);
     reader_ = ends[0];
-    watch([this] { return follow(); });
+    try {
+      watch([this] { return follow(); });
+    } catch (const std::bad_alloc&) {
+      close(reader_);
+      throw;
+    }
   }
 
-  std::string path() const { return fmt::format("/proc/{}/fd/{}", getpid(), reader_); }
+  Line path() const { return line_of("/proc/{}/fd/{}", getpid(), reader_); }
 
  private:
   bool follow() {
     pollfd state{.fd = reader_};
     const bool open = poll(&state, 1, 0) == 0;
-    if (open == std::exchange(announced_, open)) {
+    if (open == announced_ || rdmadev_modify_port(device(), open ? RDMADEV_PORT_SM : 0,
+                                                  open ? 0 : RDMADEV_PORT_SM) == -ENOMEM) {
       return false;
     }
-    rdmadev_modify_port(device(), open ? RDMADEV_PORT_SM : 0, open ? 0 : RDMADEV_PORT_SM);
+    announced_ = open;
     return true;
   }
 
@@ -131,13 +111,14 @@ int umad_get_cas_names(char cas[][UMAD_CA_NAME_LEN], int max) {
   if (!has_device() || max < 1) {
     return 0;
   }
-  set_text(cas[0], device_name);
+  set_text(cas[0], device_name());
   return 1;
 }
 
 umad_device_node* umad_get_ca_device_list() {
   errno = 0;
-  return has_device() ? new (std::nothrow) umad_device_node{nullptr, device_name} : nullptr;
+  return result_or_null(
+      [] { return has_device() ? new umad_device_node{nullptr, device_name()} : nullptr; });
 }
 
 void umad_free_ca_device_list(umad_device_node* head) { delete head; }
@@ -147,7 +128,7 @@ int umad_sort_ca_device_list(umad_device_node** /*head*/, size_t /*size*/) { ret
 
 int umad_get_ca(const char* ca_name, umad_ca_t* ca) {
   return -errno_of([&] {
-    check_names(ca_name, UMAD_ANY_PORT);
+    check_names(ca_name, only_port, ENOENT);
     *ca = describe_adapter();
   });
 }
@@ -161,8 +142,8 @@ int umad_release_ca(umad_ca_t* ca) {
 
 int umad_get_port(const char* ca_name, int portnum, umad_port_t* port) {
   return -errno_of([&] {
-    check_names(ca_name, portnum);
-    *port = describe_port();
+    check_names(ca_name, portnum, EIO);
+    *port = describe_for_umad();
   });
 }
 
@@ -176,8 +157,8 @@ int umad_release_port(umad_port_t* port) {
 int umad_get_ca_portguids(const char* ca_name, __be64* portguids, int max) {
   constexpr int places = only_port + 1;
   umad_port_t port{};
-  if (const int result = umad_get_port(ca_name, only_port, &port)) {
-    return result;
+  if (umad_get_port(ca_name, only_port, &port) != 0) {
+    return errno == ENOMEM ? -ENOMEM : -1;
   }
   umad_release_port(&port);
   if (portguids == nullptr || max < places) {
@@ -188,37 +169,48 @@ int umad_get_ca_portguids(const char* ca_name, __be64* portguids, int max) {
   return places;
 }
 
-#if HAS_UMAD_CA_PAIR
-// A card with several planes has one device for subnet management and another for the rest.
-int umad_get_smi_gsi_pairs(umad_ca_pair cas[], size_t max) {
+// Debian 12's headers lack these three, so they get their public names from asm labels.
+namespace compat::umad {
+
+// struct umad_ca_pair. A card with several planes has one device for subnet management and another
+// for the rest.
+struct AdapterPair {
+  char smi_name[UMAD_CA_NAME_LEN];
+  uint32_t smi_preferred_port;
+  char gsi_name[UMAD_CA_NAME_LEN];
+  uint32_t gsi_preferred_port;
+};
+
+int get_pairs(AdapterPair* pairs, size_t max) asm("umad_get_smi_gsi_pairs");
+int get_pairs(AdapterPair* pairs, size_t max) {
   if (!has_device() || max == 0) {
     return 0;
   }
-  cas[0] = {};
-  set_text(cas[0].gsi_name, device_name);
-  set_text(cas[0].smi_name, device_name);
+  *pairs = {.smi_preferred_port = only_port, .gsi_preferred_port = only_port};
+  set_text(pairs->gsi_name, device_name());
+  set_text(pairs->smi_name, device_name());
   return 1;
 }
 
-int umad_get_smi_gsi_pair_by_ca_name(const char* devname, uint8_t portnum, umad_ca_pair* ca_pair,
-                                     unsigned /*enforce_smi*/) {
-  return -errno_of([&] {
-    check_names(devname, portnum);
-    umad_get_smi_gsi_pairs(ca_pair, 1);
-    ca_pair->smi_preferred_port = ca_pair->gsi_preferred_port = only_port;
-  });
+int get_pair(const char*, uint8_t, AdapterPair*, unsigned) asm("umad_get_smi_gsi_pair_by_ca_name");
+int get_pair(const char* name, uint8_t port_number, AdapterPair* pair, unsigned /*enforce_smi*/) {
+  const auto find = [&] {
+    check_names(name, port_number, ENODEV);
+    get_pairs(pair, 1);
+  };
+  return -errno_of(find, {"umad_get_smi_gsi_pair_by_ca_name"});
 }
 
-int umad_open_smi_port(const char* ca_name, int portnum) {
-  return umad_open_port(ca_name, portnum);
-}
-#endif
+int open_smi_port(const char* name, int port_number) asm("umad_open_smi_port");
+int open_smi_port(const char* name, int port_number) { return umad_open_port(name, port_number); }
+
+}  // namespace compat::umad
 
 int umad_get_issm_path(const char* ca_name, int portnum, char path[], int max) {
   return -errno_of([&] {
-    check_names(ca_name, portnum);
+    check_names(ca_name, portnum, EINVAL);
     require(is_infiniband(), EOPNOTSUPP, "an Ethernet port has no subnet manager");
     static auto* const file = new IssmFile;
-    std::snprintf(path, max, "%s", file->path().c_str());
+    std::snprintf(path, max, "%s", file->path().data());
   });
 }

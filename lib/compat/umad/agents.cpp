@@ -8,10 +8,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 
 #include "lib/compat/mailbox.hpp"
 #include "lib/compat/umad/port.hpp"
+#include "lib/compat/verbs/query.hpp"
 
 namespace compat::umad {
 namespace {
@@ -28,6 +30,8 @@ struct FreeMessage {
 struct Arrival {
   uint32_t agent_id = 0;
   uint32_t status = 0;
+  uint32_t timeout_ms = 0;
+  uint32_t retries = 0;
   ib_mad_addr_t address{};
   umad_hdr header{};
   std::unique_ptr<rdmadev_mad_message, FreeMessage> message;
@@ -39,7 +43,10 @@ struct Agent {
   rdmadev_mad_agent* native = nullptr;
   bool has_rmpp = false;
   uint64_t sends = 0;
-  std::unordered_map<uint64_t, Arrival> if_failed;  // by the number of the send
+  // By the number of the send. It is what the program gets if no response comes.
+  std::unordered_map<uint64_t, Arrival> if_failed;
+  // Taken from the native agent. It stays here while the heap has no room to deliver it.
+  std::optional<Arrival> undelivered;
 };
 
 struct OpenPort {
@@ -64,10 +71,12 @@ const std::shared_ptr<OpenPort>& port_at(int descriptor) {
   return found->second;
 }
 
-Agent& agent_at(int descriptor, int agent_id) {
+Agent& agent_at(int descriptor, int agent_id, int not_registered = EINVAL) {
   auto& agents = port_at(descriptor)->agents;
   const auto found = agents.find(agent_id);
-  require(found != agents.end(), EINVAL, "the port has no such agent");
+  const bool is_possible = agent_id >= 0 && agent_id < UMAD_CA_MAX_AGENTS;
+  require(found != agents.end(), is_possible ? not_registered : EINVAL,
+          "the port has no such agent");
   return found->second;
 }
 
@@ -79,7 +88,7 @@ rdmadev_mad_address native_address(const ib_mad_addr_t& from) {
   if (from.grh_present != 0) {
     std::ranges::copy(from.gid, to.path.dgid.raw);
     to.path.flow_label = be32toh(from.flow_label);
-    to.path.sgid_index = from.gid_index;
+    to.path.sgid_index = native_gid_index(from.gid_index);
     to.path.hop_limit = from.hop_limit;
     to.path.traffic_class = from.traffic_class;
   }
@@ -101,17 +110,43 @@ ib_mad_addr_t visible_address(const rdmadev_mad_address& from) {
   return to;
 }
 
-void deliver(OpenPort& port, uint32_t agent_id, Agent& agent, const rdmadev_mad_event& event) {
+// None for a send that has ended well, and for a request that finds the backlog full.
+std::optional<Arrival> arrival_for(OpenPort& port, uint32_t agent_id,
+                                   const rdmadev_mad_event& event) {
   Arrival arrival{.agent_id = agent_id};
   arrival.message.reset(event.message);
   const bool ends_send = event.type == RDMADEV_MAD_EVENT_DONE;
+  auto& if_failed = port.agents.at(agent_id).if_failed;
   const auto send =
-      ends_send ? agent.if_failed.extract(event.wr_id) : decltype(agent.if_failed)::node_type{};
+      ends_send ? if_failed.extract(event.wr_id) : decltype(Agent::if_failed)::node_type{};
   if (arrival.message && (ends_send || port.arrivals.size() < longest_backlog)) {
     arrival.address = visible_address(*rdmadev_mad_source(event.message));
-    port.arrivals.push(std::move(arrival));
-  } else if (event.status != 0 && send) {
-    port.arrivals.push(std::move(send.mapped()));
+    return arrival;
+  }
+  if (event.status == 0 || !send) {
+    return std::nullopt;
+  }
+  const Arrival& sent = send.mapped();
+  narrate(
+      "umad_send by agent {}: the MAD of class {:#x} and attribute {:#x} to LID {}: {}", agent_id,
+      sent.header.mgmt_class, be16toh(sent.header.attr_id), be16toh(sent.address.lid),
+      event.status == -ETIMEDOUT ? "no response has come" : std::strerror(std::abs(event.status)));
+  return std::move(send.mapped());
+}
+
+// With a full heap it throws, and goes on from there at its next call.
+bool forward_arrivals_of(OpenPort& port, uint32_t agent_id, Agent& agent) {
+  for (bool found = false;; found = true) {
+    if (rdmadev_mad_event event; !agent.undelivered) {
+      if (rdmadev_mad_poll(agent.native, &event, 1) != 1) {
+        return found;
+      }
+      agent.undelivered = arrival_for(port, agent_id, event);
+    }
+    if (agent.undelivered) {
+      port.arrivals.push(std::move(*agent.undelivered));
+      agent.undelivered.reset();
+    }
   }
 }
 
@@ -120,21 +155,40 @@ bool forward_arrivals() {
   bool found = false;
   for (const auto& [descriptor, port] : ports().by_descriptor) {
     for (auto& [id, agent] : port->agents) {
-      for (rdmadev_mad_event event; rdmadev_mad_poll(agent.native, &event, 1) == 1; found = true) {
-        deliver(*port, id, agent, event);
-      }
+      found |= forward_arrivals_of(*port, id, agent);
     }
   }
   return found;
 }
 
+// By the rules of Linux's ib_register_mad_agent().
+void check_registration(const umad_reg_attr& attr) {
+  constexpr uint8_t first_invalid_class = 0x50;
+  constexpr uint8_t first_invalid_version = 0x83;
+  const bool is_subnets = attr.mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED ||
+                          attr.mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+  require(!is_subnets || is_infiniband(), EPROTONOSUPPORT,
+          "an Ethernet port has no subnet management");
+  require(attr.rmpp_version <= UMAD_RMPP_VERSION, EINVAL, "the RMPP version must be 0 or 1");
+  require(attr.mgmt_class == 0 || attr.mgmt_class_version < first_invalid_version, EINVAL,
+          "the class version is too high");
+  require(is_subnets || attr.mgmt_class < first_invalid_class, EINVAL, "the class is reserved");
+  require(attr.mgmt_class != 0 || attr.flags == 0, EINVAL, "UMAD_USER_RMPP needs a class");
+}
+
 // Gives the agent's id, or a negative errno.
-int register_agent(int descriptor, const umad_reg_attr& attr) {
+int register_agent(int descriptor, umad_reg_attr attr,
+                   const char* function = __builtin_FUNCTION()) {
   int id = 0;
-  const int error = errno_of([&] {
+  const auto add = [&] {
+    check_registration(attr);
+    if (attr.mgmt_class == 0) {
+      attr.method_mask[0] = attr.method_mask[1] = 0;
+    }
     const bool has_rmpp = attr.rmpp_version != 0 && (attr.flags & UMAD_USER_RMPP) == 0;
     const bool has_oui = attr.mgmt_class >= UMAD_CLASS_VENDOR_RANGE2_START &&
                          attr.mgmt_class <= UMAD_CLASS_VENDOR_RANGE2_END;
+    require(!has_oui || attr.oui != 0, EINVAL, "classes 0x30 to 0x4f need an OUI");
     const rdmadev_mad_agent_attr wanted{.size = sizeof wanted,
                                         .flags = has_rmpp ? +RDMADEV_MAD_AGENT_RMPP : 0U,
                                         .method_mask = {attr.method_mask[0], attr.method_mask[1]},
@@ -148,28 +202,38 @@ int register_agent(int descriptor, const umad_reg_attr& attr) {
     }
     // Programs keep their agents in arrays of this size.
     require(id < UMAD_CA_MAX_AGENTS, ENOMEM, "a port has at most 32 agents");
-    Agent agent{.has_rmpp = has_rmpp};
-    check(rdmadev_mad_register(device(), &wanted, &agent.native));
-    agents[id] = std::move(agent);
-  });
+    Agent& agent = agents[id];
+    agent.has_rmpp = has_rmpp;
+    if (const int result = rdmadev_mad_register(device(), &wanted, &agent.native)) {
+      agents.erase(id);
+      check(result == -EADDRINUSE ? -EINVAL : result);
+    }
+  };
+  const int error = errno_of(add, call_on_port(descriptor, function));
   return error != 0 ? -error : id;
 }
 
-int register_classic(int descriptor, umad_reg_attr attr, const long* method_mask) {
+int register_classic(int descriptor, umad_reg_attr attr, const long* method_mask,
+                     const char* function = __builtin_FUNCTION()) {
   if (method_mask != nullptr) {
     std::memcpy(attr.method_mask, method_mask, sizeof attr.method_mask);
   }
-  const int id = register_agent(descriptor, attr);
+  const int id = register_agent(descriptor, attr, function);
   return id >= 0 ? id : -EPERM;
 }
 
 void send_mad(Agent& agent, const ib_user_mad& umad, size_t length, int timeout_ms, int retries) {
-  require(length >= sizeof(umad_hdr), EINVAL, "a MAD has a header of 24 bytes");
-  Arrival failure{.agent_id = umad.agent_id, .status = ETIMEDOUT, .address = umad.addr};
+  require(length >= sizeof(umad_hdr) + sizeof(umad_rmpp_hdr), EINVAL,
+          "a MAD has at least 36 bytes");
+  Arrival failure{.agent_id = umad.agent_id,
+                  .status = ETIMEDOUT,
+                  .timeout_ms = umad.timeout_ms,
+                  .retries = umad.retries,
+                  .address = umad.addr};
   std::memcpy(&failure.header, umad.data, sizeof failure.header);
-  const bool is_rmpp = agent.has_rmpp && length >= sizeof(umad_hdr) + sizeof(umad_rmpp_hdr) &&
-                       (umad.data[offsetof(umad_rmpp_packet, rmpp_hdr.rmpp_rtime_flags)] &
-                        UMAD_RMPP_FLAG_ACTIVE) != 0;
+  const bool is_rmpp =
+      agent.has_rmpp && (umad.data[offsetof(umad_rmpp_packet, rmpp_hdr.rmpp_rtime_flags)] &
+                         UMAD_RMPP_FLAG_ACTIVE) != 0;
   const iovec whole{const_cast<uint8_t*>(umad.data), length};
   const rdmadev_mad_send_attr attr{.size = sizeof attr,
                                    .flags = is_rmpp ? +RDMADEV_MAD_SEND_RMPP : 0U,
@@ -180,25 +244,33 @@ void send_mad(Agent& agent, const ib_user_mad& umad, size_t length, int timeout_
                                    // A negative timeout waits for ever.
                                    .timeout_ms = static_cast<uint32_t>(timeout_ms),
                                    .retries = static_cast<uint32_t>(retries)};
-  check(rdmadev_mad_send(agent.native, &attr));
   agent.if_failed[attr.wr_id] = std::move(failure);
+  if (const int result = rdmadev_mad_send(agent.native, &attr)) {
+    agent.if_failed.erase(attr.wr_id);
+    check(result == -EEXIST ? -EINVAL : result);
+  }
 }
 
-// Leaves a message that does not fit where it is, and tells its length.
-bool copy_out(const Arrival& arrival, ib_user_mad& umad, int& length) {
+// Gives 0 or errno. A message of several MADs that does not fit tells its length, with its first
+// MAD.
+int copy_out(const Arrival& arrival, ib_user_mad& umad, int& length) {
   const size_t room = std::max(length, 0);
+  if (room < std::min<size_t>(arrival.length(), RDMADEV_MAD_SIZE)) {
+    return EINVAL;
+  }
   length = static_cast<int>(arrival.length());
   umad.agent_id = arrival.agent_id;
   umad.status = arrival.status;
-  umad.timeout_ms = umad.retries = 0;
+  umad.timeout_ms = arrival.timeout_ms;
+  umad.retries = arrival.retries;
   umad.length = sizeof umad + length;
   umad.addr = arrival.address;
   if (arrival.message) {
     rdmadev_mad_read(arrival.message.get(), 0, umad.data, room);
   } else {
-    std::memcpy(umad.data, &arrival.header, std::min(room, sizeof arrival.header));
+    std::memcpy(umad.data, &arrival.header, sizeof arrival.header);
   }
-  return arrival.length() <= room;
+  return arrival.length() <= room ? 0 : ENOSPC;
 }
 
 }  // namespace
@@ -210,7 +282,7 @@ using namespace compat::umad;
 int umad_open_port(const char* ca_name, int portnum) {
   int descriptor = -1;
   const int error = errno_of([&] {
-    check_names(ca_name, portnum);
+    check_names(ca_name, portnum, EINVAL);
     check(rdmadev_mad_start(device()));
     static std::once_flag once;
     std::call_once(once, [] { watch(forward_arrivals); });
@@ -224,13 +296,17 @@ int umad_open_port(const char* ca_name, int portnum) {
 }
 
 int umad_close_port(int portid) {
-  return -errno_of_cleanup([&] {
-    const std::lock_guard lock{ports().mutex};
-    for (const auto& [id, agent] : port_at(portid)->agents) {
-      rdmadev_mad_unregister(agent.native);
-    }
-    ports().by_descriptor.erase(portid);
-  });
+  errno_of_cleanup(
+      [&] {
+        const std::lock_guard lock{ports().mutex};
+        for (const auto& [id, agent] : port_at(portid)->agents) {
+          rdmadev_mad_unregister(agent.native);
+        }
+        ports().by_descriptor.erase(portid);
+      },
+      call_on_port(portid));
+  // libibumad ignores what close() says.
+  return 0;
 }
 
 int umad_get_fd(int portid) { return portid; }
@@ -275,11 +351,14 @@ int umad_register2(int port_fd, umad_reg_attr* attr, uint32_t* agent_id) {
 }
 
 int umad_unregister(int portid, int agentid) {
-  return -errno_of_cleanup([&] {
-    const std::lock_guard lock{ports().mutex};
-    check(rdmadev_mad_unregister(agent_at(portid, agentid).native));
-    port_at(portid)->agents.erase(agentid);
-  });
+  const int error = errno_of_cleanup(
+      [&] {
+        const std::lock_guard lock{ports().mutex};
+        check(rdmadev_mad_unregister(agent_at(portid, agentid).native));
+        port_at(portid)->agents.erase(agentid);
+      },
+      call_on_port(portid));
+  return error == 0 ? 0 : -1;
 }
 
 int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, int retries) {
@@ -287,24 +366,36 @@ int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, i
   sent.agent_id = agentid;
   sent.timeout_ms = timeout_ms;
   sent.retries = retries;
-  const int error = errno_of([&] {
-    const std::lock_guard lock{ports().mutex};
-    send_mad(agent_at(portid, agentid), sent, std::max(length, 0), timeout_ms, retries);
-    // A MAD for this port's own agents never reaches the device, so it wakes nobody.
-    rdmadev_progress(device());
+  const int error = errno_of(
+      [&] {
+        const std::lock_guard lock{ports().mutex};
+        send_mad(agent_at(portid, agentid, EIO), sent, std::max(length, 0), timeout_ms, retries);
+        // A MAD for this port's own agents never reaches the device, so it wakes nobody.
+        rdmadev_progress(device());
+      },
+      call_on_port(portid));
+  errno_of([] {
+    // With a full heap, the progress thread delivers them later.
+    forward_arrivals();
   });
-  errno_of(forward_arrivals);
   errno = error;
   return error == 0 ? 0 : -EIO;
 }
 
 int umad_poll(int portid, int timeout_ms) {
   pollfd input{.fd = portid, .events = POLLIN};
+  if (is_verbose() && timeout_ms < 0 && poll(&input, 1, 0) == 0) {
+    const Uncancellable scope;
+    call_on_port(portid, "umad_poll or umad_recv").say("waiting for a MAD, with no timeout");
+  }
   const int ready = poll(&input, 1, timeout_ms);
   return ready == 1 ? 0 : ready == 0 ? -ETIMEDOUT : -EIO;
 }
 
 int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
+  if (umad == nullptr || length == nullptr) {
+    return -errno_of([] { fail(EINVAL, "an argument is NULL"); }, call_on_port(portid));
+  }
   errno = 0;
   if (const int waited = timeout_ms != 0 ? umad_poll(portid, timeout_ms) : 0) {
     errno = errno != 0 ? errno : -waited;
@@ -312,14 +403,16 @@ int umad_recv(int portid, void* umad, int* length, int timeout_ms) {
   }
   auto* const received = static_cast<ib_user_mad*>(umad);
   int outcome = EAGAIN;
-  const int error = errno_of([&] {
-    require(umad != nullptr && length != nullptr, EINVAL, "an argument is NULL");
-    const std::lock_guard lock{ports().mutex};
-    port_at(portid)->arrivals.offer([&](const Arrival& oldest) {
-      outcome = copy_out(oldest, *received, *length) ? 0 : ENOSPC;
-      return outcome == 0;
-    });
-  });
+  const int error = errno_of(
+      [&] {
+        const std::lock_guard lock{ports().mutex};
+        port_at(portid)->arrivals.offer([&](const Arrival& oldest) {
+          outcome = copy_out(oldest, *received, *length);
+          return outcome == 0;
+        });
+        require(outcome == 0 || outcome == EAGAIN, outcome, "the buffer is too small for the MAD");
+      },
+      call_on_port(portid));
   errno = error != 0 ? error : outcome;
   return errno != 0 ? -errno : static_cast<int>(received->agent_id);
 }

@@ -9,10 +9,18 @@
 
 namespace compat::umad {
 
-inline void check_names(const char* ca_name, int port_number) {
-  require(has_device() && (ca_name == nullptr || std::strcmp(ca_name, device_name) == 0), ENODEV,
-          "the one adapter is rdmadev0");
-  require(port_number == UMAD_ANY_PORT || port_number == only_port, EINVAL, "its one port is 1");
+// As in libibumad, the name is looked up only when the port is left open. Otherwise a wrong name or
+// port shows later, as `not_found`.
+inline void check_names(const char* ca_name, int port_number, int not_found) {
+  const bool is_ours =
+      has_device() && (ca_name == nullptr || std::strcmp(ca_name, device_name()) == 0);
+  require(is_ours, port_number == UMAD_ANY_PORT ? ENODEV : not_found,
+          line_of("the one adapter is {}; --name gives it another name", device_name()).data());
+  require(port_number == UMAD_ANY_PORT || port_number == only_port, not_found, "its one port is 1");
+}
+
+inline Call call_on_port(int descriptor, const char* function = __builtin_FUNCTION()) {
+  return {function, "descriptor", static_cast<uint32_t>(descriptor)};
 }
 
 }  // namespace compat::umad

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/query.hpp"
 
 namespace compat {
 namespace {
@@ -51,7 +52,7 @@ rdmadev_path path_to(const ibv_ah_attr& address) {
   if (address.is_global != 0) {
     path.dgid = std::bit_cast<rdmadev_gid>(address.grh.dgid);
     path.flow_label = address.grh.flow_label & 0xfffff;  // as Linux does; UCX leaves it unset
-    path.sgid_index = address.grh.sgid_index;
+    path.sgid_index = native_gid_index(address.grh.sgid_index);
     path.hop_limit = address.grh.hop_limit;
     path.traffic_class = address.grh.traffic_class;
   }

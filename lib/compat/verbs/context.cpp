@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/query.hpp"
 
 namespace compat {
 namespace {
@@ -20,10 +21,10 @@ struct PaddedDevice {
 ibv_device* the_device() {
   static PaddedDevice device = [] {
     PaddedDevice made{{.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
-    std::strcpy(made.visible.name, device_name);
-    std::strcpy(made.visible.dev_name, device_name);
-    fmt::format_to(made.visible.dev_path, "/sys/class/infiniband_verbs/{}", device_name);
-    fmt::format_to(made.visible.ibdev_path, "/sys/class/infiniband/{}", device_name);
+    std::strcpy(made.visible.name, device_name());
+    std::strcpy(made.visible.dev_name, device_name());
+    fmt::format_to(made.visible.dev_path, "/sys/class/infiniband_verbs/{}", device_name());
+    fmt::format_to(made.visible.ibdev_path, "/sys/class/infiniband/{}", device_name());
     return made;
   }();
   return &device.visible;
@@ -79,6 +80,7 @@ ibv_context* ibv_open_device(ibv_device* opened) {
   return result_or_null([&] {
     auto made = std::make_unique<Context>();
     device();
+    refresh_sysfs();
     verbs_context& table = *made;
     for (const auto add : {add_query_calls, add_memory_calls, add_completion_calls,
                            add_shared_queue_calls, add_queue_pair_calls, add_post_calls}) {
@@ -111,9 +113,6 @@ ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 
 // verbs.h does not declare these.
 extern "C" {
-
-// Stock providers import it.
-bool verbs_allow_disassociate_destroy = false;
 
 int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }
 int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }

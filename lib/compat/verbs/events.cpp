@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/query.hpp"
 
 namespace compat {
 namespace {
@@ -21,6 +22,8 @@ Switchboard& switchboard() {
   static auto* const instance = new Switchboard;
   return *instance;
 }
+
+std::atomic<bool> device_failed = false;
 
 enum class Subject : uint8_t { cq, srq, qp, port };
 
@@ -67,6 +70,7 @@ void deliver(const rdmadev_event& event) {
   ibv_async_event out{.event_type = static_cast<ibv_event_type>(event.type)};
   if (subject_of(out.event_type) == Subject::port) {
     out.element.port_num = only_port;
+    out.event_type == IBV_EVENT_DEVICE_FATAL ? void(device_failed = true) : refresh_sysfs();
     for (Context* context : switchboard().contexts) {
       if (context->last_port_event != switchboard().events_taken) {
         context->events.push(out);
@@ -99,6 +103,8 @@ void warn_if_nothing_is_armed(Channel& channel) {
 }
 
 }  // namespace
+
+bool device_has_failed() { return device_failed; }
 
 void listen_to_port(Context& context, bool listening) {
   const std::lock_guard lock{switchboard().mutex};

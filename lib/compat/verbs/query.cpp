@@ -1,5 +1,8 @@
 // What the device and its port say of themselves.
+#include "lib/compat/verbs/query.hpp"
+
 #include <endian.h>
+#include <netinet/in.h>
 #include <rdmadev_mad.h>
 
 #include <climits>
@@ -33,6 +36,65 @@ rdmadev_subnet_info query_subnet(bool link_up) {
     check(rdmadev_query_subnet(device(), &subnet));
   }
   return subnet;
+}
+
+// The program's headers may be older or newer than ours.
+template <class T>
+void copy_out(const T& value, void* to, size_t size) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &value, std::min(size, sizeof value));
+}
+
+// An Ethernet port's addresses never change.
+struct GidTable {
+  uint32_t own_count;
+  uint32_t shown_count;
+  uint8_t repeated;
+  ibv_gid_type type;
+};
+
+GidTable read_gid_table() {
+  constexpr uint32_t usual_count = 4;
+  const rdmadev_port_info port = query_native_port(only_port);
+  if (is_infiniband()) {
+    return {port.gid_count, port.gid_count, 0, IBV_GID_TYPE_IB};
+  }
+  GidTable table{port.gid_count, std::max(port.gid_count, usual_count), 0,
+                 port.roce_version == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2};
+  for (uint32_t index = port.gid_count; index-- != 0;) {
+    rdmadev_gid gid;
+    check(rdmadev_query_gid(device(), index, &gid));
+    const auto address = std::bit_cast<in6_addr>(gid);
+    table.repeated = IN6_IS_ADDR_V4MAPPED(&address) ? index : table.repeated;
+  }
+  return table;
+}
+
+const GidTable& gid_table() {
+  static const GidTable table = read_gid_table();
+  return table;
+}
+
+}  // namespace
+
+uint8_t native_gid_index(uint32_t index) {
+  const GidTable& table = gid_table();
+  require(index < table.shown_count, EINVAL,
+          line_of("there is no GID {}: the port has {}", index, table.shown_count).data());
+  return index < table.own_count ? index : table.repeated;
+}
+
+uint16_t pkey_at(uint32_t index) {
+  uint16_t pkey = 0;
+  check(rdmadev_query_pkey(device(), index, &pkey));
+  return pkey;
+}
+
+std::string adapter_type() {
+  constexpr uint16_t mellanox = 0x15b3;
+  const rdmadev_info& info = device_info();
+  return info.vendor_id == mellanox ? fmt::format("MT{}", info.device_id)
+                                    : fmt::format("FastLinQ QL{:x}", info.device_id);
 }
 
 ibv_device_attr_ex describe_device() {
@@ -90,7 +152,7 @@ ibv_port_attr describe_port(uint32_t number) {
   return {.state = static_cast<ibv_port_state>(port.state),
           .max_mtu = IBV_MTU_4096,
           .active_mtu = mtu_code(port.active_mtu),
-          .gid_tbl_len = capped(port.gid_count),
+          .gid_tbl_len = capped(gid_table().shown_count),
           .port_cap_flags = subnet.capability_mask,
           .max_msg_sz = device_info().max_msg_sz,
           .pkey_tbl_len = static_cast<uint16_t>(subnet.pkey_count),
@@ -108,24 +170,14 @@ ibv_port_attr describe_port(uint32_t number) {
 }
 
 ibv_gid_entry describe_gid(uint32_t port_number, uint32_t index) {
-  const ibv_gid_type roce = query_native_port(port_number).roce_version == 1 ? IBV_GID_TYPE_ROCE_V1
-                                                                             : IBV_GID_TYPE_ROCE_V2;
+  check_port(port_number);
   rdmadev_gid gid;
-  check(rdmadev_query_gid(device(), index, &gid));
+  check(rdmadev_query_gid(device(), native_gid_index(index), &gid));
   return {.gid = std::bit_cast<ibv_gid>(gid),
           .gid_index = index,
           .port_num = port_number,
-          .gid_type = is_infiniband() ? IBV_GID_TYPE_IB : roce};
+          .gid_type = gid_table().type};
 }
-
-// The program's headers may be older or newer than ours.
-template <class T>
-void copy_out(const T& value, void* to, size_t size) {
-  std::memset(to, 0, size);
-  std::memcpy(to, &value, std::min(size, sizeof value));
-}
-
-}  // namespace
 
 void add_query_calls(verbs_context& table) {
   table.query_device_ex = [](ibv_context*, const ibv_query_device_ex_input*,
@@ -168,7 +220,7 @@ ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, s
                              uint32_t flags, size_t entry_size) {
   uint32_t count = 0;
   const int error = errno_of([&] {
-    count = query_native_port(only_port).gid_count;
+    count = gid_table().shown_count;
     require(flags == 0 && count <= max_entries, EINVAL, "the GIDs do not fit, or flags are set");
     for (uint32_t index = 0; index < count; ++index) {
       copy_out(describe_gid(only_port, index),
@@ -178,9 +230,10 @@ ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, s
   return error != 0 ? -error : ssize_t{count};
 }
 
-// Private to rdma-core, whose tools use it. It gives sysfs' types: 1 for RoCEv2, else 0.
-extern "C" int ibv_query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
-                                  unsigned* type) {
+// Private to rdma-core, whose tools use it; exports.py names it. It gives sysfs' types: 1 for
+// RoCEv2, else 0.
+extern "C" int query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
+                              unsigned* type) {
   return zero_or_minus_one(
       [&] { *type = describe_gid(port_num, index).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0; });
 }
@@ -188,9 +241,7 @@ extern "C" int ibv_query_gid_type(ibv_context* /*context*/, uint8_t port_num, un
 int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16* pkey) {
   return zero_or_minus_one([&] {
     check_port(port_num);
-    uint16_t value = 0;
-    check(rdmadev_query_pkey(device(), index, &value));
-    *pkey = htobe16(value);
+    *pkey = htobe16(pkey_at(index));
   });
 }
 
