@@ -371,11 +371,15 @@ class FullHeapTest : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(FullHeapTest, Opening) {
-  const std::string spec = "emu_" + GetParam();
+  // After some failures, mlx5 waits out the timeout for pages that the firmware keeps.
+  const std::string spec = "emu_" + GetParam() + ",timeout_ms=2";
   expect_no_leak([&](FullHeap& heap) {
     rdmadev_device* device = nullptr;
     const int status = heap.run([&] { return rdmadev_open(spec.c_str(), &device); });
-    check(status == -ENOMEM ? 0 : status == 0 ? rdmadev_close(device) : status);
+    // The emulated FastLinQ starts its firmware at a doorbell, which cannot be refused. With no
+    // memory for that, the card stops answering.
+    const bool card_stopped = status == -EIO && GetParam() == "qedr" && heap.has_failed();
+    check(status == -ENOMEM || card_stopped ? 0 : status == 0 ? rdmadev_close(device) : status);
   });
 }
 
