@@ -85,6 +85,10 @@ class Transport {
   // As in PciModel. These cover the port too.
   virtual bool step(Time now) = 0;
   virtual Time next_deadline() const = 0;
+
+  // Sends what earlier doorbells have announced. A family calls it before it runs a command: that
+  // takes real firmware so long that a card has sent megabytes meanwhile.
+  virtual void catch_up(Time now) = 0;
 };
 
 // For one of the port's engines.

@@ -181,6 +181,8 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   virtual bool arm(bool /*solicited_only*/) {
     return rdmadev::refused(EOPNOTSUPP, "notify: this device has no completion events");
   }
+  // Whether an entry waits that counts for such a request.
+  virtual bool holds_completion(bool /*solicited_only*/) const { return false; }
   std::span<rdmadev::EventSlot> event_slots() final { return events; }
 
   // Completions that software gives: those of the backlog (rings/backlog.hpp), and flushed ones.
@@ -199,6 +201,7 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   int32_t polls_until_progress = 0;
   uint32_t steps = 0;
   std::atomic<bool> wants_event = false;
+  bool was_armed = false;  // ever
   std::atomic<bool> expects_software_completions = false;
   void* context = nullptr;
 

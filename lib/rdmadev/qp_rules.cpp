@@ -196,7 +196,7 @@ Result<rdmadev_qp_init_attr> check_init_attr(const Device& device, rdmadev_qp_in
   RDMADEV_TRY(check_same_device(device, {attr.send_cq, attr.recv_cq, attr.srq, attr.xrcd}));
 
   const rdmadev_info& info = device.info();
-  RDMADEV_TRY(check_range("flags", attr.flags, 0, 2 * RDMADEV_QP_CREATE_MASKED_ATOMICS - 1));
+  RDMADEV_TRY(check_range("flags", attr.flags, 0, 2 * RDMADEV_QP_CREATE_CARD_CHECKS - 1));
   if ((attr.flags & RDMADEV_QP_CREATE_MASKED_ATOMICS) != 0) {
     RDMADEV_TRY(require(device, RDMADEV_CAP_MASKED_ATOMIC, "masked atomics"));
   }

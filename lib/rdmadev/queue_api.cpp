@@ -53,8 +53,21 @@ int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {
   });
 }
 
+// A card may raise no second event for entries that were there at its last one. So after an event,
+// software looks for those.
 int rdmadev_req_notify_cq(rdmadev_cq* cq, int solicited_only) {
+  const bool follows_event = !cq->wants_event.exchange(true) && cq->was_armed;
+  if (follows_event && cq->holds_completion(solicited_only != 0)) {
+    const auto lock = cq->device.lock();
+    cq->device.report(RDMADEV_EVENT_COMPLETION, *cq);
+    return 0;
+  }
+  return rdmadev_arm_cq(cq, solicited_only);
+}
+
+int rdmadev_arm_cq(rdmadev_cq* cq, int solicited_only) {
   cq->wants_event = true;
+  cq->was_armed = true;
   if (!cq->arm(solicited_only != 0)) {
     return rdmadev_errno();
   }

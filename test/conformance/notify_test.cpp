@@ -41,6 +41,30 @@ TEST_F(Notification, ACompletionThatWaitsCounts) {
   EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, pair.b.cq);
 }
 
+TEST_F(Notification, SoDoesOneThatHasHadItsEvent) {
+  const Pair pair = connect();
+  for (const int solicited_only : {0, 1}) {
+    ok(rdmadev_req_notify_cq(pair.b.cq, solicited_only));
+    deliver(pair, RDMADEV_SEND_SOLICITED);
+    for (int round = 0; round < 2; ++round) {
+      EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, pair.b.cq);
+      ok(rdmadev_req_notify_cq(pair.b.cq, solicited_only));
+    }
+    EXPECT_EQ(completion_events(), 1);
+    EXPECT_TRUE(completes(pair.b.cq, 0));
+  }
+}
+
+TEST_F(Notification, ArmingGivesAnEventForTheNextCompletion) {
+  const Pair pair = connect();
+  for (int round = 0; round < 6; ++round) {
+    ok(rdmadev_arm_cq(pair.b.cq, 0));
+    deliver(pair);
+    EXPECT_EQ(await_event(RDMADEV_EVENT_COMPLETION).element.cq, pair.b.cq);
+    EXPECT_TRUE(completes(pair.b.cq, 0));
+  }
+}
+
 TEST_F(Notification, SolicitedOnlyPassesOverOtherMessagesButNotFailures) {
   const Pair pair = connect();
   ok(rdmadev_req_notify_cq(pair.b.cq, 1));

@@ -73,9 +73,13 @@ void expect_refusal(const Transfer& transfer, const KeyFault& fault, bool remote
   EXPECT_EQ(requester.qp->state(), QpState::error);
   EXPECT_EQ(responder.qp->state(), remote ? QpState::error : QpState::rts);
   EXPECT_EQ(responder.events, std::vector(remote ? 1 : 0, QpEvent::access_violation));
-  EXPECT_TRUE(near.bytes == pattern(transfer.size, 1));
-  // Memory that is missing behind a good key shows only when the result comes back.
-  EXPECT_TRUE(far.bytes == pattern(transfer.size, 2) || near.unmapped);
+  // The local key of a READ or an atomic is looked at as each response comes. So the packets before
+  // the refused one have landed, and the atomic has been carried out.
+  constexpr uint32_t in_last_packet = 16;
+  const uint32_t landed = !remote && transfer.opcode == read ? transfer.size - in_last_packet : 0;
+  EXPECT_TRUE(std::equal(near.bytes.begin() + landed, near.bytes.end(),
+                         pattern(transfer.size, 1).begin() + landed));
+  EXPECT_EQ(far.bytes != pattern(transfer.size, 2), !remote && transfer.opcode == fetch_add);
 }
 
 TEST(Protection, ARefusedAccessChangesNoByte) {

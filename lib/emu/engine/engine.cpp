@@ -78,6 +78,15 @@ bool Engine::step(Time now) {
   return worked;
 }
 
+// Each step gives at least one ready QP its turn. The bound is for a QP with work for a long time.
+void Engine::catch_up(Time now) {
+  constexpr size_t steps_for_long_messages = 16;
+  if (std::exchange(rung_, false)) {
+    for (size_t left = ready_.size() + steps_for_long_messages; left != 0 && step(now); --left) {
+    }
+  }
+}
+
 Time Engine::next_deadline() const {
   Time deadline = timers_.empty() ? never : timers_.begin()->first;
   const auto within = [&](Duration wait) { deadline = std::min(deadline, now_ + wait); };

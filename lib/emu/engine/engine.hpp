@@ -54,6 +54,7 @@ class alignas(64) Engine final : public Transport {
   std::unique_ptr<Qp> create_qp(QpType type, uint32_t number, WorkQueues& queues) override;
   bool step(Time now) override;
   Time next_deadline() const override;
+  void catch_up(Time now) override;
 
   // The rest serves the QPs.
   Time now() const { return now_; }
@@ -77,6 +78,7 @@ class alignas(64) Engine final : public Transport {
     }
   }
 
+  void note_doorbell() { rung_ = true; }
   void make_ready(Membership& qp) {
     if (!std::exchange(qp.ready, true)) {
       ready_.splice(ready_.end(), qp.parking);
@@ -110,6 +112,7 @@ class alignas(64) Engine final : public Transport {
   Time carrier_poll_time_;
   bool is_first_;
   bool link_full_ = false;
+  bool rung_ = false;  // since the last catch_up()
   QueuePair* smi_ = nullptr;
   QueuePair* gsi_ = nullptr;
   Membership::ReadyList ready_;

@@ -135,6 +135,7 @@ void QueuePair::find_route() {
 void QueuePair::ring_send() {
   requester_->ring();
   if (state_ >= QpState::rts) {
+    engine_.note_doorbell();
     engine_.make_ready(membership_);
   }
 }

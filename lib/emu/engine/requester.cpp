@@ -222,21 +222,20 @@ Status Requester::validate(const Request& request, const LoadedWqe& loaded) cons
   if (wire::opcode_traits[opcode].kind == wire::Kind::reserved || qp_.type() == QpType::local) {
     return Status::local_qp_operation;
   }
-  Rights needed = rights::local_read;
   if (request.awaits_data()) {
     const bool may_read =
         qp_.settings().initiator_depth > 0 || request.origin == Origin::rendezvous;
     if (!may_read || !loaded.wqe.inline_data.empty()) {
       return Status::local_qp_operation;
     }
-    if (request.is_atomic() && request.length != atomic_size) {
-      return Status::local_length;
-    }
-    needed = rights::local_write;
-  } else if (request.length <= qp_.settings().mtu) [[likely]] {
+    // As on a ConnectX, the local key is looked at only when the response comes.
+    return request.is_atomic() && request.length != atomic_size ? Status::local_length
+                                                                : Status::success;
+  }
+  if (request.length <= qp_.settings().mtu) [[likely]] {
     return Status::success;  // gathering its one packet makes the same checks
   }
-  return qp_.protection(loaded.pd).allows_all(loaded.wqe.segments.view(), needed)
+  return qp_.protection(loaded.pd).allows_all(loaded.wqe.segments.view(), rights::local_read)
              ? Status::success
              : Status::local_protection;
 }

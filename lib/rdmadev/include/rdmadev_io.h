@@ -55,7 +55,10 @@ struct rdmadev_bind {
   uint64_t addr;
   uint64_t length;
   uint32_t access; /* RDMADEV_ACCESS_REMOTE_*, and ZERO_BASED for type 2 */
-  uint32_t reserved;
+  union {
+    uint32_t reserved;
+    uint32_t old_rkey; /* with RDMADEV_QP_CREATE_CARD_CHECKS: the window's present key */
+  };
 };
 
 struct rdmadev_send_wr {
@@ -269,9 +272,17 @@ uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t co
 /*
  * Asks for one RDMADEV_EVENT_COMPLETION, for the next completion or for one that has not been
  * polled. With solicited_only, only a failure or the receipt of a solicited message counts. The
- * failure of the device, or of a QP, may give the event although nothing waits.
+ * failure of the device, or of a QP, may give the event although nothing waits. So may, on mlx4 and
+ * qedr, an unsolicited message that has waited since before the last event.
  */
 int rdmadev_req_notify_cq(struct rdmadev_cq* cq, int solicited_only);
+
+/*
+ * The same, with the promise of ibv_req_notify_cq(): only a completion that comes later is sure to
+ * raise the event, so poll afterwards. It suits a loop that takes an event, arms and then polls, to
+ * which rdmadev_req_notify_cq() would give a second event for the same completion.
+ */
+int rdmadev_arm_cq(struct rdmadev_cq* cq, int solicited_only);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -113,6 +113,14 @@ enum rdmadev_qp_create_flags {
   /* RC and UC: may register, bind and invalidate; its queue is larger */
   RDMADEV_QP_CREATE_MEMORY_OPS = 1 << 1,
   RDMADEV_QP_CREATE_MASKED_ATOMICS = 1 << 2, /* may post masked atomics; likewise */
+  /*
+   * Posting leaves to the card what rdma-core's providers leave to it, so these give a completion
+   * and are not refused: an opcode that UC or UD lacks, an AH of another domain, an atomic whose
+   * element is not 8 bytes long, and a bind of either type that breaks a rule. The caller keeps
+   * track of its windows' keys: a bind names the present one in old_rkey, rdmadev_mw_rkey() does
+   * not follow, and rdmadev_bind_mw() is of no use.
+   */
+  RDMADEV_QP_CREATE_CARD_CHECKS = 1 << 3,
 };
 
 struct rdmadev_qp_init_attr {

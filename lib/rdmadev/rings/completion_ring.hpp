@@ -31,6 +31,17 @@ inline Result<> check_waiting_fit(size_t waiting, uint32_t completions) {
   return {};
 }
 
+template <class Ring, class Matches>
+bool any_written(const Ring& ring, uint32_t from, const Matches& matches) {
+  for (uint32_t counter = from; counter != from + ring.size(); ++counter) {
+    const auto* const entry = ring.written(counter);
+    if (entry == nullptr || matches(*entry)) {
+      return entry != nullptr;
+    }
+  }
+  return false;
+}
+
 // In a resize the device ends the old ring with a marker, and goes on in the new one at the next
 // counter. So what waits moves up by one, and the caller then counts one more as consumed. On
 // failure the device may be writing to either ring.

@@ -74,14 +74,22 @@ inline bool is_inline(const rdmadev_send_wr& request) {
   return (request.send_flags & RDMADEV_SEND_INLINE) != 0;
 }
 
+inline bool card_checks(const rdmadev_qp& qp) {
+  return (qp.init.flags & RDMADEV_QP_CREATE_CARD_CHECKS) != 0;
+}
+
+// For an opcode that the QP's type lacks. A driver writes it as a SEND is written, with its own
+// opcode, which the card then fails.
+bool may_post_absent(const rdmadev_qp& qp, const rdmadev_send_wr& request);
+
 // An atomic's operands, or the rules of memory_rules.hpp.
 bool may_post_special(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form);
 
 // Everything but a datagram's address.
 inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form,
                      uint32_t longest_element = max_element_bytes) {
-  if (form == RequestForm::absent) {
-    return refused(EINVAL, "post: this type of QP has no such opcode");
+  if (form == RequestForm::absent && !may_post_absent(qp, request)) {
+    return false;
   }
   if (request.send_flags >= 2 * RDMADEV_SEND_INLINE) {
     return refused(EINVAL, "post: send_flags holds an unknown bit");
@@ -126,7 +134,8 @@ inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements,
 
 inline bool may_address(const rdmadev_qp& qp, const rdmadev_send_wr& request) {
   const auto& to = request.wr.ud;
-  return (to.ah != nullptr && to.ah->pd == qp.pd && to.remote_qpn <= 0xffffff) ||
+  return (to.ah != nullptr && (to.ah->pd == qp.pd || card_checks(qp)) &&
+          to.remote_qpn <= 0xffffff) ||
          refused(EINVAL, "post: a datagram needs an ah of the QP's domain, and a 24-bit QPN");
 }
 

@@ -51,6 +51,13 @@ Result<> CompletionQueue::destroy() {
   return {};
 }
 
+// An entry does not say whether its message was solicited, so any receive counts.
+bool CompletionQueue::holds_completion(bool solicited_only) const {
+  return any_written(buffer_.ring, consumed_, [&](const hw::Cqe& cqe) {
+    return !solicited_only || !cqe.is_send() || hw::CqeOpcode{cqe.opcode()} == hw::CqeOpcode::error;
+  });
+}
+
 bool CompletionQueue::arm(bool solicited_only) {
   const auto command = solicited_only ? hw::CqArmCommand::solicited : hw::CqArmCommand::next;
   const uint32_t request = sequence_ % 4 << hw::cq_arm_sequence_shift |

@@ -14,6 +14,7 @@ class CompletionQueue final : public rdmadev_cq {
   Result<> destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
+  bool holds_completion(bool solicited_only) const override;
   uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
   uint16_t flush(std::span<rdmadev_wc> completions) override;
   bool has_software_completions() override;

@@ -170,7 +170,8 @@ uint32_t remote_permissions(uint32_t access) {
          ((access & RDMADEV_ACCESS_REMOTE_ATOMIC) != 0 ? hw::permission::atomic : 0);
 }
 
-void add_key_change(SendQueue& queue, WqeDraft& draft, const rdmadev_send_wr& request) {
+void add_key_change(QueuePair& qp, WqeDraft& draft, const rdmadev_send_wr& request) {
+  SendQueue& queue = qp.send;
   if (request.opcode == RDMADEV_WR_REG_MR) {
     auto& region = static_cast<MemoryRegion&>(*request.wr.reg.mr);
     region.access = request.wr.reg.access;
@@ -194,7 +195,9 @@ void add_key_change(SendQueue& queue, WqeDraft& draft, const rdmadev_send_wr& re
         .lkey = bind.mr != nullptr ? bind.mr->key.value : 0,
         .addr = bind.addr,
         .length = bind.length});
-    queue.key_changes.note(bind.mw->key, request.new_rkey, queue.head);
+    if (!card_checks(qp)) {
+      queue.key_changes.note(bind.mw->key, request.new_rkey, queue.head);
+    }
   } else {
     draft.add(hw::LocalInvalidateSegment{.mem_key = request.invalidate_rkey});
   }
@@ -252,7 +255,7 @@ template <uint32_t type>
       return false;
     }
   } else if (operation.form == RequestForm::key_change) {
-    add_key_change(qp.send, draft, request);
+    add_key_change(qp, draft, request);
   } else {
     if (operation.form == RequestForm::remote) {
       draft.add(hw::RemoteAddressSegment{request.wr.rdma.remote_addr, request.wr.rdma.rkey, 0});

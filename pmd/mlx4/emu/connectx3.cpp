@@ -123,6 +123,7 @@ class ConnectX3 final : public generic::PciModel {
     }
     pending_ = false;
     due_.reset();
+    firmware_.catch_up(now);
     firmware_.execute(hcr_.view());
     return true;
   }

@@ -26,7 +26,8 @@ bool Cq::arm(uint32_t uar, const hw::CqArmDoorbell& doorbell) {
   armed_sequence_ = sequence;
   const bool any = command == hw::CqArmCommand::next || state_ == CqArmState::armed;
   state_ = any ? CqArmState::armed : CqArmState::armed_solicited;
-  const uint32_t unseen = since(doorbell.consumer_index);
+  // An entry that an earlier event has announced raises no second one.
+  const uint32_t unseen = std::min(since(doorbell.consumer_index), produced_ - announced_);
   if (any ? unseen != 0 : solicited_end_ && since(*solicited_end_) < unseen) {
     fire();
   }
@@ -36,6 +37,7 @@ bool Cq::arm(uint32_t uar, const hw::CqArmDoorbell& doorbell) {
 void Cq::fire() {
   state_ = CqArmState::fired;
   fired_sequence_ = armed_sequence_;
+  announced_ = produced_;
   parts_.eq->post(make_event(hw::EventType::comp, number_));
 }
 

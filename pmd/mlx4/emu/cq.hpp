@@ -57,7 +57,8 @@ class Cq {
   uint32_t uar_;
   bool ignores_overrun_;
   uint32_t produced_ = 0;
-  uint32_t consumed_ = 0;  // as last read from the doorbell record
+  uint32_t consumed_ = 0;   // as last read from the doorbell record
+  uint32_t announced_ = 0;  // produced_ at the last event
   std::optional<uint32_t> solicited_end_;
   hw::CqStatus status_ = hw::CqStatus::ok;
   hw::CqArmState state_ = hw::CqArmState::fired;

@@ -25,6 +25,11 @@ class Firmware {
     const bool worked = hca_ && hca_->step();
     return transport_->step(now) || worked;
   }
+  void catch_up(Time now) {
+    if (!silence_) {
+      transport_->catch_up(now);
+    }
+  }
   Time next_deadline() const;
 
  private:

@@ -66,6 +66,13 @@ Result<> CompletionQueue::destroy() {
   return {};
 }
 
+bool CompletionQueue::holds_completion(bool solicited_only) const {
+  return any_written(ring_, consumed_, [&](const hw::Cqe& cqe) {
+    return !solicited_only || (cqe.op_own & hw::cqe_solicited) != 0 ||
+           cqe.opcode() == hw::CqeOpcode::req_err || cqe.opcode() == hw::CqeOpcode::resp_err;
+  });
+}
+
 bool CompletionQueue::arm(bool solicited_only) {
   const Be32 word = hw::cq_arm_word(events_seen_, solicited_only, consumed_);
   write_doorbell_record(record_.get() + offsetof(hw::CqDoorbellRecord, arm), word);

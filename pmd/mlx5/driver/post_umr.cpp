@@ -120,16 +120,18 @@ bool write_bind(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& request, u
   if (bind.length > hw::klm_max_bytes) {
     return refused(EOPNOTSUPP, "bind: this device's windows hold at most 2 GiB");
   }
-  if (!can_grant(qp, bind.access)) {
+  if (!card_checks(qp) && !can_grant(qp, bind.access)) {
     return false;
   }
   if (bind.length == 0) {
-    write_unbound_window(wqe, false, request.new_rkey);
+    write_unbound_window(wqe, bind.mw->type == RDMADEV_MW_TYPE_2, request.new_rkey);
   } else {
     write_bound_window(qp, wqe, bind, request.new_rkey);
   }
-  const uint32_t old_key = bind.mw->key.value;
-  qp.send.note_key_change(bind.mw->key, request.new_rkey);
+  const uint32_t old_key = card_checks(qp) ? bind.old_rkey : bind.mw->key.value;
+  if (!card_checks(qp)) {
+    qp.send.note_key_change(bind.mw->key, request.new_rkey);
+  }
   qp.send.commit(wqe, hw::WqeOpcode::umr, flags, old_key, request.wr_id, RDMADEV_WC_BIND_MW);
   return true;
 }

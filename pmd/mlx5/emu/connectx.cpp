@@ -101,6 +101,9 @@ class ConnectX final : public rdmadev::emu::PciModel {
     now_ = now;
     bool worked = false;
     if (initializing_ || !commands_.idle()) [[unlikely]] {
+      if (DataPath* data_path = firmware_.data_path()) {
+        data_path->catch_up(now);
+      }
       worked = initializing_ ? boot(now) : commands_.step(now);
     }
     if (DataPath* data_path = firmware_.data_path()) [[likely]] {

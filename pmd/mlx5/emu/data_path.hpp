@@ -32,6 +32,7 @@ class DataPath {
     const bool sent_frames = engine == 0 && ethernet_ && ethernet_->step(now);
     return verbs_.step(engine, now) || sent_frames;
   }
+  void catch_up(Time now) { verbs_.catch_up(now); }
   bool holds_events_back() const { return verbs_.holds_events_back(); }
   Time next_deadline() const {
     return std::min(verbs_.next_deadline(), ethernet_ ? ethernet_->next_deadline() : never);

@@ -58,6 +58,13 @@ Result<> CompletionQueue::destroy() {
   return result;
 }
 
+// An entry does not say whether its message was solicited, so any receive counts.
+bool CompletionQueue::holds_completion(bool solicited_only) const {
+  return any_written(ring_, consumed_, [&](const hw::Cqe& cqe) {
+    return !solicited_only || cqe.type() != hw::CqeType::requester || cqe.status != 0;
+  });
+}
+
 bool CompletionQueue::arm(bool solicited_only) {
   uint8_t unarmed = 0;
   if (solicited_only) {

@@ -47,6 +47,7 @@ class CompletionQueue final : public rdmadev_cq {
   CompletionQueue(Adapter& adapter, Number number);
   Result<> destroy() override;
   bool arm(bool solicited_only) override;
+  bool holds_completion(bool solicited_only) const override;
   uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
   uint16_t flush(std::span<rdmadev_wc> completions) override;
   bool has_software_completions() override;

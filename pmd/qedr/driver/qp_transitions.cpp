@@ -207,11 +207,15 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
     RDMADEV_TRY(adapter_.port.own().check_family(next.path));
     ramrods.push_back(create_responder(next));
   } else if (next.qp_state != RDMADEV_QPS_INIT) {
+    // As in Linux's qed_roce_modify_qp(), a new requester comes before a change to the responder.
+    if (!has_requester_) {
+      ramrods.push_back(create_requester(next));
+    }
     if ((mask & (RDMADEV_QP_ACCESS_FLAGS | RDMADEV_QP_MIN_RNR_TIMER)) != 0) {
       ramrods.push_back(modify_responder(next, mask));
     }
-    if (state != RDMADEV_QPS_SQD || next.qp_state != RDMADEV_QPS_SQD) {
-      ramrods.push_back(has_requester_ ? modify_requester(next.qp_state) : create_requester(next));
+    if (has_requester_ && (state != RDMADEV_QPS_SQD || next.qp_state != RDMADEV_QPS_SQD)) {
+      ramrods.push_back(modify_requester(next.qp_state));
     }
   }
   return std::make_unique<Transition>(*this, next.qp_state, std::move(ramrods));

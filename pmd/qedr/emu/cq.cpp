@@ -73,10 +73,12 @@ bool Cq::ring(uint32_t dpi, hw::CqDoorbell doorbell) {
 }
 
 void Cq::notify_if_due() {
-  const uint32_t unread = produced_ - consumed_;
+  // An entry that an earlier notification has announced raises no second one.
+  const uint32_t unread = std::min(produced_ - consumed_, produced_ - announced_);
   if ((armed_ & hw::cq_arm) != 0 ? unread != 0 : produced_ - solicited_ < unread) {
     armed_ = 0;
     ++notified_;
+    announced_ = produced_;
     notifications_->post(handle_);
   }
 }

@@ -62,6 +62,7 @@ class Cq {
   uint32_t produced_ = 0;
   uint32_t consumed_ = 0;
   uint32_t solicited_ = 0;  // the count that the last such entry made
+  uint32_t announced_ = 0;  // produced_ at the last notification
   uint16_t notified_ = 0;
   uint8_t toggle_ = hw::cqe_flag::toggle;
   uint8_t armed_ = 0;

@@ -155,6 +155,7 @@ bool Firmware::run_ramrod(Time now) {
     return false;
   }
   due_.reset();
+  transport_->catch_up(now);
   Record<SlowPathElement> record;
   const auto element = record.view();
   const uint32_t place = consumed_++ * SlowPathElement::size_bytes % hw::ring_page_size;

@@ -280,7 +280,9 @@ TEST_F(Traffic, ModerationHoldsAnEventForACountOrAPeriod) {
   host.pass(1us);
   EXPECT_THAT(events(), completion);
 
+  // The first entry still waits, but it has had its event and does not count again.
   arm(1, false, host.uar);
+  post(a, {nop});
   EXPECT_THAT(events(), IsEmpty());
   post(a, {nop});
   EXPECT_THAT(events(), completion);

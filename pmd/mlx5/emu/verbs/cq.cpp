@@ -109,7 +109,9 @@ void Cq::arm(uint32_t uar, uint32_t word) {
       (word & hw::cq_arm_solicited_only) != 0 && arm_state_ != CqArmState::armed;
   arm_state_ = solicited_only ? CqArmState::armed_solicited : CqArmState::armed;
 
-  const uint32_t unseen = (produced_ - word) & hw::cq_counter_mask;
+  // An entry that an earlier event has announced raises no second one.
+  const uint32_t unseen =
+      std::min((produced_ - word) & hw::cq_counter_mask, produced_ - announced_);
   if (solicited_only ? last_solicited_ && produced_ - *last_solicited_ <= unseen : unseen != 0) {
     moderate(unseen);
   }
@@ -134,6 +136,7 @@ void Cq::fire() {
   held_entries_ = 0;
   arm_state_ = CqArmState::fired;
   fired_sequence_ = armed_sequence_;
+  announced_ = produced_;
   notify();
 }
 

@@ -80,7 +80,8 @@ class Cq : public Object {
   uint32_t log_size_ = 0;
   uint32_t entry_size_ = 0;
   uint32_t produced_ = 0;
-  uint32_t consumed_ = 0;  // as last read from the doorbell record
+  uint32_t consumed_ = 0;   // as last read from the doorbell record
+  uint32_t announced_ = 0;  // produced_ at the last event
   std::optional<uint32_t> last_solicited_;
   bool ignore_overrun_ = false;
   hw::CqStatus status_ = hw::CqStatus::ok;

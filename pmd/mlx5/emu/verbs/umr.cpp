@@ -17,8 +17,8 @@ struct MaskedField {
   Field<Mkc> field;
 };
 
-constexpr std::array<MaskedField, 13> masked_fields{{
-    {mask::len, Mkc::length64},
+// No bit selects length64. libmlx5 leaves that word of a bind as an earlier WQE wrote it.
+constexpr std::array<MaskedField, 12> masked_fields{{
     {mask::page_size, Mkc::log_page_size},
     {mask::pd, Mkc::pd},
     {mask::en_rinval, Mkc::en_rinval},
@@ -74,9 +74,6 @@ const char* check_result(const UmrPoster& poster, const Mkey& key, ConstView<Mkc
   if (result.get<bool>(Mkc::free)) {
     return nullptr;
   }
-  if (result.get<bool>(Mkc::length64)) {
-    return "the UMR sets length64";
-  }
   if (key.mode == hw::MkeyAccessMode::mtt &&
       result.get(Mkc::log_page_size) < log2_floor(dma_page_size)) {
     return "the UMR leaves a page size below 4 KiB";
@@ -87,7 +84,7 @@ const char* check_result(const UmrPoster& poster, const Mkey& key, ConstView<Mkc
 }  // namespace
 
 UmrEngine::UmrEngine(Hca& hca, Mkeys& keys)
-    : hca_(hca), keys_(keys), allowed_mask_(mask::start_addr) {
+    : hca_(hca), keys_(keys), allowed_mask_(mask::start_addr | mask::len) {
   for (const MaskedField& field : masked_fields) {
     allowed_mask_ |= field.bit;
   }

@@ -26,6 +26,12 @@ class Verbs {
     cqs_.set_time(now);
     return transports_[engine]->step(now);
   }
+  void catch_up(Time now) {
+    cqs_.set_time(now);
+    for (const auto& transport : transports_) {
+      transport->catch_up(now);
+    }
+  }
   Time next_deadline() const;
 
   const ObjectTable<Cq>& cqs() const { return cqs_.table(); }
