@@ -69,6 +69,15 @@ def test_perftest(fabric, program, by_cm):
     assert re.search(r"^ \d+ +20 +\d+\.\d+", client, re.MULTILINE)
 
 
+# A WRITE gives its target no completion, so ib_write_lat has no such mode.
+@pytest.mark.parametrize("family, program", on_both_families(
+    "ib_send_lat", "ib_send_lat -c UD", "ib_read_lat", "ib_atomic_lat"))
+def test_perftest_latency_with_events(fabric, program):
+    no_ddp = " --no_ddp" * ("--no_ddp" in usage_of(program.split()[0]))
+    client, _ = fabric.pair_by_socket(f"{program} -e -F -n 200{no_ddp}")
+    assert re.search(r"^ \d+ +200 +\d+\.\d+", client, re.MULTILINE)
+
+
 def test_rping(fabric):
     client, _ = fabric.pair_by_cm("rping -s -V -C 10", "rping -c -v -V -C 10 -a 192.0.2.1")
     assert client.count("ping data: rdma-ping-") == 10

@@ -251,7 +251,7 @@ TEST_F(Verbs, AListStopsAtItsFirstBadRequest) {
   list[1].opcode = IBV_WR_TSO;
   list[2].next = nullptr;
   ibv_send_wr* bad = nullptr;
-  EXPECT_EQ(ibv_post_send(a, list.data(), &bad), EOPNOTSUPP);
+  EXPECT_EQ(ibv_post_send(a, list.data(), &bad), EINVAL);
   EXPECT_EQ(bad, &list[1]);
   EXPECT_EQ(next_completion(cq_a).wr_id, 0);
   done(ibv_post_send(a, &list[2], &bad));

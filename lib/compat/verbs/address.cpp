@@ -30,6 +30,7 @@ ibv_grh as_global_header(const ibv_grh& received) {
     return received;
   }
   return {.version_tclass_flow = htobe32(uint32_t{ipv4.type_of_service} << 20),
+          .hop_limit = ipv4.time_to_live,
           .sgid = gid_of_ipv4(ipv4.src_addr),
           .dgid = gid_of_ipv4(ipv4.dst_addr)};
 }
@@ -48,7 +49,8 @@ uint8_t index_of_gid(ibv_context* context, const ibv_gid& wanted) {
 
 // Like the kernel, this waits for the neighbour's MAC.
 rdmadev_path path_to(const ibv_ah_attr& address) {
-  rdmadev_path path{.sl = address.sl};
+  // On Ethernet the SL is a priority of three bits. Linux drops the rest.
+  rdmadev_path path{.sl = static_cast<uint8_t>(address.sl & (is_infiniband() ? 0xf : 0x7))};
   if (address.is_global != 0) {
     path.dgid = std::bit_cast<rdmadev_gid>(address.grh.dgid);
     path.flow_label = address.grh.flow_label & 0xfffff;  // as Linux does; UCX leaves it unset
@@ -92,7 +94,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
     auto ah = std::make_unique<Ah>();
     ah->context = pd->context;
     ah->pd = pd;
-    check(rdmadev_create_ah(native_of(pd), &path, &ah->native));
+    check(rdmadev_create_ah(checked(pd).native, &path, &ah->native));
     return adopt(std::move(ah), pd->context, {&self(pd)});
   });
 }
@@ -111,7 +113,7 @@ int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_
       ah_attr->grh = {.dgid = header.sgid,
                       .flow_label = class_and_flow & IB_GRH_FLOWLABEL_MASK,
                       .sgid_index = index_of_gid(context, header.dgid),
-                      .hop_limit = UINT8_MAX,
+                      .hop_limit = header.hop_limit,
                       .traffic_class = static_cast<uint8_t>(class_and_flow >> 20)};
     }
   });

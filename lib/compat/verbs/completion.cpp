@@ -95,8 +95,12 @@ int poll_next(ibv_cq_ex* handle) {
 }
 
 int poll_first(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
-  if (attr->comp_mask != 0 || in_forked_child) {
-    return in_forked_child ? ENODEV : EINVAL;
+  if (in_forked_child) {
+    return ENODEV;
+  }
+  if (attr->comp_mask != 0) {
+    call_on(cq, "ibv_start_poll").say("comp_mask must be 0");
+    return EINVAL;
   }
   std::unique_lock lock{self(cq).reader};
   const int error = poll_next(cq);
@@ -140,10 +144,16 @@ int request_notification(ibv_cq* handle, int solicited_only) {
   }
   return through(cq.gate, [&] {
     cq.set_armed(true);
-    return rdmadev_req_notify_cq(cq.native, solicited_only) == 0
+    return rdmadev_arm_cq(cq.native, solicited_only) == 0
                ? 0
                : refusal(call_on(handle, "ibv_req_notify_cq"));
   });
+}
+
+// Programs lean on the room that cards add: they have a power of two, less one entry.
+uint32_t entries_for(uint32_t wanted) {
+  const uint32_t most = device_info().max_cqe;
+  return wanted == 0 || wanted > most ? wanted : std::min(std::bit_ceil(wanted + 1) - 1, most);
 }
 
 Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
@@ -156,14 +166,17 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
   require((attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) == 0 ||
               (attr.flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) == 0,
           EOPNOTSUPP, "a CQ cannot ignore an overrun");
+  require(attr.channel == nullptr || attr.channel->context == context, EBADF,
+          "the channel is another context's");
   auto cq = std::make_unique<Cq>();
   cq->context = context;
   cq->channel = attr.channel;
   cq->cq_context = attr.cq_context;
-  cq->cqe = static_cast<int>(attr.cqe);
+  cq->cqe = static_cast<int>(entries_for(attr.cqe));
   cq->emulated = device_info().doorbell == RDMADEV_DOORBELL_TRAPPED;
   add_reader_calls(*cq);
-  const rdmadev_cq_attr wanted{.size = sizeof wanted, .cqe = attr.cqe, .context = cq->classic()};
+  const rdmadev_cq_attr wanted{
+      .size = sizeof wanted, .cqe = entries_for(attr.cqe), .context = cq->classic()};
   check(rdmadev_create_cq(device(), &wanted, &cq->native));
   if (attr.channel != nullptr) {
     ++std::atomic_ref{attr.channel->refcnt};
@@ -211,15 +224,16 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 }
 
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
-  return errno_of([&] {
-    const auto lock = self(cq).gate.enter();
+  const auto resize = [&] {
+    const auto lock = checked(cq).gate.enter();
     // A card would have sent by now what was posted, and programs count on those completions.
     for (int step = 0; step < 100; ++step) {
       rdmadev_progress(device());
     }
-    check(rdmadev_resize_cq(native_of(cq), cqe));
-    cq->cqe = cqe;
-  });
+    check(rdmadev_resize_cq(native_of(cq), entries_for(cqe)));
+    cq->cqe = static_cast<int>(entries_for(cqe));
+  };
+  return errno_of(resize, call_on(cq));
 }
 
 int ibv_destroy_cq(ibv_cq* cq) { return destroy_checked(cq); }

@@ -82,8 +82,9 @@ ibv_context* ibv_open_device(ibv_device* opened) {
     device();
     refresh_sysfs();
     verbs_context& table = *made;
-    for (const auto add : {add_query_calls, add_memory_calls, add_completion_calls,
-                           add_shared_queue_calls, add_queue_pair_calls, add_post_calls}) {
+    for (const auto add :
+         {add_query_calls, add_memory_calls, add_completion_calls, add_shared_queue_calls,
+          add_queue_pair_calls, add_post_calls, add_unsupported_calls}) {
       add(table);
     }
     table.sz = sizeof table;

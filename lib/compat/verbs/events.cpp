@@ -117,6 +117,9 @@ void listen_to_port(Context& context, bool listening) {
 }
 
 bool forward_events(rdmadev_device* device) {
+  if (is_verbose()) {
+    look_for_stalls();
+  }
   const std::lock_guard lock{switchboard().mutex};
   std::optional<rdmadev_event>& next = switchboard().undelivered;
   for (bool found = false;; found = true) {

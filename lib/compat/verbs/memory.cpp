@@ -48,22 +48,26 @@ ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_at
 
 ibv_mw* make_window(ibv_pd* pd, ibv_mw_type type) {
   auto window = std::make_unique<Mw>();
-  check(rdmadev_alloc_mw(native_of(pd), type, &window->native));
+  check(rdmadev_alloc_mw(checked(pd).native, type, &window->native));
   static_cast<ibv_mw&>(*window) = {
       .context = pd->context, .pd = pd, .rkey = rdmadev_mw_rkey(window->native), .type = type};
   return adopt(std::move(window), pd->context, {&self(pd)});
 }
 
-int bind_type_1(ibv_qp* handle, ibv_mw* window, ibv_mw_bind* request) {
-  const Qp& qp = self(handle);
-  const rdmadev_bind bind = bind_of(window, request->bind_info);
-  return through(qp.gate, [&] {
-    if (rdmadev_bind_mw(qp.native, &bind, request->wr_id, request->send_flags) != 0) {
-      return refusal(call_on(handle, "ibv_bind_mw"));
-    }
-    window->rkey = rdmadev_mw_rkey(bind.mw);
-    return 0;
-  });
+int bind_type_1(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
+  if ((bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) {
+    call_on(qp, "ibv_bind_mw").say("only a type 2 window can be zero-based");
+    return errno = EINVAL;
+  }
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {window, ibv_inc_rkey(window->rkey), bind->bind_info};
+  ibv_send_wr* bad = nullptr;
+  const int error = ibv_post_send(qp, &request, &bad);
+  if (error == 0) {
+    window->rkey = request.bind_mw.rkey;
+  }
+  return error;
 }
 
 }  // namespace
@@ -76,12 +80,16 @@ void Pd::release() {
 void Mr::release() { check(rdmadev_dereg_mr(native)); }
 void Mw::release() { check(rdmadev_dealloc_mw(native)); }
 
-rdmadev_bind bind_of(ibv_mw* window, const ibv_mw_bind_info& info) {
-  return {.mw = native_of(window),
-          .mr = native_of(info.mr),
-          .addr = info.addr,
-          .length = info.length,
-          .access = info.mw_access_flags & ~(IBV_ACCESS_LOCAL_WRITE | optional_access)};
+void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
+               const ibv_mw_bind_info& info) {
+  constexpr uint32_t low_byte = 0xff;
+  request.new_rkey = (rdmadev_mw_rkey(self(window).native) & ~low_byte) | (key & low_byte);
+  request.wr.bind = {.mw = self(window).native,
+                     .mr = native_of(info.mr),
+                     .addr = info.addr,
+                     .length = info.length,
+                     .access = info.mw_access_flags & ~(IBV_ACCESS_LOCAL_WRITE | optional_access)};
+  request.wr.bind.old_rkey = (request.new_rkey & ~low_byte) | (window->rkey & low_byte);
 }
 
 void add_memory_calls(verbs_context& table) {
@@ -133,7 +141,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
         region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
         region->access = native_access(access);
         memory_monitor::prepare();
-        check(rdmadev_reg_mr_iova(native_of(pd), addr, length, region->iova, region->access,
+        check(rdmadev_reg_mr_iova(checked(pd).native, addr, length, region->iova, region->access,
                                   &region->native));
         show_region(*region, pd, addr, length);
         return adopt(std::move(region), pd->context, {&self(pd)});
@@ -150,24 +158,31 @@ ibv_mr*(ibv_reg_mr)(ibv_pd* pd, void* addr, size_t length, int access) {
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access);
 }
 
-// A failure leaves the region as it was, which is what IBV_REREG_MR_ERR_INPUT promises.
+// As in libibverbs, the result tells a refusal of its own from one of the kernel's. Here both leave
+// the region as it was.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
-  const int error = errno_of([&] {
-    Mr& region = self(mr);
-    require((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, EINVAL, "the flags hold an unknown bit");
+  int failure = IBV_REREG_MR_ERR_INPUT;
+  const auto change = [&] {
     const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
-    require(!moves || length != 0, EINVAL, "the new range is empty");
-    pd = (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? pd : mr->pd;
-    const uint32_t rights =
-        (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? native_access(access) : region.access;
-    check(rdmadev_rereg_mr(region.native, native_of(pd), moves ? addr : nullptr, moves ? length : 0,
-                           rights));
+    const bool changes_rights = (flags & IBV_REREG_MR_CHANGE_ACCESS) != 0;
+    require((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0, EINVAL, "the flags hold an unknown bit");
+    require(!moves || (addr != nullptr && length != 0), EINVAL, "the new range is empty");
+    require(changes_rights || access == 0, EINVAL, "new rights need IBV_REREG_MR_CHANGE_ACCESS");
+
+    failure = IBV_REREG_MR_ERR_CMD;
+    require(flags != 0, EINVAL, "the flags ask for no change");
+    Mr& region = checked(mr);
+    Pd* const domain = checked_in(mr->context, (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? pd : mr->pd);
+    require(domain != nullptr, EINVAL, "the new pd is NULL");
+    const uint32_t rights = changes_rights ? native_access(access) : region.access;
+    check(rdmadev_rereg_mr(region.native, domain->native, moves ? addr : nullptr,
+                           moves ? length : 0, rights));
     region.iova = moves ? reinterpret_cast<uintptr_t>(addr) : region.iova;
     region.access = rights;
-    show_region(region, pd, moves ? addr : mr->addr, moves ? length : mr->length);
-    set_uses(region, {&self(pd)});
-  });
-  return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;
+    show_region(region, domain, moves ? addr : mr->addr, moves ? length : mr->length);
+    set_uses(region, {domain});
+  };
+  return errno_of(change, call_on(mr)) == 0 ? 0 : failure;
 }
 
 int ibv_dereg_mr(ibv_mr* mr) { return destroy_checked(mr); }

@@ -1,6 +1,5 @@
 // Names for numbers, and link rates.
 #include <infiniband/verbs.h>
-#include <rdmadev.h>
 
 #include <algorithm>
 #include <array>
@@ -47,40 +46,76 @@ int ibv_rate_to_mbps(ibv_rate rate) { return rate_with(&Rate::code, rate).mbps; 
 ibv_rate mult_to_ibv_rate(int mult) { return rate_with(&Rate::multiple, mult).code; }
 ibv_rate mbps_to_ibv_rate(int mbps) { return rate_with(&Rate::mbps, mbps).code; }
 
-const char* ibv_wc_status_str(ibv_wc_status status) { return rdmadev_wc_status_str(status); }
+// Scripts and test suites match these, so they are libibverbs' to the letter.
+const char* ibv_wc_status_str(ibv_wc_status status) {
+  return name_in({{IBV_WC_SUCCESS, "success"},
+                  {IBV_WC_LOC_LEN_ERR, "local length error"},
+                  {IBV_WC_LOC_QP_OP_ERR, "local QP operation error"},
+                  {IBV_WC_LOC_EEC_OP_ERR, "local EE context operation error"},
+                  {IBV_WC_LOC_PROT_ERR, "local protection error"},
+                  {IBV_WC_WR_FLUSH_ERR, "Work Request Flushed Error"},
+                  {IBV_WC_MW_BIND_ERR, "memory management operation error"},
+                  {IBV_WC_BAD_RESP_ERR, "bad response error"},
+                  {IBV_WC_LOC_ACCESS_ERR, "local access error"},
+                  {IBV_WC_REM_INV_REQ_ERR, "remote invalid request error"},
+                  {IBV_WC_REM_ACCESS_ERR, "remote access error"},
+                  {IBV_WC_REM_OP_ERR, "remote operation error"},
+                  {IBV_WC_RETRY_EXC_ERR, "transport retry counter exceeded"},
+                  {IBV_WC_RNR_RETRY_EXC_ERR, "RNR retry counter exceeded"},
+                  {IBV_WC_LOC_RDD_VIOL_ERR, "local RDD violation error"},
+                  {IBV_WC_REM_INV_RD_REQ_ERR, "remote invalid RD request"},
+                  {IBV_WC_REM_ABORT_ERR, "aborted error"},
+                  {IBV_WC_INV_EECN_ERR, "invalid EE context number"},
+                  {IBV_WC_INV_EEC_STATE_ERR, "invalid EE context state"},
+                  {IBV_WC_FATAL_ERR, "fatal error"},
+                  {IBV_WC_RESP_TIMEOUT_ERR, "response timeout error"},
+                  {IBV_WC_GENERAL_ERR, "general error"},
+                  {IBV_WC_TM_ERR, "TM error"},
+                  {IBV_WC_TM_RNDV_INCOMPLETE, "TM software rendezvous"}},
+                 status);
+}
 
 const char* ibv_node_type_str(ibv_node_type node_type) {
   return name_in({{IBV_NODE_CA, "InfiniBand channel adapter"},
                   {IBV_NODE_SWITCH, "InfiniBand switch"},
-                  {IBV_NODE_ROUTER, "InfiniBand router"}},
+                  {IBV_NODE_ROUTER, "InfiniBand router"},
+                  {IBV_NODE_RNIC, "iWARP NIC"},
+                  {IBV_NODE_USNIC, "usNIC"},
+                  {IBV_NODE_USNIC_UDP, "usNIC UDP"},
+                  {IBV_NODE_UNSPECIFIED, "unspecified"}},
                  node_type);
 }
 
 const char* ibv_port_state_str(ibv_port_state port_state) {
-  return name_in({{IBV_PORT_DOWN, "down"},
+  return name_in({{IBV_PORT_NOP, "no state change (NOP)"},
+                  {IBV_PORT_DOWN, "down"},
                   {IBV_PORT_INIT, "init"},
                   {IBV_PORT_ARMED, "armed"},
-                  {IBV_PORT_ACTIVE, "active"}},
+                  {IBV_PORT_ACTIVE, "active"},
+                  {IBV_PORT_ACTIVE_DEFER, "active defer"}},
                  port_state);
 }
 
 const char* ibv_event_type_str(ibv_event_type event) {
   return name_in({{IBV_EVENT_CQ_ERR, "CQ error"},
-                  {IBV_EVENT_QP_FATAL, "fatal QP error"},
-                  {IBV_EVENT_QP_REQ_ERR, "invalid request to a QP"},
-                  {IBV_EVENT_QP_ACCESS_ERR, "access violation on a QP"},
+                  {IBV_EVENT_QP_FATAL, "local work queue catastrophic error"},
+                  {IBV_EVENT_QP_REQ_ERR, "invalid request local work queue error"},
+                  {IBV_EVENT_QP_ACCESS_ERR, "local access violation work queue error"},
                   {IBV_EVENT_COMM_EST, "communication established"},
                   {IBV_EVENT_SQ_DRAINED, "send queue drained"},
-                  {IBV_EVENT_DEVICE_FATAL, "fatal device error"},
+                  {IBV_EVENT_PATH_MIG, "path migrated"},
+                  {IBV_EVENT_PATH_MIG_ERR, "path migration request error"},
+                  {IBV_EVENT_DEVICE_FATAL, "local catastrophic error"},
                   {IBV_EVENT_PORT_ACTIVE, "port active"},
                   {IBV_EVENT_PORT_ERR, "port error"},
                   {IBV_EVENT_LID_CHANGE, "LID change"},
                   {IBV_EVENT_PKEY_CHANGE, "P_Key change"},
                   {IBV_EVENT_SM_CHANGE, "SM change"},
-                  {IBV_EVENT_SRQ_ERR, "SRQ error"},
+                  {IBV_EVENT_SRQ_ERR, "SRQ catastrophic error"},
                   {IBV_EVENT_SRQ_LIMIT_REACHED, "SRQ limit reached"},
                   {IBV_EVENT_QP_LAST_WQE_REACHED, "last WQE reached"},
                   {IBV_EVENT_CLIENT_REREGISTER, "client reregistration"},
-                  {IBV_EVENT_GID_CHANGE, "GID table change"}},
+                  {IBV_EVENT_GID_CHANGE, "GID table change"},
+                  {IBV_EVENT_WQ_FATAL, "WQ fatal"}},
                  event);
 }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <bit>
 #include <optional>
+#include <span>
 
 #include "lib/compat/verbs/gate.hpp"
 #include "lib/compat/verbs/resource.hpp"
@@ -94,7 +95,7 @@ struct Batch {
   std::mutex writer;
   uint32_t count = 0;
   int error = 0;
-  uint64_t allowed = 0;  // enum ibv_qp_create_send_ops_flags
+  uint32_t longest_message = 0;
   // Each request has its own part of the last two.
   std::unique_ptr<rdmadev_send_wr[]> requests;
   std::unique_ptr<rdmadev_sge[]> elements;
@@ -108,9 +109,14 @@ struct Qp final : Resource, ibv_qp_ex {
   rdmadev_qp* native = nullptr;
   Gate gate;
   ibv_qp_cap cap{};
+  uint64_t operations = 0;  // that it can do: enum ibv_qp_create_send_ops_flags
   bool signals_all = false;
   std::mutex modifier;
   std::optional<Batch> batch;
+  // For stalls.cpp
+  bool is_watched = false;
+  bool newest_is_signalled = false;
+  uint64_t posts = 0;
 };
 
 inline Context& self(ibv_context* context) {
@@ -159,6 +165,14 @@ auto& checked(Handle* object) {
   return self(object);
 }
 
+// For an object that another is made with, which may be null. Each context has its own handles.
+template <class Handle>
+auto* checked_in(const ibv_context* context, Handle* object) {
+  require(object == nullptr || object->context == context, ENOENT,
+          "it names an object of another context");
+  return object != nullptr ? &checked(object) : nullptr;
+}
+
 // For --verbose.
 inline Call call_on(const ibv_qp* qp, const char* function = __builtin_FUNCTION()) {
   return {function, "QP", qp->qp_num};
@@ -178,14 +192,31 @@ inline int destroy_plain(Resource& resource, const Call& call = {__builtin_FUNCT
   return errno_of_cleanup([&] { destroy(resource, call); }, call);
 }
 
-// The calls that verbs.h makes through a context's tables. Those left null give EOPNOTSUPP.
+// The calls that verbs.h makes through a context's tables.
 void add_query_calls(verbs_context& table);
 void add_memory_calls(verbs_context& table);
 void add_completion_calls(verbs_context& table);
 void add_shared_queue_calls(verbs_context& table);
 void add_queue_pair_calls(verbs_context& table);
 void add_post_calls(verbs_context& table);
-void add_builder_calls(Qp& qp, uint64_t operations);
+void add_unsupported_calls(verbs_context& table);
+void add_builder_calls(Qp& qp);
+
+// For --verbose. The progress thread looks.
+void look_for_stalls();
+void watch_for_stalls(Qp& qp);
+void stop_watching_for_stalls(Qp& qp);
+
+// rdmadev_post_send(), for a caller that has entered the QP's gate.
+inline uint16_t post_burst(Qp& qp, const rdmadev_send_wr* requests, uint16_t count) {
+  const uint16_t posted = rdmadev_post_send(qp.native, requests, count);
+  if (qp.is_watched && posted != 0) [[unlikely]] {
+    ++qp.posts;
+    qp.newest_is_signalled =
+        qp.signals_all || (requests[posted - 1].send_flags & RDMADEV_SEND_SIGNALED) != 0;
+  }
+  return posted;
+}
 
 void listen_to_port(Context& context, bool listening);
 bool forward_events(rdmadev_device* device);
@@ -199,6 +230,28 @@ inline ibv_mtu mtu_code(uint32_t bytes) {
   return static_cast<ibv_mtu>(bytes == 0 ? 0 : std::bit_width(bytes / 256));
 }
 rdmadev_path path_to(const ibv_ah_attr& address);
-rdmadev_bind bind_of(ibv_mw* window, const ibv_mw_bind_info& info);
+// Makes the request a bind. Of `key` only the low byte counts.
+void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
+               const ibv_mw_bind_info& info);
+// Why the QP did not take a request, with libmlx5's errno.
+int send_refusal(const Call& call, const Qp& qp, const rdmadev_send_wr& request);
+
+inline constexpr uint32_t qp_number_mask = 0xffffff;
+
+// libmlx5 takes each element of an atomic as 8 bytes long, unless it is empty. rdmadev wants one
+// element, so this gives one of the same total length. The card fails any total but 8.
+inline rdmadev_sge atomic_element(std::span<const rdmadev_sge> elements) {
+  rdmadev_sge joined{};
+  for (const rdmadev_sge& element : elements) {
+    if (element.length != 0) {
+      joined = {element.addr, joined.length + uint32_t{sizeof(uint64_t)}, element.lkey};
+    }
+  }
+  return joined;
+}
+inline bool is_atomic(const rdmadev_send_wr& request) {
+  return request.opcode == RDMADEV_WR_ATOMIC_CMP_AND_SWP ||
+         request.opcode == RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
+}
 
 }  // namespace compat

@@ -1,6 +1,8 @@
 // The classic way to post: linked lists become bursts.
 #include <endian.h>
 
+#include <span>
+
 #include "lib/compat/verbs/objects.hpp"
 
 namespace compat {
@@ -18,41 +20,43 @@ int translate_elements(const In& in, Out& out) {
   return out.num_sge == in.num_sge ? 0 : EINVAL;
 }
 
-int translate_send(ibv_qp_type type, const ibv_send_wr& in, rdmadev_send_wr& out) {
-  if (in.opcode > IBV_WR_SEND_WITH_INV || in.send_flags >= IBV_SEND_IP_CSUM) [[unlikely]] {
-    return EOPNOTSUPP;
+// An atomic's element may get a copy in `spare`.
+int translate_send(const Qp& qp, const ibv_send_wr& in, rdmadev_send_wr& out, rdmadev_sge& spare) {
+  const ibv_qp_type type = qp.qp_base.qp_type;
+  if (in.opcode > IBV_WR_SEND_WITH_INV) [[unlikely]] {
+    return EINVAL;
   }
+  // Like libmlx5, this overlooks unknown flags and IBV_SEND_IP_CSUM.
   out = {.opcode = static_cast<uint8_t>(in.opcode),
-         .send_flags = static_cast<uint8_t>(in.send_flags),
+         .send_flags = static_cast<uint8_t>(in.send_flags % IBV_SEND_IP_CSUM),
          .remote_srqn = type == IBV_QPT_XRC_SEND ? in.qp_type.xrc.remote_srqn : 0};
   // Programs set the flag on whatever is short, and providers overlook it where it means nothing.
   if (in.opcode >= IBV_WR_RDMA_READ && in.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD) {
     out.send_flags &= ~RDMADEV_SEND_INLINE;
   }
-  switch (in.opcode) {
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      out.wr.atomic = {in.wr.atomic.remote_addr, in.wr.atomic.rkey, in.wr.atomic.compare_add,
-                       in.wr.atomic.swap};
-      return translate_elements(in, out);
-    case IBV_WR_BIND_MW:
-      out.wr_id = in.wr_id;
-      out.new_rkey = in.bind_mw.rkey;
-      out.wr.bind = bind_of(in.bind_mw.mw, in.bind_mw.bind_info);
-      return 0;
-    case IBV_WR_LOCAL_INV:
-    case IBV_WR_SEND_WITH_INV:
-      out.invalidate_rkey = in.invalidate_rkey;
-      break;
-    default:
-      out.imm_data = be32toh(in.imm_data);
+  if (in.opcode == IBV_WR_BIND_MW) [[unlikely]] {
+    out.wr_id = in.wr_id;
+    fill_bind(out, in.bind_mw.mw, in.bind_mw.rkey, in.bind_mw.bind_info);
+    return 0;
   }
+  const bool invalidates = in.opcode == IBV_WR_LOCAL_INV || in.opcode == IBV_WR_SEND_WITH_INV;
+  out.imm_data = invalidates ? in.invalidate_rkey : be32toh(in.imm_data);
+  const int error = translate_elements(in, out);
   if (type == IBV_QPT_UD) {
-    out.wr.ud = {native_of(in.wr.ud.ah), in.wr.ud.remote_qpn, in.wr.ud.remote_qkey};
+    out.wr.ud = {native_of(in.wr.ud.ah), in.wr.ud.remote_qpn & qp_number_mask,
+                 in.wr.ud.remote_qkey};
+  } else if (is_atomic(out)) {
+    out.wr.atomic = {in.wr.atomic.remote_addr, in.wr.atomic.rkey, in.wr.atomic.compare_add,
+                     in.wr.atomic.swap};
+    if (error == 0 && out.num_sge <= qp.cap.max_send_sge) {
+      spare = atomic_element({out.sg_list, out.num_sge});
+      out.sg_list = &spare;
+      out.num_sge = 1;
+    }
   } else {
     out.wr.rdma = {in.wr.rdma.remote_addr, in.wr.rdma.rkey};
   }
-  return translate_elements(in, out);
+  return error;
 }
 
 int translate_tag_operation(const ibv_ops_wr& in, rdmadev_tag_op& out) {
@@ -73,18 +77,22 @@ int translate_tag_operation(const ibv_ops_wr& in, rdmadev_tag_op& out) {
   return in.tm.add.num_sge == 0 || in.tm.add.num_sge == 1 ? 0 : EINVAL;
 }
 
-// Posts the list up to its first bad request, and leaves that in *bad.
-template <class Out, class Queue, class In, class Translate, class Post>
+constexpr size_t burst_size = 32;
+
+// Posts the list up to its first bad request, and leaves that in *bad. `translate` also gets the
+// request's place in its burst, and `explain` gives the errno for one that the device has refused.
+template <class Out, class Queue, class In, class Translate, class Post, class Explain>
 int post_list(const Call& call, Queue& queue, In* list, In** bad, const Translate& translate,
-              const Post& post) {
+              const Post& post, const Explain& explain) {
   const int result = through(queue.gate, [&] {
-    std::array<Out, 32> burst;
+    std::array<Out, burst_size> burst;
     int error = 0;
     while (list != nullptr && error == 0) {
       uint16_t count = 0;
       for (const In* next = list; next != nullptr && count < burst.size(); next = next->next) {
-        error = translate(*next, burst[count]);
+        error = translate(*next, burst[count], count);
         if (error != 0) [[unlikely]] {
+          call.say("the request's opcode or its number of elements is out of range");
           break;
         }
         ++count;
@@ -96,7 +104,7 @@ int post_list(const Call& call, Queue& queue, In* list, In** bad, const Translat
         }
       }
       if (posted < count) [[unlikely]] {
-        return refusal(call);
+        return explain(burst[posted]);
       }
     }
     return error;
@@ -107,29 +115,73 @@ int post_list(const Call& call, Queue& queue, In* list, In** bad, const Translat
   return result;
 }
 
+int post_sends(ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) {
+  const Call call = call_on(qp, "ibv_post_send");
+  std::array<rdmadev_sge, burst_size> spares;
+  return post_list<rdmadev_send_wr>(
+      call, self(qp), list, bad,
+      [&](const ibv_send_wr& in, rdmadev_send_wr& out, size_t place) {
+        return translate_send(self(qp), in, out, spares[place]);
+      },
+      [&](rdmadev_qp*, const rdmadev_send_wr* burst, uint16_t count) {
+        return post_burst(self(qp), burst, count);
+      },
+      [&](const rdmadev_send_wr& request) { return send_refusal(call, self(qp), request); });
+}
+
+constexpr auto translate_receive = [](const ibv_recv_wr& in, rdmadev_recv_wr& out, size_t) {
+  return translate_elements(in, out);
+};
+
+int post_receives(ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  const Call call = call_on(qp, "ibv_post_recv");
+  return post_list<rdmadev_recv_wr>(call, self(qp), list, bad, translate_receive, rdmadev_post_recv,
+                                    [&](const rdmadev_recv_wr&) {
+                                      // To libmlx5, a queue that does not exist is full.
+                                      const int error = refusal(call);
+                                      return self(qp).cap.max_recv_wr == 0 ? ENOMEM : error;
+                                    });
+}
+
+int post_shared_receives(ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  const Call call = call_on(srq, "ibv_post_srq_recv");
+  return post_list<rdmadev_recv_wr>(call, self(srq), list, bad, translate_receive,
+                                    rdmadev_post_srq_recv,
+                                    [&](const rdmadev_recv_wr&) { return refusal(call); });
+}
+
+int post_tag_operations(ibv_srq* srq, ibv_ops_wr* list, ibv_ops_wr** bad) {
+  const Call call = call_on(srq, "ibv_post_srq_ops");
+  return post_list<rdmadev_tag_op>(
+      call, self(srq), list, bad,
+      [](const ibv_ops_wr& in, rdmadev_tag_op& out, size_t) {
+        return translate_tag_operation(in, out);
+      },
+      rdmadev_post_tag_ops, [&](const rdmadev_tag_op&) { return refusal(call); });
+}
+
 }  // namespace
 
+// libmlx5 gives ENOMEM for whatever does not fit, and before RTS nothing does.
+int send_refusal(const Call& call, const Qp& qp, const rdmadev_send_wr& request) {
+  const int error = refusal(call);
+  uint64_t inline_bytes = 0;
+  if ((request.send_flags & RDMADEV_SEND_INLINE) != 0) {
+    for (const rdmadev_sge& element : std::span{request.sg_list, request.num_sge}) {
+      inline_bytes += element.length;
+    }
+  }
+  const bool fits = qp.qp_base.state >= IBV_QPS_RTS && qp.cap.max_send_wr != 0 &&
+                    request.num_sge <= qp.cap.max_send_sge &&
+                    inline_bytes <= qp.cap.max_inline_data;
+  return fits ? error : ENOMEM;
+}
+
 void add_post_calls(verbs_context& table) {
-  static constexpr auto translate_receive = translate_elements<ibv_recv_wr, rdmadev_recv_wr>;
-  table.context.ops.post_send = [](ibv_qp* qp, ibv_send_wr* list, ibv_send_wr** bad) {
-    const auto translate = [type = qp->qp_type](const ibv_send_wr& in, rdmadev_send_wr& out) {
-      return translate_send(type, in, out);
-    };
-    return post_list<rdmadev_send_wr>(call_on(qp, "ibv_post_send"), self(qp), list, bad, translate,
-                                      rdmadev_post_send);
-  };
-  table.context.ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* list, ibv_recv_wr** bad) {
-    return post_list<rdmadev_recv_wr>(call_on(qp, "ibv_post_recv"), self(qp), list, bad,
-                                      translate_receive, rdmadev_post_recv);
-  };
-  table.context.ops.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* list, ibv_recv_wr** bad) {
-    return post_list<rdmadev_recv_wr>(call_on(srq, "ibv_post_srq_recv"), self(srq), list, bad,
-                                      translate_receive, rdmadev_post_srq_recv);
-  };
-  table.post_srq_ops = [](ibv_srq* srq, ibv_ops_wr* list, ibv_ops_wr** bad) {
-    return post_list<rdmadev_tag_op>(call_on(srq, "ibv_post_srq_ops"), self(srq), list, bad,
-                                     translate_tag_operation, rdmadev_post_tag_ops);
-  };
+  table.context.ops.post_send = post_sends;
+  table.context.ops.post_recv = post_receives;
+  table.context.ops.post_srq_recv = post_shared_receives;
+  table.post_srq_ops = post_tag_operations;
 }
 
 }  // namespace compat

@@ -8,12 +8,19 @@
 namespace compat {
 namespace {
 
+// A ConnectX-4's limit, which rdmadev does not report.
+constexpr uint64_t longest_window_in_batch = uint64_t{1} << 31;
+
 // Inline data takes an element too.
 size_t elements_per_request(const Qp& qp) { return std::max(qp.cap.max_send_sge, 1U); }
 
-void spoil(Batch& batch, int error, const char* reason) {
-  explain(reason);
-  batch.error = batch.error != 0 ? batch.error : error;
+Call completing(const Qp& qp) { return call_on(&qp.qp_base, "ibv_wr_complete"); }
+
+void spoil(Qp& qp, int error, const char* reason) {
+  if (qp.batch->error == 0) {
+    completing(qp).say(reason);
+    qp.batch->error = error;
+  }
 }
 
 // A spoilt batch goes on taking calls, which write to the spare request at its end.
@@ -27,10 +34,10 @@ rdmadev_send_wr& begin_request(ibv_qp_ex* handle, rdmadev_wr_opcode opcode) {
   Qp& qp = self(handle);
   Batch& batch = *qp.batch;
   // Each operation's flag is 1 << its opcode.
-  if ((batch.allowed >> opcode & 1) == 0) [[unlikely]] {
-    spoil(batch, EINVAL, "post: the operation is not among the QP's send_ops_flags");
+  if ((qp.operations >> opcode & 1) == 0) [[unlikely]] {
+    spoil(qp, EINVAL, "the QP cannot do that operation, or it is not among its send_ops_flags");
   } else if (batch.count == qp.cap.max_send_wr) [[unlikely]] {
-    spoil(batch, ENOMEM, "post: the batch is longer than the send queue");
+    spoil(qp, ENOMEM, "the batch is longer than the send queue");
   } else {
     ++batch.count;
   }
@@ -57,10 +64,15 @@ rdmadev_sge* give_elements(Qp& qp, rdmadev_send_wr& request, size_t count) {
 void set_elements(ibv_qp_ex* handle, size_t count, const ibv_sge* list) {
   Qp& qp = self(handle);
   if (count > qp.cap.max_send_sge) [[unlikely]] {
-    return spoil(*qp.batch, ENOMEM, "post: more elements than the QP was created for");
+    return spoil(qp, ENOMEM, "more elements than the QP was created for");
   }
-  std::copy_n(reinterpret_cast<const rdmadev_sge*>(list), count,
-              give_elements(qp, newest(qp), count));
+  rdmadev_send_wr& request = newest(qp);
+  const std::span given{reinterpret_cast<const rdmadev_sge*>(list), count};
+  if (is_atomic(request)) {
+    *give_elements(qp, request, 1) = atomic_element(given);
+  } else {
+    std::ranges::copy(given, give_elements(qp, request, count));
+  }
 }
 
 // The program may reuse its buffers as soon as this returns.
@@ -69,14 +81,14 @@ void set_inline(ibv_qp_ex* handle, size_t count, const ibv_data_buf* list) {
   rdmadev_send_wr& request = newest(qp);
   if (request.opcode >= RDMADEV_WR_RDMA_READ && request.opcode != RDMADEV_WR_SEND_WITH_INV)
       [[unlikely]] {
-    return spoil(*qp.batch, EINVAL, "post: only a SEND or a WRITE can be inline");
+    return spoil(qp, EINVAL, "only a SEND or a WRITE can be inline");
   }
   const size_t index = &request - qp.batch->requests.get();
   std::byte* const copy = qp.batch->inline_data.get() + index * qp.cap.max_inline_data;
   uint32_t length = 0;
   for (const ibv_data_buf& piece : std::span{list, count}) {
     if (piece.length > qp.cap.max_inline_data - length) [[unlikely]] {
-      return spoil(*qp.batch, ENOMEM, "post: more inline data than the QP was created for");
+      return spoil(qp, ENOMEM, "more inline data than the QP was created for");
     }
     std::copy_n(static_cast<const std::byte*>(piece.addr), piece.length, copy + length);
     length += piece.length;
@@ -100,22 +112,42 @@ void end_batch(ibv_qp_ex* qp) {
   }
 }
 
+// What a driver could still refuse of a request, after it has posted those before it.
+void vet(Qp& qp, const rdmadev_send_wr& request) {
+  uint64_t length = request.opcode == RDMADEV_WR_BIND_MW ? request.wr.bind.length : 0;
+  for (const rdmadev_sge& element : std::span{request.sg_list, request.num_sge}) {
+    length += element.length;
+  }
+  if (request.opcode == RDMADEV_WR_BIND_MW) [[unlikely]] {
+    if (length > longest_window_in_batch) {
+      spoil(qp, EOPNOTSUPP, "a window of more than 2 GiB must be bound in a batch of its own");
+    } else if (length != 0 && request.wr.bind.mr == nullptr) {
+      spoil(qp, EINVAL, "a bind has no region");
+    }
+  } else if (length > qp.batch->longest_message) [[unlikely]] {
+    spoil(qp, EINVAL, "a message is longer than the port's max_msg_sz");
+  } else if (qp.qp_base.qp_type == IBV_QPT_UD && request.wr.ud.ah == nullptr) [[unlikely]] {
+    spoil(qp, EINVAL, "a datagram has no address");
+  } else if (is_atomic(request) && request.num_sge == 0) [[unlikely]] {
+    spoil(qp, EINVAL, "an atomic has no place for its result");
+  }
+}
+
 int complete_batch(ibv_qp_ex* handle) {
-  const Qp& qp = self(handle);
+  Qp& qp = self(handle);
   const Batch& batch = *qp.batch;
+  const std::span requests{batch.requests.get(), batch.count};
+  if (requests.size() > 1 && batch.error == 0) {
+    std::ranges::for_each(requests, [&](const rdmadev_send_wr& request) { vet(qp, request); });
+  }
   const int result = batch.error != 0 ? batch.error : through(qp.gate, [&] {
     // A program that tries again after ENOMEM must not send anything twice.
     if (batch.count > 1 && batch.count > rdmadev_send_room(qp.native)) {
+      completing(qp).say("the send queue has no room for the whole batch");
       return ENOMEM;
     }
-    if (qp.qp_base.qp_type == IBV_QPT_UD &&
-        std::ranges::any_of(std::span{batch.requests.get(), batch.count},
-                            [](const auto& request) { return request.wr.ud.ah == nullptr; })) {
-      explain("post: a datagram has no address");
-      return EINVAL;
-    }
-    const uint16_t posted = rdmadev_post_send(qp.native, batch.requests.get(), batch.count);
-    return posted == batch.count ? 0 : refusal(call_on(&qp.qp_base, "ibv_wr_complete"));
+    const uint16_t posted = post_burst(qp, requests.data(), batch.count);
+    return posted == batch.count ? 0 : refusal(completing(qp));
   });
   end_batch(handle);
   return result;
@@ -149,15 +181,13 @@ void add_operations(ibv_qp_ex& calls) {
     begin_request(qp, RDMADEV_WR_LOCAL_INV).invalidate_rkey = rkey;
   };
   calls.wr_bind_mw = [](ibv_qp_ex* qp, ibv_mw* mw, uint32_t rkey, const ibv_mw_bind_info* info) {
-    rdmadev_send_wr& request = begin_request(qp, RDMADEV_WR_BIND_MW);
-    request.new_rkey = rkey;
-    request.wr.bind = bind_of(mw, *info);
+    fill_bind(begin_request(qp, RDMADEV_WR_BIND_MW), mw, rkey, *info);
   };
 }
 
 void add_setters(ibv_qp_ex& calls) {
   calls.wr_set_ud_addr = [](ibv_qp_ex* qp, ibv_ah* ah, uint32_t qpn, uint32_t qkey) {
-    newest(self(qp)).wr.ud = {native_of(ah), qpn, qkey};
+    newest(self(qp)).wr.ud = {native_of(ah), qpn & qp_number_mask, qkey};
   };
   calls.wr_set_xrc_srqn = [](ibv_qp_ex* qp, uint32_t srqn) { newest(self(qp)).remote_srqn = srqn; };
   calls.wr_set_sge_list = set_elements;
@@ -174,10 +204,10 @@ void add_setters(ibv_qp_ex& calls) {
 
 }  // namespace
 
-void add_builder_calls(Qp& qp, uint64_t operations) {
+void add_builder_calls(Qp& qp) {
   const size_t slots = qp.cap.max_send_wr + 1;
   Batch& batch = qp.batch.emplace();
-  batch.allowed = operations;
+  batch.longest_message = device_info().max_msg_sz;
   batch.requests = std::make_unique_for_overwrite<rdmadev_send_wr[]>(slots);
   batch.elements = std::make_unique_for_overwrite<rdmadev_sge[]>(slots * elements_per_request(qp));
   batch.inline_data = std::make_unique_for_overwrite<std::byte[]>(slots * qp.cap.max_inline_data);

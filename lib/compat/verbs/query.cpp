@@ -182,10 +182,10 @@ ibv_gid_entry describe_gid(uint32_t port_number, uint32_t index) {
 void add_query_calls(verbs_context& table) {
   table.query_device_ex = [](ibv_context*, const ibv_query_device_ex_input*,
                              ibv_device_attr_ex* attr, size_t size) {
-    return errno_of([&] { copy_out(describe_device(), attr, size); });
+    return errno_of([&] { copy_out(describe_device(), attr, size); }, {"ibv_query_device_ex"});
   };
   table.query_port = [](ibv_context*, uint8_t number, ibv_port_attr* attr, size_t size) {
-    return errno_of([&] { copy_out(describe_port(number), attr, size); });
+    return errno_of([&] { copy_out(describe_port(number), attr, size); }, {"ibv_query_port"});
   };
 }
 

@@ -116,7 +116,7 @@ void return_buffer(const Srq& srq) {
 
 rdmadev_srq_info query_native_srq(ibv_srq* srq) {
   rdmadev_srq_info info{.size = sizeof info};
-  check(rdmadev_query_srq(native_of(srq), &info));
+  check(rdmadev_query_srq(checked(srq).native, &info));
   return info;
 }
 
@@ -128,6 +128,7 @@ ibv_srq* make_srq(ibv_srq_init_attr_ex& attr) {
   ibv_xrcd* const xrcd = has(IBV_SRQ_INIT_ATTR_XRCD) ? attr.xrcd : nullptr;
   const ibv_tm_cap tags = has(IBV_SRQ_INIT_ATTR_TM) ? attr.tm_cap : ibv_tm_cap{};
 
+  const Uses uses{&checked(attr.pd), checked_in(attr.pd->context, cq), maybe(xrcd)};
   auto srq = std::make_unique<Srq>();
   srq->context = attr.pd->context;
   srq->srq_context = attr.srq_context;
@@ -137,7 +138,7 @@ ibv_srq* make_srq(ibv_srq_init_attr_ex& attr) {
   }
   rdmadev_srq_attr wanted{.size = sizeof wanted,
                           .srq_type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attr.srq_type : IBV_SRQT_BASIC,
-                          .max_wr = attr.attr.max_wr,
+                          .max_wr = std::max(attr.attr.max_wr, 1U),
                           .max_sge = attr.attr.max_sge,
                           .cq = native_of(cq),
                           .xrcd = native_of(xrcd),
@@ -149,8 +150,7 @@ ibv_srq* make_srq(ibv_srq_init_attr_ex& attr) {
     return_buffer(*srq);
     check(result);
   }
-  Srq* const made =
-      adopt(std::move(srq), attr.pd->context, {&self(attr.pd), maybe(cq), maybe(xrcd)});
+  Srq* const made = adopt(std::move(srq), attr.pd->context, uses);
   if (ibv_srq_attr granted; ibv_query_srq(made, &granted) == 0) {
     attr.attr.max_wr = granted.max_wr;
     attr.attr.max_sge = granted.max_sge;
@@ -202,19 +202,21 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
 }
 
 int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
-  return errno_of([&] {
-    require((srq_attr_mask & ~IBV_SRQ_LIMIT) == 0, EOPNOTSUPP, "an SRQ cannot be resized");
+  const auto modify = [&] {
+    require((srq_attr_mask & ~IBV_SRQ_LIMIT) == 0, EINVAL, "an SRQ cannot be resized");
     if (srq_attr_mask != 0) {
-      check(rdmadev_modify_srq(native_of(srq), srq_attr->srq_limit));
+      check(rdmadev_modify_srq(checked(srq).native, srq_attr->srq_limit));
     }
-  });
+  };
+  return errno_of(modify, call_on(srq));
 }
 
 int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
-  return errno_of([&] {
+  const auto query = [&] {
     const rdmadev_srq_info info = query_native_srq(srq);
     *srq_attr = {info.max_wr, info.max_sge, info.srq_limit};
-  });
+  };
+  return errno_of(query, call_on(srq));
 }
 
 int ibv_destroy_srq(ibv_srq* srq) { return destroy_checked(srq); }
