@@ -43,3 +43,12 @@ executable('cm_program', 'cm_program.cpp',
   dependencies: dependency('gtest'),
   override_options: unoptimised,
 )
+
+test_compat_full_heap = executable('test_compat_full_heap', 'full_heap_test.cpp',
+  include_directories: includes,
+  link_with: compat_libraries['ibverbs'],
+  dependencies: [dependency('gtest_main'), full_heap],
+  override_options: unoptimised,
+)
+test('compat-full-heap', rdmadev_run, timeout: 600, args: [
+  '--dev', 'emu_mlx5,cable=none,ip=192.0.2.1/24', '--', test_compat_full_heap, '--gtest_brief=1'])

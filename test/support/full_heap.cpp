@@ -12,8 +12,15 @@ namespace {
 
 std::atomic<int64_t> live_blocks = 0;
 thread_local FullHeap* active_heap = nullptr;
+std::atomic<bool> full_for_others = false;
+std::atomic<bool> refused_another = false;
+thread_local bool is_spared = false;
 
 void* allocate(size_t size, size_t alignment = alignof(std::max_align_t)) noexcept {
+  if (full_for_others && !is_spared) {
+    refused_another = true;
+    return nullptr;
+  }
   void* block = nullptr;
   if (FullHeap::refuses_allocation() ||
       posix_memalign(&block, std::max(alignment, sizeof block), size) != 0) {
@@ -56,6 +63,19 @@ bool FullHeap::should_retry(int status) {
   recover();
   return true;
 }
+
+FullForOtherThreads::FullForOtherThreads() {
+  is_spared = true;
+  refused_another = false;
+  full_for_others = true;
+}
+
+FullForOtherThreads::~FullForOtherThreads() {
+  full_for_others = false;
+  is_spared = false;
+}
+
+bool FullForOtherThreads::has_refused() { return refused_another; }
 
 uint64_t fail_each_allocation(const std::function<void(FullHeap&)>& scenario) {
   using enum FullHeap::Duration;

@@ -54,6 +54,16 @@ class FullHeap {
   bool recovered_ = false;
 };
 
+// While one exists, every allocation fails on all threads but the one that made it.
+class FullForOtherThreads {
+ public:
+  FullForOtherThreads();
+  FullForOtherThreads(const FullForOtherThreads&) = delete;
+  ~FullForOtherThreads();
+
+  static bool has_refused();
+};
+
 // Runs the scenario for n = 1, 2, ... with each duration, until it makes fewer than n allocations
 // or the test has failed. Returns the number of runs in which an allocation failed.
 uint64_t fail_each_allocation(const std::function<void(FullHeap&)>& scenario);
