@@ -76,13 +76,17 @@ def ask_linux(boot, pattern, folder):
         kept.write_text("".join(others) + (folder / f"{name}.new").read_text())
 
 
+def command_for_ours(name, pattern):
+    """Gives arguments for subprocess.run."""
+    return {"args": [BUILD / "apps/run/rdmadev-run", "--verbose", "--dev", OURS[name],
+                     "--fabric", uuid.uuid4().hex, "--",
+                     PROBES, "rdmadev0", str(USUAL_PATIENCE_MS), pattern],
+            "env": {"RDMADEV_FIRMWARE": str(BUILD / "firmware"), **os.environ}}
+
+
 def ask_ours(name, pattern, folder):
     with (folder / f"{name}.txt").open("w") as output, (folder / f"{name}.log").open("w") as log:
-        subprocess.run([BUILD / "apps/run/rdmadev-run", "--verbose", "--dev", OURS[name],
-                        "--fabric", uuid.uuid4().hex, "--",
-                        PROBES, "rdmadev0", str(USUAL_PATIENCE_MS), pattern],
-                       stdout=output, stderr=log, check=True,
-                       env={"RDMADEV_FIRMWARE": str(BUILD / "firmware"), **os.environ})
+        subprocess.run(**command_for_ours(name, pattern), stdout=output, stderr=log, check=True)
 
 
 def answers_of(name, pattern, folder):

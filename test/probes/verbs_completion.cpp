@@ -172,13 +172,12 @@ PROBE(cq, overrun) {
   Rig rig;
   ibv_cq* const cq = must(ibv_create_cq(rig.context, 1, nullptr, nullptr, 0));
   ibv_qp_init_attr_ex attr = rig.init_attr(IBV_QPT_RC);
-  attr.recv_cq = cq;
-  attr.cap.max_recv_wr = 1024;
+  attr.send_cq = cq;
+  attr.cap.max_send_wr = 1024;
   const Pair pair = rig.connect(rig.make_qp(attr), rig.make_qp());
-  for (uint32_t count = 0; count < attr.cap.max_recv_wr; ++count) {
-    rig.receive(pair.a);
+  for (int count = 0; count < 1024; ++count) {
+    post(pair.a, rig.request(pair, IBV_WR_RDMA_WRITE));
   }
-  must(move_to(pair.a, IBV_QPS_ERR));
   must(eventually([&] { return is_readable(rig.context->async_fd); }) ? 0 : ETIMEDOUT);
   ibv_async_event event{};
   must(ibv_get_async_event(rig.context, &event));
@@ -302,6 +301,21 @@ PROBE(channel, signals) {
     EventRig rig;
     answer(flags == 0 ? "plain handler" : "SA_RESTART", wait_through_signals(rig, flags));
   }
+}
+
+PROBE(channel, wait_before_arming) {
+  EventRig rig;
+  auto waiter = std::async(std::launch::async, [&] {
+    ibv_cq* fired = nullptr;
+    void* owner = nullptr;
+    return returned(ibv_get_cq_event(rig.channel, &fired, &owner));
+  });
+  answer_whether("it waits",
+                 waiter.wait_for(std::chrono::milliseconds{300}) == std::future_status::timeout);
+  must(ibv_req_notify_cq(rig.cq, 0));
+  rig.deliver();
+  answer("after arming", waiter.get());
+  ibv_ack_cq_events(rig.cq, 1);
 }
 
 PROBE(channel, sigio) {

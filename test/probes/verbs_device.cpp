@@ -134,6 +134,13 @@ PROBE(device, optional_features) {
   ibv_ece ece{};
   answer("ECE", returned(ibv_query_ece(rig.make_qp(), &ece)));
   answer("importing a PD", created(ibv_import_pd(rig.context, rig.pd->handle)));
+  ibv_qp_rate_limit_attr limit{.rate_limit = 1000};
+  answer("rate limit", returned(ibv_modify_qp_rate_limit(rig.connect().a, &limit)));
+  answer("dma-buf", created(ibv_reg_dmabuf_mr(rig.pd, 0, 4096, 0, -1, 0)));
+  ibv_wq_init_attr queue{.max_wr = 8, .max_sge = 1, .pd = rig.pd, .cq = rig.make_cq()};
+  answer("work queue", created(ibv_create_wq(rig.context, &queue)));
+  const ibv_gid group{.raw = {0xff, 0x0e}};
+  answer("multicast on RC", returned(ibv_attach_mcast(rig.make_qp(), &group, 0xc001)));
 }
 
 PROBE(names, of_numbers) {

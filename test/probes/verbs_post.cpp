@@ -118,8 +118,8 @@ PROBE(post, full_queues) {
     while (posted <= size && (error = post(pair.a, request)) == 0) {
       ++posted;
     }
-    answer_whether(std::string{queue} + " holds what was granted", posted == size);
     answer(std::string{queue} + " when full", returned(error));
+    answer_whether(std::string{queue} + " holds what was granted", posted == size);
   };
   ibv_send_wr unsignalled = rig.request(pair, IBV_WR_RDMA_WRITE);
   unsignalled.send_flags = 0;

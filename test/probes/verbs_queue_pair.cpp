@@ -53,7 +53,7 @@ void try_masks(ibv_qp_type type) {
   }
 }
 
-std::string describe(const ibv_qp_attr& attr) {
+std::string list_values(const ibv_qp_attr& attr) {
   std::string text;
   const auto add = [&](const char* name, unsigned value) {
     text += std::string{text.empty() ? "" : " "} + name + "=" + std::to_string(value);
@@ -157,7 +157,7 @@ PROBE(qp, query) {
   ibv_qp_attr attr{};
   ibv_qp_init_attr init{};
   must(ibv_query_qp(qp, &attr, (IBV_QP_DEST_QPN << 1) - 1, &init));
-  answer("attributes", describe(attr));
+  answer("attributes", list_values(attr));
   answer("current state", name_of(attr.cur_qp_state));
   answer("migration state", attr.path_mig_state);
   answer("port", attr.port_num);
@@ -252,11 +252,15 @@ PROBE(ah, create) {
     answer(question, ah == nullptr ? created(ah) : returned(ibv_destroy_ah(ah)));
   };
   ask("usual", [](ibv_ah_attr&) {});
-  ask("port 0", [](ibv_ah_attr& attr) { attr.port_num = 0; });
-  ask("port 2", [](ibv_ah_attr& attr) { attr.port_num = 2; });
   ask("no global route", [](ibv_ah_attr& attr) { attr.is_global = 0; });
   ask("SL 15", [](ibv_ah_attr& attr) { attr.sl = 15; });
   ask("flow label of 32 bits", [](ibv_ah_attr& attr) { attr.grh.flow_label = UINT32_MAX; });
+  // For these libmlx5 leaves errno as it was.
+  for (const uint8_t port : {0, 2}) {
+    ibv_ah_attr attr = rig.own_address();
+    attr.port_num = port;
+    answer_whether("port " + std::to_string(port), ibv_create_ah(rig.pd, &attr) != nullptr);
+  }
 }
 
 }  // namespace probe

@@ -25,6 +25,21 @@ void needs_xrc(const Rig& rig) {
   needs((rig.limits.device_cap_flags & IBV_DEVICE_XRC) != 0, "XRC");
 }
 
+// libmlx5 decodes these completions only for the extended way to poll.
+std::string describe_next_tagged(ibv_cq_ex* cq) {
+  ibv_poll_cq_attr options{};
+  if (!eventually([&] { return ibv_start_poll(cq, &options) == 0; })) {
+    return "none";
+  }
+  ibv_wc completion{.wr_id = cq->wr_id, .status = cq->status, .opcode = ibv_wc_read_opcode(cq)};
+  if (completion.opcode != IBV_WC_TM_ADD) {
+    completion.byte_len = ibv_wc_read_byte_len(cq);
+    completion.wc_flags = ibv_wc_read_wc_flags(cq);
+  }
+  ibv_end_poll(cq);
+  return describe(completion);
+}
+
 }  // namespace
 
 PROBE(srq, create) {
@@ -68,8 +83,8 @@ PROBE(srq, post_and_modify) {
   while (posted <= attr.max_wr && (error = post(pair.b, ibv_recv_wr{})) == 0) {
     ++posted;
   }
-  answer_whether("it holds what was granted", posted == attr.max_wr);
   answer("when full", returned(error));
+  answer_whether("it holds what was granted", posted == attr.max_wr);
   attr.srq_limit = attr.max_wr + 5;
   answer("a limit above its size", returned(ibv_modify_srq(srq, &attr, IBV_SRQ_LIMIT)));
   answer("an empty mask", returned(ibv_modify_srq(srq, &attr, 0)));
@@ -123,7 +138,7 @@ PROBE(xrc, domains) {
   answer("closing the second", returned(ibv_close_xrcd(must(second))));
   answer("when both are closed", created(open_xrcd(rig, file, 0)));
   ibv_xrcd_init_attr bare{};
-  answer("an empty comp_mask", created(ibv_open_xrcd(rig.context, &bare)));
+  answer_whether("an empty comp_mask", ibv_open_xrcd(rig.context, &bare) != nullptr);
   close(file);
 }
 
@@ -173,17 +188,21 @@ PROBE(xrc, transfer) {
 }
 
 PROBE(tags, match_and_miss) {
+  // libmlx5 connects the QP that carries list operations by its LID.
+  needs(is_infiniband(), "InfiniBand");
   Rig rig;
   ibv_device_attr_ex device{};
   must(ibv_query_device_ex(rig.context, nullptr, &device));
   needs(device.tm_caps.max_num_tags != 0, "tag matching");
-  ibv_cq_init_attr_ex extended{.cqe = 64, .wc_flags = IBV_WC_EX_WITH_TM_INFO};
+  ibv_cq_init_attr_ex extended{.cqe = 64,
+                               .wc_flags = IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_BYTE_LEN};
+  ibv_cq_ex* const cq = must(ibv_create_cq_ex(rig.context, &extended));
   ibv_srq_init_attr_ex shared{.attr = {64, 1},
                               .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
                                            IBV_SRQ_INIT_ATTR_TM | IBV_SRQ_INIT_ATTR_CQ,
                               .srq_type = IBV_SRQT_TM,
                               .pd = rig.pd,
-                              .cq = ibv_cq_ex_to_cq(must(ibv_create_cq_ex(rig.context, &extended))),
+                              .cq = ibv_cq_ex_to_cq(cq),
                               .tm_cap = {4, 4}};
   ibv_srq* const srq = must(ibv_create_srq_ex(rig.context, &shared));
   const Pair pair = connect_to_srq(rig, srq, shared.cq);
@@ -192,13 +211,13 @@ PROBE(tags, match_and_miss) {
   add.tm.add = {5, &room, 1, 0x77, UINT64_MAX};
   ibv_ops_wr* bad = nullptr;
   must(ibv_post_srq_ops(srq, &add, &bad));
-  answer("add", describe_next(shared.cq));
+  answer("add", describe_next_tagged(cq));
   rig.receive(pair.b);
   *reinterpret_cast<ibv_tmh*>(rig.memory) = {.opcode = IBV_TMH_EAGER, .tag = htobe64(0x77)};
   rig.source.length = sizeof(ibv_tmh) + 8;
   for (const char* question : {"expected", "unexpected"}) {
     run(pair.a, rig.request(pair, IBV_WR_SEND));
-    answer(question, describe_next(shared.cq));
+    answer(question, describe_next_tagged(cq));
   }
 }
 

@@ -207,12 +207,19 @@ PROBE(rc, silent_peer) {
   }
 }
 
-PROBE(rc, late_receive) {
+// The wait is long enough for --verbose to tell of it.
+PROBE(rc, very_late_receive) {
   Rig rig;
   rig.attributes.rnr_retry = 7;
+  rig.attributes.min_rnr_timer = 24;  // 41 ms
   const Pair pair = rig.connect();
   must(post(pair.a, rig.request(pair, IBV_WR_SEND)));
-  answer("before the receive", describe_rest(pair.a->send_cq));
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds{3};
+  std::string early = "none";
+  while (early == "none" && std::chrono::steady_clock::now() < end) {
+    early = describe_rest(pair.a->send_cq);
+  }
+  answer("before the receive", early);
   rig.receive(pair.b);
   answer("after it", describe_next(pair.a->send_cq));
 }
