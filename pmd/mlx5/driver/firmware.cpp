@@ -261,7 +261,12 @@ void Firmware::pump() {
   if (!device_.function().step()) {
     std::this_thread::yield();
   }
-  device_.attend();
+  try {
+    attend();
+  } catch (const std::bad_alloc&) {
+    // The caller has a command in flight, so it must not be unwound.
+    fail(Error{ENOMEM});
+  }
 }
 
 void Firmware::fail(const Error& cause) {
