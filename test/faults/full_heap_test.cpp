@@ -376,10 +376,7 @@ TEST_P(FullHeapTest, Opening) {
   expect_no_leak([&](FullHeap& heap) {
     rdmadev_device* device = nullptr;
     const int status = heap.run([&] { return rdmadev_open(spec.c_str(), &device); });
-    // The emulated FastLinQ starts its firmware at a doorbell, which cannot be refused. With no
-    // memory for that, the card stops answering.
-    const bool card_stopped = status == -EIO && GetParam() == "qedr" && heap.has_failed();
-    check(status == -ENOMEM || card_stopped ? 0 : status == 0 ? rdmadev_close(device) : status);
+    check(status == -ENOMEM ? 0 : status == 0 ? rdmadev_close(device) : status);
   });
 }
 

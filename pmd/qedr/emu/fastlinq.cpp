@@ -171,12 +171,14 @@ class FastLinq final : public generic::PciModel {
 
   [[gnu::cold]] void ring_unheard(uint64_t offset, uint64_t value, unsigned size) {
     if (!firmware_) {
-      auto started = Firmware::start(card_, management_, offset);
-      if (!started) {
+      if (!next_firmware_) {
+        next_firmware_ = std::make_unique<Firmware>(card_, management_);
+      }
+      if (const Result<> started = next_firmware_->start(offset); !started) {
         complain(card_.log, "a doorbell: {}", started.error().message);
         return;
       }
-      firmware_ = std::move(*started);
+      firmware_ = std::move(next_firmware_);
       if (firmware_->ring(offset, value, size)) {
         return;
       }
@@ -191,6 +193,9 @@ class FastLinq final : public generic::PciModel {
   std::array<std::byte, hw::bar::window_size> windows_{};
   Management management_;
   std::unique_ptr<Firmware> firmware_;
+  // A doorbell starts it, and cannot be refused. So the first is made with the card, while a full
+  // heap can still be reported.
+  std::unique_ptr<Firmware> next_firmware_ = std::make_unique<Firmware>(card_, management_);
   // With no firmware running, this watches the link and drops what arrives.
   Keys no_keys_{card_};
   std::unique_ptr<generic::Transport> idle_ = generic::make_transport(*port_, no_keys_);

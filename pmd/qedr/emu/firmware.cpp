@@ -61,35 +61,23 @@ std::string_view command_name(uint16_t code) {
   }
 }
 
-Result<std::unique_ptr<Firmware>> Firmware::start(Card& card, Management& management,
-                                                  uint64_t doorbell) {
+Result<> Firmware::start(uint64_t doorbell) {
   using hw::CoreContext;
-  if (!management.has_driver() || card.registers.get(hw::reg::dorq_pf_db_enable) == 0) {
+  if (!management_.has_driver() || card_.registers.get(hw::reg::dorq_pf_db_enable) == 0) {
     return fail(EINVAL, "the function is not loaded, or its doorbells are not enabled");
   }
-  const auto cid = static_cast<uint16_t>(doorbell >> context_shift(card));
+  const auto cid = static_cast<uint16_t>(doorbell >> context_shift(card_));
   Record<CoreContext> record;
   const auto context = record.view();
-  if (!card.dma.read(RDMADEV_TRY(card.registers.connection_context(cid)), context.bytes()) ||
+  if (!card_.dma.read(RDMADEV_TRY(card_.registers.connection_context(cid)), context.bytes()) ||
       !context.get<bool>(CoreContext::dq_cf_en) || !context.get<bool>(CoreContext::dq_cf_active)) {
     return fail(EINVAL, "context {:#x} does not let a doorbell wake the slow-path queue", cid);
   }
-  return std::make_unique<Firmware>(card, management, cid,
-                                    Iova{context.get(CoreContext::spq_base_addr)});
-}
-
-Firmware::Firmware(Card& card, Management& management, uint16_t cid, Iova queue)
-    : card_(card),
-      management_(management),
-      cid_(cid),
-      queue_(queue),
-      context_shift_(context_shift(card)),
-      first_dpi_(uint64_t{card.registers.get(hw::reg::dorq_pf_min_addr_reg1)} << 12),
-      dpi_shift_(12 + card.registers.get(hw::reg::dorq_pf_dpi_bit_shift) % 16),
-      keys_(card),
-      transport_(generic::make_transport(card.port, keys_)),
-      light_l2_(card),
-      ethernet_(card) {
+  cid_ = cid;
+  queue_ = Iova{context.get(CoreContext::spq_base_addr)};
+  context_shift_ = context_shift(card_);
+  first_dpi_ = uint64_t{card_.registers.get(hw::reg::dorq_pf_min_addr_reg1)} << 12;
+  dpi_shift_ = 12 + card_.registers.get(hw::reg::dorq_pf_dpi_bit_shift) % 16;
   // The parser gives RoCE to no Ethernet queue.
   card_.port.on_raw_frame([this](std::span<const std::byte> frame) {
     if (card_.crashed) {
@@ -103,7 +91,16 @@ Firmware::Firmware(Card& card, Management& management, uint16_t cid, Iova queue)
       light_l2_.receive(packet);
     }
   });
+  return {};
 }
+
+Firmware::Firmware(Card& card, Management& management)
+    : card_(card),
+      management_(management),
+      keys_(card),
+      transport_(generic::make_transport(card.port, keys_)),
+      light_l2_(card),
+      ethernet_(card) {}
 
 Firmware::~Firmware() { card_.port.on_raw_frame({}); }
 

@@ -14,11 +14,11 @@ std::string_view command_name(uint16_t code);
 
 class Firmware : public reserve::Allocated {
  public:
-  // The offset of the first doorbell names the slow-path queue's context.
-  static Result<std::unique_ptr<Firmware>> start(Card& card, Management& management,
-                                                 uint64_t doorbell);
-  Firmware(Card& card, Management& management, uint16_t cid, Iova queue);
+  Firmware(Card& card, Management& management);
   ~Firmware();
+
+  // The offset of the first doorbell names the slow-path queue's context.
+  Result<> start(uint64_t doorbell);
 
   // False if there is no such doorbell.
   bool ring(uint64_t offset, uint64_t value, unsigned size);
@@ -36,17 +36,17 @@ class Firmware : public reserve::Allocated {
 
   Card& card_;
   Management& management_;
-  uint16_t cid_;
-  Iova queue_;
+  uint16_t cid_ = 0;
+  Iova queue_{};
   uint16_t produced_ = 0;
   uint16_t consumed_ = 0;
   std::optional<Time> due_;
   bool stalled_ = false;
   bool started_ = false;
   // The shape of the doorbell BAR.
-  unsigned context_shift_;
-  uint64_t first_dpi_;
-  unsigned dpi_shift_;
+  unsigned context_shift_ = 0;
+  uint64_t first_dpi_ = 0;
+  unsigned dpi_shift_ = 0;
 
   std::optional<EventRing> events_;
   Keys keys_;
