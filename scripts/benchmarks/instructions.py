@@ -84,7 +84,9 @@ def best_costs(*command: object, folder: Path) -> dict[Case, Cost]:
 
 def own_costs(family: str) -> dict[Case, Cost]:
     with tempfile.TemporaryDirectory() as folder:
-        return best_costs(*CALLGRIND, BUILD / "test/perf/cost-rdmadev", family, folder=Path(folder))
+        # Otherwise the first health check, whenever it comes, would count the binding of symbols.
+        return best_costs("env", "LD_BIND_NOW=1", *CALLGRIND, BUILD / "test/perf/cost-rdmadev",
+                          family, folder=Path(folder))
 
 
 def provider_costs(family: str) -> dict[Case, Cost]:
