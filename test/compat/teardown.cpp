@@ -86,10 +86,8 @@ Teardown connections(int count, bool accepted) {
   rdma_event_channel* const clients = made(rdma_create_event_channel());
   rdma_event_channel* const servers = made(rdma_create_event_channel());
   rdma_cm_id* const listener = listen_on(servers, 0);
-  std::vector<rdma_cm_id*> ids;
-  for (int index = 0; index < count; ++index) {
-    ids.push_back(route_to(clients, rdma_get_src_port(listener)));
-  }
+  std::vector<rdma_cm_id*> ids(count);
+  std::ranges::generate(ids, [&] { return route_to(clients, rdma_get_src_port(listener)); });
   static uint32_t last_qp = 0;
   for (rdma_cm_id* const client : std::vector{ids}) {
     rdma_conn_param param{.qp_num = ++last_qp};

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from launcher import Fabric
@@ -60,11 +61,20 @@ def test_xrc_pingpong(fabric, events):
         assert "success" in text
 
 
+@pytest.fixture(scope="module")
+def await_listener(tmp_path_factory):
+    library = tmp_path_factory.mktemp("preload") / "await_listener.so"
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("await_listener.c"),
+                    "-o", library], check=True)
+    return library
+
+
 @pytest.mark.parametrize("by_cm", [False, True], ids=["socket", "cm"])
 @pytest.mark.parametrize("family, program", on_both_families(*PERFTESTS))
-def test_perftest(fabric, program, by_cm):
+def test_perftest(fabric, await_listener, program, by_cm):
     command = f"{program} -F -n 20" + " --no_ddp" * ("--no_ddp" in usage_of(program))
-    client, _ = (fabric.pair_by_cm(f"{command} -R", f"{command} -R 192.0.2.1") if by_cm
+    waiting = f"env LD_PRELOAD={await_listener} SERVER_LOG=0.log"
+    client, _ = (fabric.pair_by_cm(f"{command} -R", f"{waiting} {command} -R 192.0.2.1") if by_cm
                  else fabric.pair_by_socket(command))
     assert re.search(r"^ \d+ +20 +\d+\.\d+", client, re.MULTILINE)
 

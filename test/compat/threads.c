@@ -3,6 +3,7 @@
  * own buffers, and all share a domain. With the argument "race" they also share a counter, with no
  * lock, which the sanitizer must still find.
  */
+#define _GNU_SOURCE
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <stdio.h>
