@@ -137,6 +137,14 @@ TEST_F(LostPages, Dropped) {
   expect_the_new_pages_are_safe();
 }
 
+TEST_F(LostPages, DroppedByACallThatAlsoMeetsAHole) {
+  register_at(map(size + 2 * page));
+  done(munmap(pages + size, page));
+  ASSERT_EQ(madvise(pages, size + 2 * page, MADV_DONTNEED), -1);
+  ASSERT_TRUE(holds_only(0, pages, size));
+  expect_the_new_pages_are_safe();
+}
+
 TEST_F(LostPages, SharedOnesOutliveBeingDropped) {
   close(register_a_file());
   done(madvise(pages, size, MADV_DONTNEED));

@@ -44,6 +44,11 @@ PageRange pages_of(uintptr_t start, size_t length) {
 // Addresses are below 2^63, so only a failure is negative.
 bool has_succeeded(long result) { return result >= 0; }
 
+// madvise() reports a hole in its range with ENOMEM, after it has dealt with all the rest.
+bool has_taken_effect(const SystemCall& call, long result) {
+  return has_succeeded(result) || (call.number == SYS_madvise && result == -ENOMEM);
+}
+
 // Makes a call that may change the pages of these ranges. If the card has any of them, it stands
 // still until `tell`, which gets the call's result, has told it what happened.
 template <class Tell>
@@ -54,7 +59,7 @@ long make_changing(UnpinnedCard& card, const SystemCall& call,
   }
   const UnpinnedCard::Pause pause = card.pause();
   const long result = call.make();
-  if (has_succeeded(result)) {
+  if (has_taken_effect(call, result)) {
     tell(static_cast<uintptr_t>(result));
   }
   return result;
