@@ -80,11 +80,23 @@ void restart_with_spare_tls(size_t bytes) {
   }
 }
 
+// With any LD_AUDIT library, Valgrind watches that library's copy of the C library: it reports
+// errors that are none, and misses the program's. So its launcher must not pass the variable on.
+void keep_out_of_valgrind() {
+  const char* const program = basename(arguments[0] != nullptr ? arguments[0] : "");
+  if (std::strcmp(program, "valgrind") == 0 || std::strcmp(program, "valgrind.bin") == 0) {
+    unsetenv("LD_AUDIT");
+  }
+}
+
 }  // namespace
 
 // link.h declares these, with parameter names that are reserved.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-unsigned la_version(unsigned /*loaders*/) { return LAV_CURRENT; }
+unsigned la_version(unsigned /*loaders*/) {
+  keep_out_of_valgrind();
+  return LAV_CURRENT;
+}
 
 char* la_objsearch(const char* name, uintptr_t* /*cookie*/, unsigned flag) {
   for (const char* library : replaced) {

@@ -42,6 +42,18 @@ def test_valgrind_finds_nothing(build, tmp_path):
         assert "max_qp" in fabric.start(f"{VALGRIND} ibv_devinfo -v").output()
 
 
+@pytest.mark.plain_build
+def test_valgrind_still_finds_the_programs_own_error(build, tmp_path):
+    program = tmp_path / "overrun"
+    source = "#include <stdlib.h>\nint main(void) { ((volatile char*)malloc(8))[8] = 1; }"
+    subprocess.run(["cc", "-w", "-x", "c", "-", "-o", program], input=source, text=True, check=True)
+    launcher = [build / "apps/run/rdmadev-run", "--dev", "emu_mlx5,cable=none", "--"]
+    run = subprocess.run([*launcher, "sh", "-c", f'{VALGRIND} "$0"', program],
+                         capture_output=True, text=True, check=False)
+    assert run.returncode == 9
+    assert "Invalid write of size 1" in run.stderr
+
+
 @pytest.mark.long
 def test_valgrind_runs_a_program_on_a_card(guest):
     run = guest.run(f"rdmadev-run --dev $HCA0 -- {VALGRIND} ibv_devinfo -v", "mlx5:vfio",
