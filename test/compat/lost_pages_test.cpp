@@ -261,6 +261,19 @@ TEST_F(LostPages, AFaultOfTheProgramsOwnStillReachesItsHandler) {
   expects_own_fault = false;
 }
 
+// The test sets the breakpoint as a debugger does, in a function that nothing calls meanwhile.
+TEST_F(LostPages, ADebuggersBreakpointIsNotOverwritten) {
+  constexpr uint8_t breakpoint = 0xcc;
+  auto* const code = static_cast<volatile uint8_t*>(dlsym(dlopen("libc.so.6", RTLD_NOW), "shmdt"));
+  const int own_memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+  const uint8_t before = *code;
+  ASSERT_EQ(pwrite(own_memory, &breakpoint, 1, reinterpret_cast<off_t>(code)), 1);
+  register_at(map(size));
+  EXPECT_EQ(uint8_t{*code}, breakpoint);
+  ASSERT_EQ(pwrite(own_memory, &before, 1, reinterpret_cast<off_t>(code)), 1);
+  close(own_memory);
+}
+
 // UCX's memory monitor overwrites the same functions of the C library. It stays for good, so each
 // test that runs after this one runs beside it too.
 TEST_F(LostPages, AreSeenByUcxsMonitorAsWell) {

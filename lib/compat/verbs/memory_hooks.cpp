@@ -119,11 +119,13 @@ struct [[gnu::packed]] FarJump {
   uintptr_t target;
 };
 
-// By us, or by a monitor that jumps directly, through memory, or through RAX or R11.
+// By us, or by a monitor that jumps directly, through memory, or through RAX or R11. A breakpoint
+// counts too: its debugger will put the old byte back, which would break a jump written over it.
 bool is_diverted(const uint8_t* code) {
   constexpr std::array<uint8_t, 4> endbr64{0xf3, 0x0f, 0x1e, 0xfa};
+  constexpr uint8_t breakpoint = 0xcc;
   code += std::equal(endbr64.begin(), endbr64.end(), code) ? endbr64.size() : 0;
-  return code[0] == near_jump || (code[0] == 0xff && code[1] == 0x25) ||
+  return code[0] == near_jump || code[0] == breakpoint || (code[0] == 0xff && code[1] == 0x25) ||
          (code[0] == 0x48 && code[1] == 0xb8) || (code[0] == 0x49 && code[1] == 0xbb);
 }
 
