@@ -10,6 +10,7 @@ subdir('nvmf')
 subdir('info')
 subdir('testpmd')
 subdir('run')
+subdir('fabric')
 
 foreach program : programs
   custom_target(

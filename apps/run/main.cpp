@@ -10,8 +10,9 @@
 #include <set>
 
 #include "apps/common/failure.hpp"
+#include "apps/fabric/names.hpp"
 #include "apps/run/kernel_paths.hpp"
-#include "apps/run/seat.hpp"
+#include "apps/run/place.hpp"
 #include "lib/compat/environment.hpp"
 #include "lib/compat/loader_hook.hpp"
 
@@ -29,7 +30,9 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
 
   --dev SPEC     the device: a card, as in 0000:3b:00.0,ip=192.0.2.1/24, or an emulator
                  with any keys, as in emu_mlx4 or emu_mlx5,drop=0.01 (emu_mlx5)
-  --fabric NAME  joins the other run that gives this name (the name 'default')
+  --fabric NAME  joins the other runs that give this name, or this folder if it has a '/'
+                 (the name 'default')
+  --address IP   the address on the fabric, from 192.0.2.1 to 192.0.2.250 (the first free)
   --name NAME    what programs know the device by, as in mlx5_0 (rdmadev0)
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
@@ -39,7 +42,8 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --version      prints the version
   --help         prints this text
 
-Two runs on a fabric are 192.0.2.1 and 192.0.2.2, in the order that they start:
+Runs on a fabric are 192.0.2.1, 192.0.2.2 and so on, in the order that they start. If more of
+a run's processes open the device, each takes the next free address:
 
   rdmadev-run -- rping -s -C 3 &
   sleep 1; rdmadev-run -- rping -c -C 3 -v -a 192.0.2.1
@@ -49,31 +53,19 @@ struct Options {
   std::string dev = "emu_mlx5";
   std::string name = compat::environment::default_name;
   std::optional<std::string> fabric;
+  std::optional<unsigned> place;
   std::optional<std::string> link;
   bool wait_active = false;
   bool sysfs = false;
   bool verbose = false;
 };
 
-// Such a name becomes that of a file.
-std::string plain_name(std::string_view option, std::string name, size_t longest) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
-  };
-  if (name.empty() || name.size() > longest || name[0] == '.' ||
-      !std::ranges::all_of(name, is_plain)) {
-    app::fail("{} takes 1 to {} letters, digits, '-', '_' and '.', with no '.' first", option,
-              longest);
-  }
-  return name;
-}
-
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr size_t longest_fabric_name = 64;
-  constexpr std::array<option, 10> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 11> known{{{"dev", required_argument, nullptr, 'd'},
                                           {"name", required_argument, nullptr, 'n'},
                                           {"fabric", required_argument, nullptr, 'f'},
+                                          {"address", required_argument, nullptr, 'a'},
                                           {"link", required_argument, nullptr, 'l'},
                                           {"wait-active", no_argument, nullptr, 'w'},
                                           {"sysfs", no_argument, nullptr, 's'},
@@ -92,10 +84,17 @@ Options parse_options(int argc, char** argv) {
         options.dev = optarg;
         break;
       case 'n':
-        options.name = plain_name("--name", optarg, compat::environment::longest_name);
+        options.name =
+            fabric_names::plain_name("--name", optarg, compat::environment::longest_name);
         break;
       case 'f':
-        options.fabric = plain_name("--fabric", optarg, longest_fabric_name);
+        options.fabric = optarg;
+        break;
+      case 'a':
+        options.place = fabric_names::place_of_member(optarg);
+        if (!options.place) {
+          app::fail("--address is '{}', and must be from 192.0.2.1 to 192.0.2.250", optarg);
+        }
         break;
       case 'l':
         options.link = optarg;
@@ -149,12 +148,21 @@ class Keys {
   std::string text_;
 };
 
-// An emulator with no link of its own joins the fabric. The user's keys win over those of the seat.
+// Keys that two devices cannot share.
+bool is_for_one_process(const Keys& keys) {
+  return std::ranges::any_of(std::array{"ip", "mac", "lid", "capture", "log"},
+                             [&](const char* key) { return keys.has(key); });
+}
+
+// An emulator with no link of its own joins the fabric. The user's keys win over the place's.
 std::string device_spec(const Options& options) {
+  unsetenv(compat::environment::fabric);
+  unsetenv(compat::environment::further_device);
   std::string spec = options.dev;
   if (!spec.starts_with("emu_")) {
-    if (options.fabric || options.link) {
-      app::fail("--fabric and --link are for an emulated device, and --dev names a card");
+    if (options.fabric || options.link || options.place) {
+      app::fail(
+          "--fabric, --address and --link are for an emulated device, and --dev names a card");
     }
     return spec;
   }
@@ -163,25 +171,28 @@ std::string device_spec(const Options& options) {
   }
   const Keys keys{spec};
   if (keys.has("port") || keys.has("cable") || keys.has("fd") || keys.has("fabric")) {
-    if (options.fabric) {
-      app::fail("--dev gives the device a link already, so it cannot join a --fabric");
+    if (options.fabric || options.place) {
+      app::fail("--dev gives the device a link already, so it takes no --fabric or --address");
     }
     return spec;
   }
-  const Seat seat = take_seat(options.fabric.value_or("default"));
-  const auto add = [&](std::string_view key, const std::string& value) {
-    spec += keys.has(key) ? "" : fmt::format(",{}={}", key, value);
-  };
-  add("fabric", seat.fabric.string());
-  add("end", std::to_string(seat.end));
-  // A run that takes another's place has its MAC and GUID too, which the peer has learnt.
-  add("mac", fmt::format("02:00:c0:00:02:{:02x}", seat.end + 1));
-  if (keys.has("link", "ib")) {
-    add("lid", "0");
-  } else {
-    add("ip", fmt::format("192.0.2.{}/24", seat.end + 1));
+  if (options.place && keys.has("ip")) {
+    app::fail("give --address or ip=, and not both");
   }
-  return spec;
+  const Place place =
+      reserve_place(options.fabric.value_or(fabric_names::default_fabric), options.place);
+  const std::string folder = place.fabric;
+  if (folder.find_first_of("[]") != std::string::npos) {
+    app::fail("--fabric takes no folder with '[' or ']' in its path, as {} has", folder);
+  }
+  spec += fmt::format(",fabric=[{}]", folder);
+  const bool is_infiniband = keys.has("link", "ib");
+  spec += is_infiniband && !keys.has("lid") ? ",lid=0" : "";
+  setenv(compat::environment::fabric, folder.c_str(), 1);
+  if (!is_for_one_process(keys)) {
+    setenv(compat::environment::further_device, spec.c_str(), 1);
+  }
+  return spec + compat::environment::keys_of_place(place.number, !is_infiniband && !keys.has("ip"));
 }
 
 std::filesystem::path library_folder() {

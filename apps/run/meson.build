@@ -1,4 +1,4 @@
-rdmadev_run = executable('rdmadev-run', 'kernel_paths.cpp', 'main.cpp', 'seat.cpp',
+rdmadev_run = executable('rdmadev-run', 'kernel_paths.cpp', 'main.cpp', 'place.cpp',
   cpp_args: '-DINSTALLED_LIBRARIES="../@0@"'.format(compat_folder),
   include_directories: includes,
   dependencies: fmt,

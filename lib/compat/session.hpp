@@ -22,6 +22,8 @@ bool has_device();
 rdmadev_device* device();
 const rdmadev_info& device_info();
 bool is_infiniband();
+// Whether another process of the run has the launcher's place on the fabric.
+bool is_further_member();
 // It has raised IBV_EVENT_DEVICE_FATAL, and will not come back.
 bool device_has_failed();
 

@@ -20,7 +20,6 @@ core_parts += {'emu_link': files(
   'link/capture.cpp',
   'link/ethdev.cpp',
   'link/ethdev_port.cpp',
-  'link/fabric.cpp',
   'link/faults.cpp',
   'link/kernel_interface.cpp',
   'link/memif/control_socket.cpp',
@@ -30,4 +29,13 @@ core_parts += {'emu_link': files(
   'link/memif/shared_memory.cpp',
   'link/socket.cpp',
   'link/steering.cpp',
+)}
+core_parts += {'emu_fabric': files(
+  'fabric/connection_watch.cpp',
+  'fabric/folder.cpp',
+  'fabric/member_link.cpp',
+  'fabric/pair_ring.cpp',
+  'fabric/receiving.cpp',
+  'fabric/sending.cpp',
+  'fabric/subnet_switch.cpp',
 )}

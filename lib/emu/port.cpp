@@ -3,9 +3,11 @@
 #include <rte_ether.h>
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
 #include <random>
 
+#include "lib/emu/fabric/member_file.hpp"
 #include "lib/emu/link/mac.hpp"
 #include "lib/emu/link/outlet.hpp"
 #include "lib/wire/headers.hpp"
@@ -27,12 +29,23 @@ Links only(std::unique_ptr<Link> link) {
   return links;
 }
 
-Result<CableEnd> take_fabric_end(DeviceArgs& args, const std::string& folder) {
-  const std::string end = RDMADEV_TRY(args.take_choice("end", {"any", "0", "1"}));
-  return join_fabric(folder, end == "any" ? std::nullopt : std::optional<unsigned>{end == "1"});
+Result<Attachment> attach_to_fabric(DeviceArgs& args, const std::string& folder,
+                                    LinkLayer link_layer) {
+  const std::string end = RDMADEV_TRY(args.take("end")).value_or("any");
+  unsigned wanted = 0;
+  const auto [rest, error] = std::from_chars(end.data(), end.data() + end.size(), wanted);
+  if (end != "any" && (error != std::errc{} || *rest != '\0' || wanted >= fabric::most_members)) {
+    return fail(EINVAL, "{}: end={} must be any, or a number below {}", args.name(), end,
+                fabric::most_members);
+  }
+  CableEnd joined = RDMADEV_TRY(join_fabric(folder, link_layer == LinkLayer::infiniband,
+                                            end == "any" ? std::nullopt : std::optional{wanted}));
+  const auto number = static_cast<uint8_t>(joined.side + 1);
+  // A device that takes another's place has its MAC and GUID too, which the others have learnt.
+  return Attachment{only(std::move(joined.link)), wire::Mac{0x02, 0, 192, 0, 2, number}, number};
 }
 
-Result<Attachment> attach(DeviceArgs& args, unsigned engines) {
+Result<Attachment> attach(DeviceArgs& args, LinkLayer link_layer, unsigned engines) {
   constexpr uint64_t no_descriptor = UINT64_MAX;
   const auto port = RDMADEV_TRY(args.take("port"));
   const auto cable = RDMADEV_TRY(args.take("cable"));
@@ -50,8 +63,11 @@ Result<Attachment> attach(DeviceArgs& args, unsigned engines) {
     return fail(EINVAL, "{}: engines= needs a link with queues, which only port= gives",
                 args.name());
   }
-  if (cable || fabric) {
-    CableEnd end = RDMADEV_TRY(cable ? plug_cable(*cable) : take_fabric_end(args, *fabric));
+  if (fabric) {
+    return attach_to_fabric(args, *fabric, link_layer);
+  }
+  if (cable) {
+    CableEnd end = RDMADEV_TRY(plug_cable(*cable));
     return Attachment{.links = only(std::move(end.link)),
                       .lid = static_cast<uint16_t>(1 + end.side)};
   }
@@ -119,7 +135,7 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
   const auto mac = RDMADEV_TRY(take_mac(args));
   const Faults faults = RDMADEV_TRY(take_faults(args, {}));
   const std::string capture = RDMADEV_TRY(args.take("capture")).value_or("off");
-  Attachment attachment = RDMADEV_TRY(attach(args, engines.count));
+  Attachment attachment = RDMADEV_TRY(attach(args, link_layer, engines.count));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
   const Fittings fittings{faults, RDMADEV_TRY(start_capture(args, capture, link_layer))};
@@ -193,20 +209,53 @@ void Port::reset() {
 
 void Port::set_lid(uint16_t lid) {
   lid_ = lid;
-  ++address_epoch_;
+  note_new_address();
 }
 
 void Port::set_address(unsigned index, const std::optional<LocalAddress>& address) {
   if (index < address_table_size) {
     addresses_.resize(std::max<size_t>(addresses_.size(), index + 1));
     addresses_[index] = address;
-    ++address_epoch_;
+    note_new_address();
   }
 }
 
 void Port::set_macs(std::vector<wire::Mac> macs) {
   macs_ = std::move(macs);
+  note_new_address();
+}
+
+void Port::note_new_address() {
   ++address_epoch_;
+  tell_link();
+}
+
+void Port::tell_link() const {
+  Link* const link = outlets_.front().external.link();
+  if (link == nullptr) {
+    return;
+  }
+  const PortCounters& counts = outlets_.front().counters;
+  PortStatus status{.addresses = {.macs = {number_of(mac_)}, .lid = lid_, .lmc = subnet.lmc},
+                    .retries = counts.retries,
+                    .errors = counts.errors};
+  const auto add = []<class T>(std::array<T, 4>& list, const T& value) {
+    const auto place =
+        std::ranges::find_if(list, [&](const T& entry) { return entry == value || entry == T{}; });
+    if (place != list.end()) {
+      *place = value;
+    }
+  };
+  for (const wire::Mac& mac : macs_) {
+    add(status.addresses.macs, number_of(mac));
+  }
+  for (const std::optional<LocalAddress>& address : addresses_) {
+    if (address) {
+      add(status.addresses.macs, number_of(address->mac));
+      add(status.addresses.gids, address->gid);
+    }
+  }
+  link->follow_port(status);
 }
 
 bool Port::has_mac(const wire::Mac& mac) const { return std::ranges::count(macs_, mac) != 0; }
@@ -223,6 +272,7 @@ void Port::set_enabled(bool enabled) {
 void Port::note_carrier(bool was_up) {
   Link* const link = outlets_.front().external.link();
   carrier_ = link == nullptr || link->carrier();
+  tell_link();
   if (link_up() != was_up && link_handler_) {
     link_handler_(link_up());
   }
@@ -242,7 +292,11 @@ bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& 
     return true;
   }
   Outlet& outlet = loop_back ? outlets_.front().loopback : outlets_.front().external;
-  std::byte* const room = outlet.claim();
+  std::byte* const room =
+      outlet.claim({link_layer_ == LinkLayer::infiniband
+                        ? load<wire::Lrh>(frame.data()).destination.value()
+                        : number_of(load<wire::EthernetHeader>(frame.data()).destination),
+                    true});
   if (room == nullptr) {
     return false;
   }

@@ -88,6 +88,8 @@ Counters combine_counters(const Counters& left, const Counters& right, auto oper
 
 struct PortCounters : QpCounters {
   TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;
+  uint64_t retries = 0;  // times that a QP has gone back to send packets again
+  uint64_t errors = 0;   // requests that have failed, without those flushed after them
   uint64_t ecn_marked = 0;
   uint64_t cnps_sent = 0;
   uint64_t cnps_handled = 0;
@@ -193,6 +195,8 @@ class Port {
     return fits;
   }
   bool send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count);
+  void note_new_address();
+  void tell_link() const;
   void note_carrier(bool was_up);
   void poll_carrier() { note_carrier(link_up()); }
 

@@ -10,10 +10,10 @@ namespace {
 using wire::MadHeader;
 using wire::PortInfo;
 namespace mad_status = wire::mad_status;
+namespace physical_state = wire::physical_state;
+namespace port_state = wire::port_state;
 
 // In PortInfo's encodings.
-enum SubnetState : uint8_t { no_change, state_down, state_init, state_armed, state_active };
-enum PhysicalState : uint8_t { polling = 2, disabled = 3, link_up = 5 };
 constexpr uint32_t width_4x = 2;
 constexpr uint32_t widths_1x_and_4x = 3;
 constexpr uint32_t speed_qdr = 4;
@@ -46,9 +46,15 @@ void SubnetAgent::reset() {
   guids_ = {port_.guid()};
   cleared_ = {};
   cleared_extended_ = {};
-  info_ = {};
-  const uint32_t speeds = 2 * to_underlying(speed_) - 1;
-  info_.view()
+  info_ = port_info_at_power_on(speed_);
+  port_.subnet = {};
+  link_changed();
+}
+
+Record<PortInfo> SubnetAgent::port_info_at_power_on(ExtendedSpeed speed) {
+  const uint32_t speeds = 2 * to_underlying(speed) - 1;
+  Record<PortInfo> info;
+  info.view()
       .set(PortInfo::gid_prefix, default_prefix)
       .set(PortInfo::capability_mask, fixed_capabilities)
       .set(PortInfo::local_port, only_port)
@@ -60,8 +66,8 @@ void SubnetAgent::reset() {
       .set(PortInfo::speed_active, speed_qdr)
       .set(PortInfo::extended_speed_supported, speeds)
       .set(PortInfo::extended_speed_enabled, speeds)
-      .set(PortInfo::extended_speed_active, speed_)
-      .set(PortInfo::link_down_default_state, polling)
+      .set(PortInfo::extended_speed_active, speed)
+      .set(PortInfo::link_down_default_state, physical_state::polling)
       .set(PortInfo::neighbour_mtu, mtu_4096)
       .set(PortInfo::mtu_cap, mtu_4096)
       .set(PortInfo::vl_cap, one_lane)
@@ -69,18 +75,19 @@ void SubnetAgent::reset() {
       .set(PortInfo::guid_cap, guid_table_size)
       .set(PortInfo::subnet_timeout, about_a_second)
       .set(PortInfo::response_time, about_a_second);
-  port_.subnet = {};
-  link_changed();
+  return info;
 }
 
-void SubnetAgent::link_changed() { enter(managed_ ? state_init : state_active); }
+void SubnetAgent::link_changed() { enter(managed_ ? port_state::init : port_state::active); }
 
 void SubnetAgent::enter(uint32_t state) {
   info_.view().set(PortInfo::state, state);
-  port_.subnet.passes_data = state >= state_armed;
+  port_.subnet.passes_data = state >= port_state::armed;
 }
 
-bool SubnetAgent::active() const { return port_info().view().get(PortInfo::state) == state_active; }
+bool SubnetAgent::active() const {
+  return port_info().view().get(PortInfo::state) == port_state::active;
+}
 
 uint32_t SubnetAgent::capabilities() const { return info_.view().get(PortInfo::capability_mask); }
 
@@ -94,13 +101,14 @@ Record<PortInfo> SubnetAgent::port_info() const {
   info.view()
       .set(PortInfo::lid, port_.lid())
       .set(PortInfo::lmc, port_.subnet.lmc)
-      .set(PortInfo::phys_state, link_up)
+      .set(PortInfo::phys_state, physical_state::link_up)
       .set(PortInfo::pkey_violations, saturated(port_.counters().bad_pkey))
       .set(PortInfo::qkey_violations, saturated(port_.counters().bad_qkey));
   if (!port_.link_up()) {
     info.view()
-        .set(PortInfo::state, state_down)
-        .set(PortInfo::phys_state, port_.enabled() ? polling : disabled);
+        .set(PortInfo::state, port_state::down)
+        .set(PortInfo::phys_state,
+             port_.enabled() ? physical_state::polling : physical_state::disabled);
   }
   return info;
 }
@@ -176,26 +184,25 @@ uint16_t SubnetAgent::answer_subnet(wire::SubnetAttribute attribute, uint32_t mo
     return mad_status::unsupported_attribute;
   }
   if (attribute == node_info) {
-    describe_node(data);
+    describe_node(data, port_.guid()).set(wire::NodeInfo::device_id, device_id_);
   } else {
     std::ranges::copy(description_, data.begin());
   }
   return 0;
 }
 
-void SubnetAgent::describe_node(Data data) const {
+View<wire::NodeInfo> SubnetAgent::describe_node(std::span<std::byte> data, uint64_t guid) {
   using wire::NodeInfo;
   constexpr uint32_t channel_adapter = 1;
-  View<NodeInfo>{data.data()}
+  return View<NodeInfo>{data.data()}
       .set(NodeInfo::base_version, wire::mad_base_version)
       .set(NodeInfo::class_version, 1)
       .set(NodeInfo::node_type, channel_adapter)
       .set(NodeInfo::port_count, 1)
-      .set(NodeInfo::system_image_guid, port_.guid())
-      .set(NodeInfo::node_guid, port_.guid())
-      .set(NodeInfo::port_guid, port_.guid())
+      .set(NodeInfo::system_image_guid, guid)
+      .set(NodeInfo::node_guid, guid)
+      .set(NodeInfo::port_guid, guid)
       .set(NodeInfo::partition_cap, pkey_table_size)
-      .set(NodeInfo::device_id, device_id_)
       .set(NodeInfo::local_port, only_port)
       .set(NodeInfo::vendor_id, mellanox_oui);
 }
@@ -206,9 +213,9 @@ uint16_t SubnetAgent::set_port_info(ConstView<PortInfo> wanted) {
   const uint32_t physical = wanted.get(PortInfo::phys_state);
   const auto lid = wanted.get<uint16_t>(PortInfo::lid);
   const auto lmc = wanted.get<uint8_t>(PortInfo::lmc);
-  const bool next_state = state >= state_armed && state <= state_active && port_.link_up() &&
-                          state == info.get(PortInfo::state) + 1;
-  if ((state > state_down && !next_state) || physical > disabled ||
+  const bool next_state = state >= port_state::armed && state <= port_state::active &&
+                          port_.link_up() && state == info.get(PortInfo::state) + 1;
+  if ((state > port_state::down && !next_state) || physical > physical_state::disabled ||
       (lid != port_.lid() && (lid == 0 || lid > wire::max_unicast_lid)) ||
       wanted.get(PortInfo::neighbour_mtu) > mtu_4096) {
     return mad_status::invalid_value;
@@ -229,20 +236,20 @@ uint16_t SubnetAgent::set_port_info(ConstView<PortInfo> wanted) {
   port_.set_lid(lid);
   publish_gids();
 
-  const bool retrains = state == state_down || physical != no_change;
+  const bool retrains = state == port_state::down || physical != 0;
   managed_ = managed_ || retrains;
   if (retrains || next_state) {
-    enter(retrains ? uint32_t{state_init} : state);
+    enter(retrains ? port_state::init : state);
   }
-  if (physical != no_change) {
-    port_.set_enabled(physical != disabled);
+  if (physical != 0) {
+    port_.set_enabled(physical != physical_state::disabled);
   }
   raise_if(moved, SubnetEvent::lid);
   raise_if(new_manager && !moved, SubnetEvent::sm);
   raise_if(renamed, SubnetEvent::gid);
   raise_if(wanted.get<bool>(PortInfo::client_reregister), SubnetEvent::client_reregister);
   raise_if(retrains && port_.link_up(), SubnetEvent::initialized);
-  raise_if(!retrains && state == state_active, SubnetEvent::active);
+  raise_if(!retrains && state == port_state::active, SubnetEvent::active);
   return 0;
 }
 

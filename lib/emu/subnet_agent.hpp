@@ -26,6 +26,10 @@ class SubnetAgent {
   SubnetAgent(Port& port, uint16_t device_id, std::string description,
               ExtendedSpeed speed = ExtendedSpeed::fdr);
 
+  static Record<wire::PortInfo> port_info_at_power_on(ExtendedSpeed speed);
+  // Writes the NodeInfo of a channel adapter with one port.
+  static View<wire::NodeInfo> describe_node(std::span<std::byte> data, uint64_t guid);
+
   // After Port::reset(). The handler stays.
   void reset();
   // What a subnet manager's Set has changed. The family reports the link itself.
@@ -54,7 +58,6 @@ class SubnetAgent {
   uint16_t set_port_info(ConstView<wire::PortInfo> wanted);
   uint16_t access_pkeys(uint32_t block, bool set, Data data);
   uint16_t access_guids(uint32_t block, bool set, Data data);
-  void describe_node(Data data) const;
   void publish_gids();
   void enter(uint32_t state);
   bool admits_stranger(bool set);

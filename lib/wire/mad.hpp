@@ -37,6 +37,7 @@ namespace mad_method {
 inline constexpr uint8_t get = 0x01;
 inline constexpr uint8_t set = 0x02;
 inline constexpr uint8_t send = 0x03;
+inline constexpr uint8_t trap = 0x05;
 inline constexpr uint8_t trap_repress = 0x07;
 inline constexpr uint8_t get_table = 0x12;
 inline constexpr uint8_t response = 0x80;  // a bit

@@ -6,9 +6,9 @@
 namespace rdmadev::wire {
 
 RDMADEV_NAMED_ENUM(SubnetAttribute, uint16_t,
-  (notice, 0x02) (node_description, 0x10) (node_info, 0x11) (guid_info, 0x14) (port_info, 0x15)
-  (pkey_table, 0x16) (sl_to_vl_table, 0x17) (vl_arbitration_table, 0x18) (sm_info, 0x20)
-  (path_record, 0x35));
+  (notice, 0x02) (node_description, 0x10) (node_info, 0x11) (switch_info, 0x12) (guid_info, 0x14)
+  (port_info, 0x15) (pkey_table, 0x16) (sl_to_vl_table, 0x17) (vl_arbitration_table, 0x18)
+  (linear_forwarding_table, 0x19) (sm_info, 0x20) (path_record, 0x35));
 
 RDMADEV_NAMED_ENUM(PerformanceAttribute, uint16_t,
   (class_port_info, 0x01) (port_counters, 0x12) (port_counters_extended, 0x1d));
@@ -66,6 +66,35 @@ RDMADEV_LAYOUT(PortInfo, 512,
   (Bits, extended_speed_active, 496, 4)
   (Bits, extended_speed_supported, 500, 4)
   (Bits, extended_speed_enabled, 507, 5));
+
+// In PortInfo's encodings. To set 0 is to leave the state as it is.
+namespace port_state {
+inline constexpr uint32_t down = 1;
+inline constexpr uint32_t init = 2;
+inline constexpr uint32_t armed = 3;
+inline constexpr uint32_t active = 4;
+}  // namespace port_state
+
+namespace physical_state {
+inline constexpr uint32_t polling = 2;
+inline constexpr uint32_t disabled = 3;
+inline constexpr uint32_t link_up = 5;
+}  // namespace physical_state
+
+RDMADEV_LAYOUT(SwitchInfo, 160,
+  (Bits, linear_table_cap, 0, 16)
+  (Bits, linear_table_top, 48, 16)
+  (Bits, life_time, 88, 5)
+  (Bits, port_state_change, 93, 1)
+  (Bits, sl_to_vl_for_all_ports, 95, 1));
+
+RDMADEV_LAYOUT(Notice, 512,
+  (Bits, is_generic, 0, 1)
+  (Bits, type, 1, 7)
+  (Bits, producer, 8, 24)
+  (Bits, trap_number, 32, 16)
+  (Bits, issuer_lid, 48, 16)
+  (Bits, switch_lid, 80, 16));  // in trap 128
 
 // Performance management's attributes lie this far into the MAD.
 inline constexpr size_t performance_data_offset = 64;

@@ -86,4 +86,10 @@ struct Packet {
   }
 };
 
+// After a change to the frame that the packet was parsed from.
+inline void reseal_icrc(std::span<std::byte> frame, const Packet& parsed) {
+  store(&frame[parsed.icrc - parsed.frame],
+        icrc.compute(parsed.network, {parsed.network_header - sizeof(Lrh), parsed.icrc}));
+}
+
 }  // namespace rdmadev::wire

@@ -33,7 +33,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "apps/info": ["apps/common", "lib/bus"],
     "apps/nvmf": ["apps/common", "lib/nvmf"],
     "apps/perf": ["apps/common", "lib/emu"],
-    "apps/run": ["apps/common", "lib/compat"],
+    "apps/fabric": ["apps/common", "lib/compat"],
+    "apps/run": ["apps/fabric"],
     "apps/*": ["apps/common"],
 }
 

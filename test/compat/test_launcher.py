@@ -17,13 +17,14 @@ def hold_seat(fabric):
     return fabric.start("sleep 600").until_it_says("the device is")
 
 
-def test_runs_get_addresses_in_order_and_a_third_waits_for_a_free_end(fabric):
+def test_runs_get_addresses_in_order_and_take_one_that_is_free_again(fabric):
     first, second = hold_seat(fabric), hold_seat(fabric)
     assert "ip=192.0.2.1/24" in first.text()
     assert "ip=192.0.2.2/24" in second.text()
-    third = fabric.start("true")
-    assert third.status() == 125
-    assert "two runs are on the fabric" in third.text()
+    assert "ip=192.0.2.3/24" in fabric.start("true").output()
+    assert "ip=192.0.2.77/24" in fabric.start("true", "--address", "192.0.2.77").output()
+    taken = fabric.start("true", "--address", "192.0.2.2")
+    assert taken.status() == 125 and "192.0.2.2 is taken" in taken.text()
     first.process.kill()
     first.status()
     assert "ip=192.0.2.1/24" in fabric.start("true").output()
@@ -55,7 +56,10 @@ def test_the_status_is_the_programs(fabric):
     ("--dev emu_mlx5 --dev emu_mlx4 true", 125, "--dev is given twice"),
     ("--fabric a --fabric b true", 125, "--fabric is given twice"),
     ("--name ../mlx5_0 true", 125, "--name takes 1 to 19"),
-    ("--fabric a/b true", 125, "--fabric takes"),
+    ("--fabric a,b true", 125, "--fabric takes"),
+    ("--fabric /no/such/folder true", 125, "cannot use the folder /no/such/folder"),
+    ("--address 192.0.2.251 true", 125, "must be from 192.0.2.1 to 192.0.2.250"),
+    ("--address 192.0.2.1 --dev emu_mlx5,ip=192.0.2.9 true", 125, "not both"),
     ("--dev 0000:00:00.0 --link ib true", 125, "for an emulated device"),
     ("--dev emu_mlx5,cable=a --fabric b true", 125, "gives the device a link"),
     ("--dev emu_mlx5,cable=a no-such-program", 127, "cannot run 'no-such-program'")])
@@ -93,7 +97,8 @@ def test_two_runs_with_no_options_find_each_other(build, tmp_path):
 
 
 def test_a_folder_that_others_can_enter_is_refused(build):
-    result = in_private_shm(build, "mkdir -m 777 /dev/shm/rdmadev-0; rdmadev-run -- true")
+    folder = f"/dev/shm/rdmadev-{os.geteuid()}"
+    result = in_private_shm(build, f"mkdir -m 777 {folder}; rdmadev-run -- true")
     assert result.returncode == 125 and "closed to other users" in result.stderr
 
 

@@ -27,7 +27,7 @@ void reseal(Frame& frame, bool infiniband) {
   wire::Packet packet;
   if ((infiniband ? wire::parse_infiniband(frame, packet) : wire::parse_ethernet(frame, packet)) ==
       wire::Parsed::packet) {
-    rdmadev::test::reseal_icrc(frame, packet);
+    rdmadev::wire::reseal_icrc(frame, packet);
   }
 }
 

@@ -72,7 +72,7 @@ def test_serving_ends_with_status_1_if_the_device_fails(tool, tmp_path):
                           text=True) as process:
         try:
             assert "answering" in process.stderr.readline()
-            subprocess.run([tool, device, "node", "--route=1", "--timeout-ms=50"], check=False)
+            subprocess.run([tool, device, "node", "--route=1,1", "--timeout-ms=50"], check=False)
             assert process.wait(60) == 1 and "has failed" in process.stderr.read()
         finally:
             process.kill()

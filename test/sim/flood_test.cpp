@@ -130,7 +130,7 @@ TEST_P(Floods, OfGuessedKeysFromAnotherAddress) {
           std::array<uint8_t, 4>{192, 0, 2, 3});
     test::reseal_ipv4(at(packet.network_header));
     store(at(packet.transport) + sizeof(wire::Bth) + 8, static_cast<uint32_t>(below(UINT32_MAX)));
-    test::reseal_icrc(frame, packet);
+    wire::reseal_icrc(frame, packet);
     network.inject(std::move(frame));
   });
   run_for(20ms);

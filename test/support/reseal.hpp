@@ -12,10 +12,4 @@ inline void reseal_ipv4(std::byte* header) {
   store(checksum, wire::fold_checksum(wire::sum_ipv4_header(header)));
 }
 
-inline void reseal_icrc(std::span<std::byte> frame, const wire::Packet& parsed) {
-  store(
-      &frame[parsed.icrc - parsed.frame],
-      wire::icrc.compute(parsed.network, {parsed.network_header - sizeof(wire::Lrh), parsed.icrc}));
-}
-
 }  // namespace rdmadev::test

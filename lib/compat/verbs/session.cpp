@@ -18,6 +18,7 @@
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/private_eal.hpp"
 #include "lib/compat/verbs/progress.hpp"
+#include "lib/emu/fabric/member_file.hpp"
 
 namespace compat {
 
@@ -37,6 +38,7 @@ struct Session {
   // Something other than a context depends on the device, so it is never closed.
   std::atomic<bool> stays_open = false;
   bool has_eal = false;
+  bool is_further_member = false;
 };
 
 Session& session() {
@@ -78,6 +80,21 @@ void await_active(Session& session) {
   }
 }
 
+// Another process of this run has the place that the launcher reserved.
+int open_at_free_place(Session& session, const char* fabric, const std::string& spec) {
+  const auto reservation = rdmadev::emu::fabric::reserve_place(fabric);
+  if (!reservation) {
+    const int error = errno;
+    give_up(error, fmt::format("no place on the fabric {}: {}", fabric,
+                               error == EBUSY ? "it is full" : std::strerror(error)));
+  }
+  const bool has_ip = spec.find("link=ib") == std::string::npos;
+  const std::string whole_spec = spec + environment::keys_of_place(reservation->place, has_ip);
+  explain(("this process's device is " + whole_spec).c_str());
+  session.is_further_member = true;
+  return rdmadev_open(whole_spec.c_str(), &session.device);
+}
+
 void open_device(Session& session) {
   if (!has_device()) {
     give_up(ENODEV, "there is no device: start the program with rdmadev-run");
@@ -89,7 +106,13 @@ void open_device(Session& session) {
       give_up(ENODEV, trouble);
     }
   }
-  insist(rdmadev_open(spec.c_str(), &session.device));
+  session.is_further_member = false;
+  const int opened = rdmadev_open(spec.c_str(), &session.device);
+  const char* const fabric = std::getenv(environment::fabric);
+  const char* const further = std::getenv(environment::further_device);
+  insist(opened == -EBUSY && fabric != nullptr && further != nullptr
+             ? open_at_free_place(session, fabric, further)
+             : opened);
   memory_monitor::start(session.device);
   insist(rdmadev_query(session.device, &session.info));
   insist(rdmadev_query_port(session.device, &session.port));
@@ -223,6 +246,8 @@ rdmadev_device* device() {
   }
   return open_session().device;
 }
+
+bool is_further_member() { return open_session().is_further_member; }
 
 const rdmadev_info& device_info() { return open_session().info; }
 bool is_infiniband() { return open_session().port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND; }

@@ -108,6 +108,10 @@ void refresh_sysfs() {
   }
   // Old files are no reason to fail the program's call, or to lose an event.
   errno_of([] {
+    // A run's processes share the files, which describe the device that the launcher named.
+    if (is_further_member()) {
+      return;
+    }
     const std::lock_guard lock{mutex};
     const fs::path folder = fs::path{"/sys/class/infiniband"} / device_name();
     const ibv_port_attr port = describe_port(only_port);

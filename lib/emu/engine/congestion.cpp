@@ -6,7 +6,7 @@ namespace rdmadev::emu {
 [[gnu::noinline]] void QueuePair::report_congestion() {
   constexpr size_t reserved_bytes = 16;
   ++engine_.counters().ecn_marked;
-  std::byte* const frame = engine_.now() >= next_cnp_ ? route().outlet->claim() : nullptr;
+  std::byte* const frame = engine_.now() >= next_cnp_ ? route().claim() : nullptr;
   if (frame == nullptr) {
     return;
   }

@@ -129,6 +129,7 @@ void QueuePair::find_route() {
     routed_path_.traffic_class |= to_underlying(wire::Ecn::capable);
     route_ = engine_.route(routed_path_, false);
   }
+  route_.destination.is_datagram = is_datagram();
   route_epoch_ = engine_.address_epoch();
 }
 

@@ -252,7 +252,7 @@ Turn Requester::send_packets(Request& request, unsigned& budget) {
     request.error = Status::local_qp_operation;
   }
   while (request.error == Status::success) {
-    std::byte* const frame = route.outlet->claim();
+    std::byte* const frame = route.claim();
     if (frame == nullptr) [[unlikely]] {
       return Turn::link_full;
     }
@@ -371,6 +371,7 @@ void Requester::complete_front(Status status) {
 }
 
 [[gnu::noinline]] void Requester::fail_front(Status status) {
+  ++qp_.engine().counters().errors;
   complete_front(status);
   qp_.enter_send_error();
 }

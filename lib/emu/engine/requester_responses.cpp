@@ -156,6 +156,7 @@ bool Requester::spend_retry() {
 }
 
 void Requester::go_back() {
+  ++qp_.engine().counters().retries;
   keep_asking();
   cursor_ = requests_.begin();
   send_psn_ = acked_psn_;

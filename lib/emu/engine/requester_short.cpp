@@ -27,7 +27,7 @@ class Requester::Batch {
       }
       send();
     }
-    return route_.outlet->claim();
+    return route_.claim();
   }
 
   void add(std::byte* frame) { frames_[count_++] = frame; }

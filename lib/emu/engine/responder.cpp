@@ -288,7 +288,7 @@ Turn Responder::transmit(unsigned& budget) {
     if (budget == 0) {
       return Turn::more;
     }
-    std::byte* const frame = route.outlet->claim();
+    std::byte* const frame = route.claim();
     if (frame == nullptr) [[unlikely]] {
       return Turn::link_full;
     }
@@ -335,7 +335,7 @@ Turn Responder::send_ack(const Route& route, unsigned& budget) {
     return Turn::more;
   }
   if (route.outlet != nullptr) [[likely]] {
-    std::byte* const frame = route.outlet->claim();
+    std::byte* const frame = route.claim();
     if (frame == nullptr) [[unlikely]] {
       return Turn::link_full;
     }

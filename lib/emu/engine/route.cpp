@@ -57,7 +57,8 @@ Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subn
     addressing.vlan = source->any_link ? path.vlan : source->vlan;
   }
   return {leads_back(port, path) ? &outlets.loopback : &outlets.external,
-          wire::Envelope{addressing}};
+          wire::Envelope{addressing},
+          {port.link_layer() == LinkLayer::infiniband ? path.lid : number_of(path.mac)}};
 }
 
 bool is_addressed_to(const Port& port, const wire::Packet& packet) {

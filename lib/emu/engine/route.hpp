@@ -11,7 +11,10 @@ namespace rdmadev::emu {
 struct Route {
   Outlet* outlet = nullptr;  // null if the path's source address is not in the table
   wire::Envelope envelope;
+  Destination destination;
   uint64_t serial = 0;  // no other route of its engine has had this
+
+  std::byte* claim() const { return outlet->claim(destination); }
 };
 
 // Subnet management packets have a lane of their own, and may use the permissive LID.

@@ -90,8 +90,11 @@ class CaptureFile {
       : file_(std::move(file)), infiniband_(format == CaptureFormat::infiniband) {}
 
   void record(Frame frame, Direction direction) {
-    const uint64_t now =
-        std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+    record(frame, direction,
+           std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count());
+  }
+
+  void record(Frame frame, Direction direction, uint64_t now) {
     const auto wire_length = static_cast<uint16_t>(frame.size() + (infiniband_ ? 2 : 0));
     const auto length = static_cast<uint16_t>(wire_length + (infiniband_ ? sizeof(ErfHeader) : 0));
     const uint32_t padding = align_up(length, sizeof(uint32_t)) - length;
@@ -169,6 +172,13 @@ Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const
   const std::string header = std::string{raw_bytes(SectionBlock{})}.append(raw_bytes(interface));
   return std::make_shared<CaptureFile>(RDMADEV_TRY(OutputFile::open(args, "capture", path, header)),
                                        format);
+}
+
+void record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames) {
+  for (const auto& [time, frame] : frames) {
+    file.record(frame, Direction::outbound, time);
+  }
+  file.flush();
 }
 
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,

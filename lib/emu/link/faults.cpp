@@ -15,7 +15,12 @@ class FaultyLink final : public LinkFilter {
   FaultyLink(std::unique_ptr<Link> link, const Faults& faults)
       : LinkFilter(std::move(link)), faults_(faults), random_(faults.seed) {}
 
-  std::byte* claim() override { return drain() ? draft_.data() : nullptr; }
+  void aim(Destination destination) override { aimed_at_ = destination; }
+
+  std::byte* claim() override {
+    drain();
+    return is_full(aimed_at_) || ready_.size() >= most_waiting ? nullptr : draft_.data();
+  }
 
   void commit(size_t size) override {
     age_delayed_frames();
@@ -23,10 +28,10 @@ class FaultyLink final : public LinkFilter {
       return;
     }
     for (int copies = happens(faults_.duplicate) ? 2 : 1; copies > 0; --copies) {
-      Bytes frame(draft_.begin(), draft_.begin() + size);
+      Waiting frame{{draft_.begin(), draft_.begin() + size}, aimed_at_, now() + faults_.delay};
       if (happens(faults_.corrupt)) {
         const uint64_t bit = random_() % (size * 8);
-        frame[bit / 8] ^= std::byte{1} << bit % 8;
+        frame.bytes[bit / 8] ^= std::byte{1} << bit % 8;
       }
       if (happens(faults_.reorder)) {
         delayed_.push_back({std::move(frame), 2 + random_() % max_overtakers});
@@ -38,17 +43,22 @@ class FaultyLink final : public LinkFilter {
 
   bool flush() override {
     age_delayed_frames();
-    const bool drained = drain();
-    return inner().flush() || !drained || !delayed_.empty();
+    drain();
+    return inner().flush() || !ready_.empty() || !delayed_.empty();
   }
 
  private:
-  using Bytes = std::vector<std::byte>;
-
   static constexpr uint64_t max_overtakers = 4;
+  static constexpr size_t most_waiting = 4096;
+
+  struct Waiting {
+    std::vector<std::byte> bytes;
+    Destination destination;
+    Time due;
+  };
 
   struct Delayed {
-    Bytes frame;
+    Waiting frame;
     uint64_t turns;  // later frames and flushes
   };
 
@@ -66,21 +76,36 @@ class FaultyLink final : public LinkFilter {
     std::erase_if(delayed_, [](const Delayed& delayed) { return delayed.turns == 0; });
   }
 
-  bool drain() {
-    for (; !ready_.empty(); ready_.pop_front()) {
-      std::byte* room = inner().claim();
-      if (room == nullptr) {
-        return false;
+  Time now() const { return faults_.delay == Duration{} ? Time{} : Clock::now(); }
+  bool is_full(Destination destination) const {
+    return std::ranges::count(full_, destination) != 0;
+  }
+
+  // A destination that has no room holds back only its own frames.
+  void drain() {
+    full_.clear();
+    const Time time = now();
+    for (auto frame = ready_.begin(); frame != ready_.end() && frame->due <= time;) {
+      if (is_full(frame->destination)) {
+        ++frame;
+        continue;
       }
-      std::ranges::copy(ready_.front(), room);
-      inner().commit(ready_.front().size());
+      inner().aim(frame->destination);
+      if (std::byte* const room = inner().claim()) {
+        std::ranges::copy(frame->bytes, room);
+        inner().commit(frame->bytes.size());
+        frame = ready_.erase(frame);
+      } else {
+        full_.push_back(frame->destination);
+      }
     }
-    return true;
   }
 
   Faults faults_;
   std::mt19937_64 random_;
-  std::deque<Bytes> ready_;
+  Destination aimed_at_;
+  std::deque<Waiting> ready_;
+  std::vector<Destination> full_;
   std::vector<Delayed> delayed_;
   std::array<std::byte, max_frame_size> draft_;
 };

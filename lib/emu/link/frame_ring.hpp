@@ -11,51 +11,71 @@
 
 namespace rdmadev::emu {
 
-// Frames, each behind its size, from one producer to one consumer. A frame that starts near the end
-// runs on into spare room, so that none is ever split.
+// A record is a frame behind a word that gives its size.
+inline constexpr size_t largest_frame_record = max_frame_size + 64;
+inline size_t frame_record_size(size_t frame_size) {
+  return align_up(sizeof(uint64_t) + frame_size, 64);
+}
+
+// Frames from one producer to one consumer. A frame that starts near the end runs on into spare
+// room, so that none is ever split.
 template <size_t capacity>
 class FrameRingOf {
  public:
-  std::byte* claim() {
-    if (written_ + max_record - released_.load(std::memory_order_acquire) > capacity) {
-      return nullptr;
-    }
-    return record_at(written_) + sizeof(uint64_t);
+  // The producer may go back to the start after a shorter lap, and leave the rest untouched.
+  static constexpr size_t longest_lap = capacity;
+  static constexpr size_t bytes_used_with(size_t lap) {
+    return sizeof(FrameRingOf) - capacity + lap;
   }
 
-  void commit(size_t size) {
-    store<uint64_t>(record_at(written_), size);
-    written_ += record_size(size);
+  std::byte* claim() {
+    if (written_ + largest_frame_record - released_.load(std::memory_order_acquire) > capacity) {
+      return nullptr;
+    }
+    return record_at(written_) + sizeof(Header);
+  }
+
+  void commit(size_t size, size_t lap = capacity) {
+    const size_t offset = written_ % capacity;
+    size_t stride = frame_record_size(size);
+    if (lap != capacity && offset + stride >= lap) {
+      stride = capacity - offset;
+    }
+    store(record_at(written_), Header{static_cast<uint32_t>(size), static_cast<uint32_t>(stride)});
+    written_ += stride;
   }
 
   void publish() { published_.store(written_, std::memory_order_release); }
 
-  std::span<const Frame> receive() {
+  // Gives the producer back the room of the frames that were last received.
+  void release() {
     if (released_.load(std::memory_order_relaxed) != read_) {
       released_.store(read_, std::memory_order_release);
     }
+  }
+
+  std::span<const Frame> receive() {
+    release();
     const uint64_t end = published_.load(std::memory_order_acquire);
     size_t count = 0;
     for (; read_ != end && count < frames_.size(); ++count) {
       const std::byte* record = record_at(read_);
-      frames_[count] = {record + sizeof(uint64_t),
-                        std::min(load<uint64_t>(record), max_frame_size)};
-      read_ += record_size(frames_[count].size());
+      const auto header = load<Header>(record);
+      frames_[count] = {record + sizeof header, std::min<size_t>(header.size, max_frame_size)};
+      read_ += header.stride;
     }
     return {frames_.data(), count};
   }
 
-  // For a producer that takes the place of one that was killed.
-  void drop_unpublished() { written_ = published_.load(std::memory_order_relaxed); }
   void discard() { read_ = published_.load(std::memory_order_acquire); }
   bool has_input() const { return read_ != published_.load(std::memory_order_acquire); }
 
  private:
-  static constexpr size_t max_record = max_frame_size + 64;
+  struct Header {
+    uint32_t size;
+    uint32_t stride;  // to the next record
+  };
 
-  static size_t record_size(size_t frame_size) {
-    return align_up(sizeof(uint64_t) + frame_size, 64);
-  }
   std::byte* record_at(uint64_t position) { return &bytes_[position % capacity]; }
 
   alignas(64) uint64_t written_ = 0;
@@ -63,7 +83,7 @@ class FrameRingOf {
   alignas(64) std::atomic<uint64_t> released_ = 0;
   alignas(64) uint64_t read_ = 0;
   std::array<Frame, link_burst> frames_;
-  alignas(64) std::array<std::byte, capacity + max_record> bytes_;
+  alignas(64) std::array<std::byte, capacity + largest_frame_record> bytes_;
 };
 
 // Small enough to stay in the cache of one core that drives both ends.

@@ -1,6 +1,7 @@
 // What carries a port's frames.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,10 +26,47 @@ inline constexpr size_t link_burst = 32;
 // A link hands frames over after this many bytes, so that the peer starts on a long burst early.
 inline constexpr size_t link_burst_bytes = 32 << 10;
 
+// Like InfiniBand's head-of-queue lifetime: past this a full link loses frames, so that the
+// transport's own timeouts can report a peer that has stopped reading.
+inline constexpr Duration longest_wait_for_room = std::chrono::seconds{2};
+
+struct Destination {
+  uint64_t address : 48 = 0;  // a MAC, or on InfiniBand a LID
+  bool is_datagram : 1 = false;
+
+  bool operator==(const Destination&) const = default;
+};
+
+constexpr uint64_t number_of(const wire::Mac& mac) {
+  uint64_t number = 0;
+  for (const uint8_t byte : mac) {
+    number = number << 8 | byte;
+  }
+  return number;
+}
+
+// The first few that a port has. Unused entries are zero.
+struct PortAddresses {
+  std::array<uint64_t, 4> macs;
+  std::array<wire::Gid, 4> gids;
+  uint16_t lid;
+  uint8_t lmc;
+
+  bool operator==(const PortAddresses&) const = default;
+};
+
+struct PortStatus {
+  PortAddresses addresses;
+  uint64_t retries;
+  uint64_t errors;
+};
+
 class Link {
  public:
   virtual ~Link() = default;
 
+  // For a link with several receivers, each with room of its own: where the next frames go.
+  virtual void aim(Destination /*destination*/) {}
   // Room for one frame of any size, or null while the link is full. Without a commit(), nothing is
   // sent.
   virtual std::byte* claim() = 0;
@@ -49,6 +87,8 @@ class Link {
   virtual int descriptor() const { return -1; }
   // How long its owner may sleep, if no descriptor would wake it.
   virtual std::optional<Duration> poll_interval() const { return std::nullopt; }
+  // Called whenever an address has changed, and as often as carrier().
+  virtual void follow_port(const PortStatus& /*port*/) {}
 };
 
 // One for each engine.
@@ -66,9 +106,9 @@ struct CableEnd {
 // The two ends may be driven by different threads.
 Result<CableEnd> plug_cable(const std::string& name);
 
-// The two ends may be in different processes of one user. With no wish, it takes the first free
-// one.
-Result<CableEnd> join_fabric(const std::string& folder, std::optional<unsigned> wanted_end);
+// Its members may be in any processes of one user. With no wish, it takes the first free end.
+Result<CableEnd> join_fabric(const std::string& folder, bool is_infiniband,
+                             std::optional<unsigned> wanted_end);
 
 // Works on a duplicate of the descriptor.
 Result<std::unique_ptr<Link>> open_socket_link(int descriptor);
@@ -91,8 +131,11 @@ struct Faults {
   double reorder = 0;
   double corrupt = 0;
   uint64_t seed = 1;
+  Duration delay{};  // of every frame
 
-  bool any() const { return drop > 0 || duplicate > 0 || reorder > 0 || corrupt > 0; }
+  bool any() const {
+    return drop > 0 || duplicate > 0 || reorder > 0 || corrupt > 0 || delay > Duration{};
+  }
 };
 std::unique_ptr<Link> add_faults(std::unique_ptr<Link> link, const Faults& faults);
 // Has no carrier, and passes nothing either way.
@@ -105,16 +148,20 @@ Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const
                                                          CaptureFormat format);
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,
                                   Captured captured);
+// For frames that were sent at other times, which count nanoseconds of the system clock.
+void record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames);
 
 // Base for a link that adds something to another.
 class LinkFilter : public Link {
  public:
   explicit LinkFilter(std::unique_ptr<Link> inner) : inner_(std::move(inner)) {}
 
+  void aim(Destination destination) override { inner_->aim(destination); }
   std::span<const Frame> receive() override { return inner_->receive(); }
   bool carrier() override { return inner_->carrier(); }
   int descriptor() const override { return inner_->descriptor(); }
   std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }
+  void follow_port(const PortStatus& port) override { inner_->follow_port(port); }
 
   // Leaves only the destructor.
   std::unique_ptr<Link> take_inner() { return std::move(inner_); }
@@ -125,5 +172,11 @@ class LinkFilter : public Link {
  private:
   std::unique_ptr<Link> inner_;
 };
+
+inline void remove_filters(std::unique_ptr<Link>& link) {
+  while (auto* filter = dynamic_cast<LinkFilter*>(link.get())) {
+    link = filter->take_inner();
+  }
+}
 
 }  // namespace rdmadev::emu

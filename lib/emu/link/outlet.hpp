@@ -21,16 +21,18 @@ class Outlet {
   void refit(const Equip& equip) {
     if (link_) {
       link_->flush();
-      while (auto* filter = dynamic_cast<LinkFilter*>(link_.get())) {
-        link_ = filter->take_inner();
-      }
+      remove_filters(link_);
       link_ = equip(std::move(link_));
+      link_->aim(aimed_at_);
     }
   }
 
   // As in Link.
-  std::byte* claim() {
+  std::byte* claim(Destination destination) {
     if (open_) [[likely]] {
+      if (destination != aimed_at_) [[unlikely]] {
+        link_->aim(aimed_at_ = destination);
+      }
       if (std::byte* room = link_->claim()) [[likely]] {
         losing_ = false;
         full_since_ = never;
@@ -62,18 +64,15 @@ class Outlet {
       if (std::exchange(refused_, false)) {
         full_since_ = std::min(full_since_, now);
       }
-      stalled_ = full_since_ != never && now - full_since_ > stall_limit;
+      stalled_ = full_since_ != never && now - full_since_ > longest_wait_for_room;
     }
   }
 
   bool unflushed() const { return unflushed_; }
 
  private:
-  // Like InfiniBand's head-of-queue lifetime: past this a full link loses frames, so that the
-  // transport's own timeouts can report a peer that has stopped reading.
-  static constexpr std::chrono::seconds stall_limit{2};
-
   std::unique_ptr<Link> link_;
+  Destination aimed_at_;
   bool open_;
   bool losing_ = false;
   bool unflushed_ = false;

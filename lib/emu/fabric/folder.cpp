@@ -1,0 +1,87 @@
+#include "lib/emu/fabric/folder.hpp"
+
+#include <filesystem>
+
+namespace rdmadev::emu::fabric {
+
+bool give_memory(void* start, size_t size) {
+  return madvise(start, size, MADV_POPULATE_WRITE) == 0;
+}
+
+Result<Folder> Folder::open(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return fail(EACCES, "fabric={} must be a folder of yours that nobody else may write to", path);
+  }
+  // The program may change its directory.
+  std::error_code ignored;
+  std::string whole_path = std::filesystem::absolute(path, ignored);
+  const std::string name = whole_path + "/switch";
+  const CloseOnFork file{[&] {
+    return ::open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+  }};
+  const off_t size = file ? lseek(file.get(), 0, SEEK_END) : 0;
+  const auto other_version = [&] {
+    return fail(EPROTO, "fabric={} belongs to another version of rdmadev: choose another", path);
+  };
+  if (size != 0 && size != sizeof(File)) {
+    return other_version();
+  }
+  FileMapping memory =
+      file && ftruncate(file.get(), sizeof(File)) == 0 ? file.map(0, sizeof(File)) : FileMapping{};
+  if (!memory) {
+    return fail(errno, "fabric={}: cannot map {}: {}", path, name, std::strerror(errno));
+  }
+  if (!give_memory(memory.get(), sizeof(SharedState))) {
+    return fail(ENOSPC, "fabric={}: its file system is full", path);
+  }
+  Folder folder{std::move(whole_path), std::move(memory)};
+  if (uint32_t found = 0; !folder.state().version.compare_exchange_strong(found, format_version) &&
+                          found != format_version) {
+    return other_version();
+  }
+  return folder;
+}
+
+CloseOnFork Folder::open_member(unsigned place) const {
+  return CloseOnFork{[&] { return open_member_file(path_, place); }};
+}
+
+bool Folder::is_held(unsigned place, Hold hold) const {
+  return is_held_by_another(FileDescriptor{open_member_file(path_, place)}.get(), hold);
+}
+
+bool Folder::is_occupied(unsigned place) const {
+  return member(place).generation % 2 == 1 && is_held(place, Hold::occupied);
+}
+
+bool Folder::is_used_by_others_than(unsigned place) const {
+  for (unsigned other = 0; other < place_count; ++other) {
+    const bool has_been_used = other == place || member(other).generation != 0;
+    if ((other != place && is_occupied(other)) ||
+        (has_been_used && is_held(other, Hold::reserved))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+void Folder::announce_change() const {
+  ++state().epoch;
+  for (unsigned place = 0; place < place_count; ++place) {
+    wake(place);
+  }
+}
+
+void Folder::wake(unsigned place, int member_file) const {
+  // With the fence before a member sleeps: it sees what was left, or this sees its wish.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  std::atomic<bool>& wants_bell = member(place).wants_bell;
+  if (wants_bell.load(std::memory_order_relaxed) && wants_bell.exchange(false)) {
+    const FileDescriptor opened{member_file < 0 ? open_member_file(path_, place) : -1};
+    std::ignore = write(member_file < 0 ? opened.get() : member_file, "", 1);
+  }
+}
+
+}  // namespace rdmadev::emu::fabric
