@@ -11,9 +11,11 @@
 
 #include "apps/common/failure.hpp"
 #include "apps/fabric/names.hpp"
+#include "apps/run/addresses.hpp"
 #include "apps/run/kernel_paths.hpp"
 #include "apps/run/place.hpp"
 #include "lib/compat/environment.hpp"
+#include "lib/compat/fabric_sockets.hpp"
 #include "lib/compat/loader_hook.hpp"
 
 namespace run {
@@ -154,10 +156,28 @@ bool is_for_one_process(const Keys& keys) {
                              [&](const char* key) { return keys.has(key); });
 }
 
+std::filesystem::path library_folder() {
+  const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const auto in_build_tree = here / "../../lib/compat";
+  return weakly_canonical(exists(in_build_tree / "libibverbs.so.1") ? in_build_tree
+                                                                    : here / INSTALLED_LIBRARIES);
+}
+
+void offer_address_to_sockets(const Place& place, bool verbose) {
+  if (!host_has_fabric_network()) {
+    serve_addresses(place, library_folder());
+  } else if (verbose) {
+    fmt::print(stderr,
+               "rdmadev-run: the host is on 192.0.2.0/24 itself, so sockets and getifaddrs do not "
+               "get the fabric's addresses; they do in a network namespace\n");
+  }
+}
+
 // An emulator with no link of its own joins the fabric. The user's keys win over the place's.
 std::string device_spec(const Options& options) {
   unsetenv(compat::environment::fabric);
   unsetenv(compat::environment::further_device);
+  unsetenv(compat::fabric_sockets::variable);
   std::string spec = options.dev;
   if (!spec.starts_with("emu_")) {
     if (options.fabric || options.link || options.place) {
@@ -192,14 +212,11 @@ std::string device_spec(const Options& options) {
   if (!is_for_one_process(keys)) {
     setenv(compat::environment::further_device, spec.c_str(), 1);
   }
-  return spec + compat::environment::keys_of_place(place.number, !is_infiniband && !keys.has("ip"));
-}
-
-std::filesystem::path library_folder() {
-  const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const auto in_build_tree = here / "../../lib/compat";
-  return weakly_canonical(exists(in_build_tree / "libibverbs.so.1") ? in_build_tree
-                                                                    : here / INSTALLED_LIBRARIES);
+  const bool has_fabric_address = !is_infiniband && !keys.has("ip");
+  if (has_fabric_address) {
+    offer_address_to_sockets(place, options.verbose);
+  }
+  return spec + compat::environment::keys_of_place(place.number, has_fabric_address);
 }
 
 // To a list whose parts are separated by colons.

@@ -79,13 +79,16 @@ foreach name, part : compat_parts
   )}
 endforeach
 
-# rdmadev-run's hook in the dynamic loader looks for the libraries beside itself. It is loaded into
-# programs of every kind, so it cannot have a sanitizer.
-loader_hook = shared_module('loader-hook', 'loader_hook.cpp',
-  include_directories: includes,
-  cpp_args: meson.get_compiler('cpp').get_supported_arguments(
-    '-fno-sanitize-coverage=inline-8bit-counters,pc-table') + ['-fno-exceptions', '-U_GLIBCXX_ASSERTIONS'],
-  override_options: ['b_sanitize=none'],
-  install: true,
-  install_dir: compat_folder,
-)
+# These two are loaded into programs of every kind, so they have no sanitizer and no C++ runtime.
+for_every_program = {
+  'include_directories': includes,
+  'cpp_args': meson.get_compiler('cpp').get_supported_arguments(
+    '-fno-sanitize-coverage=inline-8bit-counters,pc-table') + ['-fno-exceptions', '-U_GLIBCXX_ASSERTIONS',
+    '-U_FORTIFY_SOURCE'],
+  'override_options': ['b_sanitize=none'],
+  'install': true,
+  'install_dir': compat_folder,
+}
+# rdmadev-run's hook in the dynamic loader looks for the libraries beside itself.
+loader_hook = shared_module('loader-hook', 'loader_hook.cpp', kwargs: for_every_program)
+fabric_sockets = shared_module('rdmadev-sockets', 'fabric_sockets.cpp', kwargs: for_every_program)

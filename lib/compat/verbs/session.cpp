@@ -2,10 +2,12 @@
 #include "lib/compat/session.hpp"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <rdmadev_mad.h>
 #include <rdmadev_net.h>
 #include <rte_log.h>
 
+#include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -14,6 +16,7 @@
 
 #include "lib/compat/call.hpp"
 #include "lib/compat/environment.hpp"
+#include "lib/compat/fabric_sockets.hpp"
 #include "lib/compat/verbs/memory_monitor.hpp"
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/private_eal.hpp"
@@ -266,3 +269,17 @@ void explain(const char* reason) {
 }
 
 }  // namespace compat
+
+unsigned rdmadev_compat_member_number() {
+  const auto last_byte_of_ipv4_address = []() -> unsigned {
+    const compat::DeviceUse use;
+    rdmadev_gid gid;
+    for (uint32_t index = 0; rdmadev_query_gid(compat::device(), index, &gid) == 0; ++index) {
+      if (const auto address = std::bit_cast<in6_addr>(gid); IN6_IS_ADDR_V4MAPPED(&address)) {
+        return address.s6_addr[15];
+      }
+    }
+    return 0;
+  };
+  return compat::has_device() ? compat::result_or_null(last_byte_of_ipv4_address) : 0;
+}
