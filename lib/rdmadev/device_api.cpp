@@ -22,7 +22,11 @@ int rdmadev_query(rdmadev_device* dev, rdmadev_info* info) {
 int rdmadev_query_port(rdmadev_device* dev, rdmadev_port_info* info) {
   return api_call(__func__, {dev, info}, [&]() -> Result<> {
     const auto lock = dev->lock();
-    return write_sized(*info, RDMADEV_TRY(dev->hca().query_port()));
+    rdmadev_port_info port = RDMADEV_TRY(dev->hca().query_port());
+    if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET && port.state == RDMADEV_PORT_ACTIVE) {
+      port.speed_mbps = RDMADEV_TRY(dev->hca().query_speed());
+    }
+    return write_sized(*info, port);
   });
 }
 

@@ -38,6 +38,8 @@ class Hca {
   virtual void attend() = 0;
 
   virtual Result<rdmadev_port_info> query_port() = 0;
+  // In Mb/s, for an Ethernet port whose link is up. 0 for a mode that the driver does not know.
+  virtual Result<uint32_t> query_speed() = 0;
   virtual Result<rdmadev_gid> query_gid(uint32_t index) = 0;
   // Under the names that Linux uses for the family, each counted since start().
   virtual Result<CounterList> read_counters() { return {}; }

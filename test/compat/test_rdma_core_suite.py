@@ -13,6 +13,8 @@ LACKING = ("ODP|Device memory|dmabuf|net interface|QP type 8|Raw Packet|huge pag
            "All gid indices|by root")
 # By rdma-core's version: how many tests there are, and what else they find lacking.
 SUITES = {44: (170, ""), 56: (181, "|FLUSH_GLOBAL|SRQ resize|renderD")}
+# The suite avoids RoCE v2 on a ConnectX-3 Pro.
+DEVICES = {"mlx5": "emu_mlx5", "mlx4": "emu_mlx4,roce=v1"}
 
 
 @pytest.mark.parametrize("family, least", [("mlx5", 104), ("mlx4", 100)])
@@ -22,7 +24,7 @@ def test_none_fails(build, tmp_path, monkeypatch, family, least):
     (tmp_path / "rdma").write_text("#!/bin/sh\necho []\n")
     (tmp_path / "rdma").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    with Fabric(build, tmp_path, "--dev", f"emu_{family}", "--sysfs") as fabric:
+    with Fabric(build, tmp_path, "--dev", DEVICES[family], "--sysfs") as fabric:
         # Its lines must stay whole, so the library's explanations are off, and Python's warnings.
         run = fabric.start("env -u RDMADEV_RUN_VERBOSE /usr/bin/python3 -W ignore run_tests.py -v")
         results = rdma_core_suite.results(run.output())

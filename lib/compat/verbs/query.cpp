@@ -12,6 +12,10 @@
 namespace compat {
 namespace {
 
+// Its PCI vendor ID, and its IEEE OUI, which is what its cards report as their vendor.
+constexpr uint16_t mellanox = 0x15b3;
+constexpr uint32_t mellanox_oui = 0x0002c9;
+
 int capped(uint32_t value) { return static_cast<int>(std::min<uint32_t>(value, INT_MAX)); }
 
 rdmadev_port_info query_native_port(uint32_t port_number) {
@@ -21,16 +25,36 @@ rdmadev_port_info query_native_port(uint32_t port_number) {
   return port;
 }
 
-// The driver does not tell an Ethernet link's speed, so such a port shows the lowest.
-rdmadev_subnet_info query_subnet(bool link_up) {
+// libibverbs has only InfiniBand's widths and lane speeds. These are the ones that Linux's mlx5
+// driver shows, with 4X QDR for a link that is down.
+std::pair<uint8_t, uint8_t> width_and_speed_of(uint32_t mbps) {
+  enum : uint8_t { x1 = 1, x4 = 2, sdr = 1, ddr = 2, qdr = 4, fdr = 16, edr = 32, hdr = 64 };
+  constexpr std::array<std::tuple<uint32_t, uint8_t, uint8_t>, 8> codes{{{100, x1, sdr},
+                                                                         {1'000, x1, sdr},
+                                                                         {10'000, x1, qdr},
+                                                                         {20'000, x4, ddr},
+                                                                         {25'000, x1, edr},
+                                                                         {50'000, x1, hdr},
+                                                                         {56'000, x4, fdr},
+                                                                         {100'000, x4, edr}}};
+  for (const auto& [rate, width, speed] : codes) {
+    if (rate == mbps) {
+      return {width, speed};
+    }
+  }
+  return {x4, qdr};
+}
+
+rdmadev_subnet_info query_subnet(const rdmadev_port_info& port) {
+  const auto [width, speed] = width_and_speed_of(port.speed_mbps);
   constexpr uint8_t disabled = 3;
   constexpr uint8_t up = 5;
   rdmadev_subnet_info subnet{.size = sizeof subnet,
                              .capability_mask = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
                              .system_image_guid = device_info().node_guid,
-                             .phys_state = link_up ? up : disabled,
-                             .active_width = 1,
-                             .active_speed = 1,
+                             .phys_state = port.state != RDMADEV_PORT_DOWN ? up : disabled,
+                             .active_width = width,
+                             .active_speed = speed,
                              .pkey_count = 1};
   if (is_infiniband()) {
     check(rdmadev_query_subnet(device(), &subnet));
@@ -91,7 +115,6 @@ uint16_t pkey_at(uint32_t index) {
 }
 
 std::string adapter_type() {
-  constexpr uint16_t mellanox = 0x15b3;
   const rdmadev_info& info = device_info();
   return info.vendor_id == mellanox ? fmt::format("MT{}", info.device_id)
                                     : fmt::format("FastLinQ QL{:x}", info.device_id);
@@ -99,7 +122,7 @@ std::string adapter_type() {
 
 ibv_device_attr_ex describe_device() {
   const rdmadev_info& info = device_info();
-  const rdmadev_subnet_info subnet = query_subnet(true);
+  const rdmadev_subnet_info subnet = query_subnet({});
   const auto when = [&](uint64_t capability, uint32_t value) {
     return (info.capabilities & capability) != 0 ? value : 0;
   };
@@ -111,15 +134,16 @@ ibv_device_attr_ex describe_device() {
   attr.sys_image_guid = htobe64(subnet.system_image_guid);
   attr.max_mr_size = UINT64_MAX;
   attr.page_size_cap = ~uint64_t{0xfff};
-  attr.vendor_id = info.vendor_id;
+  attr.vendor_id = info.vendor_id == mellanox ? mellanox_oui : info.vendor_id;
   attr.vendor_part_id = info.device_id;
   attr.device_cap_flags =
       IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
       when(RDMADEV_CAP_XRC, IBV_DEVICE_XRC) | when(windows, IBV_DEVICE_MEM_WINDOW) |
       when(RDMADEV_CAP_MW_TYPE_2, IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS);
-  // rdmadev states no limit for domains and shared queues, and cards have as many as they have QPs.
-  attr.max_qp = attr.max_pd = capped(info.max_qp);
-  attr.max_srq = capped(when(RDMADEV_CAP_SRQ, info.max_qp));
+  attr.max_qp = capped(info.max_qp);
+  attr.max_pd = capped(info.max_pd);
+  attr.max_srq = capped(when(RDMADEV_CAP_SRQ, info.max_srq));
+  attr.local_ca_ack_delay = info.ack_delay;
   attr.max_qp_wr = capped(info.max_qp_wr);
   attr.max_sge = attr.max_sge_rd = capped(info.max_sge);
   attr.max_cq = capped(info.max_cq);
@@ -148,7 +172,7 @@ ibv_device_attr_ex describe_device() {
 
 ibv_port_attr describe_port(uint32_t number) {
   const rdmadev_port_info port = query_native_port(number);
-  const rdmadev_subnet_info subnet = query_subnet(port.state != RDMADEV_PORT_DOWN);
+  const rdmadev_subnet_info subnet = query_subnet(port);
   return {.state = static_cast<ibv_port_state>(port.state),
           .max_mtu = IBV_MTU_4096,
           .active_mtu = mtu_code(port.active_mtu),

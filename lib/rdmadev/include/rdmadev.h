@@ -23,7 +23,7 @@
 #define RDMADEV_H
 
 /* Goes up by one with each release that adds to these headers. */
-#define RDMADEV_API_LEVEL 1
+#define RDMADEV_API_LEVEL 2
 
 #include "rdmadev_device.h"
 #include "rdmadev_io.h"

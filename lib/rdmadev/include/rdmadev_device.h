@@ -100,6 +100,10 @@ struct rdmadev_info {
   uint32_t max_srq_wr;
   uint32_t max_srq_sge;
   uint32_t max_tags;
+  uint32_t max_pd;
+  uint32_t max_srq;
+  uint32_t ack_delay; /* the longest that it takes to acknowledge: 4.096 us * 2^n */
+  uint32_t reserved;
 };
 
 int rdmadev_query(struct rdmadev_device* dev, struct rdmadev_info* info);
@@ -126,6 +130,7 @@ struct rdmadev_port_info {
   uint16_t lid;          /* InfiniBand */
   uint8_t mac[6];        /* Ethernet */
   uint32_t roce_version; /* Ethernet: 1 or 2, for all its GIDs */
+  uint32_t speed_mbps;   /* Ethernet: 0 while the link is down, or if the driver cannot tell */
 };
 
 int rdmadev_query_port(struct rdmadev_device* dev, struct rdmadev_port_info* info);

@@ -49,6 +49,7 @@ void Capabilities::describe(rdmadev_info& info) const {
   info.max_inline_data = inline_room(header_bytes(RDMADEV_QPT_UD), max_send_wqe());
   info.max_qp_rd_atom = std::min(count(Cap::log_max_res_qp), 1U << Profile::log_reads_per_qp);
   info.max_qp_init_rd_atom = std::min(count(Cap::log_max_req_qp), 128U);
+  info.ack_delay = caps[Cap::ack_delay];
   info.max_cqe = std::min(count(Cap::log_max_cq_sz), 1U << 22) - 1;
   info.max_srq_wr = max_queue_size(Cap::log_max_srq_sz) - 1;
   info.max_srq_sge = receive_sge - 1;

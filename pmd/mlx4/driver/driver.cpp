@@ -52,6 +52,7 @@ class Driver final : public Hca {
   }
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
+  Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override {
     return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
   }

@@ -126,6 +126,8 @@ void Lifecycle::describe(rdmadev_info& info) const {
   using hw::QueryFwOut;
   caps.describe(info);
   info.max_qp = qp_numbers_.size();
+  info.max_pd = pd_numbers.size();
+  info.max_srq = srq_numbers_.size();
   info.max_cq = cq_numbers_.size();
   info.max_mr = key_indexes_.size();
   const auto version = version_.view();

@@ -109,6 +109,29 @@ Result<> Port::set_addresses() {
   return set(versioned ? hw::SetPortPart::roce_addr : hw::SetPortPart::gid_table, std::move(table));
 }
 
+Result<uint32_t> Port::speed_mbps() {
+  using enum hw::EthernetSpeed;
+  // Linux's MLX4_EN_SPEED_MASK. The other bits are not part of the speed.
+  constexpr uint32_t speed_bits = 0x6f;
+  const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, port_number}));
+  switch (static_cast<hw::EthernetSpeed>(now.view().get(QueryPortOut::link_speed) & speed_bits)) {
+    case speed_100m:
+      return 100;
+    case speed_1g:
+      return 1'000;
+    case speed_10g_xaui:
+    case speed_10g_xfi:
+      return 10'000;
+    case speed_20g:
+      return 20'000;
+    case speed_40g:
+      return 40'000;
+    case speed_56g:
+      return 56'000;
+  }
+  return 0;
+}
+
 Result<rdmadev_port_info> Port::query() {
   if (is_ethernet()) {
     const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, port_number}));

@@ -20,6 +20,7 @@ class Port {
   Result<> start(const Settings& settings);
   Result<> stop();
   Result<rdmadev_port_info> query();
+  Result<uint32_t> speed_mbps();
 
   const PortAddresses& own() const { return own_; }
   bool is_ethernet() const { return own_.roce_version != 0; }

@@ -146,6 +146,9 @@ void Capabilities::describe(rdmadev_info& info) const {
       inline_units == 0 ? 0 : inline_units * hw::wqe_unit_size - sizeof(hw::InlineSegment);
   info.max_qp_rd_atom = power_of_two(caps[Cap::log_max_ra_res_qp], 7);
   info.max_qp_init_rd_atom = power_of_two(caps[Cap::log_max_ra_req_qp], 7);
+  info.max_pd = power_of_two(caps[Cap::log_max_pd]);
+  info.max_srq = power_of_two(caps[Cap::log_max_srq]);
+  info.ack_delay = caps[Cap::local_ca_ack_delay];
   info.max_cq = power_of_two(caps[Cap::log_max_cq]);
   info.max_cqe = power_of_two(caps[Cap::log_max_cq_sz], 23) - 1;
   info.max_mr = power_of_two(caps[Cap::log_max_mkey]);

@@ -46,6 +46,7 @@ class Driver final : public Hca {
   void attend() override { adapter_.firmware.attend(); }
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
+  Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
   Result<CounterList> read_counters() override { return adapter_.counters.read_port(); }
 

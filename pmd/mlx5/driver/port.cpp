@@ -146,6 +146,33 @@ Result<rdmadev_port_info> Port::query() {
   return own_.describe_roce(up, active_mtu_);
 }
 
+// PTYS has a bit for each link mode, as in Linux's enum mlx5e_link_mode.
+Result<uint32_t> Port::speed_mbps() {
+  using hw::PtysReg;
+  constexpr auto modes = [](auto... bits) { return ((1U << bits) | ...); };
+  constexpr std::array<std::pair<uint32_t, uint32_t>, 9> speeds{{
+      {100, modes(24)},
+      {1'000, modes(0, 1, 25)},
+      {10'000, modes(2, 3, 4, 12, 13, 14, 26)},
+      {20'000, modes(5)},
+      {25'000, modes(27, 28, 29)},
+      {40'000, modes(6, 7, 15, 16)},
+      {50'000, modes(18, 30, 31)},
+      {56'000, modes(8)},
+      {100'000, modes(20, 21, 22, 23)},
+  }};
+  Record<PtysReg> link;
+  link.view().set(PtysReg::local_port, port_number).set(PtysReg::proto_mask, hw::PtysProtocol::en);
+  link = RDMADEV_TRY(
+      access_register(firmware_, hw::RegisterId::ptys, hw::AccessRegisterOpMod::read, link));
+  for (const auto& [mbps, its_modes] : speeds) {
+    if ((link.view().get(PtysReg::eth_proto_oper) & its_modes) != 0) {
+      return mbps;
+    }
+  }
+  return 0;
+}
+
 Result<rdmadev_gid> Port::gid(uint32_t index) {
   if (caps_.is_ethernet()) {
     return std::bit_cast<rdmadev_gid>(own_.gids[index]);

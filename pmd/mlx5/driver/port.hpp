@@ -22,6 +22,7 @@ class Port {
   uint64_t node_guid() const { return node_guid_; }
   uint32_t largest_frame() const { return largest_frame_; }
   Result<rdmadev_port_info> query();
+  Result<uint32_t> speed_mbps();
   Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<rdmadev_gid> gid(uint32_t index);
   Result<rdmadev_path> loopback_path();

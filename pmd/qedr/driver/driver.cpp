@@ -69,6 +69,7 @@ class Driver final : public Hca {
     RDMADEV_TRY(adapter_.device.check_running());
     return adapter_.port.query();
   }
+  Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override {
     return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
   }
@@ -114,6 +115,10 @@ class Driver final : public Hca {
     info.capabilities = RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG;
     info.max_msg_sz = max_message_bytes;
     info.max_qp = Adapter::qp_count;
+    info.max_pd = adapter_.pd_numbers.size();
+    info.max_srq = adapter_.srq_numbers.size();
+    // The firmware does not say. This is what Linux's qed reports.
+    info.ack_delay = 15;
     info.max_qp_wr = info.max_srq_wr = most_wqes;
     info.max_sge = info.max_srq_sge = hw::max_sges;
     info.max_inline_data = hw::max_inline_data;

@@ -49,6 +49,14 @@ bool Port::link_is_up() {
              hw::PublicPort::link_up) != 0;
 }
 
+uint32_t Port::speed_mbps() {
+  // By hw::LinkSpeed. 1 is 1 Gb/s at half duplex.
+  constexpr std::array<uint32_t, 16> gigabits{0, 1, 1, 10, 20, 40, 50, 100, 25};
+  return 1000 * gigabits[card_.registers.read(
+                    card_.mailbox.section(hw::PublicSection::port, card_.board.mailbox_port),
+                    hw::PublicPort::link_speed)];
+}
+
 void Port::look_at_link() {
   if (const bool up = link_is_up(); std::exchange(reported_up_, up) != up) {
     card_.device.report(up ? RDMADEV_EVENT_PORT_ACTIVE : RDMADEV_EVENT_PORT_ERR);

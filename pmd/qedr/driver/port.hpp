@@ -17,6 +17,7 @@ class Port {
   // Reports a change of the link.
   void look_at_link();
   rdmadev_port_info query();
+  uint32_t speed_mbps();
 
   const PortAddresses& own() const { return own_; }
   uint32_t ethernet_mtu() const { return ethernet_mtu_; }
