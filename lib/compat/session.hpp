@@ -27,15 +27,23 @@ bool is_further_member();
 // It has raised IBV_EVENT_DEVICE_FATAL, and will not come back.
 bool device_has_failed();
 
-// A context's hold on the device. If only contexts have used it and none is left, fork() closes it,
-// so that either process may open it next.
+// The hold that a context or a umad port has on the device. If the device has been used only under
+// such holds and none is left, fork() closes it, so that either process may open it next.
 struct DeviceUse {
   DeviceUse();
   DeviceUse(const DeviceUse&) = delete;
   ~DeviceUse();
 };
 
-// From now on the progress thread calls this after each step. It says whether it found anything.
+// librdmacm never closes its context. If nothing lives on it, the first call gives up its hold for
+// the time of a fork(), and the second takes it again. No other thread may use the context.
+void pause_use_of_device(ibv_context* context);
+void resume_use_of_device(ibv_context* context);
+// Whether the program has threads other than the caller.
+bool has_other_threads();
+
+// From now on the progress thread calls this after each step, also once the device has been closed
+// and opened again. It says whether it found anything.
 void watch(std::function<bool()> look);
 
 // The process is ending, and the watchers get their last few calls.

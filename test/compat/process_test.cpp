@@ -112,6 +112,58 @@ TEST(AProcess, MayExitFromASignalHandlerInTheMiddleOfACall) {
   });
 }
 
+// Uses the connection manager and a umad port, and releases all of it.
+ibv_context* look_around() {
+  rdma_cm_id* id = nullptr;
+  umad_ca_t adapter{};
+  ibv_context** const devices = made(rdma_get_devices(nullptr));
+  ibv_context* const context = devices[0];
+  rdma_free_devices(devices);
+  done(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP));
+  resolve_own_address(id);
+  done(rdma_destroy_id(id));
+  done(umad_get_ca(nullptr, &adapter));
+  done(umad_release_ca(&adapter));
+  const int port = umad_open_port(nullptr, 0);
+  done(port < 0 ? -port : umad_close_port(port));
+  return context;
+}
+
+bool child_gets_the_device() {
+  int status = 0;
+  if (fork() == 0) {
+    _exit(ibv_open_device(*made(ibv_get_device_list(nullptr))) == nullptr || !look_around());
+  }
+  wait(&status);
+  return status == 0;
+}
+
+TEST(AProcess, ThatHasReleasedItsIdsAndPortsMayUseTheDeviceInItsChildAndThenItself) {
+  expect_a_clean_end([] {
+    ibv_context* const context = look_around();
+    for (int child = 0; child < 2; ++child) {
+      done(child_gets_the_device() ? 0 : EBUSY);
+    }
+    done(ibv_dealloc_pd(made(ibv_alloc_pd(context))));
+    std::exit(look_around() == context && child_gets_the_device() ? 0 : 1);
+  });
+}
+
+TEST(AProcess, KeepsTheDeviceOverAForkWhileItHasAnIdAPortOrAnObject) {
+  expect_a_clean_end([] {
+    rdma_cm_id* id = nullptr;
+    done(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP));
+    done(child_gets_the_device() ? EEXIST : 0);
+    resolve_own_address(id);
+    ibv_cq* const cq = made(ibv_create_cq(id->verbs, 1, nullptr, nullptr, 0));
+    done(rdma_destroy_id(id));
+    done(child_gets_the_device() ? EEXIST : ibv_destroy_cq(cq));
+    const int port = umad_open_port(nullptr, 0);
+    done(child_gets_the_device() ? EEXIST : umad_close_port(port));
+    std::exit(child_gets_the_device() ? 0 : 1);
+  });
+}
+
 TEST(AProcess, ThatHasOnlyTriedAChannelMayUseTheDeviceInItsChild) {
   expect_a_clean_end([] {
     rdma_destroy_event_channel(made(rdma_create_event_channel()));

@@ -78,7 +78,7 @@ void tie_to_device(Id& id) {
   id.pd = id.pd != nullptr ? id.pd : hub().pd;
   id.port_num = only_port;
   id.route.addr.addr.ibaddr.sgid = gid_of({id.route.addr.src_storage});
-  id.route.addr.addr.ibaddr.pkey = default_pkey;
+  id.route.addr.addr.ibaddr.pkey = is_infiniband() ? default_pkey : 0;
 }
 
 // Linux gives EADDRINUSE only if both ids name the same address (cma_check_port()).
@@ -171,7 +171,6 @@ void show_path(Id& id) {
   constexpr uint8_t exactly = 2;
   // CMA_IBOE_PACKET_LIFETIME, and what OpenSM gives: 1.07 s.
   constexpr uint8_t usual_life_time = 18;
-  constexpr uint8_t usual_hop_limit = 64;
   const rdmadev_cm_info info = query_id(id);
   const bool is_roce_client = !is_infiniband() && id.stage != Stage::requested;
   rdmadev_port_info port{.size = sizeof port};

@@ -22,6 +22,9 @@ ibv_qp_attr attributes_for(rdma_cm_id* handle, ibv_qp_state state, int& mask) {
   mask = native.qp_state == IBV_QPS_INIT ? mask | IBV_QP_PORT : mask & ~IBV_QP_ACCESS_FLAGS;
   attr.qp_state = state;
   attr.qp_access_flags = is_early ? 0 : attr.qp_access_flags;
+  if (attr.ah_attr.grh.hop_limit == 0 && !is_infiniband()) {
+    attr.ah_attr.grh.hop_limit = usual_hop_limit;
+  }
   // 655 ms, the longest. Programs with few RNR retries count on it.
   attr.min_rnr_timer = 0;
   attr.timeout = id->ack_timeout.value_or(attr.timeout);

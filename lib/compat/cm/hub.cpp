@@ -4,6 +4,15 @@
 namespace compat::cm {
 namespace {
 
+// Never destroyed: the program's threads may go on calling while it exits.
+Hub& the_hub() {
+  static auto* const instance = new Hub;
+  return *instance;
+}
+
+// Whether the hub has its channel and its PD.
+std::atomic<bool> is_attached = false;
+
 void fill_private_data(Event& event, const rdmadev_cm_event& from) {
   std::copy_n(from.private_data, from.private_data_len, event.data.begin());
   // Both kinds of parameters begin with these two.
@@ -107,11 +116,11 @@ void tell_peers() {
     if (id->stage >= Stage::requested && rdmadev_cm_disconnect(native) != 0) {
       rdmadev_cm_reject(native, nullptr, 0);
     }
-    if (++told % ids_per_flush == 0 || told == hub().ids.size()) {
+    if (++told % ids_per_flush == 0) {
       link_works = link_works && rdmadev_cm_flush(hub().events) == 0;
     }
   }
-  if (told == 0) {
+  if (link_works) {
     rdmadev_cm_flush(hub().events);
   }
 }
@@ -143,7 +152,10 @@ bool deliver_events() {
 }
 
 bool forward_events() {
-  const std::lock_guard lock{hub().mutex};
+  const std::lock_guard lock{the_hub().mutex};
+  if (!is_attached) {
+    return false;
+  }
   if (is_exiting()) {
     if (!std::exchange(hub().has_told_peers, true)) {
       tell_peers();
@@ -158,36 +170,70 @@ bool forward_events() {
   return found;
 }
 
-std::atomic<Hub*> started_hub = nullptr;
+// Gives back what the hub itself has on the device, unless the program still uses any of it.
+bool detach(Hub& idle) {
+  if (const std::lock_guard lock{idle.mutex}; !idle.ids.empty() || device_has_failed()) {
+    return false;
+  }
+  if (ibv_dealloc_pd(idle.pd) != 0) {
+    return false;
+  }
+  const std::lock_guard lock{idle.mutex};
+  is_attached = false;
+  rdmadev_cm_destroy_channel(idle.events);
+  return true;
+}
 
-Hub* start_hub() {
-  using std::unique_ptr;
-  auto made = std::make_unique<Hub>();
-  check(rdmadev_cm_create_channel(device(), &made->events));
-  unique_ptr<rdmadev_cm_channel, decltype(&rdmadev_cm_destroy_channel)> channel{
-      made->events, rdmadev_cm_destroy_channel};
-  const unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices{
+// A daemon may look around, release everything, fork, and use the device in the child. This runs
+// before libibverbs' handler, which closes the device if nobody holds it.
+void before_fork() {
+  const int error = errno;
+  errno_of_cleanup(
+      [] {
+        if (!has_other_threads() && (!is_attached || detach(the_hub()))) {
+          pause_use_of_device(the_hub().verbs);
+        }
+      },
+      {"fork"});
+  errno = error;
+}
+
+void after_fork() { resume_use_of_device(the_hub().verbs); }
+
+// The context stays for ever, since programs keep the pointer.
+void open_context(Hub& fresh) {
+  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices{
       made_by_verb(ibv_get_device_list(nullptr)), ibv_free_device_list};
-  unique_ptr<ibv_context, decltype(&ibv_close_device)> verbs{
+  std::unique_ptr<ibv_context, decltype(&ibv_close_device)> verbs{
       made_by_verb(ibv_open_device(*devices)), ibv_close_device};
-  unique_ptr<ibv_pd, decltype(&ibv_dealloc_pd)> pd{made_by_verb(ibv_alloc_pd(verbs.get())),
-                                                   ibv_dealloc_pd};
-  // The progress thread must not wait in hub(), while it holds the lock that watch() takes.
-  watch([] { return started_hub != nullptr && forward_events(); });
-  made->events = channel.release();
-  made->verbs = verbs.release();
-  made->pd = pd.release();
-  return started_hub = made.release();
+  watch(forward_events);
+  fresh.verbs = verbs.release();
+  pthread_atfork(before_fork, after_fork, after_fork);
+}
+
+void attach(Hub& detached) {
+  static std::mutex mutex;
+  const std::lock_guard lock{mutex};
+  if (is_attached) {
+    return;
+  }
+  if (detached.verbs == nullptr) {
+    open_context(detached);
+  }
+  std::unique_ptr<ibv_pd, decltype(&ibv_dealloc_pd)> pd{made_by_verb(ibv_alloc_pd(detached.verbs)),
+                                                        ibv_dealloc_pd};
+  check(rdmadev_cm_create_channel(device(), &detached.events));
+  detached.pd = pd.release();
+  is_attached = true;
 }
 
 }  // namespace
 
 Hub& hub() {
-  if (Hub* const started = started_hub) {
-    return *started;
+  if (!is_attached) {
+    attach(the_hub());
   }
-  static Hub* const instance = start_hub();
-  return *instance;
+  return the_hub();
 }
 
 void step_now() {

@@ -21,6 +21,9 @@ namespace compat::cm {
 
 struct Id;
 
+// What Linux and the driver give IP packets.
+inline constexpr uint8_t usual_hop_limit = 64;
+
 struct Event final : rdma_cm_event {
   Event() : rdma_cm_event{} {}
 
@@ -92,7 +95,7 @@ struct Hub {
   bool has_told_of_removal = false;
   bool has_told_peers = false;
 };
-// The first call opens the device.
+// The first call opens the device, and so does the first after a fork() that found no id.
 Hub& hub();
 
 // Holds the hub's lock, and throws if the id's device or channel has gone.

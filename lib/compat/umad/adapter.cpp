@@ -23,6 +23,7 @@ void set_text(char (&field)[size], std::string_view text) {
 }
 
 umad_port_t describe_for_umad() {
+  const DeviceUse use;
   const ibv_port_attr attr = describe_port(only_port);
   const ibv_gid gid = describe_gid(only_port, 0).gid;
   auto pkeys = std::make_unique<uint16_t[]>(attr.pkey_tbl_len);
@@ -48,6 +49,7 @@ umad_port_t describe_for_umad() {
 }
 
 umad_ca_t describe_adapter() {
+  const DeviceUse use;
   const ibv_device_attr attr = describe_device().orig_attr;
   umad_ca_t ca{.node_type = IBV_NODE_CA,
                .numports = 1,
@@ -94,6 +96,7 @@ class IssmFile {
     return true;
   }
 
+  DeviceUse device_use_;
   int reader_ = -1;
   bool announced_ = false;
 };

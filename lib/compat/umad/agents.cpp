@@ -50,6 +50,7 @@ struct Agent {
 };
 
 struct OpenPort {
+  DeviceUse device_use;
   Mailbox<Arrival> arrivals{Writable::always};
   std::map<uint32_t, Agent> agents;
 };
@@ -283,10 +284,10 @@ int umad_open_port(const char* ca_name, int portnum) {
   int descriptor = -1;
   const int error = errno_of([&] {
     check_names(ca_name, portnum, EINVAL);
+    auto port = std::make_shared<OpenPort>();
     check(rdmadev_mad_start(device()));
     static std::once_flag once;
     std::call_once(once, [] { watch(forward_arrivals); });
-    auto port = std::make_shared<OpenPort>();
     descriptor = port->arrivals.descriptor();
     fcntl(descriptor, F_SETFL, O_NONBLOCK);
     const std::lock_guard lock{ports().mutex};

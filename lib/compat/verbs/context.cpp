@@ -50,6 +50,19 @@ int read_attribute(const char* folder, const char* file, char* text, size_t size
 }
 
 }  // namespace
+
+void pause_use_of_device(ibv_context* context) {
+  if (self(context).resources.empty()) {
+    self(context).device_use.reset();
+  }
+}
+
+void resume_use_of_device(ibv_context* context) {
+  if (!self(context).device_use) {
+    self(context).device_use.emplace();
+  }
+}
+
 }  // namespace compat
 
 using namespace compat;

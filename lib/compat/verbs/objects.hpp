@@ -17,7 +17,7 @@ namespace compat {
 struct Context final : verbs_context {
   Context() : verbs_context{} {}
 
-  DeviceUse device_use;
+  std::optional<DeviceUse> device_use{std::in_place};
   Mailbox<ibv_async_event> events;
   uint64_t last_port_event = 0;  // the serial number of the last that it was given
   ResourceList resources;

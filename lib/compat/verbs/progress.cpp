@@ -70,11 +70,7 @@ void Progress::run(rdmadev_device* device, bool emulated) {
 
 void Progress::stop() { stopping_ = true; }
 
-void Progress::reset() {
-  const std::lock_guard lock{watchers_mutex_};
-  watchers_.clear();
-  stopping_ = false;
-}
+void Progress::reset() { stopping_ = false; }
 
 void Progress::watch(std::function<bool()> look) {
   const std::lock_guard lock{watchers_mutex_};

@@ -18,7 +18,7 @@ class Progress {
   // Returns after stop().
   void run(rdmadev_device* device, bool emulated);
   void stop();
-  // After run() has returned: forgets the watchers, so that it can run again.
+  // After run() has returned: lets it run again.
   void reset();
   bool is_stopping() const { return stopping_; }
   void watch(std::function<bool()> look);

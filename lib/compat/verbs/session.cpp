@@ -10,6 +10,8 @@
 #include <bit>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <future>
 #include <mutex>
 #include <thread>
@@ -29,6 +31,10 @@ bool in_forked_child = false;
 
 namespace {
 
+// The threads that the progress thread starts inherit its name.
+constexpr const char* thread_name = "rdmadev";
+thread_local bool is_progress_thread = false;
+
 struct Session {
   std::mutex mutex;  // for opening and closing
   std::atomic<bool> has_tried = false;
@@ -38,7 +44,7 @@ struct Session {
   rdmadev_port_info port{.size = sizeof port};
   std::thread thread;
   std::atomic<unsigned> contexts = 0;
-  // Something other than a context depends on the device, so it is never closed.
+  // It has been used with no DeviceUse, so it is never closed.
   std::atomic<bool> stays_open = false;
   bool has_eal = false;
   bool is_further_member = false;
@@ -198,10 +204,12 @@ void start_session(Session& started) {
   std::promise<void> opened;
   const std::future<void> done = opened.get_future();
   started.thread = thread_without_signals([&started, opened = std::move(opened)]() mutable {
-    pthread_setname_np(pthread_self(), "rdmadev");
+    pthread_setname_np(pthread_self(), thread_name);
+    is_progress_thread = true;
     const int error = started.error = errno_of([&] {
       open_device(started);
-      progress().watch([&started] { return forward_events(started.device); });
+      static std::once_flag watches;
+      std::call_once(watches, [] { watch([] { return forward_events(session().device); }); });
     });
     if (error != 0) {
       close_device(started);
@@ -244,7 +252,7 @@ DeviceUse::~DeviceUse() { --session().contexts; }
 bool has_device() { return std::getenv(environment::device) != nullptr; }
 
 rdmadev_device* device() {
-  if (session().contexts == 0) {
+  if (session().contexts == 0 && !is_progress_thread) {
     session().stays_open = true;
   }
   return open_session().device;
@@ -255,10 +263,16 @@ bool is_further_member() { return open_session().is_further_member; }
 const rdmadev_info& device_info() { return open_session().info; }
 bool is_infiniband() { return open_session().port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND; }
 
-void watch(std::function<bool()> look) {
-  session().stays_open = true;
-  progress().watch(std::move(look));
+bool has_other_threads() {
+  const auto is_the_programs = [](const std::filesystem::directory_entry& task) {
+    std::string name;
+    return std::getline(std::ifstream{task.path() / "comm"}, name) && name != thread_name;
+  };
+  return std::ranges::count_if(std::filesystem::directory_iterator{"/proc/self/task"},
+                               is_the_programs) > 1;
 }
+
+void watch(std::function<bool()> look) { progress().watch(std::move(look)); }
 
 bool is_exiting() { return progress().is_stopping(); }
 
