@@ -36,6 +36,15 @@ endforeach
 # test_own_dpdk.py runs this.
 executable('own_dpdk', 'own_dpdk.c', link_with: compat_libraries['ibverbs'], dependencies: dpdk)
 
+test_compat_cm = executable('test_compat_cm', 'cm_full_heap_test.cpp',
+  include_directories: includes,
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm'], compat_libraries['ibumad']],
+  dependencies: [dependency('gtest_main'), full_heap],
+  override_options: unoptimised,
+)
+test('compat-cm-full-heap', rdmadev_run, timeout: 600, args: [
+  '--dev', 'emu_mlx5,cable=none,ip=192.0.2.1/24', '--', test_compat_cm, '--gtest_brief=1'])
+
 # test_connections.py runs this.
 executable('cm_program', 'cm_program.cpp',
   include_directories: includes,

@@ -16,6 +16,16 @@ STEPS = {
         await rping.log listening
         $RPING -c -v -V -C 5 -a 192.0.2.1
         wait $!""",
+    "restart": """
+        rping -s -P -a 192.0.2.2 -p 7200 >/dev/null 2>&1 &
+        server=$!
+        until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done
+        $ours stdbuf -oL rping -c -v -a 192.0.2.2 -p 7200 >killed.log 2>&1 &
+        await killed.log "ping data"
+        kill -9 $!
+        wait $! || true
+        $ours rping -c -v -V -C 3 -a 192.0.2.2 -p 7200
+        kill -9 $server""",
     "iser": """
         target=iqn.2001-04.com.example:disk
         truncate -s 16M /tmp/disk
@@ -63,6 +73,10 @@ def run(guest, request):
 
 def test_rping_serves_linux(run):
     assert run["rping"].output().count("ping data: rdma-ping-") == 5
+
+
+def test_a_client_that_was_killed_connects_to_linux_again_at_its_first_try(run):
+    assert run["restart"].output().count("ping data: rdma-ping-") == 3
 
 
 def test_tgt_serves_iser_to_linux_and_the_data_is_right(run):
