@@ -12,8 +12,15 @@ Hca::Hca(generic::PciHost& host, const Chip& chip, Profile profile)
       srqs_(card_, cqs_, commands_),
       qps_(card_, cqs_, srqs_, commands_),
       steering_(card_, qps_, commands_) {
-  card_.keys.open(profile_, commands_);
-  card_.port.open(events_, commands_);
+  try {
+    card_.keys.open(profile_, commands_);
+    card_.port.open(events_, commands_);
+  } catch (const std::bad_alloc&) {
+    // No destructor runs, and these two outlive what they have been given.
+    card_.port.close();
+    card_.keys.close();
+    throw;
+  }
 }
 
 Hca::~Hca() {
