@@ -27,9 +27,9 @@ def test_the_device_takes_the_name_that_scripts_have(fabric):
 
 
 def test_ibstatus_and_sysfs_agree_with_the_queries(fabric):
-    text = fabric.start(["sh", "-ec", """ibstatus; cd /sys/class/infiniband/mlx5_0
-        grep . node_guid fw_ver device/numa_node ports/1/gid_attrs/types/3; ibv_devinfo"""],
-        "--sysfs", "--name", "mlx5_0").output()
+    script = """ibstatus; cd /sys/class/infiniband/mlx5_0
+        grep . node_guid fw_ver device/numa_node ports/1/gid_attrs/types/3; ibv_devinfo"""
+    text = fabric.start(["sh", "-ec", script], "--sysfs", "--name", "mlx5_0").output()
     assert "Infiniband device 'mlx5_0' port 1 status" in text
     for line in (r"default gid:\s+(0000:){5}ffff:c000:0201", r"state:\s+4: ACTIVE",
                  r"phys state:\s+5: LinkUp", r"link_layer:\s+Ethernet", "types/3:RoCE v2",

@@ -27,16 +27,16 @@ def test_qperf_by_lid(build, tmp_path, polls, tests):
 
 
 def test_qperf_by_the_connection_manager(build, tmp_path):
-    """It takes one address for TCP and for RDMA, so the kernel must have that too."""
+    """It takes one address for TCP and for RDMA. The host itself may be on the fabric's subnet."""
     launcher = f"{build / 'apps/run/rdmadev-run'} --fabric qperf --"
-    result = subprocess.run(["unshare", "-rmnpf", "--kill-child", "sh", "-ec", f"""
+    script = f"""
         mount -t tmpfs none /dev/shm
         ip link set lo up
-        ip address add 192.0.2.1/32 dev lo
         {launcher} qperf &
         until ss -Hltn | grep -q .; do sleep 0.1; done
-        {launcher} qperf 192.0.2.1 -t 1 -to 60 -cm1 rc_lat rc_rdma_read_bw"""],
-        cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+        {launcher} qperf 192.0.2.1 -t 1 -to 60 -cm1 rc_lat rc_rdma_read_bw"""
+    result = subprocess.run(["unshare", "-rmnpf", "--kill-child", "sh", "-ec", script],
+                            cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
     assert measured(result.stdout) == ["rc_lat", "rc_rdma_read_bw"], result.stdout + result.stderr
 
 
