@@ -14,6 +14,7 @@
 #include "apps/run/addresses.hpp"
 #include "apps/run/kernel_paths.hpp"
 #include "apps/run/place.hpp"
+#include "apps/run/verdict.hpp"
 #include "lib/compat/environment.hpp"
 #include "lib/compat/fabric_sockets.hpp"
 #include "lib/compat/loader_hook.hpp"
@@ -39,6 +40,9 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
+  --stats        prints packets, retries, errors and objects never destroyed, at the end
+  --require-traffic
+                 fails with status 125 if the program passes but sends no RDMA packet
   --verbose      prints the device, the ports that it listens on, why calls fail, and
                  what they wait for
   --version      prints the version
@@ -60,17 +64,20 @@ struct Options {
   bool wait_active = false;
   bool sysfs = false;
   bool verbose = false;
+  VerdictOptions verdict;
 };
 
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 11> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 13> known{{{"dev", required_argument, nullptr, 'd'},
                                           {"name", required_argument, nullptr, 'n'},
                                           {"fabric", required_argument, nullptr, 'f'},
                                           {"address", required_argument, nullptr, 'a'},
                                           {"link", required_argument, nullptr, 'l'},
                                           {"wait-active", no_argument, nullptr, 'w'},
                                           {"sysfs", no_argument, nullptr, 's'},
+                                          {"stats", no_argument, nullptr, 'S'},
+                                          {"require-traffic", no_argument, nullptr, 'r'},
                                           {"verbose", no_argument, nullptr, 'v'},
                                           {"version", no_argument, nullptr, 'V'},
                                           {"help", no_argument, nullptr, 'h'}}};
@@ -107,6 +114,12 @@ Options parse_options(int argc, char** argv) {
       case 's':
         options.sysfs = true;
         break;
+      case 'S':
+        options.verdict.stats = true;
+        break;
+      case 'r':
+        options.verdict.require_traffic = true;
+        break;
       case 'v':
         options.verbose = true;
         break;
@@ -122,6 +135,10 @@ Options parse_options(int argc, char** argv) {
   }
   if (options.link && options.link != "eth" && options.link != "ib") {
     app::fail("--link is '{}', and must be eth or ib", *options.link);
+  }
+  options.verdict.counts_packets = options.dev.starts_with("emu_");
+  if (options.verdict.require_traffic && !options.verdict.counts_packets) {
+    app::fail("--require-traffic is for an emulated device, and --dev names a card");
   }
   if (optind == argc) {
     app::fail("name a program, as in 'rdmadev-run -- ibv_devinfo'; --help has the options");
@@ -263,6 +280,9 @@ void prepare(const Options& options) {
   if (options.sysfs) {
     show_kernel_paths(options.name, library_folder() / "libibverbs.so.1");
   }
+  const char* const fabric = std::getenv(compat::environment::fabric);
+  arrange_verdict(options.verdict,
+                  fabric != nullptr ? fabric : std::filesystem::temp_directory_path());
 }
 
 }  // namespace

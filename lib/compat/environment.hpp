@@ -16,6 +16,8 @@ inline constexpr const char* name = "RDMADEV_RUN_NAME";
 inline constexpr const char* fabric = "RDMADEV_RUN_FABRIC";
 // For a process that finds the device taken. It lacks the keys of a place on that fabric.
 inline constexpr const char* further_device = "RDMADEV_RUN_FURTHER_DEVICE";
+// The file of the RunReport.
+inline constexpr const char* report = "RDMADEV_RUN_REPORT";
 // These are on when they are set.
 inline constexpr const char* wait_active = "RDMADEV_RUN_WAIT_ACTIVE";
 inline constexpr const char* verbose = "RDMADEV_RUN_VERBOSE";

@@ -9,7 +9,7 @@ compat_parts = {
       'verbs/memory.cpp', 'verbs/names.cpp', 'verbs/post.cpp', 'verbs/post_builder.cpp',
       'verbs/progress.cpp', 'verbs/query.cpp', 'verbs/queue_pair.cpp', 'verbs/resource.cpp',
       'verbs/memory_hooks.cpp', 'verbs/memory_monitor.cpp', 'verbs/private_eal.cpp',
-      'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/stalls.cpp', 'verbs/unsupported.cpp',
+      'verbs/reporting.cpp', 'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/stalls.cpp', 'verbs/unsupported.cpp',
       'verbs/later_calls.cpp', 'verbs/sysfs.cpp',
     ),
   },

@@ -23,6 +23,7 @@
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/private_eal.hpp"
 #include "lib/compat/verbs/progress.hpp"
+#include "lib/compat/verbs/reporting.hpp"
 #include "lib/emu/fabric/member_file.hpp"
 
 namespace compat {
@@ -123,6 +124,7 @@ void open_device(Session& session) {
              ? open_at_free_place(session, fabric, further)
              : opened);
   memory_monitor::start(session.device);
+  reporting::count_opening();
   insist(rdmadev_query(session.device, &session.info));
   insist(rdmadev_query_port(session.device, &session.port));
   insist(session.port.link_layer == RDMADEV_LINK_LAYER_ETHERNET
@@ -209,7 +211,12 @@ void start_session(Session& started) {
     const int error = started.error = errno_of([&] {
       open_device(started);
       static std::once_flag watches;
-      std::call_once(watches, [] { watch([] { return forward_events(session().device); }); });
+      std::call_once(watches, [] {
+        watch([] {
+          reporting::count_traffic(session().device);
+          return forward_events(session().device);
+        });
+      });
     });
     if (error != 0) {
       close_device(started);

@@ -112,11 +112,19 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
       return {};
     }
     const PortCounters& counts = port->counters();
-    return {{"emu_ecn_marked", counts.ecn_marked},     {"emu_cnps_sent", counts.cnps_sent},
-            {"emu_cnps_handled", counts.cnps_handled}, {"emu_malformed", counts.malformed},
-            {"emu_bad_icrc", counts.bad_icrc},         {"emu_no_qp", counts.no_qp},
-            {"emu_not_for_port", counts.not_for_port}, {"emu_not_from_peer", counts.not_from_peer},
-            {"emu_bad_pkey", counts.bad_pkey},         {"emu_bad_qkey", counts.bad_qkey}};
+    return {{"emu_ecn_marked", counts.ecn_marked},
+            {"emu_cnps_sent", counts.cnps_sent},
+            {"emu_cnps_handled", counts.cnps_handled},
+            {"emu_malformed", counts.malformed},
+            {"emu_bad_icrc", counts.bad_icrc},
+            {"emu_no_qp", counts.no_qp},
+            {"emu_not_for_port", counts.not_for_port},
+            {"emu_not_from_peer", counts.not_from_peer},
+            {"emu_bad_pkey", counts.bad_pkey},
+            {"emu_bad_qkey", counts.bad_qkey},
+            {"emu_packets_sent", counts.rdma_sent.packets},
+            {"emu_retries", counts.retries},
+            {"emu_failed_requests", counts.errors}};
   }
 
   Result<> adjust(DeviceArgs& settings) override {

@@ -1,0 +1,72 @@
+#include "lib/compat/verbs/reporting.hpp"
+
+#include <fcntl.h>
+
+#include "lib/base/file_descriptor.hpp"
+#include "lib/compat/run_report.hpp"
+#include "lib/compat/verbs/objects.hpp"
+#include "lib/rdmadev/device.hpp"
+
+namespace compat::reporting {
+namespace {
+
+struct ReportedCounter {
+  std::string_view name;
+  std::atomic<uint64_t> RunReport::* total;
+  uint64_t reported = 0;
+};
+
+std::atomic<RunReport*> run_report = nullptr;
+std::array reported_counters{ReportedCounter{"emu_packets_sent", &RunReport::packets},
+                             ReportedCounter{"emu_retries", &RunReport::retries},
+                             ReportedCounter{"emu_failed_requests", &RunReport::errors}};
+rdmadev::Time next_count;
+
+// In the order of RunReport::object_kinds.
+template <class... Kinds>
+size_t index_among(const Resource& object) {
+  const std::array<bool, sizeof...(Kinds)> matches{typeid(object) == typeid(Kinds)...};
+  return std::ranges::find(matches, true) - matches.begin();
+}
+
+}  // namespace
+
+void count_opening() {
+  const char* const path = std::getenv(environment::report);
+  if (run_report == nullptr && path != nullptr) {
+    const rdmadev::FileDescriptor file{open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)};
+    run_report = reinterpret_cast<RunReport*>(map_file(file, 0, sizeof(RunReport)).release());
+  }
+  if (RunReport* const report = run_report) {
+    ++report->openings;
+  }
+  for (ReportedCounter& counter : reported_counters) {
+    counter.reported = 0;
+  }
+}
+
+void count_traffic(rdmadev_device* device) {
+  using namespace std::chrono_literals;
+  RunReport* const report = run_report;
+  const rdmadev::Time now = rdmadev::Clock::now();
+  if (report == nullptr || (now < next_count && !is_exiting())) {
+    return;
+  }
+  for (const auto& [name, value] : device->function().own_counters()) {
+    const auto counter = std::ranges::find(reported_counters, name, &ReportedCounter::name);
+    // A reset of the card starts them again.
+    if (counter != reported_counters.end()) {
+      report->*counter->total += value - std::min(value, std::exchange(counter->reported, value));
+    }
+  }
+  // A process may be killed, and must by then have told of the run's first packet.
+  next_count = now + (report->packets == 0 ? 1ms : 100ms);
+}
+
+void count_object(const Resource& object, int change) {
+  if (RunReport* const report = run_report) {
+    report->living_objects[index_among<Qp, Cq, Srq, Mr, Mw, Ah, Pd>(object)] += change;
+  }
+}
+
+}  // namespace compat::reporting
