@@ -2,6 +2,8 @@
 // std::mutex would double that: its unlock is an atomic, which waits for every store to the link.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 
 #include "lib/base/clock.hpp"
@@ -27,6 +29,9 @@ class StepLock {
   bool is_held_by_this_thread() const {
     return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
   }
+
+  // 0 if there is none. On x86-64 Linux, a thread's pointer is its pthread_t.
+  pthread_t holder() const { return reinterpret_cast<pthread_t>(holder_.load()); }
 
  private:
   static constexpr unsigned tries_before_naps = 10'000;

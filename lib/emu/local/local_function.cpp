@@ -1,5 +1,6 @@
 #include "lib/emu/local/local_function.hpp"
 
+#include <fcntl.h>
 #include <rte_lcore.h>
 #include <sys/mman.h>
 
@@ -29,6 +30,38 @@ Result<> fault_in(std::span<std::byte> pages, DmaAccess access) {
   }
   return fail(EFAULT, "the {} bytes at {} are not all {} memory of this process", pages.size(),
               static_cast<void*>(pages.data()), writable ? "writable" : "readable");
+}
+
+// Neither running, nor waiting for a CPU or for a page. This does not allocate.
+bool is_blocked(pthread_t thread) {
+  clockid_t clock = 0;
+  if (thread == 0 || pthread_getcpuclockid(thread, &clock) != 0) {
+    return false;
+  }
+  std::array<char, 64> path{};
+  std::array<char, 64> text{};
+  // Linux makes that clock's ID from the thread's.
+  fmt::format_to_n(path.data(), path.size() - 1, "/proc/self/task/{}/stat", ~(clock >> 3));
+  const FileDescriptor file{open(path.data(), O_RDONLY | O_CLOEXEC)};
+  const std::string_view line{text.data(), static_cast<size_t>(std::max<ssize_t>(
+                                               0, read(file.get(), text.data(), text.size())))};
+  const size_t name_end = line.rfind(')');
+  return name_end != std::string_view::npos && line.substr(name_end).starts_with(") S");
+}
+
+// The caller may be inside malloc(), and hold the very lock that the stepping thread waits for.
+std::unique_lock<StepLock> lock_unless_holder_is_blocked(StepLock& step_lock) {
+  constexpr std::chrono::milliseconds turn{2};
+  constexpr unsigned most_turns = 500;
+  constexpr unsigned most_blocked_turns = 3;
+  std::unique_lock lock{step_lock, std::defer_lock};
+  unsigned blocked_turns = 0;
+  for (unsigned turns = 0;
+       turns < most_turns && blocked_turns < most_blocked_turns && !lock.try_lock_for(turn);
+       ++turns) {
+    blocked_turns = is_blocked(step_lock.holder()) ? blocked_turns + 1 : 0;
+  }
+  return lock;
 }
 
 class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, DmaSpace {
@@ -144,7 +177,7 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     Pause locks;
     for (unsigned index = 0; index < step_locks(); ++index) {
       if (!step_lock(index).is_held_by_this_thread()) {
-        locks[index] = std::unique_lock{step_lock(index), std::chrono::seconds{1}};
+        locks[index] = lock_unless_holder_is_blocked(step_lock(index));
       }
     }
     return locks;

@@ -18,9 +18,9 @@ class UnpinnedCard {
   virtual void start_watching() = 0;
   virtual bool watches_any_of(PageRange range) = 0;
 
-  // Keeps the card between two steps. It does not wait for this thread's own step, and for at most
-  // a second for another's. Both happen only inside malloc(), where a step has either called the
-  // allocator or is waiting for its lock, and so is not in the middle of an access.
+  // Keeps the card between two steps. It waits neither for this thread's own step, nor for one
+  // whose thread stays blocked. Both happen only inside malloc(), where a step has either called
+  // the allocator or is waiting for its lock, and so is not in the middle of an access.
   virtual Pause pause() = 0;
   // The card's next access to the range sees the change.
   virtual void note_change(PageRange range, PageState state) = 0;
