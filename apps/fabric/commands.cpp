@@ -79,7 +79,8 @@ Rows list_members(const Folder& fabric) {
 Rows list_traffic(const Folder& fabric) {
   Rows rows = Rows::array();
   for (unsigned place = 0; place < most_members; ++place) {
-    if (const Member& member = fabric.member(place); member.generation != 0) {
+    if (const Member& member = fabric.member(place);
+        fabric.is_occupied(place) || member.traffic.sent_packets.get() != 0) {
       rows.push_back({{"member", place + 1},
                       {"present", fabric.is_occupied(place)},
                       {"sent_packets", member.traffic.sent_packets.get()},

@@ -95,13 +95,10 @@ std::vector<unsigned> places_of(const std::vector<std::string>& members) {
 
 Folder open_running_fabric(const std::string& name) {
   const std::filesystem::path path = fabric_names::fabric_folder(name);
-  if (exists(path / "end0") || exists(path / "switch")) {
-    Folder fabric = value_of(Folder::open(path));
-    if (fabric.is_used_by_others_than(emu::fabric::monitor_place)) {
-      return fabric;
-    }
+  if (!emu::fabric::is_in_use(path)) {
+    app::fail("nothing runs on the fabric '{}'; --fabric names another", name);
   }
-  app::fail("nothing runs on the fabric '{}'; --fabric names another", name);
+  return value_of(Folder::open(path));
 }
 
 std::string text_of(const Rows& cell) {

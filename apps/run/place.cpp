@@ -34,16 +34,10 @@ FileDescriptor lock_own_folder(const fs::path& path) {
   return folder;
 }
 
-bool is_in_use(const fs::directory_entry& entry) {
-  const FileDescriptor file{open(entry.path().c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC)};
-  return fabric::is_held_by_another(file.get(), fabric::Hold::reserved) ||
-         fabric::is_held_by_another(file.get(), fabric::Hold::occupied);
-}
-
 // A run may be killed, so each clears away what earlier ones have left.
 void remove_idle_fabrics(const fs::path& folder) {
   for (const fs::path& named : fs::directory_iterator{folder}) {
-    if (!fs::is_directory(named) || std::none_of(fs::directory_iterator{named}, {}, is_in_use)) {
+    if (!fabric::is_in_use(named)) {
       fs::remove_all(named);
     }
   }

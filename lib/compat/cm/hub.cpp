@@ -1,5 +1,6 @@
 // Carries the native connection manager's events to the program's channels, on the progress thread.
 #include "lib/compat/cm/id.hpp"
+#include "lib/compat/verbs/reporting.hpp"
 
 namespace compat::cm {
 namespace {
@@ -223,6 +224,7 @@ void attach(Hub& detached) {
   std::unique_ptr<ibv_pd, decltype(&ibv_dealloc_pd)> pd{made_by_verb(ibv_alloc_pd(detached.verbs)),
                                                         ibv_dealloc_pd};
   check(rdmadev_cm_create_channel(device(), &detached.events));
+  reporting::leave_out(pd.get());
   detached.pd = pd.release();
   is_attached = true;
 }

@@ -63,10 +63,13 @@ void count_traffic(rdmadev_device* device) {
   next_count = now + (report->packets == 0 ? 1ms : 100ms);
 }
 
-void count_object(const Resource& object, int change) {
-  if (RunReport* const report = run_report) {
-    report->living_objects[index_among<Qp, Cq, Srq, Mr, Mw, Ah, Pd>(object)] += change;
+void count_object(Resource& object, bool is_living) {
+  RunReport* const report = run_report;
+  if (report != nullptr && std::exchange(object.is_in_run_report, is_living) != is_living) {
+    report->living_objects[index_among<Qp, Cq, Srq, Mr, Mw, Ah, Pd>(object)] += is_living ? 1 : -1;
   }
 }
+
+void leave_out(ibv_pd* pd) { count_object(self(pd), false); }
 
 }  // namespace compat::reporting

@@ -1,6 +1,7 @@
 // This process's part of the RunReport.
 #pragma once
 
+#include <infiniband/verbs.h>
 #include <rdmadev.h>
 
 #include "lib/compat/verbs/resource.hpp"
@@ -11,6 +12,8 @@ namespace compat::reporting {
 void count_opening();
 void count_traffic(rdmadev_device* device);
 
-void count_object(const Resource& object, int change);
+void count_object(Resource& object, bool is_living);
+// For an object that our own libraries keep.
+void leave_out(ibv_pd* pd);
 
 }  // namespace compat::reporting

@@ -63,7 +63,7 @@ bool release_unused(ResourceList& owner, ClosingStage stage) {
 
 void enlist(std::unique_ptr<Resource> resource, ResourceList& owner, const Uses& uses) {
   const std::lock_guard lock{registry().mutex};
-  reporting::count_object(*resource, 1);
+  reporting::count_object(*resource, true);
   resource->kernel_handle = registry().next_handle++;
   registry().set_uses(*resource, uses);
   registry().move(*resource.release(), owner);
@@ -86,7 +86,7 @@ void destroy(Resource& resource, const Call& call) {
   registry().set_uses(resource, {});
   resource.owner->erase(resource.node);
   lock.unlock();
-  reporting::count_object(resource, -1);
+  reporting::count_object(resource, false);
   delete &resource;
 }
 

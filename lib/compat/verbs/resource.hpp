@@ -33,6 +33,7 @@ struct Resource {
   Unacknowledged held_events;
   // What the kernel would know it by. Programs see it in the `handle` field.
   uint32_t kernel_handle = 0;
+  bool is_in_run_report = false;
 
   // The rest belongs to resource.cpp.
   ResourceList* owner = nullptr;

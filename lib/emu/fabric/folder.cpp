@@ -3,6 +3,19 @@
 #include <filesystem>
 
 namespace rdmadev::emu::fabric {
+namespace {
+
+void forget_earlier_use(SharedState& shared) {
+  shared.rule_count = 0;
+  shared.infiniband = {};
+  for (Member& member : shared.members) {
+    member.is_down = false;
+    member.side = 0;
+    std::construct_at(&member.traffic);
+  }
+}
+
+}  // namespace
 
 bool give_memory(void* start, size_t size) {
   return madvise(start, size, MADV_POPULATE_WRITE) == 0;
@@ -41,6 +54,10 @@ Result<Folder> Folder::open(const std::string& path) {
                           found != format_version) {
     return other_version();
   }
+  start_afresh_if_unused(folder.path_);
+  if (unlink(fresh_start_mark(folder.path_).c_str()) == 0) {
+    forget_earlier_use(folder.state());
+  }
   return folder;
 }
 
@@ -48,23 +65,9 @@ CloseOnFork Folder::open_member(unsigned place) const {
   return CloseOnFork{[&] { return open_member_file(path_, place); }};
 }
 
-bool Folder::is_held(unsigned place, Hold hold) const {
-  return is_held_by_another(FileDescriptor{open_member_file(path_, place)}.get(), hold);
-}
-
 bool Folder::is_occupied(unsigned place) const {
-  return member(place).generation % 2 == 1 && is_held(place, Hold::occupied);
-}
-
-bool Folder::is_used_by_others_than(unsigned place) const {
-  for (unsigned other = 0; other < place_count; ++other) {
-    const bool has_been_used = other == place || member(other).generation != 0;
-    if ((other != place && is_occupied(other)) ||
-        (has_been_used && is_held(other, Hold::reserved))) {
-      return true;
-    }
-  }
-  return false;
+  return member(place).generation % 2 == 1 &&
+         is_held_by_another(FileDescriptor{open_member_file(path_, place)}.get(), Hold::occupied);
 }
 
 void Folder::announce_change() const {

@@ -22,8 +22,6 @@ class Folder {
   CloseOnFork open_member(unsigned place) const;
   // Whether a device has the place, in a process that is alive.
   bool is_occupied(unsigned place) const;
-  // Whether any place but this one is occupied, or any is reserved.
-  bool is_used_by_others_than(unsigned place) const;
 
   // Makes every member look at the shared state again, and wakes those that sleep.
   void announce_change() const;
@@ -38,7 +36,6 @@ class Folder {
 
   Folder(std::string path, FileMapping memory)
       : path_(std::move(path)), memory_(std::move(memory)) {}
-  bool is_held(unsigned place, Hold hold) const;
   File& file() const { return *reinterpret_cast<File*>(memory_.get()); }
 
   std::string path_;

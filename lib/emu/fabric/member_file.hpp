@@ -2,6 +2,7 @@
 // locks on it say that the place is taken. The kernel drops them when their process ends.
 #pragma once
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -58,6 +59,39 @@ inline bool hold_if_free(int member_file, Hold hold) {
          !is_held_by_another(member_file, other);
 }
 
+// Calls the visitor with the name of each entry of the folder, and the folder's descriptor.
+template <class Visit>
+void each_entry_of(const std::string& folder, const Visit& visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries{opendir(folder.c_str()), closedir};
+  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
+    visit(entry->d_name, dirfd(entries.get()));
+  }
+}
+
+// Whether any place is occupied or reserved.
+inline bool is_in_use(const std::string& folder) {
+  bool is_held = false;
+  each_entry_of(folder, [&](const char* name, int parent) {
+    if (!is_held && std::string_view{name}.starts_with("end")) {
+      const FileDescriptor file{openat(parent, name, O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW)};
+      is_held = is_held_by_another(file.get(), Hold::occupied) ||
+                is_held_by_another(file.get(), Hold::reserved);
+    }
+  });
+  return is_held;
+}
+
+// What the operator and the subnet manager have set lasts while anyone uses the fabric. Whoever
+// finds it unused leaves this file, and whoever maps the shared state next removes it and starts
+// afresh.
+inline std::string fresh_start_mark(const std::string& folder) { return folder + "/fresh"; }
+
+inline void start_afresh_if_unused(const std::string& folder) {
+  if (!is_in_use(folder)) {
+    mknod(fresh_start_mark(folder).c_str(), S_IFREG | S_IRUSR | S_IWUSR, 0);
+  }
+}
+
 struct Reservation {
   unsigned place;
   FileDescriptor file;  // the reservation lasts while this or a duplicate is open
@@ -66,6 +100,7 @@ struct Reservation {
 // The first free place, or the wanted one. On failure errno is set, to EBUSY if it is not free.
 inline std::optional<Reservation> reserve_place(const std::string& folder,
                                                 std::optional<unsigned> wanted = std::nullopt) {
+  start_afresh_if_unused(folder);
   for (unsigned place = wanted.value_or(0); place <= wanted.value_or(most_members - 1); ++place) {
     FileDescriptor file{open_member_file(folder, place)};
     if (!file) {

@@ -9,16 +9,6 @@ namespace {
 // A killed member says nothing, so its peers look for it this often.
 constexpr std::chrono::milliseconds look_interval{250};
 
-// What the operator and the subnet manager set lasts while anyone uses the fabric.
-void forget_earlier_use(SharedState& shared) {
-  shared.rule_count = 0;
-  shared.infiniband = {};
-  for (Member& member : shared.members) {
-    member.is_down = false;
-    member.side = 0;
-  }
-}
-
 }  // namespace
 
 Result<std::unique_ptr<MemberLink>> MemberLink::join(const std::string& path, bool is_infiniband,
@@ -55,9 +45,6 @@ MemberLink::MemberLink(Folder folder, unsigned place, CloseOnFork file, bool is_
       mirror_limits_{.patience = look_interval} {
   senders_.reserve(place_count);
   unflushed_.reserve(place_count + 2);
-  if (!folder_.is_used_by_others_than(place)) {
-    forget_earlier_use(shared_);
-  }
   remove_ring_files_of(folder_, place);
   for (unsigned other = 0; other < place_count; ++other) {
     broadcast_positions_[other] = folder_.member(other).broadcast_end;

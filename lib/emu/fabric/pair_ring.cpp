@@ -1,6 +1,6 @@
 #include "lib/emu/fabric/pair_ring.hpp"
 
-#include <dirent.h>
+#include <cstring>
 
 namespace rdmadev::emu::fabric {
 namespace {
@@ -87,13 +87,11 @@ void remove_ring_file(const Folder& folder, Stay from, Stay to) {
 
 void remove_ring_files_of(const Folder& folder, unsigned place) {
   const std::string mark = fmt::format("-{}.", place);
-  const std::unique_ptr<DIR, int (*)(DIR*)> entries{opendir(folder.path().c_str()), closedir};
-  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
-    if (const std::string_view name = entry->d_name;
-        name.starts_with("ring-") && name.find(mark) != std::string_view::npos) {
-      unlinkat(dirfd(entries.get()), entry->d_name, 0);
+  each_entry_of(folder.path(), [&](const char* name, int parent) {
+    if (std::string_view{name}.starts_with("ring-") && std::strstr(name, mark.c_str()) != nullptr) {
+      unlinkat(parent, name, 0);
     }
-  }
+  });
 }
 
 }  // namespace rdmadev::emu::fabric

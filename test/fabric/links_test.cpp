@@ -1,0 +1,222 @@
+// A fabric's members at the level of frames.
+#include <gtest/gtest.h>
+#include <poll.h>
+
+#include <filesystem>
+#include <map>
+#include <random>
+
+#include "lib/emu/fabric/member_link.hpp"
+
+namespace rdmadev::emu::fabric {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t everyone = 0xffff'ffff'ffff;
+
+// What each test frame begins with. The rest of it repeats the low byte of its number.
+struct Label {
+  uint32_t sender;
+  uint32_t number;
+};
+
+class Fabric : public testing::Test {
+ protected:
+  Fabric() { EXPECT_NE(mkdtemp(folder.data()), nullptr); }
+  ~Fabric() override { fs::remove_all(folder); }
+
+  static uint64_t mac_of(unsigned place) { return 0x0200'0000'0001 + place; }
+
+  void join(unsigned count) {
+    for (unsigned joined = 0; joined < count; ++joined) {
+      auto link = MemberLink::join(folder, false, std::nullopt).value();
+      const unsigned place = link->place();
+      link->follow_port({.addresses = {.macs = {mac_of(place)}}});
+      members[place] = std::move(link);
+    }
+  }
+
+  // False if there was no room.
+  bool send(unsigned from, uint64_t address, uint32_t number, size_t size = 64) {
+    Link& link = *members.at(from);
+    link.aim({address});
+    std::byte* const room = link.claim();
+    if (room != nullptr) {
+      std::memset(room, static_cast<uint8_t>(number), size);
+      store(room, Label{from, number});
+      link.commit(size);
+      link.flush();
+    }
+    return room != nullptr;
+  }
+
+  std::vector<Label> receive_burst(unsigned place) {
+    std::vector<Label> labels;
+    for (const Frame frame : members.at(place)->receive()) {
+      labels.push_back(load<Label>(frame.data()));
+      EXPECT_EQ(frame.back(), static_cast<std::byte>(labels.back().number));
+    }
+    return labels;
+  }
+
+  size_t drain(unsigned place) {
+    size_t count = 0;
+    for (size_t burst = 0; (burst = receive_burst(place).size()) != 0;) {
+      count += burst;
+    }
+    return count;
+  }
+
+  size_t ring_files() const {
+    return std::ranges::count_if(fs::directory_iterator{folder}, [](const fs::path& path) {
+      return path.filename().string().starts_with("ring-");
+    });
+  }
+
+  std::string folder = testing::TempDir() + "fabric-XXXXXX";
+  std::map<unsigned, std::unique_ptr<MemberLink>> members;
+};
+
+TEST_F(Fabric, HasRoomFor250AndGivesAFreedPlaceAgain) {
+  join(most_members);
+  EXPECT_EQ(MemberLink::join(folder, false, std::nullopt).error().code, EBUSY);
+  EXPECT_EQ(MemberLink::join(folder, false, 7).error().code, EBUSY);
+  members.erase(7);
+  join(1);
+  ASSERT_TRUE(send(most_members - 1, mac_of(7), 1));
+  EXPECT_EQ(drain(7), 1);
+}
+
+TEST_F(Fabric, LeavesAReservedPlaceToWhoeverAsksForIt) {
+  const auto reservation = reserve_place(folder);
+  join(1);
+  EXPECT_TRUE(members.contains(1));
+  EXPECT_TRUE(MemberLink::join(folder, false, 0));
+}
+
+TEST_F(Fabric, OfAnotherVersionIsRefused) {
+  join(1);
+  ++Folder::open(folder).value().state().version;
+  EXPECT_EQ(MemberLink::join(folder, false, std::nullopt).error().code, EPROTO);
+}
+
+TEST_F(Fabric, MakesARingOnlyForAPairThatTalks) {
+  join(20);
+  ASSERT_TRUE(send(0, everyone, 1));
+  EXPECT_EQ(ring_files(), 0);
+  ASSERT_TRUE(send(0, mac_of(5), 2));
+  EXPECT_EQ(ring_files(), 1);
+  for (unsigned place = 0; place < 20; ++place) {
+    EXPECT_EQ(drain(place), place == 0 ? 0 : place == 5 ? 2 : 1) << place;
+  }
+}
+
+TEST_F(Fabric, DeliversEveryFrameOnceAndInOrder) {
+  constexpr unsigned count = 5;
+  join(count);
+  std::mt19937 random{GTEST_FLAG_GET(random_seed) + 1U};
+  std::map<std::pair<unsigned, unsigned>, uint32_t> sent;
+  std::map<std::pair<unsigned, unsigned>, uint32_t> received;
+  const auto take = [&](unsigned place) {
+    const std::vector<Label> labels = receive_burst(place);
+    for (const Label label : labels) {
+      EXPECT_EQ(label.number, (received[{label.sender, place}]++));
+    }
+    return !labels.empty();
+  };
+  for (int step = 0; step < 3000; ++step) {
+    const unsigned from = random() % count;
+    const unsigned to = (from + 1 + random() % (count - 1)) % count;
+    const size_t longest = random() % 2 == 0 ? 200 : max_frame_size - 16;
+    uint32_t& number = sent[{from, to}];
+    for (unsigned left = random() % 40;
+         left != 0 && send(from, mac_of(to), number, 16 + random() % longest); --left) {
+      ++number;
+    }
+    take(random() % count);
+  }
+  for (unsigned place = 0; place < count; ++place) {
+    while (take(place)) {
+    }
+  }
+  EXPECT_EQ(received, sent);
+}
+
+TEST_F(Fabric, AMemberThatDoesNotReadHoldsUpOnlyItsOwnFrames) {
+  join(3);
+  uint32_t waiting = 0;
+  while (send(0, mac_of(1), waiting, 4096)) {
+    ASSERT_LT(++waiting, 1000);
+  }
+  for (uint32_t number = 0; number < 1000; ++number) {
+    ASSERT_TRUE(send(0, mac_of(2), number, 4096));
+    ASSERT_EQ(drain(2), 1);
+  }
+  EXPECT_EQ(drain(1), waiting);
+}
+
+TEST_F(Fabric, SendersShareAReceiverEqually) {
+  constexpr unsigned senders = 8;
+  join(senders + 1);
+  std::array<size_t, senders> received{};
+  for (unsigned burst = 0; burst < 20 * senders; ++burst) {
+    for (unsigned sender = 0; sender < senders; ++sender) {
+      // The first sender offers ten times as much.
+      for (size_t left = (sender == 0 ? 10 : 1) * link_burst;
+           left != 0 && send(sender, mac_of(senders), 0); --left) {
+      }
+    }
+    for (const Label label : receive_burst(senders)) {
+      ++received.at(label.sender);
+    }
+  }
+  const auto [fewest, most] = std::ranges::minmax(received);
+  EXPECT_GE(fewest, 19 * link_burst);
+  EXPECT_LE(most - fewest, link_burst);
+}
+
+TEST_F(Fabric, ANewMemberGetsNothingOfItsPredecessors) {
+  join(2);
+  ASSERT_TRUE(send(0, mac_of(1), 1));
+  ASSERT_TRUE(send(0, everyone, 2));
+  members.erase(1);
+  join(1);
+  ASSERT_TRUE(send(0, mac_of(1), 3));
+  const std::vector<Label> labels = receive_burst(1);
+  ASSERT_EQ(labels.size(), 1);
+  EXPECT_EQ(labels[0].number, 3);
+  EXPECT_EQ(drain(1), 0);
+  EXPECT_EQ(ring_files(), 0);
+}
+
+TEST_F(Fabric, TheLastFramesOfAMemberThatHasLeftArrive) {
+  join(2);
+  ASSERT_TRUE(send(0, mac_of(1), 1));
+  members.erase(0);
+  EXPECT_EQ(drain(1), 1);
+}
+
+TEST_F(Fabric, AReaderThatFallsBehindLosesBroadcastsButGetsNoneDamaged) {
+  join(2);
+  for (uint32_t number = 0; number < 5000; ++number) {
+    ASSERT_TRUE(send(0, everyone, number, 100));
+  }
+  EXPECT_LT(drain(1), 5000);
+  ASSERT_TRUE(send(0, everyone, 1));
+  EXPECT_EQ(drain(1), 1);
+}
+
+TEST_F(Fabric, WakesAMemberThatSleeps) {
+  join(2);
+  for (const uint64_t address : {mac_of(1), mac_of(1), everyone}) {
+    pollfd bell{members[1]->descriptor(), POLLIN};
+    EXPECT_EQ(poll(&bell, 1, 0), 0);
+    ASSERT_TRUE(send(0, address, 1));
+    EXPECT_EQ(poll(&bell, 1, 0), 1);
+    EXPECT_EQ(drain(1), 1);
+  }
+}
+
+}  // namespace
+}  // namespace rdmadev::emu::fabric
