@@ -20,6 +20,7 @@ class alignas(64) Ethdev final : public Link {
       : port_(owner->id()),
         queue_(queue),
         mtu_(owner->mtu()),
+        socket_(owner->packet_socket()),
         pool_(owner->pool()),
         owner_(std::move(owner)) {}
 
@@ -77,11 +78,16 @@ class alignas(64) Ethdev final : public Link {
   }
 
   bool carrier() override {
+    if (socket_ >= 0) {
+      clear_socket_error(socket_);
+    }
     rte_eth_link link{};
     return rte_eth_link_get_nowait(port_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
   }
 
-  std::optional<Duration> poll_interval() const override { return 100us; }
+  int descriptor() const override { return socket_; }
+  // Input ends a sleep on the socket, but a change of the carrier does not.
+  std::optional<Duration> poll_interval() const override { return socket_ >= 0 ? 10ms : 100us; }
 
  private:
   // Takes few mbufs at a time, since the pool gives the most recently used first.
@@ -108,6 +114,7 @@ class alignas(64) Ethdev final : public Link {
   uint16_t committed_ = 0;
   uint16_t allocated_ = 0;
   uint32_t mtu_;
+  int socket_;
   size_t committed_bytes_ = 0;
   rte_mempool* pool_;
   std::array<rte_mbuf*, link_burst> in_{};

@@ -13,6 +13,13 @@ constexpr uint16_t wanted_descriptors = 512;
 constexpr unsigned pool_cache_size = 128;
 constexpr uint16_t wanted_mtu = 9000;
 
+// af_packet's rings are locked memory, of which a user commonly gets 8 MiB. So their slots are only
+// large enough for RoCE's largest packet: two rings of 512 take 4.5 MiB. A block is a whole number
+// of slots and of pages, and the kernel's header takes up to 80 bytes of a slot.
+constexpr unsigned jumbo_slot_size = 4608;
+constexpr unsigned jumbo_block_size = 8 * jumbo_slot_size;
+constexpr unsigned jumbo_slot_mtu = 4500;
+
 Result<> check(int status, std::string_view name, std::string_view operation) {
   // Some drivers return -1 for any failure, which would read as EPERM.
   if (status == -1) {
@@ -70,6 +77,10 @@ Result<wire::Mac> EthdevPort::open(const std::string& devargs) {
     tap_guard_.emplace(info_.if_index);
   }
   RDMADEV_TRY(receive_all_frames());
+  if (driver() == "net_af_packet") {
+    const std::vector<int> sockets = packet_sockets_on(info_.if_index);
+    packet_socket_ = sockets.size() == 1 ? sockets.front() : -1;
+  }
   rte_ether_addr address{};
   RDMADEV_TRY(check(rte_eth_macaddr_get(port_, &address), name_, "read its MAC"));
   return std::to_array(address.addr_bytes);
@@ -102,7 +113,7 @@ Result<> EthdevPort::find_or_probe(const std::string& devargs) {
     }
     return {};
   }
-  if (rte_dev_probe(devargs.c_str()) < 0 ||
+  if (rte_dev_probe(fit_to_interface(devargs).c_str()) < 0 ||
       rte_eth_dev_get_port_by_name(name_.c_str(), &port_) != 0) {
     return fail(ENODEV,
                 "port={}: DPDK has no such Ethernet port and cannot create it; check the name and "
@@ -113,6 +124,25 @@ Result<> EthdevPort::find_or_probe(const std::string& devargs) {
   RDMADEV_TRY(check(rte_eth_dev_info_get(port_, &info), name_, "query it"));
   probed_ = info.device;
   return {};
+}
+
+// DPDK's af_packet driver reports an MTU of 1500, but carries any frame that fits its rings' slots.
+// Each frame costs a trip through the kernel, so on a jumbo interface this asks for larger slots.
+std::string EthdevPort::fit_to_interface(const std::string& devargs) {
+  constexpr std::string_view key = ",iface=";
+  const size_t at = devargs.find(key);
+  if (!name_.starts_with("net_af_packet") || at == std::string::npos ||
+      devargs.find(",framesz=") != std::string::npos ||
+      devargs.find(",blocksz=") != std::string::npos) {
+    return devargs;
+  }
+  const std::string rest = devargs.substr(at + key.size());
+  const unsigned mtu = interface_mtu(rest.substr(0, rest.find(',')));
+  if (mtu <= RTE_ETHER_MTU) {
+    return devargs;
+  }
+  mtu_ = std::min(mtu, jumbo_slot_mtu);
+  return fmt::format("{},framesz={},blocksz={}", devargs, jumbo_slot_size, jumbo_block_size);
 }
 
 Result<> EthdevPort::take_ownership() {
@@ -138,7 +168,7 @@ Result<> EthdevPort::configure() {
   configuration.rxmode.mtu = largest_mtu(info_);
   RDMADEV_TRY(
       check(rte_eth_dev_configure(port_, queues_, queues_, &configuration), name_, "configure it"));
-  mtu_ = std::max<uint32_t>(RTE_ETHER_MTU, configuration.rxmode.mtu);
+  mtu_ = std::max(mtu_, configuration.rxmode.mtu);
 
   uint16_t rx_size = wanted_descriptors;
   uint16_t tx_size = wanted_descriptors;

@@ -24,9 +24,12 @@ class EthdevPort {
   uint16_t id() const { return port_; }
   uint32_t mtu() const { return mtu_; }
   rte_mempool* pool() const { return pool_; }
+  // The socket of an af_packet port with one queue, which is readable when frames wait. Else -1.
+  int packet_socket() const { return packet_socket_; }
 
  private:
   Result<> find_or_probe(const std::string& devargs);
+  std::string fit_to_interface(const std::string& devargs);
   Result<> take_ownership();
   Result<> configure();
   Result<> create_pool(unsigned size, int node);
@@ -36,7 +39,8 @@ class EthdevPort {
   std::string name_;
   uint16_t queues_;
   uint16_t port_ = 0;
-  uint32_t mtu_ = 0;
+  uint32_t mtu_ = RTE_ETHER_MTU;
+  int packet_socket_ = -1;
   rte_mempool* pool_ = nullptr;
   rte_device* probed_ = nullptr;
   rte_eth_dev_owner owner_{};

@@ -9,6 +9,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <utility>
 
 namespace rdmadev::emu {
 namespace {
@@ -32,6 +33,30 @@ std::vector<int> open_descriptors() {
     descriptors.push_back(std::stoi(entry.path().filename()));
   }
   return descriptors;
+}
+
+std::vector<int> packet_sockets_on(unsigned interface_index) {
+  std::vector<int> descriptors = open_descriptors();
+  std::erase_if(descriptors, [&](int descriptor) {
+    sockaddr_ll bound{};
+    socklen_t size = sizeof bound;
+    return getsockname(descriptor, reinterpret_cast<sockaddr*>(&bound), &size) != 0 ||
+           bound.sll_family != AF_PACKET || std::cmp_not_equal(bound.sll_ifindex, interface_index);
+  });
+  return descriptors;
+}
+
+void clear_socket_error(int socket) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+}
+
+unsigned interface_mtu(const std::string& name) {
+  const FileDescriptor control{socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  ifreq request{};
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  return ioctl(control.get(), SIOCGIFMTU, &request) == 0 ? request.ifr_mtu : 0;
 }
 
 bool has_promiscuous_flag(unsigned interface_index) {

@@ -2,6 +2,7 @@
 // interface must be left as it was found, and free for the next process.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "lib/base/close_on_fork.hpp"
@@ -11,6 +12,15 @@ namespace rdmadev::emu {
 
 // All that this process has. DPDK's drivers do not tell which are theirs.
 std::vector<int> open_descriptors();
+
+// Those of this process's packet sockets that receive from the interface.
+std::vector<int> packet_sockets_on(unsigned interface_index);
+
+// Forgets that the socket's interface has been down. Until then, poll() on it does not wait.
+void clear_socket_error(int socket);
+
+// 0 if there is no such interface.
+unsigned interface_mtu(const std::string& name);
 
 // Whether an administrator has set that flag.
 bool has_promiscuous_flag(unsigned interface_index);
