@@ -24,9 +24,15 @@ LARGEST_MESSAGE = 1 << 20
 OVER_UCX = "--mca pml ucx --mca osc ucx --mca btl self -x UCX_TLS=rc,self"
 # The library that the program is compiled for, the launcher's options, and mpirun's.
 STACKS = {
-    "openmpi-ucx": ("openmpi", "--sysfs", f"--oversubscribe {OVER_UCX}"),
-    "mpich": ("mpich", "--sysfs", "-genv UCX_TLS rc,self"),
+    "openmpi-ucx": ("openmpi", "--sysfs --", f"--oversubscribe {OVER_UCX}"),
+    "mpich": ("mpich", "--sysfs --", "-genv UCX_TLS rc,self"),
+    "openmpi-rxm": ("openmpi", "--", "--oversubscribe --mca pml cm --mca mtl ofi --mca osc pt2pt "
+                    "--mca btl self --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"),
 }
+# The host may be on the fabric's subnet itself, and mpirun listens on every interface that it sees.
+# The user keeps its ID here, and ends up with no capability.
+IN_OWN_NETWORK = ("unshare --map-current-user --keep-caps --net sh -c "
+                  "'ip link set lo up && exec setpriv --inh-caps -all --ambient-caps -all \"$@\"' -")
 
 
 class User:
@@ -96,11 +102,12 @@ def assert_all_parts_passed(output, ranks):
     pytest.param(32, 0, marks=pytest.mark.long)])
 def test_on_a_fabric(user, manual, stack, ranks, loss):
     library, launcher_options, mpirun_options = STACKS[stack]
-    assert f"rdmadev-run {launcher_options} -- mpirun.{library} -n 8 {mpirun_options} ./" in manual
-    output = user.run(
-        f"rdmadev-run {launcher_options} --fabric {uuid.uuid4().hex} --dev emu_mlx5,drop={loss} -- "
-        f"sh -c 'mpirun.{library} -n {ranks} {mpirun_options} ./{library} && "
-        "rdmadev-fabric --json stats >stats.json'")
+    assert f"rdmadev-run {launcher_options} mpirun.{library} -n 8 {mpirun_options} ./" in manual
+    (user.home / "job").write_text(f"""
+        mpirun.{library} -n {ranks} {mpirun_options} ./{library}
+        rdmadev-fabric --json stats >stats.json""")
+    output = user.run(f"{IN_OWN_NETWORK} rdmadev-run --fabric {uuid.uuid4().hex} "
+                      f"--dev emu_mlx5,drop={loss} {launcher_options} sh -e job")
     assert_all_parts_passed(output, ranks)
 
     # MPI passes just as well over shared memory or TCP.
