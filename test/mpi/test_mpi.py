@@ -31,8 +31,8 @@ STACKS = {
 }
 # The host may be on the fabric's subnet itself, and mpirun listens on every interface that it sees.
 # The user keeps its ID here, and ends up with no capability.
-IN_OWN_NETWORK = ("unshare --map-current-user --keep-caps --net sh -c "
-                  "'ip link set lo up && exec setpriv --inh-caps -all --ambient-caps -all \"$@\"' -")
+IN_OWN_NETWORK = ("unshare --map-current-user --keep-caps --net sh -c 'ip link set lo up && "
+                  "exec setpriv --inh-caps -all --ambient-caps -all \"$@\"' -")
 
 
 class User:
