@@ -10,9 +10,10 @@ namespace app {
 
 struct EalOptions {
   std::string program;
-  std::vector<std::string> words;    // the user's, which override the defaults
-  std::vector<std::string> devices;  // that will be opened: with a card, buffers are best in hugepages
-  bool telemetry = false;            // for a program that runs long enough to be asked
+  std::vector<std::string> words;  // the user's, which override the defaults
+  std::vector<std::string>
+      devices;             // that will be opened: with a card, buffers are best in hugepages
+  bool telemetry = false;  // for a program that runs long enough to be asked
 };
 
 // Devices must close before it goes.

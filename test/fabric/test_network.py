@@ -29,7 +29,8 @@ def test_each_process_of_a_run_is_a_member(fabric):
         assert [row["addresses"] for row in members] == [[f"192.0.2.{n}"] for n in (1, 2, 3)]
         assert {row["command"] for row in members} == {"rping"}
         for family, row in zip(FAMILIES, members):
-            fabric.start(f"rping -c -V -C 2 -a {row['addresses'][0]}", "--dev", f"emu_{family}").output()
+            client = f"rping -c -V -C 2 -a {row['addresses'][0]}"
+            fabric.start(client, "--dev", f"emu_{family}").output()
     finally:
         subprocess.run(["kill", *(str(row["process"]) for row in members)], capture_output=True)
 
@@ -116,7 +117,8 @@ def test_four_infiniband_members_come_up_under_opensm_and_connect(fabric, tmp_pa
                .until_it_says("the device is") for family in ("mlx5", "mlx4")]
     for text in fabric.pair_by_socket("ibv_rc_pingpong -c -n 20", *on_ib):
         assert "20 iters in" in text
-    servers[0].until(lambda: [row["addresses"][0] for row in fabric.operate("list")].count("lid 0") == 0)
+    servers[0].until(lambda: [row["addresses"][0] != "lid 0"
+                              for row in fabric.operate("list")] == 3 * [True])
     topology = fabric.start("ibnetdiscover", *on_ib).output()
     assert len(re.findall(r'^Switch\s+250 .*"rdmadev fabric"', topology, re.MULTILINE)) == 1
     assert re.findall(r'^\[(\d+)\]\s+"H-', topology, re.MULTILINE) == ["1", "2", "3", "4"]

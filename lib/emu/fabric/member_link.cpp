@@ -182,8 +182,11 @@ void MemberLink::take_news() noexcept {
 }
 
 void MemberLink::map_ring_from(Peer& peer) {
-  if (!peer.in && (peer.in = map_incoming_ring(folder_, peer.stay, stay_))) {
-    senders_.push_back(&peer);
+  if (!peer.in) {
+    peer.in = map_incoming_ring(folder_, peer.stay, stay_);
+    if (peer.in) {
+      senders_.push_back(&peer);
+    }
   }
   if (peer.in || errno == ENOENT) {
     awaited_rings_.reset(peer.stay.place);

@@ -12,7 +12,7 @@ std::span<const Frame> MemberLink::receive() {
     take_news();
   }
   std::span<const Frame> frames;
-  if (has_others_ && (others_go_first_ = !others_go_first_)) [[unlikely]] {
+  if (has_others_ && std::exchange(others_go_first_, !others_go_first_)) [[unlikely]] {
     frames = receive_others();
   }
   if (frames.empty()) [[likely]] {
