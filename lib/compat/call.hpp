@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "lib/compat/hidden_accesses.hpp"
+#include "lib/compat/origin.hpp"
 #include "lib/compat/session.hpp"
 
 namespace compat {
@@ -71,6 +72,11 @@ inline void require(bool condition, int code, const char* reason) {
   }
 }
 
+inline void require_own(const Origin& origin) {
+  require(!origin.is_inherited(), ENODEV,
+          "the handle belongs to the parent process: open the device anew after fork()");
+}
+
 inline void check(int rdmadev_result) {
   if (rdmadev_result < 0) {
     fail(-rdmadev_result, rdmadev_error());
@@ -102,7 +108,6 @@ int errno_of(const Body& body, const Call& call = {__builtin_FUNCTION()}) {
     return errno = code;
   };
   try {
-    require(!in_forked_child, ENODEV, "the device belongs to the process that opened it");
     body();
     return 0;
   } catch (const Failure& failure) {
@@ -128,8 +133,9 @@ auto result_or_null(const Body& body, const Call& call = {__builtin_FUNCTION()})
 
 // For destroying. A child that tidies up what it has inherited succeeds, and changes nothing.
 template <class Body>
-int errno_of_cleanup(const Body& body, const Call& call = {__builtin_FUNCTION()}) {
-  return in_forked_child ? 0 : errno_of(body, call);
+int errno_of_cleanup(const Origin& origin, const Body& body,
+                     const Call& call = {__builtin_FUNCTION()}) {
+  return origin.is_inherited() ? 0 : errno_of(body, call);
 }
 
 }  // namespace compat

@@ -16,6 +16,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 namespace compat::fabric_sockets {
 namespace {
@@ -138,7 +139,7 @@ void bind_to_own_address(int socket, sa_family_t family) {
     if (in_addr_t* const ipv4 = ipv4_in(own); ipv4 != nullptr && *ipv4 == INADDR_ANY) {
       *ipv4 = htonl(network | own_number());
       // If this fails, the socket goes on with the kernel's choice.
-      (void)bind(socket, &own.any, length);
+      std::ignore = bind(socket, &own.any, length);
     }
   }
   errno = error;

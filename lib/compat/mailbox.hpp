@@ -106,6 +106,8 @@ class Mailbox {
 
   int descriptor() const { return descriptor_.number(); }
 
+  const Origin& origin() const { return origin_; }
+
   size_t size() {
     const std::lock_guard lock{mutex_};
     return entries_.size();
@@ -142,8 +144,13 @@ class Mailbox {
   template <class Take>
   int await(const Take& take, const Call& call = {__builtin_FUNCTION()}) {
     const auto accept = [&](Event& event) { return take(event), true; };
-    for (bool taken = false;;) {
-      if (const int error = errno_of([&] { taken = offer(accept); }, call); error != 0 || taken) {
+    bool taken = false;
+    const auto look = [&] {
+      require_own(origin_);
+      taken = offer(accept);
+    };
+    for (;;) {
+      if (const int error = errno_of(look, call); error != 0 || taken) {
         return error;
       }
       if (const int error = descriptor_.await()) {
@@ -182,6 +189,7 @@ class Mailbox {
     }
   }
 
+  Origin origin_;
   std::mutex mutex_;
   EventDescriptor descriptor_;
   Entries entries_;
@@ -196,7 +204,7 @@ class Unacknowledged {
     ++count_;
   }
   void acknowledge(unsigned events) {
-    if (!in_forked_child) {
+    if (!origin_.is_inherited()) {
       const std::lock_guard lock{mutex_};
       count_ -= std::min(events, count_);
       changed_.notify_all();
@@ -211,6 +219,7 @@ class Unacknowledged {
   }
 
  private:
+  Origin origin_;
   std::mutex mutex_;
   std::condition_variable changed_;
   unsigned count_ = 0;

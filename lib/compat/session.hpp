@@ -13,9 +13,6 @@ namespace compat {
 using environment::device_name;
 inline constexpr uint8_t only_port = 1;
 
-// The process was forked from one that had opened the device.
-extern bool in_forked_child;
-
 // Whether rdmadev-run has named a device.
 bool has_device();
 // The first call opens it. This throws a Failure.

@@ -61,3 +61,15 @@ test_compat_full_heap = executable('test_compat_full_heap', 'full_heap_test.cpp'
 )
 test('compat-full-heap', rdmadev_run, timeout: 600, args: [
   '--dev', 'emu_mlx5,cable=none,ip=192.0.2.1/24', '--', test_compat_full_heap, '--gtest_brief=1'])
+
+test_fork = executable('test_fork', 'fork_test.cpp',
+  include_directories: includes,
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm'], compat_libraries['ibumad']],
+  dependencies: dependency('gtest_main'),
+  override_options: unoptimised,
+)
+foreach family : ['mlx5', 'mlx4', 'qedr']
+  test('fork-' + family, rdmadev_run, timeout: 600, args: [
+    '--dev', 'emu_' + family, '--fabric', meson.current_build_dir() / 'fabric-' + family, '--',
+    test_fork, '--gtest_brief=1'])
+endforeach

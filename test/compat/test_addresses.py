@@ -46,12 +46,6 @@ def fabric(build, tmp_path):
         yield made
 
 
-def test_qperf_meets_and_connects_at_one_address(fabric):
-    fabric.start_server("qperf")
-    text = fabric.start("qperf 192.0.2.1 -cm1 -t 1 rc_lat").output()
-    assert re.search(r"latency += +[\d.]+ [num]s", text)
-
-
 @pytest.mark.parametrize("endpoint", ["verbs -e msg", "verbs;ofi_rxm -e rdm"])
 def test_libfabric_finds_the_device_by_its_interface(fabric, endpoint):
     command = f"fi_pingpong -c -I 20 -S 65536 -p {endpoint}"

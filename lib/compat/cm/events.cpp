@@ -35,6 +35,7 @@ void close_id(Id& id) {
 void migrate(Id& id, rdma_event_channel* channel) {
   std::unique_ptr<Channel> own = channel == nullptr ? std::make_unique<Channel>() : nullptr;
   Channel& to = own ? *own : self(channel);
+  require_own(to.events.origin());
   if (id.home == &to) {
     return;
   }
@@ -48,12 +49,10 @@ void migrate(Id& id, rdma_event_channel* channel) {
 
 // Programs such as rping destroy it while a thread of theirs is on its way back to wait there.
 void retire(Channel& channel) {
-  static std::mutex mutex;
-  static std::array<Channel*, 16> retired{};
-  static size_t count = 0;
+  static std::array<std::atomic<Channel*>, 16> retired{};
+  static std::atomic<size_t> count = 0;
   channel.events.shut();
-  const std::lock_guard lock{mutex};
-  delete std::exchange(retired[count++ % retired.size()], &channel);
+  delete retired[count++ % retired.size()].exchange(&channel);
 }
 
 // As in Linux, the backlog counts only the requests whose events have not been taken.
@@ -125,7 +124,7 @@ void act_on(Event& event, Channel& channel) {
 
 // `waiter` names the call for --verbose.
 int take_event(Channel& channel, rdma_cm_event** event, const char* waiter) {
-  if (is_verbose() && !in_forked_child && channel.events.size() == 0 &&
+  if (is_verbose() && !channel.events.origin().is_inherited() && channel.events.size() == 0 &&
       (fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0) {
     const Uncancellable scope;
     narrate("{}: waiting for an event on descriptor {}", waiter, channel.fd);
@@ -187,7 +186,7 @@ rdma_event_channel* rdma_create_event_channel() {
 
 // Closing the kernel's channel ends the connections of the ids that the program has left on it.
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
-  errno_of_cleanup([&] {
+  errno_of_cleanup(self(channel).events.origin(), [&] {
     for (const std::list<Id*>& ids = self(channel).ids; !ids.empty();) {
       const std::lock_guard lock{hub().mutex};
       close_id(*ids.front());
@@ -220,7 +219,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
 }
 
 int rdma_destroy_id(rdma_cm_id* id) {
-  if (in_forked_child) {
+  if (self(id).origin.is_inherited()) {
     return 0;
   }
   const Line name = name_of_call(__func__, id);

@@ -5,14 +5,10 @@
 namespace compat::cm {
 namespace {
 
-// Never destroyed: the program's threads may go on calling while it exits.
-Hub& the_hub() {
-  static auto* const instance = new Hub;
-  return *instance;
-}
+Hub& the_hub() { return process_wide<Hub>(); }
 
-// Whether the hub has its channel and its PD.
-std::atomic<bool> is_attached = false;
+// The context whose hold on the device a fork() has paused.
+thread_local ibv_context* paused_context = nullptr;
 
 void fill_private_data(Event& event, const rdmadev_cm_event& from) {
   std::copy_n(from.private_data, from.private_data_len, event.data.begin());
@@ -154,7 +150,7 @@ bool deliver_events() {
 
 bool forward_events() {
   const std::lock_guard lock{the_hub().mutex};
-  if (!is_attached) {
+  if (!the_hub().is_attached) {
     return false;
   }
   if (is_exiting()) {
@@ -180,7 +176,7 @@ bool detach(Hub& idle) {
     return false;
   }
   const std::lock_guard lock{idle.mutex};
-  is_attached = false;
+  idle.is_attached = false;
   rdmadev_cm_destroy_channel(idle.events);
   return true;
 }
@@ -189,17 +185,24 @@ bool detach(Hub& idle) {
 // before libibverbs' handler, which closes the device if nobody holds it.
 void before_fork() {
   const int error = errno;
-  errno_of_cleanup(
+  errno_of(
       [] {
-        if (!has_other_threads() && (!is_attached || detach(the_hub()))) {
-          pause_use_of_device(the_hub().verbs);
+        Hub& current = the_hub();
+        if (current.verbs != nullptr && !has_other_threads() &&
+            (!current.is_attached || detach(current))) {
+          paused_context = current.verbs;
+          pause_use_of_device(paused_context);
         }
       },
       {"fork"});
   errno = error;
 }
 
-void after_fork() { resume_use_of_device(the_hub().verbs); }
+void after_fork() {
+  if (paused_context != nullptr) {
+    resume_use_of_device(std::exchange(paused_context, nullptr));
+  }
+}
 
 // The context stays for ever, since programs keep the pointer.
 void open_context(Hub& fresh) {
@@ -209,13 +212,13 @@ void open_context(Hub& fresh) {
       made_by_verb(ibv_open_device(*devices)), ibv_close_device};
   watch(forward_events);
   fresh.verbs = verbs.release();
-  pthread_atfork(before_fork, after_fork, after_fork);
+  static std::once_flag once;
+  std::call_once(once, [] { pthread_atfork(before_fork, after_fork, after_fork); });
 }
 
 void attach(Hub& detached) {
-  static std::mutex mutex;
-  const std::lock_guard lock{mutex};
-  if (is_attached) {
+  const std::lock_guard lock{detached.attaching};
+  if (detached.is_attached) {
     return;
   }
   if (detached.verbs == nullptr) {
@@ -226,13 +229,13 @@ void attach(Hub& detached) {
   check(rdmadev_cm_create_channel(device(), &detached.events));
   reporting::leave_out(pd.get());
   detached.pd = pd.release();
-  is_attached = true;
+  detached.is_attached = true;
 }
 
 }  // namespace
 
 Hub& hub() {
-  if (!is_attached) {
+  if (!the_hub().is_attached) {
     attach(the_hub());
   }
   return the_hub();

@@ -59,6 +59,8 @@ enum class Stage : uint8_t {
 struct Id final : rdma_cm_id {
   Id() : rdma_cm_id{} {}
 
+  Origin origin;
+
   // The hub's lock guards these.
   rdmadev_cm_id* native = nullptr;  // null once the device or the channel has gone
   Stage stage = Stage::idle;
@@ -85,6 +87,8 @@ struct Hub {
   ibv_context* verbs = nullptr;
   ibv_pd* pd = nullptr;
   rdmadev_cm_channel* events = nullptr;
+  std::atomic<bool> is_attached = false;  // it has its PD and its channel
+  std::mutex attaching;
 
   // Held from taking an event to delivering it, and for each use of a native id. It is never held
   // over a verb, which may wait for the progress thread.
@@ -150,7 +154,11 @@ void narrate_event(const rdma_cm_event& event);
 template <class Body>
 int errno_on(const rdma_cm_id* id, const Body& body, const char* function = __builtin_FUNCTION()) {
   const Line name = name_of_call(function, id);
-  return errno_of(body, {name.data()});
+  const auto checked_body = [&] {
+    require_own(static_cast<const Id*>(id)->origin);
+    body();
+  };
+  return errno_of(checked_body, {name.data()});
 }
 
 template <class Body>

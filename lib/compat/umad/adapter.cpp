@@ -8,6 +8,8 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "lib/compat/link_rate.hpp"
@@ -213,7 +215,12 @@ int umad_get_issm_path(const char* ca_name, int portnum, char path[], int max) {
   return -errno_of([&] {
     check_names(ca_name, portnum, EINVAL);
     require(is_infiniband(), EOPNOTSUPP, "an Ethernet port has no subnet manager");
-    static auto* const file = new IssmFile;
-    std::snprintf(path, max, "%s", file->path().data());
+    struct Issm {
+      std::once_flag once;
+      std::optional<IssmFile> file;
+    };
+    Issm& issm = process_wide<Issm>();
+    std::call_once(issm.once, [&] { issm.file.emplace(); });
+    std::snprintf(path, max, "%s", issm.file->path().data());
   });
 }

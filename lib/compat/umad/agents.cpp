@@ -58,17 +58,16 @@ struct OpenPort {
 struct Ports {
   std::mutex mutex;  // guards the agents too
   std::map<int, std::shared_ptr<OpenPort>> by_descriptor;
+  std::once_flag is_watched;
 };
 
-Ports& ports() {
-  static auto* const instance = new Ports;
-  return *instance;
-}
+Ports& ports() { return process_wide<Ports>(); }
 
 // These two need the lock.
 const std::shared_ptr<OpenPort>& port_at(int descriptor) {
   const auto found = ports().by_descriptor.find(descriptor);
-  require(found != ports().by_descriptor.end(), EBADF, "umad_open_port() did not give that port");
+  require(found != ports().by_descriptor.end(), EBADF,
+          "umad_open_port() did not give this process that port");
   return found->second;
 }
 
@@ -286,8 +285,7 @@ int umad_open_port(const char* ca_name, int portnum) {
     check_names(ca_name, portnum, EINVAL);
     auto port = std::make_shared<OpenPort>();
     check(rdmadev_mad_start(device()));
-    static std::once_flag once;
-    std::call_once(once, [] { watch(forward_arrivals); });
+    std::call_once(ports().is_watched, [] { watch(forward_arrivals); });
     descriptor = port->arrivals.descriptor();
     fcntl(descriptor, F_SETFL, O_NONBLOCK);
     const std::lock_guard lock{ports().mutex};
@@ -297,7 +295,7 @@ int umad_open_port(const char* ca_name, int portnum) {
 }
 
 int umad_close_port(int portid) {
-  errno_of_cleanup(
+  errno_of(
       [&] {
         const std::lock_guard lock{ports().mutex};
         for (const auto& [id, agent] : port_at(portid)->agents) {
@@ -352,7 +350,7 @@ int umad_register2(int port_fd, umad_reg_attr* attr, uint32_t* agent_id) {
 }
 
 int umad_unregister(int portid, int agentid) {
-  const int error = errno_of_cleanup(
+  const int error = errno_of(
       [&] {
         const std::lock_guard lock{ports().mutex};
         check(rdmadev_mad_unregister(agent_at(portid, agentid).native));

@@ -89,6 +89,7 @@ using namespace compat;
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return result_or_null([&]() -> ibv_ah* {
+    require_own(pd->context);
     check_port(attr->port_num);
     const rdmadev_path path = path_to(*attr);
     auto ah = std::make_unique<Ah>();
@@ -104,6 +105,7 @@ int ibv_destroy_ah(ibv_ah* ah) { return destroy_checked(ah); }
 int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {
   return zero_or_minus_one([&] {
+    require_own(context);
     *ah_attr = {
         .dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port_num};
     if ((wc->wc_flags & IBV_WC_GRH) != 0) {
@@ -126,9 +128,10 @@ ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port
 }
 
 // The device adds its VLAN's tag by itself, so the caller is told of none.
-int ibv_resolve_eth_l2_from_gid(ibv_context* /*context*/, ibv_ah_attr* attr,
+int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
                                 uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) {
   return -errno_of([&] {
+    require_own(context);
     std::ranges::copy(path_to(*attr).dmac, eth_mac);
     if (vid != nullptr) {
       *vid = UINT16_MAX;

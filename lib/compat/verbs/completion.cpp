@@ -55,12 +55,12 @@ int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
   if (is_verbose()) [[unlikely]] {
     explain_failures(completions.first(count));
   }
-  if (cq.emulated) {
+  if (cq.emulators_thread != nullptr) {
     // What the program waits for is the work of another thread, which may need this CPU.
     if (in_vain) {
       sched_yield();
     }
-    progress().note_poll();
+    cq.emulators_thread->note_poll();
   }
   return error != 0 ? -error : count;
 }
@@ -95,7 +95,7 @@ int poll_next(ibv_cq_ex* handle) {
 }
 
 int poll_first(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
-  if (in_forked_child) {
+  if (self(cq).gate.is_inherited()) {
     return ENODEV;
   }
   if (attr->comp_mask != 0) {
@@ -157,6 +157,7 @@ uint32_t entries_for(uint32_t wanted) {
 }
 
 Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
+  require_own(context);
   require(attr.comp_vector == 0, EINVAL, "there is one completion vector");
   require((attr.comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) == 0, EINVAL,
           "the CQ's comp_mask holds an unknown bit");
@@ -173,7 +174,7 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
   cq->channel = attr.channel;
   cq->cq_context = attr.cq_context;
   cq->cqe = static_cast<int>(entries_for(attr.cqe));
-  cq->emulated = device_info().doorbell == RDMADEV_DOORBELL_TRAPPED;
+  cq->emulators_thread = device_info().doorbell == RDMADEV_DOORBELL_TRAPPED ? &progress() : nullptr;
   add_reader_calls(*cq);
   const rdmadev_cq_attr wanted{
       .size = sizeof wanted, .cqe = entries_for(attr.cqe), .context = cq->classic()};

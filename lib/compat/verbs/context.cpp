@@ -58,7 +58,7 @@ void pause_use_of_device(ibv_context* context) {
 }
 
 void resume_use_of_device(ibv_context* context) {
-  if (!self(context).device_use) {
+  if (!self(context).device_use && !self(context).events.origin().is_inherited()) {
     self(context).device_use.emplace();
   }
 }
@@ -112,7 +112,7 @@ ibv_context* ibv_open_device(ibv_device* opened) {
 }
 
 int ibv_close_device(ibv_context* context) {
-  const int error = errno_of_cleanup([&] {
+  const int error = errno_of_cleanup(self(context).events.origin(), [&] {
     destroy_all_of(self(context).resources);
     listen_to_port(self(context), false);
     delete &self(context);

@@ -16,14 +16,10 @@ struct Switchboard {
   // Taken from the device. It stays here while the heap has no room to deliver it.
   std::optional<rdmadev_event> undelivered;
   uint64_t events_taken = 0;
+  std::atomic<bool> device_failed = false;
 };
 
-Switchboard& switchboard() {
-  static auto* const instance = new Switchboard;
-  return *instance;
-}
-
-std::atomic<bool> device_failed = false;
+Switchboard& switchboard() { return process_wide<Switchboard>(); }
 
 enum class Subject : uint8_t { cq, srq, qp, port };
 
@@ -70,7 +66,8 @@ void deliver(const rdmadev_event& event) {
   ibv_async_event out{.event_type = static_cast<ibv_event_type>(event.type)};
   if (subject_of(out.event_type) == Subject::port) {
     out.element.port_num = only_port;
-    out.event_type == IBV_EVENT_DEVICE_FATAL ? void(device_failed = true) : refresh_sysfs();
+    out.event_type == IBV_EVENT_DEVICE_FATAL ? void(switchboard().device_failed = true)
+                                             : refresh_sysfs();
     for (Context* context : switchboard().contexts) {
       if (context->last_port_event != switchboard().events_taken) {
         context->events.push(out);
@@ -104,7 +101,7 @@ void warn_if_nothing_is_armed(Channel& channel) {
 
 }  // namespace
 
-bool device_has_failed() { return device_failed; }
+bool device_has_failed() { return switchboard().device_failed; }
 
 void listen_to_port(Context& context, bool listening) {
   const std::lock_guard lock{switchboard().mutex};
@@ -166,6 +163,7 @@ void ibv_ack_async_event(ibv_async_event* event) {
 
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return result_or_null([&]() -> ibv_comp_channel* {
+    require_own(context);
     auto channel = std::make_unique<Channel>();
     channel->context = context;
     channel->fd = channel->events.descriptor();
@@ -176,7 +174,7 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
 int ibv_destroy_comp_channel(ibv_comp_channel* channel) { return destroy_plain(self(channel)); }
 
 int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  if (is_verbose() && !in_forked_child) {
+  if (is_verbose() && !self(channel).origin.is_inherited()) {
     warn_if_nothing_is_armed(self(channel));
   }
   const int error = self(channel).events.await([&](Cq* fired) {

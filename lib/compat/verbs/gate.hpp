@@ -11,6 +11,8 @@ namespace compat {
 
 class Gate {
  public:
+  bool is_inherited() const { return origin_.is_inherited(); }
+
   std::unique_lock<std::mutex> enter() const {
     for (Node* node = first_.get();; node = node->successor.get()) {
       if (std::unique_lock lock{node->mutex}; node->successor == nullptr) {
@@ -21,8 +23,7 @@ class Gate {
 
   // From now on, entering either enters both.
   void join(const Gate& other) const {
-    static std::mutex joining;
-    const std::lock_guard only_joiner{joining};
+    const std::lock_guard only_joiner{*joining_};
     std::shared_ptr<Node> lower = last();
     std::shared_ptr<Node> higher = other.last();
     if (lower != higher) {
@@ -50,13 +51,17 @@ class Gate {
     return node;
   }
 
+  struct JoiningMutex : std::mutex {};
+
+  Origin origin_;
+  std::mutex* joining_ = &process_wide<JoiningMutex>();
   std::shared_ptr<Node> first_ = std::make_shared<Node>();
 };
 
 // Runs a post or a poll. It throws nothing, and the body gives 0 or errno.
 template <class Body>
 int through(const Gate& gate, const Body& body) {
-  if (in_forked_child) [[unlikely]] {
+  if (gate.is_inherited()) [[unlikely]] {
     return ENODEV;
   }
   const Uncancellable scope;

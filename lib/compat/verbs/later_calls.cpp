@@ -84,8 +84,9 @@ ibv_mr* reg_buf_mr(ibv_pd* pd, Buffer* buffer, void* address, size_t length, int
 
 // In units of 100 Mb/s.
 int query_port_speed(ibv_context*, uint32_t, uint64_t*) asm("ibv_query_port_speed");
-int query_port_speed(ibv_context* /*context*/, uint32_t port_number, uint64_t* speed) {
+int query_port_speed(ibv_context* context, uint32_t port_number, uint64_t* speed) {
   const auto query = [&] {
+    require_own(context);
     const ibv_port_attr port = describe_port(port_number);
     *speed = port.state != IBV_PORT_DOWN ? link_rate_of(port).tenths_of_gbps : 0;
   };

@@ -32,6 +32,8 @@ ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_at
   require(attr.pd != nullptr && (attr.comp_mask & ~(allocators | with_context)) == 0, EINVAL,
           "a parent domain needs a pd, and a comp_mask of known bits");
   auto domain = std::make_unique<Pd>();
+  require_own(context);
+  require_own(attr.pd->context);
   domain->context = context;
   domain->native = native_of(attr.pd);
   // Older programs pass a structure that ends after comp_mask.
@@ -107,6 +109,7 @@ void add_memory_calls(verbs_context& table) {
   table.alloc_td = [](ibv_context* context, ibv_td_init_attr* attr) {
     return result_or_null(
         [&]() -> ibv_td* {
+          require_own(context);
           require(attr->comp_mask == 0, EINVAL, "a thread domain has no options");
           Td* const domain = adopt(std::make_unique<Td>(), context);
           domain->context = context;
@@ -125,6 +128,7 @@ using namespace compat;
 
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return result_or_null([&]() -> ibv_pd* {
+    require_own(context);
     auto pd = std::make_unique<Pd>();
     pd->context = context;
     check(rdmadev_alloc_pd(device(), &pd->native));

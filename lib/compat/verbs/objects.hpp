@@ -14,6 +14,8 @@
 
 namespace compat {
 
+class Progress;
+
 struct Context final : verbs_context {
   Context() : verbs_context{} {}
 
@@ -75,7 +77,7 @@ struct Cq final : Resource, ibv_cq_ex {
   rdmadev_cq* native = nullptr;
   Gate gate;
   std::atomic<bool> armed = false;
-  bool emulated = false;
+  Progress* emulators_thread = nullptr;  // null on a card
   unsigned empty_polls = 0;
   // From ibv_start_poll() to ibv_end_poll(). It is not the gate, since programs post in between.
   std::mutex reader;
@@ -134,6 +136,8 @@ inline Srq& self(ibv_srq* srq) { return static_cast<Srq&>(*srq); }
 inline Qp& self(ibv_qp_ex* qp) { return static_cast<Qp&>(*qp); }
 inline Qp& self(ibv_qp* qp) { return self(reinterpret_cast<ibv_qp_ex*>(qp)); }
 
+inline void require_own(ibv_context* context) { require_own(self(context).events.origin()); }
+
 // These two let a null handle through.
 template <class Handle>
 auto* maybe(Handle* handle) {
@@ -160,6 +164,7 @@ T* adopt(std::unique_ptr<T> resource, ibv_context* owner, const Uses& uses = {})
 // As self(), for a call that Linux would serve. It finds an object by its `handle` field.
 template <class Handle>
 auto& checked(Handle* object) {
+  require_own(self(object).origin);
   require(object->handle == self(object).kernel_handle, ENOENT,
           "the object's handle field has been overwritten");
   return self(object);
@@ -186,10 +191,10 @@ Call call_on(const Handle* object, const char* function = __builtin_FUNCTION()) 
 template <class Handle>
 int destroy_checked(Handle* object, const char* function = __builtin_FUNCTION()) {
   const Call call = call_on(object, function);
-  return errno_of_cleanup([&] { destroy(checked(object), call); }, call);
+  return errno_of_cleanup(self(object).origin, [&] { destroy(checked(object), call); }, call);
 }
 inline int destroy_plain(Resource& resource, const Call& call = {__builtin_FUNCTION()}) {
-  return errno_of_cleanup([&] { destroy(resource, call); }, call);
+  return errno_of_cleanup(resource.origin, [&] { destroy(resource, call); }, call);
 }
 
 // The calls that verbs.h makes through a context's tables.

@@ -99,7 +99,7 @@ void set_inline(ibv_qp_ex* handle, size_t count, const ibv_data_buf* list) {
 
 void start_batch(ibv_qp_ex* qp) {
   Batch& batch = *self(qp).batch;
-  if (!in_forked_child) {
+  if (!self(qp).gate.is_inherited()) {
     batch.writer.lock();
   }
   batch.count = 0;
@@ -107,7 +107,7 @@ void start_batch(ibv_qp_ex* qp) {
 }
 
 void end_batch(ibv_qp_ex* qp) {
-  if (!in_forked_child) {
+  if (!self(qp).gate.is_inherited()) {
     self(qp).batch->writer.unlock();
   }
 }

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "lib/compat/hidden_accesses.hpp"
+#include "lib/compat/origin.hpp"
 
 namespace compat {
 namespace {
@@ -51,11 +52,7 @@ bool found_something(const std::function<bool()>& watcher) {
 
 }  // namespace
 
-Progress& progress() {
-  // Never destroyed: the program's threads may go on calling while it exits.
-  static auto* const instance = new Progress;
-  return *instance;
-}
+Progress& progress() { return process_wide<Progress>(); }
 
 void Progress::run(rdmadev_device* device, bool emulated) {
   const HiddenAccesses hidden;

@@ -204,12 +204,22 @@ ibv_gid_entry describe_gid(uint32_t port_number, uint32_t index) {
 }
 
 void add_query_calls(verbs_context& table) {
-  table.query_device_ex = [](ibv_context*, const ibv_query_device_ex_input*,
+  table.query_device_ex = [](ibv_context* context, const ibv_query_device_ex_input*,
                              ibv_device_attr_ex* attr, size_t size) {
-    return errno_of([&] { copy_out(describe_device(), attr, size); }, {"ibv_query_device_ex"});
+    return errno_of(
+        [&] {
+          require_own(context);
+          copy_out(describe_device(), attr, size);
+        },
+        {"ibv_query_device_ex"});
   };
-  table.query_port = [](ibv_context*, uint8_t number, ibv_port_attr* attr, size_t size) {
-    return errno_of([&] { copy_out(describe_port(number), attr, size); }, {"ibv_query_port"});
+  table.query_port = [](ibv_context* context, uint8_t number, ibv_port_attr* attr, size_t size) {
+    return errno_of(
+        [&] {
+          require_own(context);
+          copy_out(describe_port(number), attr, size);
+        },
+        {"ibv_query_port"});
   };
 }
 
@@ -217,33 +227,42 @@ void add_query_calls(verbs_context& table) {
 
 using namespace compat;
 
-int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* device_attr) {
-  return errno_of([&] { *device_attr = describe_device().orig_attr; });
+int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
+  return errno_of([&] {
+    require_own(context);
+    *device_attr = describe_device().orig_attr;
+  });
 }
 
 // For programs from before port_cap_flags2. The brackets keep verbs.h's macro away.
-int(ibv_query_port)(ibv_context* /*context*/, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
+int(ibv_query_port)(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr* port_attr) {
   return errno_of([&] {
+    require_own(context);
     copy_out(describe_port(port_num), port_attr, offsetof(ibv_port_attr, port_cap_flags2));
   });
 }
 
-int ibv_query_gid(ibv_context* /*context*/, uint8_t port_num, int index, ibv_gid* gid) {
-  return zero_or_minus_one([&] { *gid = describe_gid(port_num, index).gid; });
+int ibv_query_gid(ibv_context* context, uint8_t port_num, int index, ibv_gid* gid) {
+  return zero_or_minus_one([&] {
+    require_own(context);
+    *gid = describe_gid(port_num, index).gid;
+  });
 }
 
-int _ibv_query_gid_ex(ibv_context* /*context*/, uint32_t port_num, uint32_t gid_index,
+int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_index,
                       ibv_gid_entry* entry, uint32_t flags, size_t entry_size) {
   return errno_of([&] {
+    require_own(context);
     require(flags == 0, EINVAL, "ibv_query_gid_ex has no flags");
     copy_out(describe_gid(port_num, gid_index), entry, entry_size);
   });
 }
 
-ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, size_t max_entries,
+ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t max_entries,
                              uint32_t flags, size_t entry_size) {
   uint32_t count = 0;
   const int error = errno_of([&] {
+    require_own(context);
     count = gid_table().shown_count;
     require(flags == 0 && count <= max_entries, EINVAL, "the GIDs do not fit, or flags are set");
     for (uint32_t index = 0; index < count; ++index) {
@@ -256,14 +275,17 @@ ssize_t _ibv_query_gid_table(ibv_context* /*context*/, ibv_gid_entry* entries, s
 
 // Private to rdma-core, whose tools use it; exports.py names it. It gives sysfs' types: 1 for
 // RoCEv2, else 0.
-extern "C" int query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
+extern "C" int query_gid_type(ibv_context* context, uint8_t port_num, unsigned index,
                               unsigned* type) {
-  return zero_or_minus_one(
-      [&] { *type = describe_gid(port_num, index).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0; });
+  return zero_or_minus_one([&] {
+    require_own(context);
+    *type = describe_gid(port_num, index).gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
+  });
 }
 
-int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16* pkey) {
+int ibv_query_pkey(ibv_context* context, uint8_t port_num, int index, __be16* pkey) {
   return zero_or_minus_one([&] {
+    require_own(context);
     check_port(port_num);
     *pkey = htobe16(pkey_at(index));
   });

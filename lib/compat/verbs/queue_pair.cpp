@@ -63,6 +63,7 @@ ibv_qp visible_part(ibv_context* context, const ibv_qp_init_attr_ex& attr) {
 }
 
 ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
+  require_own(context);
   const auto has = [&](uint32_t bits) { return (attr.comp_mask & bits) != 0; };
   require(attr.comp_mask < 2 * IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
               (!has(IBV_QP_INIT_ATTR_CREATE_FLAGS) ||
@@ -87,6 +88,9 @@ ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
   constexpr uint64_t key_changes = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
   const bool changes_keys = (operations & key_changes) != 0;
   qp->operations = changes_keys ? possible : possible & ~key_changes;
+  if (xrcd != nullptr) {
+    require_own(xrcd->context);
+  }
   const Uses uses{checked_in(context, base.pd), xrcd, checked_in(context, base.send_cq),
                   checked_in(context, base.recv_cq), checked_in(context, base.srq)};
   const rdmadev_qp_init_attr wanted{.size = sizeof wanted,

@@ -34,12 +34,7 @@ struct Registry {
   ResourceList orphans;
 };
 
-// Never destroyed: the program's threads may go on calling while it exits.
-Registry& registry() {
-  alignas(Registry) static std::array<std::byte, sizeof(Registry)> storage;
-  static auto* const instance = new (storage.data()) Registry;
-  return *instance;
-}
+Registry& registry() { return process_wide<Registry>(); }
 
 // Releases the unused resources of one stage, newest first. Says whether there were any.
 bool release_unused(ResourceList& owner, ClosingStage stage) {
@@ -60,6 +55,9 @@ bool release_unused(ResourceList& owner, ClosingStage stage) {
 }
 
 }  // namespace
+
+// The registry is made now, while a full heap can still be reported.
+Resource::Resource() { registry(); }
 
 void enlist(std::unique_ptr<Resource> resource, ResourceList& owner, const Uses& uses) {
   const std::lock_guard lock{registry().mutex};

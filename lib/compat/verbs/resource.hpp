@@ -22,7 +22,7 @@ using Uses = std::array<Resource*, 5>;
 enum class ClosingStage : uint8_t { queue_pairs, windows, others };
 
 struct Resource {
-  Resource() = default;
+  Resource();
   Resource(const Resource&) = delete;
   virtual ~Resource() = default;
 
@@ -30,6 +30,7 @@ struct Resource {
   virtual void release() {}
   virtual ClosingStage closing_stage() const { return ClosingStage::others; }
 
+  Origin origin;
   Unacknowledged held_events;
   // What the kernel would know it by. Programs see it in the `handle` field.
   uint32_t kernel_handle = 0;

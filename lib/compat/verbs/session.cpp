@@ -28,9 +28,9 @@
 
 namespace compat {
 
-bool in_forked_child = false;
-
 namespace {
+
+unsigned forks_with_open_device = 0;
 
 // The threads that the progress thread starts inherit its name.
 constexpr const char* thread_name = "rdmadev";
@@ -49,6 +49,7 @@ struct Session {
   std::atomic<bool> stays_open = false;
   bool has_eal = false;
   bool is_further_member = false;
+  bool forwards_events = false;
 };
 
 Session& session() {
@@ -109,6 +110,14 @@ void open_device(Session& session) {
   if (!has_device()) {
     give_up(ENODEV, "there is no device: start the program with rdmadev-run");
   }
+  const char* const fabric = std::getenv(environment::fabric);
+  const char* const further = std::getenv(environment::further_device);
+  const bool has_further_places = fabric != nullptr && further != nullptr;
+  if (fork_count() != 0 && !has_further_places) {
+    give_up(ENODEV,
+            "the device belongs to the parent process, which had it open at fork(): open it only "
+            "after forking, or use threads");
+  }
   const std::string spec = std::getenv(environment::device);
   rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_ERR);
   if (needs_eal(spec) && !std::exchange(session.has_eal, true)) {
@@ -118,11 +127,8 @@ void open_device(Session& session) {
   }
   session.is_further_member = false;
   const int opened = rdmadev_open(spec.c_str(), &session.device);
-  const char* const fabric = std::getenv(environment::fabric);
-  const char* const further = std::getenv(environment::further_device);
-  insist(opened == -EBUSY && fabric != nullptr && further != nullptr
-             ? open_at_free_place(session, fabric, further)
-             : opened);
+  insist(opened == -EBUSY && has_further_places ? open_at_free_place(session, fabric, further)
+                                                : opened);
   memory_monitor::start(session.device);
   reporting::count_opening();
   insist(rdmadev_query(session.device, &session.info));
@@ -163,7 +169,7 @@ std::atomic<bool> is_running = false;
 // As a destructor it follows the program's own exit handlers, which may still wait for events. The
 // device stays open, since other threads may be using it. The kernel resets a card afterwards.
 [[gnu::destructor]] void stop_at_exit() {
-  if (is_running && !in_forked_child) {
+  if (is_running) {
     const Uncancellable scope;
     progress().stop();
     // A signal handler may have called exit() on a thread that holds a lock which it needs.
@@ -177,7 +183,7 @@ std::atomic<bool> is_running = false;
 void before_fork() {
   Session& current = session();
   current.mutex.lock();
-  if (in_forked_child || current.contexts != 0 || current.stays_open || current.has_eal) {
+  if (current.contexts != 0 || current.stays_open || current.has_eal) {
     return;
   }
   const Uncancellable scope;
@@ -192,9 +198,14 @@ void before_fork() {
 }
 
 void after_fork_in_child() {
-  in_forked_child |= session().device != nullptr || session().has_eal;
   memory_monitor::stop_in_forked_child();
   session().mutex.unlock();
+  if (session().device != nullptr || session().has_eal) {
+    ++forks_with_open_device;
+    is_running = false;
+    // The old one is not destroyed, since its thread is the parent's.
+    std::construct_at(&session());
+  }
 }
 
 // The progress thread opens the device, so that an EAL changes nothing about the program's threads.
@@ -210,13 +221,13 @@ void start_session(Session& started) {
     is_progress_thread = true;
     const int error = started.error = errno_of([&] {
       open_device(started);
-      static std::once_flag watches;
-      std::call_once(watches, [] {
+      if (!started.forwards_events) {
         watch([] {
           reporting::count_traffic(session().device);
           return forward_events(session().device);
         });
-      });
+        started.forwards_events = true;
+      }
     });
     if (error != 0) {
       close_device(started);
@@ -248,6 +259,8 @@ Session& open_session() {
 }
 
 }  // namespace
+
+unsigned fork_count() { return forks_with_open_device; }
 
 DeviceUse::DeviceUse() {
   const std::lock_guard lock{session().mutex};

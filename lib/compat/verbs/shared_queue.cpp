@@ -17,10 +17,7 @@ struct XrcFiles {
   std::map<Inode, std::weak_ptr<XrcDomain>> domains;
 };
 
-XrcFiles& xrc_files() {
-  static auto* const instance = new XrcFiles;
-  return *instance;
-}
+XrcFiles& xrc_files() { return process_wide<XrcFiles>(); }
 
 }  // namespace
 
@@ -84,6 +81,7 @@ std::shared_ptr<XrcDomain> find_xrc_domain(int file, int flags) {
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, const ibv_xrcd_init_attr& attr) {
+  require_own(context);
   require(attr.comp_mask == (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS), EINVAL,
           "an XRC domain needs fd and oflags");
   auto xrcd = std::make_unique<Xrcd>();
@@ -128,6 +126,9 @@ ibv_srq* make_srq(ibv_srq_init_attr_ex& attr) {
   ibv_xrcd* const xrcd = has(IBV_SRQ_INIT_ATTR_XRCD) ? attr.xrcd : nullptr;
   const ibv_tm_cap tags = has(IBV_SRQ_INIT_ATTR_TM) ? attr.tm_cap : ibv_tm_cap{};
 
+  if (xrcd != nullptr) {
+    require_own(xrcd->context);
+  }
   const Uses uses{&checked(attr.pd), checked_in(attr.pd->context, cq), maybe(xrcd)};
   auto srq = std::make_unique<Srq>();
   srq->context = attr.pd->context;

@@ -29,10 +29,7 @@ struct WatchedQps {
   Clock::time_point next_look;
 };
 
-WatchedQps& watched_qps() {
-  static auto* const instance = new WatchedQps;
-  return *instance;
-}
+WatchedQps& watched_qps() { return process_wide<WatchedQps>(); }
 
 // Whether the program has waited in vain for the QP's newest request since the last look.
 bool is_stalled(Qp& qp, Sighting& last) {

@@ -102,7 +102,6 @@ void show_tables(const fs::path& folder, const ibv_port_attr& port) {
 
 void refresh_sysfs() {
   static const bool wanted = std::getenv(environment::sysfs) != nullptr;
-  static std::mutex mutex;
   if (!wanted) {
     return;
   }
@@ -112,7 +111,8 @@ void refresh_sysfs() {
     if (is_further_member()) {
       return;
     }
-    const std::lock_guard lock{mutex};
+    struct WritersMutex : std::mutex {};
+    const std::lock_guard<std::mutex> lock{process_wide<WritersMutex>()};
     const fs::path folder = fs::path{"/sys/class/infiniband"} / device_name();
     const ibv_port_attr port = describe_port(only_port);
     show_adapter(folder);
