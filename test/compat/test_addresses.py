@@ -37,7 +37,8 @@ class IsolatedFabric(Fabric):
         return self.start(command).until(listens)
 
     def last_line(self, command, *options):
-        return self.start(command, *options).output().splitlines()[-1].strip()
+        lines = self.start(command, *options).output().splitlines()
+        return [line.strip() for line in lines if not line.startswith("rdmadev-run:")][-1]
 
 
 @pytest.fixture
@@ -56,8 +57,10 @@ def test_libfabric_finds_the_device_by_its_interface(fabric, endpoint):
 
 def test_each_process_of_a_run_is_shown_its_own_address(fabric):
     program = """if True:
-        import ctypes, subprocess, sys
+        import ctypes, os, subprocess, sys
         import pyverbs.device
+        def say(*words):  # in one write, since the library's lines go to the same file
+            os.write(1, (" ".join(map(str, words)) + "\\n").encode())
         class Entry(ctypes.Structure):
             pass
         Entry._fields_ = [("next", ctypes.POINTER(Entry)), ("name", ctypes.c_char_p),
@@ -66,12 +69,12 @@ def test_each_process_of_a_run_is_shown_its_own_address(fabric):
         assert ctypes.CDLL(None).getifaddrs(ctypes.byref(entry)) == 0
         while entry[0].next:
             entry = entry[0].next
-        print("shown", entry[0].name.decode(), *entry[0].address[4:8], flush=True)
+        say("shown", entry[0].name.decode(), *entry[0].address[4:8])
         if len(sys.argv) > 1:
             subprocess.run([sys.executable, "-c", sys.argv[1]], check=True)
         context = pyverbs.device.Context(name="rdmadev0")
-        print("has", *(context.query_gid(1, index).gid[-9:]
-                       for index in range(context.query_port(1).gid_tbl_len)), flush=True)
+        say("has", *(context.query_gid(1, index).gid[-9:]
+                     for index in range(context.query_port(1).gid_tbl_len)))
     """
     text = fabric.start(["/usr/bin/python3", "-c", program, program]).output()
     assert re.findall(r"shown rdmafabric 192 0 2 (\d)", text) == ["1", "2"]
