@@ -30,7 +30,9 @@ test_memory = executable('test_memory', 'lost_pages_test.cpp', 'memory_model_tes
 
 foreach family : ['mlx5', 'mlx4', 'qedr']
   test('memory-' + family, rdmadev_run, timeout: 600, args: [
-    '--dev', 'emu_@0@,cable=none,ip=192.0.2.1/24'.format(family), '--', test_memory, '--gtest_brief=1'])
+    '--dev', 'emu_@0@,cable=none,ip=192.0.2.1/24'.format(family), '--', test_memory, '--gtest_brief=1',
+    # AddressSanitizer rightly stops a program whose card touches freed memory.
+    get_option('b_sanitize') == 'none' ? [] : '--gtest_filter=-LostPages.Freed'])
 endforeach
 
 # test_own_dpdk.py runs this.

@@ -7,6 +7,7 @@
 
 #include "lib/wire/parse.hpp"
 #include "test/sim/node.hpp"
+#include "test/sim/switch.hpp"
 #include "test/support/loopback.hpp"
 
 namespace rdmadev::sim {
@@ -82,7 +83,10 @@ class Network : public testing::TestWithParam<std::string> {
  protected:
   void add_nodes(unsigned count, const std::string& emulator, bool ipv6 = false) {
     while (count-- != 0) {
-      nodes.emplace_back(nodes.size(), emulator, ipv6).start();
+      nodes
+          .emplace_back(nodes.size(), fmt::format("{},{}", emulator, Switch::keys(nodes.size())),
+                        ipv6)
+          .start();
     }
   }
 

@@ -1,4 +1,4 @@
-// A machine on the switch.
+// A machine in the simulation.
 #pragma once
 
 #include <rdmadev_counters.h>
@@ -7,14 +7,15 @@
 #include <rdmadev.hpp>
 
 #include "lib/nvmf/host_queue.hpp"
-#include "test/sim/switch.hpp"
+#include "test/sim/virtual_world.hpp"
 
 namespace rdmadev::sim {
 
 struct Node {
+  // The emulator's name comes with the keys of its link.
   Node(unsigned port, const std::string& emulator, bool ipv6)
       : ip(fmt::format(fmt::runtime(ipv6 ? "2001:db8::{}" : "192.0.2.{}"), port + 1)),
-        spec(fmt::format("{},{},ip={}/{}", emulator, Switch::keys(port), ip, ipv6 ? 64 : 24)) {}
+        spec(fmt::format("{},ip={}/{}", emulator, ip, ipv6 ? 64 : 24)) {}
 
   void start() {
     device = v0::open(spec.c_str());

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "test/sim/fabric.hpp"
 #include "test/sim/node.hpp"
 #include "test/support/memory_use.hpp"
 
@@ -27,7 +28,7 @@ class Scenario {
       : tally_(tally) {
     const bool ipv6 = happens(0.3);
     for (const std::string& emulator : emulators) {
-      nodes_.emplace_back(nodes_.size(), emulator, ipv6);
+      nodes_.emplace_back(nodes_.size(), emulator + "," + fabric_.keys(nodes_.size()), ipv6);
     }
     for (unsigned port = 0; port < node_count; ++port) {
       workloads_.push_back(make_rc_traffic(nodes_[port], nodes_[(port + 1) % node_count], 7000));
@@ -67,7 +68,7 @@ class Scenario {
       tally_.successes += workload->successes;
       tally_.failures += workload->failures;
     }
-    tally_.digest = tally_.digest * 31 + switch_.digest();
+    tally_.digest = tally_.digest * 31 + fabric_.digest();
   }
 
   bool may_restart = true;
@@ -98,13 +99,13 @@ class Scenario {
     for (const Node& node : nodes_) {
       rdmadev_progress(node.device.get());
     }
-    stride_ = switch_.step() ? 20us : std::min<Duration>(stride_ * 3, 5ms);
+    stride_ = fabric_.step() ? 20us : std::min<Duration>(stride_ * 3, 5ms);
     pass_time(stride_);
   }
 
   void take_turn_for_the_worse() {
     if (Clock::now() >= calm_at_) {
-      switch_.settings = {};
+      fabric_.set_faults({});
       next_turn_ = never;
       return;
     }
@@ -112,10 +113,10 @@ class Scenario {
     const auto rate = [] { return std::array{0.0, 0.0, 0.01, 0.05, 0.25}[below(5)]; };
     const unsigned victim = below(node_count);
     if (const uint64_t lot = below(10); lot < 7) {
-      switch_.settings = {rate(), rate(), rate(), rate() / 2};
-      switch_.settings.mark_after = happens(0.3) ? Duration{1us} : 1h;
+      fabric_.set_faults({rate(), rate(), rate(), rate() / 2, below(UINT32_MAX),
+                          happens(0.5) ? up_to(300us) : 0s});
     } else if (lot < 9) {
-      switch_.cut_off(victim, Clock::now() + up_to(100ms));
+      fabric_.cut_off(victim, Clock::now() + up_to(100ms));
     } else if (may_restart && std::ranges::none_of(workloads_, [&](const auto& one) {
                  return one->is_blocked_on(nodes_[victim]);
                })) {
@@ -123,18 +124,17 @@ class Scenario {
     }
   }
 
-  // As after a crash: its goodbyes reach nobody.
+  // As after a crash: its own goodbyes reach nobody.
   void restart(unsigned port) {
-    switch_.cut_off(port, never);
+    fabric_.cut_off(port, never);
     stop(nodes_[port]);
-    switch_.step();
-    switch_.cut_off(port, Clock::now());
+    fabric_.cut_off(port, Clock::now());
     start(nodes_[port]);
     ++tally_.restarts;
   }
 
   Tally& tally_;
-  Switch switch_{node_count};
+  Fabric fabric_{node_count};
   std::deque<Node> nodes_;
   std::vector<std::unique_ptr<Workload>> workloads_;
   Duration stride_ = 20us;

@@ -8,7 +8,6 @@ namespace rdmadev::sim {
 namespace {
 
 constexpr Duration propagation = 2us;
-constexpr Duration longest_detour = 300us;
 
 std::optional<wire::Packet> as_roce(const Bytes& frame) {
   wire::Packet packet;
@@ -29,27 +28,21 @@ std::string Switch::keys(unsigned port) {
   return fmt::format("cable=switch{0},mac=02:00:00:00:00:{0:02x}", port);
 }
 
-bool Switch::step() {
+void Switch::step() {
   const Time now = Clock::now();
-  bool busy = false;
   for (size_t number = 0; number < ports_.size(); ++number) {
     Port& port = ports_[number];
     for (auto frames = port.link->receive(); !frames.empty(); frames = port.link->receive()) {
       for (const emu::Frame received : frames) {
-        digest_ = (digest_ * 31 + now.time_since_epoch().count()) * 31 + received.size() + number;
         Bytes frame(received.begin(), received.end());
         if (tap) {
           tap(number, frame);
         }
-        if (now >= port.cut_until) {
-          forward(std::move(frame), number);
-        }
+        forward(std::move(frame), number);
       }
-      busy = true;
     }
   }
   for (Port& port : ports_) {
-    busy = busy || !port.output.empty();
     for (std::byte* room = nullptr; !port.output.empty() && port.output.begin()->first <= now &&
                                     (room = port.link->claim()) != nullptr;) {
       const Bytes frame = std::move(port.output.extract(port.output.begin()).mapped());
@@ -58,7 +51,6 @@ bool Switch::step() {
     }
     port.link->flush();
   }
-  return busy;
 }
 
 void Switch::forward(Bytes frame, size_t from) {
@@ -79,7 +71,7 @@ void Switch::forward(Bytes frame, size_t from) {
 void Switch::enqueue(Port& port, Bytes frame) {
   const Time now = Clock::now();
   const Duration wait = std::max(port.busy_until, now) - now;
-  if (now < port.cut_until || !port.link->carrier() || happens(settings.drop)) {
+  if (!port.link->carrier()) {
     return;
   }
   if (wait > settings.drop_after) {
@@ -92,18 +84,7 @@ void Switch::enqueue(Port& port, Bytes frame) {
   port.busy_until = now + wait +
                     std::chrono::duration_cast<Duration>(
                         1s * (static_cast<double>(frame.size()) / settings.bytes_per_second));
-  // Only RoCE has a check of its own. Ethernet's would turn other damage into loss.
-  if (happens(settings.corrupt) && as_roce(frame)) {
-    const size_t place = below(frame.size());
-    frame[place] ^= std::byte{1} << below(8);
-  }
-  const auto arrival = [&] {
-    return port.busy_until + propagation + (happens(settings.reorder) ? up_to(longest_detour) : 0s);
-  };
-  if (happens(settings.duplicate)) {
-    port.output.emplace(arrival(), frame);
-  }
-  port.output.emplace(arrival(), std::move(frame));
+  port.output.emplace(port.busy_until + propagation, std::move(frame));
 }
 
 // As a switch, it marks only what says that it understands marks.

@@ -1,4 +1,5 @@
-// An Ethernet switch between emulated cards, with queues, ECN and faults.
+// For the tests of congestion and floods: an Ethernet switch whose ports have a speed, a queue and
+// ECN, which a fabric's do not.
 #pragma once
 
 #include <functional>
@@ -10,15 +11,9 @@
 
 namespace rdmadev::sim {
 
-using Bytes = std::vector<std::byte>;
-
 class Switch {
  public:
   struct Settings {
-    double drop = 0;
-    double duplicate = 0;
-    double reorder = 0;
-    double corrupt = 0;
     double bytes_per_second = 10e9;  // of each port's output
     // Marking begins at this wait in the queue, and is certain at four times as much.
     Duration mark_after = 1h;
@@ -30,15 +25,11 @@ class Switch {
   // The keys that plug a device into a port.
   static std::string keys(unsigned port);
 
-  // Says whether a frame came in or is on its way.
-  bool step();
-  void cut_off(unsigned port, Time until) { ports_[port].cut_until = until; }
+  void step();
   // As if a card had sent it.
   void inject(Bytes frame) { forward(std::move(frame), ports_.size()); }
   static void mark_congested(Bytes& frame);
 
-  // Of the time, the way and the size of every frame.
-  uint64_t digest() const { return digest_; }
   uint64_t overflows() const { return overflows_; }
 
   Settings settings;
@@ -50,14 +41,12 @@ class Switch {
     std::unique_ptr<emu::Link> link;
     std::multimap<Time, Bytes> output;
     Time busy_until;
-    Time cut_until;
   };
 
   void forward(Bytes frame, size_t from);
   void enqueue(Port& port, Bytes frame);
 
   std::vector<Port> ports_;
-  uint64_t digest_ = 0;
   uint64_t overflows_ = 0;
 };
 

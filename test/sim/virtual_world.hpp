@@ -6,12 +6,15 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "lib/base/clock.hpp"
 
 namespace rdmadev::sim {
 
 using namespace std::chrono_literals;
+
+using Bytes = std::vector<std::byte>;
 
 void begin_world(uint64_t seed);
 void pass_time(Duration time);

@@ -35,7 +35,7 @@ inline int open_member_file(const std::string& folder, unsigned place) {
     return -1;
   }
   // A FIFO that is open for reading too never raises SIGPIPE.
-  return open(path.data(), O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
+  return ::open(path.data(), O_RDWR | O_NONBLOCK | O_CLOEXEC | O_NOFOLLOW);
 }
 
 inline struct flock lock_for(Hold hold) {

@@ -231,6 +231,7 @@ void MemberLink::equip(std::unique_ptr<Link>& link, unsigned to) {
   }
   if (faults.any()) {
     faults.seed ^= uint64_t{stay_.place} << 56 | uint64_t{to} << 48;
+    faults.has_ethernet_check = !is_infiniband_;
     link = add_faults(std::move(link), faults);
   }
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/emu/link/link.hpp"
+#include "lib/wire/parse.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -30,6 +31,11 @@ class FaultyLink final : public LinkFilter {
     for (int copies = happens(faults_.duplicate) ? 2 : 1; copies > 0; --copies) {
       Waiting frame{{draft_.begin(), draft_.begin() + size}, aimed_at_, now() + faults_.delay};
       if (happens(faults_.corrupt)) {
+        if (wire::Packet packet;
+            faults_.has_ethernet_check &&
+            wire::parse_ethernet(frame.bytes, packet) != wire::Parsed::packet) {
+          continue;
+        }
         const uint64_t bit = random_() % (size * 8);
         frame.bytes[bit / 8] ^= std::byte{1} << bit % 8;
       }

@@ -132,6 +132,8 @@ struct Faults {
   double corrupt = 0;
   uint64_t seed = 1;
   Duration delay{};  // of every frame
+  // Ethernet's own check turns damage into loss, where no ICRC is there to be tested.
+  bool has_ethernet_check = false;
 
   bool any() const {
     return drop > 0 || duplicate > 0 || reorder > 0 || corrupt > 0 || delay > Duration{};
