@@ -96,18 +96,14 @@ def assert_all_parts_passed(output, ranks):
         "point-to-point", "collective", "one-sided"], output
 
 
-@pytest.mark.parametrize("stack", STACKS)
-@pytest.mark.parametrize("ranks, loss", [
-    (8, 0), (8, 0.01), pytest.param(16, 0.01, marks=pytest.mark.long),
-    pytest.param(32, 0, marks=pytest.mark.long)])
-def test_on_a_fabric(user, manual, stack, ranks, loss):
+def check_job_on_fabric(user, manual, stack, ranks, loss, family="mlx5", variables=""):
     library, launcher_options, mpirun_options = STACKS[stack]
     assert f"rdmadev-run {launcher_options} mpirun.{library} -n 8 {mpirun_options} ./" in manual
     (user.home / "job").write_text(f"""
         mpirun.{library} -n {ranks} {mpirun_options} ./{library}
         rdmadev-fabric --json stats >stats.json""")
-    output = user.run(f"{IN_OWN_NETWORK} rdmadev-run --fabric {uuid.uuid4().hex} "
-                      f"--dev emu_mlx5,drop={loss} {launcher_options} sh -e job")
+    output = user.run(f"{variables} {IN_OWN_NETWORK} rdmadev-run --fabric {uuid.uuid4().hex} "
+                      f"--dev emu_{family},drop={loss} {launcher_options} sh -e job")
     assert_all_parts_passed(output, ranks)
 
     # MPI passes just as well over shared memory or TCP.
@@ -116,6 +112,20 @@ def test_on_a_fabric(user, manual, stack, ranks, loss):
                         for member in members), members
     if loss:
         assert sum(member["retries"] for member in members) > 0, members
+
+
+@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("ranks, loss", [
+    (8, 0), (8, 0.01), pytest.param(16, 0.01, marks=pytest.mark.long),
+    pytest.param(32, 0, marks=pytest.mark.long)])
+def test_on_a_fabric(user, manual, stack, ranks, loss):
+    check_job_on_fabric(user, manual, stack, ranks, loss)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stack", STACKS)
+def test_on_mlx4(user, manual, stack):
+    check_job_on_fabric(user, manual, stack, 8, 0.01, "mlx4", "UCX_UD_VERBS_ETH_DGID_CHECK=n")
 
 
 @pytest.mark.parametrize("mtu, path_mtu", [
@@ -148,3 +158,20 @@ def test_over_four_hosts(user, manual, mtu, path_mtu):
                   for source, destination, length in packets if int(length) > 1024}
     assert full_pairs >= set(itertools.permutations(range(4), 2))
     assert path_mtu < max(int(length) for _, _, length in packets) < path_mtu + 100
+
+
+def test_an_idle_card_on_af_packet_sleeps(user):
+    (user.home / "job").write_text("""
+        : >rping.log
+        rdmadev-run --verbose --dev emu_mlx5,port=[net_af_packet0,iface=port1],ip=192.0.2.1/24 \\
+            -- rping -s 2>rping.log &
+        trap "kill $!; wait" EXIT
+        until grep -q listening rping.log; do kill -0 $!; sleep 0.05; done
+        count_sleeps() { cat /proc/$!/task/*/status | awk '/^voluntary/ {n += $2} END {print n}'; }
+        start=$(date +%s%N) before=$(count_sleeps)
+        sleep 0.5
+        echo sleeps $(($(count_sleeps) - before)) ms $((($(date +%s%N) - start) / 1000000))""")
+    output = user.run("unshare --map-root-user --net --mount ./hosts.sh 1500 sh -e job")
+    sleeps, milliseconds = map(int, re.search(r"sleeps (\d+) ms (\d+)", output).groups())
+    # It wakes every 10 ms to look at the carrier. Polling for frames would take 100 times as many.
+    assert 0 < sleeps < milliseconds
