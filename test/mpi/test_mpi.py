@@ -30,8 +30,10 @@ STACKS = {
                     "--mca btl self --mca mtl_ofi_provider_include 'verbs;ofi_rxm'"),
 }
 # The host may be on the fabric's subnet itself, and mpirun listens on every interface that it sees.
-# The user keeps its ID here, and ends up with no capability.
-IN_OWN_NETWORK = ("unshare --map-current-user --keep-caps --net sh -c 'ip link set lo up && "
+# The host's name may stand for an address that is not here. The user keeps its ID, and ends up with
+# no capability.
+IN_OWN_NETWORK = ("unshare --map-current-user --keep-caps --net --uts sh -ec '"
+                  "ip link set lo up; hostname localhost; "
                   "exec setpriv --inh-caps -all --ambient-caps -all \"$@\"' -")
 
 
