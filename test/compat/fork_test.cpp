@@ -42,7 +42,7 @@ struct Endpoint {
   explicit Endpoint(rdma_cm_id* own_id) : id(own_id) {
     ibv_qp_init_attr attr{.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
     done(rdma_create_qp(id, nullptr, &attr));
-    mr = made(ibv_reg_mr(id->pd, &word, sizeof word, IBV_ACCESS_LOCAL_WRITE));
+    mr = made(ibv_reg_mr(id->pd, &word, sizeof word, int{IBV_ACCESS_LOCAL_WRITE}));
     element = {reinterpret_cast<uintptr_t>(&word), sizeof word, mr->lkey};
   }
   Endpoint(const Endpoint&) = delete;

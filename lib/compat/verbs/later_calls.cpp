@@ -7,6 +7,7 @@
 #include "lib/compat/call.hpp"
 #include "lib/compat/link_rate.hpp"
 #include "lib/compat/name_table.hpp"
+#include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/query.hpp"
 
 namespace compat {
