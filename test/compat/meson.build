@@ -71,7 +71,8 @@ test_fork = executable('test_fork', 'fork_test.cpp',
   override_options: unoptimised,
 )
 foreach family : ['mlx5', 'mlx4', 'qedr']
-  test('fork-' + family, rdmadev_run, timeout: 600, args: [
-    '--dev', 'emu_' + family, '--fabric', meson.current_build_dir() / 'fabric-' + family, '--',
+  # The shell's process ID gives each run a fabric of its own.
+  test('fork-' + family, find_program('sh'), timeout: 600, args: [
+    '-c', 'exec "$0" --fabric "fork$$" "$@"', rdmadev_run, '--dev', 'emu_' + family, '--',
     test_fork, '--gtest_brief=1'])
 endforeach
