@@ -10,6 +10,7 @@
 
 #include "lib/compat/hidden_accesses.hpp"
 #include "lib/compat/origin.hpp"
+#include "lib/rdmadev/device.hpp"
 
 namespace compat {
 namespace {
@@ -18,6 +19,9 @@ using namespace std::chrono_literals;
 
 // The timers of ARP, MADs and the connection manager are no finer than this.
 constexpr std::chrono::microseconds longest_sleep = 10ms;
+// A device that has long been quiet has no timer that this would make late by more than a tenth.
+constexpr std::chrono::microseconds longest_idle_sleep = 250ms;
+constexpr int quiet_time_per_sleep = 10;
 constexpr auto longest_spin = 50us;
 constexpr auto standby_tick = 1ms;
 constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
@@ -65,9 +69,17 @@ void Progress::run(rdmadev_device* device, bool emulated) {
   }
 }
 
-void Progress::stop() { stopping_ = true; }
+void Progress::stop() {
+  stopping_ = true;
+  if (rdmadev_device* const device = device_) {
+    device->function().note_work();
+  }
+}
 
-void Progress::reset() { stopping_ = false; }
+void Progress::reset() {
+  stopping_ = false;
+  device_ = nullptr;
+}
 
 void Progress::watch(std::function<bool()> look) {
   const std::lock_guard lock{watchers_mutex_};
@@ -105,22 +117,28 @@ void Progress::serve_emulator() {
   Clock::time_point next_standby;
   Clock::time_point woken = Clock::now();
   Clock::time_point worked = woken;
+  Clock::time_point quiet_since = woken;
   while (!stopping_) {
     if (worked >= next_standby && program_is_polling()) {
       stand_by();
       // A program that polls and watches memory by turns would wait for each tick.
-      woken = worked = Clock::now();
+      quiet_since = woken = worked = Clock::now();
       next_standby = woken + pause_after_standby;
     }
     const bool found = look();
     const Clock::time_point now = Clock::now();
     if (rdmadev_wait(device_, 0) != 0 || found) {
-      worked = now;
+      quiet_since = worked = now;
     } else if (now - worked >= std::min<Clock::duration>((worked - woken) / 4, longest_spin)) {
       // A stream earns a spin across its gaps. A single message does not, since the program that it
       // is for may be waiting for this CPU.
-      rdmadev_wait(device_, longest_sleep.count());
+      const auto quiet = std::chrono::duration_cast<std::chrono::microseconds>(now - quiet_since);
+      const auto sleep =
+          std::clamp(quiet / quiet_time_per_sleep, longest_sleep, longest_idle_sleep);
+      rdmadev_wait(device_, sleep.count());
       woken = worked = Clock::now();
+      // Something has ended the sleep early.
+      quiet_since = woken - now < sleep / 2 ? woken : quiet_since;
     }
   }
 }

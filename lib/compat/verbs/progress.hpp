@@ -37,7 +37,7 @@ class Progress {
   void serve_emulator();
   void serve_card();
 
-  rdmadev_device* device_ = nullptr;
+  std::atomic<rdmadev_device*> device_ = nullptr;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> armed_ = 0;
   std::mutex standby_mutex_;
