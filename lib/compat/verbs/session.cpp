@@ -6,15 +6,14 @@
 #include <rdmadev_mad.h>
 #include <rdmadev_net.h>
 #include <rte_log.h>
+#include <semaphore.h>
 
 #include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <future>
 #include <mutex>
-#include <thread>
 
 #include "lib/compat/call.hpp"
 #include "lib/compat/environment.hpp"
@@ -43,7 +42,10 @@ struct Session {
   rdmadev_device* device = nullptr;
   rdmadev_info info{.size = sizeof info};
   rdmadev_port_info port{.size = sizeof port};
-  std::thread thread;
+  // A std::thread keeps memory that only it can reach, which leak checkers report in a forked
+  // child.
+  pthread_t thread{};
+  sem_t has_finished_opening{};
   std::atomic<unsigned> contexts = 0;
   // It has been used with no DeviceUse, so it is never closed.
   std::atomic<bool> stays_open = false;
@@ -149,8 +151,7 @@ void close_device(Session& session) {
 }
 
 // The program's signals are for its own threads. The EAL's threads inherit this one's mask.
-template <class Work>
-std::thread thread_without_signals(Work work) {
+void start_without_signals(pthread_t& thread, void* (*work)(void*)) {
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
@@ -158,9 +159,9 @@ std::thread thread_without_signals(Work work) {
     sigdelset(&blocked, fault);
   }
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  std::thread thread{std::move(work)};
+  const int error = pthread_create(&thread, nullptr, work, nullptr);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return thread;
+  require(error == 0, error, "cannot start a thread");
 }
 
 // Whether the progress thread has been started, and has not been joined.
@@ -174,7 +175,7 @@ std::atomic<bool> is_running = false;
     progress().stop();
     // A signal handler may have called exit() on a thread that holds a lock which it needs.
     const timespec deadline{.tv_sec = std::time(nullptr) + 3};
-    pthread_timedjoin_np(session().thread.native_handle(), nullptr, &deadline);
+    pthread_timedjoin_np(session().thread, nullptr, &deadline);
   }
 }
 
@@ -190,7 +191,7 @@ void before_fork() {
   const HiddenAccesses hidden;
   if (is_running.exchange(false)) {
     progress().stop();
-    current.thread.join();
+    pthread_join(current.thread, nullptr);
     progress().reset();
     close_device(current);
   }
@@ -203,43 +204,47 @@ void after_fork_in_child() {
   if (session().device != nullptr || session().has_eal) {
     ++forks_with_open_device;
     is_running = false;
-    // The old one is not destroyed, since its thread is the parent's.
     std::construct_at(&session());
   }
 }
 
 // The progress thread opens the device, so that an EAL changes nothing about the program's threads.
+void* run_progress_thread(void* /*unused*/) {
+  Session& started = session();
+  pthread_setname_np(pthread_self(), thread_name);
+  is_progress_thread = true;
+  const int error = started.error = errno_of([&] {
+    open_device(started);
+    if (!started.forwards_events) {
+      watch([] {
+        reporting::count_traffic(session().device);
+        return forward_events(session().device);
+      });
+      started.forwards_events = true;
+    }
+  });
+  if (error != 0) {
+    close_device(started);
+  }
+  sem_post(&started.has_finished_opening);
+  if (error == 0) {
+    progress().run(started.device, started.info.doorbell == RDMADEV_DOORBELL_TRAPPED);
+  }
+  return nullptr;
+}
+
 void start_session(Session& started) {
   static std::once_flag once;
   std::call_once(once, [] {
     pthread_atfork(before_fork, [] { session().mutex.unlock(); }, after_fork_in_child);
   });
-  std::promise<void> opened;
-  const std::future<void> done = opened.get_future();
-  started.thread = thread_without_signals([&started, opened = std::move(opened)]() mutable {
-    pthread_setname_np(pthread_self(), thread_name);
-    is_progress_thread = true;
-    const int error = started.error = errno_of([&] {
-      open_device(started);
-      if (!started.forwards_events) {
-        watch([] {
-          reporting::count_traffic(session().device);
-          return forward_events(session().device);
-        });
-        started.forwards_events = true;
-      }
-    });
-    if (error != 0) {
-      close_device(started);
-    }
-    opened.set_value();
-    if (error == 0) {
-      progress().run(started.device, started.info.doorbell == RDMADEV_DOORBELL_TRAPPED);
-    }
-  });
-  done.wait();
+  sem_init(&started.has_finished_opening, 0, 0);
+  start_without_signals(started.thread, run_progress_thread);
+  // A signal interrupts the wait.
+  while (sem_wait(&started.has_finished_opening) != 0) {
+  }
   if (started.error != 0) {
-    started.thread.join();
+    pthread_join(started.thread, nullptr);
   }
   is_running = started.error == 0;
   // The heap may have room the next time.
