@@ -18,7 +18,9 @@ pid_t start_child(const std::function<void()>& work) {
   const pid_t child = fork();
   if (child == 0) {
     EXPECT_NO_THROW(work());
-    std::exit(testing::Test::HasFailure() ? 1 : 0);
+    std::fflush(nullptr);
+    // No leak check: it would report what the parent's busy thread held at the moment of the fork.
+    _exit(testing::Test::HasFailure() ? 1 : 0);
   }
   return child;
 }
