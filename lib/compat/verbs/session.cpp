@@ -93,6 +93,15 @@ void await_active(Session& session) {
   }
 }
 
+// Under Linux the port came up long before the program started, so it hears nothing of that.
+void discard_start_up_events(rdmadev_device* device) {
+  for (rdmadev_event event; rdmadev_get_event(device, &event) == 0;) {
+    if (event.type == RDMADEV_EVENT_DEVICE_FATAL) {
+      give_up(EIO, "the device failed while it was opened");
+    }
+  }
+}
+
 // Another process of this run has the place that the launcher reserved.
 int open_at_free_place(Session& session, const char* fabric, const std::string& spec) {
   const auto reservation = rdmadev::emu::fabric::reserve_place(fabric);
@@ -141,6 +150,7 @@ void open_device(Session& session) {
   if (std::getenv(environment::wait_active) != nullptr) {
     await_active(session);
   }
+  discard_start_up_events(session.device);
 }
 
 void close_device(Session& session) {

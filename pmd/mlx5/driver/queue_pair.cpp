@@ -25,32 +25,48 @@ uint32_t header_units(uint32_t type) {
   }
 }
 
+uint32_t inline_units(const rdmadev_qp_cap& cap) {
+  return divide_up(sizeof(hw::InlineSegment) + cap.max_inline_data, hw::wqe_unit_size);
+}
+
 uint32_t largest_wqe_blocks(const rdmadev_qp_init_attr& init) {
   const rdmadev_qp_cap& cap = init.cap;
   // An atomic has its operands, then one element.
   const uint32_t atomic_units = init.qp_type == RDMADEV_QPT_UD ? 1 : 2;
-  const auto inline_units = static_cast<uint32_t>(
-      divide_up(sizeof(hw::InlineSegment) + cap.max_inline_data, hw::wqe_unit_size));
   const uint32_t blocks = divide_up(
-      header_units(init.qp_type) + std::max({cap.max_send_sge, inline_units, atomic_units}),
+      header_units(init.qp_type) + std::max({cap.max_send_sge, inline_units(cap), atomic_units}),
       hw::wqe_units_per_block);
   return (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0 ? std::max(blocks, umr_wqe_blocks)
                                                           : blocks;
 }
 
+// What each request counts for when the queue is sized. libmlx5 leaves room for data behind a bind,
+// and its programs come to rely on the depth that results: 16 if they ask for 10.
+uint32_t blocks_per_request(const rdmadev_qp_init_attr& init) {
+  constexpr uint32_t as_libmlx5 = RDMADEV_QP_CREATE_CARD_CHECKS | RDMADEV_QP_CREATE_MEMORY_OPS;
+  const rdmadev_qp_cap& cap = init.cap;
+  if ((init.flags & as_libmlx5) != as_libmlx5) {
+    return largest_wqe_blocks(init);
+  }
+  const uint32_t data_units =
+      std::max(cap.max_send_sge, cap.max_inline_data != 0 ? inline_units(cap) : 0);
+  return umr_wqe_blocks + divide_up(data_units, hw::wqe_units_per_block);
+}
+
 Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdmadev_info& limits) {
   rdmadev_qp_cap& cap = init.cap;
   const uint32_t wqe_blocks = largest_wqe_blocks(init);
-  const uint32_t blocks = std::bit_ceil(cap.max_send_wr * wqe_blocks);
+  const uint32_t request_blocks = blocks_per_request(init);
+  const uint32_t blocks = std::bit_ceil(cap.max_send_wr * request_blocks);
   if (blocks > limits.max_qp_wr) {
     return fail(EINVAL,
                 "{} send requests of {} bytes do not fit the device's queue of {} KiB: lower "
                 "max_send_wr, max_send_sge or max_inline_data",
-                cap.max_send_wr, wqe_blocks * hw::wqe_block_size,
+                cap.max_send_wr, request_blocks * hw::wqe_block_size,
                 limits.max_qp_wr * hw::wqe_block_size / 1024);
   }
   const uint32_t data_units = wqe_blocks * hw::wqe_units_per_block - header_units(init.qp_type);
-  cap.max_send_wr = send.capacity = blocks / wqe_blocks;
+  cap.max_send_wr = send.capacity = blocks / request_blocks;
   cap.max_send_sge = std::min(data_units, limits.max_sge);
   cap.max_inline_data = std::min<uint32_t>(
       data_units * hw::wqe_unit_size - sizeof(hw::InlineSegment), limits.max_inline_data);
