@@ -31,6 +31,16 @@ struct Options {
   bool clear = false;
 };
 
+// CLI::Range lets "nan" pass.
+CLI::Validator number_up_to(double most) {
+  return {[most](const std::string& text) {
+            double value = 0;
+            const bool fits = CLI::detail::lexical_cast(text, value) && value >= 0 && value <= most;
+            return fits ? "" : fmt::format("'{}' is not a number from 0 to {}", text, most);
+          },
+          ""};
+}
+
 void add_fault_options(CLI::App& command, Options& options) {
   command.add_option("MEMBER", options.members, "None for all traffic, or one, or a pair")
       ->expected(0, 2);
@@ -39,7 +49,7 @@ void add_fault_options(CLI::App& command, Options& options) {
   const auto add_probability = [&](const char* names, double& value, const char* meaning) {
     command.add_option(names, value, meaning)
         ->type_name("PROBABILITY")
-        ->check(CLI::Range(0.0, 1.0).description(""))
+        ->check(number_up_to(1))
         ->excludes(clear);
   };
   add_probability("--loss,--drop", options.faults.drop, "That a packet is lost");
@@ -47,7 +57,7 @@ void add_fault_options(CLI::App& command, Options& options) {
   add_probability("--reorder", options.faults.reorder, "That up to four others overtake it");
   add_probability("--corrupt", options.faults.corrupt, "That one of its bits flips");
   command.add_option("--delay-ms", options.delay_ms, "How late every packet is, each way")
-      ->check(CLI::Range(0.0, 10'000.0).description(""))
+      ->check(number_up_to(10'000))
       ->excludes(clear);
   command.add_option("--seed", options.faults.seed, "The same seed harms the same packets (1)");
 }
@@ -68,7 +78,7 @@ void describe_commands(CLI::App& parser, Options& options) {
   CLI::App* const capture = parser.add_subcommand("capture", "Write all packets to a pcapng FILE");
   capture->add_option("FILE", options.file)->required();
   capture->add_option("--count", options.most_packets, "End after this many packets")
-      ->check(CLI::PositiveNumber.description(""));
+      ->check(CLI::Range(int64_t{1}, INT64_MAX).description(""));
   add_fault_options(*parser.add_subcommand("faults", "Set loss, delay and the like, or show them"),
                     options);
   CLI::App* const link = parser.add_subcommand("link", "MEMBER down|up: pull or plug its cable");
@@ -126,6 +136,9 @@ Rows change_faults(const Folder& fabric, const CLI::App& command, Options& optio
   const std::vector<unsigned> members = places_of(options.members);
   options.faults.delay = std::chrono::duration_cast<rdmadev::Duration>(
       std::chrono::duration<double, std::milli>{options.delay_ms});
+  if (command.count("--seed") != 0 && !options.faults.any()) {
+    app::fail("--seed needs the faults that it is for, since a rule is replaced as a whole");
+  }
   if (options.clear && members.empty()) {
     clear_all_faults(fabric);
   } else if (std::ranges::any_of(command.parse_order(), &CLI::Option::nonpositional)) {

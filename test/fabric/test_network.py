@@ -131,6 +131,9 @@ def test_four_infiniband_members_come_up_under_opensm_and_connect(fabric, tmp_pa
     ("link 1 sideways", 2, "sideways"),
     ("partition 198.51.100.1", 1, "is no member"),
     ("faults --loss 2", 2, "--loss"),
+    ("faults --loss nan", 2, "'nan' is not a number from 0 to 1"),
+    ("faults --seed 7", 1, "--seed needs the faults"),
+    ("capture file --count 0", 2, "not in range 1 to"),
     ("capture /no/such/file", 1, "/no/such/file")])
 def test_a_mistake_is_named(fabric, words, status, cause):
     fabric.start("sleep 600").until_it_says("the device is")
