@@ -29,7 +29,28 @@ constexpr std::array passed_on_signals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1
 struct ReportFile {
   std::string path;
   const RunReport* report;
+  // That of the run which this one is inside, or null.
+  RunReport* outer_report;
 };
+
+RunReport* map_outer_report() {
+  const char* const path = std::getenv(compat::environment::report);
+  if (path == nullptr) {
+    return nullptr;
+  }
+  const FileDescriptor file{open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)};
+  return reinterpret_cast<RunReport*>(map_file(file, 0, sizeof(RunReport)).release());
+}
+
+void add_to(RunReport& total, const RunReport& part) {
+  total.openings += part.openings;
+  total.packets += part.packets;
+  total.retries += part.retries;
+  total.errors += part.errors;
+  for (size_t kind = 0; kind < RunReport::object_kinds.size(); ++kind) {
+    total.living_objects[kind] += part.living_objects[kind];
+  }
+}
 
 ReportFile make_report_file(const std::filesystem::path& folder) {
   std::string path = folder / "rdmadev-run-XXXXXX";
@@ -40,8 +61,9 @@ ReportFile make_report_file(const std::filesystem::path& folder) {
     app::fail("cannot make a file in {}: {}", folder.string(),
               std::strerror(error != 0 ? error : errno));
   }
+  RunReport* const outer_report = map_outer_report();
   setenv(compat::environment::report, path.c_str(), 1);
-  return {path, reinterpret_cast<const RunReport*>(memory.release())};
+  return {path, reinterpret_cast<const RunReport*>(memory.release()), outer_report};
 }
 
 // Returns whether the run was silent.
@@ -116,6 +138,9 @@ pid_t running_program = 0;
   int status = 0;
   waitpid(running_program, &status, 0);
   unlink(file.path.c_str());
+  if (file.outer_report != nullptr) {
+    add_to(*file.outer_report, *file.report);
+  }
   if (options.stats) {
     print_stats(*file.report, options);
   }

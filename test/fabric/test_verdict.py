@@ -41,6 +41,13 @@ def test_stats_add_up_the_runs_processes(fabric):
     assert result.returncode == 0 and found and int(found[1]) >= 30, result.stderr
 
 
+def test_a_run_with_its_own_stats_counts_towards_the_one_around_it(fabric):
+    inner = [fabric.launcher[0], "--verbose", "--stats", "--fabric", "./inner", "--", *PINGS]
+    result = run(fabric, "--stats --require-traffic", inner)
+    inner_stats, outer_stats = re.findall("devices opened: .*", result.stderr)
+    assert result.returncode == 0 and inner_stats == outer_stats, result.stderr
+
+
 def test_stats_name_what_was_never_destroyed(fabric):
     assert "never destroyed: 2 CQ\n" in run(fabric, "--stats", LEAK).stderr
 
