@@ -1,11 +1,8 @@
 #include "apps/run/addresses.hpp"
 
-#include <ifaddrs.h>
-#include <netinet/in.h>
 #include <sys/stat.h>
 
 #include <cstring>
-#include <memory>
 
 #include "apps/common/failure.hpp"
 #include "lib/compat/fabric_sockets.hpp"
@@ -14,10 +11,6 @@ namespace run {
 namespace {
 
 namespace sockets = compat::fabric_sockets;
-
-uint32_t ipv4_of(const sockaddr* address) {
-  return ntohl(reinterpret_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
-}
 
 // Each fabric has its own part of 127.128.0.0/9, so that their members can bind the same ports.
 std::string stand_in_for(const Place& place) {
@@ -38,23 +31,6 @@ void append_once(const char* variable, const std::string& part) {
 }
 
 }  // namespace
-
-bool host_has_fabric_network() {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) {
-    return false;
-  }
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner{list, freeifaddrs};
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
-        std::strcmp(entry->ifa_name, sockets::interface_name) != 0 &&
-        ((ipv4_of(entry->ifa_addr) ^ sockets::network) & ipv4_of(entry->ifa_netmask) &
-         sockets::netmask) == 0) {
-      return true;
-    }
-  }
-  return false;
-}
 
 void serve_addresses(const Place& place, const std::filesystem::path& libraries) {
   const std::string library = libraries / sockets::file;

@@ -7,9 +7,6 @@
 
 namespace run {
 
-// Whether an interface of the host is in the fabric's network, or in one that contains it.
-bool host_has_fabric_network();
-
 // Preloads the library of that folder which puts loopback addresses in the place of the fabric's.
 void serve_addresses(const Place& place, const std::filesystem::path& libraries);
 

@@ -180,16 +180,6 @@ std::filesystem::path library_folder() {
                                                                     : here / INSTALLED_LIBRARIES);
 }
 
-void offer_address_to_sockets(const Place& place, bool verbose) {
-  if (!host_has_fabric_network()) {
-    serve_addresses(place, library_folder());
-  } else if (verbose) {
-    fmt::print(stderr,
-               "rdmadev-run: the host is on 192.0.2.0/24 itself, so sockets and getifaddrs do not "
-               "get the fabric's addresses; they do in a network namespace\n");
-  }
-}
-
 // An emulator with no link of its own joins the fabric. The user's keys win over the place's.
 std::string device_spec(const Options& options) {
   unsetenv(compat::environment::fabric);
@@ -231,7 +221,7 @@ std::string device_spec(const Options& options) {
   }
   const bool has_fabric_address = !is_infiniband && !keys.has("ip");
   if (has_fabric_address) {
-    offer_address_to_sockets(place, options.verbose);
+    serve_addresses(place, library_folder());
   }
   return spec + compat::environment::keys_of_place(place.number, has_fabric_address);
 }

@@ -14,7 +14,7 @@ SHOW_ADDRESSES = ["hostname", "--all-ip-addresses"]
 
 
 class IsolatedFabric(Fabric):
-    """In a network namespace that has only `lo`, since the host may be on 192.0.2.0/24 itself."""
+    """In a network namespace that has only `lo`, so that nothing can reach another host."""
 
     def __enter__(self):
         self.holder = subprocess.Popen(
@@ -119,12 +119,11 @@ def test_a_device_with_no_address_of_a_fabric_adds_none(build, fabric, options):
     assert fabric.last_line(inner_run) == ""
 
 
-@pytest.mark.parametrize("network", ["192.0.2.77/24", "192.0.2.77/32", "192.0.9.9/16"])
-def test_a_host_that_is_on_the_fabrics_network_keeps_it(fabric, network):
-    subprocess.run([*fabric.inside, "ip", "address", "add", network, "dev", "lo"], check=True)
-    text = fabric.start("env").output()
-    assert "the host is on 192.0.2.0/24 itself" in text
-    assert "rdmadev-sockets" not in text
+def test_the_fabric_wins_on_a_host_that_is_on_its_network(fabric):
+    subprocess.run([*fabric.inside, *"ip address add 192.0.2.2/24 dev lo".split()], check=True)
+    command = "fi_pingpong -c -I 20 -S 65536 -p verbs -e msg"
+    fabric.start_server(command)
+    assert "=20 " in fabric.start(f"{command} 192.0.2.1").output()
 
 
 def test_a_program_with_address_sanitizer_starts(fabric, tmp_path):

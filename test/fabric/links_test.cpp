@@ -95,10 +95,12 @@ TEST_F(Fabric, LeavesAReservedPlaceToWhoeverAsksForIt) {
   EXPECT_TRUE(MemberLink::join(folder, false, 0));
 }
 
-TEST_F(Fabric, OfAnotherVersionIsRefused) {
+TEST_F(Fabric, OfAnotherVersionIsRefusedWhileItIsInUse) {
   join(1);
   ++Folder::open(folder).value().state().version;
   EXPECT_EQ(MemberLink::join(folder, false, std::nullopt).error().code, EPROTO);
+  members.clear();
+  EXPECT_TRUE(MemberLink::join(folder, false, std::nullopt));
 }
 
 TEST_F(Fabric, MakesARingOnlyForAPairThatTalks) {

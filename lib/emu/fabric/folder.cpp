@@ -5,6 +5,14 @@
 namespace rdmadev::emu::fabric {
 namespace {
 
+// The version comes first in the file, and is 0 until someone has set it.
+bool has_other_version(const std::string& path) {
+  const FileDescriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW)};
+  uint32_t version = 0;
+  return read(file.get(), &version, sizeof version) == sizeof version && version != 0 &&
+         version != format_version;
+}
+
 void forget_earlier_use(SharedState& shared) {
   shared.rule_count = 0;
   shared.infiniband = {};
@@ -31,15 +39,16 @@ Result<Folder> Folder::open(const std::string& path) {
   std::error_code ignored;
   std::string whole_path = std::filesystem::absolute(path, ignored);
   const std::string name = whole_path + "/switch";
+  start_afresh_if_unused(whole_path);
+  const bool is_fresh = unlink(fresh_start_mark(whole_path).c_str()) == 0;
+  if (is_fresh && has_other_version(name)) {
+    unlink(name.c_str());
+  }
   const CloseOnFork file{[&] {
     return ::open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
   }};
-  const off_t size = file ? lseek(file.get(), 0, SEEK_END) : 0;
-  const auto other_version = [&] {
-    return fail(EPROTO, "fabric={} belongs to another version of rdmadev: choose another", path);
-  };
-  if (size != 0 && size != sizeof(File)) {
-    return other_version();
+  if (has_other_version(name)) {
+    return fail(EPROTO, "fabric={} is in use by another version of rdmadev: choose another", path);
   }
   FileMapping memory =
       file && ftruncate(file.get(), sizeof(File)) == 0 ? file.map(0, sizeof(File)) : FileMapping{};
@@ -50,12 +59,8 @@ Result<Folder> Folder::open(const std::string& path) {
     return fail(ENOSPC, "fabric={}: its file system is full", path);
   }
   Folder folder{std::move(whole_path), std::move(memory)};
-  if (uint32_t found = 0; !folder.state().version.compare_exchange_strong(found, format_version) &&
-                          found != format_version) {
-    return other_version();
-  }
-  start_afresh_if_unused(folder.path_);
-  if (unlink(fresh_start_mark(folder.path_).c_str()) == 0) {
+  folder.state().version = format_version;
+  if (is_fresh) {
     forget_earlier_use(folder.state());
   }
   return folder;
