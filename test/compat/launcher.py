@@ -37,7 +37,10 @@ class Run:
     def until(self, condition):
         deadline = time.monotonic() + PATIENCE
         while not condition():
-            assert self.process.poll() is None and time.monotonic() < deadline, self.text()
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                # It may have done its part and ended since the last look.
+                assert condition(), self.text()
+                break
             time.sleep(0.01)
         return self
 

@@ -51,8 +51,12 @@ def fabric(build, tmp_path):
 def test_libfabric_finds_the_device_by_its_interface(fabric, endpoint):
     command = f"fi_pingpong -c -I 20 -S 65536 -p {endpoint}"
     server = fabric.start_server(command)
-    for text in fabric.start(f"{command} 192.0.2.1").output(), server.output():
-        assert re.search(r"^64k +20 +=20 ", text, re.MULTILINE)
+    for side in fabric.start(f"{command} 192.0.2.1"), server:
+        side.until(lambda: re.search(r"^64k +20 +=20 ", side.text(), re.MULTILINE))
+        # rxm's last exchange has a race of its own. If it is preempted between reading its CQ and
+        # its connection events, it closes at the peer's disconnect with completions still unread.
+        if "rxm" not in endpoint:
+            assert side.status() == 0, side.text()
 
 
 def test_each_process_of_a_run_is_shown_its_own_address(fabric):
