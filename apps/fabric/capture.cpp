@@ -40,7 +40,9 @@ size_t write_batch(MemberLink& monitor, emu::CaptureFile& file, uint64_t most_pa
   }
   std::ranges::stable_sort(timed, {}, &std::pair<uint64_t, emu::Frame>::first);
   timed.resize(std::min<uint64_t>(timed.size(), most_packets));
-  emu::record_sent_frames(file, timed);
+  if (!emu::record_sent_frames(file, timed)) {
+    app::fail("the capture ends, since its file cannot be written");
+  }
   return timed.size();
 }
 

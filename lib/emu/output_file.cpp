@@ -55,9 +55,10 @@ void OutputFile::write(std::initializer_list<std::string_view> pieces) {
   }
 }
 
-void OutputFile::flush() {
+bool OutputFile::flush() {
   const std::lock_guard lock{mutex_};
   check(std::fflush(file_) == 0);
+  return !failed_;
 }
 
 void OutputFile::accept() {

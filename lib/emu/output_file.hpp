@@ -26,7 +26,8 @@ class OutputFile {
 
   // Any thread may call these. The first failure is logged.
   void write(std::initializer_list<std::string_view> pieces);
-  void flush();
+  // Says whether all output so far has been written.
+  bool flush();
 
  private:
   void accept();

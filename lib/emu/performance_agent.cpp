@@ -1,7 +1,8 @@
-// The port's answers to performance management.
+#include "lib/emu/performance_agent.hpp"
+
 #include <algorithm>
 
-#include "lib/emu/subnet_agent.hpp"
+#include "lib/wire/mad.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -16,8 +17,9 @@ struct PmaReading {
 
 }  // namespace
 
-uint16_t SubnetAgent::answer_performance(wire::PerformanceAttribute attribute, bool set,
-                                         Data data) {
+uint16_t PerformanceAgent::answer(wire::PerformanceAttribute attribute, bool set,
+                                  std::span<std::byte> data, const Totals& totals,
+                                  unsigned highest_port) {
   using Narrow = wire::PmaCounters;
   using Wide = wire::PmaCountersExtended;
   using enum wire::PerformanceAttribute;
@@ -30,35 +32,33 @@ uint16_t SubnetAgent::answer_performance(wire::PerformanceAttribute attribute, b
         .set(wire::ClassPortInfo::base_version, wire::mad_base_version)
         .set(wire::ClassPortInfo::class_version, 1)
         .set(wire::ClassPortInfo::capability_mask, has_extended_width)
-        .set(wire::ClassPortInfo::response_time, about_a_second);
+        .set(wire::ClassPortInfo::response_time, wire::about_a_second);
     return 0;
   }
   if (attribute != port_counters && attribute != port_counters_extended) {
     return wire::mad_status::unsupported_attribute;
   }
-  if (port > only_port) {
+  if (port > highest_port) {
     return wire::mad_status::invalid_value;
   }
 
-  const auto since_cleared = [&](const auto& reading, std::span<uint64_t> cleared) {
+  const auto since_cleared = [&](const auto& reading, std::span<uint64_t> bases) {
     if (set && (selected >> reading.select_bit & 1) != 0) {
-      cleared[reading.select_bit] = reading.total;
+      bases[reading.select_bit] = reading.total;
     }
-    return reading.total - cleared[reading.select_bit];
+    return reading.total - bases[reading.select_bit];
   };
-  const PortCounters& counts = port_.counters();
-  const TrafficCount sent = counts.rdma_sent;
-  const TrafficCount received = counts.rdma_received;
+  const auto& [sent, received, receive_errors] = totals;
   View<Narrow>{data.data()}.set(Narrow::port_select, port).set(Narrow::counter_select, selected);
   if (attribute == port_counters) {
     for (const auto& reading : std::initializer_list<PmaReading<Field<Narrow>>>{
-             {Narrow::receive_errors, 3, counts.malformed + counts.bad_icrc},
+             {Narrow::receive_errors, 3, receive_errors},
              {Narrow::transmit_words, 12, sent.bytes / 4},
              {Narrow::receive_words, 13, received.bytes / 4},
              {Narrow::transmit_packets, 14, sent.packets},
              {Narrow::receive_packets, 15, received.packets}}) {
       View<Narrow>{data.data()}.set(
-          reading.field, std::min<uint64_t>(since_cleared(reading, cleared_), reading.field.max()));
+          reading.field, std::min<uint64_t>(since_cleared(reading, cleared), reading.field.max()));
     }
     return 0;
   }
@@ -69,7 +69,7 @@ uint16_t SubnetAgent::answer_performance(wire::PerformanceAttribute attribute, b
            {Wide::receive_packets, 3, received.packets},
            {Wide::unicast_transmit_packets, 4, sent.packets},
            {Wide::unicast_receive_packets, 5, received.packets}}) {
-    View<Wide>{data.data()}.set(reading.field, since_cleared(reading, cleared_extended_));
+    View<Wide>{data.data()}.set(reading.field, since_cleared(reading, cleared_extended));
   }
   return 0;
 }

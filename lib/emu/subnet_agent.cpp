@@ -44,8 +44,7 @@ void SubnetAgent::reset() {
   description_ = {};
   first_description_.copy(reinterpret_cast<char*>(description_.data()), description_.size());
   guids_ = {port_.guid()};
-  cleared_ = {};
-  cleared_extended_ = {};
+  performance_ = {};
   info_ = port_info_at_power_on(speed_);
   port_.subnet = {};
   link_changed();
@@ -73,8 +72,8 @@ Record<PortInfo> SubnetAgent::port_info_at_power_on(ExtendedSpeed speed) {
       .set(PortInfo::vl_cap, one_lane)
       .set(PortInfo::operational_vls, one_lane)
       .set(PortInfo::guid_cap, guid_table_size)
-      .set(PortInfo::subnet_timeout, about_a_second)
-      .set(PortInfo::response_time, about_a_second);
+      .set(PortInfo::subnet_timeout, wire::about_a_second)
+      .set(PortInfo::response_time, wire::about_a_second);
   return info;
 }
 
@@ -141,8 +140,11 @@ bool SubnetAgent::answer(std::span<std::byte, wire::mad_size> mad, bool check_m_
       View<PortInfo>{data.data()}.set(PortInfo::m_key, 0);
     }
   } else if (mgmt_class == wire::mad_class::performance) {
-    status = answer_performance(header.get<wire::PerformanceAttribute>(MadHeader::attribute), set,
-                                mad.subspan(wire::performance_data_offset));
+    const PortCounters& counts = port_.counters();
+    status = performance_.answer(
+        header.get<wire::PerformanceAttribute>(MadHeader::attribute), set,
+        mad.subspan(wire::performance_data_offset),
+        {counts.rdma_sent, counts.rdma_received, counts.malformed + counts.bad_icrc}, only_port);
   }
   header.set(MadHeader::method, wire::mad_method::get_response).set(MadHeader::status, status);
   return true;

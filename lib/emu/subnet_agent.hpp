@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "lib/emu/port.hpp"
+#include "lib/emu/performance_agent.hpp"
 #include "lib/wire/mad.hpp"
 #include "lib/wire/mad_attributes.hpp"
 
@@ -49,12 +49,10 @@ class SubnetAgent {
 
  private:
   static constexpr uint32_t only_port = 1;
-  static constexpr uint32_t about_a_second = 18;
 
   using Data = std::span<std::byte>;
   // Each returns the MAD's status.
   uint16_t answer_subnet(wire::SubnetAttribute attribute, uint32_t modifier, bool set, Data data);
-  uint16_t answer_performance(wire::PerformanceAttribute attribute, bool set, Data data);
   uint16_t set_port_info(ConstView<wire::PortInfo> wanted);
   uint16_t access_pkeys(uint32_t block, bool set, Data data);
   uint16_t access_guids(uint32_t block, bool set, Data data);
@@ -71,9 +69,7 @@ class SubnetAgent {
   Record<wire::PortInfo> info_;
   std::array<std::byte, 64> description_{};
   std::array<uint64_t, guid_table_size> guids_{};
-  // The port's counts when each performance counter was last cleared.
-  std::array<uint64_t, 16> cleared_{};
-  std::array<uint64_t, 6> cleared_extended_{};
+  PerformanceAgent performance_{};
   std::function<void(SubnetEvent)> handler_;
 };
 

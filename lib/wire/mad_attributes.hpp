@@ -67,6 +67,9 @@ RDMADEV_LAYOUT(PortInfo, 512,
   (Bits, extended_speed_supported, 500, 4)
   (Bits, extended_speed_enabled, 507, 5));
 
+// As a time of 4.096 us * 2^n.
+inline constexpr uint32_t about_a_second = 18;
+
 // In PortInfo's encodings. To set 0 is to leave the state as it is.
 namespace port_state {
 inline constexpr uint32_t down = 1;

@@ -122,6 +122,9 @@ def test_four_infiniband_members_come_up_under_opensm_and_connect(fabric, tmp_pa
     topology = fabric.start("ibnetdiscover", *on_ib).output()
     assert len(re.findall(r'^Switch\s+250 .*"rdmadev fabric"', topology, re.MULTILINE)) == 1
     assert re.findall(r'^\[(\d+)\]\s+"H-', topology, re.MULTILINE) == ["1", "2", "3", "4"]
+    switch_lid = re.search(r"base port 0 lid (\d+)", topology)[1]
+    counters = fabric.start(f"perfquery -x {switch_lid} 1", *on_ib).output()
+    assert int(re.search(r"PortRcvPkts:\.+(\d+)", counters)[1]) > 250
     routes = fabric.start("ibroute -D 0,1", *on_ib).output()
     assert {"001", "002", "003", "004"} <= set(re.findall(r"^0x\w+ (\d+) :", routes, re.MULTILINE))
 
@@ -139,6 +142,13 @@ def test_a_mistake_is_named(fabric, words, status, cause):
     fabric.start("sleep 600").until_it_says("the device is")
     result = subprocess.run([*fabric.tool, *words.split()], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (status, "") and cause in result.stderr
+
+
+def test_a_capture_that_cannot_be_written_fails(fabric):
+    fabric.start("sleep 600").until_it_says("the device is")
+    result = subprocess.run([*fabric.tool, "capture", "/dev/full"], capture_output=True, text=True,
+                            timeout=60)
+    assert result.returncode == 1 and "No space left" in result.stderr
 
 
 def test_settings_end_with_the_fabrics_last_program(fabric):

@@ -42,6 +42,7 @@ MemberLink::MemberLink(Folder folder, unsigned place, CloseOnFork file, bool is_
       file_(std::move(file)),
       is_infiniband_(is_infiniband),
       switch_(folder_, place),
+      limits_{.discards = &self_.traffic.discards},
       mirror_limits_{.patience = look_interval} {
   senders_.reserve(place_count);
   unflushed_.reserve(place_count + 2);

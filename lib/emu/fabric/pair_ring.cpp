@@ -22,7 +22,7 @@ FileMapping map_ring(const std::string& path, int flags) {
 
 std::unique_ptr<RingSender> RingSender::open(const Folder& folder, Stay from, Stay to, int bell,
                                              SendingLimits& limits) {
-  std::unique_ptr<RingSender> sender{new RingSender{folder, from, to, bell, limits}};
+  std::unique_ptr<RingSender> sender{new RingSender{folder, to, bell, limits}};
   sender->memory_ = map_ring(ring_path(folder, from, to), O_CREAT);
   if (!sender->memory_) {
     return nullptr;
@@ -63,7 +63,11 @@ std::byte* RingSender::claim_in_full_ring() {
 }
 
 void RingSender::commit(size_t size) {
-  is_discarding_ ? discards_.add(1) : ring().commit(size, lap_);
+  if (!is_discarding_) [[likely]] {
+    ring().commit(size, lap_);
+  } else if (limits_.discards != nullptr) {
+    limits_.discards->add(1);
+  }
 }
 
 bool RingSender::flush() {

@@ -26,6 +26,7 @@ struct SendingLimits {
   size_t spare_bytes = 8 << 20;  // by which they may still grow
   // After a ring has been full for this long, its frames are discarded.
   Duration patience{};
+  Counter* discards = nullptr;  // if they are counted
   std::array<std::byte, max_frame_size> bin{};
 };
 
@@ -44,17 +45,12 @@ class RingSender final : public SendingLink {
  private:
   static constexpr size_t first_lap = 32 << 10;
 
-  RingSender(const Folder& folder, Stay from, Stay to, int bell, SendingLimits& limits)
-      : folder_(folder),
-        discards_(folder.member(from.place).traffic.discards),
-        to_(to.place),
-        bell_(bell),
-        limits_(limits) {}
+  RingSender(const Folder& folder, Stay to, int bell, SendingLimits& limits)
+      : folder_(folder), to_(to.place), bell_(bell), limits_(limits) {}
   PairRing& ring() const { return *reinterpret_cast<PairRing*>(memory_.get()); }
   std::byte* claim_in_full_ring();
 
   const Folder& folder_;
-  Counter& discards_;
   unsigned to_;
   int bell_;
   SendingLimits& limits_;

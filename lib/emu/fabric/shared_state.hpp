@@ -7,11 +7,12 @@
 
 #include "lib/emu/fabric/member_file.hpp"
 #include "lib/emu/link/link.hpp"
+#include "lib/emu/performance_agent.hpp"
 
 namespace rdmadev::emu::fabric {
 
 // Raise it with any change to this file, to the rings or to the folder's names.
-inline constexpr uint32_t format_version = 2;
+inline constexpr uint32_t format_version = 3;
 
 // A capture joins as one more member, to which the others send copies.
 inline constexpr unsigned monitor_place = most_members;
@@ -98,6 +99,7 @@ struct InfinibandSwitch {
     bool has_info;
     uint64_t link;  // which member, and which time up; 0 while it is down
     Attribute info;
+    PerformanceAgent performance;
   };
 
   bool has_port_state_change;

@@ -60,6 +60,7 @@ void SubnetSwitch::look_at_link(unsigned port) {
   const uint64_t link = is_up ? uint64_t{member.generation} << 32 | member.link_drops : 0;
   if (std::exchange(state_.ports[port].link, link) != link) {
     port_info(port).set(PortInfo::state, is_up ? port_state::init : port_state::down);
+    state_.ports[port].performance = {};
     state_.has_port_state_change = true;
     ++state_.link_changes;
   }
@@ -74,7 +75,7 @@ void SubnetSwitch::look_at_links() {
 std::optional<unsigned> SubnetSwitch::handle(std::span<std::byte> frame) {
   wire::Packet packet;
   if (wire::parse_infiniband(frame, packet) != wire::Parsed::packet ||
-      packet.destination_qp() != 0 || packet.payload.size() != wire::mad_size ||
+      packet.destination_qp() > 1 || packet.payload.size() != wire::mad_size ||
       !packet.icrc_is_right()) {
     return std::nullopt;
   }
@@ -82,9 +83,13 @@ std::optional<unsigned> SubnetSwitch::handle(std::span<std::byte> frame) {
   wire::Lrh lrh = packet.lrh();
   std::optional<unsigned> place;
   const uint32_t mgmt_class = View<MadHeader>{mad}.get(MadHeader::mgmt_class);
+  if (packet.network != wire::Network::infiniband ||
+      wire::mad_class::is_subnet(mgmt_class) != (packet.destination_qp() == 0)) {
+    return std::nullopt;
+  }
   if (mgmt_class == wire::mad_class::subnet_directed) {
     place = follow_directed_route(mad, lrh);
-  } else if (mgmt_class == wire::mad_class::subnet && answer(mad)) {
+  } else if (answer(mad)) {
     std::swap(lrh.source, lrh.destination);
     place = place_at(own_port_);
   }
@@ -134,12 +139,18 @@ bool SubnetSwitch::answer(std::byte* mad) {
   if (method != wire::mad_method::get && method != wire::mad_method::set) {
     return false;
   }
-  const uint16_t status =
-      header.get(MadHeader::class_version) != 1
-          ? mad_status::bad_version
-          : access(header.get<wire::SubnetAttribute>(MadHeader::attribute),
-                   header.get(MadHeader::modifier), method == wire::mad_method::set,
-                   View<Smp>{mad}.at(Smp::data));
+  const bool set = method == wire::mad_method::set;
+  const auto mgmt_class = header.get<uint8_t>(MadHeader::mgmt_class);
+  uint16_t status = mad_status::unsupported_attribute;
+  if (header.get(MadHeader::class_version) != 1) {
+    status = mad_status::bad_version;
+  } else if (wire::mad_class::is_subnet(mgmt_class)) {
+    status = access(header.get<wire::SubnetAttribute>(MadHeader::attribute),
+                    header.get(MadHeader::modifier), set, View<Smp>{mad}.at(Smp::data));
+  } else if (mgmt_class == wire::mad_class::performance) {
+    status = access_counters(header.get<wire::PerformanceAttribute>(MadHeader::attribute), set,
+                             Data{mad, wire::mad_size}.subspan(wire::performance_data_offset));
+  }
   header.set(MadHeader::method, wire::mad_method::get_response).set(MadHeader::status, status);
   return true;
 }
@@ -179,6 +190,21 @@ uint16_t SubnetSwitch::access(wire::SubnetAttribute attribute, uint32_t modifier
     return mad_status::unsupported_attribute;
   }
   return 0;
+}
+
+// A port sends what its member receives.
+uint16_t SubnetSwitch::access_counters(wire::PerformanceAttribute attribute, bool set, Data data) {
+  const uint32_t port = View<wire::PmaCounters>{data.data()}.get(wire::PmaCounters::port_select);
+  const std::optional<unsigned> place = place_at(port);
+  PerformanceAgent::Totals totals{};
+  if (place) {
+    look_at_link(port);
+    const Traffic& traffic = folder_.member(*place).traffic;
+    totals = {{traffic.received_packets.get(), traffic.received_bytes.get()},
+              {traffic.sent_packets.get(), traffic.sent_bytes.get()}};
+  }
+  return state_.ports[place ? port : 0].performance.answer(attribute, set, data, totals,
+                                                           most_members);
 }
 
 uint16_t SubnetSwitch::access_port(unsigned port, bool set, Data data) {

@@ -34,6 +34,7 @@ class SubnetSwitch {
   bool answer(std::byte* mad);
   // Each returns the MAD's status.
   uint16_t access(wire::SubnetAttribute attribute, uint32_t modifier, bool set, Data data);
+  uint16_t access_counters(wire::PerformanceAttribute attribute, bool set, Data data);
   uint16_t access_port(unsigned port, bool set, Data data);
   uint16_t set_port(unsigned port, ConstView<wire::PortInfo> wanted);
   uint16_t access_switch(bool set, Data data);

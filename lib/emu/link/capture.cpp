@@ -120,7 +120,7 @@ class CaptureFile {
                   raw_bytes(tail)});
   }
 
-  void flush() { file_->flush(); }
+  bool flush() { return file_->flush(); }
 
  private:
   std::shared_ptr<OutputFile> file_;
@@ -174,11 +174,11 @@ Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const
                                        format);
 }
 
-void record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames) {
+bool record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames) {
   for (const auto& [time, frame] : frames) {
     file.record(frame, Direction::outbound, time);
   }
-  file.flush();
+  return file.flush();
 }
 
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,

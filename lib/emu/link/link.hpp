@@ -150,8 +150,9 @@ Result<std::shared_ptr<CaptureFile>> create_capture_file(DeviceArgs& args, const
                                                          CaptureFormat format);
 std::unique_ptr<Link> add_capture(std::unique_ptr<Link> link, std::shared_ptr<CaptureFile> file,
                                   Captured captured);
-// For frames that were sent at other times, which count nanoseconds of the system clock.
-void record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames);
+// For frames that were sent at other times, which count nanoseconds of the system clock. False if
+// the file cannot be written.
+bool record_sent_frames(CaptureFile& file, std::span<const std::pair<uint64_t, Frame>> frames);
 
 // Base for a link that adds something to another.
 class LinkFilter : public Link {
