@@ -301,8 +301,9 @@ size_t SubnetSwitch::write_trap_if_due(std::byte* frame) {
     return 0;
   }
   look_at_links();
-  if (std::exchange(reported_changes_, state_.link_changes) == state_.link_changes ||
-      !state_.has_port_state_change) {
+  // Even if PortStateChange is clear: a manager may have cleared it after it read the ports.
+  if (const uint32_t changes = state_.link_changes;
+      std::exchange(reported_changes_, changes) == changes) {
     return 0;
   }
   std::memset(frame, 0, size);
