@@ -1,7 +1,7 @@
 // The boundary between a program and these libraries. Inside, a failure is an exception.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <rdmadev.h>
 

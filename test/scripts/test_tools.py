@@ -37,7 +37,7 @@ def write(path, text=""):
     ("pmd/x/emu/verbs/a.cpp", '"pmd/x/driver/b.hpp"', "pmd/x/driver/b.hpp", False),
     ("pmd/table.cpp", '"pmd/x/emu/b.hpp"', "pmd/x/emu/b.hpp", True),
     ("apps/perf/a.cpp", "<rdmadev.h>", "lib/rdmadev/include/rdmadev.h", True),
-    ("apps/perf/a.cpp", '"lib/base/b.hpp"', "lib/base/b.hpp", False),
+    ("apps/mad/a.cpp", '"lib/base/b.hpp"', "lib/base/b.hpp", False),
     ("apps/perf/a.cpp", '"apps/other/b.hpp"', "apps/other/b.hpp", False),
     ("apps/emu/a.cpp", '"lib/emu/b.hpp"', "lib/emu/b.hpp", True),
     ("apps/emu/a.cpp", '"pmd/x/driver/b.hpp"', "pmd/x/driver/b.hpp", False),
