@@ -90,9 +90,10 @@ void print_stats(const RunReport& report, const VerdictOptions& options) {
           ? fmt::format(", packets: {}, retries: {}, errors: {}", report.packets.load(),
                         report.retries.load(), report.errors.load())
           : "";
-  fmt::print(stderr, "rdmadev-run: devices opened: {}{}, never destroyed: {}\n",
-             report.openings.load(), traffic,
-             objects.empty() ? "nothing" : fmt::format("{}", fmt::join(objects, ", ")));
+  const std::string line = fmt::format(
+      "rdmadev-run: devices opened: {}{}, never destroyed: {}\n", report.openings.load(), traffic,
+      objects.empty() ? "nothing" : fmt::format("{}", fmt::join(objects, ", ")));
+  std::fputs(line.c_str(), stderr);
 }
 
 // The watcher is an orphan, so that a program which waits for all its children does not meet it.
@@ -137,6 +138,8 @@ pid_t running_program = 0;
   sigprocmask(SIG_SETMASK, &mask, nullptr);
   int status = 0;
   waitpid(running_program, &status, 0);
+  // The status is the program's, even if nobody reads what is printed here.
+  std::signal(SIGPIPE, SIG_IGN);
   unlink(file.path.c_str());
   if (file.outer_report != nullptr) {
     add_to(*file.outer_report, *file.report);

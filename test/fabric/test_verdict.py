@@ -1,5 +1,6 @@
 """What rdmadev-run says when its program has ended."""
 
+import os
 import re
 import signal
 import subprocess
@@ -32,6 +33,15 @@ def test_silence_is_told_and_fails_only_on_request(fabric, words, warning):
         result = run(fabric, options, words)
         assert result.returncode == status and f"rdmadev-run: {warning}\n" in result.stderr
     assert not list(fabric.path.glob("rdmadev-run-*"))
+
+
+def test_the_status_is_the_programs_when_the_stats_cannot_be_written(fabric):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [fabric.launcher[0], "--stats", "--fabric", fabric.path, "--", "sh", "-c", "exit 3"]
+    with open(writer, "w") as broken_pipe, open("/dev/full", "w") as full_disk:
+        for errors in broken_pipe, full_disk:
+            assert subprocess.run(command, stderr=errors, timeout=60).returncode == 3
 
 
 def test_stats_add_up_the_runs_processes(fabric):
