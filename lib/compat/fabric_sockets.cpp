@@ -153,6 +153,41 @@ Outgoing destination_for(int socket, const void* address, socklen_t length) {
   return destination;
 }
 
+// Whether this sends datagrams to the fabric from a socket that is bound to no address.
+bool needs_source(int socket, const void* address, socklen_t length) {
+  if (!Outgoing{address, length}.is_on_fabric()) {
+    return false;
+  }
+  int type = 0;
+  socklen_t type_length = sizeof type;
+  Address own{.storage = {}};
+  socklen_t own_length = sizeof own;
+  if (getsockopt(socket, SOL_SOCKET, SO_TYPE, &type, &type_length) != 0 || type != SOCK_DGRAM ||
+      getsockname(socket, &own.any, &own_length) != 0) {
+    return false;
+  }
+  return own.any.sa_family == AF_INET6
+             ? IN6_IS_ADDR_UNSPECIFIED(&own.ipv6.sin6_addr)
+             : own.any.sa_family == AF_INET && own.ipv4.sin_addr.s_addr == INADDR_ANY;
+}
+
+// Names the source for this datagram alone. A server's socket cannot be bound again, and one that
+// is bound to a loopback address reaches no other network.
+ssize_t send_from_own_address(int socket, msghdr message, int flags) {
+  const Outgoing destination{message.msg_name, message.msg_namelen};
+  struct {
+    size_t length = CMSG_LEN(sizeof(in_pktinfo));
+    int level = IPPROTO_IP;
+    int type = IP_PKTINFO;
+    in_pktinfo source{.ipi_spec_dst = {htonl(loopback_network() | own_number())}};
+  } control;
+  static_assert(sizeof control == CMSG_SPACE(sizeof(in_pktinfo)));
+  message.msg_name = const_cast<sockaddr*>(destination.get());
+  message.msg_control = &control;
+  message.msg_controllen = sizeof control;
+  return next<sendmsg>("sendmsg")(socket, &message, flags);
+}
+
 struct Interface {
   ifaddrs entry;
   Address address, mask, broadcast;
@@ -211,11 +246,20 @@ int connect(int socket, const sockaddr* address, socklen_t length) {
 
 ssize_t sendto(int socket, const void* data, size_t size, int flags, const sockaddr* address,
                socklen_t length) {
+  if (needs_source(socket, address, length)) {
+    iovec piece{const_cast<void*>(data), size};
+    return send_from_own_address(socket, {const_cast<sockaddr*>(address), length, &piece, 1},
+                                 flags);
+  }
   return next<sendto>("sendto")(socket, data, size, flags,
                                 destination_for(socket, address, length).get(), length);
 }
 
 ssize_t sendmsg(int socket, const msghdr* message, int flags) {
+  if (message->msg_controllen == 0 &&
+      needs_source(socket, message->msg_name, message->msg_namelen)) {
+    return send_from_own_address(socket, *message, flags);
+  }
   const Outgoing destination = destination_for(socket, message->msg_name, message->msg_namelen);
   msghdr copy = *message;
   copy.msg_name = const_cast<sockaddr*>(destination.get());

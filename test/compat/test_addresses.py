@@ -111,6 +111,27 @@ def test_socket_calls_take_and_give_the_fabrics_addresses(fabric):
     assert fabric.last_line([sys.executable, "-c", program], "--address", "192.0.2.7") == "right"
 
 
+def test_a_datagram_socket_on_the_wildcard_address_answers_and_stays_unbound(fabric):
+    program = """if True:
+        from socket import *
+        setdefaulttimeout(20)
+        for family, own in (AF_INET, "192.0.2.7"), (AF_INET6, "::ffff:192.0.2.7"):
+            server, client, unbound = (socket(family, SOCK_DGRAM) for _ in range(3))
+            server.bind(("", 0))
+            client.connect((own, server.getsockname()[1]))
+            client.send(b"?")
+            peer = server.recvfrom(9)[1]
+            server.sendto(b"1", peer)
+            server.sendmsg([b"2"], [], 0, peer)
+            assert client.recv(9) + client.recv(9) == b"12"
+            unbound.sendto(b"?", client.getpeername())
+            assert server.recvfrom(9)[1][0] == own
+            assert unbound.getsockname()[0] == server.getsockname()[0]
+        print("right")
+    """
+    assert fabric.last_line([sys.executable, "-c", program], "--address", "192.0.2.7") == "right"
+
+
 def test_a_script_is_shown_the_address_of_its_run(fabric):
     assert fabric.last_line(SHOW_ADDRESSES, "--address", "192.0.2.7") == "192.0.2.7"
 
