@@ -283,10 +283,11 @@ extern "C" int __real_madvise(void* start, size_t length, int advice);
 
 // The in-process card faults in each buffer as it maps it.
 extern "C" int __wrap_madvise(void* start, size_t length, int advice) {
-  if (advice == MADV_POPULATE_WRITE && allocations_until_failure != 0 &&
-      --allocations_until_failure == 0) {
-    errno = ENOMEM;
-    return -1;
+  if (advice == MADV_POPULATE_WRITE && allocations_until_failure != 0) {
+    if (--allocations_until_failure == 0) {
+      errno = ENOMEM;
+      return -1;
+    }
   }
   return __real_madvise(start, length, advice);
 }
