@@ -145,6 +145,31 @@ TEST_F(Fabric, DeliversEveryFrameOnceAndInOrder) {
   EXPECT_EQ(received, sent);
 }
 
+TEST_F(Fabric, FramesThatWereClaimedAheadArriveAcrossTheEndOfALap) {
+  join(2);
+  Link& link = *members[0];
+  link.aim({mac_of(1)});
+  uint32_t sent = 0;
+  uint32_t received = 0;
+  for (size_t size = 16; size < 2000; size += 7) {
+    size_t claimed = 0;
+    for (std::byte* room = link.claim(); room != nullptr;
+         room = ++claimed < link_burst ? link.claim_ahead(claimed, size) : nullptr) {
+      std::memset(room, static_cast<uint8_t>(sent), size);
+      store(room, Label{0, sent++});
+    }
+    for (; claimed != 0; --claimed) {
+      link.commit(size);
+    }
+    link.flush();
+    for (const Label label : receive_burst(1)) {
+      ASSERT_EQ(label.number, received++);
+    }
+  }
+  EXPECT_EQ(received, sent);
+  EXPECT_GT(sent, 4000);
+}
+
 TEST_F(Fabric, AMemberThatDoesNotReadHoldsUpOnlyItsOwnFrames) {
   join(3);
   uint32_t waiting = 0;

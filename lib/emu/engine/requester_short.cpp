@@ -22,7 +22,8 @@ class Requester::Batch {
 
   std::byte* claim() {
     if (count_ != 0) {
-      if (std::byte* frame = route_.outlet->claim_ahead(count_)) [[likely]] {
+      const size_t size = engine_.last_headers().stencil.layout.icrc + wire::icrc_size;
+      if (std::byte* frame = route_.outlet->claim_ahead(count_, size)) [[likely]] {
         return frame;
       }
       send();

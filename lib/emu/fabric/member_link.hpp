@@ -25,6 +25,9 @@ class MemberLink final : public Link {
 
   void aim(Destination destination) override;
   std::byte* claim() override;
+  std::byte* claim_ahead(size_t claimed, size_t size) override {
+    return way_->link != nullptr ? way_->link->claim_ahead(claimed, size) : nullptr;
+  }
   void commit(size_t size) override;
   bool flush() override;
   std::span<const Frame> receive() override;

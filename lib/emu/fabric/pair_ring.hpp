@@ -39,6 +39,9 @@ class RingSender final : public SendingLink {
   ~RingSender() override { limits_.spare_bytes += lap_ - first_lap; }
 
   std::byte* claim() override;
+  std::byte* claim_ahead(size_t claimed, size_t size) override {
+    return is_discarding_ ? nullptr : ring().claim_ahead(claimed, size, lap_);
+  }
   void commit(size_t size) override;
   bool flush() override;
 

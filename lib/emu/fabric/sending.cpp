@@ -137,7 +137,8 @@ std::byte* MemberLink::claim() {
 void MemberLink::commit(size_t size) {
   self_.traffic.sent_packets.add(1);
   self_.traffic.sent_bytes.add(size);
-  if (const Frame frame{claimed_, size}; looks_like_cm_message(frame)) [[unlikely]] {
+  if (const Frame frame{claimed_, size}; aimed_at_.is_datagram && looks_like_cm_message(frame))
+      [[unlikely]] {
     note_sent_cm_message(frame);
   }
   Link* const link = way_->link;

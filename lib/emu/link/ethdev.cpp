@@ -33,7 +33,7 @@ class alignas(64) Ethdev final : public Link {
     return committed_ == allocated_ ? make_room() : rte_pktmbuf_mtod(out_[committed_], std::byte*);
   }
 
-  std::byte* claim_ahead(size_t claimed) override {
+  std::byte* claim_ahead(size_t claimed, size_t /*size*/) override {
     const size_t index = committed_ + claimed;
     return index < allocated_ ? rte_pktmbuf_mtod(out_[index], std::byte*) : allocate(link_burst);
   }

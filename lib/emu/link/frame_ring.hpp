@@ -28,19 +28,16 @@ class FrameRingOf {
     return sizeof(FrameRingOf) - capacity + lap;
   }
 
-  std::byte* claim() {
-    if (written_ + largest_frame_record - released_.load(std::memory_order_acquire) > capacity) {
-      return nullptr;
-    }
-    return record_at(written_) + sizeof(Header);
+  std::byte* claim() { return room_at(written_); }
+
+  std::byte* claim_ahead(size_t claimed, size_t size, size_t lap = capacity) {
+    ahead_ = claimed == 1 ? written_ : ahead_;
+    ahead_ += stride_at(ahead_, size, lap);
+    return room_at(ahead_);
   }
 
   void commit(size_t size, size_t lap = capacity) {
-    const size_t offset = written_ % capacity;
-    size_t stride = frame_record_size(size);
-    if (lap != capacity && offset + stride >= lap) {
-      stride = capacity - offset;
-    }
+    const size_t stride = stride_at(written_, size, lap);
     store(record_at(written_), Header{static_cast<uint32_t>(size), static_cast<uint32_t>(stride)});
     written_ += stride;
   }
@@ -78,7 +75,21 @@ class FrameRingOf {
 
   std::byte* record_at(uint64_t position) { return &bytes_[position % capacity]; }
 
+  std::byte* room_at(uint64_t position) {
+    if (position + largest_frame_record - released_.load(std::memory_order_acquire) > capacity) {
+      return nullptr;
+    }
+    return record_at(position) + sizeof(Header);
+  }
+
+  static size_t stride_at(uint64_t position, size_t size, size_t lap) {
+    const size_t offset = position % capacity;
+    const size_t stride = frame_record_size(size);
+    return lap != capacity && offset + stride >= lap ? capacity - offset : stride;
+  }
+
   alignas(64) uint64_t written_ = 0;
+  uint64_t ahead_ = 0;  // of the last frame that was claimed ahead
   alignas(64) std::atomic<uint64_t> published_ = 0;
   alignas(64) std::atomic<uint64_t> released_ = 0;
   alignas(64) uint64_t read_ = 0;

@@ -70,9 +70,9 @@ class Link {
   // Room for one frame of any size, or null while the link is full. Without a commit(), nothing is
   // sent.
   virtual std::byte* claim() = 0;
-  // Room for the frame after that many claimed ones, below a burst, on a link that has it. They are
-  // committed in order.
-  virtual std::byte* claim_ahead(size_t /*claimed*/) { return nullptr; }
+  // Room for the frame after that many claimed ones of that size, below a burst, on a link that
+  // has it. They are claimed and committed in order.
+  virtual std::byte* claim_ahead(size_t /*claimed*/, size_t /*size*/) { return nullptr; }
   virtual void commit(size_t size) = 0;
   // Hands committed frames over, and says whether any are left for a later call.
   virtual bool flush() = 0;

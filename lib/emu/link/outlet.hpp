@@ -47,7 +47,9 @@ class Outlet {
     return bin_.data();
   }
 
-  std::byte* claim_ahead(size_t claimed) { return losing_ ? nullptr : link_->claim_ahead(claimed); }
+  std::byte* claim_ahead(size_t claimed, size_t size) {
+    return losing_ ? nullptr : link_->claim_ahead(claimed, size);
+  }
 
   void commit(size_t size) {
     if (!losing_) [[likely]] {

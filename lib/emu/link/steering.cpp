@@ -49,7 +49,9 @@ class SteeredLink final : public Link {
       : queue_(std::move(queue)), handovers_(std::move(handovers)), engines_(engines), own_(own) {}
 
   std::byte* claim() override { return queue_->claim(); }
-  std::byte* claim_ahead(size_t claimed) override { return queue_->claim_ahead(claimed); }
+  std::byte* claim_ahead(size_t claimed, size_t size) override {
+    return queue_->claim_ahead(claimed, size);
+  }
   void commit(size_t size) override { queue_->commit(size); }
   bool flush() override { return queue_->flush(); }
   bool carrier() override { return queue_->carrier(); }

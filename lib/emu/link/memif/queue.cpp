@@ -68,7 +68,7 @@ class alignas(64) QueueLink final : public Link {
     return is_full && flush() ? nullptr : drafts_[committed_].data();
   }
 
-  std::byte* claim_ahead(size_t claimed) override {
+  std::byte* claim_ahead(size_t claimed, size_t /*size*/) override {
     return committed_ + claimed < link_burst ? drafts_[committed_ + claimed].data() : nullptr;
   }
 
