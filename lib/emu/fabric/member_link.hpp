@@ -74,7 +74,7 @@ class MemberLink final : public Link {
   void note_sent_cm_message(Frame frame);
 
   // Receiving.
-  void take_news() noexcept;
+  void take_news();
   void map_ring_from(Peer& peer);
   std::span<const Frame> receive_from_rings();
   std::span<const Frame> receive_others();
