@@ -33,15 +33,6 @@ struct ReportFile {
   RunReport* outer_report;
 };
 
-RunReport* map_outer_report() {
-  const char* const path = std::getenv(compat::environment::report);
-  if (path == nullptr) {
-    return nullptr;
-  }
-  const FileDescriptor file{open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)};
-  return reinterpret_cast<RunReport*>(map_file(file, 0, sizeof(RunReport)).release());
-}
-
 void add_to(RunReport& total, const RunReport& part) {
   total.openings += part.openings;
   total.packets += part.packets;
@@ -61,7 +52,7 @@ ReportFile make_report_file(const std::filesystem::path& folder) {
     app::fail("cannot make a file in {}: {}", folder.string(),
               std::strerror(error != 0 ? error : errno));
   }
-  RunReport* const outer_report = map_outer_report();
+  RunReport* const outer_report = compat::map_run_report();
   setenv(compat::environment::report, path.c_str(), 1);
   return {path, reinterpret_cast<const RunReport*>(memory.release()), outer_report};
 }

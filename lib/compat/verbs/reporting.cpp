@@ -1,8 +1,5 @@
 #include "lib/compat/verbs/reporting.hpp"
 
-#include <fcntl.h>
-
-#include "lib/base/file_descriptor.hpp"
 #include "lib/compat/run_report.hpp"
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/rdmadev/device.hpp"
@@ -32,10 +29,8 @@ size_t index_among(const Resource& object) {
 }  // namespace
 
 void count_opening() {
-  const char* const path = std::getenv(environment::report);
-  if (run_report == nullptr && path != nullptr) {
-    const rdmadev::FileDescriptor file{open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW)};
-    run_report = reinterpret_cast<RunReport*>(map_file(file, 0, sizeof(RunReport)).release());
+  if (run_report == nullptr) {
+    run_report = map_run_report();
   }
   if (RunReport* const report = run_report) {
     ++report->openings;
