@@ -1,6 +1,8 @@
 """Programs on a fabric of several members, and what rdmadev-fabric does to them."""
 
+import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -32,7 +34,9 @@ def test_each_process_of_a_run_is_a_member(fabric):
             client = f"rping -c -V -C 2 -a {row['addresses'][0]}"
             fabric.start(client, "--dev", f"emu_{family}").output()
     finally:
-        subprocess.run(["kill", *(str(row["process"]) for row in members)], capture_output=True)
+        for row in members:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(row["process"], signal.SIGTERM)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
