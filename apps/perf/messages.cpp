@@ -44,7 +44,8 @@ json parse_printable(const std::string& line) {
 
 json describe(const Options& options) {
   return {{"test", options.test->name}, {"size", options.size},     {"iters", options.iters},
-          {"qps", options.qps},         {"lcores", options.lcores}, {"bidir", options.bidir}};
+          {"qps", options.qps},         {"lcores", options.lcores}, {"bidir", options.bidir},
+          {"link", options.link()}};
 }
 
 json describe(const Options& options, const Result& result) {
@@ -105,6 +106,7 @@ std::string result_json(const Options& options, std::span<const Result> results)
     return dump(describe(options, results.front()));
   }
   json object = {{"test", options.test->name},
+                 {"link", options.link()},
                  {"errors", 0},
                  {"verified", std::ranges::all_of(results, &Result::verified)}};
   for (const Result& result : results) {

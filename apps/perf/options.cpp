@@ -98,6 +98,9 @@ void add_connection_options(CLI::App& app, Options& options) {
                  "The family that the Ethernet pair emulates, and keys (mlx5)")
       ->type_name("FAMILY")
       ->excludes(dev);
+  app.add_option("--via", options.via, "The link that joins the pair (fabric)")
+      ->check(CLI::IsMember({"fabric", "memif"}))
+      ->excludes(dev);
   auto* listen = app.add_flag("--listen", options.listen, "Wait for the other end")->needs(dev);
   app.add_option("--peer", options.peer, "Connect to the end that listens")
       ->type_name("HOST")
@@ -135,6 +138,11 @@ void fill_defaults(const CLI::App& app, Options& options) {
   if (app.count("--size") == 0) {
     options.size = options.ud ? std::min(options.test->default_size, default_datagram_size)
                               : options.test->default_size;
+  }
+  // A fabric has no bare port, and no queues for several engines.
+  if (app.count("--via") == 0 &&
+      (options.test->has(Test::bare_wire) || options.emu.find("engines=") != std::string::npos)) {
+    options.via = "memif";
   }
   options.has_default_iters = app.count("--iters") == 0;
   if (options.has_default_iters) {
@@ -209,6 +217,9 @@ void check_combination(const Options& options) {
   if (test.has(Test::bare_wire) && options.emu != Options{}.emu) {
     fail("{} uses no emulator, so --emu does not apply", test.name);
   }
+  if (test.has(Test::bare_wire) && options.via != "memif") {
+    fail("{} times a bare port, which a fabric lacks: use --via memif", test.name);
+  }
   if (test.has(Test::bare_wire) && options.is_loopback()) {
     fail("{} times a port between two ends: add --listen or --peer, or drop --dev", test.name);
   }
@@ -231,6 +242,19 @@ void check_memory(const Options& options) {
 }
 
 }  // namespace
+
+std::string Options::link() const {
+  if (dev.empty()) {
+    return via;
+  }
+  if (is_loopback()) {
+    return "loopback";
+  }
+  if (dev.find("fabric=") != std::string::npos) {
+    return "fabric";
+  }
+  return dev.find("net_memif") != std::string::npos ? "memif" : "port";
+}
 
 std::vector<Options> Options::runs(uint32_t path_mtu) const {
   if (!all_sizes) {

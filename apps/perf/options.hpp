@@ -31,6 +31,7 @@ struct Options {
   bool cm = false;
 
   std::string emu = "mlx5";
+  std::string via = "fabric";  // what joins the pair that runs with no --dev
   std::string dev;
   bool listen = false;
   std::string peer;
@@ -45,6 +46,8 @@ struct Options {
   std::vector<std::string> eal;
 
   bool is_loopback() const { return !dev.empty() && !listen && peer.empty(); }
+  // What carries the traffic: fabric, memif, loopback, or any other port.
+  std::string link() const;
   // One run for each size that a path of this MTU allows.
   std::vector<Options> runs(uint32_t path_mtu) const;
   // Untimed messages that come first, to fault in and warm every ring and buffer.

@@ -2,26 +2,25 @@
 #include "apps/common/pair.hpp"
 
 #include "apps/common/device.hpp"
+#include "apps/perf/private_fabric.hpp"
 #include "apps/perf/session.hpp"
 
 namespace perf {
 namespace {
 
-std::string device_spec(const Options& options, Role role, const app::MemifPair& memif) {
-  return fmt::format("{},{}{}{}", app::emulator_named(options.emu),
-                     memif.keys(role == Role::server), options.faults.empty() ? "" : ",",
-                     options.faults);
+template <class Link>
+std::string device_spec(const Options& options, Role role, const Link& link) {
+  return fmt::format("{},{}{}{}", app::emulator_named(options.emu), link.keys(role == Role::server),
+                     options.faults.empty() ? "" : ",", options.faults);
 }
 
-}  // namespace
-
-void run_pair(const Options& options, const OnResult& on_result) {
-  const app::MemifPair memif;
+template <class Link>
+void run_pair_on(const Link& link, const Options& options, const OnResult& on_result) {
   auto ends = Channel::pair();
   const app::Child server([&] {
     ends.first.close();
     try {
-      run_end(options, Role::server, device_spec(options, Role::server, memif),
+      run_end(options, Role::server, device_spec(options, Role::server, link),
               std::move(ends.second), [](const Result&) {});
       return 0;
     } catch (const std::exception&) {
@@ -29,8 +28,18 @@ void run_pair(const Options& options, const OnResult& on_result) {
     }
   });
   ends.second.close();
-  run_end(options, Role::client, device_spec(options, Role::client, memif), std::move(ends.first),
+  run_end(options, Role::client, device_spec(options, Role::client, link), std::move(ends.first),
           on_result);
+}
+
+}  // namespace
+
+void run_pair(const Options& options, const OnResult& on_result) {
+  if (options.via == "memif") {
+    run_pair_on(app::MemifPair{}, options, on_result);
+  } else {
+    run_pair_on(PrivateFabric{}, options, on_result);
+  }
 }
 
 }  // namespace perf

@@ -17,9 +17,9 @@ std::string placement(const Options& options, const Result& result) {
   if (options.dev.empty()) {
     return options.test->has(Test::bare_wire)
                ? "two processes, bare memif"
-               : fmt::format("two processes, an emulated {} each, memif", options.emu);
+               : fmt::format("two processes, an emulated {} each, {}", options.emu, options.via);
   }
-  return result.device + (options.listen || !options.peer.empty() ? "" : ", looped back");
+  return fmt::format("{}, {}", result.device, options.link());
 }
 
 std::string_view meaning_of_times(const Test& test) {
@@ -69,20 +69,22 @@ void print_histogram(const std::vector<Bin>& bins) {
 
 void print_csv(const Options& options, const Result& result, bool first) {
   if (options.histogram) {
-    fmt::print("{}", first ? "test,size,below_us,count\n" : "");
+    fmt::print("{}", first ? "test,size,below_us,count,link\n" : "");
     for (const auto [below_us, count] : result.histogram) {
-      fmt::print("{},{},{:.6g},{}\n", options.test->name, result.size, below_us, count);
+      fmt::print("{},{},{:.6g},{},{}\n", options.test->name, result.size, below_us, count,
+                 options.link());
     }
     return;
   }
   if (first) {
     fmt::print(
-        "test,size,iters,qps,seconds,p50_us,p99_us,mmsg_per_s,gbyte_per_s,errors,verified\n");
+        "test,size,iters,qps,seconds,p50_us,p99_us,mmsg_per_s,gbyte_per_s,errors,verified,link\n");
   }
   const Figures& figures = result.figures;
-  fmt::print("{},{},{},{},{:.6g},{:.6g},{:.6g},{:.6g},{:.6g},0,{}\n", options.test->name,
+  fmt::print("{},{},{},{},{:.6g},{:.6g},{:.6g},{:.6g},{:.6g},0,{},{}\n", options.test->name,
              result.size, figures.iters, options.qps, figures.seconds, figures.p50_us,
-             figures.p99_us, result.mmsg_per_s, result.gbyte_per_s, result.verified);
+             figures.p99_us, result.mmsg_per_s, result.gbyte_per_s, result.verified,
+             options.link());
 }
 
 void flush_output() {

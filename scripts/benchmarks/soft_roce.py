@@ -24,7 +24,7 @@ perftest() {
 }
 """
 COMMON = "-F -x 1 -m 4096"
-OUR_OPTIONS = "--duration 0.5 --timeout 120 --json"
+OUR_OPTIONS = "--via memif --duration 0.5 --timeout 120 --json"
 # Our test, its size, their test, their figure, and the factor that gives it our unit.
 CASES = {
     LATENCY: ("8-byte `write-lat`", "write-lat", 8, "ib_write_lat -I 8 -n 1000", "t_typical", 1),

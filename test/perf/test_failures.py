@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -42,6 +43,8 @@ ENDLESS = "--iters 100000000000 --size 8"
     ("atomic-lat --size 16", "8 bytes"),
     ("tag-lat --dev emu_mlx5,issi=0", "tag matching"),
     ("wire-bw --dev emu_mlx5", "--listen"),
+    ("wire-bw --via fabric", "--via memif"),
+    ("write-bw --via cable", "--via"),
     ("write-bw --emu mlx9", "mlx9"),
     ("write-bw --all-sizes --size 8", "excludes"),
     ("write-bw --duration 1 --iters 8", "excludes"),
@@ -171,9 +174,22 @@ def test_a_listener_notices_that_its_client_has_stalled(perf):
     assert "silent" in perf.finish(server).error()
 
 
+def test_a_killed_pair_leaves_no_fabric(perf):
+    client = perf.start(f"send-bw {ENDLESS}", start_new_session=True)
+    await_traffic(client)
+    maps = Path(f"/proc/{client.pid}/maps").read_text()
+    folder = Path(re.search(r"/dev/shm/rdmadev-perf-\w+", maps)[0])
+    assert folder.is_dir()
+    os.killpg(client.pid, signal.SIGKILL)
+    deadline = time.monotonic() + 60
+    while folder.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def test_a_killed_pair_leaves_no_process_socket_or_file(perf, tmp_path):
     folders = dict.fromkeys(["RUNTIME_DIRECTORY", "XDG_RUNTIME_DIR", "TMPDIR"], str(tmp_path))
-    client = perf.start(f"send-bw {ENDLESS}", cwd=tmp_path, env=os.environ | folders)
+    client = perf.start(f"send-bw {ENDLESS} --via memif", cwd=tmp_path, env=os.environ | folders)
     await_traffic(client)
     server = child_of(client)
     name = f"@rdmadev-{client.pid}-"

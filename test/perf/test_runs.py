@@ -32,6 +32,14 @@ def test_the_pair_reports_consistent_figures(perf, test):
     assert result["gbyte_per_s"] == pytest.approx(result["mmsg_per_s"] * result["size"] / 1e3)
 
 
+@pytest.mark.parametrize("words, link", [
+    ("write-bw", "fabric"), ("write-bw --via memif", "memif"), ("read-bw --via memif", "memif"),
+    (f"send-bw --via memif --size 3000 {FAULTS}", "memif"), ("wire-bw", "memif"),
+    (f"write-bw {LOOPBACK}", "loopback")])
+def test_a_result_names_its_link(perf, words, link):
+    assert verified(perf, f"{words} --iters 50")["link"] == link
+
+
 @pytest.mark.parametrize("test", [*(test for test in RDMA if test != "tag-lat"),
                                   "send-bw --srq xrc", "send-lat --ud", "write-bw --cm"])
 def test_mlx4_runs_all_but_tag_matching(perf, test):
@@ -193,6 +201,6 @@ def test_eal_options_come_before_two_dashes(perf):
 def test_the_table_has_the_figures_and_nothing_else_is_printed(perf):
     finished = perf.run("write-lat --iters 20 --verify")
     title, heading, row = finished.stdout.splitlines()
-    assert "emulated" in title and "p50 us" in heading
+    assert "emulated" in title and "fabric" in title and "p50 us" in heading
     assert row.split()[:3] == ["8", "20", "1"] and row.split()[-2:] == ["0", "yes"]
     assert [line for line in finished.stderr.splitlines() if "iterations" not in line] == []

@@ -1,0 +1,59 @@
+#include "apps/perf/private_fabric.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <filesystem>
+
+#include "apps/perf/failure.hpp"
+
+namespace perf {
+namespace {
+
+void remove_folder(const std::string& folder) {
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+}
+
+}  // namespace
+
+PrivateFabric::PrivateFabric() {
+  if (mkdtemp(folder_.data()) == nullptr) {
+    fail("cannot make a fabric in /dev/shm: {}; --via memif needs no folder", std::strerror(errno));
+  }
+  start_cleaner();
+}
+
+PrivateFabric::~PrivateFabric() { remove_folder(folder_); }
+
+// The cleaner is a daemon, so that Ctrl-C, which ends the whole process group, does not reach it.
+void PrivateFabric::start_cleaner() {
+  std::array<int, 2> ends{};
+  const pid_t starter = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (starter < 0) {
+    const int error = errno;
+    remove_folder(folder_);
+    fail("cannot start a process: {}", std::strerror(error));
+  }
+  const rdmadev::FileDescriptor read_end{ends[0]};
+  lifeline_ = rdmadev::FileDescriptor{ends[1]};
+  if (starter == 0) {
+    lifeline_ = {};
+    char nothing = 0;
+    if (daemon(0, 0) == 0 && read(read_end.get(), &nothing, 1) == 0) {
+      remove_folder(folder_);
+    }
+    _exit(0);
+  }
+  waitpid(starter, nullptr, 0);
+}
+
+std::string PrivateFabric::keys(bool is_server) const {
+  const int place = is_server ? 0 : 1;
+  return fmt::format("ip=192.0.2.{}/24,fabric={},end={}", place + 1, folder_, place);
+}
+
+}  // namespace perf
