@@ -3,9 +3,18 @@ test('perf-parts', executable('test_perf_parts', 'parts_test.cpp',
 
 executable('registration-bench', 'registration_bench.cpp', dependencies: [rdmadev, fmt])
 
-# Callgrind runs these two.
-executable('cost-rdmadev', 'cost/on_rdmadev.cpp', '../../apps/common/connection.cpp',
+# Callgrind runs these three.
+executable('cost-rdmadev', 'cost/on_rdmadev.cpp', 'cost/mapped_card.cpp',
+  '../../apps/common/connection.cpp',
   '../../apps/common/device.cpp', '../../apps/common/eal.cpp', '../../apps/common/owned.cpp',
   dependencies: core, override_options: ['optimization=1'])
 executable('cost-libibverbs', 'cost/on_libibverbs.cpp', include_directories: includes,
   dependencies: [fmt, dependency('libibverbs')], override_options: ['optimization=1'])
+executable('cost-drop-in', 'cost/on_libibverbs.cpp', 'cost/mapped_card.cpp',
+  objects: compat_libraries['ibverbs'].extract_all_objects(recursive: true),
+  cpp_args: '-DON_MAPPED_CARD',
+  link_args: [private_link_args, '-Wl,--wrap=rdmadev_open'],
+  include_directories: includes,
+  dependencies: [dpdk.partial_dependency(compile_args: true), fmt, dependency('threads'),
+                 compat_parts['ibverbs']['dependencies']],
+  override_options: ['optimization=1'])

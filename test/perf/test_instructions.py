@@ -1,4 +1,7 @@
-"""What the fast path costs, counted by callgrind. Run with -s to see the figures."""
+"""What the fast path costs, counted by callgrind, against what test/perf/cost has on record.
+
+After a change that is meant to move the counts, run scripts/tools/record_instructions.py.
+"""
 
 import importlib
 import re
@@ -9,23 +12,24 @@ import pytest
 FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
 # A few times a second, qedr looks for dropped doorbells, if nobody has the device's lock.
 HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock|clock_gettime")
-# With GCC 12: within the goals of docs/performance.md, and close enough to show a regression.
-LIMITS = {"mlx5": {("write", 32): 65, ("write", 1): 165, ("send", 32): 135, ("send", 1): 290},
-          "mlx4": {("write", 32): 80, ("write", 1): 165, ("send", 32): 165, ("send", 1): 283},
-          "qedr": {("write", 32): 145, ("write", 1): 190, ("send", 32): 225, ("send", 1): 300}}
+# A look at the card's health comes at some time or other, and counts towards that row's messages.
+HEALTH_CHECK = 8
 
 
 @pytest.mark.plain_build
-@pytest.mark.parametrize("family", LIMITS)
+@pytest.mark.parametrize("family", ["mlx5", "mlx4", "qedr"])
 def test_post_and_poll_cost(repository, monkeypatch, family):
     monkeypatch.syspath_prepend(repository / "scripts")
-    costs = importlib.import_module("benchmarks.instructions").own_costs(family)
-    is_tuned_for = subprocess.check_output(["c++", "-dumpversion"], text=True).strip() == "12"
-    leeway = 1 if is_tuned_for else 1.1
-    for case, limit in LIMITS[family].items():
-        cost = costs[case]
-        print(f"{family} {case}: {cost.post:.1f} to post and {cost.poll:.1f} to poll")
-        assert 10 < cost.post and 5 < cost.poll and cost.total <= limit * leeway
-        assert "rdmadev_poll" in cost.functions
-        assert not [name for name in cost.functions if FORBIDDEN.search(name.partition("(")[0])
-                    and not (family == "qedr" and HOUSEKEEPING.search(name))]
+    instructions = importlib.import_module("benchmarks.instructions")
+    costs = instructions.own_costs(family)
+    recorded = instructions.recorded_costs(family)
+    assert costs.keys() == recorded.keys()
+    is_recorded_with = subprocess.check_output(["c++", "-dumpversion"], text=True).strip() == "12"
+    leeway = 1.03 if is_recorded_with else 1.2
+    assert not {case: round(cost.total) for case, cost in costs.items()
+                if not 10 < cost.total <= recorded[case] * leeway + HEALTH_CHECK}
+    ran = {name for case, cost in costs.items() if case.style == "native"
+           for name in cost.functions}
+    assert "rdmadev_poll" in ran
+    assert not [name for name in ran if FORBIDDEN.search(name.partition("(")[0])
+                and not (family == "qedr" and HOUSEKEEPING.search(name))]

@@ -1,172 +1,217 @@
-// Counts a driver's MMIO path. Usage: cost-rdmadev FAMILY
-//
-// An emulator has no BAR to map, so doorbells are stored to plain memory and passed on from there.
-#include <algorithm>
+// Counts the native API on a driver's MMIO path. Usage: cost-rdmadev FAMILY
+#include <sys/uio.h>
 
 #include "apps/common/connection.hpp"
 #include "apps/common/eal.hpp"
 #include "apps/common/failure.hpp"
-#include "lib/rdmadev/device.hpp"
+#include "test/perf/cost/mapped_card.hpp"
 #include "test/perf/cost/scenario.hpp"
-#include "test/support/forwarding_function.hpp"
 
 namespace cost {
 namespace {
 
-using namespace rdmadev;
 using app::check;
 
-class MappedFunction final : public test::ForwardingFunction {
- public:
-  using ForwardingFunction::ForwardingFunction;
-
-  void deliver_doorbells() {
-    if (page_.empty()) {
-      const size_t word = std::ranges::find_if(bar_, std::identity{}) - bar_.begin();
-      require(word < bar_.size(), "find the doorbell");
-      page_ = std::span{bar_}.subspan(align_down(word, words_in_page), words_in_page);
-    }
-    for (uint64_t& word : page_) {
-      const uint64_t offset = (&word - bar_.data()) * sizeof word;
-      const uint64_t value = std::exchange(word, 0);
-      const auto [low, high] = std::bit_cast<std::array<uint32_t, 2>>(value);
-      if (low != 0 && high != 0) {
-        card->write64(doorbell_bar_, offset, value);
-      } else if (value != 0) {
-        card->write32(doorbell_bar_, offset + (low != 0 ? 0 : sizeof low), low | high);
-      }
-    }
-    while (card->step()) {
-    }
-  }
-
-  // Doorbells that carry commands must arrive at once, and those are set up first.
-  volatile std::byte* bar_mapping(unsigned bar) const override {
-    return started || bar == 0 ? reinterpret_cast<std::byte*>(bar_.data()) : nullptr;
-  }
-
-  // Polling reads the card's health now and then. The answer is the card's work, not the driver's.
-  uint32_t read32(unsigned bar, uint64_t offset) override {
-    CALLGRIND_TOGGLE_COLLECT;
-    const uint32_t value = card->read32(bar, offset);
-    CALLGRIND_TOGGLE_COLLECT;
-    return value;
-  }
-
-  bool started = false;
-
- private:
-  static constexpr size_t words_in_page = dma_page_size / sizeof(uint64_t);
-
-  unsigned doorbell_bar_ = card->bar_size(2) != 0 ? 2 : 0;
-  mutable std::vector<uint64_t> bar_ = std::vector<uint64_t>(1024 * words_in_page);
-  std::span<uint64_t> page_;
-};
+constexpr uint32_t remote_rights =
+    RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
 
 class Rig {
  public:
-  Rig(rdmadev_device& device, MappedFunction& function) : function_(function) {
-    rdmadev_pd* pd = nullptr;
-    rdmadev_mr* mr = nullptr;
-    check(rdmadev_alloc_pd(&device, &pd));
-    check(rdmadev_reg_mr(pd, buffer_.data(), buffer_.size(),
-                         RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE, &mr));
-    const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr, .cqe = depth};
-    check(rdmadev_create_cq(&device, &cq_attr, &send_cq_));
-    check(rdmadev_create_cq(&device, &cq_attr, &receive_cq_));
-    const rdmadev_srq_attr srq_attr{.size = sizeof srq_attr, .max_wr = depth, .max_sge = 1};
-    check(rdmadev_create_srq(pd, &srq_attr, &srq_));
-    rdmadev_qp_init_attr init{.size = sizeof init, .qp_type = RDMADEV_QPT_RC};
-    init.send_cq = send_cq_;
-    init.recv_cq = receive_cq_;
-    init.srq = srq_;
-    init.cap = {.max_send_wr = depth, .max_send_sge = 1};
-    check(rdmadev_create_qp(pd, &init, &qp_));
-
-    rdmadev_qp_attr attr{.size = sizeof attr,
-                         .qp_access_flags = RDMADEV_ACCESS_REMOTE_WRITE,
-                         .path_mtu = 1024,
-                         .dest_qp_num = rdmadev_qp_num(qp_),
-                         .timeout = 20,
-                         .retry_cnt = 7};
-    check(rdmadev_query_gid(&device, 0, &attr.path.dgid));
-    std::ranges::copy(device.port().mac, attr.path.dmac);
-    app::connect_qp(qp_, RDMADEV_QPT_RC, attr);
-
-    source_ = {reinterpret_cast<uintptr_t>(buffer_.data()), message_size, rdmadev_mr_lkey(mr)};
-    target_ = {source_.addr + message_size, message_size, source_.lkey};
-    rkey_ = rdmadev_mr_rkey(mr);
-  }
-
-  [[gnu::noinline]] bool counted_post(Work work, uint16_t burst) {
-    const uint8_t opcode = work == Work::write ? RDMADEV_WR_RDMA_WRITE : RDMADEV_WR_SEND;
-    for (uint16_t index = 0; index < burst; ++index) {
-      receives_[index] = {index, &target_, 1};
-      requests_[index] = {.wr_id = index,
-                          .sg_list = &source_,
-                          .num_sge = 1,
-                          .opcode = opcode,
-                          .send_flags = RDMADEV_SEND_SIGNALED,
-                          .wr = {.rdma = {target_.addr, rkey_}}};
+  Rig(const Shape& shape, rdmadev_device* device) : shape_(shape), device_(device) {
+    rdmadev_info info{.size = sizeof info};
+    check(rdmadev_query(device, &info));
+    if ((shape.transport == Transport::ud && (info.capabilities & RDMADEV_CAP_UD) == 0) ||
+        (shape.transport == Transport::xrc && (info.capabilities & RDMADEV_CAP_XRC) == 0)) {
+      throw NotOffered{};
     }
-    return (work == Work::write || rdmadev_post_srq_recv(srq_, receives_.data(), burst) == burst) &&
-           rdmadev_post_send(qp_, requests_.data(), burst) == burst;
+    check(rdmadev_alloc_pd(device, &pd_));
+    check(rdmadev_reg_mr(pd_, buffer_.data(), buffer_.size(),
+                         RDMADEV_ACCESS_LOCAL_WRITE | remote_rights, &mr_));
+    for (uint32_t index = 0; index < most_elements; ++index) {
+      targets_[index] = {address(target_offset + index * receive_element_bytes),
+                         receive_element_bytes, rdmadev_mr_lkey(mr_)};
+    }
+    create_queues();
+    for (uint32_t index = 0; shape.needs_keys() && index < largest_burst; ++index) {
+      check(rdmadev_alloc_mr(pd_, 1, &fast_regions_[index]));
+      const iovec page{buffer_.data(), element_bytes};
+      rdmadev_sg_position position{};
+      uint64_t length = 0;
+      check(rdmadev_map_mr_sg(fast_regions_[index], mr_, &page, 1, &position, &length));
+      keys_[index] = rdmadev_mr_rkey(fast_regions_[index]);
+    }
   }
 
-  void let_device_finish() { function_.deliver_doorbells(); }
-
-  [[gnu::noinline]] bool counted_poll(Work work, uint16_t burst) {
-    return take(send_cq_, burst) && (work == Work::write || take(receive_cq_, burst));
+  std::span<rdmadev_send_wr> prepare(std::span<const Request> burst) {
+    for (size_t index = 0; index < burst.size(); ++index) {
+      requests_[index] = request_for(burst[index], sources_[index]);
+    }
+    return std::span{requests_}.first(burst.size());
   }
+
+  void make_keys_valid(uint32_t count) {
+    const auto burst = burst_of({.requests = {{Operation::register_key, 0}}}, 0, count);
+    require(rdmadev_post_send(qps_[0], prepare(burst).data(), count) == count, "register keys");
+    run_mapped_card();
+    require(rdmadev_poll(send_cq, completions_.data(), count) == count, "register keys");
+  }
+
+  static void pass_on_doorbells() { run_mapped_card(); }
+  static void let_device_finish(std::span<const Request> /*burst*/) {}
+
+  [[gnu::noinline]] bool counted_post_receives(uint32_t count) {
+    for (uint32_t index = 0; index < count; ++index) {
+      receives_[index] = {index, &targets_[0], shape_.receive_elements};
+    }
+    return count == (srq_ != nullptr ? rdmadev_post_srq_recv(srq_, &receives_[0], count)
+                                     : rdmadev_post_recv(qps_[0], &receives_[0], count));
+  }
+
+  [[gnu::noinline]] bool counted_post_sends(uint32_t qp, std::span<rdmadev_send_wr> requests) {
+    return rdmadev_post_send(qps_[qp], requests.data(), requests.size()) == requests.size();
+  }
+
+  // Gives the number of successful completions.
+  [[gnu::noinline]] uint32_t counted_poll(rdmadev_cq* cq, uint32_t wanted) {
+    uint32_t succeeded = 0;
+    for (uint32_t left = rdmadev_poll(cq, &completions_[0], wanted); left-- != 0;) {
+      succeeded += completions_[left].status == RDMADEV_WC_SUCCESS ? 1 : 0;
+    }
+    return succeeded;
+  }
+
+  rdmadev_cq* send_cq = nullptr;
+  rdmadev_cq* receive_cq = nullptr;
 
  private:
-  [[gnu::always_inline]] bool take(rdmadev_cq* cq, uint16_t burst) {
-    return rdmadev_poll(cq, completions_.data(), burst) == burst &&
-           completions_[burst - 1].status == RDMADEV_WC_SUCCESS &&
-           completions_[burst - 1].wr_id == burst - 1U;
+  using Elements = std::array<rdmadev_sge, most_elements>;
+
+  uint64_t address(uint32_t offset) const { return reinterpret_cast<uintptr_t>(&buffer_[offset]); }
+
+  rdmadev_send_wr request_for(const Request& wanted, Elements& elements) {
+    for (uint32_t index = 0; index < wanted.elements; ++index) {
+      elements[index] = {address(index * element_bytes), wanted.element_length(),
+                         rdmadev_mr_lkey(mr_)};
+    }
+    rdmadev_send_wr request{
+        .wr_id = wanted.message,
+        .sg_list = elements.data(),
+        .num_sge = wanted.elements,
+        .opcode = static_cast<uint8_t>(wanted.operation),
+        .send_flags = static_cast<uint8_t>((wanted.signalled ? RDMADEV_SEND_SIGNALED : 0) |
+                                           (wanted.inline_bytes != 0 ? RDMADEV_SEND_INLINE : 0)),
+        .invalidate_rkey = keys_[wanted.message],
+        .wr = {.atomic = {address(target_offset), rdmadev_mr_rkey(mr_), 1, 2}},
+        .remote_srqn = srq_number_};
+    if (wanted.operation == Operation::register_key) {
+      request.opcode = RDMADEV_WR_REG_MR;
+      request.new_rkey = keys_[wanted.message] = rdmadev_inc_rkey(keys_[wanted.message]);
+      request.wr.reg = {fast_regions_[wanted.message], RDMADEV_ACCESS_REMOTE_READ};
+    } else if (shape_.transport == Transport::ud) {
+      request.wr.ud = {ah_, rdmadev_qp_num(qps_[0]), qkey};
+    }
+    return request;
   }
 
-  MappedFunction& function_;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(size_t{2} * message_size);
-  rdmadev_cq* send_cq_ = nullptr;
-  rdmadev_cq* receive_cq_ = nullptr;
+  void create_queues() {
+    const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr, .cqe = depth};
+    check(rdmadev_create_cq(device_, &cq_attr, &send_cq));
+    check(rdmadev_create_cq(device_, &cq_attr, &receive_cq));
+    rdmadev_srq_attr srq_attr{
+        .size = sizeof srq_attr, .max_wr = depth, .max_sge = shape_.receive_elements};
+    if (shape_.transport == Transport::xrc) {
+      check(rdmadev_alloc_xrcd(device_, &srq_attr.xrcd));
+      srq_attr.srq_type = RDMADEV_SRQT_XRC;
+      srq_attr.cq = receive_cq;
+    }
+    if (shape_.shares_receives) {
+      check(rdmadev_create_srq(pd_, &srq_attr, &srq_));
+    }
+    if (shape_.transport == Transport::xrc) {
+      rdmadev_srq_info info{.size = sizeof info};
+      check(rdmadev_query_srq(srq_, &info));
+      srq_number_ = info.srq_num;
+      qps_.push_back(create_qp(RDMADEV_QPT_XRC_SEND));
+      rdmadev_qp* const target = create_qp(RDMADEV_QPT_XRC_RECV, srq_attr.xrcd);
+      connect(qps_[0], RDMADEV_QPT_XRC_SEND, target);
+      connect(target, RDMADEV_QPT_XRC_RECV, qps_[0]);
+    }
+    const rdmadev_qp_type type =
+        shape_.transport == Transport::ud ? RDMADEV_QPT_UD : RDMADEV_QPT_RC;
+    while (qps_.size() < shape_.qps) {
+      qps_.push_back(create_qp(type));
+      connect(qps_.back(), type, qps_.back());
+    }
+    if (type == RDMADEV_QPT_UD) {
+      const rdmadev_path path = own_path();
+      check(rdmadev_create_ah(pd_, &path, &ah_));
+    }
+  }
+
+  rdmadev_qp* create_qp(rdmadev_qp_type type, rdmadev_xrcd* xrcd = nullptr) {
+    const rdmadev_qp_init_attr init{
+        .size = sizeof init,
+        .qp_type = type,
+        .send_cq = send_cq,
+        .recv_cq = receive_cq,
+        .srq = shape_.transport == Transport::xrc ? nullptr : srq_,
+        .xrcd = xrcd,
+        .cap = {depth, depth, shape_.most(&Request::elements), shape_.receive_elements,
+                shape_.most(&Request::inline_bytes)},
+        .flags = shape_.needs_keys() ? +RDMADEV_QP_CREATE_MEMORY_OPS : 0U};
+    rdmadev_qp* qp = nullptr;
+    check(rdmadev_create_qp(pd_, &init, &qp));
+    return qp;
+  }
+
+  rdmadev_path own_path() const {
+    rdmadev_port_info port{.size = sizeof port};
+    rdmadev_path path{.hop_limit = 1};
+    check(rdmadev_query_port(device_, &port));
+    check(rdmadev_query_gid(device_, 0, &path.dgid));
+    std::ranges::copy(port.mac, path.dmac);
+    return path;
+  }
+
+  void connect(rdmadev_qp* qp, rdmadev_qp_type type, const rdmadev_qp* peer) const {
+    app::connect_qp(qp, type,
+                    {.size = sizeof(rdmadev_qp_attr),
+                     .qp_access_flags = remote_rights,
+                     .qkey = qkey,
+                     .path_mtu = 1024,
+                     .dest_qp_num = rdmadev_qp_num(peer),
+                     .path = own_path(),
+                     .max_rd_atomic = 16,
+                     .max_dest_rd_atomic = 16,
+                     .timeout = 20,
+                     .retry_cnt = 7});
+  }
+
+  Shape shape_;
+  rdmadev_device* device_;
+  alignas(buffer_bytes) std::array<std::byte, buffer_bytes> buffer_{};
+  rdmadev_pd* pd_ = nullptr;
+  rdmadev_mr* mr_ = nullptr;
   rdmadev_srq* srq_ = nullptr;
-  rdmadev_qp* qp_ = nullptr;
-  rdmadev_sge source_{}, target_{};
-  uint32_t rkey_ = 0;
-  std::array<rdmadev_send_wr, largest_burst> requests_{};
+  uint32_t srq_number_ = 0;
+  rdmadev_ah* ah_ = nullptr;
+  std::vector<rdmadev_qp*> qps_;
+  std::array<rdmadev_mr*, largest_burst> fast_regions_{};
+  std::array<uint32_t, largest_burst> keys_{};
+  Elements targets_{};
+  std::array<Elements, depth> sources_{};
+  std::array<rdmadev_send_wr, depth> requests_{};
   std::array<rdmadev_recv_wr, largest_burst> receives_{};
   std::array<rdmadev_wc, largest_burst> completions_{};
 };
-
-template <class T>
-T must(Result<T> result) {
-  require(result.has_value(), result ? "" : result.error().message);
-  if constexpr (!std::is_void_v<T>) {
-    return *std::move(result);
-  }
-}
-
-void run(std::string_view family) {
-  const app::Eal eal({.program = "cost-rdmadev"});
-  const auto pmd = std::ranges::find(pmd_table(), family, &Pmd::name);
-  require(pmd != pmd_table().end(), "find that family");
-  DeviceArgs args = must(DeviceArgs::parse(fmt::format("emu_{}", family)));
-  auto owned = std::make_unique<MappedFunction>(must(pmd->emulate(args)));
-  MappedFunction& function = *owned;
-  rdmadev_device device{std::move(owned)};
-  must(device.start(*pmd, {.ethernet_mtu = 1500, .timeout = std::chrono::minutes{1}}));
-  function.started = true;
-  Rig rig(device, function);
-  count(rig, "burst", 128);
-  must(device.close());
-}
 
 }  // namespace
 }  // namespace cost
 
 int main(int argc, char** argv) try {
-  cost::run(argc == 2 ? argv[1] : "");
+  const app::Eal eal({.program = "cost-rdmadev"});
+  rdmadev_device* device = cost::open_mapped_card(argc == 2 ? argv[1] : "");
+  cost::count<cost::Rig>("native", device);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "cost-rdmadev: %s\n", error.what());

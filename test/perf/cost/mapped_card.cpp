@@ -1,0 +1,111 @@
+#include "test/perf/cost/mapped_card.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "lib/rdmadev/device.hpp"
+#include "test/perf/cost/scenario.hpp"
+#include "test/support/forwarding_function.hpp"
+
+namespace cost {
+namespace {
+
+using namespace rdmadev;
+
+class MappedFunction final : public test::ForwardingFunction {
+ public:
+  using ForwardingFunction::ForwardingFunction;
+
+  void run() {
+    // Looking through the whole BAR is slow under callgrind, so that is the last resort.
+    if (std::ranges::count_if(pages_in_use_, [&](size_t page) { return pass_on_page(page); }) ==
+        0) {
+      for (size_t page = 0; page < bar_.size() / words_in_page; ++page) {
+        if (pass_on_page(page)) {
+          pages_in_use_.push_back(page);
+        }
+      }
+    }
+    while (step()) {
+    }
+  }
+
+  // The drop-in has a thread of its own. A step that found it at work would end run() too early.
+  bool step() override {
+    const std::lock_guard lock{stepping_};
+    return card->step();
+  }
+
+  // Doorbells that carry commands must arrive at once, and those are set up first.
+  volatile std::byte* bar_mapping(unsigned bar) const override {
+    return started || bar == 0 ? reinterpret_cast<std::byte*>(bar_.data()) : nullptr;
+  }
+
+  // Polling reads the card's health now and then. The answer is the card's work, not the driver's.
+  uint32_t read32(unsigned bar, uint64_t offset) override {
+    CALLGRIND_TOGGLE_COLLECT;
+    const uint32_t value = card->read32(bar, offset);
+    CALLGRIND_TOGGLE_COLLECT;
+    return value;
+  }
+
+  bool started = false;
+
+ private:
+  static constexpr size_t words_in_page = dma_page_size / sizeof(uint64_t);
+  static constexpr std::array<uint64_t, words_in_page> empty_page{};
+
+  // Says whether the page held a doorbell.
+  bool pass_on_page(size_t page) {
+    const std::span words = std::span{bar_}.subspan(page * words_in_page, words_in_page);
+    if (std::memcmp(words.data(), empty_page.data(), words.size_bytes()) == 0) {
+      return false;
+    }
+    std::ranges::for_each(words, [&](uint64_t& word) { pass_on(word); });
+    return true;
+  }
+
+  void pass_on(uint64_t& word) {
+    const uint64_t offset = (&word - bar_.data()) * sizeof word;
+    const uint64_t value = std::exchange(word, 0);
+    const auto [low, high] = std::bit_cast<std::array<uint32_t, 2>>(value);
+    if (low != 0 && high != 0) {
+      card->write64(doorbell_bar_, offset, value);
+    } else if (value != 0) {
+      card->write32(doorbell_bar_, offset + (low != 0 ? 0 : sizeof low), low | high);
+    }
+  }
+
+  unsigned doorbell_bar_ = card->bar_size(2) != 0 ? 2 : 0;
+  mutable std::vector<uint64_t> bar_ = std::vector<uint64_t>(1024 * words_in_page);
+  std::vector<size_t> pages_in_use_;
+  std::mutex stepping_;
+};
+
+template <class T>
+T must(Result<T> result) {
+  require(result.has_value(), result ? "" : result.error().message);
+  if constexpr (!std::is_void_v<T>) {
+    return *std::move(result);
+  }
+}
+
+MappedFunction* function = nullptr;
+
+}  // namespace
+
+rdmadev_device* open_mapped_card(std::string_view family) {
+  const auto pmd = std::ranges::find(pmd_table(), family, &Pmd::name);
+  require(pmd != pmd_table().end(), "find that family");
+  DeviceArgs args = must(DeviceArgs::parse(fmt::format("emu_{}", family)));
+  auto owned = std::make_unique<MappedFunction>(must(pmd->emulate(args)));
+  function = owned.get();
+  auto* const device = new rdmadev_device{std::move(owned)};
+  must(device->start(*pmd, {.ethernet_mtu = 1500, .timeout = std::chrono::minutes{1}}));
+  function->started = true;
+  return device;
+}
+
+void run_mapped_card() { function->run(); }
+
+}  // namespace cost
