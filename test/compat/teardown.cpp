@@ -80,22 +80,27 @@ Teardown ids_with_events(int count) {
   return teardown;
 }
 
-// Each client names a QP that does not exist. The listener's requests, or the clients' replies,
-// stay unread.
-Teardown connections(int count, bool accepted) {
+enum class End : uint8_t { listener, server, client };
+
+// Tears down one end of connections that are half made: the listener with its unread requests, the
+// servers that have accepted, or the clients with their unread replies. The other end stays, since
+// its cost would depend on whether the first end's refusal has arrived by then. Each client names a
+// QP that does not exist.
+Teardown connections(int count, End end) {
   rdma_event_channel* const clients = made(rdma_create_event_channel());
   rdma_event_channel* const servers = made(rdma_create_event_channel());
   rdma_cm_id* const listener = listen_on(servers, 0);
   std::vector<rdma_cm_id*> ids(count);
   std::ranges::generate(ids, [&] { return route_to(clients, rdma_get_src_port(listener)); });
+  std::vector<rdma_cm_id*> accepted;
   static uint32_t last_qp = 0;
-  for (rdma_cm_id* const client : std::vector{ids}) {
+  for (rdma_cm_id* const client : ids) {
     rdma_conn_param param{.qp_num = ++last_qp};
     done(rdma_connect(client, &param));
-    if (accepted) {
+    if (end != End::listener) {
       param.qp_num = ++last_qp;
-      ids.push_back(expect(servers, RDMA_CM_EVENT_CONNECT_REQUEST));
-      done(rdma_accept(ids.back(), &param));
+      accepted.push_back(expect(servers, RDMA_CM_EVENT_CONNECT_REQUEST));
+      done(rdma_accept(accepted.back(), &param));
     }
   }
   // The device handles its messages in order, so the earlier ones have arrived by this refusal.
@@ -103,7 +108,9 @@ Teardown connections(int count, bool accepted) {
   rdma_conn_param param{.qp_num = ++last_qp};
   done(rdma_connect(route_to(marker, htons(1)), &param));
   expect(marker, RDMA_CM_EVENT_REJECTED);
-  ids.push_back(listener);
+  if (end != End::client) {
+    ids = end == End::server ? accepted : std::vector{listener};
+  }
   return [=] {
     std::for_each(ids.rbegin(), ids.rend(), [](rdma_cm_id* id) { done(rdma_destroy_id(id)); });
   };
@@ -167,8 +174,9 @@ int main(int argc, char** argv) try {
       {"qps_with_events", qps_with_events},
       {"ids_with_events", ids_with_events},
       {"contexts", contexts},
-      {"unread_requests", [](int count) { return connections(count, false); }},
-      {"connections", [](int count) { return connections(count, true); }},
+      {"unread_requests", [](int count) { return connections(count, End::listener); }},
+      {"accepted_requests", [](int count) { return connections(count, End::server); }},
+      {"unread_replies", [](int count) { return connections(count, End::client); }},
       {"cm_channels", cm_channels},
       {"one_full_context", one_full_context},
       {"xrc_domains", xrc_domains}};
@@ -176,6 +184,7 @@ int main(int argc, char** argv) try {
     for (int word = 1; word < argc; ++word) {
       const std::string label = name + " " + argv[word];
       const Teardown teardown = prepare(std::stoi(argv[word]));
+      CALLGRIND_ZERO_STATS;
       CALLGRIND_TOGGLE_COLLECT;
       teardown();
       CALLGRIND_TOGGLE_COLLECT;

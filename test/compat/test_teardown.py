@@ -9,10 +9,11 @@ pytestmark = pytest.mark.plain_build
 
 FEW, MANY = 30, 300
 KINDS = ["cqs_with_events", "qps_with_events", "ids_with_events", "contexts", "one_full_context",
-         "xrc_domains", "unread_requests", "connections", "cm_channels"]
+         "xrc_domains", "unread_requests", "accepted_requests", "unread_replies", "cm_channels"]
 # The drop-in's own code, and the connection manager's.
-# What the device costs depends on which thread happens to step it.
 DROP_IN = re.compile(r"(?<!_test)compat::|rdmadev::cm::|rdmadev_cm_|^ibv_|^rdma_")
+# Left out, as is the device: either thread may be the one that handles a message that has arrived.
+HANDLING_ARRIVALS = "compat::cm::step_now*"
 
 
 def own_instructions(dump):
@@ -35,6 +36,7 @@ def costs(build, tmp_path_factory):
         [build / "apps/run/rdmadev-run", "--dev", "emu_mlx5,cable=none,ip=192.0.2.1/24", "--",
          "valgrind", "--quiet", "--tool=callgrind", "--collect-atstart=no", "--fair-sched=yes",
          "--compress-strings=no", "--callgrind-out-file=counts",
+         f"--toggle-collect={HANDLING_ARRIVALS}",
          build / "test/compat/teardown", str(FEW), str(MANY)],
         cwd=folder, check=True, timeout=900)
     dumps = [path.read_text() for path in folder.glob("counts.*")]
