@@ -1,6 +1,7 @@
 #include "test/probes/rig.hpp"
 
 #include <endian.h>
+#include <fcntl.h>
 
 #include <array>
 #include <map>
@@ -56,6 +57,31 @@ ibv_ah_attr Rig::own_address() const {
       .dlid = port.lid,
       .is_global = !is_infiniband(),
       .port_num = 1};
+}
+
+ibv_xrcd* Rig::make_xrcd() const {
+  needs_xrc(*this);
+  ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  return must(ibv_open_xrcd(context, &attr));
+}
+
+ibv_srq* Rig::make_xrc_srq(ibv_xrcd* xrcd, ibv_cq* cq) const {
+  ibv_srq_init_attr_ex attr{.attr = {4, 1},
+                            .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                         IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                            .srq_type = IBV_SRQT_XRC,
+                            .pd = pd,
+                            .xrcd = xrcd,
+                            .cq = cq};
+  return must(ibv_create_srq_ex(context, &attr));
+}
+
+Pair Rig::make_xrc_pair(ibv_xrcd* xrcd) const {
+  ibv_qp_init_attr_ex initiator = init_attr(IBV_QPT_XRC_SEND);
+  initiator.recv_cq = nullptr;
+  initiator.cap.max_recv_wr = initiator.cap.max_recv_sge = 0;
+  return {make_qp(initiator),
+          make_qp({.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd})};
 }
 
 ibv_qp_init_attr_ex Rig::init_attr(ibv_qp_type type, ibv_cq* cq) const {
@@ -115,6 +141,16 @@ void Rig::receive(ibv_qp* qp, uint64_t id) const {
   must(post(qp, ibv_recv_wr{.wr_id = id, .sg_list = &room, .num_sge = 1}));
 }
 
+void needs_xrc(const Rig& rig) {
+  needs((rig.limits.device_cap_flags & IBV_DEVICE_XRC) != 0, "XRC");
+}
+
+uint32_t number_of(ibv_srq* srq) {
+  uint32_t number = 0;
+  must(ibv_get_srq_num(srq, &number));
+  return number;
+}
+
 int required_mask(ibv_qp_type type, ibv_qp_state state) {
   const bool connected = type != IBV_QPT_UD;
   const bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
@@ -147,8 +183,12 @@ int post(ibv_qp* qp, ibv_send_wr request) {
 
 int post(ibv_qp* qp, ibv_recv_wr request) {
   ibv_recv_wr* bad = nullptr;
-  return qp->srq != nullptr ? ibv_post_srq_recv(qp->srq, &request, &bad)
-                            : ibv_post_recv(qp, &request, &bad);
+  return qp->srq != nullptr ? post(qp->srq, request) : ibv_post_recv(qp, &request, &bad);
+}
+
+int post(ibv_srq* srq, ibv_recv_wr request) {
+  ibv_recv_wr* bad = nullptr;
+  return ibv_post_srq_recv(srq, &request, &bad);
 }
 
 std::optional<ibv_wc> next_completion(ibv_cq* cq) {

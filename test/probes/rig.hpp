@@ -41,6 +41,12 @@ struct Rig {
   ibv_srq* make_srq() const;
   ibv_ah_attr own_address() const;
 
+  // A device without XRC ends the probe.
+  ibv_xrcd* make_xrcd() const;
+  ibv_srq* make_xrc_srq(ibv_xrcd* xrcd, ibv_cq* cq) const;
+  // An initiator and a target, not yet connected.
+  Pair make_xrc_pair(ibv_xrcd* xrcd) const;
+
   // These give a new CQ to each QP, unless they are given one. A device that lacks the type ends
   // the probe.
   ibv_qp_init_attr_ex init_attr(ibv_qp_type type, ibv_cq* cq = nullptr) const;
@@ -65,12 +71,16 @@ struct Rig {
   ibv_qp_attr attributes{};
 };
 
+void needs_xrc(const Rig& rig);
+uint32_t number_of(ibv_srq* srq);
+
 // What the change into a state needs.
 int required_mask(ibv_qp_type type, ibv_qp_state state);
 int move_to(ibv_qp* qp, ibv_qp_state state);
 
 int post(ibv_qp* qp, ibv_send_wr request);
 int post(ibv_qp* qp, ibv_recv_wr request);
+int post(ibv_srq* srq, ibv_recv_wr request);
 std::optional<ibv_wc> next_completion(ibv_cq* cq);
 
 std::string name_of(ibv_qp_type type);

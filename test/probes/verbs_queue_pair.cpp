@@ -29,7 +29,9 @@ const std::pair<const char*, int> mask_bits[] = {{"CUR_STATE", IBV_QP_CUR_STATE}
 // Each change of state, with each bit in turn left out of its mask, or added to it.
 void try_masks(ibv_qp_type type) {
   Rig rig;
-  ibv_qp* const qp = rig.make_qp(type);
+  const bool is_xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+  const Pair xrc = is_xrc ? rig.make_xrc_pair(rig.make_xrcd()) : Pair{};
+  ibv_qp* const qp = !is_xrc ? rig.make_qp(type) : type == IBV_QPT_XRC_SEND ? xrc.a : xrc.b;
   const std::pair<ibv_qp_state, ibv_qp_state> changes[] = {
       {IBV_QPS_RESET, IBV_QPS_INIT}, {IBV_QPS_INIT, IBV_QPS_INIT}, {IBV_QPS_INIT, IBV_QPS_RTR},
       {IBV_QPS_RTR, IBV_QPS_RTS},    {IBV_QPS_RTS, IBV_QPS_RTS},   {IBV_QPS_RTS, IBV_QPS_ERR}};
@@ -76,6 +78,8 @@ std::string list_values(const ibv_qp_attr& attr) {
 PROBE(qp, masks_rc) { try_masks(IBV_QPT_RC); }
 PROBE(qp, masks_uc) { try_masks(IBV_QPT_UC); }
 PROBE(qp, masks_ud) { try_masks(IBV_QPT_UD); }
+PROBE(qp, masks_xrc_initiator) { try_masks(IBV_QPT_XRC_SEND); }
+PROBE(qp, masks_xrc_target) { try_masks(IBV_QPT_XRC_RECV); }
 
 PROBE(qp, transitions) {
   Rig rig;
@@ -172,6 +176,22 @@ PROBE(qp, query) {
   answer("sq_sig_all", init.sq_sig_all);
   answer_whether("both capacities agree", std::memcmp(&attr.cap, &init.cap, sizeof init.cap) == 0);
   answer("data in order", ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0));
+}
+
+// Programs post more than they asked for without knowing, since a queue's size is rounded up.
+PROBE(qp, granted_depths) {
+  const Rig rig;
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD}) {
+    for (const ibv_qp_cap asked : {ibv_qp_cap{1, 1, 1, 1, 0}, ibv_qp_cap{10, 10, 1, 1, 0},
+                                   ibv_qp_cap{128, 500, 1, 1, 220}, ibv_qp_cap{300, 3, 16, 3, 0}}) {
+      ibv_qp_init_attr_ex attr = rig.init_attr(type);
+      attr.cap = asked;
+      needs(ibv_create_qp_ex(rig.context, &attr) != nullptr, "these capacities");
+      const std::string name = name_of(type) + " of " + std::to_string(asked.max_send_wr);
+      answer(name + ": sends", attr.cap.max_send_wr);
+      answer(name + ": receives", attr.cap.max_recv_wr);
+    }
+  }
 }
 
 PROBE(qp, create) {

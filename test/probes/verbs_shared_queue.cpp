@@ -21,10 +21,6 @@ ibv_xrcd* open_xrcd(const Rig& rig, int file, int flags) {
   return ibv_open_xrcd(rig.context, &attr);
 }
 
-void needs_xrc(const Rig& rig) {
-  needs((rig.limits.device_cap_flags & IBV_DEVICE_XRC) != 0, "XRC");
-}
-
 // libmlx5 decodes these completions only for the extended way to poll.
 std::string describe_next_tagged(ibv_cq_ex* cq) {
   ibv_poll_cq_attr options{};
@@ -142,40 +138,10 @@ PROBE(xrc, domains) {
   close(file);
 }
 
-PROBE(xrc, transfer) {
-  Rig rig;
-  needs_xrc(rig);
-  ibv_xrcd* const xrcd = must(open_xrcd(rig, -1, O_CREAT));
-  ibv_srq_init_attr_ex shared{.attr = {4, 1},
-                              .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                           IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                              .srq_type = IBV_SRQT_XRC,
-                              .pd = rig.pd,
-                              .xrcd = xrcd,
-                              .cq = rig.make_cq()};
-  ibv_srq* const srq = must(ibv_create_srq_ex(rig.context, &shared));
-  ibv_qp_init_attr_ex sender = rig.init_attr(IBV_QPT_XRC_SEND);
-  sender.recv_cq = nullptr;
-  sender.cap.max_recv_wr = sender.cap.max_recv_sge = 0;
-  const Pair pair = rig.connect(
-      rig.make_qp(sender),
-      rig.make_qp({.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd}));
-  ibv_sge room = rig.element(Rig::half, 64);
-  ibv_recv_wr receive{.wr_id = 2, .sg_list = &room, .num_sge = 1};
-  ibv_recv_wr* bad = nullptr;
-  must(ibv_post_srq_recv(srq, &receive, &bad));
-  uint32_t number = 0;
-  must(ibv_get_srq_num(srq, &number));
-  const auto send = [&](ibv_wr_opcode opcode) {
-    ibv_send_wr request = rig.request(pair, opcode);
-    request.qp_type.xrc.remote_srqn = number;
-    return run(pair.a, request);
-  };
-  for (const ibv_wr_opcode opcode :
-       {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}) {
-    answer(name_of(opcode), send(opcode));
-  }
-  answer("receive", describe_next(shared.cq));
+PROBE(xrc, target) {
+  const Rig rig;
+  ibv_xrcd* const xrcd = rig.make_xrcd();
+  const Pair pair = rig.make_xrc_pair(xrcd);
   answer("closing the domain in use", returned(ibv_close_xrcd(xrcd)));
   ibv_qp_open_attr again{
       .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
@@ -183,8 +149,6 @@ PROBE(xrc, transfer) {
       .xrcd = xrcd,
       .qp_type = IBV_QPT_XRC_RECV};
   answer("ibv_open_qp", created(ibv_open_qp(rig.context, &again)));
-  number ^= 0x5555;
-  answer("to no such SRQ", send(IBV_WR_SEND));
 }
 
 PROBE(tags, match_and_miss) {

@@ -15,6 +15,9 @@ struct Transfer {
   ibv_send_wr request;
   ibv_sge room;
   bool posts_receive = true;
+  // An XRC target's receives wait here, and complete on this CQ.
+  ibv_srq* srq = nullptr;
+  ibv_cq* srq_cq = nullptr;
 
   bool is_atomic() const {
     return request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
@@ -112,6 +115,16 @@ constexpr Variation variations[] = {
      [](Transfer& t) { t.spoil_receive().lkey = t.rig.make_mr(0)->lkey; }},
 };
 
+constexpr Variation xrc_variations[] = {
+    {"to no such SRQ", every_opcode,
+     [](Transfer& t) { t.request.qp_type.xrc.remote_srqn ^= 0x5555; }},
+    {"to an SRQ of another domain", every_opcode,
+     [](Transfer& t) {
+       t.srq = t.rig.make_xrc_srq(t.rig.make_xrcd(), t.srq_cq);
+       t.request.qp_type.xrc.remote_srqn = number_of(t.srq);
+     }},
+};
+
 // How many bytes of each half differ from what it held before. A datagram's header is left out.
 std::string changes(const Rig& rig, const std::vector<uint8_t>& before, bool datagram) {
   const auto count = [&](size_t from, size_t to) {
@@ -125,42 +138,86 @@ std::string changes(const Rig& rig, const std::vector<uint8_t>& before, bool dat
          count(Rig::half + (datagram ? sizeof(ibv_grh) : 0), 2 * Rig::half) + " remote";
 }
 
+std::string describe_receive(const Transfer& transfer) {
+  // Nothing flushes an SRQ. A receive that was used has completed before the requester is told.
+  if (transfer.srq != nullptr) {
+    ibv_wc completion{};
+    return ibv_poll_cq(transfer.srq_cq, 1, &completion) == 1 ? describe(completion) : "unused";
+  }
+  // The flush ends a receive that nothing has used, so that there is no need to wait in vain.
+  must(move_to(transfer.pair.b, IBV_QPS_ERR));
+  return transfer.posts_receive ? describe_next(transfer.pair.b->recv_cq) : "no receive";
+}
+
+// Whether an end of XRC reports its last WQE is up to the card, so that event is left out.
+std::string failure_events(ibv_context* context, bool is_due) {
+  std::string text;
+  const auto take_one = [&] {
+    if (!is_readable(context->async_fd)) {
+      return false;
+    }
+    ibv_async_event event{};
+    must(ibv_get_async_event(context, &event));
+    ibv_ack_async_event(&event);
+    if (event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED) {
+      text += (text.empty() ? "" : ", ") + std::string{ibv_event_type_str(event.event_type)};
+    }
+    return true;
+  };
+  if (is_due) {
+    eventually([&] { return take_one() && !text.empty(); });
+  }
+  while (text.empty() ? take_one() : soon(take_one)) {
+  }
+  return text.empty() ? "none" : text;
+}
+
 void observe(Transfer& transfer, const std::string& name) {
   Rig& rig = transfer.rig;
   const auto [a, b] = transfer.pair;
   const std::vector<uint8_t> before{rig.memory, rig.memory + 2 * Rig::half};
   if (transfer.posts_receive) {
-    must(post(b, ibv_recv_wr{.wr_id = 2, .sg_list = &transfer.room, .num_sge = 1}));
+    const ibv_recv_wr receive{.wr_id = 2, .sg_list = &transfer.room, .num_sge = 1};
+    must(transfer.srq != nullptr ? post(transfer.srq, receive) : post(b, receive));
   }
-  std::string requester = run(a, transfer.request);
-  answer(name + ": requester", requester + ", " + state_of(a));
+  const std::string sent = run(a, transfer.request);
+  answer(name + ": requester", sent + ", " + state_of(a));
   const std::string state = state_of(b);
-  // The flush ends a receive that nothing has used, so that there is no need to wait in vain.
-  must(move_to(b, IBV_QPS_ERR));
-  const std::string received = transfer.posts_receive ? describe_next(b->recv_cq) : "no receive";
+  const std::string received = describe_receive(transfer);
   answer(name + ": responder", received + ", " + state);
   // A responder that fails tells so by a completion, or else by an event.
-  const bool event_is_due = state == "ERR" && received == "#2 FLUSH_ERR";
-  answer(name + ": events", event_is_due || is_readable(rig.context->async_fd)
-                                ? async_events(rig.context, 1)
-                                : "none");
+  const bool event_is_due = state == "ERR" && (received == "#2 FLUSH_ERR" || received == "unused");
+  answer(name + ": events", failure_events(rig.context, event_is_due));
   answer(name + ": bytes changed", changes(rig, before, a->qp_type == IBV_QPT_UD));
   std::ranges::copy(before, rig.memory);
 }
 
 void try_variations(ibv_qp_type type, ibv_wr_opcode opcode) {
   Rig rig;
-  const Pair pair{rig.make_qp(type), rig.make_qp(type)};
-  for (const Variation& variation : variations) {
-    if ((variation.opcodes & bit(opcode)) != 0) {
-      rig.connect(pair.a, pair.b);
-      rig.source = rig.element(0, 8);
-      Transfer transfer{rig, pair, rig.request(pair, opcode), rig.element(Rig::half, Rig::half)};
-      variation.apply(transfer);
-      observe(transfer, variation.name);
-      must(move_to(pair.a, IBV_QPS_RESET));
-      must(move_to(pair.b, IBV_QPS_RESET));
+  ibv_xrcd* const xrcd = type == IBV_QPT_XRC_SEND ? rig.make_xrcd() : nullptr;
+  ibv_cq* const srq_cq = rig.make_cq();
+  const Pair pair =
+      xrcd != nullptr ? rig.make_xrc_pair(xrcd) : Pair{rig.make_qp(type), rig.make_qp(type)};
+  const auto try_one = [&](const Variation& variation) {
+    if ((variation.opcodes & bit(opcode)) == 0) {
+      return;
     }
+    rig.connect(pair.a, pair.b);
+    rig.source = rig.element(0, 8);
+    Transfer transfer{rig, pair, rig.request(pair, opcode), rig.element(Rig::half, Rig::half)};
+    if (xrcd != nullptr) {
+      transfer.srq_cq = srq_cq;
+      transfer.srq = rig.make_xrc_srq(xrcd, srq_cq);
+      transfer.request.qp_type.xrc.remote_srqn = number_of(transfer.srq);
+    }
+    variation.apply(transfer);
+    observe(transfer, variation.name);
+    must(move_to(pair.a, IBV_QPS_RESET));
+    must(move_to(pair.b, IBV_QPS_RESET));
+  };
+  std::ranges::for_each(variations, try_one);
+  if (xrcd != nullptr) {
+    std::ranges::for_each(xrc_variations, try_one);
   }
 }
 
@@ -173,6 +230,13 @@ PROBE(rc, write_imm) { try_variations(IBV_QPT_RC, IBV_WR_RDMA_WRITE_WITH_IMM); }
 PROBE(rc, read) { try_variations(IBV_QPT_RC, IBV_WR_RDMA_READ); }
 PROBE(rc, cmp_swap) { try_variations(IBV_QPT_RC, IBV_WR_ATOMIC_CMP_AND_SWP); }
 PROBE(rc, fetch_add) { try_variations(IBV_QPT_RC, IBV_WR_ATOMIC_FETCH_AND_ADD); }
+PROBE(xrc, send) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_SEND); }
+PROBE(xrc, send_imm) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_SEND_WITH_IMM); }
+PROBE(xrc, write) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_RDMA_WRITE); }
+PROBE(xrc, write_imm) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_RDMA_WRITE_WITH_IMM); }
+PROBE(xrc, read) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_RDMA_READ); }
+PROBE(xrc, cmp_swap) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_ATOMIC_CMP_AND_SWP); }
+PROBE(xrc, fetch_add) { try_variations(IBV_QPT_XRC_SEND, IBV_WR_ATOMIC_FETCH_AND_ADD); }
 PROBE(uc, send) { try_variations(IBV_QPT_UC, IBV_WR_SEND); }
 PROBE(uc, send_imm) { try_variations(IBV_QPT_UC, IBV_WR_SEND_WITH_IMM); }
 PROBE(uc, write) { try_variations(IBV_QPT_UC, IBV_WR_RDMA_WRITE); }

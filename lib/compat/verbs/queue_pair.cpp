@@ -203,7 +203,20 @@ rdmadev_qp_attr native_attributes(const ibv_qp_attr& attr, uint32_t mask) {
           .rnr_retry = low_bits(attr.rnr_retry, 3)};
 }
 
+// Each end of XRC has only half of RC, and Linux ignores the attributes of the other half.
+uint32_t ignored_bits(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_XRC_SEND:
+      return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    case IBV_QPT_XRC_RECV:
+      return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+    default:
+      return 0;
+  }
+}
+
 void modify(Qp& qp, const ibv_qp_attr& attr, uint32_t mask) {
+  mask &= ~ignored_bits(qp.qp_base.qp_type);
   const std::lock_guard only_modifier{qp.modifier};
   check_mask(qp, attr, mask);
   const rdmadev_qp_attr wanted = native_attributes(attr, mask);
