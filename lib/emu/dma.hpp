@@ -10,6 +10,7 @@
 
 #include "lib/base/bits.hpp"
 #include "lib/base/endian.hpp"
+#include "lib/emu/bus_counts.hpp"
 #include "lib/emu/engines.hpp"
 #include "lib/emu/pci_model.hpp"
 
@@ -24,6 +25,16 @@ class Dma {
 
   // Memory from span() stays valid for as long as this stays the same.
   uint64_t epoch() const { return host_.dma_epoch(); }
+
+  // A card reports its own transactions, since only it knows which accesses make up one. They are
+  // dropped while the pointer is null.
+  void count_in(BusCounts* counts) { counts_ = counts; }
+  bool is_counted() const { return counts_ != nullptr; }
+  void count(Transaction kind, uint64_t bytes) const {
+    if (is_counted()) [[unlikely]] {
+      counts_->add(kind, bytes);
+    }
+  }
 
   // The first part of the range, as far as it is consecutive here. Empty if the host refuses.
   std::span<std::byte> span(Iova iova, uint64_t length, DmaDirection direction) {
@@ -136,6 +147,7 @@ class Dma {
   }
 
   PciHost& host_;
+  BusCounts* counts_ = nullptr;
   Engines engines_;
   std::vector<Cache> caches_;
 };

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "lib/base/clock.hpp"
 #include "lib/bus/pci_function.hpp"
@@ -92,6 +93,8 @@ struct PciDescription {
   // A bit for each BAR whose writes are done before a guest goes on. A driver that spins on their
   // effect for only milliseconds would otherwise time out on a busy host.
   uint8_t prompt_bars;
+  // A bit for each BAR that is prefetchable. Linux lets only those be mapped write-combined.
+  uint8_t prefetchable_bars;
 };
 
 // One thread at a time calls a model, but for its engines. Register values are little-endian, as in
@@ -104,6 +107,15 @@ class PciModel {
 
   virtual uint64_t bar_read(unsigned bar, uint64_t offset, unsigned size) = 0;
   virtual void bar_write(unsigned bar, uint64_t offset, uint64_t value, unsigned size) = 0;
+
+  // A processor's write-combining buffers join consecutive stores into a burst of 64-byte lines.
+  // The size of the burst that the card would take whole if this 8-byte store began one, or else 0.
+  virtual size_t burst_size(unsigned /*bar*/, uint64_t /*offset*/, uint64_t /*first_word*/) {
+    return 0;
+  }
+  // Only a burst of the size that burst_size() gave.
+  virtual void bar_write_burst(unsigned /*bar*/, uint64_t /*offset*/,
+                               std::span<const std::byte> /*burst*/) {}
 
   // 32-bit words of the vendor-specific capability, by offset from its start (4 and up).
   virtual uint32_t vendor_capability_read(unsigned /*offset*/) { return 0; }

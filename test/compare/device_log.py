@@ -77,7 +77,7 @@ class Reader:
 
     def read(self, log):
         """{(step, command or WQE, occurrence): {field: value}}"""
-        lines = log.splitlines()
+        lines = [line for line in log.splitlines() if not line.startswith("bus ")]
         marker = [line for line in lines if line.startswith("query_qp ")][-1].partition(" ->")[0]
         steps = iter(self.steps)
         step = None

@@ -13,6 +13,7 @@ namespace rdmadev::test {
 struct FakeCard final : emu::PciModel {
   static constexpr uint32_t table_offset = 0x1000;
   static constexpr uint32_t pending_offset = 0x1800;
+  static constexpr uint32_t burst_offset = 0x800;
 
   emu::PciDescription description() const override {
     return {.id = {0x1234, 0x5678},
@@ -31,6 +32,13 @@ struct FakeCard final : emu::PciModel {
   void bar_write(unsigned bar, uint64_t offset, uint64_t value, unsigned /*size*/) override {
     registers[{bar, offset}] = value;
   }
+  size_t burst_size(unsigned /*bar*/, uint64_t offset, uint64_t /*first_word*/) override {
+    return offset == burst_offset ? 64 : 0;
+  }
+  void bar_write_burst(unsigned /*bar*/, uint64_t /*offset*/,
+                       std::span<const std::byte> burst) override {
+    bursts.emplace_back(burst.begin(), burst.end());
+  }
   uint32_t vendor_capability_read(unsigned offset) override { return vendor_words[offset]; }
   void vendor_capability_write(unsigned offset, uint32_t value) override {
     vendor_words[offset] = value;
@@ -42,6 +50,7 @@ struct FakeCard final : emu::PciModel {
 
   std::map<std::pair<unsigned, uint64_t>, uint64_t> registers;
   std::map<unsigned, uint32_t> vendor_words;
+  std::vector<std::vector<std::byte>> bursts;
   unsigned resets = 0;
 };
 

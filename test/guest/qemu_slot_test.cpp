@@ -43,6 +43,52 @@ class SlotWithRam : public SlotTest {
   }
 };
 
+class Combining : public SlotTest {
+ protected:
+  // The first burst only shows that this driver writes bursts.
+  Combining() {
+    enable();
+    write_words(0, 8);
+    EXPECT_EQ(std::exchange(card->registers, {}).size(), 8U);
+  }
+
+  // Each word holds its own number.
+  void write_words(uint64_t first, uint64_t end) {
+    for (uint64_t word = first; word < end; ++word) {
+      slot->memory_write(bar0 + FakeCard::burst_offset + word * sizeof word, word, sizeof word);
+    }
+  }
+};
+
+TEST_F(Combining, StoresArriveAsOneBurst) {
+  write_words(0, 3);
+  slot->step(Time{});
+  write_words(3, 8);
+  ASSERT_EQ(card->bursts.size(), 1U);
+  EXPECT_EQ((load<std::array<uint64_t, 8>>(card->bursts[0].data())),
+            (std::array<uint64_t, 8>{0, 1, 2, 3, 4, 5, 6, 7}));
+  EXPECT_TRUE(card->registers.empty());
+}
+
+TEST_F(Combining, ALoneStoreIsHeldOnlyOnce) {
+  write_words(0, 1);
+  slot->step(Time{});
+  EXPECT_TRUE(card->registers.empty());
+  slot->step(slot->next_deadline());
+  EXPECT_EQ(std::exchange(card->registers, {}).size(), 1U);
+  write_words(0, 1);
+  EXPECT_EQ(card->registers.size(), 1U);
+  EXPECT_EQ(slot->next_deadline(), never);
+}
+
+TEST_F(Combining, AReadDoesNotPassWhatIsHeld) {
+  write_words(0, 2);
+  EXPECT_EQ(slot->memory_read(bar0 + FakeCard::burst_offset + 8, 8), 1U);
+  write_words(2, 8);
+  EXPECT_EQ(card->registers.size(), 8U);
+  EXPECT_TRUE(card->bursts.empty());
+}
+
 TEST_F(SlotWithRam, HeaderDescribesTheCard) {
   slot->config_write(PCI_VENDOR_ID, 0, 4);
   EXPECT_EQ(slot->config_read(PCI_VENDOR_ID, 4), 0x5678'1234U);

@@ -112,7 +112,9 @@ OWN_NUMBERS = re.compile(r"qpn|index|imm|modifier|key|mtt_addr|(.*\.)?(pd|mkey_7
 # A field's value from Linux, and from us.
 FAST_REGISTRATION_DIFFERS = {
     # Where the firmware allows it, we also set the atomic right, so that an earlier one is lost.
-    "mlx5": {"umr.mkey_mask": ("0x209e2143", "0x20be2143")},
+    # Linux's kernel relaxes the order of writes unasked. Our users may be polling the memory.
+    "mlx5": {"umr.mkey_mask": ("0x209e2143", "0x20be2143"),
+             "memory_key_mkey_entry.relaxed_ordering_write": ("0x1", None)},
     # The request cannot allow binding, so the key must. Linux's kernel binds no windows.
     "mlx4": {"bind_enable": (None, "0x1")},
 }
@@ -223,7 +225,7 @@ def test_the_emulator_refused_nothing(linux):
     assert "emulated ConnectX" not in linux.stderr
     if linux.family == "mlx4":
         assert [line for hca in range(2) for line in commands(linux, hca)
-                if not re.search("^wqe|-> ok", line)] == []
+                if not re.search("^wqe|^bus|-> ok", line)] == []
 
 
 @on_mlx5

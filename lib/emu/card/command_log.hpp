@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "lib/base/layout.hpp"
+#include "lib/emu/bus_counts.hpp"
 #include "lib/emu/output_file.hpp"
 
 namespace rdmadev::emu {
@@ -34,6 +35,12 @@ class CommandLog {
     }
   }
 
+  // Null unless the log is enabled.
+  BusCounts* bus_counts() const { return bus_counts_.get(); }
+  // Call it before a command runs. If there were bus transactions since the last command, it writes
+  // a line with the totals so far.
+  void count_command();
+
   // Lets a handler add to its command's line what only it can decode.
   template <class Layout, class Byte>
   void add_detail(View<Layout, Byte> view) {
@@ -46,6 +53,7 @@ class CommandLog {
  private:
   std::string detail_;
   std::shared_ptr<OutputFile> file_;
+  std::unique_ptr<BusCounts> bus_counts_;
 };
 
 }  // namespace rdmadev::emu

@@ -39,7 +39,9 @@ void ConfigSpace::reset() {
   word(PCI_CLASS_REVISION).value = card.class_code << 8;
   word(PCI_CACHE_LINE_SIZE).writable = 0xffff;
   for (unsigned bar = 0; bar < card.bar_sizes.size(); ++bar) {
-    word(PCI_BASE_ADDRESS_0 + 4 * bar).writable = -card.bar_sizes[bar];
+    const bool prefetchable = (card.prefetchable_bars >> bar & 1) != 0;
+    word(PCI_BASE_ADDRESS_0 + 4 * bar) = {prefetchable ? PCI_BASE_ADDRESS_MEM_PREFETCH : 0U,
+                                          -card.bar_sizes[bar]};
   }
   word(PCI_SUBSYSTEM_VENDOR_ID).value = both(card.subsystem);
   word(PCI_CAPABILITY_LIST).value = card.express ? power_at : msix_at;
@@ -120,7 +122,8 @@ std::optional<BarLocation> ConfigSpace::decode(uint64_t address, unsigned size) 
     return std::nullopt;
   }
   for (unsigned bar = 0; bar < description_.bar_sizes.size(); ++bar) {
-    const uint64_t offset = address - word(PCI_BASE_ADDRESS_0 + 4 * bar).value;
+    const uint64_t offset =
+        address - (word(PCI_BASE_ADDRESS_0 + 4 * bar).value & PCI_BASE_ADDRESS_MEM_MASK);
     const uint64_t length = description_.bar_sizes[bar];
     if (offset < length && size <= length - offset) {
       return BarLocation{bar, offset};

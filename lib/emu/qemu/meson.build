@@ -8,5 +8,6 @@ qemu_slot = declare_dependency(dependencies: core, link_with: static_library('em
   'server.cpp',
   'slot.cpp',
   'vtd.cpp',
+  'write_combiner.cpp',
   dependencies: core,
 ))

@@ -32,15 +32,20 @@ PciModel& Slot::enter_model() {
   return *model_;
 }
 
-void Slot::flush_writes() {
+void Slot::deliver_writes() {
   for (const auto& [location, value, size] : posted_) {
     if (msix_->holds(location)) {
       msix_->write(location.offset, value, size);
     } else {
-      enter_model().bar_write(location.bar, location.offset, value, size);
+      combiner_.write(enter_model(), location, value, size);
     }
   }
   posted_.clear();
+}
+
+void Slot::flush_writes() {
+  deliver_writes();
+  combiner_.release(enter_model());
 }
 
 uint32_t Slot::config_read(uint32_t offset, unsigned size) {
@@ -77,7 +82,7 @@ void Slot::memory_write(uint64_t address, uint64_t value, unsigned size) {
     posted_.push_back({*location, value, size});
   }
   if (!paused() || posted_.size() == max_posted_writes) {
-    flush_writes();
+    deliver_writes();
   }
 }
 
@@ -88,6 +93,7 @@ bool Slot::is_posted(uint64_t address) const {
 
 void Slot::reset() {
   posted_.clear();
+  combiner_ = {};
   faults_ = 0;
   config_->reset();
   msix_->reset();
@@ -118,7 +124,13 @@ std::vector<MsiMessage> Slot::take_interrupts() {
   return msix_->take_messages();
 }
 
-bool Slot::step(Time now) { return !paused() && enter_model().step(now); }
+bool Slot::step(Time now) {
+  if (paused()) {
+    return false;
+  }
+  combiner_.release_if_due(enter_model(), now);
+  return model_->step(now);
+}
 
 DmaWindow Slot::translate(Iova iova) {
   if (!config_ || !config_->bus_master()) {

@@ -10,6 +10,7 @@
 #include "lib/emu/qemu/guest_memory.hpp"
 #include "lib/emu/qemu/msix_table.hpp"
 #include "lib/emu/qemu/vtd.hpp"
+#include "lib/emu/qemu/write_combiner.hpp"
 
 namespace rdmadev::emu::qemu {
 
@@ -38,7 +39,9 @@ class Slot final : public PciHost {
   std::vector<MsiMessage> take_interrupts();
 
   bool step(Time now);
-  Time next_deadline() const { return paused() ? never : model_->next_deadline(); }
+  Time next_deadline() const {
+    return paused() ? never : std::min(model_->next_deadline(), combiner_.next_deadline());
+  }
   int wake_descriptor() const { return paused() ? -1 : model_->wake_descriptor(); }
 
   DmaWindow translate(Iova iova) override;
@@ -57,6 +60,8 @@ class Slot final : public PciHost {
 
   bool paused() const { return iommu_state_ != IommuState::known; }
   PciModel& enter_model();
+  void deliver_writes();
+  // Also delivers the start of a burst that is not complete.
   void flush_writes();
 
   uint8_t device_number_;
@@ -64,6 +69,7 @@ class Slot final : public PciHost {
   VtdRegisters iommu_;
   IommuState iommu_state_ = IommuState::known;
   std::vector<PostedWrite> posted_;
+  WriteCombiner combiner_;
   unsigned faults_ = 0;
   std::unique_ptr<ConfigSpace> config_;
   std::unique_ptr<MsixTable> msix_;

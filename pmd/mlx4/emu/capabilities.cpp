@@ -150,7 +150,9 @@ void describe_tables(View<Caps> caps) {
       .set(Caps::rsvd_pd, reserved_pds)
       .set(Caps::log_max_pd, 17)
       .set(Caps::log_max_xrc, 16)
-      .set(Caps::log_uar_sz, log2_floor(doorbell_bar_size >> 20))
+      .set(Caps::log_uar_sz, log2_floor(uar_area_size >> 20))
+      .set(Caps::log_bf_reg_sz, log_blueflame_register_size)
+      .set(Caps::log_max_bf_regs_per_page, hw::icm_page_shift - log_blueflame_register_size)
       .set(Caps::max_icm_sz, max_icm_size);
 }
 
@@ -189,6 +191,7 @@ Record<Caps> describe_capabilities(const Options& options) {
       .set(Caps::bmme_flags, extensions | (options.pro ? bmme::roce_v1_v2 | bmme::config_dev : 0))
       .set(Caps::num_sys_eq, options.pro ? 1U << eq_limits.log_max : 0)
       .set(Caps::sw_cq_init, !options.pro)
+      .set(Caps::bf, options.blueflame)
       .set(Caps::rsvd_lkey, reserved_lkey)
       .set(Caps::num_ports, 1)
       .set(Caps::log_max_qp_sz, log_max_queue_size)
@@ -235,7 +238,7 @@ Result<Profile> Profile::from(ConstView<InitHca> request, const Options& options
   }
   const uint32_t uar_shift = hw::icm_page_shift + request.get(InitHca::uar_page_sz);
   RDMADEV_TRY(check_limit("the log size of all UARs", uar_shift + request.get(InitHca::log_uar_sz),
-                          log2_floor(doorbell_bar_size)));
+                          log2_floor(uar_area_size)));
   Profile profile{.request = Record<InitHca>{request},
                   .uar_shift = uar_shift,
                   .uar_count = 1U << request.get(InitHca::log_uar_sz),

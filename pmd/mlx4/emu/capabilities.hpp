@@ -9,6 +9,9 @@ namespace rdmadev::mlx4::emu {
 
 inline constexpr uint32_t control_bar_size = 1U << 20;
 inline constexpr uint32_t doorbell_bar_size = 8U << 20;
+// The UARs fill the first half of that BAR, and their BlueFlame pages the second.
+inline constexpr uint32_t uar_area_size = doorbell_bar_size / 2;
+inline constexpr unsigned log_blueflame_register_size = 9;
 inline constexpr uint32_t error_buffer_offset = 0x1f020;
 inline constexpr uint32_t clear_interrupt_offset = 0xf0058;
 inline constexpr uint16_t msix_vectors = 32;

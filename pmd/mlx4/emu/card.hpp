@@ -36,7 +36,10 @@ class DoorbellRecord {
     return record;
   }
 
-  std::optional<uint32_t> read() const { return dma_->observe_record(address_); }
+  std::optional<uint32_t> read() const {
+    dma_->count(generic::Transaction::dma_read, sizeof(Be32));
+    return dma_->observe_record(address_);
+  }
 
  private:
   DoorbellRecord(generic::Dma& dma, Iova address) : dma_(&dma), address_(address) {}

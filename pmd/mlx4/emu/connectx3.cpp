@@ -31,7 +31,8 @@ class ConnectX3 final : public generic::PciModel {
             .bar_sizes = {control_bar_size, 0, doorbell_bar_size},
             .msix_vectors = msix_vectors,
             .msix_table_offset = 0x7c000,
-            .msix_pending_offset = 0x7d000};
+            .msix_pending_offset = 0x7d000,
+            .prefetchable_bars = 1U << hw::doorbell_bar};
   }
 
   uint64_t bar_read(unsigned bar, uint64_t offset, unsigned size) override {
@@ -63,6 +64,20 @@ class ConnectX3 final : public generic::PciModel {
         warn("the chip was reset without the flash semaphore");
       }
       restart();
+    }
+  }
+
+  size_t burst_size(unsigned bar, uint64_t offset, uint64_t first_word) override {
+    Hca* hca = firmware_.hca();
+    return hca != nullptr && bar == hw::doorbell_bar && options_.blueflame
+               ? hca->blueflame_size(offset, first_word)
+               : 0;
+  }
+
+  void bar_write_burst(unsigned /*bar*/, uint64_t offset,
+                       std::span<const std::byte> burst) override {
+    if (Hca* hca = firmware_.hca()) {
+      hca->take_blueflame(offset, burst);
     }
   }
 
@@ -147,6 +162,7 @@ Result<Options> Options::take_from(DeviceArgs& args) {
   options.pro = RDMADEV_TRY(args.take_choice("model", {"pro", "plain"})) == "pro";
   options.early_prefetch =
       RDMADEV_TRY(args.take_choice("prefetch", {"doorbell", "early"})) == "early";
+  options.blueflame = RDMADEV_TRY(args.take_number("bf", 1, 1)) != 0;
   return options;
 }
 

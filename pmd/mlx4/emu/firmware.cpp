@@ -41,7 +41,9 @@ Firmware::Firmware(generic::PciHost& host, generic::Port& port, const Options& o
       log_(std::move(log)),
       dma_(host),
       port_(port, options),
-      transport_(generic::make_transport(port, keys_)) {
+      counted_keys_(keys_, dma_) {
+  dma_.count_in(log_.bus_counts());
+  transport_ = generic::make_transport(port, counted_keys_.if_counting());
   add_queries();
   add_bring_up();
   reset();
@@ -201,6 +203,7 @@ void Firmware::execute(View<hw::Hcr> hcr) {
                   hcr.get(Hcr::out_param),
                   dma_,
                   log_.enabled()};
+  log_.count_command();
   const auto fault = faults_.strike(to_underlying(command.opcode));
   if (fault && fault != CommandFault::fail) {
     log_.write_if_enabled([&] { return name_or_number(command.opcode) + " -> stalled"; });

@@ -17,6 +17,7 @@ struct Options : rdmadev::emu::FirmwareOptions {
   bool pro = true;
   // Send queues are read whether or not their doorbell has rung.
   bool early_prefetch = false;
+  bool blueflame = true;
 };
 
 }  // namespace rdmadev::mlx4::emu

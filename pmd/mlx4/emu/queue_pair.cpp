@@ -126,6 +126,8 @@ generic::Take QueuePair::take_receive(const generic::Arrival& arrival, generic::
   }
   if (card_.log.enabled() && result != generic::Take::empty) [[unlikely]] {
     card_.log.write(generic::describe_receive_wqe(number_, wqe.segments));
+    card_.icm.dma().count(generic::Transaction::dma_read,
+                          std::max(wqe.segments.count, 1U) * sizeof(hw::DataSegment));
   }
   return result;
 }
@@ -192,6 +194,7 @@ void QueuePair::flush_receives() {
 }
 
 void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited) {
+  card_.icm.dma().count(generic::Transaction::dma_write, sizeof cqe);
   if (!cq.push(cqe, solicited) && !std::exchange(broken_, true)) [[unlikely]] {
     raise(generic::QpEvent::fatal);
     transport_->fail();

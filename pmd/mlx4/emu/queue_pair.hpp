@@ -49,6 +49,15 @@ class QueuePair final : private generic::WorkQueues {
     }
     return uar == uar_;
   }
+  // Whether the WQE with this index is the next to fetch.
+  bool awaits(uint32_t uar, uint16_t index) const {
+    return uar == uar_ && parts_.send_queue &&
+           static_cast<uint16_t>(parts_.send_queue->fetched()) == index;
+  }
+  void take_blueflame(std::span<const std::byte> wqe) {
+    parts_.send_queue->take_blueflame(wqe);
+    transport_->ring_send();
+  }
   // With no doorbell. True if a WQE was waiting.
   bool look_for_work();
 

@@ -88,8 +88,8 @@ SendQueue::SendQueue(const Card& card, uint32_t qpn, ConstView<hw::QpContext> co
       qpn_(qpn),
       pd_(context.get(hw::QpContext::pd)),
       service_(context.get<QpService>(hw::QpContext::st)),
-      opcodes_(opcodes_of(service_)),
-      has_plain_((service_ == QpService::rc || service_ == QpService::uc) && !card.log.enabled()) {
+      opcodes_(opcodes_of(service_)) {
+  choose_fetch();
   const bool prefetches = !context.get<bool>(hw::QpContext::sq_no_prefetch);
   capacity_ =
       shape.size() - std::min(shape.size(), prefetches ? hw::send_headroom(shape.log_stride) : 0);
@@ -97,6 +97,16 @@ SendQueue::SendQueue(const Card& card, uint32_t qpn, ConstView<hw::QpContext> co
   // by. On QP1 it writes a block's first word before the pointer behind it.
   checks_stamps_ = prefetches && shape.stride() > hw::wqe_block_size &&
                    shape.log_stride < log_max_send_stride && service_ != QpService::mlx;
+}
+
+void SendQueue::choose_fetch() {
+  has_plain_ = (service_ == QpService::rc || service_ == QpService::uc) && !card_.log.enabled() &&
+               blueflame_.empty();
+}
+
+void SendQueue::take_blueflame(std::span<const std::byte> wqe) {
+  blueflame_.assign(wqe.begin(), wqe.end());
+  choose_fetch();
 }
 
 Result<> SendQueue::check_initial_state() {
@@ -193,8 +203,22 @@ inline bool SendQueue::fetch_plain(SendWqe& wqe) {
   return true;
 }
 
+inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
+  if (blueflame_.empty()) [[likely]] {
+    const auto bytes = load_wqe(fetched_, wqe);
+    card_.icm.dma().count(generic::Transaction::dma_read,
+                          align_up(bytes.size(), hw::wqe_block_size));
+    return bytes;
+  }
+  const std::span<const std::byte> bytes{wqe.buffer.data(), blueflame_.size()};
+  std::ranges::copy(blueflame_, wqe.buffer.begin());
+  blueflame_.clear();
+  choose_fetch();
+  return bytes;
+}
+
 [[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
-  const auto bytes = load_wqe(fetched_, wqe);
+  const auto bytes = take_next(wqe);
   if (card_.log.enabled() && !bytes.empty()) [[unlikely]] {
     card_.log.write(describe_send_wqe(qpn_, service_, bytes));
   }

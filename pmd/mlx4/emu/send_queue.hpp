@@ -37,6 +37,10 @@ class SendQueue {
     return false;
   }
 
+  // The next WQE, as it was written to a BlueFlame register. It is used in place of the ring's
+  // copy, unless it must be sent again.
+  void take_blueflame(std::span<const std::byte> wqe);
+
   // Only when ready. The inline_data of a local request or a frame is its whole WQE.
   void fetch(generic::SendWqe& wqe);
   void reload(generic::SendWqe& wqe);
@@ -50,6 +54,8 @@ class SendQueue {
  private:
   using Block = std::array<std::byte, hw::wqe_block_size>;
 
+  void choose_fetch();
+  std::span<const std::byte> take_next(generic::SendWqe& wqe);
   bool fetch_plain(generic::SendWqe& wqe);
   void fetch_any(generic::SendWqe& wqe);
   void read_ahead(const std::byte* control);
@@ -67,15 +73,16 @@ class SendQueue {
   uint32_t qpn_;
   uint32_t pd_;
   hw::QpService service_;
-  uint32_t opcodes_;   // a bit for each that the service has
-  uint32_t capacity_;  // in strides, less the headroom
-  bool has_plain_;
+  uint32_t opcodes_;        // a bit for each that the service has
+  uint32_t capacity_;       // in strides, less the headroom
+  bool has_plain_ = false;  // fetch_plain() may take the next WQE
   bool checks_stamps_;
   uint32_t source_mac_index_ = 0;
   uint32_t fetched_ = 0;
   uint32_t reported_ = 0;
   // The blocks of the next WQE that had no stamp when they were read ahead, by their offsets.
   reserve::Vector<std::pair<size_t, Block>> read_ahead_;
+  reserve::Vector<std::byte> blueflame_;  // the next WQE, if it came that way
 };
 
 }  // namespace rdmadev::mlx4::emu

@@ -109,6 +109,8 @@ RDMADEV_LAYOUT(QueryDevCapOut, 0x100 * 8,
   (Bits, log_uar_sz, 0x49 * 8 + 2, 6)
   (Bits, log_page_sz, 0x4b * 8, 8)
   (Bits, bf, 0x4c * 8, 1)
+  (Bits, log_bf_reg_sz, 0x4d * 8 + 3, 5)
+  (Bits, log_max_bf_regs_per_page, 0x4e * 8 + 2, 6)
   (Bits, max_sg_sq, 0x51 * 8, 8)
   (Bits, max_desc_sz_sq, 0x52 * 8, 16)
   (Bits, max_sg_rq, 0x55 * 8, 8)

@@ -112,6 +112,9 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& op
   Verbs::advertise(maximum_);
   maximum_.general.view()
       .set(CmdHcaCap::vport_counters, options.vport_counters)
+      .set(CmdHcaCap::bf, options.blueflame)
+      .set(CmdHcaCap::relaxed_ordering_write_umr, !options.umr_keeps_atomic_right)
+      .set(CmdHcaCap::relaxed_ordering_read_umr, !options.umr_keeps_atomic_right)
       .set(CmdHcaCap::umr_modify_entity_size_disabled, options.umr_keeps_page_size)
       .set(CmdHcaCap::umr_modify_atomic_disabled, options.umr_keeps_atomic_right);
   if (options.issi == 0) {

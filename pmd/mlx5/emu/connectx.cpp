@@ -67,7 +67,8 @@ class ConnectX final : public rdmadev::emu::PciModel {
             .msix_vectors = msix_vectors,
             .msix_table_offset = msix_table_offset,
             .msix_pending_offset = msix_pending_offset,
-            .vendor_capability_size = VendorCapability::size};
+            .vendor_capability_size = VendorCapability::size,
+            .prefetchable_bars = 1};
   }
 
   uint64_t bar_read(unsigned /*bar*/, uint64_t offset, unsigned size) override {
@@ -84,6 +85,20 @@ class ConnectX final : public rdmadev::emu::PciModel {
       write_register(offset, value, size);
     } else if (DataPath* data_path = firmware_.data_path()) {
       data_path->ring(offset, value, size);
+    }
+  }
+
+  size_t burst_size(unsigned /*bar*/, uint64_t offset, uint64_t first_word) override {
+    DataPath* data_path = firmware_.data_path();
+    return data_path != nullptr && options_.blueflame
+               ? data_path->blueflame_size(offset, first_word)
+               : 0;
+  }
+
+  void bar_write_burst(unsigned /*bar*/, uint64_t offset,
+                       std::span<const std::byte> burst) override {
+    if (DataPath* data_path = firmware_.data_path()) {
+      data_path->take_blueflame(offset, burst);
     }
   }
 

@@ -14,6 +14,12 @@ bool is_send_doorbell(uint64_t offset) {
          offset % send_doorbell_stride == 0;
 }
 
+// The index, opcode, queue and size that open a WQE.
+hw::ControlSegment control_in(uint64_t first_word) {
+  const auto words = std::bit_cast<std::array<Be32, 2>>(first_word);
+  return {words[0], words[1]};
+}
+
 // The doorbell is the start of a control segment, whose second word opens with the queue.
 uint32_t queue_rung(uint64_t value) { return Be32::from_raw(value >> 32) >> 8; }
 
@@ -42,7 +48,34 @@ void DataPath::ring_send(uint32_t uar, uint64_t value) {
   if (queue >= Ethernet::first_sq && ethernet_) {
     ethernet_->ring_send(uar, queue);
   } else {
+    hca_.dma().count(generic::Transaction::mmio_write, sizeof value);
     verbs_.ring_send(uar, value);
+  }
+}
+
+// A card takes a WQE from BlueFlame only if its QP has nothing older to fetch.
+QueuePair* DataPath::qp_awaiting(uint64_t offset, uint64_t first_word) {
+  const auto uar = static_cast<uint32_t>(offset >> uar_shift_);
+  if (!hca_.uars().allocated(uar) || !is_send_doorbell(offset - (uint64_t{uar} << uar_shift_))) {
+    return nullptr;
+  }
+  QueuePair* qp = verbs_.find_qp(queue_rung(first_word));
+  return qp != nullptr && qp->awaits(uar, control_in(first_word).index()) ? qp : nullptr;
+}
+
+size_t DataPath::blueflame_size(uint64_t offset, uint64_t first_word) {
+  const size_t size =
+      align_up(control_in(first_word).units() * hw::wqe_unit_size, hw::wqe_block_size);
+  return size <= send_doorbell_stride && qp_awaiting(offset, first_word) != nullptr ? size : 0;
+}
+
+void DataPath::take_blueflame(uint64_t offset, std::span<const std::byte> wqe) {
+  const auto first_word = load<uint64_t>(wqe.data());
+  if (QueuePair* qp = qp_awaiting(offset, first_word)) {
+    hca_.dma().count(generic::Transaction::mmio_write, wqe.size());
+    qp->take_blueflame(wqe);
+  } else {
+    ring(offset, first_word, sizeof first_word);
   }
 }
 
@@ -55,9 +88,13 @@ void DataPath::ring(uint64_t offset, uint64_t value, unsigned size) {
   } else if (size == 8 && is_send_doorbell(within)) {
     ring_send(uar, value);
   } else if (size == 8 && within == hw::uar_cq_doorbell) {
+    hca_.dma().count(generic::Transaction::mmio_write, size);
     verbs_.ring_cq(uar, value);
   } else if (size == 4 && (arms_eq || within == hw::uar_eq_update_doorbell)) {
     hca_.ring_eq(uar, Be32::from_raw(value), arms_eq);
+  } else if (size == 8 && is_send_doorbell(align_down(within, send_doorbell_stride))) {
+    // A piece of a WQE that was not combined. Its first piece has served as a doorbell.
+    hca_.dma().count(generic::Transaction::mmio_write, size);
   } else {
     log(LogLevel::warning, "emulated ConnectX: a UAR has no {}-byte doorbell at {:#x}", size,
         within);

@@ -16,6 +16,10 @@ class DataPath {
   // A store to BAR 0, past the initialisation segment.
   void ring(uint64_t offset, uint64_t value, unsigned size);
 
+  // As PciModel's burst_size() and bar_write_burst().
+  size_t blueflame_size(uint64_t offset, uint64_t first_word);
+  void take_blueflame(uint64_t offset, std::span<const std::byte> wqe);
+
   // The engine that such a store is for, if it is a send doorbell.
   static std::optional<unsigned> engine_rung(const generic::Engines& engines, uint64_t offset,
                                              uint64_t value, unsigned size);
@@ -40,6 +44,7 @@ class DataPath {
 
  private:
   void ring_send(uint32_t uar, uint64_t value);
+  QueuePair* qp_awaiting(uint64_t offset, uint64_t first_word);
 
   Hca hca_;
   unsigned uar_shift_;

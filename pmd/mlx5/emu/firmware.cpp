@@ -51,6 +51,7 @@ Firmware::Firmware(PciHost& host, rdmadev::emu::Dma& dma, rdmadev::emu::Port& po
       vport_(port),
       registers_(vport_, log_),
       capabilities_(vport_.type(), options) {
+  dma.count_in(log_.bus_counts());
   add_life_cycle_commands();
   add_query_commands();
   pages_.add_commands(commands_);
@@ -96,6 +97,9 @@ void Firmware::complain(std::string_view line) {
 
 bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> output, bool retry) {
   const Opcode opcode = opcode_of(input);
+  if (!retry) {
+    log_.count_command();
+  }
   const auto fault = retry ? std::nullopt : faults_.strike(to_underlying(opcode));
   if (fault == CommandFault::stall) {
     log_.write_if_enabled([&] { return name_or_number(opcode) + " -> stalled"; });

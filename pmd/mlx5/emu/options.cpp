@@ -9,6 +9,7 @@ Result<Options> Options::take_from(DeviceArgs& args) {
   Options options{RDMADEV_TRY(FirmwareOptions::take_from(args, command_name, "create_qp"))};
   options.issi = RDMADEV_TRY(args.take_number("issi", 1, 1));
   options.vport_counters = RDMADEV_TRY(args.take_number("vport_counters", 1, 1)) != 0;
+  options.blueflame = RDMADEV_TRY(args.take_number("bf", 1, 1)) != 0;
   const auto umr = RDMADEV_TRY(args.take_choice("umr", {"full", "same-page-size", "limited"}));
   options.umr_keeps_page_size = umr != "full";
   options.umr_keeps_atomic_right = umr == "limited";

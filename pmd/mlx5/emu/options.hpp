@@ -15,8 +15,9 @@ struct Options : rdmadev::emu::FirmwareOptions {
 
   uint16_t issi = 1;
   bool vport_counters = true;
+  bool blueflame = true;
   bool umr_keeps_page_size = false;
-  bool umr_keeps_atomic_right = false;
+  bool umr_keeps_atomic_right = false;  // and the key's ordering
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -12,7 +12,8 @@ inline constexpr uint32_t uar_cq_doorbell = 0x20;
 // Both take the EQ number in the top 8 bits and the consumer counter in the low 24.
 inline constexpr uint32_t uar_eq_arm_doorbell = 0x40;
 inline constexpr uint32_t uar_eq_update_doorbell = 0x48;
-// The first of the send doorbell registers, each of 2^log_bf_reg_size bytes in two halves.
+// The first of the send doorbell registers, each of 2^log_bf_reg_size bytes in two halves. A half
+// takes a WQE's first 8 bytes as a doorbell, or the whole WQE in one burst (BlueFlame).
 inline constexpr uint32_t uar_send_doorbell = 0x800;
 
 RDMADEV_LAYOUT(AllocUarOut, 0x80,

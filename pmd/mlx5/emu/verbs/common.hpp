@@ -84,6 +84,7 @@ class DoorbellCounter {
   DoorbellCounter(generic::Dma& dma, uint64_t address) : dma_(&dma), address_{address} {}
 
   [[gnu::always_inline]] std::optional<uint32_t> read() const {
+    dma_->count(generic::Transaction::dma_read, sizeof(Be32));
     return dma_->observe_record(address_);
   }
 

@@ -185,6 +185,8 @@ Take QueuePair::take_receive(const generic::Arrival& arrival, generic::ReceiveWq
   }
   if (CommandLog& log = surroundings_.hca.log(); log.enabled() && result != Take::empty) {
     log.write(describe_receive_wqe(id(), wqe.segments));
+    surroundings_.hca.dma().count(generic::Transaction::dma_read,
+                                  std::max(wqe.segments.count, 1U) * sizeof(hw::DataSegment));
   }
   return result;
 }
@@ -298,6 +300,7 @@ void QueuePair::flush_receives() {
 
 void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
                      std::span<const std::byte> payload) {
+  surroundings_.hca.dma().count(generic::Transaction::dma_write, sizeof cqe);
   if (!cq.push(cqe, solicited, payload)) [[unlikely]] {
     break_down();
   }

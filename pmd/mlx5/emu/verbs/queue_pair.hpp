@@ -55,6 +55,14 @@ class QueuePair final : public ScatteredObject, private generic::WorkQueues {
     }
   }
 
+  bool awaits(uint32_t uar, uint16_t index) const {
+    return send_queue_ && send_queue_->awaits(uar, index);
+  }
+  void take_blueflame(std::span<const std::byte> wqe) {
+    send_queue_->take_blueflame(wqe);
+    transport_->ring_send();
+  }
+
   hw::QpState state() const;
   ConstView<hw::Qpc> context() const { return context_.view(); }
   bool move_to(generic::QpState state, ConstView<hw::Qpc> context,

@@ -87,15 +87,31 @@ bool waits_for_umrs(uint8_t fm_ce_se) {
 SendQueue::SendQueue(Hca& hca, uint32_t qpn, ServiceType service, Parts parts)
     : parts_(std::move(parts)),
       log_(hca.log()),
+      dma_(hca.dma()),
       qpn_(qpn),
       service_(service),
       ethernet_(hca.vport().type() == hw::PortType::eth),
-      opcodes_(opcodes_of(service)) {}
+      opcodes_(opcodes_of(service)) {
+  choose_fetch();
+}
+
+void SendQueue::choose_fetch() {
+  may_be_plain_ = service_ == ServiceType::rc && !log_.enabled() && blueflame_.empty();
+}
 
 void SendQueue::rewind() {
   fetched_ = 0;
   posted_ = 0;
   rung_ = false;
+  unfenced_keys_.clear();
+  blueflame_.clear();
+  choose_fetch();
+}
+
+void SendQueue::take_blueflame(std::span<const std::byte> wqe) {
+  blueflame_.assign(wqe.begin(), wqe.end());
+  choose_fetch();
+  posted_ += wqe.size() / hw::wqe_block_size;
   unfenced_keys_.clear();
 }
 
@@ -155,8 +171,7 @@ void SendQueue::fetch(SendWqe& wqe) {
 // The common case on RC: a faultless SEND or WRITE of one block, with one element or inline data.
 [[gnu::always_inline]] inline bool SendQueue::fetch_plain(SendWqe& wqe) {
   const std::byte* const bytes = block(fetched_);
-  if (bytes == nullptr || service_ != ServiceType::rc || !unfenced_keys_.empty() || log_.enabled())
-      [[unlikely]] {
+  if (bytes == nullptr || !may_be_plain_ || !unfenced_keys_.empty()) [[unlikely]] {
     return false;
   }
   const auto control = load<hw::ControlSegment>(bytes);
@@ -196,8 +211,21 @@ void SendQueue::fetch(SendWqe& wqe) {
   return true;
 }
 
+inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
+  if (blueflame_.empty()) [[likely]] {
+    const auto bytes = load_wqe(fetched_, wqe);
+    dma_.count(generic::Transaction::dma_read, align_up(bytes.size(), hw::wqe_block_size));
+    return bytes;
+  }
+  std::ranges::copy(blueflame_, wqe.buffer.begin());
+  blueflame_.clear();
+  choose_fetch();
+  return {wqe.buffer.data(),
+          load<hw::ControlSegment>(wqe.buffer.data()).units() * hw::wqe_unit_size};
+}
+
 [[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
-  const auto bytes = load_wqe(fetched_, wqe);
+  const auto bytes = take_next(wqe);
   decode(fetched_, bytes, wqe);
   if (bytes.empty()) [[unlikely]] {
     ++fetched_;

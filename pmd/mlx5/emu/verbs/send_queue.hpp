@@ -45,6 +45,14 @@ class SendQueue {
     return own;
   }
 
+  // Whether the WQE with this index is the next, and no older one is left to fetch.
+  bool awaits(uint32_t uar, uint16_t index) const {
+    return uar == parts_.uar->number() && !rung_ && fetched_ == posted_ && index == fetched_;
+  }
+  // That WQE, as it was written to a BlueFlame register. Neither the ring nor the doorbell record
+  // is read for it, unless it must be sent again.
+  void take_blueflame(std::span<const std::byte> wqe);
+
   Poll poll() { return fetched_ != posted_ ? Poll::ready : read_record(); }
   // Only when ready. A local request's inline_data is its whole WQE.
   void fetch(generic::SendWqe& wqe);
@@ -56,6 +64,8 @@ class SendQueue {
 
  private:
   Poll read_record();
+  void choose_fetch();
+  std::span<const std::byte> take_next(generic::SendWqe& wqe);
   bool fetch_plain(generic::SendWqe& wqe);
   void fetch_any(generic::SendWqe& wqe);
   const std::byte* block(uint32_t index);
@@ -72,6 +82,7 @@ class SendQueue {
 
   Parts parts_;
   CommandLog& log_;
+  const generic::Dma& dma_;
   uint32_t qpn_;
   hw::ServiceType service_;
   bool ethernet_;
@@ -79,6 +90,8 @@ class SendQueue {
   uint16_t fetched_ = 0;
   uint16_t posted_ = 0;  // as last read from the doorbell record
   bool rung_ = false;
+  bool may_be_plain_ = false;                // fetch_plain() may take the next WQE
+  reserve::Vector<std::byte> blueflame_;     // the next WQE, if it came that way
   reserve::Vector<uint32_t> unfenced_keys_;  // indexes of keys that UMRs may still be changing
 };
 

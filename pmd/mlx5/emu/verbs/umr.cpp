@@ -18,7 +18,7 @@ struct MaskedField {
 };
 
 // No bit selects length64. libmlx5 leaves that word of a bind as an earlier WQE wrote it.
-constexpr std::array<MaskedField, 12> masked_fields{{
+constexpr std::array<MaskedField, 14> masked_fields{{
     {mask::page_size, Mkc::log_page_size},
     {mask::pd, Mkc::pd},
     {mask::en_rinval, Mkc::en_rinval},
@@ -31,6 +31,8 @@ constexpr std::array<MaskedField, 12> masked_fields{{
     {mask::a, Mkc::a},
     {mask::small_fence, Mkc::small_fence_on_rdma_read_response},
     {mask::free, Mkc::free},
+    {mask::relaxed_ordering_write, Mkc::relaxed_ordering_write},
+    {mask::relaxed_ordering_read, Mkc::relaxed_ordering_read},
 }};
 
 void apply(uint64_t selected, ConstView<Mkc> from, View<Mkc> to) {
@@ -94,6 +96,12 @@ UmrEngine::UmrEngine(Hca& hca, Mkeys& keys)
   if (hca.capability(hw::CmdHcaCap::umr_modify_atomic_disabled) != 0) {
     allowed_mask_ &= ~mask::a;
   }
+  if (hca.capability(hw::CmdHcaCap::relaxed_ordering_write_umr) == 0) {
+    allowed_mask_ &= ~mask::relaxed_ordering_write;
+  }
+  if (hca.capability(hw::CmdHcaCap::relaxed_ordering_read_umr) == 0) {
+    allowed_mask_ &= ~mask::relaxed_ordering_read;
+  }
 }
 
 const char* UmrEngine::check_key(const UmrPoster& poster, const Mkey& key, uint32_t named,
@@ -146,6 +154,7 @@ Status UmrEngine::fetch_list(const UmrPoster& poster, const hw::UmrControlSegmen
   if (!keys_.read(pointer.lkey, poster.pd, pointer.addr, bytes, poster.reserved_key)) {
     return reject_wqe(poster.qpn, Status::local_protection, "the UMR's list cannot be read");
   }
+  hca_.dma().count(generic::Transaction::dma_read, bytes.size());
   return Status::success;
 }
 

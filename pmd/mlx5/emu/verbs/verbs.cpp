@@ -5,13 +5,14 @@ namespace rdmadev::mlx5::emu {
 // The GUID seeds the numbering, so that two cards differ and a run can be repeated.
 Verbs::Verbs(Hca& hca, generic::Port& port)
     : mkeys_(hca, port.guid()),
+      counted_keys_(mkeys_, hca.dma()),
       umr_(hca, mkeys_),
       cqs_(hca),
       srqs_(hca, cqs_, port.guid() + 1),
       transports_(port.engines().count),
       qps_({hca, srqs_, umr_}, cqs_, transports_, port.guid() + 2) {
   for (unsigned engine = 0; engine < engines(); ++engine) {
-    transports_[engine] = generic::make_transport(port, mkeys_, engine);
+    transports_[engine] = generic::make_transport(port, counted_keys_.if_counting(), engine);
   }
 }
 
@@ -29,7 +30,8 @@ void Verbs::advertise(Capabilities& capabilities) {
   for (const auto feature :
        {Cap::rc, Cap::uc, Cap::ud, Cap::xrc, Cap::atomic, Cap::imaicl, Cap::cq_resize,
         Cap::cq_moderation, Cap::sctr_data_cqe, Cap::umr_ptr_rlky,
-        Cap::umr_extended_translation_offset, Cap::tag_matching, Cap::rndv_offload_rc}) {
+        Cap::umr_extended_translation_offset, Cap::tag_matching, Cap::rndv_offload_rc,
+        Cap::relaxed_ordering_write, Cap::relaxed_ordering_read}) {
     general.set(feature, 1);
   }
   general.set(Cap::log_max_qp, log_max_qps)

@@ -1,6 +1,7 @@
 // The RDMA half of the emulated ConnectX: keys, CQs, SRQs and QPs over the shared transport.
 #pragma once
 
+#include "lib/emu/card/counted_keys.hpp"
 #include "pmd/mlx5/emu/verbs/qps.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -15,6 +16,7 @@ class Verbs {
   // A doorbell's eight bytes as they were stored.
   void ring_send(uint32_t uar, uint64_t value);
   void ring_cq(uint32_t uar, uint64_t value);
+  QueuePair* find_qp(uint32_t number) const { return qps_.find(number); }
 
   // Moderated CQs are no one engine's.
   bool holds_events_back() const { return cqs_.holds_events_back(); }
@@ -39,6 +41,7 @@ class Verbs {
 
  private:
   Mkeys mkeys_;
+  generic::CountedKeys counted_keys_;
   UmrEngine umr_;
   Cqs cqs_;
   Srqs srqs_;
