@@ -45,7 +45,7 @@ int bench(const Options& options) {
   if (options.bench.address.empty()) {
     own.emplace(options);
   }
-  const std::string spec = own ? own->host_spec() : options.device;
+  const std::string spec = own ? own->host_spec() : options.bench.device;
   const app::Eal eal({.program = program, .words = options.eal, .devices = {spec}});
   if (!own && options.eal.empty()) {
     eal.unpin();
@@ -58,7 +58,8 @@ int bench(const Options& options) {
       {.device = device.handle(),
        .pd = device.pd(),
        .address = parse_address(own ? OwnTarget::address : options.bench.address, options.port),
-       .idle = [] { usleep(50); }},
+       .idle = [] { usleep(50); },
+       .type_of_service = options.type_of_service.value_or(0)},
       {.nqn = options.bench.nqn,
        .host_nqn = options.bench.host_nqn,
        .data_bytes = size_t{workload.queues} * workload.depth * workload.block_bytes,

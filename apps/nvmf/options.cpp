@@ -24,12 +24,12 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, const std::s
 }
 
 // CLI11 would read -1 as a large number.
-auto number_up_to(uint64_t most) {
-  return [most](std::string_view text) {
+auto number_up_to(uint64_t most, uint64_t least = 1) {
+  return [most, least](std::string_view text) {
     uint64_t number = 0;
-    if (std::from_chars(text.begin(), text.end(), number).ptr != text.end() || number == 0 ||
-        number > most) {
-      fail("'{}' is not a whole number from 1 to {}", text, most);
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    if (error != std::errc{} || end != text.end() || number < least || number > most) {
+      fail("'{}' is not a whole number from {} to {}", text, least, most);
     }
     return number;
   };
@@ -43,6 +43,11 @@ uint32_t parse_io_size(const std::string& text) {
   return size;
 }
 
+void add_type_of_service(CLI::App& command, Options& options, const std::string& usual) {
+  add_parsed(command, "--tos", "N", options.type_of_service, number_up_to(UINT8_MAX, 0),
+             "The IP type of service of its packets: 4 times the DSCP (" + usual + ")");
+}
+
 struct ServeWords {
   std::string config;
   SubsystemConfig subsystem;
@@ -52,13 +57,16 @@ struct ServeWords {
 };
 
 CLI::App* add_serve(CLI::App& parser, Options& options, ServeWords& words) {
-  CLI::App& serve = *parser.add_subcommand(
-      "serve",
-      "Serve files, block devices or RAM until SIGINT or SIGTERM. SIGHUP takes up new file sizes.");
+  CLI::App& serve =
+      *parser.add_subcommand("serve",
+                             "Serve files, block devices or RAM until SIGINT or SIGTERM. SIGHUP "
+                             "reloads the configuration file, and takes up new file sizes.");
   serve
-      .add_option("--dev", options.device,
-                  "The device to serve on, such as 0000:3b:00.0,ip=192.0.2.1/24")
-      ->type_name("SPEC");
+      .add_option("--dev", words.options.devices,
+                  "A device to serve on, such as 0000:3b:00.0,ip=192.0.2.1/24; repeat it for more")
+      ->type_name("SPEC")
+      ->allow_extra_args(false);
+  add_type_of_service(serve, options, "each host's own");
   add_parsed(serve, "--port", "PORT", options.port, number_up_to(UINT16_MAX),
              "The port to listen on (4420)");
   CLI::Option* single[] = {
@@ -79,9 +87,11 @@ CLI::App* add_serve(CLI::App& parser, Options& options, ServeWords& words) {
           ->allow_extra_args(false),
       serve.add_flag("--allow-any-host", words.subsystem.allow_any_host, "Let any host connect")
           ->excludes("--allow-host"),
+      add_parsed(serve, "--controller-ids", "FIRST-LAST", words.subsystem.controller_ids,
+                 parse_controller_ids, "Those that this target gives out (1-65519)"),
   };
   CLI::Option* config =
-      serve.add_option("--config", words.config, "An INI file of subsystems, for the eight above")
+      serve.add_option("--config", words.config, "An INI file of subsystems, for the nine above")
           ->type_name("FILE");
   for (CLI::Option* option : single) {
     option->excludes(config);
@@ -91,11 +101,12 @@ CLI::App* add_serve(CLI::App& parser, Options& options, ServeWords& words) {
   return &serve;
 }
 
-ServeOptions finish_serve(const Options& options, ServeWords words) {
-  if (options.device.empty() && !words.options.only_check) {
+ServeOptions finish_serve(ServeWords words) {
+  if (words.options.devices.empty() && !words.options.only_check) {
     fail("serve needs --dev");
   }
   if (!words.config.empty()) {
+    words.options.config_file = words.config;
     words.options.subsystems = read_config(words.config);
     return words.options;
   }
@@ -135,7 +146,7 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
   CLI::Option* address =
       bench.add_option("--peer", options.bench.address, "Another target's address")
           ->type_name("IP");
-  bench.add_option("--dev", options.device, "The host's device, for --peer")
+  bench.add_option("--dev", options.bench.device, "The host's device, for --peer")
       ->type_name("SPEC")
       ->needs(address);
   bench
@@ -145,6 +156,7 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
       ->excludes(address);
   add_parsed(bench, "--port", "PORT", options.port, number_up_to(UINT16_MAX),
              "The target's port (4420)");
+  add_type_of_service(bench, options, "0");
   add_parsed(bench, "--nqn", "NAME", options.bench.nqn, parse_nqn, "Its subsystem")->needs(address);
   add_parsed(bench, "--nsid", "N", workload.nsid, number_up_to(NVME_NSID_ALL - 1),
              "Its namespace (1)")
@@ -162,7 +174,7 @@ void check_bench(const Options& options, const CLI::App& command) {
   if (options.bench.address.empty()) {
     return;
   }
-  if (options.device.empty() || command.count("--nqn") == 0) {
+  if (options.bench.device.empty() || command.count("--nqn") == 0) {
     fail("--peer needs --dev and --nqn");
   }
   parse_address(options.bench.address, options.port);
@@ -179,7 +191,7 @@ Options parse_options(int argc, char** argv) {
   const CLI::App* bench = add_bench(parser, options);
   options.eal = app::parse_command_line(parser, argc, argv, [&] {
     if (serve->parsed()) {
-      options.serve = finish_serve(options, serve_words);
+      options.serve = finish_serve(serve_words);
     } else {
       check_bench(options, *bench);
     }

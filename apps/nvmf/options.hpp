@@ -11,6 +11,8 @@ constexpr const char* program = "rdmadev-nvmf";
 
 struct ServeOptions {
   std::vector<SubsystemConfig> subsystems;
+  std::vector<std::string> devices;
+  std::filesystem::path config_file;  // empty if the options give the subsystem
   bool only_check = false;
   bool busy_poll = false;
 };
@@ -33,6 +35,7 @@ struct Workload {
 
 struct BenchOptions {
   Workload workload;
+  std::string device;
   std::string emu = "mlx5";
   std::string address;  // of the target; with none, it starts its own
   std::string nqn = "nqn.2026-01.invalid.rdmadev:bench";
@@ -42,8 +45,8 @@ struct BenchOptions {
 
 struct Options {
   std::vector<std::string> eal;
-  std::string device;
   uint16_t port = NVME_RDMA_IP_PORT;
+  std::optional<uint8_t> type_of_service;
   std::optional<ServeOptions> serve;
   BenchOptions bench;
 };

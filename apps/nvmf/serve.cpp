@@ -1,6 +1,5 @@
-#include <arpa/inet.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <poll.h>
 #include <rte_launch.h>
 #include <rte_lcore.h>
@@ -13,13 +12,15 @@
 #include "apps/common/eal.hpp"
 #include "apps/nvmf/idler.hpp"
 #include "apps/nvmf/options.hpp"
+#include "apps/nvmf/reloader.hpp"
+#include "apps/nvmf/telemetry.hpp"
 #include "lib/nvmf/target.hpp"
 
 namespace nvmf {
 namespace {
 
 std::atomic<bool> is_asked_to_stop = false;
-std::atomic<bool> is_asked_to_resize = false;
+std::atomic<bool> is_asked_to_reload = false;
 
 void handle_signals() {
   struct sigaction stop{};
@@ -27,7 +28,7 @@ void handle_signals() {
   stop.sa_flags = SA_RESTART;
   sigaction(SIGINT, &stop, nullptr);
   sigaction(SIGTERM, &stop, nullptr);
-  std::signal(SIGHUP, [](int) { is_asked_to_resize = true; });
+  std::signal(SIGHUP, [](int) { is_asked_to_reload = true; });
   // Neither a log that nobody reads nor a file size limit is a reason to drop the hosts.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -42,10 +43,17 @@ void raise_descriptor_limit() {
 }
 
 // Once hosts are served, a log that is not read must not hold them up.
-void log_line(const std::string& line) {
+void print_unless_blocked(const std::string& line) {
   if (pollfd output{.fd = STDOUT_FILENO, .events = POLLOUT}; poll(&output, 1, 0) == 1) {
     dprintf(STDOUT_FILENO, "%s\n", line.c_str());
   }
+}
+
+void log_line(const std::string& line) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  print_unless_blocked(
+      fmt::format("{:%FT%T}.{:03}Z {}", fmt::gmtime(now.tv_sec), now.tv_nsec / 1'000'000, line));
 }
 
 void print_line(const std::string& line) {
@@ -54,10 +62,8 @@ void print_line(const std::string& line) {
 }
 
 void list(Subsystems& subsystems) {
-  for (const Subsystem& subsystem : subsystems.all()) {
-    if (subsystem.is_discovery()) {
-      continue;
-    }
+  for (const auto& entry : std::span(subsystems.all()).subspan(1)) {
+    const Subsystem& subsystem = *entry;
     if (subsystem.allows_any_host) {
       print_line(subsystem.nqn + ", for any host");
     } else if (subsystem.allowed_hosts.empty()) {
@@ -68,23 +74,21 @@ void list(Subsystems& subsystems) {
     for (const std::string& host : subsystem.allowed_hosts) {
       print_line("  host " + host);
     }
-    for (const auto& space : subsystem.namespaces) {
+    if (subsystem.namespaces->empty()) {
+      print_line("  no namespace");
+    }
+    for (const auto& space : *subsystem.namespaces) {
       print_line(fmt::format("  namespace {}: {}", space->nsid(), space->description()));
     }
   }
 }
 
-std::string addresses_of(rdmadev_device* device) {
-  std::string addresses;
-  rdmadev_gid gid;
-  for (uint32_t index = 0; rdmadev_query_gid(device, index, &gid) == 0; ++index) {
-    const auto address = load<in6_addr>(gid.raw);
-    const bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(&address);
-    char text[INET6_ADDRSTRLEN];
-    inet_ntop(is_ipv4 ? AF_INET : AF_INET6, gid.raw + (is_ipv4 ? 12 : 0), text, sizeof text);
-    addresses += IN6_IS_ADDR_UNSPECIFIED(&address) ? "" : fmt::format("{}, ", text);
+std::string list_of(const std::vector<PortAddress>& addresses) {
+  std::string list;
+  for (const PortAddress& address : addresses) {
+    list += address.address + ", ";
   }
-  return addresses;
+  return list;
 }
 
 bool names_lcores(const std::vector<std::string>& words) {
@@ -95,6 +99,7 @@ bool names_lcores(const std::vector<std::string>& words) {
 
 struct Threads {
   Target& target;
+  Reloader& reloader;
   bool busy_poll;
   std::atomic<unsigned> started = 1;
   std::atomic<unsigned> ended = 0;  // ThreadSanitizer cannot see the EAL's own wait
@@ -115,9 +120,10 @@ struct Threads {
   }
 
   void obey_signals() {
-    if (is_asked_to_resize) {
-      is_asked_to_resize = false;
+    if (is_asked_to_reload) {
+      is_asked_to_reload = false;
       target.resize_namespaces();
+      reloader.ask();
     }
     if (is_asked_to_stop) {
       target.stop();
@@ -139,25 +145,35 @@ int serve(const Options& options) {
   }
   raise_descriptor_limit();
   if (options.serve->only_check) {
-    Subsystems subsystems(options.serve->subsystems, print_line);
+    Subsystems subsystems(options.serve->subsystems, print_line, Namespace::Purpose::check);
     list(subsystems);
     return 0;
   }
   handle_signals();
-  const app::Eal eal(
-      {.program = program, .words = options.eal, .devices = {options.device}, .telemetry = true});
+  const app::Eal eal({.program = program,
+                      .words = options.eal,
+                      .devices = options.serve->devices,
+                      .telemetry = true});
   // The EAL takes every CPU by default, which is more than anybody expects a target to spin on.
   const unsigned lcores = names_lcores(options.eal) ? rte_lcore_count() : 1;
   if (!names_lcores(options.eal)) {
     eal.unpin();
   }
-  const rdmadev::Device device = rdmadev::open(options.device.c_str());
-  Target target(device.get(), {options.serve->subsystems, options.port, lcores, log_line});
+  std::vector<rdmadev::Device> owners;
+  std::vector<rdmadev_device*> devices;
+  for (const std::string& spec : options.serve->devices) {
+    devices.push_back(owners.emplace_back(rdmadev::open(spec.c_str())).get());
+  }
+  Target target(devices, {options.serve->subsystems, options.port, lcores, log_line,
+                          options.type_of_service});
+  const Telemetry telemetry(target.subsystems());
   list(target.subsystems());
-  print_line(fmt::format("listening on {}port {}, with {} lcore{}", addresses_of(device.get()),
-                         options.port, lcores, lcores == 1 ? "" : "s"));
+  print_line(fmt::format("listening on {}port {}, with {} lcore{}",
+                         list_of(target.subsystems().addresses()), options.port, lcores,
+                         lcores == 1 ? "" : "s"));
 
-  Threads threads{target, options.serve->busy_poll};
+  Reloader reloader(target, options.serve->config_file);
+  Threads threads{target, reloader, options.serve->busy_poll};
   if (lcores > 1) {
     const auto work = [](void* argument) {
       auto& shared = *static_cast<Threads*>(argument);
@@ -170,8 +186,9 @@ int serve(const Options& options) {
   threads.run(0);
   rte_eal_mp_wait_lcore();
   (void)threads.ended.load();
+  reloader.stop();
   target.finish();
-  log_line("stopped");
+  print_unless_blocked("stopped");
   return 0;
 }
 

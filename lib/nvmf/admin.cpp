@@ -15,8 +15,22 @@ struct FeatureValue {
   bool changeable;
 };
 
-std::optional<FeatureValue> feature_value(const Controller& controller, uint8_t feature) {
+// Which of the controller's temperature thresholds a command selects. It has only those of the
+// composite temperature, and Set Features may also name all sensors.
+std::optional<size_t> selected_threshold(const Command& command) {
+  constexpr uint32_t all_sensors = 0xf;
+  const uint32_t sensor = command.cdw11 >> 16 & 0xf;
+  const uint32_t threshold = command.cdw11 >> 20 & 3;
+  const bool is_composite =
+      sensor == 0 || (sensor == all_sensors && command.opcode == nvme_admin_set_features);
+  return is_composite && threshold < Controller::default_temperature_thresholds.size()
+             ? std::optional<size_t>(threshold)
+             : std::nullopt;
+}
+
+std::optional<FeatureValue> feature_value(const Controller& controller, const Command& command) {
   constexpr uint32_t no_burst_limit = 7;
+  const uint8_t feature = command.cdw10;
   if (feature == NVME_FEAT_FID_KATO) {
     return {{controller.keep_alive_ms, controller.connect_keep_alive_ms, true}};
   }
@@ -30,10 +44,13 @@ std::optional<FeatureValue> feature_value(const Controller& controller, uint8_t 
     case NVME_FEAT_FID_NUM_QUEUES:
       return {{queue_counts(controller.io_queues), queue_counts(max_io_queues), true}};
     case NVME_FEAT_FID_VOLATILE_WC:
-      if (!controller.subsystem.has_files()) {
-        return std::nullopt;
-      }
       return {{controller.write_cache, 1, true}};
+    case NVME_FEAT_FID_TEMP_THRESH:
+      if (const std::optional<size_t> index = selected_threshold(command)) {
+        return {{controller.temperature_thresholds[*index],
+                 Controller::default_temperature_thresholds[*index], true}};
+      }
+      return std::nullopt;
     case NVME_FEAT_FID_ARBITRATION:
       return {{no_burst_limit, no_burst_limit, false}};
     case NVME_FEAT_FID_POWER_MGMT:
@@ -53,7 +70,7 @@ Status get_feature(const Controller& controller, Request& request) {
     std::memcpy(request.data, controller.host_id.data(), sizeof controller.host_id);
     return success;
   }
-  const auto value = feature_value(controller, feature);
+  const auto value = feature_value(controller, request.command);
   if (!value || select > NVME_GET_FEATURES_SEL_SUPPORTED) {
     return invalid_field;
   }
@@ -85,7 +102,7 @@ Status set_feature(Controller& controller, Request& request, Time now) {
   constexpr uint32_t health_events = 0xff;
   const uint8_t feature = request.command.cdw10;
   const uint32_t wanted = request.command.cdw11;
-  const auto value = feature_value(controller, feature);
+  const auto value = feature_value(controller, request.command);
   if (!value) {
     return invalid_field;
   }
@@ -100,7 +117,7 @@ Status set_feature(Controller& controller, Request& request, Time now) {
       controller.last_keep_alive = now;
       return success;
     case NVME_FEAT_FID_ASYNC_EVENT:
-      if ((wanted & ~(health_events | NVME_CTRL_OAES_NA)) != 0) {
+      if ((wanted & ~(health_events | controller.supported_event())) != 0) {
         return invalid_field;
       }
       controller.event_mask = wanted;
@@ -108,6 +125,9 @@ Status set_feature(Controller& controller, Request& request, Time now) {
       return success;
     case NVME_FEAT_FID_VOLATILE_WC:
       controller.write_cache = (wanted & 1) != 0;
+      return success;
+    case NVME_FEAT_FID_TEMP_THRESH:
+      controller.temperature_thresholds[selected_threshold(request.command).value_or(0)] = wanted;
       return success;
     default:
       return wanted == value->current ? success : specific_error(NVME_SC_FEATURE_NOT_CHANGEABLE);
@@ -138,7 +158,7 @@ Status decode_admin(const Controller& controller, Request& request) {
       [[fallthrough]];
     case nvme_admin_set_features:
       // An unknown feature may come with data, whose length is then not the fault.
-      return feature_value(controller, command.cdw10) ? success : invalid_field;
+      return feature_value(controller, command) ? success : invalid_field;
     case nvme_admin_async_event:
     case nvme_admin_keep_alive:
       return success;
@@ -149,8 +169,8 @@ Status decode_admin(const Controller& controller, Request& request) {
   }
 }
 
-Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const PortAddress& port,
-                          Request& request, Time now) {
+Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, Request& request,
+                          Time now) {
   constexpr uint32_t not_aborted = 1;
   const Command& command = request.command;
   // The buffer has held other hosts' data.
@@ -160,7 +180,7 @@ Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const 
       request.status = identify(controller, request, now);
       break;
     case nvme_admin_get_log_page:
-      request.status = get_log_page(controller, subsystems, port, request);
+      request.status = get_log_page(controller, subsystems, request);
       break;
     case nvme_admin_get_features:
       request.status = get_feature(controller, request);
@@ -169,7 +189,7 @@ Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const 
       request.status = set_feature(controller, request, now);
       if (request.status == success && (command.cdw10 & 0xff) == NVME_FEAT_FID_VOLATILE_WC &&
           !controller.write_cache) {
-        return flush_all(controller.subsystem, request);
+        return flush_all(controller.subsystem.namespaces, request);
       }
       break;
     case nvme_admin_keep_alive:

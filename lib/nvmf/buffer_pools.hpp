@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "lib/nvmf/buffer.hpp"
-#include "lib/nvmf/memory.hpp"
 #include "lib/nvmf/protocol.hpp"
 
 namespace nvmf {
@@ -20,48 +19,41 @@ class BufferPools {
   static constexpr std::array<uint32_t, 3> buffer_sizes{page_size, 128 << 10, max_transfer};
   using Counts = std::array<unsigned, buffer_sizes.size()>;
 
-  struct Sizes {
-    Counts pooled;
-    std::vector<uint32_t> reserved;  // for each share, the size of its own buffer
+  // The CQ has a fixed size, and so the number of running commands needs a bound.
+  static constexpr unsigned max_reserves_taken = 1024;
 
-    size_t pooled_bytes() const;
-    size_t reserved_bytes() const;
-    size_t buffers() const;
-  };
-
-  struct Lease {
-    std::byte* data;  // null if the command must wait
-    uint32_t key;
-    uint32_t share;
-    uint8_t pool;
-  };
-
-  BufferPools(rdmadev_pd* pd, const Sizes& sizes);
-
-  // The size of the pooled buffer that holds this many bytes.
-  static uint32_t size_for(uint32_t length) { return buffer_sizes[pool_for(length)]; }
-
-  Lease take(uint32_t share, uint32_t length);
-  void give_back(const Lease& lease);
-
- private:
   struct Share {
     std::span<std::byte> reserve;
+    uint32_t reserve_key = 0;
     bool is_reserve_taken = false;
     Counts held{};
   };
 
+  struct Lease {
+    std::byte* data;  // null if the command must wait
+    Share* share;
+    uint32_t key;
+    uint8_t pool;
+  };
+
+  BufferPools(rdmadev_pd* pd, const Counts& counts);
+
+  static size_t bytes_of(const Counts& counts);
+  static size_t most_leases(const Counts& counts);
+  // The size of the pooled buffer that holds this many bytes.
+  static uint32_t size_for(uint32_t length) { return buffer_sizes[pool_for(length)]; }
+
+  Lease take(Share& share, uint32_t length);
+  void give_back(const Lease& lease);
+
+ private:
   static uint8_t pool_for(uint32_t length) {
     return length <= buffer_sizes[0] ? 0 : length <= buffer_sizes[1] ? 1 : 2;
   }
 
   Buffer pooled_;
-  // These grow with the configuration, so they do not come from the EAL's fixed memory.
-  Mapping reserved_;
-  rdmadev::Mr reserved_region_;
-  uint32_t reserved_key_;
   std::array<std::vector<std::byte*>, buffer_sizes.size()> free_;
-  std::vector<Share> shares_;
+  unsigned reserves_taken_ = 0;
 };
 
 }  // namespace nvmf

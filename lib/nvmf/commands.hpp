@@ -5,17 +5,17 @@
 
 namespace nvmf {
 
-Status decode_io(const Controller& controller, Request& request);
-Queue::Next execute_io(const Controller& controller, Request& request);
-Queue::Next flush_all(const Subsystem& subsystem, Request& request);
+Status decode_io(const Namespaces& spaces, Request& request);
+Queue::Next execute_io(const Controller& controller,
+                       const std::shared_ptr<const Namespaces>& spaces, Request& request);
+Queue::Next flush_all(const std::shared_ptr<const Namespaces>& spaces, Request& request);
 
 // The caller holds the subsystems' lock for these.
 Status decode_admin(const Controller& controller, Request& request);
-Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, const PortAddress& port,
-                          Request& request, Time now);
+Queue::Next execute_admin(Controller& controller, Subsystems& subsystems, Request& request,
+                          Time now);
 Status identify(Controller& controller, Request& request, Time now);
-Status get_log_page(Controller& controller, Subsystems& subsystems, const PortAddress& port,
-                    Request& request);
+Status get_log_page(Controller& controller, Subsystems& subsystems, Request& request);
 
 constexpr std::string_view firmware_revision = RDMADEV_VERSION;
 

@@ -66,10 +66,15 @@ bool parse_switch(std::string_view text) {
   return on;
 }
 
+// Gives 0 if the text is no whole number.
+uint32_t number_in(std::string_view text) {
+  uint32_t number = 0;
+  return std::from_chars(text.begin(), text.end(), number).ptr == text.end() ? number : 0;
+}
+
 uint32_t parse_nsid(std::string_view text) {
-  uint32_t nsid = 0;
-  if (std::from_chars(text.begin(), text.end(), nsid).ptr != text.end() || nsid == 0 ||
-      nsid > max_nsid) {
+  const uint32_t nsid = number_in(text);
+  if (nsid == 0 || nsid > max_nsid) {
     fail("'{}' is not a namespace number from 1 to {}", text, max_nsid);
   }
   return nsid;
@@ -158,8 +163,11 @@ class ConfigReader {
       subsystem.allowed_hosts.push_back(parse_nqn(value));
     } else if (key == "allow_any_host") {
       subsystem.allow_any_host = parse_switch(value);
+    } else if (key == "controller_ids") {
+      subsystem.controller_ids = parse_controller_ids(value);
     } else {
-      fail("[subsystem] has no key '{}'; it has nqn, allow_host and allow_any_host", key);
+      fail("[subsystem] has no key '{}'; it has nqn, allow_host, allow_any_host and controller_ids",
+           key);
     }
     if (subsystem.allow_any_host && !subsystem.allowed_hosts.empty()) {
       fail("allow_any_host = yes contradicts allow_host; keep one of them");
@@ -234,6 +242,17 @@ uint32_t parse_block_size(std::string_view text) {
     fail("a block has 512, 1024, 2048 or 4096 bytes, not {}", text);
   }
   return size;
+}
+
+ControllerIds parse_controller_ids(std::string_view text) {
+  const size_t dash = text.find('-');
+  const uint32_t first = number_in(trimmed(text.substr(0, dash)));
+  const uint32_t last = dash == text.npos ? 0 : number_in(trimmed(text.substr(dash + 1)));
+  if (first == 0 || last < first || last > ControllerIds::highest) {
+    fail("'{}' is not a range of controller IDs such as 1-999, within 1-{}", text,
+         ControllerIds::highest);
+  }
+  return {static_cast<uint16_t>(first), static_cast<uint16_t>(last)};
 }
 
 Uuid parse_uuid(std::string_view text) {

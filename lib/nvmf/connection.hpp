@@ -1,8 +1,8 @@
 // A host's queue on its QP, and the commands that it has sent.
 #pragma once
 
-#include "lib/nvmf/buffer_pools.hpp"
 #include "lib/nvmf/queue.hpp"
+#include "lib/nvmf/shares.hpp"
 
 namespace nvmf {
 
@@ -17,6 +17,8 @@ struct Slot {
   Flow* flow;
   Slot* next;
   bool is_fetching;
+  bool is_answered;
+  Time arrival;
   BufferPools::Lease buffer;
   std::vector<std::byte> saved_data;  // what was in the capsule, if the command has to wait
   Completion completion;
@@ -27,6 +29,9 @@ struct Slot {
 // A connection's commands for one namespace, or those that name none. They start in order, and do
 // not wait behind the commands of another flow.
 struct Flow {
+  std::shared_ptr<Namespace> space;   // keeps it open for these commands, even once it is removed
+  Shares::OfPoller* share = nullptr;  // the namespace's
+  unsigned commands = 0;
   List<Slot> waiting;  // for room in the send queue, or for a buffer
   size_t buffer_bytes = 0;
   bool is_open = false;    // Queue::host_check() is over
@@ -57,8 +62,11 @@ struct Connection {
   // These are sized when the connection is accepted.
   std::vector<Slot> slots;
   std::vector<Slot*> free_slots;
-  std::vector<Flow> flows;  // by Namespace::position, with 0 for no namespace
   std::vector<rdmadev_send_wr> unposted;
+
+  Flow general_flow;                       // of the commands that name no namespace
+  std::map<const Namespace*, Flow> flows;  // each is made for its namespace's first command
+  Flow* last_flow = &general_flow;
 
   List<Slot> posted;  // in the send queue's order
   unsigned waiting = 0;

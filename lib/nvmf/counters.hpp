@@ -7,6 +7,10 @@
 
 namespace nvmf {
 
+inline uint64_t read_counter(const uint64_t& counter) {
+  return __atomic_load_n(&counter, __ATOMIC_RELAXED);
+}
+
 // The part that a subsystem's health log shows too.
 struct Usage {
   uint64_t reads;
@@ -18,7 +22,7 @@ struct Usage {
   Usage& operator+=(const Usage& other) {
     for (const auto member : {&Usage::reads, &Usage::read_bytes, &Usage::writes,
                               &Usage::written_bytes, &Usage::media_errors}) {
-      this->*member += __atomic_load_n(&(other.*member), __ATOMIC_RELAXED);
+      this->*member += read_counter(other.*member);
     }
     return *this;
   }

@@ -72,13 +72,35 @@ void Poller::take_capsule(Receive& receive, const rdmadev_wc& completion) {
   if (request.in_capsule) {
     arrived_with_data_.push_back(&slot);
   }
-  const bool uses_namespace = request.status == success && request.space != nullptr;
-  Flow& flow = connection.flows[uses_namespace ? request.space->position : 0];
+  Flow& flow = flow_for(connection, request);
+  ++flow.commands;
   slot.flow = &flow;
+  slot.arrival = now_;
   flow.waiting.push(slot);
   ++connection.waiting;
   if (!std::exchange(flow.is_listed, true)) {
     waiting_flows_.push(flow);
+  }
+}
+
+Flow& Poller::flow_for(Connection& connection, Request& request) {
+  if (request.status != success || request.space == nullptr) {
+    return connection.general_flow;
+  }
+  if (connection.last_flow->space.get() == request.space) [[likely]] {
+    return *connection.last_flow;
+  }
+  try {
+    Flow& flow = connection.flows[request.space];
+    if (!flow.space) {
+      flow.space = request.space->shared_from_this();
+      flow.share = &Shares::of(*flow.space)[number_];
+    }
+    connection.last_flow = &flow;
+    return flow;
+  } catch (const std::bad_alloc&) {
+    request.status = out_of_memory;
+    return connection.general_flow;
   }
 }
 
@@ -99,6 +121,9 @@ void Poller::take_sends_until(Slot& last) {
 void Poller::take_disk_job(const DiskJob& job) {
   Slot& slot = *static_cast<Slot*>(job.owner);
   --slot.connection->on_disk;
+  if (job.failed_space != nullptr) [[unlikely]] {
+    slot.connection->queue.log_disk_failure(job);
+  }
   if (slot.connection->is_closed) {
     list_as_busy(*slot.connection);
     return retire(slot);
@@ -168,16 +193,14 @@ bool Poller::try_open(Flow& flow) {
   Connection& connection = *flow.waiting.front()->connection;
   using enum Queue::HostCheck;
   const Queue::HostCheck check =
-      &flow == connection.flows.data()
-          ? confirmed
-          : connection.queue.host_check(*flow.waiting.front()->request.space, now_);
+      flow.space ? connection.queue.host_check(*flow.space, now_) : confirmed;
   if (check == pending) {
     flow.was_held = true;
     return false;
   }
-  if (check == unconfirmed && flow.was_held) {
+  if (check == removed || (check == unconfirmed && flow.was_held)) {
     for (Slot* slot = flow.waiting.front(); slot != nullptr; slot = slot->next) {
-      slot->request.status = path_error;
+      slot->request.status = check == removed ? invalid_namespace : path_error;
     }
   }
   flow.is_open = true;
@@ -207,16 +230,19 @@ void Poller::admit(Flow& flow) {
 bool Poller::find_buffer(Slot& slot) {
   Request& request = slot.request;
   Flow& flow = *slot.flow;
-  const Connection& connection = *slot.connection;
   const uint32_t length = request.status == success ? request.length : 0;
   const uint32_t size = BufferPools::size_for(length);
   if (flow.buffer_bytes + size > max_buffer_bytes_of_flow) {
     return false;
   }
-  // A queue that has yet to connect uses the discovery subsystem's share.
-  const Controller* controller = connection.queue.controller();
-  const uint32_t first_share = controller != nullptr ? controller->subsystem.first_share : 0;
-  slot.buffer = buffers_.take(first_share + (&flow - connection.flows.data()), length);
+  Shares::OfPoller* share = flow.share;
+  if (share == nullptr) {
+    // A queue that has yet to connect uses the discovery subsystem's share.
+    const Controller* controller = slot.connection->queue.controller();
+    share = &Shares::of(controller != nullptr ? controller->subsystem
+                                              : subsystems_.discovery())[number_];
+  }
+  slot.buffer = buffers_.take(share->buffers, length);
   if (slot.buffer.data == nullptr) {
     return false;
   }
@@ -274,6 +300,7 @@ void Poller::respond(Slot& slot) {
     transfer(slot, RDMADEV_WR_RDMA_WRITE, 0);
   }
   slot.completion = connection.queue.complete(request);
+  slot.is_answered = true;
   const bool invalidates = sgl.type == SglType::keyed_invalidate;
   connection.unposted.push_back(
       {.wr_id = tagged(&slot, send_of_slot),
@@ -289,6 +316,12 @@ void Poller::respond(Slot& slot) {
 void Poller::retire(Slot& slot) {
   --slot.connection->admitted;
   slot.is_fetching = false;
+  if (std::exchange(slot.is_answered, false) && slot.flow->share != nullptr) {
+    const Request& request = slot.request;
+    slot.flow->share->statistics.of(request.command.opcode)
+        .record(request.status, request.length,
+                std::chrono::nanoseconds(now_ - slot.arrival).count());
+  }
   const uint32_t size = BufferPools::size_for(slot.data_element.length);
   buffers_.give_back(std::exchange(slot.buffer, {}));
   slot.flow->buffer_bytes -= size;
@@ -298,7 +331,9 @@ void Poller::retire(Slot& slot) {
 
 void Poller::recycle(Slot& slot) {
   count(counters_.commands_in_flight, -1);
+  --slot.flow->commands;
   slot.flow = nullptr;
+  slot.request.flushed_spaces.reset();
   slot.connection->free_slots.push_back(&slot);
 }
 

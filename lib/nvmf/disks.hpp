@@ -24,8 +24,10 @@ struct DiskJob {
   uint64_t length;
   std::byte* data;
   std::span<const nvme_dsm_range> more_ranges;              // deallocate
-  std::span<const std::unique_ptr<Namespace>> more_spaces;  // sync
+  std::span<const std::shared_ptr<Namespace>> more_spaces;  // sync
   const std::atomic<bool>* abandoned;  // once this is true, no further step starts
+  Namespace* failed_space;             // if a disk has failed the job
+  int error;                           // then its errno, or 0 if the file was cut short
   void* owner;
   Disks* origin;
   DiskJob* next;

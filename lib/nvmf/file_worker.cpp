@@ -90,14 +90,23 @@ void finish(DiskJob& job, Status status = success) {
   job.origin->give_back(job);
 }
 
-// A new thread inherits its creator's CPU, where an lcore may be spinning.
+// With no errno, the blocks lie past the end of a file that was cut short.
+void fail_job(DiskJob& job, int error = 0) {
+  const Status status = status_of_errno(job, error);
+  if (status != invalid_opcode) {
+    job.failed_space = job.space;
+    job.error = error;
+  }
+  finish(job, status);
+}
+
+}  // namespace
+
 void run_on_any_cpu() {
   cpu_set_t all;
   std::memset(&all, 0xff, sizeof all);
   sched_setaffinity(0, sizeof all, &all);
 }
-
-}  // namespace
 
 // Delegating makes the destructor run if a later step throws.
 FileWorker::FileWorker(Namespace& space) : FileWorker(&space) {
@@ -225,7 +234,7 @@ bool FileWorker::start_jobs() {
     } else if (job.step == Step::sync ? space_.read_only() : job.length == 0) {
       advance(job, 0);
     } else if (is_cut_off(job)) {
-      finish(job, status_of_errno(job, EIO));
+      fail_job(job);
     } else if (job.step == Step::deallocate && space_.is_device()) {
       io_uring_submit(&ring_);
       take_result(job, discard(job));
@@ -258,9 +267,9 @@ void FileWorker::take_result(DiskJob& job, int result) {
     job.may_deallocate = false;
     ready_.push(job);
   } else if (result < 0) {
-    finish(job, status_of_errno(job, -result));
+    fail_job(job, -result);
   } else if (is_cut_off(job) || (moves_data && result == 0)) {
-    finish(job, status_of_errno(job, EIO));
+    fail_job(job);
   } else {
     advance(job, moves_data ? result : piece_of(job));
   }
@@ -278,7 +287,10 @@ void FileWorker::take_sync_result(DiskJob& job, int result) {
     is_syncing_ = false;
     ready_.take_all(waiting_syncs_);
   }
-  finish(job, result < 0 ? status_of_errno(job, -result) : success);
+  if (result < 0) {
+    return fail_job(job, -result);
+  }
+  finish(job);
 }
 
 void FileWorker::advance(DiskJob& job, uint64_t bytes) {

@@ -12,6 +12,9 @@
 
 namespace nvmf {
 
+// A new thread inherits its creator's CPU, where an lcore may be spinning.
+void run_on_any_cpu();
+
 class FileWorker {
  public:
   explicit FileWorker(Namespace& space);

@@ -10,15 +10,6 @@ namespace {
 constexpr uint8_t max_retries = 7;
 constexpr uint32_t sends_per_command = 2;  // a registration and the capsule, or an invalidation
 
-std::string_view name_of(Refusal reason) {
-  constexpr std::string_view names[] = {"no reason",         "invalid private data length",
-                                        "invalid format",    "invalid queue id",
-                                        "invalid send size", "invalid receive size",
-                                        "no resources",      "invalid responder resources"};
-  const auto index = static_cast<size_t>(reason);
-  return names[index < std::size(names) ? index : 0];
-}
-
 [[noreturn]] void fail_for(const rdmadev_cm_event& event) {
   if (event.type == RDMADEV_CM_EVENT_DISCONNECTED) {
     fail("the target has closed the connection");
@@ -92,6 +83,7 @@ Completion* HostQueue::answers() const {
 
 void HostQueue::connect(const QueueRequest& request) {
   id_ = rdmadev::cm_create_id(channel_.get());
+  rdmadev::check(rdmadev_cm_set_option(id_.get(), RDMADEV_CM_OPT_TOS, route_.type_of_service));
   rdmadev::check(rdmadev_cm_resolve(id_.get(), reinterpret_cast<const sockaddr*>(&route_.address),
                                     std::chrono::milliseconds(route_.timeout).count()));
   await_event(RDMADEV_CM_EVENT_ROUTE_RESOLVED);

@@ -21,6 +21,7 @@ struct Route {
   sockaddr_storage address;
   std::chrono::seconds timeout{30};    // for any one answer
   std::function<void()> idle = [] {};  // called while a function waits
+  uint8_t type_of_service = 0;
 };
 
 // Every function throws once the connection has failed.

@@ -22,25 +22,28 @@ void describe_controller(const Controller& controller, nvme_id_ctrl& id) {
   id.kas = 1;  // 100 ms
   id.maxcmd = max_queue_depth;
   id.sgls = sgls_unaligned | NVME_CTRL_SGLS_KEYED | NVME_CTRL_SGLS_OFFSET;
+  id.oaes = controller.supported_event();
   if (subsystem.is_discovery()) {
     id.cntrltype = NVME_CTRL_CNTRLTYPE_DISCOVERY;
     return;
   }
   id.cntrltype = NVME_CTRL_CNTRLTYPE_IO;
   id.cmic = NVME_CTRL_CMIC_MULTI_PORT | NVME_CTRL_CMIC_MULTI_CTRL;
-  id.oaes = NVME_CTRL_OAES_NA;
+  id.wctemp = id.cctemp = Controller::default_temperature_thresholds[0];
   id.acl = 3;
   id.frmw = 3;  // one slot, read-only
   id.lpa |= NVME_CTRL_LPA_CMD_EFFECTS;
   id.elpe = Controller::error_log_entries - 1;
   id.sqes = 0x11 * std::countr_zero(sizeof(Command));
   id.cqes = 0x11 * std::countr_zero(sizeof(Completion));
-  id.nn = subsystem.namespaces.back()->nsid();
+  // Hosts read this page once, so it must also hold for the namespaces that a reload may add.
+  id.nn = max_nsid;
+  id.vwc = NVME_CTRL_VWC_FLUSH | NVME_CTRL_VWC_PRESENT;
   id.oncs = NVME_CTRL_ONCS_WRITE_ZEROES | NVME_CTRL_ONCS_SAVE_FEATURES;
-  if (std::ranges::any_of(subsystem.namespaces, &Namespace::may_deallocate)) {
+  if (subsystem.namespaces->empty() ||
+      std::ranges::any_of(*subsystem.namespaces, &Namespace::may_deallocate)) {
     id.oncs |= NVME_CTRL_ONCS_DSM;
   }
-  id.vwc = NVME_CTRL_VWC_FLUSH | (subsystem.has_files() ? NVME_CTRL_VWC_PRESENT : 0);
   id.ioccsz = (sizeof(Command) + max_in_capsule) / 16;
   id.iorcsz = sizeof(Completion) / 16;
   id.msdbd = 1;
@@ -57,7 +60,7 @@ void describe_namespace(const Namespace& space, nvme_id_ns& id) {
 
 void list_namespaces(const Subsystem& subsystem, uint32_t after, nvme_ns_list& list) {
   uint32_t* next = list.ns;
-  for (const auto& space : subsystem.namespaces) {
+  for (const auto& space : *subsystem.namespaces) {
     if (space->nsid() > after) {
       *next++ = space->nsid();
     }
@@ -80,7 +83,7 @@ Status identify(Controller& controller, Request& request, Time now) {
   const Namespace* space = subsystem.find(nsid);
   if (space != nullptr &&
       (page == NVME_IDENTIFY_CNS_NS || page == NVME_IDENTIFY_CNS_NS_DESC_LIST)) {
-    Controller::Scan& scan = controller.scans[space->position - 1];
+    Controller::Scan& scan = controller.scans[nsid];
     scan.is_confirmed = scan.identified.has_value();
     if (page == NVME_IDENTIFY_CNS_NS) {
       scan.identified = now;
@@ -91,8 +94,8 @@ Status identify(Controller& controller, Request& request, Time now) {
       if (space != nullptr) {
         describe_namespace(*space, *reinterpret_cast<nvme_id_ns*>(request.data));
       }
-      // An unused number below the highest gives zeroes.
-      return nsid != 0 && nsid <= subsystem.namespaces.back()->nsid() ? success : invalid_namespace;
+      // An unused number gives zeroes.
+      return nsid != 0 && nsid <= max_nsid ? success : invalid_namespace;
     case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
       list_namespaces(subsystem, nsid, *reinterpret_cast<nvme_ns_list*>(request.data));
       return nsid < NVME_NSID_ALL - 1 ? success : invalid_namespace;

@@ -46,7 +46,7 @@ Queue::Next deallocate(Request& request) {
 
 }  // namespace
 
-Status decode_io(const Controller& controller, Request& request) {
+Status decode_io(const Namespaces& spaces, Request& request) {
   const Command& command = request.command;
   const uint8_t opcode = command.opcode;
   const bool changes_blocks = opcode == nvme_cmd_write || opcode == nvme_cmd_write_zeroes ||
@@ -55,7 +55,7 @@ Status decode_io(const Controller& controller, Request& request) {
       !changes_blocks) {
     return invalid_opcode;
   }
-  request.space = controller.subsystem.find(command.nsid);
+  request.space = find_namespace(spaces, command.nsid);
   if (request.space == nullptr) {
     return opcode == nvme_cmd_flush && command.nsid == NVME_NSID_ALL ? success : invalid_namespace;
   }
@@ -71,11 +71,12 @@ Status decode_io(const Controller& controller, Request& request) {
   return opcode == nvme_cmd_flush ? success : decode_blocks(request);
 }
 
-Queue::Next execute_io(const Controller& controller, Request& request) {
+Queue::Next execute_io(const Controller& controller,
+                       const std::shared_ptr<const Namespaces>& spaces, Request& request) {
   const Command& command = request.command;
   Namespace* space = request.space;
   if (space == nullptr) {
-    return flush_all(controller.subsystem, request);
+    return flush_all(spaces, request);
   }
   const bool durable = !controller.write_cache.load(std::memory_order_relaxed);
   if (command.opcode == nvme_cmd_flush) {
@@ -110,13 +111,14 @@ Queue::Next execute_io(const Controller& controller, Request& request) {
   return Queue::Next::disk_job;
 }
 
-Queue::Next flush_all(const Subsystem& subsystem, Request& request) {
-  if (!subsystem.has_files()) {
+Queue::Next flush_all(const std::shared_ptr<const Namespaces>& spaces, Request& request) {
+  if (std::ranges::all_of(*spaces, &Namespace::is_ram)) {
     return Queue::Next::complete;
   }
+  request.flushed_spaces = spaces;
   request.job = {.step = DiskJob::Step::sync,
-                 .space = subsystem.namespaces.front().get(),
-                 .more_spaces = std::span(subsystem.namespaces).subspan(1)};
+                 .space = spaces->front().get(),
+                 .more_spaces = std::span(*spaces).subspan(1)};
   return Queue::Next::disk_job;
 }
 

@@ -20,29 +20,57 @@ Page page_of(const T& whole) {
   return page;
 }
 
-Page discovery_page(const Controller& controller, Subsystems& subsystems, const PortAddress& port) {
+// The address that the host has called, and one on each other device: of the same family if there
+// is one. A link-local address is of no use without the host's own name for the link.
+std::vector<const PortAddress*> addresses_for(const Controller& controller,
+                                              const Subsystems& subsystems) {
+  const PortAddress& called = controller.port;
+  std::vector<const PortAddress*> chosen{&called};
+  for (const bool needs_same_family : {true, false}) {
+    for (const PortAddress& address : subsystems.addresses()) {
+      if (!address.is_link_local && (address.family == called.family || !needs_same_family) &&
+          std::ranges::count(chosen, address.port_id, &PortAddress::port_id) == 0) {
+        chosen.push_back(&address);
+      }
+    }
+  }
+  std::ranges::sort(chosen, {}, &PortAddress::port_id);
+  return chosen;
+}
+
+nvmf_disc_log_entry discovery_entry(const Subsystem& subsystem, const PortAddress& port) {
+  nvmf_disc_log_entry entry{.trtype = NVMF_TRTYPE_RDMA,
+                            .adrfam = static_cast<uint8_t>(port.family),
+                            .subtype = NVME_NQN_NVME,
+                            .treq = NVMF_TREQ_NOT_REQUIRED,
+                            .portid = port.port_id,
+                            .cntlid = any_controller,
+                            .asqsz = admin_queue_depth};
+  set_text(entry.trsvcid, std::to_string(port.port), ' ');
+  set_text(entry.traddr, port.address, ' ');
+  set_text(entry.subnqn, subsystem.nqn);
+  entry.tsas.rdma = {NVMF_RDMA_QPTYPE_CONNECTED, static_cast<uint8_t>(port.provider),
+                     NVMF_RDMA_CMS_RDMA_CM};
+  return entry;
+}
+
+Page discovery_page(Controller& controller, const Subsystems& subsystems, bool retain_event) {
   Page page(sizeof(nvmf_discovery_log));
-  nvmf_discovery_log header{.genctr = 1};  // the list never changes
-  for (const Subsystem& subsystem : subsystems.all()) {
-    if (subsystem.is_discovery() || !subsystem.allows(controller.host_nqn)) {
+  nvmf_discovery_log header{.genctr = subsystems.discovery_generation()};
+  const std::vector<const PortAddress*> addresses = addresses_for(controller, subsystems);
+  for (const auto& subsystem : subsystems.all()) {
+    if (subsystem->is_discovery() || !subsystem->allows(controller.host_nqn)) {
       continue;
     }
-    nvmf_disc_log_entry entry{.trtype = NVMF_TRTYPE_RDMA,
-                              .adrfam = static_cast<uint8_t>(port.family),
-                              .subtype = NVME_NQN_NVME,
-                              .treq = NVMF_TREQ_NOT_REQUIRED,
-                              .portid = 1,
-                              .cntlid = any_controller,
-                              .asqsz = admin_queue_depth};
-    set_text(entry.trsvcid, std::to_string(port.port), ' ');
-    set_text(entry.traddr, port.address, ' ');
-    set_text(entry.subnqn, subsystem.nqn);
-    entry.tsas.rdma = {NVMF_RDMA_QPTYPE_CONNECTED, static_cast<uint8_t>(port.provider),
-                       NVMF_RDMA_CMS_RDMA_CM};
-    append(page, entry);
-    ++header.numrec;
+    for (const PortAddress* address : addresses) {
+      append(page, discovery_entry(*subsystem, *address));
+      ++header.numrec;
+    }
   }
   std::memcpy(page.data(), &header, sizeof header);
+  if (!retain_event) {
+    controller.has_discovery_changed = controller.change_reported = false;
+  }
   return page;
 }
 
@@ -59,7 +87,7 @@ Page health_page(const Subsystem& subsystem) {
   set(log.host_writes, usage.writes);
   set(log.media_errors, usage.media_errors);
   set(log.num_err_log_entries, subsystem.errors);
-  if (std::ranges::any_of(subsystem.namespaces,
+  if (std::ranges::any_of(*subsystem.namespaces,
                           [](const auto& space) { return space->has_lost_data.load(); })) {
     log.critical_warning = NVME_SMART_CRIT_DEGRADED;
   }
@@ -102,9 +130,8 @@ Page effects_page() {
 }
 
 // Empty if there is no such page.
-Page subsystem_page(Controller& controller, const Command& command) {
-  constexpr uint32_t retain_event = 1 << 15;
-  switch (command.cdw10 & 0xff) {
+Page subsystem_page(Controller& controller, uint8_t id, bool retain_event) {
+  switch (id) {
     case NVME_LOG_LID_ERROR:
       return page_of(controller.errors);
     case NVME_LOG_LID_SMART:
@@ -112,7 +139,7 @@ Page subsystem_page(Controller& controller, const Command& command) {
     case NVME_LOG_LID_FW_SLOT:
       return firmware_page();
     case NVME_LOG_LID_CHANGED_NS:
-      return changed_namespaces_page(controller, (command.cdw10 & retain_event) != 0);
+      return changed_namespaces_page(controller, retain_event);
     case NVME_LOG_LID_CMD_EFFECTS:
       return effects_page();
     default:
@@ -122,15 +149,16 @@ Page subsystem_page(Controller& controller, const Command& command) {
 
 }  // namespace
 
-Status get_log_page(Controller& controller, Subsystems& subsystems, const PortAddress& port,
-                    Request& request) {
+Status get_log_page(Controller& controller, Subsystems& subsystems, Request& request) {
   const Command& command = request.command;
   const uint64_t offset = uint64_t{command.cdw13} << 32 | command.cdw12;
+  const uint8_t id = command.cdw10;
+  const bool retain_event = (command.cdw10 >> 15 & 1) != 0;
   Page page;
   if (!controller.subsystem.is_discovery()) {
-    page = subsystem_page(controller, command);
-  } else if ((command.cdw10 & 0xff) == NVME_LOG_LID_DISCOVER) {
-    page = discovery_page(controller, subsystems, port);
+    page = subsystem_page(controller, id, retain_event);
+  } else if (id == NVME_LOG_LID_DISCOVER) {
+    page = discovery_page(controller, subsystems, retain_event);
   }
   if (page.empty()) {
     return specific_error(NVME_SC_INVALID_LOG_PAGE);

@@ -5,11 +5,11 @@ nvmf_dependencies = [rdmadev, fmt, dependency('liburing'), dependency('uuid'),
 
 nvmf_parts = {
   # These know no transport.
-  'nvmf_commands': files('admin.cpp', 'config.cpp', 'disks.cpp', 'fabrics.cpp', 'file_worker.cpp',
-    'identify.cpp', 'identity.cpp', 'io.cpp', 'log_pages.cpp', 'memory.cpp', 'namespace.cpp',
-    'queue.cpp', 'subsystem.cpp'),
-  'nvmf_rdma': files('buffer.cpp', 'buffer_pools.cpp', 'data_path.cpp', 'host.cpp',
-    'host_queue.cpp', 'poller.cpp', 'target.cpp'),
+  'nvmf_commands': files('admin.cpp', 'config.cpp', 'configure.cpp', 'disks.cpp', 'fabrics.cpp',
+    'file_worker.cpp', 'identify.cpp', 'identity.cpp', 'io.cpp', 'log_pages.cpp', 'memory.cpp',
+    'namespace.cpp', 'queue.cpp', 'subsystem.cpp'),
+  'nvmf_rdma': files('address.cpp', 'buffer.cpp', 'buffer_pools.cpp', 'data_path.cpp', 'host.cpp',
+    'host_queue.cpp', 'poller.cpp', 'port.cpp', 'shares.cpp', 'target.cpp'),
 }
 
 nvmf_libraries = []

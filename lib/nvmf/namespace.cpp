@@ -15,8 +15,6 @@
 namespace nvmf {
 namespace {
 
-constexpr uint32_t default_block_size = 512;
-
 // A killed target holds its file until its last write has landed, which must precede our first.
 template <class Attempt>
 bool take_over(Attempt attempt) {
@@ -56,16 +54,26 @@ Uuid uuid_of(std::string_view name) {
   return uuid;
 }
 
+std::optional<FileId> file_id_of(const std::filesystem::path& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) {
+    return std::nullopt;
+  }
+  return S_ISBLK(facts.st_mode) ? FileId{facts.st_rdev, 0} : FileId{facts.st_dev, facts.st_ino};
+}
+
 Namespace::Namespace(NamespaceConfig config) : config_(std::move(config)) {}
 
 // Delegating makes the destructor run if a later step throws.
-Namespace::Namespace(const NamespaceConfig& config, std::string_view subsystem_nqn)
+Namespace::Namespace(const NamespaceConfig& config, std::string_view subsystem_nqn, Purpose purpose)
     : Namespace(config) {
+  subsystem_nqn_ = subsystem_nqn;
   if (config_.file.empty()) {
     map_ram();
   } else {
     config_.file = std::filesystem::absolute(config_.file);
-    open_file();
+    open_file(purpose);
+    file_id_ = file_id_of(config_.file);
   }
   if (blocks() == 0) {
     fail("{} is smaller than one block of {} bytes",
@@ -103,13 +111,27 @@ Namespace::~Namespace() {
 }
 
 void Namespace::map_ram() {
-  config_.block_size = std::max(config_.block_size, default_block_size);
+  config_.block_size = std::max(config_.block_size, natural_block_size_);
   block_shift_ = std::countr_zero(config_.block_size);
   ram_ = std::make_unique<RamDisk>(config_.ram_bytes);
   set_size(config_.ram_bytes);
 }
 
-void Namespace::open_file() {
+// A target locks its files, and a mount does not.
+bool Namespace::open_if_served() {
+  descriptor_ = open(config_.file.c_str(), O_CLOEXEC | (read_only() ? O_RDONLY : O_RDWR));
+  if (descriptor_ < 0) {
+    return false;
+  }
+  if (flock(descriptor_, LOCK_NB | (read_only() ? LOCK_SH : LOCK_EX)) != 0 &&
+      errno == EWOULDBLOCK) {
+    return true;
+  }
+  close(std::exchange(descriptor_, -1));
+  return false;
+}
+
+void Namespace::open_file(Purpose purpose) {
   const char* path = config_.file.c_str();
   struct statx facts{};
   if (statx(AT_FDCWD, path, 0, STATX_TYPE | STATX_DIOALIGN, &facts) != 0) {
@@ -125,14 +147,16 @@ void Namespace::open_file() {
   const int flags = O_CLOEXEC | (read_only() ? O_RDONLY : O_RDWR | (is_device_ ? O_EXCL : 0));
   // udev holds a shared lock on a device while it looks at it.
   const int lock = LOCK_NB | (read_only() ? LOCK_SH : LOCK_EX);
-  if (!take_over([&] { return (descriptor_ = open(path, flags)) >= 0; }) ||
-      !take_over([&] { return flock(descriptor_, lock) == 0; })) {
+  is_served_elsewhere_ = purpose == Purpose::check && open_if_served();
+  if (!is_served_elsewhere_ && (!take_over([&] {
+        return (descriptor_ = open(path, flags)) >= 0;
+      }) || !take_over([&] { return flock(descriptor_, lock) == 0; }))) {
     fail("cannot open {}: {}", path,
          errno == EBUSY || errno == EWOULDBLOCK ? "it is mounted, or served already"
                                                 : std::strerror(errno));
   }
 
-  uint32_t sector = default_block_size;
+  uint32_t& sector = natural_block_size_;
   if (is_device_ && ioctl(descriptor_, BLKSSZGET, &sector) != 0) {
     fail("cannot read the sector size of {}: {}", path, std::strerror(errno));
   }
@@ -152,14 +176,44 @@ void Namespace::open_file() {
   set_size(std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0));
 }
 
+std::string_view Namespace::difference_from(const NamespaceConfig& wanted) const {
+  if (wanted.file.empty() != is_ram() || (!is_ram() && file_id_of(wanted.file) != file_id_)) {
+    return "file";
+  }
+  if (wanted.ram_bytes != config_.ram_bytes) {
+    return "ram";
+  }
+  if ((wanted.block_size != 0 ? wanted.block_size : natural_block_size_) != config_.block_size) {
+    return "block_size";
+  }
+  if (wanted.read_only != read_only()) {
+    return "read_only";
+  }
+  // Writing down the UUID that it has is no change.
+  return wanted.uuid == config_.uuid || wanted.uuid == uuid_ ? "" : "uuid";
+}
+
+std::string Namespace::sync() const {
+  const int error = is_ram() || read_only() || fdatasync(descriptor_) == 0 ? 0 : errno;
+  if (error == 0 && !has_lost_data) {
+    return {};
+  }
+  return fmt::format("{}: not all writes have reached the disk: {}", name(),
+                     std::strerror(error != 0 ? error : EIO));
+}
+
+std::string Namespace::name() const {
+  return fmt::format("{} namespace {}", subsystem_nqn_, nsid());
+}
+
 std::string Namespace::description() const {
   char text[UUID_STR_LEN];
   uuid_unparse_lower(uuid().data(), text);
-  return fmt::format("{}{}, {} blocks of {} bytes, {}{}uuid {}{}",
-                     is_ram() ? "RAM" : config_.file.native(),
-                     uses_page_cache_ ? " (through the page cache)" : "", blocks(),
-                     config_.block_size, read_only() ? "read-only, " : "",
-                     may_deallocate_ ? "" : "no discard, ", text, caveat_for(uuid_lifetime_));
+  return fmt::format(
+      "{}{}, {} blocks of {} bytes, {}{}{}uuid {}{}", is_ram() ? "RAM" : config_.file.native(),
+      uses_page_cache_ ? " (through the page cache)" : "", blocks(), config_.block_size,
+      read_only() ? "read-only, " : "", may_deallocate_ ? "" : "no discard, ",
+      is_served_elsewhere_ ? "being served, " : "", text, caveat_for(uuid_lifetime_));
 }
 
 }  // namespace nvmf

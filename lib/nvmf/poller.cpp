@@ -1,6 +1,8 @@
 // The life of a connection.
 #include "lib/nvmf/poller.hpp"
 
+#include "lib/nvmf/failure.hpp"
+
 namespace nvmf {
 namespace {
 
@@ -21,32 +23,19 @@ rdmadev_sge inline_element(const Completion& completion) {
 
 }  // namespace
 
-void refuse(rdmadev_cm_id* id, Refusal reason, Counters& counters) {
-  const QueueRefusal refusal{.reason = reason};
-  rdmadev_cm_reject(id, &refusal, sizeof refusal);
-  count(counters.refused_connections);
-}
-
-Poller::Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes)
+Poller::Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes,
+               unsigned number)
     : device_(device),
       pd_(pd),
       subsystems_(subsystems),
+      sizes_(sizes),
+      number_(number),
       receives_(pd, sizes.receives * sizeof(Receive)),
-      buffers_(pd, sizes.buffers),
-      // Only a command that holds a buffer posts sends, and at most two at a time.
-      cq_(rdmadev::create_cq(
-          device, {.cqe = static_cast<uint32_t>(sizes.receives + 2 * sizes.buffers.buffers() +
-                                                size_t{own_sends} * max_connections)})),
-      srq_(rdmadev::create_srq(pd, {.max_wr = sizes.receives, .max_sge = 1})) {
+      buffers_(pd, sizes.buffers) {
   orders_.reserve(max_orders + orders_to_all);
   taken_orders_.reserve(max_orders + orders_to_all);
   arrived_with_data_.reserve(max_completions);
-  for (size_t index = 0; index < sizes.receives; ++index) {
-    Receive& receive = *new (&receives_.bytes()[index * sizeof(Receive)]) Receive{};
-    receive.element = receives_.element(&receive, offsetof(Receive, element));
-    queue_receive(receive);
-  }
-  post_receives();
+  make_queues();
   counters_.receive_bytes = receives_.bytes().size();
   rdmadev::check(rdmadev_add_counters(device, counter_names, &counters_.usage.reads,
                                       std::size(counter_names)));
@@ -57,13 +46,47 @@ Poller::~Poller() {
   rdmadev_remove_counters(device_, &counters_.usage.reads);
 }
 
+void Poller::make_queues() {
+  // Only a command that holds a buffer posts sends, and at most two at a time.
+  const size_t completions = sizes_.receives + 2 * BufferPools::most_leases(sizes_.buffers) +
+                             size_t{own_sends} * max_connections;
+  cq_ = rdmadev::create_cq(device_, {.cqe = static_cast<uint32_t>(completions), .context = this});
+  srq_ = rdmadev::create_srq(pd_, {.max_wr = sizes_.receives, .max_sge = 1, .context = this});
+  for (size_t index = 0; index < sizes_.receives; ++index) {
+    Receive& receive = *new (&receives_.bytes()[index * sizeof(Receive)]) Receive{};
+    receive.element = receives_.element(&receive, offsetof(Receive, element));
+    queue_receive(receive);
+  }
+  post_receives();
+}
+
+// The receives that the old SRQ gave out are lost with their completions, so both queues go.
+void Poller::replace_failed_queues() {
+  try {
+    make_queues();
+    have_queues_failed_ = false;
+  } catch (const std::exception& error) {
+    unposted_receives_.clear();
+    subsystems_.log().write(Topic::devices, "cannot replace a failed queue: {}", error.what());
+  }
+}
+
+void Poller::refuse(const Order& accept, Refusal reason, std::string_view cause) {
+  const QueueRefusal refusal{.reason = reason};
+  rdmadev_cm_reject(accept.id.get(), &refusal, sizeof refusal);
+  count(counters_.refused_connections);
+  subsystems_.log().write(Topic::refusals, "refused queue {} of the host at {}: {}",
+                          accept.queue_id, accept.peer, cause);
+}
+
 Activity Poller::poll(Time now) {
   now_ = now;
   if (order_count_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     take_orders();
   }
   rdmadev_wc completions[max_completions];
-  const uint16_t completed = rdmadev_poll(cq_.get(), completions, std::size(completions));
+  const uint16_t completed =
+      have_queues_failed_ ? 0 : rdmadev_poll(cq_.get(), completions, std::size(completions));
   for (const rdmadev_wc& completion : std::span(completions, completed)) {
     take_completion(completion);
   }
@@ -104,11 +127,15 @@ void Poller::take_orders() {
   for (Order& order : taken_orders_) {
     if (order.kind == Kind::accept) {
       accept(order);
-    } else if (order.kind == Kind::close_all || order.kind == Kind::device_failed) {
-      has_device_failed_ |= order.kind == Kind::device_failed;
-      for (const auto& [serial, connection] : connections_) {
-        close(*connection, "the target is stopping");
-      }
+    } else if (order.kind == Kind::close_all) {
+      close_all("the target is stopping");
+    } else if (order.kind == Kind::device_failed) {
+      has_device_failed_ = true;
+      close_all("the target's device has failed");
+    } else if (order.kind == Kind::queues_failed) {
+      have_queues_failed_ = true;
+      unposted_receives_.clear();
+      close_all("a queue of the target's device has failed");
     } else if (const auto found = connections_.find(order.serial); found != connections_.end()) {
       Connection& connection = *found->second;
       if (order.kind == Kind::fail) {
@@ -123,6 +150,12 @@ void Poller::take_orders() {
   taken_orders_.clear();
 }
 
+void Poller::close_all(std::string_view reason) {
+  for (const auto& [serial, connection] : connections_) {
+    close(*connection, reason);
+  }
+}
+
 void Poller::accept(Order& order) {
   const QueueReply reply{.receive_size = order.depth};
   const rdmadev_cm_param parameters{.size = sizeof parameters,
@@ -132,11 +165,14 @@ void Poller::accept(Order& order) {
                                     .rnr_retry_count = retry_for_ever};
   std::unique_ptr<Connection> connection;
   try {
+    if (have_queues_failed_) {
+      fail("a failed queue of the device is being replaced");
+    }
     // NOLINTNEXTLINE(modernize-make-unique): it would have to move the queue
-    connection.reset(new Connection{
-        .queue = {subsystems_, counters_, std::move(order.port), order.queue_id, order.depth, now_},
-        .depth = order.depth,
-        .serial = order.serial});
+    connection.reset(new Connection{.queue = {subsystems_, counters_, std::move(order.port),
+                                              order.queue_id, order.depth, now_, order.peer},
+                                    .depth = order.depth,
+                                    .serial = order.serial});
     prepare(*connection, order.id.get());
     by_qp_number_[connection->qp_number] = connection.get();
     std::unique_ptr<Connection>& entry = connections_[order.serial];
@@ -144,8 +180,7 @@ void Poller::accept(Order& order) {
     connection->id = std::move(order.id);
     entry = std::move(connection);
   } catch (const std::exception& error) {
-    subsystems_.log("cannot accept a connection: {}", error.what());
-    refuse(order.id.get(), Refusal::no_resources, counters_);
+    refuse(order, Refusal::no_resources, error.what());
     connections_.erase(order.serial);
     if (connection && connection->qp) {
       by_qp_number_.erase(connection->qp_number);
@@ -169,7 +204,6 @@ void Poller::prepare(Connection& connection, rdmadev_cm_id* id) {
     slot.completion_element = inline_element(slot.completion);
     connection.free_slots.push_back(&slot);
   }
-  connection.flows.resize(1 + subsystems_.most_namespaces());
   const uint32_t sends = 2 * connection.depth + own_sends;
   connection.unposted.reserve(sends);
   connection.qp = rdmadev::create_qp(
@@ -188,7 +222,8 @@ void Poller::prepare(Connection& connection, rdmadev_cm_id* id) {
 void Poller::fail_connection(Connection& connection, std::string_view reason) {
   if (!connection.is_closed) {
     count(counters_.transport_errors);
-    subsystems_.log("closing QP {}: {}", connection.qp_number, reason);
+    subsystems_.log().write(Topic::connections, "closing QP {} of the host at {}: {}",
+                            connection.qp_number, connection.queue.peer(), reason);
     close(connection, reason);
   }
 }
@@ -201,10 +236,14 @@ void Poller::close(Connection& connection, std::string_view reason) {
   connection.stage = Stage::awaiting_last_receive;
   connection.deadline = now_ + stage_timeout;
   connection.unposted.clear();
-  for (Flow& flow : connection.flows) {
+  const auto drop_waiting = [&](Flow& flow) {
     for (; !flow.waiting.empty(); --connection.waiting) {
       recycle(flow.waiting.pop());
     }
+  };
+  drop_waiting(connection.general_flow);
+  for (auto& [space, flow] : connection.flows) {
+    drop_waiting(flow);
   }
   if (rdmadev_cm_disconnect(connection.id.get()) != 0) {
     const rdmadev_qp_attr error{.size = sizeof error, .qp_state = RDMADEV_QPS_ERR};
@@ -215,7 +254,7 @@ void Poller::close(Connection& connection, std::string_view reason) {
 // Destroying a QP drops its completions, and with them the shared receives that it took. Once it
 // takes no more, a send that is flushed behind them shows that all have been seen.
 void Poller::post_marker(Connection& connection) {
-  if (connection.stage != Stage::awaiting_last_receive) {
+  if (connection.stage != Stage::awaiting_last_receive || have_queues_failed_) {
     return;
   }
   const rdmadev_send_wr marker{.wr_id = tagged(&connection, marker_of_connection),
@@ -234,7 +273,21 @@ void Poller::check_connections() {
     } else {
       check_open(*connection);
     }
+    if (subsystems_.has_removed_namespaces()) {
+      drop_removed_flows(*connection);
+    }
   }
+  if (have_queues_failed_ && by_qp_number_.empty() && !has_device_failed_) {
+    replace_failed_queues();
+  }
+}
+
+void Poller::drop_removed_flows(Connection& connection) {
+  connection.last_flow = &connection.general_flow;
+  std::erase_if(connection.flows, [](const auto& entry) {
+    const Flow& flow = entry.second;
+    return flow.space->is_removed && flow.commands == 0 && !flow.is_listed;
+  });
 }
 
 void Poller::check_open(Connection& connection) {
@@ -266,7 +319,7 @@ void Poller::send_event(Connection& connection) {
 
 // Moves a connection on if the event that it awaits does not come.
 void Poller::check_closed(Connection& connection) {
-  if (connection.stage != Stage::awaiting_disks && !has_device_failed_) {
+  if (connection.stage != Stage::awaiting_disks && !has_device_failed_ && !have_queues_failed_) {
     if (now_ < connection.deadline) {
       return;
     }

@@ -9,13 +9,22 @@ namespace nvmf {
 
 // A message from the thread that hears the device's and the connection manager's events.
 struct Order {
-  enum class Kind { accept, close, fail, last_receive_taken, close_all, device_failed };
+  enum class Kind {
+    accept,
+    close,
+    fail,
+    last_receive_taken,
+    close_all,
+    queues_failed,
+    device_failed
+  };
 
   Kind kind;
   uintptr_t serial = 0;
   // For accept.
   rdmadev::CmId id = nullptr;
   PortAddress port = {};
+  std::string peer = {};
   uint16_t queue_id = 0;
   uint16_t depth = 0;
 };
@@ -28,24 +37,27 @@ class Poller {
 
   struct Sizes {
     unsigned receives;
-    BufferPools::Sizes buffers;
+    BufferPools::Counts buffers;
 
-    size_t eal_bytes() const { return receives * sizeof(Receive) + buffers.pooled_bytes(); }
-    size_t bytes() const { return eal_bytes() + buffers.reserved_bytes(); }
+    size_t bytes() const { return receives * sizeof(Receive) + BufferPools::bytes_of(buffers); }
   };
 
-  Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes);
+  // `number` is its place in Shares.
+  Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes,
+         unsigned number);
   Poller(const Poller&) = delete;
   ~Poller();
 
   Activity poll(Time now);
-  Counters& counters() { return counters_; }
+  void refuse(const Order& accept, Refusal reason, std::string_view cause);
+  rdmadev_cq* cq() const { return cq_.get(); }
 
   // Any thread may call these. The load counts a connection from its order to its end.
   // Orders have a fixed space, so that a full heap loses none: ask for room before each event.
   bool has_room_for_orders() const { return order_count_ < max_orders; }
   void order(Order order);
   unsigned load() const { return load_; }
+  unsigned room() const { return have_queues_failed_ ? 0 : max_connections - load_; }
 
  private:
   static constexpr unsigned max_orders = 256;
@@ -58,7 +70,10 @@ class Poller {
   };
 
   // poller.cpp: the life of a connection
+  void make_queues();
+  void replace_failed_queues();
   void take_orders();
+  void close_all(std::string_view reason);
   void accept(Order& order);
   void prepare(Connection& connection, rdmadev_cm_id* id);
   void close(Connection& connection, std::string_view reason);
@@ -67,12 +82,14 @@ class Poller {
   void check_connections();
   void check_open(Connection& connection);
   void check_closed(Connection& connection);
+  static void drop_removed_flows(Connection& connection);
   void try_destroy(Connection& connection);
   void send_event(Connection& connection);
 
   // data_path.cpp: the life of a command
   void take_completion(const rdmadev_wc& completion);
   void take_capsule(Receive& receive, const rdmadev_wc& completion);
+  Flow& flow_for(Connection& connection, Request& request);
   void take_sends_until(Slot& last);
   void take_disk_job(const DiskJob& job);
   void serve_waiting_flows();
@@ -101,10 +118,13 @@ class Poller {
   rdmadev_device* device_;
   rdmadev_pd* pd_;
   Subsystems& subsystems_;
+  Sizes sizes_;
+  unsigned number_;
   Counters counters_{};
   Time now_;
   Time next_check_;
   bool has_device_failed_ = false;
+  std::atomic<bool> have_queues_failed_ = false;  // the CQ or the SRQ, until both are replaced
 
   // Declared so that each goes before what it uses.
   Buffer receives_;
@@ -127,7 +147,5 @@ class Poller {
   std::mutex orders_mutex_;
   std::vector<Order> orders_;
 };
-
-void refuse(rdmadev_cm_id* id, Refusal reason, Counters& counters);
 
 }  // namespace nvmf

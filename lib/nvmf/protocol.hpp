@@ -120,6 +120,15 @@ enum class Refusal : uint16_t {
   responder_resources = 7,
 };
 
+inline std::string_view name_of(Refusal reason) {
+  constexpr std::string_view names[] = {"no reason",         "invalid private data length",
+                                        "invalid format",    "invalid queue id",
+                                        "invalid send size", "invalid receive size",
+                                        "no resources",      "invalid responder resources"};
+  const auto index = static_cast<size_t>(reason);
+  return names[index < std::size(names) ? index : 0];
+}
+
 struct QueueRefusal {
   uint16_t format;
   Refusal reason;

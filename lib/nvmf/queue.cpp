@@ -47,10 +47,11 @@ Status check_sgl(Request& request, uint32_t capsule_bytes, std::byte* capsule_da
 }  // namespace
 
 Queue::Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint16_t id,
-             uint16_t depth, Time now)
+             uint16_t depth, Time now, std::string peer)
     : subsystems_(subsystems),
       counters_(counters),
       port_(std::move(port)),
+      peer_(std::move(peer)),
       id_(id),
       size_(depth),
       created_(now) {}
@@ -67,6 +68,8 @@ void Queue::end(std::string_view reason) {
     return;
   }
   subsystem.of_past_queues += usage_;
+  namespaces_.reset();
+  generation_ = 0;
   if (id_ != 0) {
     return;
   }
@@ -74,12 +77,13 @@ void Queue::end(std::string_view reason) {
   count(counters_.controllers, -1);
   controller_->reset();
   if (!subsystem.is_discovery()) {
-    subsystems_.log("{} controller {}: {} is gone: {}", subsystem.nqn, controller_->id,
-                    name_for_log(controller_->host_nqn), reason);
+    subsystems_.log().write(Topic::connections, "{} controller {}: {} at {} is gone: {}",
+                            subsystem.nqn, controller_->id, name_for_log(controller_->host_nqn),
+                            peer_, reason);
   }
 }
 
-void Queue::decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const {
+void Queue::decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) {
   request.result = request.length = 0;
   request.in_capsule = request.allows_longer_sgl = false;
   request.space = nullptr;
@@ -96,7 +100,15 @@ void Queue::decode(Request& request, uint32_t capsule_size, std::byte* capsule_d
   }
 }
 
-Status Queue::check_command(Request& request) const {
+void Queue::follow_namespaces() {
+  if (generation_ != subsystem_->generation.load(std::memory_order_relaxed)) [[unlikely]] {
+    const auto lock = subsystems_.lock();
+    namespaces_ = subsystem_->namespaces;
+    generation_ = subsystem_->generation;
+  }
+}
+
+Status Queue::check_command(Request& request) {
   const Command& command = request.command;
   if ((command.flags & ~command_uses_sgl) != 0) {
     return invalid_field;  // fused, or with metadata
@@ -108,7 +120,8 @@ Status Queue::check_command(Request& request) const {
     return out_of_sequence;
   }
   if (id_ != 0) {
-    return is_stale() ? Status{NVME_SC_ABORT_QUEUE} : decode_io(*controller_, request);
+    follow_namespaces();
+    return is_stale() ? Status{NVME_SC_ABORT_QUEUE} : decode_io(*namespaces_, request);
   }
   const auto lock = subsystems_.lock();
   return decode_admin(*controller_, request);
@@ -123,7 +136,15 @@ Status Queue::check_command(Request& request) const {
 // time tells.
 Queue::HostCheck Queue::host_check(const Namespace& space, Time now) {
   const auto lock = subsystems_.lock();
-  Controller::Scan& scan = controller_->scans[space.position - 1];
+  if (space.is_removed) {
+    return HostCheck::removed;
+  }
+  try {
+    controller_->scans.try_emplace(space.nsid());
+  } catch (const std::bad_alloc&) {
+    return HostCheck::pending;
+  }
+  Controller::Scan& scan = controller_->scans[space.nsid()];
   if (scan.is_confirmed) {
     return HostCheck::confirmed;
   }
@@ -147,7 +168,7 @@ Queue::Next Queue::execute_control(Request& request, Time now) {
       return execute_fabrics(request, now);
     }
     const auto lock = subsystems_.lock();
-    return execute_admin(*controller_, subsystems_, port_, request, now);
+    return execute_admin(*controller_, subsystems_, request, now);
   } catch (const std::bad_alloc&) {
     request.status = out_of_memory;
     return Next::complete;
@@ -162,7 +183,7 @@ Queue::Next Queue::execute(Request& request, Time now) {
     request.status = NVME_SC_ABORT_QUEUE;
     return Next::complete;
   }
-  return execute_io(*controller_, request);
+  return execute_io(*controller_, namespaces_, request);
 }
 
 Completion Queue::complete(const Request& request) {
@@ -214,22 +235,43 @@ void Queue::note_failure(const Request& request) {
                .trtype = NVMF_TRTYPE_RDMA};
 }
 
+// A namespace's first failure is logged even while another disk floods the log.
+void Queue::log_disk_failure(const DiskJob& job) {
+  Namespace& space = *job.failed_space;
+  const char* const action = job.step == DiskJob::Step::read   ? "read"
+                             : job.step == DiskJob::Step::sync ? "sync"
+                                                               : "write";
+  const auto write = [&](auto... topic) {
+    subsystems_.log().write(topic..., "{} namespace {}: cannot {} {} for {} at {}: {}",
+                            subsystem_->nqn, space.nsid(), action, space.file().native(),
+                            name_for_log(controller_->host_nqn), peer_,
+                            job.error != 0 ? std::strerror(job.error) : "the file was cut short");
+  };
+  if (space.has_logged_failure.exchange(true)) {
+    write(Topic::disks);
+  } else {
+    write();
+  }
+}
+
 std::optional<Completion> Queue::take_event() {
   if (id_ != 0 || !controller_) {
     return std::nullopt;
   }
   const auto lock = subsystems_.lock();
   Controller& controller = *controller_;
-  if (controller.changed_namespaces.none() || controller.change_reported ||
-      controller.event_requests.empty() || (controller.event_mask & NVME_CTRL_OAES_NA) == 0) {
+  if ((controller.changed_namespaces.none() && !controller.has_discovery_changed) ||
+      controller.change_reported || controller.event_requests.empty() ||
+      (controller.event_mask & controller.supported_event()) == 0) {
     return std::nullopt;
   }
   controller.change_reported = true;
   const uint16_t command_id = controller.event_requests.front();
   controller.event_requests.pop_front();
-  return completion(
-      command_id, success,
-      NVME_AER_NOTICE | NVME_AER_NOTICE_NS_CHANGED << 8 | NVME_LOG_LID_CHANGED_NS << 16);
+  const uint32_t notice = controller.has_discovery_changed
+                              ? NVME_AER_NOTICE_DISC_CHANGED << 8 | NVME_LOG_LID_DISCOVER << 16
+                              : NVME_AER_NOTICE_NS_CHANGED << 8 | NVME_LOG_LID_CHANGED_NS << 16;
+  return completion(command_id, success, NVME_AER_NOTICE | notice);
 }
 
 std::optional<std::string_view> Queue::check(Time now) {
@@ -239,10 +281,17 @@ std::optional<std::string_view> Queue::check(Time now) {
   if (is_stale()) {
     return "its controller has ended or been reset";
   }
-  if (id_ != 0 || !controller_) {
+  if (!controller_) {
+    return std::nullopt;
+  }
+  if (id_ != 0) {
+    follow_namespaces();  // or an idle queue would keep a removed namespace open
     return std::nullopt;
   }
   const auto lock = subsystems_.lock();
+  if (!controller_->expulsion.empty()) {
+    return controller_->expulsion;
+  }
   const auto silence = now - controller_->last_keep_alive;
   if (controller_->keep_alive_ms != 0
           ? silence > std::chrono::milliseconds(controller_->keep_alive_ms)

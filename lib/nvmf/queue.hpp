@@ -20,6 +20,8 @@ struct Request {
   // decode() points it at the data in the capsule, if any. The transport gives it a buffer.
   std::byte* data;
   DiskJob job;
+  // Keeps the namespaces of a job that syncs them all. The transport drops it with the command.
+  std::shared_ptr<const Namespaces> flushed_spaces;
 };
 
 /*
@@ -33,19 +35,22 @@ class Queue {
 
   // The counters are those of the thread that runs it.
   Queue(Subsystems& subsystems, Counters& counters, PortAddress port, uint16_t id, uint16_t depth,
-        Time now);
+        Time now, std::string peer = {});
   Queue(const Queue&) = delete;
   ~Queue();
 
   // The command is the start of a capsule of this size, whose data lie at capsule_data.
-  void decode(Request& request, uint32_t capsule_size, std::byte* capsule_data) const;
+  // The request's namespace may go at the queue's next call, unless the transport takes a
+  // reference to it.
+  void decode(Request& request, uint32_t capsule_size, std::byte* capsule_data);
   Next execute(Request& request, Time now);
   Completion complete(const Request& request);
+  void log_disk_failure(const DiskJob& job);
 
   // The transport asks before it starts the queue's first command for a namespace. If the answer
   // goes from `pending` to `unconfirmed`, it fails the commands that have waited with path_error,
-  // and the host decides anew where they belong.
-  enum class HostCheck { pending, confirmed, unconfirmed };
+  // and the host decides anew where they belong. If the namespace was removed meanwhile, they fail.
+  enum class HostCheck { pending, confirmed, unconfirmed, removed };
   HostCheck host_check(const Namespace& space, Time now);
 
   // Answers an Asynchronous Event Request that execute() told the transport to forget.
@@ -57,6 +62,7 @@ class Queue {
   void end(std::string_view reason);
 
   const Controller* controller() const { return controller_.get(); }
+  const std::string& peer() const { return peer_; }
   const Usage& usage() const { return usage_; }
   bool is_stale() const {
     return id_ != 0 && controller_ && controller_->epoch.load(std::memory_order_acquire) != epoch_;
@@ -64,7 +70,8 @@ class Queue {
 
  private:
   Next execute_control(Request& request, Time now);
-  Status check_command(Request& request) const;
+  Status check_command(Request& request);
+  void follow_namespaces();
   Completion completion(uint16_t command_id, Status status, uint64_t result);
   void count_usage(uint64_t Usage::* member, uint64_t amount = 1);
   void note_failure(const Request& request);
@@ -72,7 +79,9 @@ class Queue {
   // fabrics.cpp
   Status decode_fabrics(Request& request) const;
   Next execute_fabrics(Request& request, Time now);
-  Status check_host(const Subsystem& subsystem, std::string_view host);
+  Status refuse(const Request& request, Status status, std::string_view cause);
+  Status refuse_parameter(Request& request, uint32_t place, std::string_view cause);
+  Status check_host(const Request& request, const Subsystem& subsystem, std::string_view host);
   Status connect(Request& request, Time now);
   Status connect_admin(Request& request, Subsystem& subsystem, Time now);
   Status connect_io(Request& request, Subsystem& subsystem);
@@ -80,12 +89,17 @@ class Queue {
   Subsystems& subsystems_;
   Counters& counters_;
   PortAddress port_;
+  std::string peer_;
   uint16_t id_;
   uint16_t size_;
   uint16_t head_ = 0;
   uint32_t epoch_ = 0;
   Time created_;
+  std::shared_ptr<Subsystem> subsystem_;  // the controller's, which a reload may remove
   std::shared_ptr<Controller> controller_;
+  // An I/O queue's own reference to its subsystem's list, so that commands take no lock.
+  std::shared_ptr<const Namespaces> namespaces_;
+  uint32_t generation_ = 0;
   Usage usage_{};
 };
 

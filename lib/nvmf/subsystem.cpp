@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
-#include "lib/nvmf/failure.hpp"
 #include "lib/nvmf/file_worker.hpp"
 #include "lib/nvmf/queue.hpp"
 
 namespace nvmf {
+
+uint32_t Controller::supported_event() const {
+  return subsystem.is_discovery() ? NVME_CTRL_OAES_DL : NVME_CTRL_OAES_NA;
+}
 
 void Controller::reset() {
   ++epoch;
@@ -17,7 +20,8 @@ void Controller::reset() {
   has_chosen_events = false;
   event_requests.clear();
   changed_namespaces.reset();
-  change_reported = false;
+  has_discovery_changed = change_reported = false;
+  temperature_thresholds = default_temperature_thresholds;
 }
 
 void Controller::update_ready() {
@@ -32,15 +36,6 @@ bool Subsystem::allows(std::string_view host_nqn) const {
   return allows_any_host || std::ranges::count(allowed_hosts, host_nqn) != 0;
 }
 
-bool Subsystem::has_files() const {
-  return std::ranges::any_of(namespaces, [](const auto& space) { return !space->is_ram(); });
-}
-
-Namespace* Subsystem::find(uint32_t nsid) const {
-  const auto found = std::ranges::lower_bound(namespaces, nsid, {}, &Namespace::nsid);
-  return found != namespaces.end() && (*found)->nsid() == nsid ? found->get() : nullptr;
-}
-
 Usage Subsystem::usage() const {
   Usage sum = of_past_queues;
   for (const Queue* queue : queues) {
@@ -49,68 +44,45 @@ Usage Subsystem::usage() const {
   return sum;
 }
 
-Subsystems::Subsystems(const std::vector<SubsystemConfig>& configs, Log log)
-    : log_(std::move(log)) {
-  for (const SubsystemConfig& config : configs) {
-    for (const NamespaceConfig& space : config.namespaces) {
-      ram_bytes_ += std::min(space.ram_bytes, UINT64_MAX - ram_bytes_);
-    }
-  }
-  require_memory(ram_bytes_, "the RAM namespaces");
-
-  Subsystem& discovery = all_.emplace_back();
-  discovery.nqn = discovery_nqn;
-  discovery.allows_any_host = true;
-  std::set<Uuid> uuids;
-  for (const SubsystemConfig& config : configs) {
-    add(config, uuids);
-  }
+Subsystems::Subsystems(const std::vector<SubsystemConfig>& configs, Log log,
+                       Namespace::Purpose purpose, Equip equip)
+    : log_(std::move(log)),
+      purpose_(purpose),
+      equip_(std::move(equip)),
+      discovery_(make_subsystem(discovery_nqn)),
+      all_{discovery_} {
+  discovery_->allows_any_host = true;
+  configure(configs);
 }
 
-void Subsystems::add(const SubsystemConfig& config, std::set<Uuid>& uuids) {
-  if (find(config.nqn) != nullptr) {
-    fail("{} already names {}", config.nqn,
-         config.nqn == discovery_nqn ? "the discovery service" : "another subsystem");
-  }
-  if (config.namespaces.empty()) {
-    fail("{} has no namespace", config.nqn);
-  }
-  const uint32_t first_share = all_.back().first_share + 1 + all_.back().namespaces.size();
-  Subsystem& subsystem = all_.emplace_back();
-  subsystem.first_share = first_share;
-  subsystem.allows_any_host = config.allow_any_host;
-  subsystem.nqn = config.nqn;
-  subsystem.allowed_hosts = config.allowed_hosts;
-  for (const NamespaceConfig& wanted : config.namespaces) {
-    if (wanted.nsid > max_nsid || subsystem.find(wanted.nsid) != nullptr) {
-      fail("{}: namespace number {} is used twice, or is above {}", config.nqn, wanted.nsid,
-           max_nsid);
-    }
-    auto space = std::make_unique<Namespace>(wanted, config.nqn);
-    if (uuids.contains(space->uuid())) {
-      space->distinguish_uuid();
-    }
-    if (!uuids.insert(space->uuid()).second) {
-      fail("{}: namespace {} has the uuid of another", config.nqn, wanted.nsid);
-    }
-    Namespaces& spaces = subsystem.namespaces;
-    spaces.insert(std::ranges::lower_bound(spaces, wanted.nsid, {}, &Namespace::nsid),
-                  std::move(space));
-  }
-  for (uint32_t position = 0; const auto& space : subsystem.namespaces) {
-    space->position = ++position;
-  }
-  most_namespaces_ = std::max(most_namespaces_, subsystem.namespaces.size());
-}
-
-Subsystem* Subsystems::find(std::string_view nqn) {
+Subsystem* Subsystems::find(std::string_view nqn) const {
   const auto found = std::ranges::find(all_, nqn, &Subsystem::nqn);
-  return found != all_.end() ? &*found : nullptr;
+  return found != all_.end() ? found->get() : nullptr;
+}
+
+void Subsystems::add_addresses(const std::vector<PortAddress>& addresses) {
+  const auto held = lock();
+  addresses_.insert(addresses_.end(), addresses.begin(), addresses.end());
+  announce_discovery_change();
+}
+
+void Subsystems::remove_addresses(uint16_t port_id) {
+  const auto held = lock();
+  std::erase_if(addresses_, [&](const PortAddress& address) { return address.port_id == port_id; });
+  announce_discovery_change();
+}
+
+void Subsystems::announce_discovery_change() {
+  ++discovery_generation_;
+  for (const auto& [id, controller] : discovery_->controllers) {
+    controller->has_discovery_changed = true;
+  }
 }
 
 void Subsystems::start_resizes() {
-  for (const Subsystem& subsystem : all_) {
-    for (const auto& space : subsystem.namespaces) {
+  const auto held = lock();
+  for (const auto& subsystem : all_) {
+    for (const auto& space : *subsystem->namespaces) {
       if (!space->is_ram()) {
         space->worker().start_resize();
       }
@@ -119,13 +91,14 @@ void Subsystems::start_resizes() {
 }
 
 bool Subsystems::announce_resizes() {
+  const auto held = lock();
   bool is_pending = false;
-  for (Subsystem& subsystem : all_) {
-    for (const auto& space : subsystem.namespaces) {
+  for (const auto& subsystem : all_) {
+    for (const auto& space : *subsystem->namespaces) {
       if (!space->is_ram() && space->worker().is_resizing()) {
         is_pending = true;
       } else if (space->blocks() != space->announced_blocks) {
-        announce_size(subsystem, *space);
+        announce_size(*subsystem, *space);
       }
     }
   }
@@ -133,9 +106,9 @@ bool Subsystems::announce_resizes() {
 }
 
 void Subsystems::announce_size(Subsystem& subsystem, Namespace& space) {
-  const auto held = lock();
   space.announced_blocks = space.blocks();
-  log("{} namespace {} now has {} blocks", subsystem.nqn, space.nsid(), space.announced_blocks);
+  log_.write("{} namespace {} now has {} blocks", subsystem.nqn, space.nsid(),
+             space.announced_blocks);
   for (const auto& [id, controller] : subsystem.controllers) {
     controller->changed_namespaces.set(space.nsid());
   }

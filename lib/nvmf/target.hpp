@@ -1,7 +1,7 @@
-// An NVMe over Fabrics target on one device. The application lends it threads.
+// An NVMe over Fabrics target on one or more devices. The application lends it threads.
 #pragma once
 
-#include "lib/nvmf/poller.hpp"
+#include "lib/nvmf/port.hpp"
 
 namespace nvmf {
 
@@ -9,53 +9,53 @@ struct TargetConfig {
   std::vector<SubsystemConfig> subsystems;
   uint16_t port = NVME_RDMA_IP_PORT;
   unsigned threads = 1;
-  Log log = [](const std::string&) {};  // any of the threads may call it
+  Log log = [](const std::string&) {};     // any of the threads may call it
+  std::optional<uint8_t> type_of_service;  // by default, each host's own
 };
 
-// It listens on all of the device's addresses, and takes the device's events.
+// It serves the same subsystems on every address of its devices, and takes the devices' events.
 class Target {
  public:
   // Opens the namespaces, or throws.
-  Target(rdmadev_device* device, TargetConfig config);
+  Target(std::span<rdmadev_device* const> devices, TargetConfig config);
+  Target(rdmadev_device* device, TargetConfig config) : Target({&device, 1}, std::move(config)) {}
 
   // Each thread calls this in a loop, with a number of its own from 0. It never waits for a peer.
   // Thread 0 also makes the connections and serves the admin queues.
   Activity poll(unsigned thread, Time now);
 
+  // As Subsystems::configure(). It waits for disks and firmware, so it belongs on a thread that
+  // does not poll. That thread also calls Subsystems::close_removed() now and then.
+  std::vector<std::string> reconfigure(const std::vector<SubsystemConfig>& configs);
+
   // Only thread 0 calls the rest.
   void resize_namespaces();
-  // Closes all connections. The threads poll on until has_stopped().
+  // Closes all connections. The threads poll on until has_stopped(), which also becomes true once
+  // every device has failed.
   void stop();
   bool has_stopped() const;
-  // Then this empties the write caches. It throws if that fails, or if the device has failed.
+  // Then this empties the write caches. It throws if that fails, or if a device has failed.
   void finish();
 
   Subsystems& subsystems() { return subsystems_; }
-  rdmadev_pd* pd() const { return pd_.get(); }
+  Port& port(size_t index) { return *ports_[index]; }
+  rdmadev_pd* pd() const { return pds_[0].get(); }
 
  private:
-  void make_pollers(unsigned threads);
-  bool has_room_for_orders() const;
-  void take_device_events();
-  bool take_cm_events();
-  void take_request(const rdmadev_cm_event& event);
-  void order_all(Order::Kind kind);
-  void order(void* context, Order::Kind kind);
+  std::string name_of_buffers() const;
+  size_t eal_bytes() const;
+  void check_memory(const std::vector<SubsystemConfig>& configs) const;
+  std::unique_ptr<TransportState> make_shares(const NamespaceConfig* space) const;
 
-  rdmadev_device* device_;
+  unsigned threads_;
+  bool has_ports_ = false;  // the first subsystems are made before them
+  // Declared so that each goes before what it uses.
+  std::vector<rdmadev::Pd> pds_;
   Subsystems subsystems_;
-  rdmadev::Pd pd_;
-  rdmadev::CmChannel channel_;
-  rdmadev::CmId listener_;
-  // The first has the admin queues to itself, so that no load can hold up a Keep Alive.
-  std::vector<std::unique_ptr<Poller>> pollers_;
+  std::vector<std::unique_ptr<Port>> ports_;
 
-  rdmadev_info info_{.size = sizeof info_};
-  bool is_infiniband_;
-  uintptr_t requests_ = 0;
   Time next_control_;
   bool is_resizing_ = false;
-  std::optional<unsigned> fatal_event_;
 };
 
 }  // namespace nvmf

@@ -105,15 +105,23 @@ def test_the_guide_quotes_the_examples(repository):
         assert (repository / "examples" / name).read_text() in guide
 
 
-@pytest.mark.long
-def test_the_debian_packages(repository, clone, tmp_path):
+@pytest.fixture(scope="module")
+def packages(repository, tmp_path_factory):
+    """The folder with the Debian packages."""
+    folder = tmp_path_factory.mktemp("packages")
     output_of(repository / "scripts/install-packages", "package")
-    output_of("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=clone)
+    output_of("git", "clone", "--quiet", repository, folder / "rdmadev")
+    output_of("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=folder / "rdmadev")
+    return folder
+
+
+@pytest.mark.long
+def test_the_debian_packages(packages, tmp_path):
     for name in ("librdmadev0", "librdmadev-dev", "rdmadev"):
-        package, = tmp_path.glob(f"{name}_*.deb")
+        package, = packages.glob(f"{name}_*.deb")
         output_of("dpkg", "--extract", package, tmp_path / "root")
     for name in ("librdmadev0", "rdmadev"):
-        needs = output_of("dpkg", "--field", *tmp_path.glob(f"{name}_*.deb"), "Depends")
+        needs = output_of("dpkg", "--field", *packages.glob(f"{name}_*.deb"), "Depends")
         plugin, = re.findall(r"librte-mempool-ring\d+", needs)
         assert "ok installed" in output_of("dpkg", "--status", plugin)
     packaged = Installation(tmp_path / "root/usr")
@@ -121,6 +129,19 @@ def test_the_debian_packages(repository, clone, tmp_path):
     assert packaged.run(tmp_path, ["cc", "-std=c11"], example) == RECEIVED
     assert "serve" in output_of(packaged.prefix / "bin/rdmadev-nvmf", "--help",
                                 env={"LD_LIBRARY_PATH": str(packaged.libraries)})
+
+
+@pytest.mark.long
+def test_the_target_serves_in_a_fresh_root(repository, packages):
+    job = repository / "test/nvmf/fresh_root.sh"
+    files = [file for name in ("librdmadev0", "rdmadev") for file in packages.glob(f"{name}_*.deb")]
+    output = output_of(
+        "mmdebstrap", "--variant=essential", "--format=null", "--include=systemd",
+        *(f"--include={file}" for file in files), "--hook-dir=/usr/share/mmdebstrap/hooks/"
+        "file-mirror-automount", f"--customize-hook=upload {job} /job",
+        '--customize-hook=unshare -n chroot "$1" sh -e /job', "bookworm", "-")
+    assert '"ios": 1000' in output and '"errors": 0' in output
+    assert "reloaded /etc/rdmadev/nvmf.ini" in output and "\nstopped\n" in output
 
 
 @pytest.mark.long

@@ -167,6 +167,28 @@ TEST_P(Fabrics, Features) {
   EXPECT_EQ(get(NVME_FEAT_FID_AUTO_PST).status(), invalid_field);
 }
 
+TEST_P(Fabrics, EveryMandatoryFeatureAnswersAndTakesItsOwnValue) {
+  io.reset();
+  for (const uint32_t feature : {1, 2, 4, 5, 6, 7, 10, 11, 15}) {
+    const Completion answer = run(*admin, {.opcode = nvme_admin_get_features, .cdw10 = feature});
+    EXPECT_EQ(answer.status(), success) << feature;
+    EXPECT_EQ(run(*admin, set_feature_command(feature, answer.result)).status(), success)
+        << feature;
+  }
+}
+
+TEST_P(Fabrics, TemperatureThresholds) {
+  constexpr uint32_t under = 1 << 20, all_sensors = 0xf << 16, first_sensor = 1 << 16;
+  const auto get = [&](uint32_t selection) {
+    return run(*admin, {.opcode = nvme_admin_get_features, .cdw10 = 4, .cdw11 = selection});
+  };
+  EXPECT_EQ(get(0).result, fetch<nvme_id_ctrl>({.opcode = nvme_admin_identify, .cdw10 = 1}).wctemp);
+  EXPECT_EQ(run(*admin, set_feature_command(4, all_sensors | under | 270)).status(), success);
+  EXPECT_EQ(std::pair(get(0).result, get(under).result), std::pair(343UL, 270UL));
+  EXPECT_EQ(get(first_sensor).status(), invalid_field);
+  EXPECT_EQ(get(all_sensors).status(), invalid_field);
+}
+
 TEST_P(Fabrics, LogsShowUsageAndErrors) {
   Bytes data(8 * sector);
   run_io(write_command(0, 8), data);

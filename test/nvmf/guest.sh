@@ -32,10 +32,17 @@ end_target() {
   cat target.log
 }
 
+# ADDRESS VERB OPTION...
+fabrics_at() {
+  local address="$1"
+  shift
+  nvme "$@" -t rdma -a "$address" -s 4420 --hostnqn $prefix:linux \
+    --hostid 0b7c1d52-3f0e-4c55-9a41-6d2f8e7a9c10
+}
+
 # VERB OPTION...
 fabrics() {
-  nvme "$@" -t rdma -a 192.0.2.1 -s 4420 --hostnqn $prefix:linux \
-    --hostid 0b7c1d52-3f0e-4c55-9a41-6d2f8e7a9c10
+  fabrics_at 192.0.2.1 "$@"
 }
 
 # SUBSYSTEM OPTION...: its first namespace becomes /dev/nvme0n1.

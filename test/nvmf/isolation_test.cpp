@@ -88,13 +88,15 @@ TEST(BufferPools, EveryShareGetsABufferThoughTheOthersKeepAllThatTheyCan) {
   constexpr uint32_t shares = 12;
   const rdmadev::Device device = rdmadev::open("emu_mlx5");
   const rdmadev::Pd pd = rdmadev::alloc_pd(device.get());
-  BufferPools pools(pd.get(), {{8, 8, 8}, std::vector(shares, max_transfer)});
+  BufferPools pools(pd.get(), {8, 8, 8});
+  Shares reserves(std::array{pd.get()}, std::vector(shares, max_transfer));
   for (const uint32_t size : BufferPools::buffer_sizes) {
     std::vector<BufferPools::Lease> leases;
     std::vector<unsigned> taken(shares);
     std::set<const std::byte*> buffers;
     for (uint32_t share = 0; share < shares; ++share) {
-      for (BufferPools::Lease lease; (lease = pools.take(share, size)).data != nullptr;) {
+      for (BufferPools::Lease lease;
+           (lease = pools.take(reserves[share].buffers, size)).data != nullptr;) {
         leases.push_back(lease);
         buffers.insert(lease.data);
         ++taken[share];

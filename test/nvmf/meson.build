@@ -1,5 +1,5 @@
-test('nvmf', executable('test_nvmf', 'commands_test.cpp', 'isolation_test.cpp',
-  'wire_test.cpp',
+test('nvmf', executable('test_nvmf', 'commands_test.cpp', 'devices_test.cpp',
+  'isolation_test.cpp', 'reload_test.cpp', 'wire_test.cpp',
   dependencies: [core, nvmf, test_main],
   override_options: unoptimised,
 ), timeout: 60)

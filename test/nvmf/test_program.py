@@ -71,7 +71,8 @@ def test_the_sample_reads_the_same_however_it_is_saved(nvmf, repository, tmp_pat
     ("[subsystem]\nnqn=nqn.a\nallow_host=192.0.2.2", "bad.ini:3: '192.0.2.2' is not one NQN"),
     ("[subsystem]\nnqn=nqn.a;note", "bad.ini:2: 'nqn.a;note' is not one NQN"),
     ("[subsystem]\nnqn=nqn.a\n[namespace]\nfile='my #1'", "my #1: No such file"),
-    ("[subsystem]\nnqn=nqn.a", "a has no namespace"),
+    ("[subsystem]\nnqn=nqn.a\ncontroller_ids=9-1", "bad.ini:3: '9-1' is not a range"),
+    ("[subsystem]\nnqn=nqn.a" + 2 * "\n[namespace]\nfile=bad.ini", "is in two namespaces"),
     ("[subsystem]\nnqn=nqn.a\nallow_any_host=yes\nallow_host=nqn.b", "bad.ini:4: allow_any_host"),
 ])
 def test_a_bad_configuration_names_the_cause(nvmf, tmp_path, text, cause):

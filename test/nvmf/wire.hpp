@@ -1,6 +1,7 @@
 // A fixture with hosts and a target on a cable, all on one thread.
 #pragma once
 
+#include <gmock/gmock.h>
 #include <rdmadev_emu.h>
 
 #include "lib/nvmf/target.hpp"
@@ -17,10 +18,12 @@ class Wire : public testing::TestWithParam<Rig> {
  protected:
   unsigned threads = 2;
 
-  Wire() {
+  Wire() { await_link(host_device.get()); }
+
+  void await_link(rdmadev_device* device) {
     await([&] {
       rdmadev_port_info port{.size = sizeof port};
-      rdmadev_query_port(host_device.get(), &port);
+      rdmadev_query_port(device, &port);
       return port.state == RDMADEV_PORT_ACTIVE;
     });
   }
