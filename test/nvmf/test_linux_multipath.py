@@ -69,12 +69,17 @@ STEPS = {
             --randseed=$((pass += 1)) --output=pass-$pass.json
         done &
         writer=$!
+        # INTERFACE ITS-CONTROLLER OTHER-CONTROLLER: drops every frame, in both directions.
+        # Soft-RoCE does not connect again after its own interface has been set down.
         pull() {
           await_writes $2
-          ip link set $1 down
+          tc qdisc add dev $1 root netem loss 100%
+          tc qdisc add dev $1 ingress
+          tc filter add dev $1 ingress matchall action drop
           await has_paths 1
           await_writes $3
-          ip link set $1 up
+          tc qdisc del dev $1 ingress
+          tc qdisc del dev $1 root
           await has_paths 2
         }
         pull $HCA1_NETDEV nvme0 nvme1
@@ -103,7 +108,7 @@ STEPS = {
 def run(guest):
     shared = Path(__file__).with_name("guest.sh").read_text() + PATHS
     result = guest.run_steps({name: shared + step for name, step in STEPS.items()},
-                             "mlx5:vfio", "rxe", timeout=900, step_timeout=300)
+                             "mlx5:vfio", "rxe", timeout=600)
     result["connect"].output()
     return result
 
