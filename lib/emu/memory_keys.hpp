@@ -36,7 +36,7 @@ class MemoryKeys {
   virtual ~MemoryKeys() = default;
 
   // Null unless the key, in all its 32 bits, is valid now. The transport keeps the pointer no
-  // longer than its work on one packet.
+  // longer than its work on one packet, and what it has learnt no longer than a step.
   virtual const MemoryKey* find(uint32_t key) = 0;
 
   // The first part of a range that was checked to lie inside the key, as far as it is consecutive

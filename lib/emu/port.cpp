@@ -94,6 +94,12 @@ Result<Faults> take_faults(DeviceArgs& args, Faults faults) {
   return faults;
 }
 
+Result<bool> take_offloads(DeviceArgs& args, bool is_on) {
+  // The first choice is the default.
+  return RDMADEV_TRY(is_on ? args.take_choice("offloads", {"on", "off"})
+                           : args.take_choice("offloads", {"off", "on"})) == "on";
+}
+
 Result<std::shared_ptr<CaptureFile>> start_capture(DeviceArgs& args, const std::string& path,
                                                    LinkLayer link_layer) {
   if (path == "off") {
@@ -107,6 +113,7 @@ Result<std::shared_ptr<CaptureFile>> start_capture(DeviceArgs& args, const std::
 void fit(Outlets& outlets, const Fittings& fittings) {
   // The capture sits nearer the wire, so it shows what the faults did.
   const auto equip = [&](std::unique_ptr<Link> link, Captured captured) {
+    link->allow_offloads(fittings.offloads && !fittings.capture && !fittings.faults.any());
     if (fittings.capture) {
       link = add_capture(std::move(link), fittings.capture, captured);
     }
@@ -134,11 +141,14 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
   }
   const auto mac = RDMADEV_TRY(take_mac(args));
   const Faults faults = RDMADEV_TRY(take_faults(args, {}));
+  const bool offloads = RDMADEV_TRY(take_offloads(args, true));
   const std::string capture = RDMADEV_TRY(args.take("capture")).value_or("off");
   Attachment attachment = RDMADEV_TRY(attach(args, link_layer, engines.count));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
-  const Fittings fittings{faults, RDMADEV_TRY(start_capture(args, capture, link_layer))};
+  const Fittings fittings{.faults = faults,
+                          .capture = RDMADEV_TRY(start_capture(args, capture, link_layer)),
+                          .offloads = offloads};
   Links externals = steer(std::move(attachment.links), engines);
   externals.resize(engines.count);
   Links loopbacks(engines.count);
@@ -158,6 +168,7 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
 Result<> Port::adjust(DeviceArgs& settings) {
   Fittings fittings = outlets_.front().fittings;
   fittings.faults = RDMADEV_TRY(take_faults(settings, fittings.faults));
+  fittings.offloads = RDMADEV_TRY(take_offloads(settings, fittings.offloads));
   const auto capture = RDMADEV_TRY(settings.take("capture"));
   // The first choice is the default.
   fittings.unplugged =

@@ -122,7 +122,7 @@ class Port {
     std::array<uint16_t, pkey_table_size> pkeys{0xffff};
   };
 
-  // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed and capture.
+  // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed, capture and offloads.
   // Only port= needs the EAL. The caller accepts `args` once the device is sure to open.
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args, Engines engines = {});
   Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer, const wire::Mac& mac,
@@ -149,6 +149,10 @@ class Port {
   uint32_t largest_mtu() const { return largest_mtu_; }
   uint32_t mtu() const { return mtu_; }
   void set_mtu(uint32_t mtu) { mtu_ = mtu; }
+  size_t largest_frame() const {
+    constexpr size_t tagged_header_size = 18;
+    return link_layer_ == LinkLayer::ethernet ? mtu_ + tagged_header_size : SIZE_MAX;
+  }
 
   // A disabled port passes nothing but loopback.
   bool enabled() const { return enabled_; }
@@ -187,8 +191,7 @@ class Port {
   friend class Engine;
 
   bool admit(size_t frame_size, PortCounters& counters) const {
-    constexpr size_t tagged_header_size = 18;
-    const bool fits = frame_size <= mtu_ + tagged_header_size || link_layer_ != LinkLayer::ethernet;
+    const bool fits = frame_size <= largest_frame();
     if (!fits) [[unlikely]] {
       ++counters.oversized;
     }

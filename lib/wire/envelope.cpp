@@ -1,5 +1,7 @@
 #include "lib/wire/envelope.hpp"
 
+#include <algorithm>
+
 namespace rdmadev::wire {
 
 template <class Header>
@@ -22,6 +24,14 @@ Envelope::Envelope(const Addressing& addressing) : network_(addressing.network) 
   network_offset_ = size_;
   if (global) {
     append_grh(addressing, protocol_bth);
+  }
+}
+
+Envelope::Envelope(Network network, std::span<const std::byte> bytes, size_t network_offset)
+    : network_(network), size_(bytes.size()), network_offset_(network_offset) {
+  std::ranges::copy(bytes, bytes_.begin());
+  if (network == Network::ipv4) {
+    ipv4_sum_ = sum_ipv4_header(&bytes_[network_offset]);
   }
 }
 

@@ -29,6 +29,39 @@ struct Addressing {
   uint16_t udp_source_port = 0;
 };
 
+// For an IP header or a GRH, of a packet with that many bytes from there through the ICRC. The sum
+// is that of an IPv4 header whose length and checksum are still zero.
+inline void set_network_length(Network network, std::byte* header, size_t size, uint64_t ipv4_sum) {
+  if (network == Network::ipv4) [[likely]] {
+    const Be16 length{static_cast<uint16_t>(size)};
+    store(header + offsetof(Ipv4Header, total_length), length);
+    store(header + offsetof(Ipv4Header, checksum), fold_checksum(ipv4_sum + length.raw()));
+  } else if (network != Network::infiniband) {
+    store(header + offsetof(Grh, payload_length), Be16{static_cast<uint16_t>(size - sizeof(Grh))});
+  }
+}
+
+// The 40 bytes in front of a received datagram: its GRH or IPv6 header, or in their second half its
+// IPv4 header. Plain InfiniBand has none.
+inline std::array<std::byte, sizeof(Grh)> global_header_of(const Packet& packet) {
+  std::array<std::byte, sizeof(Grh)> bytes{};
+  const bool is_ipv4 = packet.network == Network::ipv4;
+  std::byte* const header = is_ipv4 ? bytes.end() - sizeof(Ipv4Header) : bytes.begin();
+  if (is_ipv4) {
+    std::memcpy(header, packet.network_header, sizeof(Ipv4Header));
+  } else {
+    std::memcpy(header, packet.network_header, sizeof(Grh));
+  }
+  // A bundle's envelope has no lengths.
+  if (packet.icrc == nullptr) {
+    const size_t size = (bytes.end() - header) +
+                        (packet.network >= Network::ipv4 ? sizeof(UdpHeader) : 0) +
+                        packet.traits.header_size + align_up(packet.payload.size(), 4) + icrc_size;
+    set_network_length(packet.network, header, size, sum_ipv4_header(packet.network_header));
+  }
+  return bytes;
+}
+
 class Envelope {
  public:
   // write() touches this much, whatever size() is.
@@ -36,26 +69,23 @@ class Envelope {
 
   Envelope() = default;
   explicit Envelope(const Addressing& addressing);
+  // From what write_without_lengths() has written. It serves only to write().
+  Envelope(Network network, std::span<const std::byte> bytes, size_t network_offset);
 
   Network network() const { return network_; }
   size_t size() const { return size_; }
   size_t network_offset() const { return network_offset_; }
 
+  void write_without_lengths(std::byte* frame) const { store(frame, bytes_); }
+
   // The transport size counts from the BTH through the ICRC.
   void write(std::byte* frame, size_t transport_size) const {
-    store(frame, bytes_);
-    std::byte* const header = frame + network_offset_;
+    write_without_lengths(frame);
     const auto set = [](std::byte* field, size_t value) {
       store(field, Be16{static_cast<uint16_t>(value)});
     };
-    if (network_ == Network::ipv4) [[likely]] {
-      const Be16 length{static_cast<uint16_t>(size_ - network_offset_ + transport_size)};
-      store(header + offsetof(Ipv4Header, total_length), length);
-      store(header + offsetof(Ipv4Header, checksum), fold_checksum(ipv4_sum_ + length.raw()));
-    } else if (network_ != Network::infiniband) {
-      set(header + offsetof(Grh, payload_length),
-          size_ - network_offset_ - sizeof(Grh) + transport_size);
-    }
+    set_network_length(network_, frame + network_offset_, size_ - network_offset_ + transport_size,
+                       ipv4_sum_);
     if (network_ >= Network::ipv4) [[likely]] {
       set(frame + size_ - sizeof(UdpHeader) + offsetof(UdpHeader, length),
           sizeof(UdpHeader) + transport_size);

@@ -23,6 +23,8 @@ inline constexpr uint32_t mask24 = 0xffffff;  // PSNs, MSNs and QP numbers
 inline constexpr uint32_t gsi_qkey = 0x80010000;
 inline constexpr size_t icrc_size = 4;
 inline constexpr size_t max_payload = 4096;
+// Within a long message, our requester asks for an ACK at each PSN that is a multiple of this.
+inline constexpr uint32_t ack_request_interval = 8;
 
 struct EthernetHeader {
   Mac destination;

@@ -1,1 +1,1 @@
-core_parts += {'wire': files('envelope.cpp', 'icrc.cpp')}
+core_parts += {'wire': files('bundle.cpp', 'envelope.cpp', 'icrc.cpp')}

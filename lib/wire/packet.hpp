@@ -18,11 +18,12 @@ struct Packet {
   const std::byte* frame;
   const std::byte* network_header;  // the IP header or the GRH; without either, the BTH
   const std::byte* transport;       // the BTH
-  const std::byte* icrc;
+  const std::byte* icrc;            // null in a bundle
   std::span<const std::byte> payload;
   OpcodeTraits traits;
   Network network;
   uint16_t vlan_control;  // 0 if untagged
+  uint32_t count = 1;     // more for a joined packet: see bundle.hpp
 
   Bth bth() const { return load<Bth>(transport); }
   uint8_t opcode() const { return load<uint8_t>(transport); }
@@ -38,12 +39,14 @@ struct Packet {
   AtomicOperands atomic_operands() const {
     return load<AtomicOperands>(transport + traits.operation_offset + AtomicOperands::offset);
   }
-  AtomicMasks atomic_masks() const {
-    return load<AtomicMasks>(payload.data() - sizeof(AtomicMasks));
-  }
+  AtomicMasks atomic_masks() const { return last_header<AtomicMasks>(); }
   uint8_t syndrome() const { return load<uint8_t>(transport + traits.operation_offset); }
-  uint32_t immediate() const { return load<Be32>(payload.data() - 4); }
-  uint64_t atomic_result() const { return load<Be64>(payload.data() - 8); }
+  uint32_t immediate() const { return last_header<Be32>(); }
+  uint64_t atomic_result() const { return last_header<Be64>(); }
+  template <class Header>
+  Header last_header() const {
+    return load<Header>(transport + traits.header_size - sizeof(Header));
+  }
 
   bool on_ethernet() const { return network >= Network::roce_v1; }
   Ecn ecn() const {

@@ -27,6 +27,7 @@ foreach name, arguments : {
   'engines': ['emu_mlx5,ip=192.0.2.1/24,engines=3', '--quick',
     '--gtest_filter=-*.ThePortReportsItsCable'],
   'infiniband': ['emu_mlx5,link=ib', '--quick'],
+  'no-offloads': ['emu_mlx5,ip=192.0.2.1/24,offloads=off', '--quick'],
   'service-lcore': ['emu_mlx5,ip=192.0.2.1/24', '--quick', '--service-lcore'],
 }
   test('conformance-' + name, conformance, args: ['--gtest_brief=1', '--dev'] + arguments,
@@ -38,6 +39,7 @@ endforeach
 foreach name, arguments : {
   'plain': ['emu_mlx4,ip=192.0.2.1/24'],
   'awkward': ['emu_mlx4,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
+  'no-offloads': ['emu_mlx4,ip=192.0.2.1/24,offloads=off', '--quick'],
   'roce-v1': ['emu_mlx4,ip=192.0.2.1/24,model=plain', '--quick'],
   'infiniband': ['emu_mlx4,link=ib,prefetch=early', '--quick'],
   'service-lcore': ['emu_mlx4,ip=192.0.2.1/24,prefetch=early', '--quick', '--service-lcore'],
@@ -54,6 +56,7 @@ beyond_qedr = ':'.join('Unreliable*', 'Datagrams.*', 'Xrc.*', 'Tags.*', '*/xrc',
 foreach name, arguments : {
   'plain': ['emu_qedr,ip=192.0.2.1/24'],
   'awkward': ['emu_qedr,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
+  'no-offloads': ['emu_qedr,ip=192.0.2.1/24,offloads=off', '--quick'],
   'roce-v1': ['emu_qedr,ip=192.0.2.1/24,roce=v1', '--quick'],
   'service-lcore': ['emu_qedr,ip=192.0.2.1/24', '--quick', '--service-lcore'],
 }

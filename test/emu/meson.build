@@ -4,8 +4,8 @@ fake_family = declare_dependency(
 )
 
 test('emu', executable('test_emu',
-  'errors_test.cpp', 'memif_test.cpp', 'port_test.cpp',
-  'reliable_test.cpp', 'short_test.cpp', 'states_test.cpp',
+  'errors_test.cpp', 'memif_test.cpp', 'offloads_test.cpp', 'port_test.cpp',
+  'reliable_test.cpp', 'states_test.cpp', 'stream_test.cpp',
   dependencies: [fake_family, test_main], override_options: unoptimised), timeout: 300)
 
 # For test/wire/test_captures.py.

@@ -234,6 +234,63 @@ TEST_F(Fabric, AReaderThatFallsBehindLosesBroadcastsButGetsNoneDamaged) {
   EXPECT_EQ(drain(1), 1);
 }
 
+TEST_F(Fabric, HasOffloadsOnlyWhileNothingCanSeeOrDamageFrames) {
+  join(2);
+  Link& link = *members[0];
+  const auto has_offloads = [&] {
+    link.aim({mac_of(1)});
+    return link.claim() != nullptr && link.bundle_room() >= max_frame_size;
+  };
+  link.allow_offloads(true);
+  EXPECT_FALSE(has_offloads());
+  members[1]->allow_offloads(true);
+  EXPECT_TRUE(has_offloads());
+
+  const Folder fabric = Folder::open(folder).value();
+  fabric.state().rules[0] = {0, 1, {.corrupt = 0.5}};
+  for (const unsigned rule_count : {1, 0}) {
+    fabric.state().rule_count = rule_count;
+    ++fabric.state().rules_epoch;
+    fabric.announce_change();
+    EXPECT_EQ(has_offloads(), rule_count == 0);
+  }
+
+  auto monitor = MemberLink::join(folder, false, monitor_place).value();
+  EXPECT_FALSE(has_offloads());
+  monitor.reset();
+  link.follow_port({.addresses = {.macs = {mac_of(0)}}});
+  link.receive();
+  EXPECT_TRUE(has_offloads());
+}
+
+TEST_F(Fabric, AFrameThatWasFlushedQuietlyArrivesThoughItsSenderDoesNothingMore) {
+  join(2);
+  ASSERT_TRUE(send(0, mac_of(1), 0));
+  ASSERT_EQ(drain(1), 1);
+  const auto send_quietly = [&link = *members[0]] {
+    std::memset(link.claim(), 0, 64);
+    link.commit(64);
+    link.flush_quietly();
+  };
+  send_quietly();
+  size_t received = 0;
+  for (int polls = 0; polls < 1000; ++polls) {
+    received += drain(1);
+  }
+  EXPECT_EQ(received, 1) << "by a member that polls";
+
+  send_quietly();
+  pollfd bell{members[1]->descriptor(), POLLIN};
+  EXPECT_EQ(poll(&bell, 1, 0), 1);
+  EXPECT_EQ(drain(1), 1) << "by one that is about to sleep";
+
+  bell.fd = members[1]->descriptor();
+  EXPECT_EQ(poll(&bell, 1, 0), 0);
+  send_quietly();
+  EXPECT_EQ(poll(&bell, 1, 0), 1);
+  EXPECT_EQ(drain(1), 1) << "by one that sleeps";
+}
+
 TEST_F(Fabric, WakesAMemberThatSleeps) {
   join(2);
   for (const uint64_t address : {mac_of(1), mac_of(1), everyone}) {

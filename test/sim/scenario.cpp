@@ -27,8 +27,11 @@ class Scenario {
            bool with_nvme)
       : tally_(tally) {
     const bool ipv6 = happens(0.3);
+    // Faults come and go, and the links have their offloads in between, unless a node refuses them.
     for (const std::string& emulator : emulators) {
-      nodes_.emplace_back(nodes_.size(), emulator + "," + fabric_.keys(nodes_.size()), ipv6);
+      const std::string spec = fmt::format(
+          "{},{},offloads={}", emulator, fabric_.keys(nodes_.size()), happens(0.2) ? "off" : "on");
+      nodes_.emplace_back(nodes_.size(), spec, ipv6);
     }
     for (unsigned port = 0; port < node_count; ++port) {
       workloads_.push_back(make_rc_traffic(nodes_[port], nodes_[(port + 1) % node_count], 7000));
@@ -113,8 +116,9 @@ class Scenario {
     const auto rate = [] { return std::array{0.0, 0.0, 0.01, 0.05, 0.25}[below(5)]; };
     const unsigned victim = below(node_count);
     if (const uint64_t lot = below(10); lot < 7) {
-      fabric_.set_faults({rate(), rate(), rate(), rate() / 2, below(UINT32_MAX),
-                          happens(0.5) ? up_to(300us) : 0s});
+      const emu::Faults faults{
+          rate(), rate(), rate(), rate() / 2, below(UINT32_MAX), happens(0.5) ? up_to(300us) : 0s};
+      fabric_.set_faults(happens(0.25) ? emu::Faults{} : faults);
     } else if (lot < 9) {
       fabric_.cut_off(victim, Clock::now() + up_to(100ms));
     } else if (may_restart && std::ranges::none_of(workloads_, [&](const auto& one) {

@@ -18,12 +18,12 @@ BUGS = {
         "    expected_psn_ = psn + 1;\n  }\n"
         "  if (kind == Kind::send || kind == Kind::write) {", "message|failed"),
     "a stream's later packets skip the ICRC": (
-        "lib/emu/engine/engine.cpp", "!qp.is_receiving() || !packet.icrc_is_right()",
-        "!qp.is_receiving()",
+        "lib/emu/engine/engine_input.cpp", "!qp->is_receiving() || !packet.icrc_is_right()",
+        "!qp->is_receiving()",
         "not what was sent|does not show|is lost"),
     "an ACK passes a READ whose response was lost": (
-        "lib/emu/engine/requester_responses.cpp", "  if (awaiting_data_ != 0) {\n    for",
-        "  if (awaiting_data_ > 100) {\n    for", "does not show|fetched|response"),
+        "lib/emu/engine/requester_responses.cpp", "  if (awaiting_data_ != 0 && psn",
+        "  if (awaiting_data_ > 100 && psn", "does not show|fetched|response"),
     "a flush leaves out unsignalled requests": (
         "lib/emu/engine/requester.cpp", "request.signalled || status != Status::success",
         # One that is left out before the first error seems to have succeeded.

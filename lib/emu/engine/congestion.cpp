@@ -6,20 +6,19 @@ namespace rdmadev::emu {
 [[gnu::noinline]] void QueuePair::report_congestion() {
   constexpr size_t reserved_bytes = 16;
   ++engine_.counters().ecn_marked;
-  std::byte* const frame = engine_.now() >= next_cnp_ ? route().claim() : nullptr;
-  if (frame == nullptr) {
+  PacketWriter& writer = engine_.writer();
+  if (engine_.now() < next_cnp_ ||
+      !writer.claim(route(), reserved_bytes, PacketWriter::never_bundled)) {
     return;
   }
   next_cnp_ = engine_.now() + Pacer::notice_interval;
-  const wire::PacketBuilder packet{frame,
-                                   route_.envelope,
-                                   {wire::cnp_opcode, settings_.pkey, settings_.remote_qp, 0},
-                                   reserved_bytes};
-  std::byte* const bth = frame + route_.envelope.size();
+  const PacketWriter::Draft packet = writer.start(
+      route_, {wire::cnp_opcode, settings_.pkey, settings_.remote_qp, 0}, reserved_bytes);
+  std::byte* const bth = packet.next - sizeof(wire::Bth);
   store(bth + offsetof(wire::Bth, flags), uint8_t{0});
   store(bth + offsetof(wire::Bth, congestion_qp), Be32{wire::Bth::becn | settings_.remote_qp});
-  std::ranges::fill(packet.payload(), std::byte{0});
-  engine_.send(route_, packet.finish());
+  std::ranges::fill(packet.payload, std::byte{0});
+  writer.finish(route_, packet);
   ++engine_.counters().cnps_sent;
 }
 

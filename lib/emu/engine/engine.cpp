@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "lib/emu/engine/queue_pair.hpp"
-#include "lib/wire/parse.hpp"
 
 namespace rdmadev::emu {
 namespace {
@@ -13,11 +12,6 @@ using namespace std::chrono_literals;
 constexpr unsigned packets_per_step = link_burst;
 constexpr unsigned timers_per_step = 32;
 constexpr Duration full_link_retry = 50us;
-
-// By value, so that the caller's copy can stay in registers.
-[[gnu::noinline, gnu::flatten]] void receive_one(QueuePair& qp, wire::Packet packet) {
-  qp.receive(packet);
-}
 
 }  // namespace
 
@@ -59,9 +53,11 @@ void Engine::forget(QueuePair& qp) {
 bool Engine::step(Time now) {
   now_ = now;
   loaded_.qp = nullptr;
+  key_cache_.clear();
   bool worked = transmit();
   flush();
 
+  const uint64_t sent_before = packets_sent_but_acks();
   bool received = receive(*outlets_.loopback.link());
   if (Link* link = outlets_.external.link()) {
     received = receive(*link) || received;
@@ -70,7 +66,8 @@ bool Engine::step(Time now) {
   if (expire_timers() || received) {
     worked = true;
     transmit();
-    flush();
+    // An ACK must not hold up the reply that the application is about to post.
+    flush(packets_sent_but_acks() == sent_before);
   }
   if (now >= carrier_poll_time_) [[unlikely]] {
     poll_carrier();
@@ -104,8 +101,9 @@ Time Engine::next_deadline() const {
   return deadline;
 }
 
-void Engine::flush() {
-  outlets_.external.flush(now_);
+void Engine::flush(bool quietly) {
+  writer_.commit();
+  outlets_.external.flush(now_, quietly);
   outlets_.loopback.flush(now_);
 }
 
@@ -129,150 +127,6 @@ bool Engine::transmit() {
   }
   link_full_ = !worked;
   return worked;
-}
-
-bool Engine::receive(Link& link) {
-  const auto frames = link.receive();
-  if (frames.empty()) {
-    return false;
-  }
-  dispatch_all(frames, &link == outlets_.loopback.link());
-  answer_touched_qps();
-  return true;
-}
-
-[[gnu::flatten, gnu::noinline]] void Engine::dispatch_all(std::span<const Frame> frames,
-                                                          bool looped_back) {
-  while (!frames.empty()) {
-    const Frame frame = frames.front();
-    frames = frames.subspan(1);
-    if (!looped_back && !(port_.enabled() && port_.admit(frame.size(), counters()))) [[unlikely]] {
-      continue;
-    }
-    wire::Packet packet;
-    QueuePair* const qp = dispatch(frame, packet);
-    if (qp != nullptr && !frames.empty() && frames.front().size() == frame.size()) {
-      frames = frames.subspan(deliver_repeats(*qp, packet, frame.size(), frames));
-    }
-  }
-}
-
-// In a stream most packets have the headers of the one before, which have passed every check.
-// Returns how many frames it took.
-[[gnu::flatten, gnu::noinline]] size_t Engine::deliver_repeats(QueuePair& qp,
-                                                               const wire::Packet& first,
-                                                               size_t frame_size,
-                                                               std::span<const Frame> frames) {
-  const bool writes =
-      first.opcode() == wire::opcode_of(wire::Service::rc, wire::Operation::write_only);
-  WriteWindow window;
-  wire::Packet packet = first;
-  size_t taken = 0;
-  for (const Frame frame : frames) {
-    if (frame.size() != frame_size || !packet.is_repeated_by(frame.data())) {
-      break;
-    }
-    packet.move_to(frame.data());
-    if (!qp.is_receiving() || !packet.icrc_is_right()) [[unlikely]] {
-      break;
-    }
-    if (!writes || !qp.responder().receive_short_write(packet, window)) {
-      window = {};
-      receive_one(qp, packet);
-    }
-    ++taken;
-  }
-  counters().rdma_received.packets += taken;
-  counters().rdma_received.bytes += taken * frame_size;
-  return taken;
-}
-
-// Returns the QP, if it is a connected one that took the packet and needs no look at the next.
-QueuePair* Engine::dispatch(Frame frame, wire::Packet& packet) {
-  const wire::Parsed parsed = port_.link_layer() == LinkLayer::ethernet
-                                  ? wire::parse_ethernet(frame, packet)
-                                  : wire::parse_infiniband(frame, packet);
-  if (parsed != wire::Parsed::packet) [[unlikely]] {
-    if (parsed == wire::Parsed::other_protocol) {
-      pass_up(frame);
-    } else {
-      ++counters().malformed;
-    }
-    return nullptr;
-  }
-  // A packet that fits a QP's route is for this port, with no search of the address table.
-  QueuePair* const qp = find(packet.destination_qp());
-  const bool from_peer = qp != nullptr && qp->is_from_peer(packet);
-  const bool is_welcome = from_peer && qp->accepts(packet) && port_.subnet.passes_data &&
-                          wire::pkeys_match(packet.bth().pkey, qp->settings().pkey);
-  if (!from_peer && !is_addressed_to(port_, packet)) [[unlikely]] {
-    ++counters().not_for_port;
-    if (packet.on_ethernet()) {
-      pass_up(frame);
-    }
-  } else if (!packet.icrc_is_right()) [[unlikely]] {
-    ++counters().bad_icrc;
-  } else if (is_welcome) [[likely]] {
-    if (packet.ecn() == wire::Ecn::congested) [[unlikely]] {
-      qp->report_congestion();
-      deliver(*qp, packet, frame.size());
-      return nullptr;
-    }
-    deliver(*qp, packet, frame.size());
-    return qp;
-  } else if (from_peer && packet.opcode() == wire::cnp_opcode && qp->is_receiving()) {
-    qp->slow_down();
-  } else if (qp == nullptr || !qp->accepts(packet)) [[unlikely]] {
-    ++counters().no_qp;
-  } else if (!from_peer && !qp->is_datagram()) [[unlikely]] {
-    ++counters().not_from_peer;
-  } else if (!port_.subnet.passes_data && qp != smi_) [[unlikely]] {
-    ++counters().not_for_port;
-  } else if (const uint16_t pkey = packet.bth().pkey;
-             !wire::pkeys_match(pkey, qp->settings().pkey) && !is_exempt(*qp, pkey)) [[unlikely]] {
-    ++counters().bad_pkey;
-  } else {
-    deliver(*qp, packet, frame.size());
-  }
-  return nullptr;
-}
-
-void Engine::deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size) {
-  counters().rdma_received.add(frame_size);
-  if (!std::exchange(qp.membership().touched, true)) {
-    touched_[touched_count_++] = &qp;
-  }
-  qp.receive(packet);
-}
-
-// QP0 takes any P_Key, and QP1 any that the port has.
-[[gnu::noinline]] bool Engine::is_exempt(const QueuePair& qp, uint16_t pkey) const {
-  return &qp == smi_ || (&qp == gsi_ && std::ranges::any_of(port_.subnet.pkeys, [&](uint16_t own) {
-    return wire::pkeys_match(pkey, own);
-  }));
-}
-
-// One ACK covers a whole burst, and it does not queue behind other QPs' data.
-void Engine::answer_touched_qps() {
-  for (QueuePair* qp : std::span{touched_}.first(std::exchange(touched_count_, 0))) {
-    qp->membership().touched = false;
-    qp->finish_burst();
-  }
-}
-
-[[gnu::noinline]] void Engine::pass_up(Frame frame) {
-  counters().raw_received.add(frame.size());
-  if (is_first_ && port_.raw_handler_) {
-    port_.raw_handler_(frame);
-  }
-}
-
-QueuePair* Engine::find(uint32_t number) const {
-  if (number <= 1) [[unlikely]] {
-    return number == 0 ? smi_ : gsi_;
-  }
-  QueuePair* const qp = qps_.find(number);
-  return qp == smi_ || qp == gsi_ ? nullptr : qp;
 }
 
 // A deadline that moves later, as each ACK makes it, costs nothing: the QP is woken at the old time

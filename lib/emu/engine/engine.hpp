@@ -2,10 +2,11 @@
 #pragma once
 
 #include "lib/base/reserve.hpp"
+#include "lib/emu/engine/packet_writer.hpp"
+#include "lib/emu/engine/protection.hpp"
 #include "lib/emu/engine/qp_table.hpp"
 #include "lib/emu/engine/route.hpp"
 #include "lib/emu/transport.hpp"
-#include "lib/wire/packet_builder.hpp"
 
 namespace rdmadev::emu {
 
@@ -35,19 +36,13 @@ struct LoadedWqe {
   SendWqe wqe;
 };
 
-// The headers of the last short message, and what they were made for.
-struct LastHeaders {
-  uint64_t route = 0;
-  uint32_t shape = 0;
-  wire::Stencil stencil;
-};
-
 class alignas(64) Engine final : public Transport {
  public:
   Engine(Port& port, MemoryKeys& keys, unsigned index)
       : port_(port),
         outlets_(port.outlets_[index]),
         keys_(keys),
+        writer_(port, outlets_),
         carrier_poll_time_(index == 0 ? Time{} : never),
         is_first_(index == 0) {}
 
@@ -61,7 +56,8 @@ class alignas(64) Engine final : public Transport {
   MemoryKeys& keys() const { return keys_; }
   PortCounters& counters() const { return outlets_.counters; }
   LoadedWqe& loaded() { return loaded_; }
-  LastHeaders& last_headers() { return last_headers_; }
+  PacketWriter& writer() { return writer_; }
+  KeyCache& key_cache() { return key_cache_; }
 
   uint32_t address_epoch() const { return port_.address_epoch_; }
   Route route(const Path& path, bool subnet_management) {
@@ -70,14 +66,18 @@ class alignas(64) Engine final : public Transport {
     return found;
   }
 
-  // The next frame that was claimed on the route.
-  void send(const Route& route, size_t size) const {
-    if (route.outlet == &outlets_.loopback || port_.admit(size, counters())) [[likely]] {
-      route.outlet->commit(size);
-      counters().rdma_sent.add(size);
-    }
+  // A local request may change any key. On mlx4 it may also send a frame that the host has built.
+  Status execute_local(WorkQueues& queues, const SendWqe& wqe) {
+    writer_.commit();
+    key_cache_.clear();
+    return queues.execute_local(wqe);
+  }
+  void invalidate(uint32_t key) {
+    key_cache_.clear();
+    keys_.invalidate(key);
   }
 
+  void note_ack() { ++acks_sent_; }
   void note_doorbell() { rung_ = true; }
   void make_ready(Membership& qp) {
     if (!std::exchange(qp.ready, true)) {
@@ -91,23 +91,32 @@ class alignas(64) Engine final : public Transport {
 
  private:
   bool transmit();
+
+  // engine_input.cpp
   bool receive(Link& link);
-  void dispatch_all(std::span<const Frame> frames, bool looped_back);
-  QueuePair* dispatch(Frame frame, wire::Packet& packet);
-  size_t deliver_repeats(QueuePair& qp, const wire::Packet& first, size_t frame_size,
-                         std::span<const Frame> frames);
-  void deliver(QueuePair& qp, const wire::Packet& packet, size_t frame_size);
+  void receive_bundle(Frame frame, bool looped_back);
+  void receive_as_true_frames(wire::BundleReader bundle, wire::Packet packet, bool looped_back);
+  void receive_frames(std::span<const Frame>& frames, bool looped_back);
+  QueuePair* check(Frame frame, wire::Packet& packet);
+  QueuePair* taker_of(const wire::Packet& packet);
+  bool is_for_port(wire::Packet packet) const;
+  void turn_away(Frame frame, wire::Packet packet);
+  void touch(QueuePair& qp);
   bool is_exempt(const QueuePair& qp, uint16_t pkey) const;
   void pass_up(Frame frame);
   QueuePair* find(uint32_t number) const;
   void answer_touched_qps();
+
   bool expire_timers();
   void poll_carrier();
-  void flush();
+  void flush(bool quietly = false);
+  uint64_t packets_sent_but_acks() const { return counters().rdma_sent.packets - acks_sent_; }
 
   Port& port_;
   Outlets& outlets_;
   MemoryKeys& keys_;
+  PacketWriter writer_;
+  KeyCache key_cache_;
   Time now_;
   Time carrier_poll_time_;
   bool is_first_;
@@ -121,7 +130,7 @@ class alignas(64) Engine final : public Transport {
   std::array<QueuePair*, link_burst> touched_;  // by the burst being received
   QpTable qps_;
   uint64_t routes_found_ = 0;
-  LastHeaders last_headers_;
+  uint64_t acks_sent_ = 0;
   LoadedWqe loaded_;
 };
 

@@ -26,12 +26,36 @@ inline uint64_t total_length(std::span<const Segment> segments) {
 void copy_user_bytes(std::byte* to, const std::byte* from, size_t size);
 bool exchange_user_word(uint64_t& word, uint64_t& expected, uint64_t next);
 
+// For each kind of access, the memory that a key last opened to it, which spares a stream of short
+// messages the checks and the walk through the key's pages. It must be cleared whenever a key or a
+// mapping may have changed: between steps, after a local request, and after an invalidation.
+class KeyCache {
+ public:
+  struct Entry {
+    uint32_t pd = 0;
+    uint32_t key = 0;
+    uint64_t address = 0;
+    std::span<std::byte> memory;
+  };
+
+  Entry& operator[](Rights access) { return entries_[std::countr_zero(access)]; }
+  void clear() {
+    for (Entry& entry : entries_) {
+      entry.memory = {};
+    }
+  }
+
+ private:
+  std::array<Entry, 4> entries_;  // all but atomics
+};
+
 // Memory as one QP may use it. An empty range needs no key.
 struct Protection {
   MemoryKeys& keys;
   uint32_t pd;
   uint32_t qp;
   bool privileged;
+  KeyCache* cache = nullptr;
 
   bool owns(const MemoryKey& key) const {
     return key.pd == pd && (key.qp == any_qp || key.qp == qp);
@@ -52,7 +76,7 @@ struct Protection {
   }
 
   bool allows(const Segment& range, Rights needed) const {
-    return range.length == 0 || check(range, needed) != nullptr;
+    return range.length == 0 || view(range, needed) != nullptr || check(range, needed) != nullptr;
   }
 
   bool allows_all(std::span<const Segment> ranges, Rights needed) const {
@@ -60,41 +84,29 @@ struct Protection {
   }
 
   bool read(const Segment& range, Rights needed, std::byte* to) const {
-    return each_part(range, needed, DmaDirection::read, [&](std::span<std::byte> part) {
-      copy_user_bytes(to, part.data(), part.size());
-      to += part.size();
-    });
+    const std::byte* const memory = view(range, needed);
+    return memory != nullptr ? survives([&] { copy_user_bytes(to, memory, range.length); })
+                             : read_in_parts(*this, range, needed, to);
   }
 
   bool write(const Segment& range, Rights needed, const std::byte* from) const {
-    return each_part(range, needed, DmaDirection::write, [&](std::span<std::byte> part) {
-      copy_user_bytes(part.data(), from, part.size());
-      from += part.size();
-    });
+    std::byte* const memory = view(range, needed);
+    return memory != nullptr ? survives([&] { copy_user_bytes(memory, from, range.length); })
+                             : write_in_parts(*this, range, needed, from);
   }
 
-  // A range that is not empty, in place. Null if it is refused, or is not in one piece. What these
-  // functions give is accessed only through survives().
+  // A range in place. Null if it is empty, refused, or not in one piece. What these functions give
+  // is accessed only through survives().
   std::byte* view(const Segment& range, Rights needed) const {
-    const MemoryKey* key = check(range, needed);
-    if (key == nullptr) [[unlikely]] {
-      return nullptr;
+    if (cache != nullptr) {
+      const KeyCache::Entry& entry = (*cache)[needed];
+      const uint64_t offset = range.address - entry.address;
+      if (entry.key == range.key && entry.pd == pd && offset < entry.memory.size() &&
+          range.length - 1 < entry.memory.size() - offset) [[likely]] {
+        return &entry.memory[offset];
+      }
     }
-    const bool writes = needed == rights::local_write || needed == rights::remote_write;
-    const auto part = keys.map(*key, range.address - key->start, range.length,
-                               writes ? DmaDirection::write : DmaDirection::read);
-    return part.size() == range.length ? part.data() : nullptr;
-  }
-
-  // From the start of a range on, as far as the key reaches in one piece. Empty if it is refused.
-  std::span<std::byte> writable_from(const Segment& range, Rights needed) const {
-    const MemoryKey* key = check(range, needed);
-    if (key == nullptr) [[unlikely]] {
-      return {};
-    }
-    const uint64_t offset = range.address - key->start;
-    return keys.map(*key, offset, std::min<uint64_t>(key->length - offset, max_message_size),
-                    DmaDirection::write);
+    return look_up(*this, range, needed);
   }
 
   // The rest take an offset into a list, and fail if it ends too soon.
@@ -148,30 +160,20 @@ struct Protection {
   }
 
  private:
+  // These take their arguments by value, so that the callers' can stay in registers.
+  static std::byte* look_up(Protection self, Segment range, Rights needed);
+  static bool read_in_parts(Protection self, Segment range, Rights needed, std::byte* to);
+  static bool write_in_parts(Protection self, Segment range, Rights needed, const std::byte* from);
   template <class Copy>
-  bool each_part(const Segment& range, Rights needed, DmaDirection direction,
-                 const Copy& copy) const {
-    if (range.length == 0) {
-      return true;
-    }
-    const MemoryKey* key = check(range, needed);
-    if (key == nullptr) [[unlikely]] {
-      return false;
-    }
-    uint64_t offset = range.address - key->start;
-    for (const uint64_t end = offset + range.length; offset < end;) {
-      const auto part = keys.map(*key, offset, end - offset, direction);
-      if (part.empty() || !survives([&] { copy(part); })) [[unlikely]] {
-        return false;
-      }
-      offset += part.size();
-    }
-    return true;
-  }
+  bool each_part(const Segment& range, Rights needed, const Copy& copy) const;
 
   template <class Visit>
   static bool each_range(std::span<const Segment> list, uint64_t offset, size_t size,
                          const Visit& visit) {
+    if (!list.empty() && offset + size <= list.front().length) [[likely]] {
+      return visit(
+          Segment{list.front().address + offset, static_cast<uint32_t>(size), list.front().key}, 0);
+    }
     size_t done = 0;
     for (auto segment = list.begin(); done < size && segment != list.end(); ++segment) {
       if (offset >= segment->length) {

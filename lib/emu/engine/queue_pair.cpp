@@ -55,17 +55,7 @@ QueuePair::QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& q
       requester_(std::in_place, *this),
       responder_(std::in_place, *this) {}
 
-QueuePair::~QueuePair() {
-  answer_at_once();
-  engine_.forget(*this);
-}
-
-// The peer must not be left waiting for an ACK that was only put off.
-void QueuePair::answer_at_once() {
-  if (unsigned budget = 1; state_ != QpState::error && responder_->owe_late_ack()) {
-    responder_->transmit(budget);
-  }
-}
+QueuePair::~QueuePair() { engine_.forget(*this); }
 
 QpAttributes QueuePair::attributes() const {
   QpAttributes current = settings_;
@@ -83,7 +73,6 @@ bool QueuePair::modify(QpState state, const QpAttributes& attributes) {
     return false;
   }
   engine_.loaded().qp = nullptr;
-  answer_at_once();
   if (state == QpState::error) {
     enter_error();
     return true;
@@ -130,6 +119,7 @@ void QueuePair::find_route() {
     route_ = engine_.route(routed_path_, false);
   }
   route_.destination.is_datagram = is_datagram();
+  route_.mtu = settings_.mtu;
   route_epoch_ = engine_.address_epoch();
 }
 
@@ -200,8 +190,7 @@ void QueuePair::on_timer() {
     poll_late_receives();
     return;
   }
-  const bool acknowledges = responder_->owe_late_ack();
-  if (requester_->on_timer() || acknowledges || pacer_) {
+  if (requester_->on_timer() || pacer_) {
     engine_.make_ready(membership_);
   }
 }

@@ -47,7 +47,14 @@ class QueuePair final : public Qp, public reserve::Allocated {
       responder_->receive(packet);
     }
   }
-  Responder& responder() { return *responder_; }
+  // False if it must come again as the packets that it stands for: whenever it is out of sequence,
+  // or one of them would be refused.
+  bool receive_joined(const wire::Packet& packet) {
+    if (packet.traits.is_response()) {
+      return requester_->receive_joined(packet);
+    }
+    return (state_ != QpState::rtr || established_) && responder_->receive_joined(packet);
+  }
   void finish_burst();
   Turn transmit(unsigned& budget) {
     return pacer_ == nullptr ? transmit_freely(budget) : transmit_paced(budget);
@@ -75,7 +82,7 @@ class QueuePair final : public Qp, public reserve::Allocated {
     return length == 0 ? 1 : ((length - 1) >> mtu_shift_) + 1;
   }
   Protection protection(uint32_t pd) const {
-    return {engine_.keys(), pd, number_, settings_.privileged};
+    return {engine_.keys(), pd, number_, settings_.privileged, &engine_.key_cache()};
   }
   const Route& route() {
     if (route_epoch_ != engine_.address_epoch()) [[unlikely]] {
@@ -110,7 +117,6 @@ class QueuePair final : public Qp, public reserve::Allocated {
   Turn transmit_paced(unsigned& budget);
   void find_route();
   void establish();
-  void answer_at_once();
   void check_drained();
   void poll_late_receives();
 

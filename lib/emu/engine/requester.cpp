@@ -33,7 +33,11 @@ constexpr std::array<std::array<Operation, 4>, 10> operations = [] {
                     always(masked_fetch_add)};
 }();
 
-void add_operands(wire::PacketBuilder& packet, const SendWqe& wqe) {
+Operation operation_for(SendOpcode opcode, bool first, bool last) {
+  return operations[to_underlying(opcode)][first + 2 * last];
+}
+
+void add_operands(wire::HeaderCursor& packet, const SendWqe& wqe) {
   using enum SendOpcode;
   const bool swaps = wqe.opcode == compare_swap || wqe.opcode == masked_compare_swap;
   packet.add(wire::AtomicOperands{wqe.swap_or_add, swaps ? wqe.compare : 0});
@@ -52,16 +56,25 @@ wire::Deth deth_for(const QueuePair& qp, const SendWqe& wqe) {
           gsi || qp.settings().sends_as_qp1 ? 1 : qp.number()};
 }
 
+// The fabric follows connections and routes subnet management by the datagrams for QP0 and QP1.
+PacketWriter::Flow flow_to(uint32_t remote_qp) {
+  return remote_qp <= 1 ? PacketWriter::never_bundled : remote_qp;
+}
+
+bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
+            std::span<std::byte> to) {
+  if (offset < wqe.inline_data.size()) {
+    const size_t size = std::min(wqe.inline_data.size() - offset, to.size());
+    Protection::copy_in_order(to.data(), wqe.inline_data.data() + offset, size);
+    offset += size;
+    to = to.subspan(size);
+  }
+  return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
+}
+
 }  // namespace
 
-Operation Requester::operation_for(SendOpcode opcode, bool first, bool last) {
-  return operations[to_underlying(opcode)][first + 2 * last];
-}
-
-void Requester::start(uint32_t psn) {
-  acked_psn_ = send_psn_ = sent_psn_ = free_psn_ = psn;
-  keep_asking();
-}
+void Requester::start(uint32_t psn) { acked_psn_ = send_psn_ = sent_psn_ = free_psn_ = psn; }
 
 void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletion& completion) {
   if (!rendezvous_) {
@@ -72,10 +85,6 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
 
 [[gnu::flatten]] Turn Requester::transmit(unsigned& budget) {
   Turn turn = Turn::idle;
-  if (cursor_ == requests_.end() && send_psn_ - acked_psn_ < window_ && !timer_.in_rnr_delay() &&
-      qp_.type() == QpType::rc && qp_.state() == QpState::rts && !rendezvous_) [[likely]] {
-    send_short_messages(budget);
-  }
   while (has_work() && !timer_.in_rnr_delay() && turn == Turn::idle) {
     if (budget == 0) {
       turn = Turn::more;
@@ -97,7 +106,7 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
     if (request.packets == 0) [[unlikely]] {
       budget -= cursor_ % local_requests_per_packet == 0;
     } else if (request.error == Status::success) {
-      turn = send_packets(request, budget);
+      turn = send_packet(request, budget);
     }
     if (request.error != Status::success) [[unlikely]] {
       retire_unanswered();
@@ -201,7 +210,7 @@ void Requester::start_request(Request& request) {
     return;
   }
   if (request.opcode == SendOpcode::local) {
-    request.error = qp_.queues().execute_local(loaded.wqe);
+    request.error = qp_.engine().execute_local(qp_.queues(), loaded.wqe);
     return;
   }
   const uint64_t length = loaded.wqe.inline_data.size() + total_length(loaded.wqe.segments.view());
@@ -240,50 +249,48 @@ Status Requester::validate(const Request& request, const LoadedWqe& loaded) cons
              : Status::local_protection;
 }
 
-Turn Requester::send_packets(Request& request, unsigned& budget) {
+// The request's next packet, or as many joined as the link, the window and the budget allow.
+Turn Requester::send_packet(Request& request, unsigned& budget) {
+  const bool awaits_data = request.awaits_data();
   // The responder would take a duplicate from too far back for a new request.
-  if (request.end_psn() - acked_psn_ > max_psns_in_flight && request.awaits_data()) [[unlikely]] {
+  if (awaits_data && request.end_psn() - acked_psn_ > max_psns_in_flight) [[unlikely]] {
     window_ = std::max<uint32_t>(1, send_psn_ - acked_psn_);
     return Turn::idle;
   }
   const LoadedWqe& loaded = load(cursor_);
-  const Route& route = qp_.is_datagram() ? qp_.route_to(loaded.wqe.path) : qp_.route();
-  if (route.outlet == nullptr) [[unlikely]] {
-    request.error = Status::local_qp_operation;
-  }
-  while (request.error == Status::success) {
-    std::byte* const frame = route.claim();
-    if (frame == nullptr) [[unlikely]] {
-      return Turn::link_full;
-    }
-    const bool ends_turn = --budget == 0 || send_psn_ + 1 - acked_psn_ >= window_;
-    request.error = send_packet(request, loaded, route, frame, ends_turn);
-    if (ends_turn || send_psn_ == request.end_psn()) {
-      break;
-    }
-  }
-  return Turn::idle;
-}
-
-Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, const Route& route,
-                              std::byte* frame, bool ends_turn) {
   const SendWqe& wqe = loaded.wqe;
-  const uint32_t mtu = qp_.settings().mtu;
-  const auto offset = static_cast<uint32_t>((send_psn_ - request.first_psn) * mtu);
+  const bool is_datagram = qp_.is_datagram();
+  const Route& route = is_datagram ? qp_.route_to(wqe.path) : qp_.route();
+  if (route.outlet == nullptr || request.error != Status::success) [[unlikely]] {
+    request.error = Status::local_qp_operation;
+    return Turn::idle;
+  }
+  const auto offset = static_cast<uint32_t>((send_psn_ - request.first_psn) * route.mtu);
   const uint32_t left = request.length - offset;
-  const bool awaits_data = request.awaits_data();
-  const bool last = left <= mtu || awaits_data;
+  const uint32_t allowed = std::min<uint64_t>(budget, acked_psn_ + window_ - send_psn_);
+  PacketWriter& writer = qp_.engine().writer();
+  const std::optional<uint32_t> size =
+      writer.claim(route, awaits_data ? 0 : std::min(left, allowed * route.mtu),
+                   is_datagram ? flow_to(wqe.remote_qp) : 0);
+  if (!size) [[unlikely]] {
+    return Turn::link_full;
+  }
+  const uint32_t count = qp_.packets_for(*size);
+  const bool last = *size == left || awaits_data;
+  budget -= count;
 
   wire::BthFields bth = qp_.bth(operation_for(request.opcode, offset == 0, last), send_psn_);
   const wire::OpcodeTraits traits = wire::opcode_traits[bth.opcode];
-  bth.ack_request = qp_.is_reliable() && (last || ends_turn || send_psn_ % ack_interval == 0);
+  // Whatever it may have to wait for asks for an ACK, since a responder need not volunteer one.
+  bth.ack_request = qp_.is_reliable() && (last || count == allowed || count > 1 ||
+                                          send_psn_ % wire::ack_request_interval == 0);
   bth.solicited = wqe.solicited && last && (traits.kind == wire::Kind::send || traits.immediate);
-  if (qp_.is_datagram()) {
+  if (is_datagram) {
     bth.destination_qp = wqe.remote_qp;
   }
-  wire::PacketBuilder packet{frame, route.envelope, bth, awaits_data ? 0 : std::min(left, mtu)};
+  PacketWriter::Draft packet = writer.start(route, bth, *size);
 
-  if (qp_.is_datagram()) {
+  if (is_datagram) {
     packet.add(deth_for(qp_, wqe));
   } else if (qp_.service() == wire::Service::xrc) {
     packet.add(Be32{wqe.xrc_srq & wire::mask24});
@@ -301,41 +308,30 @@ Status Requester::send_packet(const Request& request, const LoadedWqe& loaded, c
   if (traits.immediate || traits.invalidate) {
     packet.add(Be32{wqe.immediate});
   }
-  if (!send_with_payload(packet, route, loaded.pd, wqe, offset)) [[unlikely]] {
-    return Status::local_protection;
+  if (!finish_with_payload(packet, route, loaded, offset)) [[unlikely]] {
+    request.error = Status::local_protection;
+    return Turn::idle;
   }
-  ask_by_ = never;
-  send_psn_ = last ? request.end_psn() : send_psn_ + 1;
+  send_psn_ = last ? request.end_psn() : send_psn_ + count;
   sent_psn_ = std::max(sent_psn_, send_psn_);
   if (!qp_.is_reliable()) {
     acked_psn_ = send_psn_;
   }
-  return Status::success;
-}
-
-bool Requester::gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
-                       std::span<std::byte> to) {
-  if (offset < wqe.inline_data.size()) {
-    const size_t size = std::min(wqe.inline_data.size() - offset, to.size());
-    Protection::copy_in_order(to.data(), wqe.inline_data.data() + offset, size);
-    offset += size;
-    to = to.subspan(size);
-  }
-  return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
+  return Turn::idle;
 }
 
 // False if a key refuses.
-bool Requester::send_with_payload(const wire::PacketBuilder& packet, const Route& route,
-                                  uint32_t pd, const SendWqe& wqe, uint32_t offset) {
-  const Protection protection = qp_.protection(pd);
+bool Requester::finish_with_payload(const PacketWriter::Draft& packet, const Route& route,
+                                    const LoadedWqe& loaded, uint32_t offset) {
+  const SendWqe& wqe = loaded.wqe;
+  PacketWriter& writer = qp_.engine().writer();
+  const Protection protection = qp_.protection(loaded.pd);
   const std::byte* source =
-      packet.prefers_source() && wqe.inline_data.empty()
-          ? protection.view(wqe.segments.view(), offset, packet.payload().size())
+      writer.prefers_source(packet) && wqe.inline_data.empty()
+          ? protection.view(wqe.segments.view(), offset, packet.payload.size())
           : nullptr;
-  if (source == nullptr && !gather(protection, wqe, offset, packet.payload())) [[unlikely]] {
-    return false;
-  }
-  return survives([&] { qp_.engine().send(route, packet.finish(source)); });
+  return (source != nullptr || gather(protection, wqe, offset, packet.payload)) &&
+         survives([&] { writer.finish(route, packet, source); });
 }
 
 // Completes what needs no further answer: acknowledged, unreliable, local and failed requests.

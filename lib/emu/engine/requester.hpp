@@ -26,6 +26,7 @@ class Requester {
 
   Turn transmit(unsigned& budget);
   void receive(const wire::Packet& response);
+  bool receive_joined(const wire::Packet& response);
   // Says whether there is something to send again.
   bool on_timer();
   // Completes all that was posted as flushed.
@@ -35,7 +36,6 @@ class Requester {
   // In packets. It halves on loss, because going back resends all of it.
   static constexpr uint32_t max_window = 256;
   static constexpr uint32_t min_window = 16;
-  static constexpr uint64_t ack_interval = 8;
 
   // What is kept of a WQE until it completes.
   struct Request {
@@ -57,9 +57,6 @@ class Requester {
   };
 
   // requester.cpp
-  static wire::Operation operation_for(SendOpcode opcode, bool first, bool last);
-  static bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
-                     std::span<std::byte> to);
   bool fetch();
   bool fetch_posted();
   void note_fetched(Origin origin, uint32_t pd);
@@ -68,23 +65,16 @@ class Requester {
   bool may_start(const Request& request) const;
   void start_request(Request& request);
   Status validate(const Request& request, const LoadedWqe& loaded) const;
-  Turn send_packets(Request& request, unsigned& budget);
-  Status send_packet(const Request& request, const LoadedWqe& loaded, const Route& route,
-                     std::byte* frame, bool ends_turn);
-  bool send_with_payload(const wire::PacketBuilder& packet, const Route& route, uint32_t pd,
-                         const SendWqe& wqe, uint32_t offset);
+  Turn send_packet(Request& request, unsigned& budget);
+  bool finish_with_payload(const PacketWriter::Draft& packet, const Route& route,
+                           const LoadedWqe& loaded, uint32_t offset);
   void retire_unanswered();
   void complete_front(Status status);
   void fail_front(Status status);
 
-  // requester_short.cpp
-  class Batch;
-  void send_short_messages(unsigned& budget);
-  bool build_short(const SendWqe& wqe, uint32_t length, const Route& route, bool asks,
-                   Batch& batch);
-  void keep_asking() { asking_until_psn_ = free_psn_ + 4 * max_window; }
-
   // requester_responses.cpp
+  uint64_t psn_of(const wire::Packet& response) const;
+  uint64_t data_is_awaited_from(uint64_t psn) const;
   bool acknowledge_before(uint64_t psn);
   void on_nak(uint8_t syndrome);
   void on_data(const wire::Packet& response);
@@ -102,10 +92,6 @@ class Requester {
   uint64_t send_psn_ = 0;
   uint64_t sent_psn_ = 0;  // the first that has never been sent
   uint64_t free_psn_ = 0;  // the first that no request holds
-  // Nobody waits for an unsignalled message, and its ACK would hold up the peer's answer. So it
-  // asks for none, unless the QP has lately been new, or had a request or a silence that waited.
-  uint64_t asking_until_psn_ = 0;
-  Time ask_by_ = never;  // when it is sent again to ask, since a peer need not volunteer an ACK
   uint32_t window_ = max_window;
   uint32_t awaiting_data_ = 0;
   uint8_t retries_ = 0;  // both since the last progress

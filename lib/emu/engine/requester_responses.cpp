@@ -10,8 +10,12 @@ constexpr uint8_t retry_for_ever = 7;
 
 }  // namespace
 
+uint64_t Requester::psn_of(const wire::Packet& response) const {
+  return acked_psn_ + ((response.psn() - acked_psn_) & wire::mask24);
+}
+
 void Requester::receive(const wire::Packet& response) {
-  const uint64_t psn = acked_psn_ + ((response.psn() - acked_psn_) & wire::mask24);
+  const uint64_t psn = psn_of(response);
   if (psn >= sent_psn_) {
     return;  // a duplicate, or for nothing that was sent
   }
@@ -26,18 +30,33 @@ void Requester::receive(const wire::Packet& response) {
   }
 }
 
-// False if the QP failed, or if that would skip data that a READ or an atomic still waits for.
-bool Requester::acknowledge_before(uint64_t psn) {
-  uint64_t reached = psn;
-  if (awaiting_data_ != 0) {
+bool Requester::receive_joined(const wire::Packet& response) {
+  const uint64_t psn = psn_of(response);
+  if (response.traits.kind != wire::Kind::read_response || psn + response.count > sent_psn_ ||
+      data_is_awaited_from(psn) != psn || !acknowledge_before(psn) ||
+      place_data(requests_.front(), response) != Status::success) [[unlikely]] {
+    return false;
+  }
+  note_progress(psn + response.count);
+  return true;
+}
+
+// The first PSN below that one for which a READ or an atomic still waits, or else that one.
+uint64_t Requester::data_is_awaited_from(uint64_t psn) const {
+  if (awaiting_data_ != 0 && psn != acked_psn_) {
     for (uint64_t serial = requests_.begin(); serial != started_; ++serial) {
       const Request& request = requests_[serial];
       if (request.first_psn >= psn || request.awaits_data()) {
-        reached = std::clamp(request.first_psn, acked_psn_, psn);
-        break;
+        return std::clamp(request.first_psn, acked_psn_, psn);
       }
     }
   }
+  return psn;
+}
+
+// False if the QP failed, or if that would skip data that a READ or an atomic still waits for.
+bool Requester::acknowledge_before(uint64_t psn) {
+  const uint64_t reached = data_is_awaited_from(psn);
   if (reached != acked_psn_) {
     note_progress(reached);
   }
@@ -116,6 +135,7 @@ Status Requester::place_data(const Request& request, const wire::Packet& respons
   const uint32_t mtu = qp_.settings().mtu;
   const uint64_t offset = (acked_psn_ - request.first_psn) * mtu;
   const uint64_t left = request.length - offset;
+  const uint64_t room = uint64_t{response.count} * mtu;
   std::span<const std::byte> data = response.payload;
   uint64_t result = 0;
   if (response.traits.kind == wire::Kind::atomic_acknowledge && request.is_atomic()) {
@@ -123,8 +143,8 @@ Status Requester::place_data(const Request& request, const wire::Packet& respons
     result = qp_.settings().big_endian_atomic_result ? byte_swap(result) : result;
     data = std::as_bytes(std::span{&result, 1});
   } else if (response.traits.kind != wire::Kind::read_response ||
-             request.opcode != SendOpcode::read || response.traits.last != (left <= mtu) ||
-             data.size() != std::min<uint64_t>(left, mtu)) [[unlikely]] {
+             request.opcode != SendOpcode::read || response.traits.last != (left <= room) ||
+             data.size() != std::min(left, room)) [[unlikely]] {
     // Any packet may be marked as the first, since a READ that is sent again starts anew.
     return Status::bad_response;
   }
@@ -157,22 +177,13 @@ bool Requester::spend_retry() {
 
 void Requester::go_back() {
   ++qp_.engine().counters().retries;
-  keep_asking();
   cursor_ = requests_.begin();
   send_psn_ = acked_psn_;
 }
 
 bool Requester::on_timer() {
-  if (ask_by_ <= qp_.engine().now()) {
-    ask_by_ = never;
-    if (acked_psn_ != sent_psn_ && !timer_.in_rnr_delay()) {
-      go_back();
-      timer_.stop();
-      return true;
-    }
-  }
   const RetryTimer::Expiry expiry = timer_.expire(qp_.engine().now());
-  qp_.wake_by(std::min(timer_.deadline(), ask_by_));
+  qp_.wake_by(timer_.deadline());
   if (expiry == RetryTimer::Expiry::timeout) {
     ++qp_.counters().ack_timeouts;
     if (!spend_retry()) {

@@ -10,8 +10,6 @@ using wire::mask24;
 using wire::Operation;
 using wire::psn_distance;
 
-constexpr std::chrono::microseconds longest_ack_delay{100};
-
 Be32 aeth(uint8_t code, uint32_t msn) { return uint32_t{code} << 24 | (msn & mask24); }
 
 Operation read_response(bool first, bool last) {
@@ -50,6 +48,7 @@ void Responder::receive_reliable(const wire::Packet& request) {
   }
   const Verdict verdict = execute(request);
   if (verdict == Verdict::not_ready) [[unlikely]] {
+    ++qp_.counters().out_of_buffer;
     owe(syndrome::kind_rnr | (qp_.settings().min_rnr_timer & syndrome::value_mask), psn);
     nak_owed_once_ = true;
     last_dropped_psn_ = psn;
@@ -66,58 +65,27 @@ void Responder::receive_reliable(const wire::Packet& request) {
     owe(syndrome::sequence_error, expected_psn_);
     nak_owed_once_ = true;
   } else if (replied) {
-    ack_due_ = ack_put_off_ = false;
+    ack_due_ = false;
   } else {
     acknowledge(request);
   }
 }
 
-bool Responder::receive_short_write(const wire::Packet& request, WriteWindow& window) {
-  const wire::Reth reth = request.reth();
-  const Segment target{reth.address, reth.length, reth.key};
-  if (request.psn() != expected_psn_ || target.length != request.payload.size() || nak_owed_once_)
-      [[unlikely]] {
+bool Responder::receive_joined(const wire::Packet& request) {
+  if (qp_.is_datagram() || failure_ != Verdict::done || request.psn() != expected_psn_ ||
+      nak_owed_once_ || execute(request) != Verdict::done) [[unlikely]] {
     return false;
   }
-  uint64_t offset = target.address - window.address;
-  if (target.key != window.key || offset >= window.memory.size()) [[unlikely]] {
-    if (failure_ != Verdict::done || message_kind_ != Kind::reserved ||
-        (qp_.settings().remote_rights & rights::remote_write) == 0 ||
-        target.length - 1 >= qp_.settings().mtu) {
-      return false;
-    }
-    window = {target.key, target.address,
-              qp_.protection(qp_.settings().pd).writable_from(target, rights::remote_write)};
-    offset = 0;
+  if (qp_.is_reliable()) {
+    acknowledge(request);
   }
-  const auto land = [&] {
-    copy_user_bytes(&window.memory[offset], request.payload.data(), target.length);
-  };
-  if (target.length > window.memory.size() - offset || !survives(land)) [[unlikely]] {
-    return false;
-  }
-  expected_psn_ = (expected_psn_ + 1) & mask24;
-  ++msn_;
-  ++qp_.counters().requests[to_underlying(Kind::write)];
-  acknowledge(request);
   return true;
 }
 
 void Responder::acknowledge(const wire::Packet& request) {
   if (ack_due_ || request.ack_requested()) {
-    owe(syndrome::ack, request.psn());
-    ack_put_off_ = false;
-  } else if (request.traits.last && !std::exchange(ack_put_off_, true)) {
-    qp_.wake_by(qp_.engine().now() + longest_ack_delay);
+    owe(syndrome::ack, expected_psn_ - 1);
   }
-}
-
-bool Responder::owe_late_ack() {
-  if (!std::exchange(ack_put_off_, false) || ack_due_ || failure_ != Verdict::done) {
-    return false;
-  }
-  owe(syndrome::ack, expected_psn_ - 1);
-  return true;
 }
 
 void Responder::on_gap(uint32_t psn) {
@@ -183,7 +151,9 @@ void Responder::receive_unreliable(const wire::Packet& request) {
   }
   message_kind_ = Kind::reserved;
   expected_psn_ = (expected_psn_ + 1) & mask24;
-  if (verdict == Verdict::too_long) {
+  if (verdict == Verdict::not_ready) {
+    ++qp_.counters().out_of_buffer;
+  } else if (verdict == Verdict::too_long) {
     fail_receive(Status::local_length);
   } else if (verdict == Verdict::bad_receive_key || verdict == Verdict::malformed_receive) {
     failure_ = verdict;
@@ -197,18 +167,14 @@ void Responder::receive_datagram(const wire::Packet& request) {
     ++qp_.engine().counters().bad_qkey;
     return;
   }
-  // The receive begins with room for a GRH. An IPv4 header takes the second half of it.
-  std::array<std::byte, sizeof(wire::Grh)> header{};
-  if (request.network != Network::infiniband) {
-    const size_t size = request.network == Network::ipv4 ? sizeof(wire::Ipv4Header) : header.size();
-    std::memcpy(header.end() - size, request.network_header, size);
-  }
   Verdict verdict = take_receive(request);
   if (verdict == Verdict::not_ready) {
+    ++qp_.counters().out_of_buffer;
     return;
   }
   if (verdict == Verdict::done) {
-    const size_t length = header.size() + request.payload.size();
+    // The receive begins with room for a GRH.
+    const size_t length = sizeof(wire::Grh) + request.payload.size();
     const auto segments = receive_->segments.view();
     const Protection protection = qp_.protection(receive_->pd);
     if (length > receive_capacity_) {
@@ -216,8 +182,9 @@ void Responder::receive_datagram(const wire::Packet& request) {
       return;
     }
     if (protection.allows_scatter(segments, 0, length) &&
-        (request.network == Network::infiniband || protection.scatter(segments, 0, header)) &&
-        protection.scatter(segments, header.size(), request.payload)) {
+        (request.network == Network::infiniband ||
+         protection.scatter(segments, 0, wire::global_header_of(request))) &&
+        protection.scatter(segments, sizeof(wire::Grh), request.payload)) {
       message_length_ = length;
       complete_receive(completion_for(request));
       return;
@@ -284,35 +251,34 @@ Turn Responder::transmit(unsigned& budget) {
 
 [[gnu::noinline, gnu::flatten]] Turn Responder::send_reply(Reply& reply, const Route& route,
                                                            unsigned& budget) {
-  for (; reply.packets_left != 0; --reply.packets_left, ++reply.next_psn, --budget) {
+  PacketWriter& writer = qp_.engine().writer();
+  while (reply.packets_left != 0) {
     if (budget == 0) {
       return Turn::more;
     }
-    std::byte* const frame = route.claim();
-    if (frame == nullptr) [[unlikely]] {
+    const auto size = writer.claim(route, std::min(reply.source.length, budget * route.mtu));
+    if (!size) [[unlikely]] {
       return Turn::link_full;
     }
+    const uint32_t count = qp_.packets_for(*size);
     const bool first = std::exchange(reply.opens, false);
-    const bool last = reply.packets_left == 1;
+    const bool last = reply.packets_left == count;
     const bool atomic = reply.kind == Kind::atomic;
-    const Segment part{reply.source.address, std::min(reply.source.length, qp_.settings().mtu),
-                       reply.source.key};
+    const Segment part{reply.source.address, *size, reply.source.key};
     const Operation operation = atomic ? Operation::atomic_acknowledge : read_response(first, last);
-    wire::PacketBuilder packet{frame, route.envelope, qp_.bth(operation, reply.next_psn),
-                               part.length};
+    PacketWriter::Draft packet = writer.start(route, qp_.bth(operation, reply.next_psn), *size);
     if (first || last) {
       packet.add(aeth(syndrome::ack, reply.msn));
     }
     const Protection protection = qp_.protection(reply.pd);
     const std::byte* source =
-        packet.prefers_source() ? protection.view(part, rights::remote_read) : nullptr;
+        writer.prefers_source(packet) ? protection.view(part, rights::remote_read) : nullptr;
     if (atomic) {
       packet.add(Be64{reply.source.address});
     }
     const bool has_payload = atomic || source != nullptr ||
-                             protection.read(part, rights::remote_read, packet.payload().data());
-    size_t frame_size = 0;
-    if (!has_payload || !survives([&] { frame_size = packet.finish(source); })) [[unlikely]] {
+                             protection.read(part, rights::remote_read, packet.payload.data());
+    if (!has_payload || !survives([&] { writer.finish(route, packet, source); })) [[unlikely]] {
       // A stray duplicate may well outlive its key, and must not bring the QP down.
       reply.packets_left = 0;
       if (!reply.served) {
@@ -322,7 +288,9 @@ Turn Responder::transmit(unsigned& budget) {
       }
       return Turn::idle;
     }
-    qp_.engine().send(route, frame_size);
+    budget -= count;
+    reply.packets_left -= count;
+    reply.next_psn += count;
     reply.source.address += part.length;
     reply.source.length -= part.length;
   }
@@ -335,13 +303,14 @@ Turn Responder::send_ack(const Route& route, unsigned& budget) {
     return Turn::more;
   }
   if (route.outlet != nullptr) [[likely]] {
-    std::byte* const frame = route.claim();
-    if (frame == nullptr) [[unlikely]] {
+    PacketWriter& writer = qp_.engine().writer();
+    if (!writer.claim(route, 0)) [[unlikely]] {
       return Turn::link_full;
     }
-    wire::PacketBuilder packet{frame, route.envelope, qp_.bth(Operation::acknowledge, ack_psn_), 0};
+    PacketWriter::Draft packet = writer.start(route, qp_.bth(Operation::acknowledge, ack_psn_), 0);
     packet.add(aeth(syndrome_, msn_));
-    qp_.engine().send(route, packet.finish());
+    writer.finish(route, packet);
+    qp_.engine().note_ack();
   }
   --budget;
   ack_due_ = false;

@@ -8,13 +8,6 @@
 
 namespace rdmadev::emu {
 
-// Memory that a key has just been found to open to a QP's WRITEs.
-struct WriteWindow {
-  uint32_t key = 0;
-  uint64_t address = 0;
-  std::span<std::byte> memory;
-};
-
 class Responder {
  public:
   explicit Responder(QueuePair& qp) : qp_(qp) {}
@@ -24,11 +17,7 @@ class Responder {
   bool has_work() const { return ack_due_ || reply_cursor_ != replies_.end(); }
 
   void receive(const wire::Packet& request);
-  // For an RC WRITE of one packet. False, with nothing done, unless all is well. The window lasts
-  // for as long as the engine does nothing but take this QP's WRITEs.
-  bool receive_short_write(const wire::Packet& request, WriteWindow& window);
-  // For messages that asked for no ACK, if there are any.
-  bool owe_late_ack();
+  bool receive_joined(const wire::Packet& request);
   Turn transmit(unsigned& budget);
   // Completes a receive that is under way as flushed, and sends no more.
   void flush();
@@ -96,7 +85,6 @@ class Responder {
 
   // The one ACK or NAK that follows the replies.
   bool ack_due_ = false;
-  bool ack_put_off_ = false;
   uint8_t syndrome_ = 0;
   uint32_t ack_psn_ = 0;
   bool nak_owed_once_ = false;  // for expected_psn_: later packets are dropped in silence
@@ -106,7 +94,7 @@ class Responder {
   // The message under way.
   wire::Kind message_kind_ = wire::Kind::reserved;
   bool holds_receive_ = false;
-  bool is_rendezvous_ = false;
+  Take taken_ = Take::taken;  // how that went
   uint32_t pd_ = 0;
   uint32_t message_length_ = 0;
   Segment target_{};  // what is left of a WRITE

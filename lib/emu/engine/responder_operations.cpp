@@ -66,7 +66,8 @@ uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
                           : traits.kind == Kind::read ? execute_read(request)
                                                       : execute_atomic(request);
   if (verdict == Verdict::done) [[likely]] {
-    const uint32_t psns = traits.kind == Kind::read ? qp_.packets_for(request.reth().length) : 1;
+    const uint32_t psns =
+        traits.kind == Kind::read ? qp_.packets_for(request.reth().length) : request.count;
     expected_psn_ = (expected_psn_ + psns) & wire::mask24;
     message_kind_ = traits.last ? Kind::reserved : traits.kind;
     msn_ += traits.last;
@@ -85,8 +86,8 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
   if (traits.kind == Kind::read || traits.kind == Kind::atomic) {
     return size == 0;
   }
-  return traits.last ? size <= qp_.settings().mtu && (traits.first || size != 0)
-                     : size == qp_.settings().mtu;
+  const size_t room = size_t{request.count} * qp_.settings().mtu;
+  return traits.last ? size <= room && (traits.first || size != 0) : size == room;
 }
 
 [[gnu::noinline, gnu::flatten]] Responder::Verdict Responder::execute_send(
@@ -97,7 +98,7 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
     if (const Verdict verdict = take_receive(request); verdict != Verdict::done) [[unlikely]] {
       return verdict;
     }
-    if (is_rendezvous_) [[unlikely]] {
+    if (taken_ == Take::rendezvous) [[unlikely]] {
       return start_rendezvous(request);
     }
     data = data.subspan(std::min<size_t>(receive_->skip, data.size()));
@@ -118,7 +119,7 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
   message_length_ = static_cast<uint32_t>(length);
   if (traits.last) {
     if (traits.invalidate) {
-      qp_.engine().keys().invalidate(request.immediate());
+      qp_.engine().invalidate(request.immediate());
     }
     ReceiveCompletion completion = completion_for(request);
     if (goes_inline) {
@@ -130,7 +131,8 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
 }
 
 [[gnu::noinline]] Responder::Verdict Responder::start_rendezvous(const wire::Packet& request) {
-  if (!request.traits.last || request.traits.invalidate || qp_.service() != wire::Service::rc) {
+  if (!request.traits.last || request.count != 1 || request.traits.invalidate ||
+      qp_.service() != wire::Service::rc) {
     return Verdict::invalid_request;
   }
   if (receive_->rendezvous.length > receive_capacity_) {
@@ -158,8 +160,9 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
     return Verdict::invalid_request;
   }
   const Protection protection = qp_.protection(pd_);
-  // The whole message is checked before its first byte lands.
-  if (traits.first && !traits.last && !protection.allows(target_, rights::remote_write)) {
+  // The whole message is checked before its first byte lands, and before it takes a receive.
+  if (((traits.first && !traits.last) || request.count > 1) &&
+      !protection.allows(target_, rights::remote_write)) {
     return Verdict::access_denied;
   }
   if (traits.immediate) {
@@ -248,24 +251,26 @@ void Responder::add_reply(Kind kind, const Segment& source, uint32_t packets) {
 }
 
 Responder::Verdict Responder::take_receive(const wire::Packet& request) {
+  // One is left by an unreliable message that was dropped, or a joined packet that comes again.
   if (holds_receive_) {
-    return Verdict::done;  // left by an unreliable message that was dropped
+    return taken_ == Take::malformed ? Verdict::malformed_receive : Verdict::done;
   }
   if (!receive_) [[unlikely]] {
     receive_ = std::make_unique<ReceiveWqe>();
   }
   receive_->skip = receive_->inline_limit = 0;
-  const bool is_send = request.traits.kind == Kind::send;
-  const Arrival arrival{.payload = is_send ? request.payload : std::span<const std::byte>{},
+  const size_t shown = request.traits.kind != Kind::send ? 0
+                       : request.count == 1              ? request.payload.size()
+                                                         : qp_.settings().mtu;
+  const Arrival arrival{.payload = request.payload.first(shown),
                         .xrc_srq = qp_.service() == wire::Service::xrc ? request.xrc_srq() : 0,
-                        .whole = request.traits.last};
+                        .whole = request.traits.last && request.count == 1};
   const Take take = qp_.queues().take_receive(arrival, *receive_);
   if (take == Take::empty) [[unlikely]] {
-    ++qp_.counters().out_of_buffer;
     return Verdict::not_ready;
   }
   holds_receive_ = true;
-  is_rendezvous_ = take == Take::rendezvous;
+  taken_ = take;
   if (take == Take::malformed) [[unlikely]] {
     return Verdict::malformed_receive;
   }

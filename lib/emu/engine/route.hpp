@@ -12,6 +12,7 @@ struct Route {
   Outlet* outlet = nullptr;  // null if the path's source address is not in the table
   wire::Envelope envelope;
   Destination destination;
+  uint32_t mtu = 0;     // of its QP
   uint64_t serial = 0;  // no other route of its engine has had this
 
   std::byte* claim() const { return outlet->claim(destination); }

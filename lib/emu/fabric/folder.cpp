@@ -82,11 +82,14 @@ void Folder::announce_change() const {
   }
 }
 
-void Folder::wake(unsigned place, int member_file) const {
+bool Folder::is_asleep(unsigned place) const {
   // With the fence before a member sleeps: it sees what was left, or this sees its wish.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::atomic<bool>& wants_bell = member(place).wants_bell;
-  if (wants_bell.load(std::memory_order_relaxed) && wants_bell.exchange(false)) {
+  return member(place).wants_bell.load(std::memory_order_relaxed);
+}
+
+void Folder::wake(unsigned place, int member_file) const {
+  if (is_asleep(place) && member(place).wants_bell.exchange(false)) {
     const FileDescriptor opened{member_file < 0 ? open_member_file(path_, place) : -1};
     std::ignore = write(member_file < 0 ? opened.get() : member_file, "", 1);
   }

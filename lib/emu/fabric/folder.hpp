@@ -25,6 +25,8 @@ class Folder {
 
   // Makes every member look at the shared state again, and wakes those that sleep.
   void announce_change() const;
+  // After the caller has left it something to find: whether it may sleep without having seen that.
+  bool is_asleep(unsigned place) const;
   // After the caller has left it something to find. Give its open file, if that is at hand.
   void wake(unsigned place, int member_file = -1) const;
 

@@ -51,6 +51,7 @@ MemberLink::MemberLink(Folder folder, unsigned place, CloseOnFork file, bool is_
     broadcast_positions_[other] = folder_.member(other).broadcast_end;
   }
   self_.is_infiniband = is_infiniband;
+  self_.allows_offloads = false;
   self_.process = getpid();
   self_.command = {};
   std::string_view{program_invocation_short_name}.copy(self_.command.data(),
@@ -118,7 +119,7 @@ void MemberLink::look_around() {
   }
   for (const std::unique_ptr<Peer>& peer : peers_) {
     // Its last frames are still delivered.
-    if (peer && has_left(*peer) && !self_.has_news && !(peer->in && peer->in_ring().has_input())) {
+    if (peer && has_left(*peer) && !self_.has_news && !(peer->in && peer->has_input())) {
       part_from(*peer);
     }
   }
@@ -140,6 +141,7 @@ void MemberLink::follow_port(const PortStatus& port) {
     self_.addresses = port.addresses;
     ++shared_.epoch;
   }
+  polls_until_quiet_look_ = 0;
   next_look_is_due_ = Clock::now() >= next_look_;
 }
 

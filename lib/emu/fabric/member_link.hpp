@@ -29,7 +29,13 @@ class MemberLink final : public Link {
     return way_->link != nullptr ? way_->link->claim_ahead(claimed, size) : nullptr;
   }
   void commit(size_t size) override;
+  void allow_offloads(bool allowed) override { self_.allows_offloads = allowed; }
+  size_t bundle_room() override {
+    return way_->link != nullptr && self_.allows_offloads ? way_->link->bundle_room() : 0;
+  }
+  void commit_bundle(size_t size) override;
   bool flush() override;
+  bool flush_quietly() override;
   std::span<const Frame> receive() override;
   bool carrier() override { return !self_.is_down; }
   int descriptor() const override;
@@ -51,6 +57,10 @@ class MemberLink final : public Link {
     bool has_failed_to_send = false;
 
     PairRing& in_ring() const { return *reinterpret_cast<PairRing*>(in.get()); }
+    bool has_input() const {
+      in_ring().look_for_quiet_input();
+      return in_ring().has_input();
+    }
   };
 
   // Where the frames for an address go. With no link, they are discarded.
@@ -113,6 +123,7 @@ class MemberLink final : public Link {
 
   std::vector<Peer*> senders_;
   size_t next_sender_ = 0;
+  unsigned polls_until_quiet_look_ = 0;
   PairRing* lent_ring_ = nullptr;  // whose frames the caller has
   FileMapping retired_ring_;       // that one, if its sender has been replaced meanwhile
   bool has_others_ = false;        // frames that come in no peer's ring

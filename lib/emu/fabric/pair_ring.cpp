@@ -5,6 +5,9 @@
 namespace rdmadev::emu::fabric {
 namespace {
 
+// The room that is made ready for an ACK and a reply, while the peer works on what was sent.
+constexpr size_t next_short_frames = 4 * cache_line_size;
+
 std::string ring_path(const Folder& folder, Stay from, Stay to) {
   return fmt::format("{}/ring-{}.{}-{}.{}", folder.path(), from.place, from.generation, to.place,
                      to.generation);
@@ -70,8 +73,29 @@ void RingSender::commit(size_t size) {
   }
 }
 
+size_t RingSender::bundle_room() {
+  if (is_discarding_ || !folder_.member(to_).allows_offloads) {
+    return 0;
+  }
+  // A bundle is mostly as long as the one before.
+  ring().prefetch_room(std::min(last_bundle_size_ + cache_line_size, PairRing::longest_prefetch));
+  return ring().bundle_room(lap_);
+}
+
+void RingSender::commit_bundle(size_t size) {
+  ring().commit_bundle(size, lap_);
+  last_bundle_size_ = size;
+}
+
+bool RingSender::flush_quietly() {
+  ring().publish_quietly();
+  ring().prefetch_room(next_short_frames);
+  return folder_.is_asleep(to_) && flush();
+}
+
 bool RingSender::flush() {
   ring().publish();
+  ring().prefetch_room(next_short_frames);
   folder_.wake(to_, bell_);
   return false;
 }

@@ -43,7 +43,10 @@ class RingSender final : public SendingLink {
     return is_discarding_ ? nullptr : ring().claim_ahead(claimed, size, lap_);
   }
   void commit(size_t size) override;
+  size_t bundle_room() override;
+  void commit_bundle(size_t size) override;
   bool flush() override;
+  bool flush_quietly() override;
 
  private:
   static constexpr size_t first_lap = 32 << 10;
@@ -59,6 +62,7 @@ class RingSender final : public SendingLink {
   SendingLimits& limits_;
   FileMapping memory_;
   size_t lap_ = first_lap;
+  size_t last_bundle_size_ = 0;
   Time full_since_ = never;
   bool is_discarding_ = false;
 };

@@ -24,16 +24,27 @@ std::span<const Frame> MemberLink::receive() {
   if (frames.empty() || self_.is_down.load(std::memory_order_relaxed)) {
     return {};
   }
+  size_t packets = 0;
   size_t bytes = 0;
-  for (const Frame frame : frames) {
-    bytes += frame.size();
+  for (const Frame& frame : frames) {
+    packets += frame.wire_packets();
+    bytes += frame.wire_bytes();
   }
-  self_.traffic.received_packets.add(frames.size());
+  self_.traffic.received_packets.add(packets);
   self_.traffic.received_bytes.add(bytes);
   return frames;
 }
 
 std::span<const Frame> MemberLink::receive_from_rings() {
+  // A peer that has flushed quietly and is then not stepped again must still be heard. A member
+  // also looks whenever it is about to sleep, and as often as its port asks for the carrier.
+  constexpr unsigned polls_between_quiet_looks = 256;
+  if (polls_until_quiet_look_-- == 0) [[unlikely]] {
+    polls_until_quiet_look_ = polls_between_quiet_looks;
+    for (const Peer* sender : senders_) {
+      sender->in_ring().look_for_quiet_input();
+    }
+  }
   for (size_t left = senders_.size(); left != 0; --left) {
     next_sender_ = next_sender_ + 1 < senders_.size() ? next_sender_ + 1 : 0;
     Peer& peer = *senders_[next_sender_];
@@ -43,7 +54,7 @@ std::span<const Frame> MemberLink::receive_from_rings() {
     }
     lent_ring_ = &peer.in_ring();
     for (const Frame frame : frames) {
-      if (looks_like_cm_message(frame)) [[unlikely]] {
+      if (!frame.is_bundle && looks_like_cm_message(frame)) [[unlikely]] {
         peer.connections.note_received(frame);
       }
     }
@@ -80,9 +91,8 @@ Frame MemberLink::next_broadcast() {
 }
 
 bool MemberLink::has_input() const {
-  return has_others_ || self_.has_news || std::ranges::any_of(senders_, [](const Peer* peer) {
-           return peer->in_ring().has_input();
-         });
+  return has_others_ || self_.has_news ||
+         std::ranges::any_of(senders_, [](const Peer* peer) { return peer->has_input(); });
 }
 
 }  // namespace rdmadev::emu::fabric

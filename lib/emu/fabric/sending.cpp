@@ -71,6 +71,10 @@ class MemberLink::Mirror final : public LinkFilter {
     inner().commit(size);
   }
 
+  // The filter outlasts the capture.
+  size_t bundle_room() override { return to_monitor() == nullptr ? inner().bundle_room() : 0; }
+  void commit_bundle(size_t size) override { inner().commit_bundle(size); }
+
   bool flush() override {
     if (Link* const monitor = to_monitor()) {
       monitor->flush();
@@ -147,13 +151,20 @@ void MemberLink::commit(size_t size) {
     return;
   }
   link->commit(size);
-  if (unflushed_.empty() || unflushed_.back() != link) {
-    needs_flush(link);
-  }
+  needs_flush(link);
+}
+
+void MemberLink::commit_bundle(size_t size) {
+  const Frame bundle{{claimed_, size}, true};
+  self_.traffic.sent_packets.add(bundle.wire_packets());
+  self_.traffic.sent_bytes.add(bundle.wire_bytes());
+  way_->link->commit_bundle(size);
+  needs_flush(way_->link);
 }
 
 void MemberLink::needs_flush(Link* link) {
-  if (std::ranges::find(unflushed_, link) == unflushed_.end()) {
+  if (unflushed_.empty() ||
+      (unflushed_.back() != link && std::ranges::count(unflushed_, link) == 0)) {
     unflushed_.push_back(link);
   }
 }
@@ -161,6 +172,11 @@ void MemberLink::needs_flush(Link* link) {
 bool MemberLink::flush() {
   std::erase_if(unflushed_, [](Link* link) { return !link->flush(); });
   return !unflushed_.empty();
+}
+
+// The links stay in the list, for the next flush().
+bool MemberLink::flush_quietly() {
+  return std::ranges::count_if(unflushed_, &Link::flush_quietly) != 0;
 }
 
 void MemberLink::note_sent_cm_message(Frame frame) {

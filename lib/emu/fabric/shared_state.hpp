@@ -12,7 +12,7 @@
 namespace rdmadev::emu::fabric {
 
 // Raise it with any change to this file, to the rings or to the folder's names.
-inline constexpr uint32_t format_version = 3;
+inline constexpr uint32_t format_version = 4;
 
 // A capture joins as one more member, to which the others send copies.
 inline constexpr unsigned monitor_place = most_members;
@@ -57,6 +57,7 @@ struct Member {
   // Each device that takes the place has a new, odd one. It is even once that has closed.
   std::atomic<uint32_t> generation;
   std::atomic<bool> is_infiniband;
+  std::atomic<bool> allows_offloads;
   pid_t process;
   std::array<char, 16> command;
   PortAddresses addresses;

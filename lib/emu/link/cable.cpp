@@ -15,6 +15,9 @@ class LoopbackLink final : public Link {
  public:
   std::byte* claim() override { return ring_.claim(); }
   void commit(size_t size) override { ring_.commit(size); }
+  void allow_offloads(bool allowed) override { has_offloads_ = allowed; }
+  size_t bundle_room() override { return has_offloads_ ? ring_.bundle_room() : 0; }
+  void commit_bundle(size_t size) override { ring_.commit_bundle(size); }
   bool flush() override {
     ring_.publish();
     return false;
@@ -25,6 +28,7 @@ class LoopbackLink final : public Link {
   }
 
  private:
+  bool has_offloads_ = false;
   FrameRing ring_;
 };
 
@@ -32,6 +36,7 @@ struct Cable {
   std::array<FrameRing, 2> towards;
   std::array<std::atomic<bool>, 2> plugged{};
   std::array<std::atomic<bool>, 2> signal{};
+  std::array<std::atomic<bool>, 2> allows_offloads{};
 };
 
 class CableLink final : public Link {
@@ -44,12 +49,23 @@ class CableLink final : public Link {
     in_.discard();
     cable_->plugged[side_] = cable_->signal[side_] = true;
   }
-  ~CableLink() override { cable_->plugged[side_] = cable_->signal[side_] = false; }
+  ~CableLink() override {
+    cable_->plugged[side_] = cable_->signal[side_] = cable_->allows_offloads[side_] = false;
+  }
 
   std::byte* claim() override { return out_.claim(); }
   void commit(size_t size) override {
     if (carrier()) {
       out_.commit(size);
+    }
+  }
+  void allow_offloads(bool allowed) override { cable_->allows_offloads[side_] = allowed; }
+  size_t bundle_room() override {
+    return cable_->allows_offloads[0] && cable_->allows_offloads[1] ? out_.bundle_room() : 0;
+  }
+  void commit_bundle(size_t size) override {
+    if (carrier()) {
+      out_.commit_bundle(size);
     }
   }
   bool flush() override {

@@ -150,7 +150,7 @@ class CapturingLink final : public LinkFilter {
     const auto frames = inner().receive();
     if (captured_ == Captured::sent_and_received && !frames.empty()) {
       for (const Frame frame : frames) {
-        file_->record(frame, Direction::inbound);
+        record_received(frame);
       }
       file_->flush();
     }
@@ -158,6 +158,20 @@ class CapturingLink final : public LinkFilter {
   }
 
  private:
+  // Bundles that were on their way when the capture began are recorded as true frames too.
+  void record_received(Frame frame) {
+    const auto record = [this](Frame bytes) { file_->record(bytes, Direction::inbound); };
+    if (!frame.is_bundle) {
+      record(frame);
+      return;
+    }
+    wire::BundleReader bundle{frame};
+    wire::Packet packet;
+    for (bool found = bundle.read_first(packet); found; found = bundle.read_next(packet)) {
+      bundle.each_true_frame(packet, record);
+    }
+  }
+
   std::shared_ptr<CaptureFile> file_;
   Captured captured_;
   std::byte* claimed_ = nullptr;

@@ -8,6 +8,7 @@
 #include "lib/base/bits.hpp"
 #include "lib/base/endian.hpp"
 #include "lib/emu/link/link.hpp"
+#include "lib/emu/link/prefetch.hpp"
 
 namespace rdmadev::emu {
 
@@ -24,6 +25,7 @@ class FrameRingOf {
  public:
   // The producer may go back to the start after a shorter lap, and leave the rest untouched.
   static constexpr size_t longest_lap = capacity;
+  static constexpr size_t longest_prefetch = 2048;
   static constexpr size_t bytes_used_with(size_t lap) {
     return sizeof(FrameRingOf) - capacity + lap;
   }
@@ -36,13 +38,31 @@ class FrameRingOf {
     return room_at(ahead_);
   }
 
-  void commit(size_t size, size_t lap = capacity) {
-    const size_t stride = stride_at(written_, size, lap);
-    store(record_at(written_), Header{static_cast<uint32_t>(size), static_cast<uint32_t>(stride)});
-    written_ += stride;
+  // After claim(). A bundle runs on past the end of a lap no further than a frame can.
+  size_t bundle_room(size_t lap = capacity) {
+    const size_t to_end = lap + largest_frame_record - written_ % capacity;
+    const size_t wanted = std::min(to_end, frame_record_size(wire::max_bundle_size));
+    return std::min(wanted, free_from(written_, wanted)) - sizeof(Header);
+  }
+
+  void commit(size_t size, size_t lap = capacity) { append(size, false, lap); }
+
+  // The consumer may start on a long one at once.
+  void commit_bundle(size_t size, size_t lap = capacity) {
+    append(size, true, lap);
+    if (size >= wire::max_payload) {
+      publish();
+    }
   }
 
   void publish() { published_.store(written_, std::memory_order_release); }
+
+  // Unlike publish(), this takes no cache line from a consumer that polls. The consumer finds the
+  // frames only after look_for_quiet_input().
+  void publish_quietly() { quietly_published_.store(written_, std::memory_order_release); }
+  void look_for_quiet_input() { quiet_end_ = quietly_published_.load(std::memory_order_acquire); }
+
+  void prefetch_room(size_t size) { prefetch_to_write(record_at(written_), size); }
 
   // Gives the producer back the room of the frames that were last received.
   void release() {
@@ -51,32 +71,59 @@ class FrameRingOf {
     }
   }
 
+  // It stops once the frames stand for a burst of packets.
   std::span<const Frame> receive() {
     release();
-    const uint64_t end = published_.load(std::memory_order_acquire);
+    const uint64_t end = input_end();
+    if (end == read_) {
+      return {};
+    }
+    prefetch_to_read(record_at(read_), std::min<uint64_t>(end - read_, longest_prefetch));
     size_t count = 0;
-    for (; read_ != end && count < frames_.size(); ++count) {
+    for (size_t packets = 0; read_ != end && packets < link_burst; ++count) {
       const std::byte* record = record_at(read_);
       const auto header = load<Header>(record);
-      frames_[count] = {record + sizeof header, std::min<size_t>(header.size, max_frame_size)};
+      const size_t room = std::to_address(bytes_.end()) - record - sizeof header;
+      const size_t size = std::min<size_t>(header.size, header.is_bundle ? room : max_frame_size);
+      frames_[count] = Frame{{record + sizeof header, size}, header.is_bundle != 0};
+      packets += std::max<size_t>(frames_[count].wire_packets(), 1);
       read_ += header.stride;
     }
     return {frames_.data(), count};
   }
 
-  void discard() { read_ = published_.load(std::memory_order_acquire); }
-  bool has_input() const { return read_ != published_.load(std::memory_order_acquire); }
+  void discard() { read_ = input_end(); }
+  bool has_input() const { return read_ != input_end(); }
 
  private:
   struct Header {
-    uint32_t size;
+    uint32_t size : 31;
+    uint32_t is_bundle : 1;
     uint32_t stride;  // to the next record
   };
 
+  uint64_t input_end() const {
+    return std::max(published_.load(std::memory_order_acquire), quiet_end_);
+  }
   std::byte* record_at(uint64_t position) { return &bytes_[position % capacity]; }
 
+  // It reads the consumer's cache line only when what it saw there last is not enough.
+  size_t free_from(uint64_t position, size_t wanted) {
+    if (position + wanted - released_seen_ > capacity) {
+      released_seen_ = released_.load(std::memory_order_acquire);
+    }
+    return capacity - std::min<uint64_t>(position - released_seen_, capacity);
+  }
+
+  void append(size_t size, bool is_bundle, size_t lap) {
+    const size_t stride = stride_at(written_, size, lap);
+    store(record_at(written_),
+          Header{static_cast<uint32_t>(size), is_bundle, static_cast<uint32_t>(stride)});
+    written_ += stride;
+  }
+
   std::byte* room_at(uint64_t position) {
-    if (position + largest_frame_record - released_.load(std::memory_order_acquire) > capacity) {
+    if (free_from(position, largest_frame_record) < largest_frame_record) {
       return nullptr;
     }
     return record_at(position) + sizeof(Header);
@@ -88,11 +135,15 @@ class FrameRingOf {
     return lap != capacity && offset + stride >= lap ? capacity - offset : stride;
   }
 
+  // Two lines apart, since some processors fetch lines in pairs.
   alignas(64) uint64_t written_ = 0;
   uint64_t ahead_ = 0;  // of the last frame that was claimed ahead
-  alignas(64) std::atomic<uint64_t> published_ = 0;
-  alignas(64) std::atomic<uint64_t> released_ = 0;
-  alignas(64) uint64_t read_ = 0;
+  uint64_t released_seen_ = 0;
+  std::atomic<uint64_t> quietly_published_ = 0;
+  alignas(128) std::atomic<uint64_t> published_ = 0;
+  alignas(128) std::atomic<uint64_t> released_ = 0;
+  alignas(128) uint64_t read_ = 0;
+  uint64_t quiet_end_ = 0;
   std::array<Frame, link_burst> frames_;
   alignas(64) std::array<std::byte, capacity + largest_frame_record> bytes_;
 };

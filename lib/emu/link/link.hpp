@@ -15,10 +15,25 @@
 #include "lib/base/result.hpp"
 #include "lib/emu/engines.hpp"
 #include "lib/wire/address.hpp"
+#include "lib/wire/bundle.hpp"
 
 namespace rdmadev::emu {
 
-using Frame = std::span<const std::byte>;
+// What a link receives: a true frame, or on a link with offloads also a bundle of packets.
+struct Frame : std::span<const std::byte> {
+  using span::span;
+  Frame(span bytes, bool holds_bundle = false) : span(bytes), is_bundle(holds_bundle) {}
+
+  // How many true frames it stands for, and their size in all.
+  size_t wire_packets() const {
+    return is_bundle ? load<wire::BundleHeader>(data()).wire_packets : 1;
+  }
+  size_t wire_bytes() const {
+    return is_bundle ? load<wire::BundleHeader>(data()).wire_bytes : size();
+  }
+
+  bool is_bundle = false;
+};
 
 inline constexpr size_t max_frame_size = 9280;
 inline constexpr size_t frame_overhead = 18;  // beyond the MTU: an Ethernet header with a VLAN tag
@@ -70,12 +85,26 @@ class Link {
   // Room for one frame of any size, or null while the link is full. Without a commit(), nothing is
   // sent.
   virtual std::byte* claim() = 0;
-  // Room for the frame after that many claimed ones of that size, below a burst, on a link that
-  // has it. They are claimed and committed in order.
+  // Room for the frame after that many claimed ones, the last of that size, below a burst, on a
+  // link that has it. They are claimed and committed in order.
   virtual std::byte* claim_ahead(size_t /*claimed*/, size_t /*size*/) { return nullptr; }
   virtual void commit(size_t size) = 0;
+
+  // A link on which nothing can see or damage frames has offloads: it carries bundles
+  // (lib/wire/bundle.hpp), once both of its ends have allowed them. No filter passes these calls
+  // on unless it leaves the frames alone, so each filter gets true frames from the moment it is
+  // added.
+  virtual void allow_offloads(bool /*allowed*/) {}
+  // After claim(): 0, or the size of the bundle that may take the frame's place, which is at least
+  // max_frame_size.
+  virtual size_t bundle_room() { return 0; }
+  virtual void commit_bundle(size_t /*size*/) {}
+
   // Hands committed frames over, and says whether any are left for a later call.
   virtual bool flush() = 0;
+  // The same for frames that are in no hurry. On a link where that costs less, a busy peer sees
+  // them only with the next flush(), or else after some microseconds.
+  virtual bool flush_quietly() { return flush(); }
 
   // At most a burst, valid until the next call.
   virtual std::span<const Frame> receive() = 0;

@@ -58,9 +58,16 @@ class Outlet {
     }
   }
 
-  void flush(Time now) {
-    if (unflushed_) {
-      unflushed_ = link_->flush();
+  size_t bundle_room() { return losing_ ? 0 : link_->bundle_room(); }
+  void commit_bundle(size_t size) {
+    link_->commit_bundle(size);
+    unflushed_ = true;
+  }
+
+  void flush(Time now, bool quietly = false) {
+    if (unflushed_ || flushed_quietly_) {
+      unflushed_ = quietly ? link_->flush_quietly() : link_->flush();
+      flushed_quietly_ = quietly;
     }
     if (refused_ || stalled_) [[unlikely]] {
       if (std::exchange(refused_, false)) {
@@ -78,6 +85,7 @@ class Outlet {
   bool open_;
   bool losing_ = false;
   bool unflushed_ = false;
+  bool flushed_quietly_ = false;
   bool refused_ = false;
   bool stalled_ = false;
   Time full_since_ = never;
@@ -89,6 +97,7 @@ struct Fittings {
   Faults faults;
   std::shared_ptr<CaptureFile> capture;
   bool unplugged = false;
+  bool offloads = true;
 };
 
 // An engine's two ways out of the port, and what it has counted there.

@@ -10,6 +10,10 @@ namespace {
 // 0 for what is not RoCEv2. The engine makes every real check.
 uint32_t peek_at_qp(Frame frame) {
   using namespace wire;
+  if (frame.is_bundle) {
+    Packet packet;
+    return BundleReader{frame}.read_first(packet) ? packet.destination_qp() : 0;
+  }
   const auto word_at = [&](size_t at) -> uint16_t {
     return at + sizeof(Be16) <= frame.size() ? load<Be16>(&frame[at]).value() : 0;
   };
@@ -53,6 +57,10 @@ class SteeredLink final : public Link {
     return queue_->claim_ahead(claimed, size);
   }
   void commit(size_t size) override { queue_->commit(size); }
+  void allow_offloads(bool allowed) override { queue_->allow_offloads(allowed); }
+  // A bundle must fit wherever a frame does, since it may be handed over.
+  size_t bundle_room() override { return std::min(queue_->bundle_room(), max_frame_size); }
+  void commit_bundle(size_t size) override { queue_->commit_bundle(size); }
   bool flush() override { return queue_->flush(); }
   bool carrier() override { return queue_->carrier(); }
 
@@ -97,7 +105,11 @@ class SteeredLink final : public Link {
     std::byte* const room = ring.claim();
     if (room != nullptr) {
       std::memcpy(room, frame.data(), frame.size());
-      ring.commit(frame.size());
+      if (frame.is_bundle) {
+        ring.commit_bundle(frame.size());
+      } else {
+        ring.commit(frame.size());
+      }
       ring.publish();
     }
     return room != nullptr;

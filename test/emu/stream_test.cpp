@@ -1,4 +1,4 @@
-// Streams of one-packet messages, which take shorter paths at both ends.
+// Streams of one-packet messages, whose headers and keys are looked up once for many.
 #include <gtest/gtest.h>
 
 #include "lib/wire/opcode.hpp"
@@ -16,55 +16,20 @@ Request short_write(const Segment& target, uint32_t seed, bool signalled = true)
           .signalled = signalled};
 }
 
-// A QP that is no longer new, and whose last message asked for no ACK.
-class SettledQp : public testing::Test {
- protected:
-  SettledQp() {
-    for (int message = 0; message < 1100 || requester.qp->attributes().send_psn % 8 != 1;
-         ++message) {
-      pair.run(requester, short_write(target.all(), 1));
+// A responder need not acknowledge what does not ask for it, and ours does not.
+TEST(ShortWrites, ThatAreUnsignalledAreAcknowledgedAtOnceHoweverLongTheStream) {
+  for (const char* keys : {"offloads=on", "offloads=off"}) {
+    CardPair pair{keys};
+    FakeQp& requester = pair.connect().requester;
+    const Region& target = pair.b.add_region(Bytes(8));
+    for (uint32_t message = 1; message <= 1500; ++message) {
+      requester.post(short_write(target.all(), message, false));
+      pair.run_for(10us);
+      ASSERT_EQ(pair.a.counters().rdma_received.packets, message) << keys;
     }
-    pair.settle();
-    answers = pair.b.counters().rdma_sent.packets;
-    requester.post(short_write(target.all(), 2, false));
-    pair.run_until([&] { return target.bytes == pattern(8, 2); });
+    pair.run_for(10s);
+    EXPECT_EQ(pair.a.counters().retries, 0) << keys;
   }
-
-  uint64_t new_answers() const { return pair.b.counters().rdma_sent.packets - answers; }
-
-  CardPair pair;
-  const Connection connection = pair.connect();
-  FakeQp& requester = connection.requester;
-  const Region& target = pair.b.add_region(Bytes(8));
-  uint64_t answers = 0;
-};
-
-TEST_F(SettledQp, AnUnsignalledMessageIsAcknowledgedLate) {
-  EXPECT_EQ(new_answers(), 0);
-  pair.run_for(10s);
-  EXPECT_EQ(new_answers(), 1);
-  EXPECT_EQ(pair.b.counters().duplicate_requests, 0);
-}
-
-TEST_F(SettledQp, ASignalledMessageIsAcknowledgedAtOnce) {
-  const Time posted = pair.now;
-  EXPECT_EQ(pair.run(requester, short_write(target.all(), 3)), Status::success);
-  EXPECT_LT(pair.now - posted, 50us);
-}
-
-TEST_F(SettledQp, ADestroyedQpStillAcknowledges) {
-  connection.responder.qp.reset();
-  pair.run_for(60s);
-  EXPECT_EQ(requester.qp->state(), QpState::rts);
-}
-
-TEST_F(SettledQp, SilenceMakesItAskWithoutSpendingARetry) {
-  pair.b.port->set_enabled(false);
-  pair.settle();
-  pair.b.port->set_enabled(true);
-  pair.run_for(10s);
-  EXPECT_EQ(pair.b.counters().duplicate_requests, 1);
-  EXPECT_EQ(pair.a.counters().ack_timeouts, 0);
 }
 
 TEST(ShortWrites, EachOfAStreamIsChecked) {
@@ -87,6 +52,39 @@ TEST(ShortWrites, EachOfAStreamIsChecked) {
         << fault;
     EXPECT_EQ(Bytes(target.bytes.begin() + 16, target.bytes.end()), Bytes(16)) << fault;
     EXPECT_EQ(closed.bytes, Bytes(32));
+  }
+}
+
+TEST(ShortWrites, AKeyThatIsInvalidatedInAStreamOpensNothingMore) {
+  CardPair pair;
+  const auto [requester, responder] = pair.connect();
+  Region& target = pair.b.add_region(Bytes(16));
+  target.remote_invalidate = true;
+  responder.post_receive({});
+  requester.post(short_write(target.at(0, 8), 1));
+  requester.post({.opcode = SendOpcode::send_invalidate, .immediate = target.key});
+  requester.post(short_write(target.at(8, 8), 1));
+  pair.settle();
+  using enum Status;
+  EXPECT_EQ(requester.send_statuses(), (std::vector{success, success, remote_access}));
+  EXPECT_EQ(Bytes(target.bytes.begin() + 8, target.bytes.end()), Bytes(8));
+}
+
+TEST(ShortWrites, AKeyThatServedOneQpIsCheckedAgainForTheNext) {
+  for (const std::string_view bound_to : {"a PD", "a QP"}) {
+    CardPair pair;
+    QpAttributes other_attributes = usual_attributes();
+    other_attributes.pd += bound_to == "a PD" ? 1 : 0;
+    const Connection owner = pair.connect();
+    const Connection other = pair.connect(other_attributes);
+    Region& target = pair.b.add_region(Bytes(16));
+    target.qp = bound_to == "a QP" ? owner.responder.number : any_qp;
+    pair.settle();
+    owner.requester.post(short_write(target.at(0, 8), 1));
+    other.requester.post(short_write(target.at(8, 8), 1));
+    pair.settle();
+    EXPECT_EQ(owner.requester.send_statuses(), std::vector{Status::success}) << bound_to;
+    EXPECT_EQ(other.requester.send_statuses(), std::vector{Status::remote_access}) << bound_to;
   }
 }
 

@@ -1,0 +1,125 @@
+// Puts an engine's packets on its links: in bundles where the link has offloads, and otherwise as
+// true frames with their ICRC. The requester and the responder do not know which.
+#pragma once
+
+#include <optional>
+
+#include "lib/emu/engine/route.hpp"
+#include "lib/wire/bundle.hpp"
+#include "lib/wire/packet_builder.hpp"
+
+namespace rdmadev::emu {
+
+// For each packet: claim(), start(), add the extension headers, fill the payload, and finish().
+// A packet that is not finished is not sent.
+class PacketWriter {
+ public:
+  // What must be the same, beside the route, for packets to share a bundle.
+  using Flow = uint64_t;
+  // For packets that others than the receiving QP look into, such as management datagrams.
+  static constexpr Flow never_bundled = UINT64_MAX;
+
+  struct Draft : wire::HeaderCursor {
+    std::span<std::byte> payload;
+    uint8_t opcode;
+  };
+
+  PacketWriter(const Port& port, Outlets& outlets) : port_(port), outlets_(outlets) {}
+
+  // How much of that payload the next packet may carry: all of it, or a multiple of the route's
+  // MTU. Nothing while the link is full.
+  std::optional<uint32_t> claim(const Route& route, uint32_t payload_size, Flow flow = 0) {
+    if (route.serial != route_serial_ || flow != flow_ || payload_size > bundle_room_)
+        [[unlikely]] {
+      if (!claim_from_link(route, flow)) {
+        return std::nullopt;
+      }
+    }
+    return std::min(payload_size, largest_payload_);
+  }
+
+  Draft start(const Route& route, const wire::BthFields& bth, uint32_t payload_size) {
+    const size_t header_size = wire::opcode_traits[bth.opcode].header_size;
+    std::byte* const room = next_;
+    if (bundle_ == nullptr) {
+      const wire::HeaderCursor headers = wire::start_frame(room, route.envelope, bth, payload_size);
+      return {headers, {room + route.envelope.size() + header_size, payload_size}, bth.opcode};
+    }
+    std::byte* const transport = room + sizeof(wire::BundledSize);
+    store<wire::BundledSize>(room, payload_size);
+    return {wire::write_bth(transport, bth, payload_size),
+            {wire::bundled_payload(transport + header_size, payload_size), payload_size},
+            bth.opcode};
+  }
+
+  // Whether finish() does better to copy the payload itself, and so may be given a source.
+  bool prefers_source(const Draft& draft) const {
+    return bundle_ == nullptr && wire::seals_while_copying(draft.payload.size());
+  }
+
+  // May throw a MemoryFault if it has a source.
+  void finish(const Route& route, const Draft& draft, const std::byte* source = nullptr) {
+    if (bundle_ == nullptr) {
+      finish_frame(route, draft.payload, source);
+      return;
+    }
+    const size_t size = draft.payload.size();
+    TrafficCount& sent = outlets_.counters.rdma_sent;
+    if (size > route.mtu) {
+      const uint32_t count = divide_up(size, route.mtu);
+      sent.packets += count;
+      sent.bytes += wire::joined_frames_size(route.envelope.size(), draft.opcode, size, count);
+    } else if (const size_t frame_size = wire::frame_size_of(
+                   route.envelope.size(), wire::opcode_traits[draft.opcode].header_size, size);
+               frame_size <= largest_frame_) [[likely]] {
+      sent.add(frame_size);
+    } else {
+      ++outlets_.counters.oversized;
+      return;
+    }
+    next_ = draft.payload.data() + align_up(size, 4);
+    bundle_room_ = last_start_ - next_;
+  }
+
+  // Gives the link all that has been finished. This must come before any other use of the link.
+  void commit() {
+    if (outlet_ != nullptr) {
+      commit_to_link();
+    }
+  }
+
+ private:
+  struct Unsealed {
+    std::byte* frame;
+    wire::FrameLayout layout;
+  };
+
+  bool claim_from_link(const Route& route, Flow flow);
+  void open_bundle(const Route& route, std::span<std::byte> room);
+  void finish_frame(const Route& route, std::span<std::byte> payload, const std::byte* source);
+  void commit_to_link();
+
+  const Port& port_;
+  Outlets& outlets_;
+
+  // What was claimed last. The outlet is null once all has been committed.
+  Outlet* outlet_ = nullptr;
+  uint64_t route_serial_ = 0;
+  Flow flow_ = 0;
+  std::byte* next_ = nullptr;
+  uint32_t largest_payload_ = 0;
+  size_t largest_frame_ = 0;  // that the port passes
+
+  // The open bundle, if there is one.
+  std::byte* bundle_ = nullptr;
+  std::byte* last_start_ = nullptr;  // no packet fits after this place
+  ptrdiff_t bundle_room_ = -1;       // for the next packet's payload
+  TrafficCount sent_before_bundle_;
+
+  // Short true frames get their ICRC later, in a batch: a wide load just after the narrow stores
+  // that built a frame stalls store forwarding.
+  size_t unsealed_count_ = 0;
+  std::array<Unsealed, link_burst> unsealed_;
+};
+
+}  // namespace rdmadev::emu
