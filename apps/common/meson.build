@@ -1,6 +1,6 @@
 app_common = declare_dependency(
   link_with: static_library('app_common',
-    'connection.cpp', 'describe.cpp', 'device.cpp', 'eal.cpp', 'owned.cpp',
+    'connection.cpp', 'describe.cpp', 'device.cpp', 'eal.cpp', 'owned.cpp', 'private_fabric.cpp',
     dependencies: [rdmadev, fmt],
   ),
   dependencies: [rdmadev, fmt, cli11],

@@ -21,10 +21,11 @@ void report(const BenchOptions& options, const Figures& figures, const Runner& r
     fmt::print(
         R"({{"rw": "{}", "bs": {}, "depth": {}, "queues": {}, "ios": {}, "seconds": {:.6f}, )"
         R"("iops": {:.1f}, "gbyte_per_s": {:.6f}, "p50_us": {:.2f}, "p99_us": {:.2f}, )"
-        R"("verified_ios": {}, "errors": {}}})"
+        R"("verified_ios": {}, "errors": {}, "link": "{}"}})"
         "\n",
         workload.name, workload.block_bytes, workload.depth, workload.queues, figures.ios,
-        figures.seconds, iops, gbyte_per_s, p50, p99, runner.verified(), runner.errors());
+        figures.seconds, iops, gbyte_per_s, p50, p99, runner.verified(), runner.errors(),
+        options.address.empty() ? options.via : "device");
   } else {
     fmt::print("{:>9} {:>8} {:>6} {:>10} {:>8} {:>10} {:>10} {:>9} {:>7}\n", "rw", "bytes", "depth",
                "IOPS", "GB/s", "p50 us", "p99 us", "verified", "errors");

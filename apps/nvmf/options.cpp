@@ -154,6 +154,9 @@ CLI::App* add_bench(CLI::App& parser, Options& options) {
                   "With its own target: the family that the pair emulates (mlx5)")
       ->type_name("FAMILY")
       ->excludes(address);
+  bench.add_option("--via", options.bench.via, "With its own target: the link to it (fabric)")
+      ->check(CLI::IsMember({"fabric", "memif"}))
+      ->excludes(address);
   add_parsed(bench, "--port", "PORT", options.port, number_up_to(UINT16_MAX),
              "The target's port (4420)");
   add_type_of_service(bench, options, "0");

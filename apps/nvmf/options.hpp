@@ -37,6 +37,7 @@ struct BenchOptions {
   Workload workload;
   std::string device;
   std::string emu = "mlx5";
+  std::string via = "fabric";
   std::string address;  // of the target; with none, it starts its own
   std::string nqn = "nqn.2026-01.invalid.rdmadev:bench";
   std::string host_nqn = "nqn.2026-01.invalid.rdmadev:bench-host";

@@ -1,7 +1,8 @@
-// The bench's own target: a RAM disk in a child process, on the wire that rdmadev-perf uses.
+// The bench's own target: a RAM disk in a child process, on a link that rdmadev-perf uses.
 #pragma once
 
 #include "apps/common/pair.hpp"
+#include "apps/common/private_fabric.hpp"
 #include "apps/nvmf/options.hpp"
 
 namespace nvmf {
@@ -14,13 +15,15 @@ class OwnTarget {
   explicit OwnTarget(const Options& options);
 
   // Without mtu=, a client asks for no more than a 1500-byte link carries.
-  std::string host_spec() const { return emulator_ + ",mtu=4200," + pair_.keys(false); }
+  std::string host_spec() const { return emulator_ + ",mtu=4200," + link_keys(false); }
 
  private:
+  std::string link_keys(bool is_target) const;
   [[noreturn]] void run(const Options& options, int report) const;
 
   std::string emulator_;
-  app::MemifPair pair_;
+  std::optional<app::PrivateFabric> fabric_;
+  app::MemifPair memif_;  // if there is no fabric
   std::optional<app::Child> child_;
 };
 

@@ -2,7 +2,7 @@
 #include "apps/common/pair.hpp"
 
 #include "apps/common/device.hpp"
-#include "apps/perf/private_fabric.hpp"
+#include "apps/common/private_fabric.hpp"
 #include "apps/perf/session.hpp"
 
 namespace perf {
@@ -38,7 +38,7 @@ void run_pair(const Options& options, const OnResult& on_result) {
   if (options.via == "memif") {
     run_pair_on(app::MemifPair{}, options, on_result);
   } else {
-    run_pair_on(PrivateFabric{}, options, on_result);
+    run_pair_on(app::PrivateFabric{"rdmadev-perf"}, options, on_result);
   }
 }
 

@@ -28,15 +28,15 @@ def output_of(result):
     return result.stdout
 
 
-@pytest.mark.parametrize("device, rw, size", [("emu_mlx5", "randread", 4096),
-                                              ("emu_mlx5", "rw", 1 << 20),
-                                              ("emu_mlx4", "randwrite", 512),
-                                              ("emu_qedr", "randwrite", 65536)])
-def test_bench_verifies_its_own_target(nvmf, device, rw, size):
-    report = json.loads(output_of(nvmf("bench", "--emu", device, "--rw", rw, "--bs", str(size),
-                                       "--depth=2", "--queues=2", "--size=4M", "--ios=40",
-                                       "--verify", "--json")))
-    assert (report["ios"], report["errors"]) == (40, 0)
+@pytest.mark.parametrize("device, link, rw, size", [("emu_mlx5", "fabric", "randread", 4096),
+                                                    ("emu_mlx5", "memif", "rw", 1 << 20),
+                                                    ("emu_mlx4", "fabric", "randwrite", 512),
+                                                    ("emu_qedr", "fabric", "randwrite", 65536)])
+def test_bench_verifies_its_own_target(nvmf, device, link, rw, size):
+    report = json.loads(output_of(nvmf("bench", "--emu", device, "--via", link, "--rw", rw,
+                                       "--bs", str(size), "--depth=2", "--queues=2", "--size=4M",
+                                       "--ios=40", "--verify", "--json")))
+    assert (report["ios"], report["errors"], report["link"]) == (40, 0, link)
     assert report["verified_ios"] > 0 and report["iops"] > 0
     assert 0 < report["p50_us"] <= report["p99_us"]
 

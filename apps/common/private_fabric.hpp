@@ -3,15 +3,13 @@
 
 #include <string>
 
-#include "lib/base/file_descriptor.hpp"
-
-namespace perf {
+namespace app {
 
 // The server is 192.0.2.1, and the client 192.0.2.2. The fabric's folder is removed when this
 // process and its children have ended, even by SIGKILL. Create it before any thread.
 class PrivateFabric {
  public:
-  PrivateFabric();
+  explicit PrivateFabric(const std::string& program);
   PrivateFabric(const PrivateFabric&) = delete;
   ~PrivateFabric();
 
@@ -21,8 +19,8 @@ class PrivateFabric {
  private:
   void start_cleaner();
 
-  std::string folder_ = "/dev/shm/rdmadev-perf-XXXXXX";
-  rdmadev::FileDescriptor lifeline_;  // the cleaner waits for every copy of it to close
+  std::string folder_;
+  int lifeline_ = -1;  // the cleaner waits for every copy of it to close
 };
 
-}  // namespace perf
+}  // namespace app

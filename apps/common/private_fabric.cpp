@@ -1,4 +1,4 @@
-#include "apps/perf/private_fabric.hpp"
+#include "apps/common/private_fabric.hpp"
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -8,9 +8,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "apps/perf/failure.hpp"
+#include "apps/common/failure.hpp"
 
-namespace perf {
+namespace app {
 namespace {
 
 void remove_folder(const std::string& folder) {
@@ -20,14 +20,18 @@ void remove_folder(const std::string& folder) {
 
 }  // namespace
 
-PrivateFabric::PrivateFabric() {
+PrivateFabric::PrivateFabric(const std::string& program)
+    : folder_("/dev/shm/" + program + "-XXXXXX") {
   if (mkdtemp(folder_.data()) == nullptr) {
     fail("cannot make a fabric in /dev/shm: {}; --via memif needs no folder", std::strerror(errno));
   }
   start_cleaner();
 }
 
-PrivateFabric::~PrivateFabric() { remove_folder(folder_); }
+PrivateFabric::~PrivateFabric() {
+  remove_folder(folder_);
+  close(lifeline_);
+}
 
 // The cleaner is a daemon, so that Ctrl-C, which ends the whole process group, does not reach it.
 void PrivateFabric::start_cleaner() {
@@ -38,16 +42,16 @@ void PrivateFabric::start_cleaner() {
     remove_folder(folder_);
     fail("cannot start a process: {}", std::strerror(error));
   }
-  const rdmadev::FileDescriptor read_end{ends[0]};
-  lifeline_ = rdmadev::FileDescriptor{ends[1]};
+  lifeline_ = ends[1];
   if (starter == 0) {
-    lifeline_ = {};
+    close(lifeline_);
     char nothing = 0;
-    if (daemon(0, 0) == 0 && read(read_end.get(), &nothing, 1) == 0) {
+    if (daemon(0, 0) == 0 && read(ends[0], &nothing, 1) == 0) {
       remove_folder(folder_);
     }
     _exit(0);
   }
+  close(ends[0]);
   waitpid(starter, nullptr, 0);
 }
 
@@ -56,4 +60,4 @@ std::string PrivateFabric::keys(bool is_server) const {
   return fmt::format("ip=192.0.2.{}/24,fabric={},end={}", place + 1, folder_, place);
 }
 
-}  // namespace perf
+}  // namespace app
