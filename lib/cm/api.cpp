@@ -12,11 +12,26 @@ template <class Handle, class Body>
 int locked_call(std::string_view function, Handle* handle,
                 std::initializer_list<const void*> required, const Body& body) {
   const auto locked = [&]() -> Result<> {
-    const auto lock = handle->manager.device().management().lock();
-    return body();
+    Device& device = handle->manager.device();
+    Result<> result = [&] {
+      const auto lock = device.management().lock();
+      return body();
+    }();
+    // The call may have queued a message, or have kept the thread from a step.
+    device.progress_thread().wake();
+    return result;
   };
   return handle == nullptr ? api_call(function, {handle}, locked)
                            : api_call(function, required, locked);
+}
+
+Result<int> open_cm_descriptor(rdmadev_cm_channel& channel) {
+  Device& device = channel.manager.device();
+  const auto management_lock = device.management().lock();
+  const int descriptor = RDMADEV_TRY(channel.open_descriptor());
+  const auto lock = device.lock();
+  RDMADEV_TRY(device.start_progress_thread());
+  return descriptor;
 }
 
 }  // namespace
@@ -149,6 +164,10 @@ int rdmadev_cm_get_event(rdmadev_cm_channel* channel, rdmadev_cm_event* event) {
     return -EAGAIN;
   }
   return status;
+}
+
+int rdmadev_cm_channel_fd(rdmadev_cm_channel* channel) {
+  return descriptor_of(__func__, channel, open_cm_descriptor);
 }
 
 const char* rdmadev_cm_event_str(uint32_t type) {

@@ -34,6 +34,17 @@ void Channel::post(std::unique_ptr<PostedEvent> posted) {
     overflow_first_ = overflow_last_ = added;
     manager.watch_overflow(*this);
   }
+  update_descriptor();
+}
+
+Result<int> Channel::open_descriptor() {
+  const int number = RDMADEV_TRY(descriptor_.open());
+  update_descriptor();
+  return number;
+}
+
+void Channel::update_descriptor() {
+  descriptor_.update([this] { return rte_ring_empty(ring_.get()) == 0; });
 }
 
 bool Channel::flush() {
@@ -46,10 +57,17 @@ bool Channel::flush() {
     }
     overflow_first_ = next;
   }
+  update_descriptor();
   return moved;
 }
 
 std::optional<rdmadev_cm_event> Channel::take() {
+  std::optional<rdmadev_cm_event> oldest = dequeue();
+  update_descriptor();
+  return oldest;
+}
+
+std::optional<rdmadev_cm_event> Channel::dequeue() {
   for (void* next = nullptr; rte_ring_mc_dequeue(ring_.get(), &next) == 0;) {
     const std::unique_ptr<PostedEvent> posted{static_cast<PostedEvent*>(next)};
     // This decides whether a request goes to the caller, or with a listener that is being

@@ -8,6 +8,8 @@
 #include <memory>
 #include <optional>
 
+#include "lib/rdmadev/event_descriptor.hpp"
+
 struct rte_ring;
 
 namespace rdmadev::cm {
@@ -39,8 +41,9 @@ class Channel {
   Channel(const Channel&) = delete;
   ~Channel();
 
-  // These three need the management lock.
+  // These four need the management lock.
   void post(std::unique_ptr<PostedEvent> posted);
+  Result<int> open_descriptor();
   // Moves into the ring what had no room there. It says whether there was any.
   bool flush();
   bool is_overflowing() const { return overflow_first_ != nullptr; }
@@ -56,6 +59,10 @@ class Channel {
     void operator()(rte_ring* ring) const;
   };
 
+  std::optional<rdmadev_cm_event> dequeue();
+  void update_descriptor();
+
+  EventDescriptor descriptor_;
   std::unique_ptr<rte_ring, FreeRing> ring_;
   PostedEvent* overflow_first_ = nullptr;
   PostedEvent* overflow_last_ = nullptr;

@@ -66,6 +66,8 @@ class Owner {
   virtual void hear(const News& news, Time now) = 0;
   // The QP must send no more.
   virtual void stop_qp() = 0;
+  // Whether it has had the reply, and will establish the connection without the application.
+  virtual bool is_readying_qp() const { return false; }
 };
 
 enum class State : uint8_t {

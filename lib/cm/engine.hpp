@@ -82,6 +82,8 @@ class Engine {
   void release(Connection& connection, Time now);
 
   void receive(const MadBytes& mad, const rdmadev_mad_address& source, Time now);
+  // Whether the message is a disconnect that must wait until its connection is established.
+  bool is_early(const MadBytes& mad, const rdmadev_mad_address& source);
   // Repeats messages and ends waits. It says whether any was due.
   bool step(Time now);
 

@@ -23,6 +23,13 @@ void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Tim
   }
 }
 
+bool Engine::is_early(const MadBytes& mad, const rdmadev_mad_address& source) {
+  const Connection* const connection =
+      attribute_of(mad) == CmAttribute::dreq ? addressee({mad, source, {}}) : nullptr;
+  return connection != nullptr && connection->owner != nullptr &&
+         connection->owner->is_readying_qp();
+}
+
 bool Engine::dispatch(const Arrival& arrival) {
   const CmAttribute attribute = attribute_of(arrival.mad);
   if (attribute == CmAttribute::req || attribute == CmAttribute::sidr_req) {

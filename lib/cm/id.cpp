@@ -44,6 +44,7 @@ rdmadev_cm_id::~rdmadev_cm_id() { --channel_->ids; }
 
 void rdmadev_cm_id::retire(Time now) {
   shared_->standing = Standing::destroyed;
+  finish_moving_qp(now);
   leave_backlog();
   for (rdmadev_cm_id* request : std::exchange(requests_, {})) {
     request->listener_ = nullptr;
@@ -246,6 +247,8 @@ Result<> rdmadev_cm_id::start_on_infiniband(const SocketAddress& peer, Duration 
   if (wire::is_ipv4(peer.ip)) {
     return fail(ENETUNREACH, "an InfiniBand port has no IPv4: give the peer's GID, as IPv6");
   }
+  // Now, so that the step which takes the answer need not.
+  RDMADEV_TRY(manager.read_subnet());
   path_query_ = RDMADEV_TRY(manager.mads().query_path(
       std::bit_cast<rdmadev_gid>(peer.ip), timeout, [this](Result<rdmadev_sa_path> path, Time) {
         const Result<> taken =
@@ -302,6 +305,11 @@ void rdmadev_cm_id::post(const News& news) {
     event.qkey = connection_->remote.qkey;
   }
   *reserved_events_.back() = {event, shared_};
-  channel_->post(std::move(reserved_events_.back()));
+  if (moving_qp_to_) {
+    *std::find(held_events_.begin(), held_events_.end(), nullptr) =
+        std::move(reserved_events_.back());
+  } else {
+    channel_->post(std::move(reserved_events_.back()));
+  }
   reserved_events_.pop_back();
 }

@@ -10,7 +10,8 @@
 #include "lib/cm/qp_states.hpp"
 #include "lib/mad/manager.hpp"
 
-struct rdmadev_cm_id final : rdmadev::cm::Owner {
+// It is linked into its manager's list while its QP is being moved.
+struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   template <class T = void>
   using Result = rdmadev::Result<T>;
   using Time = rdmadev::Time;
@@ -48,6 +49,9 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
 
   void hear(const rdmadev::cm::News& news, Time now) override;
   void stop_qp() override;
+  bool is_readying_qp() const override { return moving_qp_to_ && !wants_qp_stopped_; }
+  // Goes on with what those two have begun, without waiting. False once that has ended.
+  bool go_on_moving_qp(Time now);
 
   rdmadev::cm::Manager& manager;
 
@@ -73,8 +77,12 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
   Result<rdmadev_cm_param> check_param(const rdmadev_cm_param* given, size_t room) const;
   void describe_qp(const rdmadev_cm_param& param, rdmadev::cm::Party& local) const;
   void mirror_depths();
-  Result<> make_qp_ready() const;
-  Result<> move_qp_to_error();
+
+  Result<rdmadev::cm::Transition> move_to(rdmadev_qp_state state) const;
+  Result<> make_qp_ready();
+  Result<> move_qp_to_error(Time now);
+  void finish_moving_qp(Time now);
+  void on_qp_moved(const Result<>& result, Time now);
 
   rdmadev::cm::Channel* channel_;
   std::shared_ptr<rdmadev::cm::IdState> shared_;
@@ -96,5 +104,10 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner {
 
   rdmadev::cm::Connection* connection_ = nullptr;
   std::optional<rdmadev::cm::AttachedQp> qp_;
+  std::optional<rdmadev_qp_state> moving_qp_to_;
+  bool wants_qp_stopped_ = false;
   bool qp_stopped_ = false;
+  std::array<std::byte, RDMADEV_CM_MAX_ACCEPT_DATA> reply_data_{};  // for ESTABLISHED
+  // They wait for the QP, so that the application finds it in the state that they imply.
+  std::array<std::unique_ptr<rdmadev::cm::PostedEvent>, rdmadev::cm::most_news> held_events_;
 };

@@ -1,5 +1,4 @@
-// An id's connection, and the QP that follows it.
-#include "lib/base/log.hpp"
+// An id's connection.
 #include "lib/cm/id.hpp"
 #include "lib/cm/manager.hpp"
 #include "lib/rdmadev/api.hpp"
@@ -47,7 +46,7 @@ Result<> rdmadev_cm_id::attach(rdmadev_qp& qp, uint32_t access) {
   if (qp.init.qp_type != (is_datagram() ? RDMADEV_QPT_UD : RDMADEV_QPT_RC)) {
     return fail(EINVAL, "the TCP port space takes an RC QP, and the UDP port space a UD QP");
   }
-  const AttachedQp attached{qp};
+  AttachedQp attached{qp};
   Transition first = RDMADEV_TRY(transition_to(RDMADEV_QPS_INIT));
   first.attr.qp_access_flags = access;
   if (!is_datagram()) {
@@ -74,38 +73,6 @@ Result<Transition> rdmadev_cm_id::transition_to(uint32_t state) const {
                            connection_ != nullptr ? *connection_ : early, manager.device().info(),
                            option(RDMADEV_CM_OPT_MIN_RNR_TIMER));
 }
-
-// The QP keeps the rights that it was attached with.
-Result<> rdmadev_cm_id::make_qp_ready() const {
-  if (!qp_ || is_datagram()) {
-    return {};
-  }
-  for (const uint32_t state : {RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
-    Transition transition = RDMADEV_TRY(transition_to(state));
-    transition.mask &= ~RDMADEV_QP_ACCESS_FLAGS;
-    if (state == RDMADEV_QPS_RTS || !qp_->is_in_rtr()) {
-      RDMADEV_TRY(qp_->modify(transition));
-    }
-  }
-  return {};
-}
-
-// Beside a full heap, only a QP that has been reset or destroyed, or whose device has stopped, can
-// make the change fail. Such a QP sends nothing either.
-Result<> rdmadev_cm_id::move_qp_to_error() {
-  if (qp_ && !qp_stopped_) {
-    const Result<> moved = catch_bad_alloc(
-        [this] { return qp_->modify({{.qp_state = RDMADEV_QPS_ERR}, RDMADEV_QP_STATE}); });
-    if (!moved && moved.error().code == ENOMEM) {
-      return tl::unexpected(Error{ENOMEM, "out of memory"});
-    }
-    qp_stopped_ = true;
-  }
-  return {};
-}
-
-// If it fails, the application's own disconnect tries again.
-void rdmadev_cm_id::stop_qp() { (void)move_qp_to_error(); }
 
 Result<rdmadev_cm_param> rdmadev_cm_id::check_param(const rdmadev_cm_param* given,
                                                     size_t room) const {
@@ -199,7 +166,9 @@ Result<> rdmadev_cm_id::accept(const rdmadev_cm_param* given, Time now) {
 }
 
 Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
-  const bool withdraws = !is_datagram() && (is_in(State::request_sent) || is_in(State::reply_sent));
+  const bool withdraws =
+      is_readying_qp() ||
+      (!is_datagram() && (is_in(State::request_sent) || is_in(State::reply_sent)));
   if (!withdraws && !is_in(State::request_received) && !is_in(State::reply_received)) {
     return fail(EINVAL, "no request or reply waits on the id");
   }
@@ -207,7 +176,7 @@ Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
       check_range("length", private_data.size(), 0,
                   is_datagram() ? RDMADEV_CM_MAX_UDP_ACCEPT_DATA : RDMADEV_CM_MAX_REJECT_DATA));
   if (withdraws) {
-    RDMADEV_TRY(move_qp_to_error());
+    RDMADEV_TRY(move_qp_to_error(now));
   }
   leave_backlog();
   // Linux finds a request by its client's ID only for this reason (cm_acquire_rejected_id()).
@@ -221,7 +190,7 @@ Result<> rdmadev_cm_id::establish(Time now) {
   if (is_in(State::established)) {
     return fail(EISCONN, "the connection is established already");
   }
-  if (!is_in(State::reply_received) && !is_in(State::reply_sent)) {
+  if (is_readying_qp() || (!is_in(State::reply_received) && !is_in(State::reply_sent))) {
     return fail(EINVAL, "it needs an id that has had CONNECT_RESPONSE, or has accepted");
   }
   manager.engine().establish(*connection_, now);
@@ -233,29 +202,7 @@ Result<> rdmadev_cm_id::disconnect(Time now) {
       is_in(State::request_received) || is_in(State::reply_received)) {
     return fail(ENOTCONN, "the id has not been connected: reject or destroy it");
   }
-  RDMADEV_TRY(move_qp_to_error());
+  RDMADEV_TRY(move_qp_to_error(now));
   manager.engine().disconnect(*connection_, now);
   return {};
-}
-
-void rdmadev_cm_id::hear(const News& news, Time now) {
-  if (news.type != RDMADEV_CM_EVENT_CONNECT_RESPONSE) {
-    return post(news);
-  }
-  mirror_depths();
-  if (!qp_) {
-    return post(news);
-  }
-  if (const Result<> ready = catch_bad_alloc([this] { return make_qp_ready(); }); !ready) {
-    (void)catch_bad_alloc([&] {
-      log(LogLevel::info, "{}: connecting: {}", manager.device().info().name,
-          ready.error().message);
-      return Result<>{};
-    });
-    manager.engine().reject(*connection_, wire::CmReason::no_qp, {}, now);
-    stop_qp();
-    return post({RDMADEV_CM_EVENT_CONNECT_ERROR, -ready.error().code});
-  }
-  manager.engine().establish(*connection_, now);
-  post({RDMADEV_CM_EVENT_ESTABLISHED, 0, news.private_data});
 }

@@ -7,7 +7,7 @@
 namespace rdmadev::cm {
 namespace {
 
-// Of the ids and requests that wait for a MAC.
+// Of the ids and requests that wait for a MAC, or for the firmware.
 constexpr size_t looks_per_step = 16;
 constexpr uint32_t port_supports_cm = 1 << 16;
 constexpr uint16_t pkey_partition = 0x7fff;
@@ -31,6 +31,7 @@ Result<Manager*> Manager::start(rdmadev_device& device) {
                                         Time now) { self->receive({mad, source}, now); }));
   if (!ethernet) {
     RDMADEV_TRY(result_of(rdmadev_modify_port(&device, port_supports_cm, 0)));
+    RDMADEV_TRY(manager->read_subnet());
   }
   return device.management().add(std::move(manager));
 }
@@ -80,7 +81,8 @@ void Manager::destroy(rdmadev_cm_id& id, Time now) {
 }
 
 bool Manager::step(Time now) {
-  const bool worked = engine_.step(now);
+  bool worked = engine_.step(now);
+  worked |= look_at_qps(now);
   look_at_resolutions(now);
   for (size_t left = std::min(deferred_.size(), looks_per_step); left != 0; --left) {
     const Received oldest = deferred_.front();
@@ -102,6 +104,21 @@ bool Manager::flush_channels() {
   return moved;
 }
 
+// Each id gets one look, and goes to the back if it must wait on.
+bool Manager::look_at_qps(Time now) {
+  const bool any_moves = !moving_qps_.empty();
+  const rdmadev_cm_id* first_to_wait = nullptr;
+  for (size_t left = looks_per_step;
+       left != 0 && !moving_qps_.empty() && &moving_qps_.front() != first_to_wait; --left) {
+    rdmadev_cm_id& id = moving_qps_.front();
+    if (id.go_on_moving_qp(now)) {
+      moving_qps_.push_back(id);
+      first_to_wait = first_to_wait != nullptr ? first_to_wait : &id;
+    }
+  }
+  return any_moves;
+}
+
 void Manager::look_at_resolutions(Time now) {
   for (size_t left = std::min(resolving_.size(), looks_per_step); left != 0; --left) {
     const auto next = resolving_.upper_bound(last_looked_at_);
@@ -113,12 +130,16 @@ void Manager::look_at_resolutions(Time now) {
 }
 
 // The QP that accepts a request needs the client's MAC, which a completion does not tell.
-// So a request may wait for that here. With a full heap, any message may wait for room.
+// So a request may wait for that here, and a disconnect for the QP that it is about. With a full
+// heap, any message may wait for room.
 void Manager::receive(Received received, Time now) {
   const wire::CmAttribute attribute = attribute_of(received.mad);
   const bool request =
       attribute == wire::CmAttribute::req || attribute == wire::CmAttribute::sidr_req;
   const auto handle = [&]() -> Result<net::Resolution> {
+    if (engine_.is_early(received.mad, received.source)) {
+      return net::Resolution::pending;
+    }
     const net::Resolution resolution = net_ != nullptr && request
                                            ? net_->resolve(received.source.path, now)
                                            : net::Resolution::done;
@@ -160,13 +181,29 @@ Admission Manager::admit(Connection& request, Bytes private_data) {
                              : Admission{Admission::no_listener};
 }
 
+Result<> Manager::read_subnet() {
+  Hca& hca = device_.hca();
+  const auto lock = device_.lock();
+  const uint32_t changes = hca.mad_port()->changes;
+  const rdmadev_gid gid = RDMADEV_TRY(hca.query_gid(0));
+  const uint16_t lid = RDMADEV_TRY(hca.query_port()).lid;
+  std::vector<uint16_t> pkeys = RDMADEV_TRY(hca.mad_port()->query_pkeys());
+  subnet_ = {changes, std::bit_cast<wire::Gid>(gid), lid, std::move(pkeys)};
+  return {};
+}
+
+Result<const Manager::Subnet*> Manager::subnet() {
+  if (subnet_.changes != device_.hca().mad_port()->changes) {
+    RDMADEV_TRY(read_subnet());
+  }
+  return &subnet_;
+}
+
 Result<wire::Gid> Manager::address(uint8_t index) {
   if (net_ != nullptr) {
     return net_->host().interface().addresses.at(index).ip;
   }
-  rdmadev_gid gid{};
-  RDMADEV_TRY(result_of(rdmadev_query_gid(&device_, index, &gid)));
-  return std::bit_cast<wire::Gid>(gid);
+  return RDMADEV_TRY(subnet())->gid;
 }
 
 Result<std::optional<uint8_t>> Manager::index_of(const wire::Gid& ip) {
@@ -176,16 +213,12 @@ Result<std::optional<uint8_t>> Manager::index_of(const wire::Gid& ip) {
   return RDMADEV_TRY(address(0)) == ip ? std::optional<uint8_t>{0} : std::nullopt;
 }
 
-Result<uint16_t> Manager::lid() {
-  rdmadev_port_info port{.size = sizeof port};
-  RDMADEV_TRY(result_of(rdmadev_query_port(&device_, &port)));
-  return port.lid;
-}
+Result<uint16_t> Manager::lid() { return RDMADEV_TRY(subnet())->lid; }
 
 Result<uint16_t> Manager::pkey_index_of(uint16_t pkey) {
-  uint16_t entry = 0;
-  for (uint16_t index = 0; rdmadev_query_pkey(&device_, index, &entry) == 0; ++index) {
-    if ((entry & pkey_partition) == (pkey & pkey_partition)) {
+  const std::vector<uint16_t>& pkeys = RDMADEV_TRY(subnet())->pkeys;
+  for (size_t index = 0; index < pkeys.size(); ++index) {
+    if ((pkeys[index] & pkey_partition) == (pkey & pkey_partition)) {
       return index;
     }
   }

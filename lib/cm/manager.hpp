@@ -35,8 +35,12 @@ class Manager final : public Task, private Surroundings {
   }
   // Calls go_on_resolving() at its steps.
   void watch_resolution(rdmadev_cm_id& id) { resolving_.insert(&id); }
+  // Calls go_on_moving_qp() at its steps.
+  void watch_qp(rdmadev_cm_id& id) { moving_qps_.push_back(id); }
 
-  // On InfiniBand these ask the firmware, since the subnet manager may have changed them.
+  // On InfiniBand: asks the firmware what the subnet manager has given the port.
+  Result<> read_subnet();
+  // These ask it only if the port has changed since.
   Result<wire::Gid> address(uint8_t index);
   Result<std::optional<uint8_t>> index_of(const wire::Gid& ip);
   Result<uint16_t> lid();
@@ -55,22 +59,34 @@ class Manager final : public Task, private Surroundings {
     rdmadev_mad_address source;
   };
 
+  struct Subnet {
+    uint32_t changes;  // MadPort::changes, from before the rest was read
+    wire::Gid gid;
+    uint16_t lid;
+    std::vector<uint16_t> pkeys;
+  };
+
+  Result<const Subnet*> subnet();
+
   void send(const MadBytes& mad, const rdmadev_mad_address& to) override { mads_.post(mad, to); }
   uint32_t random() override { return arc4random(); }
   Admission admit(Connection& request, Bytes private_data) override;
 
   void receive(Received received, Time now);
   void look_at_resolutions(Time now);
+  bool look_at_qps(Time now);
   bool flush_channels();
 
   rdmadev_device& device_;
   mad::Manager& mads_;
   net::Net* net_;
+  Subnet subnet_{};
   Engine engine_;
   net::ShownCounters counters_{device_, engine_.counters()};
   Ports ports_{arc4random()};
   std::list<rdmadev_cm_channel> channels_;  // those that overflow come first
   std::unordered_map<rdmadev_cm_id*, std::unique_ptr<rdmadev_cm_id>> ids_;
+  IntrusiveList<rdmadev_cm_id> moving_qps_;
   std::set<rdmadev_cm_id*> resolving_;
   rdmadev_cm_id* last_looked_at_ = nullptr;
   reserve::Deque<Received> deferred_;

@@ -5,6 +5,7 @@ core_parts += {
     'channel.cpp',
     'id.cpp',
     'id_connection.cpp',
+  'id_qp.cpp',
     'manager.cpp',
     'ports.cpp',
     'qp_states.cpp',

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "lib/rdmadev/qp_rules.hpp"
+#include "lib/rdmadev/api.hpp"
 
 namespace rdmadev::cm {
 namespace {
@@ -64,26 +64,35 @@ AttachedQp::AttachedQp(rdmadev_qp& qp)
   qp_ = qp.anchor;
 }
 
-bool AttachedQp::is_in_rtr() const {
-  const auto lock = device_.lock();
-  const std::shared_ptr<rdmadev_qp*> qp = qp_.lock();
-  return qp && (*qp)->state == RDMADEV_QPS_RTR;
+rdmadev_qp* AttachedQp::find() const {
+  const std::shared_ptr<rdmadev_qp*> anchor = qp_.lock();
+  return anchor ? *anchor : nullptr;
 }
 
-// The lock is kept to the end, so that a thread that destroys the QP never finds it busy.
-Result<> AttachedQp::modify(const Transition& transition) const {
+bool AttachedQp::is_in_rtr() const {
   const auto lock = device_.lock();
-  const std::shared_ptr<rdmadev_qp*> qp = qp_.lock();
-  if (!qp) {
-    return fail(ENOENT, "the attached QP has been destroyed");
-  }
-  // The application's own change comes first, and keeps its result.
-  while ((*qp)->change != nullptr) {
-    device_.advance(*(*qp)->change);
-  }
-  rdmadev_op* const op = RDMADEV_TRY(begin_modify(**qp, transition.attr, transition.mask));
+  const rdmadev_qp* const qp = find();
+  return qp != nullptr && qp->state == RDMADEV_QPS_RTR;
+}
+
+std::optional<Result<>> AttachedQp::try_modify(const Transition& transition) {
+  return device_.try_step(change_, [&]() -> Result<rdmadev_op*> {
+    rdmadev_qp* const qp = find();
+    if (qp == nullptr) {
+      return fail(ENOENT, "the attached QP has been destroyed");
+    }
+    // A change that is under way comes first, and keeps its result for whoever started it.
+    if (rdmadev_op* const earlier = qp->change != nullptr ? qp->change : qp->background_change) {
+      device_.advance(*earlier);
+      return nullptr;
+    }
+    return begin_background_modify(*qp, transition.attr, transition.mask);
+  });
+}
+
+Result<> AttachedQp::modify(const Transition& transition) {
   for (;; std::this_thread::yield()) {
-    if (std::optional<Result<>> result = device_.poll(*op)) {
+    if (std::optional<Result<>> result = try_modify(transition)) {
       return *std::move(result);
     }
   }

@@ -20,8 +20,11 @@ class AttachedQp {
  public:
   explicit AttachedQp(rdmadev_qp& qp);
 
-  // It waits for the firmware.
-  Result<> modify(const Transition& transition) const;
+  // It waits neither for the firmware nor for the device's lock. Repeat the call, with the same
+  // transition, until it gives a result.
+  std::optional<Result<>> try_modify(const Transition& transition);
+  // It waits for both.
+  Result<> modify(const Transition& transition);
 
   // A call that ran out of memory on its way to RTS may have left it there.
   bool is_in_rtr() const;
@@ -30,8 +33,12 @@ class AttachedQp {
   const bool srq;
 
  private:
+  // Null if it has been destroyed. It needs the device's lock.
+  rdmadev_qp* find() const;
+
   Device& device_;
   std::weak_ptr<rdmadev_qp*> qp_;
+  rdmadev_op* change_ = nullptr;
 };
 
 }  // namespace rdmadev::cm

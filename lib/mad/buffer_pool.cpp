@@ -36,7 +36,7 @@ BufferPool::Slab& BufferPool::slab_of(const std::byte* buffer) {
 
 MadBuffer BufferPool::describe(std::byte* buffer) { return {buffer, slab_of(buffer).key}; }
 
-Result<> BufferPool::grow() {
+Result<std::list<BufferPool::Slab>> BufferPool::allocate_slab() const {
   std::list<Slab> fresh(1);
   Slab& slab = fresh.front();
   slab.memory.reset(static_cast<std::byte*>(std::aligned_alloc(slab_size, slab_size)));
@@ -50,11 +50,41 @@ Result<> BufferPool::grow() {
   for (size_t index = slab.capacity; index-- > 0;) {
     slab.free.push_back(slab_head_size + index * buffer_size_);
   }
-  slab.key = RDMADEV_TRY(channel_.attach({slab.memory.get(), slab_size}));
   slab.place = fresh.begin();
+  return fresh;
+}
+
+void BufferPool::add(std::list<Slab> fresh, uint32_t key) {
+  fresh.front().key = key;
   available_.splice(available_.end(), fresh);
   counters_.buffer_bytes += slab_size;
+}
+
+Result<> BufferPool::grow() {
+  std::list<Slab> fresh = RDMADEV_TRY(allocate_slab());
+  const uint32_t key = RDMADEV_TRY(channel_.attach({fresh.front().memory.get(), slab_size}));
+  add(std::move(fresh), key);
   return {};
+}
+
+Result<bool> BufferPool::grow_without_waiting() {
+  if (arriving_.empty()) {
+    if (available_.empty()) {
+      reclaim(sent_);
+    }
+    if (!available_.empty()) {
+      return true;
+    }
+    arriving_ = RDMADEV_TRY(catch_bad_alloc([&] { return allocate_slab(); }));
+  }
+  const auto key = channel_.try_attach({arriving_.front().memory.get(), slab_size});
+  if (!key) {
+    return false;
+  }
+  std::list<Slab> fresh = std::exchange(arriving_, {});
+  const uint32_t value = RDMADEV_TRY(*key);
+  add(std::move(fresh), value);
+  return true;
 }
 
 Result<size_t> BufferPool::take(std::span<MadBuffer> buffers) {
@@ -113,16 +143,19 @@ bool BufferPool::reclaim(uint64_t sent) {
 }
 
 void BufferPool::trim() {
-  if (available_.size() < 2 || available_.back().free.size() != available_.back().capacity) {
-    return;
+  if (leaving_.empty()) {
+    if (available_.size() < 2 || available_.back().free.size() != available_.back().capacity) {
+      return;
+    }
+    leaving_.splice(leaving_.end(), available_, available_.back().place);
   }
-  Slab& slab = available_.back();
-  if (channel_.detach(slab.key)) {
-    available_.pop_back();
+  const std::optional<Result<>> detached = channel_.try_detach(leaving_.front().key);
+  if (detached && *detached) {
+    leaving_.clear();
     counters_.buffer_bytes -= slab_size;
-  } else {
+  } else if (detached) {
     // The device keeps it, so it is set aside for good.
-    full_.splice(full_.end(), available_, slab.place);
+    full_.splice(full_.end(), leaving_);
   }
 }
 

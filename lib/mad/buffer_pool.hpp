@@ -16,8 +16,12 @@ class BufferPool {
   // After the channel has gone.
   ~BufferPool();
 
-  // It may fill only the first part, and then says how many.
+  // It may fill only the first part, and then says how many. If no buffer is left, it waits while
+  // the firmware registers more.
   Result<size_t> take(std::span<MadBuffer> buffers);
+  // Gives true if take() would not wait. Otherwise more buffers are on their way: call it again.
+  Result<bool> grow_without_waiting();
+  bool is_growing() const { return !arriving_.empty(); }
   void give(std::byte* buffer);
   static MadBuffer describe(std::byte* buffer);
 
@@ -26,13 +30,15 @@ class BufferPool {
   bool reclaim(uint64_t sent);
   // Whether any slab has filled up, or any transfer has been reclaimed, since the last call.
   bool was_busy() { return std::exchange(busy_, false); }
-  // Frees one slab that nothing uses.
+  // One step towards freeing a slab that nothing uses.
   void trim();
 
  private:
   struct Slab;
 
   static Slab& slab_of(const std::byte* buffer);
+  Result<std::list<Slab>> allocate_slab() const;
+  void add(std::list<Slab> fresh, uint32_t key);
   Result<> grow();
 
   MadChannel& channel_;
@@ -42,6 +48,9 @@ class BufferPool {
   bool busy_ = false;
   std::list<Slab> full_;
   std::list<Slab> available_;  // those that nothing uses come last
+  // At most one each, which the firmware is registering or deregistering.
+  std::list<Slab> arriving_;
+  std::list<Slab> leaving_;
   reserve::Deque<std::pair<uint64_t, reserve::Deque<std::byte*>>> retired_;
 };
 

@@ -16,8 +16,9 @@ class Dispatcher {
   Dispatcher(const Dispatcher&) = delete;
   ~Dispatcher();
 
-  // Gives the channel the receive buffers that it wants. Each step does too.
-  Result<> refill(Time now);
+  // Gives the channel the receive buffers that it wants. It may wait for the firmware.
+  // Each step does the same without waiting.
+  Result<> fill_receive_queue();
 
   Result<AgentId> add_agent(const rdmadev_mad_agent_attr& attr, Handler handler);
   void remove_agent(AgentId agent, Time now);
@@ -55,6 +56,8 @@ class Dispatcher {
   };
 
   bool receive(Time now);
+  void refill_without_waiting(Time now);
+  Result<> supply_burst();
   // Each says whether the buffer was kept.
   bool take(const IncomingMad& incoming, Time now);
   bool take_rmpp(Header mad, const IncomingMad& incoming, Time now);

@@ -43,6 +43,13 @@ void mark_as_answer(MadBytes& mad) {
 }  // namespace
 
 bool Dispatcher::receive(Time now) {
+  // Acknowledging more segments now would make the sender overrun the receive queue.
+  if (pool_.is_growing()) {
+    if (!pool_.grow_without_waiting().value_or(true)) {
+      return true;
+    }
+    refill_without_waiting(now);
+  }
   std::array<IncomingMad, receive_burst> burst;
   const size_t count = channel_->receive(burst);
   for (const IncomingMad& incoming : std::span{burst}.first(count)) {
@@ -55,7 +62,7 @@ bool Dispatcher::receive(Time now) {
     }
   }
   reassembly_.acknowledge_burst(now);
-  (void)refill(now);  // it tries again later
+  refill_without_waiting(now);
 
   bool worked = count != 0;
   while (const std::optional<MadBytes> smp = outbox_.take_local()) {
@@ -65,17 +72,30 @@ bool Dispatcher::receive(Time now) {
   return worked;
 }
 
-Result<> Dispatcher::refill(Time now) {
-  for (size_t wanted = channel_->buffers_wanted(); wanted != 0 && now >= refill_time_;) {
-    std::array<MadBuffer, receive_burst> buffers;
-    const auto count = pool_.take(std::span{buffers}.first(std::min(wanted, buffers.size())));
-    if (!count) {
-      refill_time_ = now + refill_pause;
-      return tl::unexpected(count.error());
-    }
-    channel_->supply(std::span{buffers}.first(*count));
-    wanted -= *count;
+Result<> Dispatcher::fill_receive_queue() {
+  while (channel_->buffers_wanted() != 0) {
+    RDMADEV_TRY(supply_burst());
   }
+  return {};
+}
+
+void Dispatcher::refill_without_waiting(Time now) {
+  while (channel_->buffers_wanted() != 0 && now >= refill_time_) {
+    const Result<bool> ready = pool_.grow_without_waiting();
+    if (ready && !*ready) {
+      return;
+    }
+    if (!ready || !supply_burst()) {
+      refill_time_ = now + refill_pause;
+    }
+  }
+}
+
+Result<> Dispatcher::supply_burst() {
+  std::array<MadBuffer, receive_burst> buffers;
+  const size_t wanted = std::min(channel_->buffers_wanted(), buffers.size());
+  const size_t count = RDMADEV_TRY(pool_.take(std::span{buffers}.first(wanted)));
+  channel_->supply(std::span{buffers}.first(count));
   return {};
 }
 

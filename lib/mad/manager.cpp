@@ -52,7 +52,7 @@ Result<Manager*> Manager::start(Device& device) {
   // Peers remember transaction IDs for a while, so a restarted process must not repeat them.
   auto dispatcher = std::make_unique<Dispatcher>(RDMADEV_TRY(port->open_channel()),
                                                  std::move(resolver), arc4random());
-  RDMADEV_TRY(dispatcher->refill({}));
+  RDMADEV_TRY(dispatcher->fill_receive_queue());
   auto manager = std::make_unique<Manager>(device, std::move(dispatcher));
   manager->publish_counters();
   RDMADEV_TRY(

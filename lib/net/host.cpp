@@ -45,13 +45,17 @@ bool find_mac_option(Host::Bytes options, uint8_t type, std::optional<Mac>& mac)
 Host::Host(Interface interface, Transmit transmit)
     : interface_(std::move(interface)),
       transmit_(std::move(transmit)),
-      neighbours_([this](const Gid& neighbour) { ask_for(neighbour); }) {}
+      neighbours_([this](const Gid& neighbour) { ask_for(neighbour); }) {
+  interface_.addresses.reserve(max_addresses);
+  announcements_left_.fill(announcements);
+}
 
 std::vector<Mac> Host::groups(const Interface& interface) {
   std::vector<Mac> macs;
   for (const Address& address : interface.addresses) {
     for (const Gid& group : {all_nodes, solicited_node_group(address.ip)}) {
-      if (!wire::is_ipv4(address.ip) && std::ranges::count(macs, mac_of_group(group)) == 0) {
+      if (!address.is_removed && !wire::is_ipv4(address.ip) &&
+          std::ranges::count(macs, mac_of_group(group)) == 0) {
         macs.push_back(mac_of_group(group));
       }
     }
@@ -59,24 +63,36 @@ std::vector<Mac> Host::groups(const Interface& interface) {
   return macs;
 }
 
+void Host::set_address(size_t index, const Address& address) {
+  interface_.addresses.resize(std::max(interface_.addresses.size(), index + 1));
+  interface_.addresses[index] = address;
+  announcements_left_.at(index) = address.is_removed ? 0 : announcements;
+  if (!address.is_removed) {
+    next_announcement_ = {};
+  }
+}
+
 bool Host::step(Time now) {
-  const bool announces = announced_ < announcements && now >= next_announcement_;
-  if (announces) {
-    ++announced_;
+  bool announces = false;
+  if (now >= next_announcement_) {
     next_announcement_ = now + announcement_interval;
-    announce();
+    for (size_t index = 0; index < interface_.addresses.size(); ++index) {
+      if (announcements_left_.at(index) != 0) {
+        --announcements_left_[index];
+        announce(interface_.addresses[index].ip);
+        announces = true;
+      }
+    }
   }
   return neighbours_.step(now) || announces;
 }
 
-void Host::announce() {
-  for (const Address& own : interface_.addresses) {
-    if (wire::is_ipv4(own.ip)) {
-      send_arp(Arp::request, own.ip, own.ip, broadcast_mac);
-    } else {
-      send_discovery(Icmp::advertisement, Icmp::overrides, own.ip, own.ip, all_nodes,
-                     mac_of_group(all_nodes));
-    }
+void Host::announce(const Gid& own) {
+  if (wire::is_ipv4(own)) {
+    send_arp(Arp::request, own, own, broadcast_mac);
+  } else {
+    send_discovery(Icmp::advertisement, Icmp::overrides, own, own, all_nodes,
+                   mac_of_group(all_nodes));
   }
 }
 

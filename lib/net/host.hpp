@@ -27,6 +27,10 @@ class Host {
   // The MAC to which packets for the peer go.
   Resolution resolve(const Gid& peer, Mac& mac, Time now);
 
+  // Replaces an entry of the table of addresses, or adds one at its end. Unless the address is
+  // marked as removed, the next steps announce it. It allocates nothing.
+  void set_address(size_t index, const Address& address);
+
   const Interface& interface() const { return interface_; }
   const Counters& counters() const { return counters_; }
 
@@ -40,8 +44,8 @@ class Host {
   Verdict take_discovery(const Mac& from, const Gid& source, Bytes message, Time now);
   void note_conflict(const Gid& ip, const Mac& mac);
 
-  // Tells neighbours that know one of the addresses which MAC has it now.
-  void announce();
+  // Tells neighbours that know the address which MAC has it now.
+  void announce(const Gid& own);
   void ask_for(const Gid& neighbour);
   void send_arp(uint16_t operation, const Gid& source, const Gid& target, const Mac& to);
   void send_discovery(uint8_t type, uint8_t flags, const Gid& target, const Gid& source,
@@ -53,7 +57,7 @@ class Host {
   Interface interface_;
   Transmit transmit_;
   Neighbours neighbours_;
-  unsigned announced_ = 0;
+  std::array<uint8_t, max_addresses> announcements_left_{};  // by GID index
   Time next_announcement_{};
   Counters counters_{};
 };

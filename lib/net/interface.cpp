@@ -11,7 +11,7 @@ namespace rdmadev::net {
 namespace {
 
 bool holds(const Address& subnet, const Gid& ip) {
-  return wire::is_ipv4(subnet.ip) == wire::is_ipv4(ip) &&
+  return !subnet.is_removed && wire::is_ipv4(subnet.ip) == wire::is_ipv4(ip) &&
          share_prefix(std::bit_cast<rdmadev_gid>(subnet.ip), std::bit_cast<rdmadev_gid>(ip),
                       subnet.prefix_length);
 }
@@ -22,13 +22,14 @@ bool is_link_local(const Gid& ip) { return holds({{0xfe, 0x80}, 10}, ip); }
 
 std::optional<uint8_t> Interface::index_of(const Gid& ip) const {
   const auto found = std::ranges::find(addresses, ip, &Address::ip);
-  return found == addresses.end() ? std::nullopt
-                                  : std::optional<uint8_t>{found - addresses.begin()};
+  return found == addresses.end() || found->is_removed
+             ? std::nullopt
+             : std::optional<uint8_t>{found - addresses.begin()};
 }
 
 bool Interface::is_neighbour(const Gid& ip) const {
   return std::ranges::any_of(addresses, [&](const Address& own) {
-    return holds(own, ip) || (is_link_local(ip) && !wire::is_ipv4(own.ip));
+    return holds(own, ip) || (is_link_local(ip) && !own.is_removed && !wire::is_ipv4(own.ip));
   });
 }
 
@@ -49,7 +50,7 @@ std::optional<uint8_t> Interface::source_for(const Gid& peer) const {
     return std::nullopt;
   }
   const auto best = std::ranges::max_element(addresses, {}, [&](const Address& own) {
-    return std::tuple{wire::is_ipv4(own.ip) == wire::is_ipv4(peer), own.ip == peer,
+    return std::tuple{!own.is_removed, wire::is_ipv4(own.ip) == wire::is_ipv4(peer), own.ip == peer,
                       is_link_local(own.ip) == is_link_local(peer), holds(own, *hop)};
   });
   return best - addresses.begin();

@@ -12,9 +12,13 @@ namespace rdmadev::net {
 using wire::Gid;
 using wire::Mac;
 
+// A path has 8 bits for the index, and their last value is RDMADEV_NET_ANY_GID.
+inline constexpr size_t max_addresses = 255;
+
 struct Address {
   Gid ip;
-  unsigned prefix_length;  // in bits of the GID
+  unsigned prefix_length;   // in bits of the GID
+  bool is_removed = false;  // its entry of the GID table is empty
 };
 
 struct Interface {

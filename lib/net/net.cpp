@@ -55,6 +55,9 @@ Result<> Net::route(rdmadev_path& path) const {
     path.sgid_index = *source;
   }
   RDMADEV_TRY(check_range("sgid_index", path.sgid_index, 0, interface.addresses.size() - 1));
+  if (interface.addresses[path.sgid_index].is_removed) {
+    return fail(EADDRNOTAVAIL, "the address of GID {} has been removed", path.sgid_index);
+  }
   if (const Gid& own = interface.addresses[path.sgid_index].ip;
       wire::is_ipv4(own) != wire::is_ipv4(peer)) {
     return fail(EINVAL, "of {} and {}, one is IPv4 and the other IPv6", to_text(own),
@@ -73,6 +76,66 @@ Resolution Net::resolve(rdmadev_path& path, Time now) {
     store(path.dmac, mac);
   }
   return resolution;
+}
+
+// An address that comes back gets its old index, so that what still names it works again. Others
+// get a removed address's only when the table has no other room.
+Result<uint32_t> Net::choose_index(const Gid& ip) const {
+  Device& device = frames_.device;
+  const std::vector<Address>& addresses = host_.interface().addresses;
+  const size_t own = std::ranges::find(addresses, ip, &Address::ip) - addresses.begin();
+  if (own < device.info().max_gids) {
+    return own;
+  }
+  for (uint32_t index = 0; index < addresses.size(); ++index) {
+    if (addresses[index].is_removed && !device.is_gid_in_use(index)) {
+      return index;
+    }
+  }
+  return fail(ENOSPC,
+              "the port has room for {} addresses: remove one, and destroy the QPs and address "
+              "handles that use it",
+              device.info().max_gids);
+}
+
+Result<uint32_t> Net::add_address(const Address& address) {
+  Interface next = host_.interface();
+  if (next.index_of(address.ip)) {
+    return fail(EEXIST, "the port has {} already", to_text(address.ip));
+  }
+  if (std::ranges::count(next.gateways, address.ip) != 0) {
+    return fail(EINVAL, "{} is the port's gateway", to_text(address.ip));
+  }
+  Device& device = frames_.device;
+  const auto lock = device.lock();
+  RDMADEV_TRY(device.check_running());
+  const uint32_t index = RDMADEV_TRY(choose_index(address.ip));
+  // Neighbours ask for an IPv6 address in a group of its own.
+  if (!wire::is_ipv4(address.ip)) {
+    next.addresses.push_back(address);
+    RDMADEV_TRY(frames_.set_groups(Host::groups(next)));
+  }
+  RDMADEV_TRY(device.set_gid(index, std::bit_cast<rdmadev_gid>(address.ip)));
+  host_.set_address(index, address);
+  return index;
+}
+
+// Its group stays until the next is joined. The host ignores what comes for it.
+Result<> Net::remove_address(const Gid& ip) {
+  const std::optional<uint8_t> index = index_of(ip);
+  if (!index) {
+    return fail(EADDRNOTAVAIL, "{} is not an address of the port", to_text(ip));
+  }
+  if (*index == 0) {
+    return fail(EPERM, "{} is GID 0, which the driver uses: give another address as the first ip=",
+                to_text(ip));
+  }
+  Device& device = frames_.device;
+  const auto lock = device.lock();
+  RDMADEV_TRY(device.check_running());
+  RDMADEV_TRY(device.set_gid(*index, {}));
+  host_.set_address(*index, {.ip = ip, .is_removed = true});
+  return {};
 }
 
 bool Net::step(Time now) {
@@ -121,6 +184,28 @@ int rdmadev_net_start(rdmadev_device* dev) {
       RDMADEV_TRY(net::start(*dev));
     }
     return {};
+  });
+}
+
+int rdmadev_net_add_address(rdmadev_device* dev, const char* address, uint32_t* gid_index) {
+  return api_call(__func__, {dev, address}, [&]() -> Result<> {
+    const PortAddress parsed = RDMADEV_TRY(parse_port_address(address));
+    const auto lock = dev->management().lock();
+    net::Net* const task = RDMADEV_TRY(net::start(*dev));
+    const uint32_t index =
+        RDMADEV_TRY(task->add_address({std::bit_cast<net::Gid>(parsed.gid), parsed.prefix_length}));
+    if (gid_index != nullptr) {
+      *gid_index = index;
+    }
+    return {};
+  });
+}
+
+int rdmadev_net_remove_address(rdmadev_device* dev, const char* address) {
+  return api_call(__func__, {dev, address}, [&]() -> Result<> {
+    const PortAddress parsed = RDMADEV_TRY(parse_port_address(address));
+    const auto lock = dev->management().lock();
+    return RDMADEV_TRY(net::start(*dev))->remove_address(std::bit_cast<net::Gid>(parsed.gid));
   });
 }
 

@@ -20,11 +20,17 @@ class Net final : public Task {
     return host_.interface().index_of(address);
   }
 
+  // These two wait for the firmware. Adding gives the GID's index.
+  Result<uint32_t> add_address(const Address& address);
+  Result<> remove_address(const Gid& ip);
+
   Host& host() { return host_; }
 
   bool step(Time now) override;
 
  private:
+  Result<uint32_t> choose_index(const Gid& ip) const;
+
   FrameQueue& frames_;
   Host host_;
   ShownCounters counters_{static_cast<rdmadev_device&>(frames_.device), host_.counters()};

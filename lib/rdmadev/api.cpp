@@ -31,6 +31,14 @@ int destroy_object(std::string_view function, Object* object) {
   });
 }
 
+int destroy_object_async(std::string_view function, Object* object, rdmadev_op** op) {
+  return api_call(function, {object, op}, [&]() -> Result<> {
+    const auto lock = object->device.lock();
+    *op = RDMADEV_TRY(object->device.begin_destroy(*object));
+    return {};
+  });
+}
+
 int wait_for(std::string_view function, int started, rdmadev_op* op) {
   return started != 0 ? started : api_call(function, {}, [&] { return op->device.wait(*op); });
 }

@@ -13,19 +13,43 @@ namespace rdmadev {
 
 // Records the error for this thread, and returns its negative errno.
 int report_error(std::string_view function, const Error& error);
+inline int report_null_argument(std::string_view function) {
+  return report_error(function, {EINVAL, "an argument is NULL"});
+}
 
 // Runs the body of a public function, unless one of the required arguments is null.
 template <class Body>
 int api_call(std::string_view function, std::initializer_list<const void*> required,
              const Body& body) {
   if (std::ranges::find(required, nullptr) != required.end()) {
-    return report_error(function, {EINVAL, "an argument is NULL"});
+    return report_null_argument(function);
   }
   const Result<> result = catch_bad_alloc([&]() -> Result<> { return body(); });
   return result ? 0 : report_error(function, result.error());
 }
 
 int destroy_object(std::string_view function, Object* object);
+int destroy_object_async(std::string_view function, Object* object, rdmadev_op** op);
+
+// These two start an operation of the library's own, for a caller that holds the device's lock.
+Result<rdmadev_op*> begin_register(rdmadev_pd& pd, std::span<std::byte> memory, uint32_t access,
+                                   rdmadev_mr** mr);
+// The QP has no change under way. The application's calls on it wait for this one.
+Result<rdmadev_op*> begin_background_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr,
+                                            uint32_t mask);
+// Gives EBUSY while the application changes the QP, and waits while the library does.
+Result<> await_idle(rdmadev_qp& qp);
+
+// The body of a public function that gives a channel's descriptor.
+template <class Channel>
+int descriptor_of(std::string_view function, Channel* channel, Result<int> (*open)(Channel&)) {
+  int descriptor = -1;
+  const int status = api_call(function, {channel}, [&]() -> Result<> {
+    descriptor = RDMADEV_TRY(open(*channel));
+    return {};
+  });
+  return status != 0 ? status : descriptor;
+}
 
 // The plain twin of an *_async function that has returned `started`.
 int wait_for(std::string_view function, int started, rdmadev_op* op);

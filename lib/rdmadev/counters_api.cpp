@@ -46,9 +46,7 @@ int rdmadev_enable_qp_counters(rdmadev_qp* qp) {
     if (qp->counted) {
       return {};
     }
-    if (qp->change != nullptr) {
-      return fail(EBUSY, "the QP is being modified");
-    }
+    RDMADEV_TRY(await_idle(*qp));
     if (qp->state != RDMADEV_QPS_RESET && qp->state != RDMADEV_QPS_RTS) {
       return fail(EINVAL, "QP {} must be in RESET or RTS", qp->number);
     }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "lib/base/log.hpp"
+#include "lib/rdmadev/mad_port.hpp"
 
 namespace rdmadev {
 
@@ -57,6 +58,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
 }
 
 Result<> Device::close() {
+  progress_thread_.stop();
   management_.stop();
   engine_services_.clear();
   service_.reset();
@@ -159,6 +161,14 @@ void Device::progress() {
   return cq.poll(&cq, completions, count);
 }
 
+Result<> Device::start_progress_thread() {
+  return service_ ? Result<>{} : progress_thread_.start(*function_, [this] {
+    function_->step();
+    const bool attended = attend_if_needed();
+    return management_.step() || attended;
+  });
+}
+
 void Device::look_around() {
   if (!service_) {
     attend_if_needed();
@@ -186,16 +196,32 @@ void Device::attend() noexcept {
   }
 }
 
+rdmadev_event_channel* Device::create_channel() {
+  rdmadev_event_channel* const channel = adopt(std::make_unique<rdmadev_event_channel>(*this));
+  channels_.push_back(*channel);
+  if (failure_) {
+    channel->events.push(RDMADEV_EVENT_DEVICE_FATAL);
+  }
+  return channel;
+}
+
+EventQueue& Device::events_of(const Object& object) {
+  return object.record->channel != nullptr ? object.record->channel->events : events_;
+}
+
 // The application hears nothing of the driver's own objects.
 void Device::raise(Object& source, const rdmadev_event& event) {
   if (source.record->is_linked()) {
-    events_.push(source.event_slots(), event);
+    events_of(source).push(source.event_slots(), event);
     function_->note_work();
   }
 }
 
 void Device::report(rdmadev_event_type type) {
-  events_.push(own_events_, {.type = type});
+  events_.push(type);
+  for (rdmadev_event_channel& channel : channels_) {
+    channel.events.push(type);
+  }
   function_->note_work();
 }
 
@@ -218,6 +244,28 @@ void Device::report(rdmadev_event_type type, rdmadev_qp& qp) {
   raise(qp, {.type = type, .element = {.qp = &qp}, .context = qp.init.context});
 }
 
+Result<> Device::set_gid(uint32_t index, const rdmadev_gid& gid) {
+  RDMADEV_TRY(hca_->set_gid(index, gid));
+  port_.gid_count = std::max(port_.gid_count, index + 1);
+  if (MadPort* const port = hca_->mad_port()) {
+    ++port->changes;
+  }
+  report(RDMADEV_EVENT_GID_CHANGE);
+  return {};
+}
+
+bool Device::is_gid_in_use(uint32_t index) {
+  for (const ObjectRecord& record : objects_) {
+    const auto* const qp = dynamic_cast<rdmadev_qp*>(&record.object);
+    const auto* const ah = dynamic_cast<rdmadev_ah*>(&record.object);
+    if ((qp != nullptr && qp->attr.path.sgid_index == index) ||
+        (ah != nullptr && ah->sgid_index == index)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 void Device::set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept {
   const auto* next = uses.begin();
   for (const Object*& used : object.record->uses) {
@@ -231,18 +279,32 @@ void Device::set_uses(const Object& object, std::initializer_list<const Object*>
   }
 }
 
-Result<> Device::destroy(Object& object) {
+Result<> Device::check_unused(const Object& object) {
   if (object.record->users != 0) {
     return rdmadev::fail(EBUSY, "other objects still use it: destroy those first");
   }
+  return {};
+}
+
+Result<> Device::destroy(Object& object) {
+  RDMADEV_TRY(check_unused(object));
   RDMADEV_TRY(catch_bad_alloc([&] { return object.destroy(); }));
   discard(object);
   return {};
 }
 
+Result<rdmadev_op*> Device::begin_destroy(Object& object) {
+  RDMADEV_TRY(check_unused(object));
+  return begin(RDMADEV_TRY(object.start_destroy()), [this, &object](bool succeeded) {
+    if (succeeded) {
+      discard(object);
+    }
+  });
+}
+
 void Device::discard(Object& object) {
   set_uses(object, {});
-  events_.forget(object.event_slots());
+  events_of(object).forget(object.event_slots());
   delete &object;
 }
 
@@ -287,6 +349,17 @@ std::optional<Result<>> Device::poll(rdmadev_op& op) {
     delete &op;
   }
   return result;
+}
+
+Result<> Device::run(Job& job) {
+  for (;; attend()) {
+    if (std::optional<Result<>> result = job.poll()) {
+      return *std::move(result);
+    }
+    if (!function_->step()) {
+      std::this_thread::yield();
+    }
+  }
 }
 
 Result<> Device::wait(rdmadev_op& op) {

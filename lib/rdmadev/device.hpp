@@ -9,6 +9,7 @@
 #include "lib/rdmadev/event_queue.hpp"
 #include "lib/rdmadev/management.hpp"
 #include "lib/rdmadev/pmd.hpp"
+#include "lib/rdmadev/progress_thread.hpp"
 #include "lib/rdmadev/service.hpp"
 
 // A job, and what this layer does when it ends.
@@ -42,7 +43,8 @@ class Device {
   Lock lock() { return Lock{mutex_}; }
   Lock try_lock() { return Lock{mutex_, std::try_to_lock}; }
   const rdmadev_info& info() const { return info_; }
-  // As it was at start: its link layer and number of GIDs stay true, and its MTU as an upper bound.
+  // As it was at start: its link layer stays true, and its MTU as an upper bound. Its number of
+  // GIDs may grow, so reading that needs the lock or the management lock.
   const rdmadev_port_info& port() const { return port_; }
   const Settings& settings() const { return settings_; }
   Management& management() { return management_; }
@@ -53,10 +55,14 @@ class Device {
   Hca& hca() { return *hca_; }
   DmaMemory& memory() { return memory_; }
   AddedCounters& added_counters() { return added_counters_; }
+  const ProgressThread& progress_thread() const { return progress_thread_; }
 
   // Background work, for a caller without the lock. With a service lcore they do nothing.
   void progress();
   uint16_t progress_and_poll(rdmadev_cq& cq, rdmadev_wc* completions, uint16_t count);
+
+  // Has a thread do the background work from now on, unless a service lcore does.
+  Result<> start_progress_thread();
 
   // Hca::attend(), for a caller that must not be unwound, such as one with a command in flight.
   void attend() noexcept;
@@ -70,8 +76,14 @@ class Device {
   void report(rdmadev_event_type type, rdmadev_cq& cq);
   void report(rdmadev_event_type type, rdmadev_srq& srq);
   void report(rdmadev_event_type type, rdmadev_qp& qp);
-  // It needs no lock.
-  std::optional<rdmadev_event> take_event() { return events_.pop(); }
+  // The events of objects that have no channel. It needs no lock.
+  EventQueue& events() { return events_; }
+  rdmadev_event_channel* create_channel();
+
+  // Hca::set_gid(), and its consequences. It needs the management lock too.
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid);
+  // Whether a QP or an address handle has this source.
+  bool is_gid_in_use(uint32_t index);
 
   // Owns the object from now on. Those that it uses, null ones apart, cannot go before it does.
   template <class T>
@@ -81,7 +93,9 @@ class Device {
     return object.release();
   }
   static void set_uses(const Object& object, std::initializer_list<const Object*> uses) noexcept;
+  static Result<> check_unused(const Object& object);
   Result<> destroy(Object& object);
+  Result<rdmadev_op*> begin_destroy(Object& object);
   // For an object that the device never had, or has given back.
   void discard(Object& object);
   // Undoes part of a creation that failed. If the card keeps the object, the device is stopped,
@@ -108,12 +122,28 @@ class Device {
   void advance(rdmadev_op& op) noexcept;
   // With a result, the operation is gone.
   std::optional<Result<>> poll(rdmadev_op& op);
+  // For background work, which holds no lock and waits for none. If `op` is null, `start` begins an
+  // operation there, or gives null to be asked again. Then this polls it once. With a result, `op`
+  // is null again.
+  template <class Start>
+  std::optional<Result<>> try_step(rdmadev_op*& op, const Start& start) {
+    const Lock held = try_lock();
+    if (held && op == nullptr) {
+      op = RDMADEV_TRY(catch_bad_alloc(start));
+    }
+    std::optional<Result<>> result = held && op != nullptr ? poll(*op) : std::nullopt;
+    op = result ? nullptr : op;
+    return result;
+  }
   // For a caller without the lock.
   Result<> wait(rdmadev_op& op);
+  // Polls a job to its end, and keeps the lock meanwhile.
+  Result<> run(Job& job);
 
  private:
   static constexpr uint32_t polls_between_looks = 64;
 
+  EventQueue& events_of(const Object& object);
   void raise(Object& source, const rdmadev_event& event);
   void flush_in_software();
   void look_around();
@@ -133,7 +163,7 @@ class Device {
   IntrusiveList<ObjectRecord> objects_;   // owned, oldest first
   IntrusiveList<rdmadev_op> operations_;  // owned
   EventQueue events_;
-  std::array<EventSlot, 7> own_events_;  // of the device and its port
+  IntrusiveList<rdmadev_event_channel> channels_;
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
   Settings settings_{};
@@ -143,6 +173,7 @@ class Device {
   Management management_;
   std::unique_ptr<Service> service_;
   std::vector<std::unique_ptr<Service>> engine_services_;  // for those after the first
+  ProgressThread progress_thread_;
 };
 
 }  // namespace rdmadev

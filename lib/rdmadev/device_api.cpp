@@ -1,4 +1,4 @@
-// Queries, events and operations in flight.
+// Queries, progress and operations in flight.
 #include "lib/base/clock.hpp"
 #include "lib/rdmadev/api.hpp"
 
@@ -8,7 +8,7 @@ void rdmadev_progress(rdmadev_device* dev) { dev->progress(); }
 
 int rdmadev_wait(rdmadev_device* dev, uint32_t timeout_us) {
   const std::chrono::microseconds timeout{timeout_us};
-  if (dev->info().doorbell == RDMADEV_DOORBELL_TRAPPED) {
+  if (dev->info().doorbell == RDMADEV_DOORBELL_TRAPPED && !dev->progress_thread().is_running()) {
     return dev->function().await_work(timeout) ? 1 : 0;
   }
   sleep_for(std::min<Duration>(timeout, std::chrono::milliseconds{1}));
@@ -32,31 +32,13 @@ int rdmadev_query_port(rdmadev_device* dev, rdmadev_port_info* info) {
 
 int rdmadev_query_gid(rdmadev_device* dev, uint32_t index, rdmadev_gid* gid) {
   return api_call(__func__, {dev, gid}, [&]() -> Result<> {
+    const auto lock = dev->lock();
     if (index >= dev->port().gid_count) {
       return fail(EINVAL, "there is no GID {}: the port has {}", index, dev->port().gid_count);
     }
-    const auto lock = dev->lock();
     *gid = RDMADEV_TRY(dev->hca().query_gid(index));
     return {};
   });
-}
-
-int rdmadev_get_event(rdmadev_device* dev, rdmadev_event* event) {
-  std::optional<rdmadev_event> oldest;
-  const int status = api_call(__func__, {dev, event}, [&]() -> Result<> {
-    dev->progress();
-    oldest = dev->take_event();
-    return {};
-  });
-  if (status != 0) {
-    return status;
-  }
-  if (!oldest) {
-    refuse(EAGAIN, "rdmadev_get_event: no event is waiting");
-    return -EAGAIN;
-  }
-  *event = *oldest;
-  return 0;
 }
 
 int rdmadev_op_poll(rdmadev_op* op) {

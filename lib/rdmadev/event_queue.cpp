@@ -17,6 +17,7 @@ void EventQueue::push(std::span<EventSlot> source, const rdmadev_event& event) {
   slot->event = event;
   waiting_.push_back(*slot);
   may_have_entries_ = true;
+  update_descriptor();
 }
 
 std::optional<rdmadev_event> EventQueue::pop() {
@@ -30,6 +31,7 @@ std::optional<rdmadev_event> EventQueue::pop() {
   }
   EventSlot& oldest = waiting_.front();
   oldest.unlink();
+  update_descriptor();
   return oldest.event;
 }
 
@@ -38,6 +40,18 @@ void EventQueue::forget(std::span<EventSlot> source) {
   for (EventSlot& slot : source) {
     slot.unlink();
   }
+  update_descriptor();
+}
+
+Result<int> EventQueue::open_descriptor() {
+  const std::lock_guard lock{mutex_};
+  const int number = RDMADEV_TRY(descriptor_.open());
+  update_descriptor();
+  return number;
+}
+
+void EventQueue::update_descriptor() {
+  descriptor_.update([this] { return !waiting_.empty(); });
 }
 
 }  // namespace rdmadev

@@ -3,12 +3,14 @@
 
 #include <rdmadev.h>
 
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <optional>
 #include <span>
 
 #include "lib/base/intrusive_list.hpp"
+#include "lib/rdmadev/event_descriptor.hpp"
 
 namespace rdmadev {
 
@@ -23,13 +25,20 @@ struct EventSlot : ListNode {
 class EventQueue {
  public:
   void push(std::span<EventSlot> source, const rdmadev_event& event);
+  // An event of the device or its port, for which the queue has slots of its own.
+  void push(rdmadev_event_type type) { push(device_events_, {.type = type}); }
   std::optional<rdmadev_event> pop();
   void forget(std::span<EventSlot> source);
+  Result<int> open_descriptor();
 
  private:
+  void update_descriptor();
+
   std::atomic<bool> may_have_entries_ = false;
   std::mutex mutex_;
   IntrusiveList<EventSlot> waiting_;
+  std::array<EventSlot, 7> device_events_;
+  EventDescriptor descriptor_;
 };
 
 }  // namespace rdmadev

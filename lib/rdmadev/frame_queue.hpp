@@ -22,6 +22,8 @@ struct FrameQueue : Object {
   virtual bool send(std::span<const uint8_t> frame) = 0;
   // The next frame, which is valid until the next call. Empty if none waits.
   virtual std::span<const uint8_t> receive() = 0;
+  // Receives these groups from now on. It needs the device's lock.
+  virtual Result<> set_groups(std::span<const MacAddress> groups) = 0;
 };
 
 }  // namespace rdmadev

@@ -48,8 +48,13 @@ class MadChannel {
 
   virtual Geometry geometry() const = 0;
   virtual Result<uint32_t> attach(std::span<std::byte> memory) = 0;
+  // These two do not wait for the firmware. Repeat the call, with the same argument, until it gives
+  // a result.
+  virtual std::optional<Result<uint32_t>> try_attach(std::span<std::byte> memory) {
+    return attach(memory);
+  }
   // On failure the device may still use the memory.
-  virtual Result<> detach(uint32_t key) = 0;
+  virtual std::optional<Result<>> try_detach(uint32_t key) = 0;
 
   virtual size_t buffers_wanted() const = 0;
   virtual void supply(std::span<const MadBuffer> buffers) = 0;

@@ -41,32 +41,50 @@ Result<Registration> prepare_in_place(const rdmadev_mr& region, rdmadev_pd& pd, 
   return prepare(pd, bytes.data(), bytes.size(), access, region.address);
 }
 
+Result<rdmadev_op*> begin_registration(Registration registration, rdmadev_mr** mr) {
+  rdmadev_pd* const pd = registration.pd;
+  Device& device = pd->device;
+  auto started = RDMADEV_TRY(device.hca().start_register(std::move(registration)));
+  rdmadev_mr* region = device.adopt(std::move(started.object), {pd});
+  return device.begin(std::move(started.job), [=](bool succeeded) {
+    if (succeeded) {
+      *mr = region;
+    } else {
+      region->device.discard(*region);
+    }
+  });
+}
+
 int start_register(std::string_view function, rdmadev_pd* pd, void* address, size_t length,
                    uint32_t access, rdmadev_mr** mr, rdmadev_op** op,
                    std::optional<uint64_t> iova = {}) {
   return api_call(function, {pd, mr, op}, [&]() -> Result<> {
-    Device& device = pd->device;
-    const auto lock = device.lock();
-    auto started = RDMADEV_TRY(
-        device.hca().start_register(RDMADEV_TRY(prepare(*pd, address, length, access, iova))));
-    rdmadev_mr* region = device.adopt(std::move(started.object), {pd});
-    *op = device.begin(std::move(started.job), [=](bool succeeded) {
-      if (succeeded) {
-        *mr = region;
-      } else {
-        region->device.discard(*region);
-      }
-    });
+    const auto lock = pd->device.lock();
+    Registration registration = RDMADEV_TRY(prepare(*pd, address, length, access, iova));
+    *op = RDMADEV_TRY(begin_registration(std::move(registration), mr));
     return {};
   });
 }
 
+// Reports the error, and gives -EBUSY, while a posted request names the region or window.
 template <class T>
-int destroy_keyed(std::string_view function, T* object) {
+int check_not_posted(std::string_view function, const T* object) {
   if (object != nullptr && object->key.in_flight != 0) {
     return report_error(function, {EBUSY, "a posted request names it: poll that completion first"});
   }
-  return destroy_object(function, object);
+  return 0;
+}
+
+template <class T>
+int destroy_keyed(std::string_view function, T* object) {
+  const int status = check_not_posted(function, object);
+  return status != 0 ? status : destroy_object(function, object);
+}
+
+template <class T>
+int destroy_keyed_async(std::string_view function, T* object, rdmadev_op** op) {
+  const int status = check_not_posted(function, object);
+  return status != 0 ? status : destroy_object_async(function, object, op);
 }
 
 // Sattolo's shuffle, which always gives a single cycle.
@@ -101,7 +119,16 @@ uint64_t map_range(ScatterMapper& mapper, rdmadev_mr& region, const RunList& pin
   return done;
 }
 
+constexpr const char* list_is_in_use =
+    "map: a posted request may still read the list: poll its completion";
+
 }  // namespace
+
+Result<rdmadev_op*> begin_register(rdmadev_pd& pd, std::span<std::byte> memory, uint32_t access,
+                                   rdmadev_mr** mr) {
+  return begin_registration(RDMADEV_TRY(prepare(pd, memory.data(), memory.size(), access)), mr);
+}
+
 }  // namespace rdmadev
 
 using namespace rdmadev;
@@ -115,6 +142,10 @@ int rdmadev_alloc_pd(rdmadev_device* dev, rdmadev_pd** pd) {
 }
 
 int rdmadev_dealloc_pd(rdmadev_pd* pd) { return destroy_object(__func__, pd); }
+
+int rdmadev_dealloc_pd_async(rdmadev_pd* pd, rdmadev_op** op) {
+  return destroy_object_async(__func__, pd, op);
+}
 
 int rdmadev_reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access, rdmadev_mr** mr) {
   rdmadev_op* op = nullptr;
@@ -151,6 +182,10 @@ int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, 
 
 int rdmadev_dereg_mr(rdmadev_mr* mr) { return destroy_keyed(__func__, mr); }
 
+int rdmadev_dereg_mr_async(rdmadev_mr* mr, rdmadev_op** op) {
+  return destroy_keyed_async(__func__, mr, op);
+}
+
 uint32_t rdmadev_mr_lkey(const rdmadev_mr* mr) { return mr->key.value; }
 uint32_t rdmadev_mr_rkey(const rdmadev_mr* mr) { return mr->key.value; }
 
@@ -167,12 +202,15 @@ int rdmadev_alloc_mr(rdmadev_pd* pd, uint32_t max_pages, rdmadev_mr** mr) {
 
 int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg, size_t count,
                       rdmadev_sg_position* position, uint64_t* length) {
+  if (mr->is_indirect) {
+    return refusal(EINVAL, "map: an indirect region is filled by rdmadev_map_mr_ranges()");
+  }
   if (!mr->is_fast() || pinned->is_fast() || &mr->device != &pinned->device) {
     return refusal(EINVAL,
                    "map: it needs a fast-registration and an ordinary region of one device");
   }
   if (mr->key.in_flight != 0) {
-    return refusal(EBUSY, "map: a posted request may still read the list: poll its completion");
+    return refusal(EBUSY, list_is_in_use);
   }
   mr->pages = 0;
   ScatterMapper mapper{page_4k, mr->max_pages};
@@ -207,6 +245,54 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
   return 0;
 }
 
+int rdmadev_alloc_indirect_mr(rdmadev_pd* pd, uint32_t max_ranges, rdmadev_mr** mr) {
+  return api_call(__func__, {pd, mr}, [&]() -> Result<> {
+    Device& device = pd->device;
+    RDMADEV_TRY(require(device, RDMADEV_CAP_INDIRECT_MR, "indirect regions"));
+    RDMADEV_TRY(check_range("max_ranges", max_ranges, 1, device.info().max_mr_ranges));
+    const auto lock = device.lock();
+    *mr = device.adopt(RDMADEV_TRY(device.hca().alloc_indirect_mr(*pd, max_ranges)), {pd});
+    return {};
+  });
+}
+
+int rdmadev_map_mr_ranges(rdmadev_mr* mr, const rdmadev_sge* ranges, size_t count,
+                          uint64_t* length) {
+  constexpr uint32_t longest_range = 1U << 31;
+  if (!mr->is_indirect) {
+    return refusal(EINVAL, "map: it needs a region from rdmadev_alloc_indirect_mr()");
+  }
+  if (mr->key.in_flight != 0) {
+    return refusal(EBUSY, list_is_in_use);
+  }
+  mr->pages = 0;
+  uint32_t stored = 0;
+  uint64_t total = 0;
+  for (const rdmadev_sge& range : std::span{ranges, count}) {
+    if (range.length == 0) {
+      continue;
+    }
+    if (range.length > longest_range) {
+      return refusal(EINVAL, "map: a range is longer than 2 GiB");
+    }
+    if (stored == mr->max_pages) {
+      return refusal(EINVAL, "map: there are more ranges than the region's max_ranges");
+    }
+    if (stored == 0) {
+      mr->address = range.addr;
+    }
+    mr->set_range(stored++, range);
+    total += range.length;
+  }
+  if (stored == 0) {
+    return refusal(EINVAL, "map: the ranges hold no byte");
+  }
+  mr->pages = stored;
+  mr->pages_writable = true;  // the device checks each range's own key
+  *length = mr->length = total;
+  return 0;
+}
+
 int rdmadev_alloc_mw(rdmadev_pd* pd, uint32_t type, rdmadev_mw** mw) {
   return api_call(__func__, {pd, mw}, [&]() -> Result<> {
     Device& device = pd->device;
@@ -223,5 +309,9 @@ int rdmadev_alloc_mw(rdmadev_pd* pd, uint32_t type, rdmadev_mw** mw) {
 }
 
 int rdmadev_dealloc_mw(rdmadev_mw* mw) { return destroy_keyed(__func__, mw); }
+
+int rdmadev_dealloc_mw_async(rdmadev_mw* mw, rdmadev_op** op) {
+  return destroy_keyed_async(__func__, mw, op);
+}
 
 uint32_t rdmadev_mw_rkey(const rdmadev_mw* mw) { return mw->key.value; }

@@ -45,6 +45,13 @@ class NumberTable {
     }
   }
 
+  // The firmware may have given the number to a new object since it destroyed this one.
+  void forget(uint32_t number, const T* object) {
+    if (find(number) == object) {
+      set(number, nullptr);
+    }
+  }
+
  private:
   static constexpr uint32_t width = 4096;
   struct Leaf {

@@ -58,8 +58,9 @@ struct ObjectRecord : ListNode {
   explicit ObjectRecord(Object& described) : object(described) {}
 
   Object& object;
-  std::array<const Object*, 5> uses{};
+  std::array<const Object*, 6> uses{};
   uint64_t users = 0;
+  rdmadev_event_channel* channel = nullptr;  // for its events
 };
 
 // A driver makes an object before the firmware hears of it, so that a full heap leaves nothing to
@@ -72,6 +73,10 @@ struct Object {
 
   // Takes the object back from the device. On failure the object is still whole.
   virtual Result<> destroy() = 0;
+  // The same as a job. An object whose destroy() waits for the firmware overrides this too.
+  virtual Result<std::unique_ptr<Job>> start_destroy();
+  // Runs that job to its end: the usual destroy() of such an object.
+  Result<> destroy_by_job();
   // The device has been stopped, and will complete nothing more.
   virtual void on_device_failure() {}
   virtual std::span<EventSlot> event_slots() { return {}; }
@@ -120,6 +125,14 @@ inline bool refused(int code, const char* reason) {
 
 }  // namespace rdmadev
 
+// It is linked into its device's list of channels.
+struct rdmadev_event_channel final : rdmadev::Object, rdmadev::ListNode {
+  using Object::Object;
+  rdmadev::Result<> destroy() override { return {}; }
+
+  rdmadev::EventQueue events;
+};
+
 struct rdmadev_pd : rdmadev::Object {
   using Object::Object;
 };
@@ -131,6 +144,7 @@ struct rdmadev_xrcd : rdmadev::Object {
 struct rdmadev_ah : rdmadev::Object {
   using Object::Object;
   rdmadev_pd* pd = nullptr;
+  uint8_t sgid_index = 0;
 };
 
 struct rdmadev_mr : rdmadev::Object {
@@ -140,6 +154,8 @@ struct rdmadev_mr : rdmadev::Object {
   virtual rdmadev::Result<> reregister(rdmadev::Registration next) = 0;
   // A fast-registration region: stores one 4 KiB page of its list.
   virtual void set_page(uint64_t index, rdmadev::Iova page) = 0;
+  // An indirect region: stores one byte range of its list.
+  virtual void set_range(uint64_t /*index*/, const rdmadev_sge& /*range*/) {}
 
   bool is_fast() const { return max_pages != 0; }
   void cover(rdmadev::Registration registration);
@@ -155,6 +171,7 @@ struct rdmadev_mr : rdmadev::Object {
   uint32_t access = 0;
   uint32_t max_pages = 0;
   uint32_t pages = 0;
+  bool is_indirect = false;     // the two above count byte ranges
   bool pages_writable = false;  // they were pinned for the device to write
   rdmadev::PinnedRange memory;
 };
@@ -264,10 +281,12 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   rdmadev_pd* pd = nullptr;
   rdmadev_qp_init_attr init{};  // with the sizes that were granted
   rdmadev_qp_attr attr{};
-  rdmadev_op* change = nullptr;   // that is under way
+  // The operations under way: the application's, and the connection manager's.
+  rdmadev_op* change = nullptr;
+  rdmadev_op* background_change = nullptr;
   bool counted = false;           // it has counters of its own
   bool reached_last_wqe = false;  // since RESET
-  // For those who must notice that the QP has gone, and do not keep it from going.
+  // The target of weak references to this QP. It holds null while the QP is being destroyed.
   std::shared_ptr<rdmadev_qp*> anchor;
 
  private:

@@ -40,7 +40,11 @@ class Hca {
   virtual Result<rdmadev_port_info> query_port() = 0;
   // In Mb/s, for an Ethernet port whose link is up. 0 for a mode that the driver does not know.
   virtual Result<uint32_t> query_speed() = 0;
+  // On Ethernet it asks no firmware, and the management lock may stand in for the device's.
   virtual Result<rdmadev_gid> query_gid(uint32_t index) = 0;
+  // On Ethernet, with the management lock too. The index is below max_gids, and at most one past
+  // the last. All zeros clears the entry.
+  virtual Result<> set_gid(uint32_t index, const rdmadev_gid& gid) = 0;
   // Under the names that Linux uses for the family, each counted since start().
   virtual Result<CounterList> read_counters() { return {}; }
 
@@ -55,8 +59,14 @@ class Hca {
                                                           const rdmadev_srq_attr& attr) = 0;
   virtual Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                                       const rdmadev_qp_init_attr& attr) = 0;
+  // It takes no lock. For a number that no QP has, it may give another QP.
+  virtual const rdmadev_qp* find_qp(uint32_t number) const = 0;
 
   // For the families that have the capability.
+  virtual Result<std::unique_ptr<rdmadev_mr>> alloc_indirect_mr(rdmadev_pd& /*pd*/,
+                                                                uint32_t /*max_ranges*/) {
+    return fail(EOPNOTSUPP, "the card has no indirect keys");
+  }
   virtual Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& /*pd*/,
                                                        rdmadev_mw_type /*type*/) {
     return fail(EOPNOTSUPP, "the card has no memory windows");
@@ -64,6 +74,7 @@ class Hca {
   virtual Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() {
     return fail(EOPNOTSUPP, "the driver has no XRC");
   }
+  // It asks no firmware, and the management lock may stand in for the device's.
   virtual Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& /*path*/) {
     return fail(EOPNOTSUPP, "the card has no UD, so nothing takes an address handle");
   }

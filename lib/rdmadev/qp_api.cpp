@@ -1,7 +1,9 @@
 // Queue pairs.
 #include <cstdlib>
+#include <thread>
 
 #include "lib/rdmadev/api.hpp"
+#include "lib/rdmadev/jobs.hpp"
 #include "lib/rdmadev/qp_rules.hpp"
 
 namespace rdmadev {
@@ -19,10 +21,12 @@ int start_create(std::string_view function, rdmadev_pd* pd, const rdmadev_qp_ini
   return api_call(function, {pd, attr, handle, op}, [&]() -> Result<> {
     Device& device = pd->device;
     const auto init = RDMADEV_TRY(check_init_attr(device, RDMADEV_TRY(read_sized(*attr))));
+    RDMADEV_TRY(check_same_device(device, {init.channel}));
     const auto lock = device.lock();
     auto started = RDMADEV_TRY(device.hca().start_create_qp(*pd, init));
-    rdmadev_qp* qp = device.adopt(std::move(started.object),
-                                  {pd, init.send_cq, init.recv_cq, init.srq, init.xrcd});
+    rdmadev_qp* qp = device.adopt(std::move(started.object), {pd, init.send_cq, init.recv_cq,
+                                                              init.srq, init.xrcd, init.channel});
+    qp->record->channel = init.channel;
     *op = device.begin(std::move(started.job), [=](bool succeeded) {
       if (succeeded) {
         qp->enter_state(RDMADEV_QPS_RESET);
@@ -35,29 +39,65 @@ int start_create(std::string_view function, rdmadev_pd* pd, const rdmadev_qp_ini
   });
 }
 
+// One step of the library's own change. True once there is none.
+bool step_background_change(rdmadev_qp& qp) {
+  if (qp.background_change != nullptr) {
+    qp.device.advance(*qp.background_change);
+  }
+  return qp.background_change == nullptr;
+}
+
+// The application cannot know of the library's change, so its own waits in line.
+template <class Start>
+Result<std::unique_ptr<Job>> start_in_turn(rdmadev_qp& qp, const Start& start) {
+  RDMADEV_TRY(check_idle(qp));
+  if (qp.background_change == nullptr) {
+    return start();
+  }
+  return and_then(job_until([&qp] { return step_background_change(qp); }), start);
+}
+
+Result<std::unique_ptr<Job>> start_change(rdmadev_qp& qp, const rdmadev_qp_attr& attr,
+                                          uint32_t mask) {
+  const auto next = RDMADEV_TRY(check_modify(qp, attr, mask));
+  return on_success(RDMADEV_TRY(qp.start_modify(next, mask)), [&qp, next] {
+    qp.attr = next;
+    qp.enter_state(next.qp_state);
+  });
+}
+
 int start_modify(std::string_view function, rdmadev_qp* qp, const rdmadev_qp_attr* attr,
                  uint32_t mask, rdmadev_op** op) {
   return api_call(function, {qp, attr, op}, [&]() -> Result<> {
+    const rdmadev_qp_attr wanted = RDMADEV_TRY(read_sized(*attr));
     const auto lock = qp->device.lock();
-    *op = RDMADEV_TRY(begin_modify(*qp, RDMADEV_TRY(read_sized(*attr)), mask));
+    auto job = RDMADEV_TRY(start_in_turn(*qp, [=] { return start_change(*qp, wanted, mask); }));
+    *op = qp->change = qp->device.begin(std::move(job), [qp](bool) { qp->change = nullptr; });
     return {};
   });
 }
 
+void set_anchor(const rdmadev_qp& qp, rdmadev_qp* target) {
+  if (qp.anchor) {
+    *qp.anchor = target;
+  }
+}
+
 }  // namespace
 
-Result<rdmadev_op*> begin_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr, uint32_t mask) {
+Result<rdmadev_op*> begin_background_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr,
+                                            uint32_t mask) {
+  qp.background_change = qp.device.begin(RDMADEV_TRY(start_change(qp, attr, mask)),
+                                         [&qp](bool) { qp.background_change = nullptr; });
+  return qp.background_change;
+}
+
+Result<> await_idle(rdmadev_qp& qp) {
   RDMADEV_TRY(check_idle(qp));
-  const auto next = RDMADEV_TRY(check_modify(qp, attr, mask));
-  qp.change =
-      qp.device.begin(RDMADEV_TRY(qp.start_modify(next, mask)), [&qp, next](bool succeeded) {
-        qp.change = nullptr;
-        if (succeeded) {
-          qp.attr = next;
-          qp.enter_state(next.qp_state);
-        }
-      });
-  return qp.change;
+  while (!step_background_change(qp)) {
+    std::this_thread::yield();
+  }
+  return {};
 }
 
 }  // namespace rdmadev
@@ -89,7 +129,7 @@ int rdmadev_modify_qp_async(rdmadev_qp* qp, const rdmadev_qp_attr* attr, uint32_
 int rdmadev_query_qp(rdmadev_qp* qp, rdmadev_qp_attr* attr) {
   return api_call(__func__, {qp, attr}, [&]() -> Result<> {
     const auto lock = qp->device.lock();
-    RDMADEV_TRY(check_idle(*qp));
+    RDMADEV_TRY(await_idle(*qp));
     rdmadev_qp_attr current = qp->attr;
     RDMADEV_TRY(qp->query(current));
     qp->enter_state(current.qp_state);
@@ -101,9 +141,30 @@ int rdmadev_query_qp(rdmadev_qp* qp, rdmadev_qp_attr* attr) {
 int rdmadev_destroy_qp(rdmadev_qp* qp) {
   return api_call(__func__, {qp}, [&]() -> Result<> {
     const auto lock = qp->device.lock();
-    RDMADEV_TRY(check_idle(*qp));
+    RDMADEV_TRY(await_idle(*qp));
     return qp->device.destroy(*qp);
   });
+}
+
+int rdmadev_destroy_qp_async(rdmadev_qp* qp, rdmadev_op** op) {
+  return api_call(__func__, {qp, op}, [&]() -> Result<> {
+    const auto lock = qp->device.lock();
+    auto job = RDMADEV_TRY(start_in_turn(*qp, [qp] { return qp->start_destroy(); }));
+    set_anchor(*qp, nullptr);
+    *op = qp->change = qp->device.begin(std::move(job), [qp](bool succeeded) {
+      if (succeeded) {
+        return qp->device.discard(*qp);
+      }
+      qp->change = nullptr;
+      set_anchor(*qp, qp);
+    });
+    return {};
+  });
+}
+
+void* rdmadev_wc_qp_context(const rdmadev_cq* cq, const rdmadev_wc* wc) {
+  const rdmadev_qp* const qp = cq->device.hca().find_qp(wc->qp_num);
+  return qp != nullptr && qp->number == wc->qp_num ? qp->init.context : nullptr;
 }
 
 uint32_t rdmadev_qp_num(const rdmadev_qp* qp) { return qp->number; }

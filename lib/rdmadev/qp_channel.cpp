@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "lib/base/endian.hpp"
+#include "lib/rdmadev/api.hpp"
 #include "lib/rdmadev/special_queue.hpp"
 
 namespace rdmadev {
@@ -33,12 +34,23 @@ class QpChannel final : public MadChannel {
       qp0_ = RDMADEV_TRY(add_queue(special_qp::smi, 0, qp0_receive_depth));
     }
     qp1_ = RDMADEV_TRY(add_queue(special_qp::gsi, 0, qp1_receive_depth));
+    // Made now, so that the step which sends the first MAD does not wait for the firmware.
+    if (options_.qp1_only_receives) {
+      SpecialQueue* const sender = RDMADEV_TRY(add_queue(special_qp::gsi_sender, 0, 0));
+      senders_[0] = sender;
+    }
     return read_tables();
   }
 
   ~QpChannel() override {
     if (relay_ != nullptr) {
       (void)device_.wait(*relay_);
+    }
+    if (attaching_ != nullptr && device_.wait(*attaching_)) {
+      rdmadev_dereg_mr(attached_region_);
+    }
+    if (detaching_ != nullptr && device_.wait(*detaching_)) {
+      regions_.erase(detached_key_);
     }
     queues_.clear();
     // Whatever the device keeps, it owns, and closing it tries again.
@@ -65,8 +77,28 @@ class QpChannel final : public MadChannel {
     return region->key.value;
   }
 
-  Result<> detach(uint32_t key) override {
-    return result_of(rdmadev_dereg_mr(regions_.at(key))).map([&] { regions_.erase(key); });
+  std::optional<Result<uint32_t>> try_attach(std::span<std::byte> memory) override {
+    const auto start = [&] {
+      return begin_register(*pd_, memory, RDMADEV_ACCESS_LOCAL_WRITE, &attached_region_);
+    };
+    const std::optional<Result<>> result = device_.try_step(attaching_, start);
+    if (!result) {
+      return std::nullopt;
+    }
+    return result->map([&] {
+      regions_[attached_region_->key.value] = attached_region_;
+      return attached_region_->key.value;
+    });
+  }
+
+  std::optional<Result<>> try_detach(uint32_t key) override {
+    detached_key_ = key;
+    std::optional<Result<>> result =
+        device_.try_step(detaching_, [&] { return device_.begin_destroy(*regions_.at(key)); });
+    if (result && *result) {
+      regions_.erase(key);
+    }
+    return result;
   }
 
   size_t buffers_wanted() const override {
@@ -99,6 +131,11 @@ class QpChannel final : public MadChannel {
   }
 
   Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads) override {
+    refresh_tables();
+    if (ethernet_ && to.path.sgid_index < gids_.size() &&
+        gids_[to.path.sgid_index] == decltype(gids_)::value_type{}) {
+      return fail(EADDRNOTAVAIL, "the address of GID {} has been removed", to.path.sgid_index);
+    }
     const size_t count = RDMADEV_TRY(RDMADEV_TRY(sender_for(to))->send(to, mads, taken_));
     taken_ += count;
     return count;
@@ -163,7 +200,7 @@ class QpChannel final : public MadChannel {
   }
 
   Result<> read_tables() {
-    const auto lock = device_.lock();
+    const auto lock = ethernet_ ? Device::Lock{} : device_.lock();
     changes_seen_ = port_.changes;
     gids_.resize(device_.port().gid_count);
     for (uint32_t index = 0; index < gids_.size(); ++index) {
@@ -214,6 +251,10 @@ class QpChannel final : public MadChannel {
   rdmadev_cq* send_cq_ = nullptr;
   rdmadev_cq* receive_cq_ = nullptr;
   reserve::Map<uint32_t, rdmadev_mr*> regions_;
+  rdmadev_op* attaching_ = nullptr;
+  rdmadev_mr* attached_region_ = nullptr;
+  rdmadev_op* detaching_ = nullptr;
+  uint32_t detached_key_ = 0;
 
   std::vector<std::unique_ptr<SpecialQueue>> queues_;
   SpecialQueue* qp0_ = nullptr;

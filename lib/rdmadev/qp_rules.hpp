@@ -12,9 +12,6 @@ Result<rdmadev_qp_init_attr> check_init_attr(const Device& device, rdmadev_qp_in
 Result<rdmadev_qp_attr> check_modify(const rdmadev_qp& qp, const rdmadev_qp_attr& attr,
                                      uint32_t mask);
 
-// Checks the change and starts it, for a caller that holds the device's lock.
-Result<rdmadev_op*> begin_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr, uint32_t mask);
-
 Result<> check_path(const rdmadev_path& path, const rdmadev_port_info& port);
 
 }  // namespace rdmadev

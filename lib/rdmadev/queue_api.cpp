@@ -20,7 +20,7 @@ Result<rdmadev_srq_attr> read_srq_attr(const Device& device, const rdmadev_srq_a
   if (attr.srq_type == RDMADEV_SRQT_TM) {
     RDMADEV_TRY(require(device, RDMADEV_CAP_TAG_MATCHING, "tag matching"));
     RDMADEV_TRY(check_range("max_tags", attr.max_tags, 1, info.max_tags));
-    RDMADEV_TRY(check_range("max_ops", attr.max_ops, 1, info.max_qp_wr));
+    RDMADEV_TRY(check_range("max_ops", attr.max_ops, 1, info.max_tag_ops));
   }
   if (attr.srq_type == RDMADEV_SRQT_BASIC) {
     attr.cq = nullptr;
@@ -37,8 +37,10 @@ int rdmadev_create_cq(rdmadev_device* dev, const rdmadev_cq_attr* attr, rdmadev_
   return api_call(__func__, {dev, attr, cq}, [&]() -> Result<> {
     const rdmadev_cq_attr wanted = RDMADEV_TRY(read_sized(*attr));
     RDMADEV_TRY(check_range("cqe", wanted.cqe, 1, dev->info().max_cqe));
+    RDMADEV_TRY(check_same_device(*dev, {wanted.channel}));
     const auto lock = dev->lock();
-    *cq = dev->adopt(RDMADEV_TRY(dev->hca().create_cq(wanted.cqe)));
+    *cq = dev->adopt(RDMADEV_TRY(dev->hca().create_cq(wanted.cqe)), {wanted.channel});
+    (*cq)->record->channel = wanted.channel;
     (*cq)->context = wanted.context;
     return {};
   });
@@ -80,6 +82,10 @@ int rdmadev_arm_cq(rdmadev_cq* cq, int solicited_only) {
 
 int rdmadev_destroy_cq(rdmadev_cq* cq) { return destroy_object(__func__, cq); }
 
+int rdmadev_destroy_cq_async(rdmadev_cq* cq, rdmadev_op** op) {
+  return destroy_object_async(__func__, cq, op);
+}
+
 int rdmadev_alloc_xrcd(rdmadev_device* dev, rdmadev_xrcd** xrcd) {
   return api_call(__func__, {dev, xrcd}, [&]() -> Result<> {
     RDMADEV_TRY(require(*dev, RDMADEV_CAP_XRC, "XRC"));
@@ -90,6 +96,10 @@ int rdmadev_alloc_xrcd(rdmadev_device* dev, rdmadev_xrcd** xrcd) {
 }
 
 int rdmadev_dealloc_xrcd(rdmadev_xrcd* xrcd) { return destroy_object(__func__, xrcd); }
+
+int rdmadev_dealloc_xrcd_async(rdmadev_xrcd* xrcd, rdmadev_op** op) {
+  return destroy_object_async(__func__, xrcd, op);
+}
 
 int rdmadev_srq_buffer_size(rdmadev_device* dev, const rdmadev_srq_attr* attr, size_t* bytes) {
   return api_call(__func__, {dev, attr, bytes}, [&]() -> Result<> {
@@ -108,10 +118,11 @@ int rdmadev_create_srq(rdmadev_pd* pd, const rdmadev_srq_attr* attr, rdmadev_srq
     if (wanted.srq_type == RDMADEV_SRQT_XRC && wanted.xrcd == nullptr) {
       return fail(EINVAL, "an XRC queue needs an xrcd");
     }
-    RDMADEV_TRY(check_same_device(device, {wanted.cq, wanted.xrcd}));
+    RDMADEV_TRY(check_same_device(device, {wanted.cq, wanted.xrcd, wanted.channel}));
     const auto lock = device.lock();
     *srq = device.adopt(RDMADEV_TRY(device.hca().create_srq(*pd, wanted)),
-                        {pd, wanted.cq, wanted.xrcd});
+                        {pd, wanted.cq, wanted.xrcd, wanted.channel});
+    (*srq)->record->channel = wanted.channel;
     return {};
   });
 }
@@ -133,6 +144,10 @@ int rdmadev_query_srq(rdmadev_srq* srq, rdmadev_srq_info* info) {
 
 int rdmadev_destroy_srq(rdmadev_srq* srq) { return destroy_object(__func__, srq); }
 
+int rdmadev_destroy_srq_async(rdmadev_srq* srq, rdmadev_op** op) {
+  return destroy_object_async(__func__, srq, op);
+}
+
 int rdmadev_create_ah(rdmadev_pd* pd, const rdmadev_path* path, rdmadev_ah** ah) {
   return api_call(__func__, {pd, path, ah}, [&]() -> Result<> {
     Device& device = pd->device;
@@ -141,6 +156,7 @@ int rdmadev_create_ah(rdmadev_pd* pd, const rdmadev_path* path, rdmadev_ah** ah)
     RDMADEV_TRY(check_path(*path, device.port()));
     *ah = device.adopt(RDMADEV_TRY(device.hca().create_ah(*path)), {pd});
     (*ah)->pd = pd;
+    (*ah)->sgid_index = path->sgid_index;
     return {};
   });
 }

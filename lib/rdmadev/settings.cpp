@@ -66,24 +66,13 @@ bool has_address(const Settings& settings, const rdmadev_gid& gid) {
       settings.addresses, [&](const rdmadev_gid& own) { return share_prefix(own, gid, gid_bits); });
 }
 
-// With no prefix length, every address of the family is a neighbour.
 Result<> add_address(Settings& settings, const std::string& text) {
-  const size_t slash = text.find('/');
-  const auto gid = parse_gid(text.substr(0, slash));
-  const auto length = slash == std::string::npos ? 0 : parse_prefix_length(text.substr(slash + 1));
-  const unsigned mapping = gid && is_mapped_ipv4(*gid) ? ipv4_mapping_bits : 0;
-  if (!gid || !length || mapping + *length > gid_bits) {
-    return fail(EINVAL, "ip={} is not an address such as 192.0.2.1/24 or 2001:db8::1/64", text);
-  }
-  if (const std::string_view kind = why_unusable(*gid, mapping + *length); !kind.empty()) {
-    return fail(EINVAL, "ip={} is {}: give the port one of its own, such as 192.0.2.1/24", text,
-                kind);
-  }
-  if (has_address(settings, *gid)) {
+  const PortAddress address = RDMADEV_TRY(parse_port_address(text));
+  if (has_address(settings, address.gid)) {
     return fail(EINVAL, "ip={} is given twice", text);
   }
-  settings.addresses.push_back(*gid);
-  settings.prefix_lengths.push_back(mapping + *length);
+  settings.addresses.push_back(address.gid);
+  settings.prefix_lengths.push_back(address.prefix_length);
   return {};
 }
 
@@ -124,6 +113,22 @@ Result<> add_gateway(Settings& settings, const std::string& text) {
 }
 
 }  // namespace
+
+// With no prefix length, every address of the family is a neighbour.
+Result<PortAddress> parse_port_address(const std::string& text) {
+  const size_t slash = text.find('/');
+  const auto gid = parse_gid(text.substr(0, slash));
+  const auto length = slash == std::string::npos ? 0 : parse_prefix_length(text.substr(slash + 1));
+  const unsigned mapping = gid && is_mapped_ipv4(*gid) ? ipv4_mapping_bits : 0;
+  if (!gid || !length || mapping + *length > gid_bits) {
+    return fail(EINVAL, "ip={} is not an address such as 192.0.2.1/24 or 2001:db8::1/64", text);
+  }
+  if (const std::string_view kind = why_unusable(*gid, mapping + *length); !kind.empty()) {
+    return fail(EINVAL, "ip={} is {}: give the port one of its own, such as 192.0.2.1/24", text,
+                kind);
+  }
+  return PortAddress{*gid, mapping + *length};
+}
 
 bool share_prefix(const rdmadev_gid& one, const rdmadev_gid& other, unsigned length) {
   const unsigned whole = length / 8;

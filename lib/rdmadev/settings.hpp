@@ -24,6 +24,14 @@ struct Settings {
   std::string firmware_file;  // firmware_file=, for a family that loads one
 };
 
+struct PortAddress {
+  rdmadev_gid gid;
+  unsigned prefix_length;  // in bits of the GID
+};
+
+// The value of ip=.
+Result<PortAddress> parse_port_address(const std::string& text);
+
 // Whether the first `length` bits are the same.
 bool share_prefix(const rdmadev_gid& one, const rdmadev_gid& other, unsigned length);
 

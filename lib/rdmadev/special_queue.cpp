@@ -106,7 +106,6 @@ Result<> SpecialQueue::aim(const rdmadev_path& path) {
   if (ah_ && std::memcmp(&path, &ah_path_, sizeof path) == 0) {
     return {};
   }
-  const auto lock = pd_.device.lock();
   RDMADEV_TRY(check_path(path, pd_.device.port()));
   if (ah_) {
     RDMADEV_TRY(ah_->destroy());

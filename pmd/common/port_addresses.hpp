@@ -16,13 +16,16 @@ struct PortAddresses {
   }
 
   static Result<PortAddresses> for_roce(const Settings& settings, uint32_t version,
-                                        const wire::Mac& mac, uint32_t room) {
+                                        const wire::Mac& mac, uint32_t table_size) {
+    // A path has 8 bits for the index, and their last value is RDMADEV_NET_ANY_GID.
+    const uint32_t room = std::min<uint32_t>(table_size, UINT8_MAX);
     if (settings.addresses.size() > room) {
       return fail(EINVAL, "it has room for {} addresses, not {}", room, settings.addresses.size());
     }
     PortAddresses own{.roce_version = version,
                       .mac = mac,
-                      .vlan = settings.vlan != 0 ? std::optional{settings.vlan} : std::nullopt};
+                      .vlan = settings.vlan != 0 ? std::optional{settings.vlan} : std::nullopt,
+                      .max_gids = room};
     for (const rdmadev_gid& address : settings.addresses) {
       own.gids.push_back(std::to_array(address.raw));
     }
@@ -32,8 +35,19 @@ struct PortAddresses {
     return own;
   }
 
-  // RoCEv2 carries a packet in one version of IP.
+  // The table as it is after Hca::set_gid().
+  std::vector<wire::Gid> gids_with(uint32_t index, const rdmadev_gid& gid) const {
+    std::vector<wire::Gid> table = gids;
+    table.resize(std::max<size_t>(table.size(), index + 1));
+    table[index] = std::to_array(gid.raw);
+    return table;
+  }
+
+  // The source must exist, and RoCEv2 carries a packet in one version of IP.
   Result<> check_family(const rdmadev_path& path) const {
+    if (roce_version != 0 && gids[path.sgid_index] == wire::Gid{}) {
+      return fail(EADDRNOTAVAIL, "the address of GID {} has been removed", path.sgid_index);
+    }
     if (roce_version == 2 &&
         wire::is_ipv4(gids[path.sgid_index]) != wire::is_ipv4(std::to_array(path.dgid.raw))) {
       return fail(EINVAL, "of dgid and GID {}, one is IPv4 and the other IPv6", path.sgid_index);
@@ -73,7 +87,8 @@ struct PortAddresses {
   uint32_t roce_version = 0;  // 0 on InfiniBand
   wire::Mac mac{};
   std::optional<uint16_t> vlan;
-  std::vector<wire::Gid> gids;
+  uint32_t max_gids = 1;
+  std::vector<wire::Gid> gids;  // all zeros where an address has been removed
 };
 
 }  // namespace rdmadev

@@ -1,9 +1,11 @@
 """The library as another project meets it: installed, packaged, or as a subproject."""
 
+import contextlib
 import os
 import re
 import shlex
 import subprocess
+import threading
 
 import pytest
 
@@ -33,10 +35,14 @@ class Installation:
             "pkg-config", *options, "rdmadev",
             env={**os.environ, "PKG_CONFIG_PATH": str(self.libraries / "pkgconfig")}))
 
+    def compile(self, program, compiler, source):
+        output_of(*compiler, *STRICT, source, "-o", program, *self.flags("--cflags", "--libs"),
+                  f"-Wl,-rpath,{self.libraries}")
+        return program
+
     def run(self, folder, compiler, source, *arguments):
-        output_of(*compiler, *STRICT, source, *self.flags("--cflags", "--libs"),
-                  f"-Wl,-rpath,{self.libraries}", cwd=folder)
-        return output_of(folder / "a.out", *EAL, *arguments, timeout=120)
+        return output_of(self.compile(folder / "a.out", compiler, source), *EAL, *arguments,
+                         timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +65,60 @@ def test_the_c_example(installed, repository, tmp_path):
 def test_the_cpp_example(installed, repository, tmp_path):
     assert installed.run(tmp_path, ["c++", "-std=c++20"],
                          repository / "examples/write.cpp") == 'success: wrote "hello"\n'
+
+
+@pytest.fixture(scope="module")
+def echo_programs(installed, repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("echo")
+    return [installed.compile(folder / name, ["cc", "-std=c11"], repository / f"examples/{name}.c")
+            for name in ("echo_server", "echo_client")]
+
+
+@pytest.fixture
+def start():
+    """Starts a program, which is killed at the end of the test, or if the test hangs."""
+    with contextlib.ExitStack() as stack:
+        def start_one(*words):
+            process = stack.enter_context(subprocess.Popen(
+                words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                text=True, bufsize=1))
+            watchdog = threading.Timer(120, process.kill)
+            watchdog.start()
+            stack.callback(watchdog.cancel)
+            stack.callback(process.kill)
+            return process
+        yield start_one
+
+
+@pytest.mark.parametrize("family", ["mlx5", "mlx4", "qedr"])
+def test_the_echo_server_and_its_clients(echo_programs, repository, start, tmp_path, family):
+    # Three processes at once, with the options that the guide gives.
+    eal, = re.findall(r'(?m)^eal="(.*)"$', (repository / "docs/embedding.md").read_text())
+    (tmp_path / "fabric").mkdir(mode=0o700)
+
+    def command(program, host):
+        return [program, *eal.split(), "--",
+                f"emu_{family},fabric={tmp_path}/fabric,ip=192.0.2.{host}/24"]
+
+    server_program, client_program = echo_programs
+    server = start(*command(server_program, 1))
+    assert server.stdout.readline() == "listening\n"
+    staying = start(*command(client_program, 2), "192.0.2.1")
+    staying.stdin.write("first\n")
+    assert staying.stdout.readline() == "first\n"
+
+    # More messages than the server has buffers.
+    lines = "".join(f"line {number}\n" for number in range(40))
+    assert output_of(*command(client_program, 3), "192.0.2.1", input=lines, timeout=120) == lines
+    assert server.stdout.readline() == "a connection has ended\n"
+    staying.stdin.write("second\n")
+    assert staying.stdout.readline() == "second\n"
+
+    server.terminate()
+    assert (server.communicate()[0], server.returncode) == ("a connection has ended\n", 0)
+    output, errors = staying.communicate("too late\n")
+    assert (output, staying.returncode) == ("", 1)
+    assert errors.endswith("the connection has ended\n")
 
 
 def test_the_static_library(installed, repository, tmp_path):

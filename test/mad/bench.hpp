@@ -25,7 +25,7 @@ class FakeChannel final : public MadChannel {
   Result<uint32_t> attach(std::span<std::byte> /*memory*/) override {
     return wire_.maps_memory ? Result<uint32_t>{1} : fail(ENOMEM, "the mapping failed");
   }
-  Result<> detach(uint32_t /*key*/) override { return {}; }
+  std::optional<Result<>> try_detach(uint32_t /*key*/) override { return Result<>{}; }
   size_t buffers_wanted() const override { return depth - buffers_.size(); }
   void supply(std::span<const MadBuffer> buffers) override {
     buffers_.insert(buffers_.end(), buffers.begin(), buffers.end());
@@ -73,7 +73,7 @@ class FakeChannel final : public MadChannel {
 
 class Bench {
  public:
-  Bench() { EXPECT_TRUE(dispatcher.refill(now)); }
+  Bench() { EXPECT_TRUE(dispatcher.fill_receive_queue()); }
 
   struct Heard {
     mad::AgentId agent;

@@ -132,8 +132,8 @@ ibv_device_attr_ex describe_device() {
   std::strcpy(attr.fw_ver, info.fw_ver);
   attr.node_guid = htobe64(info.node_guid);
   attr.sys_image_guid = htobe64(subnet.system_image_guid);
-  attr.max_mr_size = UINT64_MAX;
-  attr.page_size_cap = ~uint64_t{0xfff};
+  attr.max_mr_size = info.max_mr_size;
+  attr.page_size_cap = info.page_size_cap;
   attr.vendor_id = info.vendor_id == mellanox ? mellanox_oui : info.vendor_id;
   attr.vendor_part_id = info.device_id;
   attr.device_cap_flags =
@@ -149,11 +149,11 @@ ibv_device_attr_ex describe_device() {
   attr.max_cq = capped(info.max_cq);
   attr.max_cqe = capped(info.max_cqe);
   attr.max_mr = capped(info.max_mr);
-  attr.max_mw = capped(when(windows, info.max_mr));
-  attr.max_ah = capped(when(RDMADEV_CAP_UD, INT_MAX));
+  attr.max_mw = capped(info.max_mw);
+  attr.max_ah = capped(info.max_ah);
   attr.max_qp_rd_atom = capped(info.max_qp_rd_atom);
   attr.max_qp_init_rd_atom = capped(info.max_qp_init_rd_atom);
-  attr.max_res_rd_atom = capped(info.max_qp_rd_atom * info.max_qp);
+  attr.max_res_rd_atom = capped(info.max_res_rd_atom);
   attr.atomic_cap = static_cast<ibv_atomic_cap>(when(RDMADEV_CAP_ATOMIC, IBV_ATOMIC_HCA));
   attr.max_srq_wr = capped(info.max_srq_wr);
   attr.max_srq_sge = capped(info.max_srq_sge);
@@ -164,7 +164,7 @@ ibv_device_attr_ex describe_device() {
     all.tm_caps = {.max_rndv_hdr_size = sizeof(rdmadev_tmh) + sizeof(rdmadev_rvh),
                    .max_num_tags = info.max_tags,
                    .flags = IBV_TM_CAP_RC,
-                   .max_ops = info.max_qp_wr,
+                   .max_ops = info.max_tag_ops,
                    .max_sge = 1};
   }
   return all;

@@ -43,6 +43,7 @@ template <class Handle, auto Destroy>
 using Owner = std::unique_ptr<Handle, Destroyer<Handle, Destroy>>;
 
 using Device = Owner<rdmadev_device, rdmadev_close>;
+using EventChannel = Owner<rdmadev_event_channel, rdmadev_destroy_event_channel>;
 using Pd = Owner<rdmadev_pd, rdmadev_dealloc_pd>;
 using Mr = Owner<rdmadev_mr, rdmadev_dereg_mr>;
 using Mw = Owner<rdmadev_mw, rdmadev_dealloc_mw>;
@@ -77,6 +78,10 @@ const Attributes* sized(Attributes& attributes) {
 
 inline Device open(const char* spec) { return detail::make<Device>(rdmadev_open, spec); }
 
+inline EventChannel create_event_channel(rdmadev_device* dev) {
+  return detail::make<EventChannel>(rdmadev_create_event_channel, dev);
+}
+
 inline Pd alloc_pd(rdmadev_device* dev) { return detail::make<Pd>(rdmadev_alloc_pd, dev); }
 
 inline Mr reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {
@@ -85,6 +90,10 @@ inline Mr reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {
 
 inline Mr alloc_mr(rdmadev_pd* pd, uint32_t max_pages) {
   return detail::make<Mr>(rdmadev_alloc_mr, pd, max_pages);
+}
+
+inline Mr alloc_indirect_mr(rdmadev_pd* pd, uint32_t max_ranges) {
+  return detail::make<Mr>(rdmadev_alloc_indirect_mr, pd, max_ranges);
 }
 
 inline Mw alloc_mw(rdmadev_pd* pd, rdmadev_mw_type type) {

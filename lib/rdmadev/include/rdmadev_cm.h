@@ -12,7 +12,7 @@
  * Threads    Any thread may call any function. An id must not be destroyed while another thread
  *            uses it, or handles one of its events.
  * Errors     A call that does not fit the id's state gives -EINVAL, and an address of another
- *            family -EAFNOSUPPORT. The device's failure is told by rdmadev_get_event() alone.
+ *            family -EAFNOSUPPORT. The device's failure is told by an rdmadev_event alone.
  *            With a full heap a call gives -ENOMEM and may be repeated, and no event is lost.
  */
 #ifndef RDMADEV_CM_H
@@ -218,6 +218,18 @@ struct rdmadev_cm_event {
  * first calls rdmadev_progress(). An event needs no acknowledgement.
  */
 int rdmadev_cm_get_event(struct rdmadev_cm_channel* channel, struct rdmadev_cm_event* event);
+
+/*
+ * Gives a descriptor for poll() or epoll, which is readable while an event waits on the channel,
+ * and never writable. Do not read or close it: call rdmadev_cm_get_event() until -EAGAIN, which may
+ * come at once if the event's id has been destroyed. From now on that call takes a short lock.
+ * Like rdmadev_event_channel_fd(), this may start the device's thread.
+ *
+ * channel  The channel. Destroying it closes the descriptor.
+ * Returns  The descriptor, or an error of rdmadev_event_channel_fd().
+ * Threads  Any.
+ */
+int rdmadev_cm_channel_fd(struct rdmadev_cm_channel* channel);
 
 const char* rdmadev_cm_event_str(uint32_t type);
 

@@ -12,6 +12,7 @@ extern "C" {
 
 struct rdmadev_device;
 struct rdmadev_cq;
+struct rdmadev_event_channel;
 struct rdmadev_op;
 struct rdmadev_qp;
 struct rdmadev_srq;
@@ -42,8 +43,9 @@ int rdmadev_close(struct rdmadev_device* dev);
  * Does one bounded step of the device's background work: events, firmware page requests and, for an
  * emulated device, the card itself. If the EAL had a service lcore when the device was opened, that
  * lcore does this work. Otherwise rdmadev_poll() does it, and a thread that waits in another way
- * (watching memory, say) calls this. Once MADs or the connection manager are in use, a step may
- * wait for the firmware, up to timeout_ms a command: when an attached QP changes state, say.
+ * (watching memory, say) calls this. A step starts firmware commands, and later steps collect the
+ * answers. It waits for one only to restart a management QP that has failed and, on InfiniBand,
+ * after the subnet manager has changed the port or for the first MAD in a partition.
  */
 void rdmadev_progress(struct rdmadev_device* dev);
 
@@ -52,7 +54,8 @@ void rdmadev_progress(struct rdmadev_device* dev);
  * call, an emulated device has worked, been given work or raised an event. Otherwise it sleeps
  * until the device may have work, at most timeout_us, and gives 0. A card raises no interrupt, so
  * there it sleeps for timeout_us or 1 ms, whichever is less. The timers of ARP, MADs and
- * connections do not end the sleep. One thread at a time may call it.
+ * connections do not end the sleep. One thread at a time may call it. Once a descriptor has started
+ * the device's thread (see rdmadev_event_channel_fd()), every device sleeps here as a card does.
  */
 int rdmadev_wait(struct rdmadev_device* dev, uint32_t timeout_us);
 
@@ -68,6 +71,7 @@ enum rdmadev_capability {
   RDMADEV_CAP_MW_TYPE_2 = 1 << 8,
   RDMADEV_CAP_RESIZE_CQ = 1 << 9,
   RDMADEV_CAP_MASKED_ATOMIC = 1 << 10,
+  RDMADEV_CAP_INDIRECT_MR = 1 << 11, /* rdmadev_alloc_indirect_mr() */
 };
 
 enum rdmadev_doorbell {
@@ -89,7 +93,7 @@ struct rdmadev_info {
   uint32_t max_msg_sz;
   uint32_t max_qp;
   uint32_t max_qp_wr;
-  uint32_t max_sge;
+  uint32_t max_sge; /* of any request, READs too */
   uint32_t max_inline_data;
   uint32_t max_qp_rd_atom;      /* READs and atomics in flight, as responder */
   uint32_t max_qp_init_rd_atom; /* the same, as requester */
@@ -102,7 +106,15 @@ struct rdmadev_info {
   uint32_t max_tags;
   uint32_t max_pd;
   uint32_t max_srq;
-  uint32_t ack_delay; /* the longest that it takes to acknowledge: 4.096 us * 2^n */
+  uint32_t ack_delay;     /* the longest that it takes to acknowledge: 4.096 us * 2^n */
+  uint32_t max_gids;      /* the addresses that the port can have at one time */
+  uint64_t max_mr_size;   /* in bytes */
+  uint64_t page_size_cap; /* the page sizes that a region may use, ORed together */
+  uint32_t max_mw;        /* windows and regions share max_mr */
+  uint32_t max_ah;
+  uint32_t max_res_rd_atom; /* READs and atomics in flight, as responder, on all QPs together */
+  uint32_t max_mr_ranges;   /* in one indirect region */
+  uint32_t max_tag_ops;     /* the largest max_ops of a tag-matching queue */
   uint32_t reserved;
 };
 
@@ -123,10 +135,10 @@ enum rdmadev_link_layer {
 /* A device has one port. */
 struct rdmadev_port_info {
   uint32_t size;
-  uint32_t state;      /* enum rdmadev_port_state */
-  uint32_t link_layer; /* enum rdmadev_link_layer */
-  uint32_t active_mtu; /* the largest path MTU, in bytes */
-  uint32_t gid_count;
+  uint32_t state;        /* enum rdmadev_port_state */
+  uint32_t link_layer;   /* enum rdmadev_link_layer */
+  uint32_t active_mtu;   /* the largest path MTU, in bytes */
+  uint32_t gid_count;    /* the entry of an address that has been removed stays, as all zeros */
   uint16_t lid;          /* InfiniBand */
   uint8_t mac[6];        /* Ethernet */
   uint32_t roce_version; /* Ethernet: 1 or 2, for all its GIDs */
@@ -209,8 +221,76 @@ struct rdmadev_event {
   void* context; /* the element's, from its creation */
 };
 
-/* Takes the oldest event, or gives -EAGAIN. Destroying an object drops its waiting events. */
+/*
+ * Takes the oldest event, or gives -EAGAIN. These are the events of the device, of its port and of
+ * the objects that have no event channel. Destroying an object drops its waiting events.
+ */
 int rdmadev_get_event(struct rdmadev_device* dev, struct rdmadev_event* event);
+
+/*
+ * Names an event, as "QP_FATAL".
+ *
+ * type     An enum rdmadev_event_type.
+ * Returns  Text that stays valid for ever. For any other number it is "an unknown event".
+ * Threads  Any.
+ */
+const char* rdmadev_event_str(uint32_t type);
+
+/*
+ * Event channels let several parts of an application share a device, and let each sleep in epoll.
+ *
+ *   CQ, SRQ or QP created with .channel = A  -->  channel A
+ *   CQ, SRQ or QP created with no channel    -->  rdmadev_get_event()
+ *   the device and its port                  -->  every channel, and rdmadev_get_event()
+ *
+ * An event that is raised again while it waits is delivered once, so a channel never overflows.
+ */
+
+/*
+ * Creates an event channel. If the device has failed, RDMADEV_EVENT_DEVICE_FATAL waits on it.
+ *
+ * dev      The device whose objects may name the channel.
+ * channel  Receives the channel.
+ * Returns  0, or -ENOMEM.
+ * Threads  Any.
+ */
+int rdmadev_create_event_channel(struct rdmadev_device* dev,
+                                 struct rdmadev_event_channel** channel);
+
+/*
+ * Destroys a channel, drops its waiting events and closes its descriptor.
+ *
+ * channel  The channel.
+ * Returns  0, or -EBUSY while a CQ, SRQ or QP names it.
+ * Threads  Any, while no other uses the channel or waits on its descriptor.
+ */
+int rdmadev_destroy_event_channel(struct rdmadev_event_channel* channel);
+
+/*
+ * Takes the channel's oldest event, and does not wait for one. It first calls rdmadev_progress().
+ *
+ * channel  The channel.
+ * event    Receives the event, which needs no acknowledgement.
+ * Returns  0, or -EAGAIN if none waits.
+ * Threads  Any. Each event goes to one caller.
+ */
+int rdmadev_get_channel_event(struct rdmadev_event_channel* channel, struct rdmadev_event* event);
+
+/*
+ * Gives a descriptor for poll() or epoll, which is readable while an event waits on the channel,
+ * and never writable. Do not read or close it: call rdmadev_get_channel_event() until -EAGAIN.
+ *
+ * The device's background work must go on while the application sleeps. So unless a service lcore
+ * does it, the device's first descriptor starts one thread, which lasts until rdmadev_close(). It
+ * blocks all signals, and has the CPU affinity of the caller. A card raises no interrupt: the
+ * thread looks at it at intervals that grow to 1 ms as it stays quiet.
+ *
+ * channel  The channel.
+ * Returns  The descriptor, which is the same each time. -EMFILE or -ENFILE if none can be opened,
+ *          and -ENOMEM if the thread cannot be started.
+ * Threads  Any.
+ */
+int rdmadev_event_channel_fd(struct rdmadev_event_channel* channel);
 
 /*
  * A function named *_async starts what its plain twin does, and returns without waiting for the
@@ -219,6 +299,9 @@ int rdmadev_get_event(struct rdmadev_device* dev, struct rdmadev_event* event);
  * leave a QP that is being modified alone. One thread at a time polls an operation, and
  * rdmadev_close() ends those that are left. Starting one waits while another thread is in a plain
  * call, and a registration pins its memory first.
+ *
+ * An object that is being destroyed must be left alone too. It may raise events until the operation
+ * ends, and is still whole if the operation fails.
  */
 int rdmadev_op_poll(struct rdmadev_op* op);
 

@@ -270,6 +270,17 @@ const char* rdmadev_wc_explain(const struct rdmadev_wc* wc);
 uint16_t rdmadev_poll(struct rdmadev_cq* cq, struct rdmadev_wc* wcs, uint16_t count);
 
 /*
+ * Leads from a completion to the caller's own connection, as on an SRQ, where wr_id cannot. It
+ * reads the driver's table of QPs, in constant time and with no lock.
+ *
+ * cq       The CQ that gave the completion.
+ * wc       The completion, which may have failed. Its QP must not have been destroyed since.
+ * Returns  The `context` that its QP was created with, or NULL if it names no QP of the caller's.
+ * Threads  Any, while no other destroys that QP.
+ */
+void* rdmadev_wc_qp_context(const struct rdmadev_cq* cq, const struct rdmadev_wc* wc);
+
+/*
  * Asks for one RDMADEV_EVENT_COMPLETION, for the next completion or for one that has not been
  * polled. With solicited_only, only a failure or the receipt of a solicited message counts. The
  * failure of the device, or of a QP, may give the event although nothing waits. So may, on mlx4 and

@@ -19,9 +19,20 @@ extern "C" {
 struct rdmadev_mr;
 struct rdmadev_mw;
 struct rdmadev_pd;
+struct rdmadev_sge;
 
 int rdmadev_alloc_pd(struct rdmadev_device* dev, struct rdmadev_pd** pd);
 int rdmadev_dealloc_pd(struct rdmadev_pd* pd);
+
+/*
+ * Starts rdmadev_dealloc_pd(), and does not wait for the firmware.
+ *
+ * pd       The domain.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while other objects use it.
+ * Threads  Any.
+ */
+int rdmadev_dealloc_pd_async(struct rdmadev_pd* pd, struct rdmadev_op** op);
 
 enum rdmadev_access {
   RDMADEV_ACCESS_LOCAL_WRITE = 1 << 0,
@@ -57,6 +68,17 @@ int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, s
                      uint32_t access);
 /* -EBUSY while a posted request names it and, on some devices, while a window is bound to it. */
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);
+
+/*
+ * Starts rdmadev_dereg_mr(), and does not wait for the firmware. The device may reach the
+ * memory until the operation has succeeded.
+ *
+ * mr       The region.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while a posted request names it.
+ * Threads  Any.
+ */
+int rdmadev_dereg_mr_async(struct rdmadev_mr* mr, struct rdmadev_op** op);
 
 /* A region's keys change when it is registered anew, which these must not overlap. */
 uint32_t rdmadev_mr_lkey(const struct rdmadev_mr* mr);
@@ -95,6 +117,38 @@ int rdmadev_map_mr_sg(struct rdmadev_mr* mr, const struct rdmadev_mr* pinned,
                       const struct iovec* sg, size_t count, struct rdmadev_sg_position* position,
                       uint64_t* length);
 
+/*
+ * Allocates an indirect region: a fast-registration region whose list holds byte ranges of other
+ * regions, and not pages. So a scatter list of any alignment becomes one key. Fill it with
+ * rdmadev_map_mr_ranges(); register, invalidate and free it as one from rdmadev_alloc_mr().
+ *
+ * pd          The domain.
+ * max_ranges  The room in its list, from 1 to the device's max_mr_ranges.
+ * mr          Receives the region.
+ * Returns     0, or -EOPNOTSUPP without RDMADEV_CAP_INDIRECT_MR.
+ * Threads     Any.
+ */
+int rdmadev_alloc_indirect_mr(struct rdmadev_pd* pd, uint32_t max_ranges, struct rdmadev_mr** mr);
+
+/*
+ * Fills an indirect region's list. The region is then the ranges, end to end, and its address is
+ * that of its first byte. This neither locks nor calls the kernel.
+ *
+ * Each range lies in an ordinary region of the same domain, which must outlive the registration.
+ * That region needs no remote rights, but RDMADEV_ACCESS_LOCAL_WRITE if it is to be written. As for
+ * a request's scatter list, the device checks this when the memory is used, and fails that access.
+ *
+ * mr       A region from rdmadev_alloc_indirect_mr().
+ * ranges   Each has an address, a length of at most 2 GiB and an lkey. Empty ones are skipped.
+ * count    How many there are.
+ * length   Receives the region's length.
+ * Returns  0. -EINVAL, which leaves the list empty, if the ranges do not fit it or hold no byte.
+ *          -EBUSY as rdmadev_map_mr_sg() does.
+ * Threads  One at a time for a region.
+ */
+int rdmadev_map_mr_ranges(struct rdmadev_mr* mr, const struct rdmadev_sge* ranges, size_t count,
+                          uint64_t* length);
+
 enum rdmadev_mw_type {
   RDMADEV_MW_TYPE_1 = 1, /* bound by rdmadev_bind_mw(); serves the whole domain */
   RDMADEV_MW_TYPE_2 = 2, /* bound by RDMADEV_WR_BIND_MW; serves that QP until invalidated */
@@ -104,6 +158,16 @@ enum rdmadev_mw_type {
 int rdmadev_alloc_mw(struct rdmadev_pd* pd, uint32_t type, struct rdmadev_mw** mw);
 /* -EBUSY until the completion of its last bind, or a later one, has been polled. */
 int rdmadev_dealloc_mw(struct rdmadev_mw* mw);
+
+/*
+ * Starts rdmadev_dealloc_mw(), and does not wait for the firmware.
+ *
+ * mw       The window.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while a posted request names it.
+ * Threads  Any.
+ */
+int rdmadev_dealloc_mw_async(struct rdmadev_mw* mw, struct rdmadev_op** op);
 
 /* The key of the last bind that was posted, or of the one before if that has failed. */
 uint32_t rdmadev_mw_rkey(const struct rdmadev_mw* mw);

@@ -21,6 +21,36 @@ extern "C" {
  */
 int rdmadev_net_start(struct rdmadev_device* dev);
 
+/*
+ * Gives the port another address, such as a floating IP, and starts the IP host. The address is
+ * announced three times, by ARP or by neighbour advertisement, so that peers which knew it at
+ * another port turn to this one. RDMADEV_EVENT_GID_CHANGE follows. It waits for the firmware.
+ *
+ * dev        A device with an Ethernet port.
+ * address    As the value of ip=: "192.0.2.9/24".
+ * gid_index  Receives the address's index, which it keeps. May be NULL.
+ * Returns    0. -EEXIST if the port has the address, -ENOSPC if it has max_gids, -EINVAL if no host
+ *            can have it, and -EOPNOTSUPP on InfiniBand.
+ * Threads    Any.
+ */
+int rdmadev_net_add_address(struct rdmadev_device* dev, const char* address, uint32_t* gid_index);
+
+/*
+ * Takes an address from the port, which stops answering for it. Its GID becomes all zeros, and
+ * RDMADEV_EVENT_GID_CHANGE follows. It waits for the firmware.
+ *
+ * As on Linux, connections that use the address are not ended, and whether they still carry data
+ * depends on the card. For their peers to be told, first disconnect them and call
+ * rdmadev_cm_flush(). No other address gets the index while a QP or an address handle names it.
+ *
+ * dev      A device with an Ethernet port.
+ * address  As for rdmadev_net_add_address(). A prefix length is ignored.
+ * Returns  0. -EADDRNOTAVAIL if the port lacks the address, -EPERM for GID 0, which the driver
+ *          itself uses, and -EOPNOTSUPP on InfiniBand.
+ * Threads  Any.
+ */
+int rdmadev_net_remove_address(struct rdmadev_device* dev, const char* address);
+
 /* As a path's sgid_index: rdmadev_net_resolve() picks the address that suits the peer. */
 #define RDMADEV_NET_ANY_GID 0xff
 

@@ -21,6 +21,7 @@ struct rdmadev_cq_attr {
   uint32_t size;
   uint32_t cqe; /* it holds at least this many completions; one more is RDMADEV_EVENT_CQ_ERR */
   void* context;
+  struct rdmadev_event_channel* channel; /* for its events; NULL for rdmadev_get_event() */
 };
 
 int rdmadev_create_cq(struct rdmadev_device* dev, const struct rdmadev_cq_attr* attr,
@@ -29,8 +30,28 @@ int rdmadev_create_cq(struct rdmadev_device* dev, const struct rdmadev_cq_attr* 
 int rdmadev_resize_cq(struct rdmadev_cq* cq, uint32_t cqe);
 int rdmadev_destroy_cq(struct rdmadev_cq* cq);
 
+/*
+ * Starts rdmadev_destroy_cq(), and does not wait for the firmware.
+ *
+ * cq       The CQ.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while a QP or an SRQ uses it.
+ * Threads  Any.
+ */
+int rdmadev_destroy_cq_async(struct rdmadev_cq* cq, struct rdmadev_op** op);
+
 int rdmadev_alloc_xrcd(struct rdmadev_device* dev, struct rdmadev_xrcd** xrcd);
 int rdmadev_dealloc_xrcd(struct rdmadev_xrcd* xrcd);
+
+/*
+ * Starts rdmadev_dealloc_xrcd(), and does not wait for the firmware.
+ *
+ * xrcd     The domain.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while a QP or an SRQ uses it.
+ * Threads  Any.
+ */
+int rdmadev_dealloc_xrcd_async(struct rdmadev_xrcd* xrcd, struct rdmadev_op** op);
 
 enum rdmadev_srq_type {
   RDMADEV_SRQT_BASIC = 0,
@@ -54,6 +75,7 @@ struct rdmadev_srq_attr {
    * -EINVAL.
    */
   void* buffer;
+  struct rdmadev_event_channel* channel; /* for its events; NULL for rdmadev_get_event() */
 };
 
 int rdmadev_srq_buffer_size(struct rdmadev_device* dev, const struct rdmadev_srq_attr* attr,
@@ -63,6 +85,17 @@ int rdmadev_create_srq(struct rdmadev_pd* pd, const struct rdmadev_srq_attr* att
 /* Asks for one RDMADEV_EVENT_SRQ_LIMIT_REACHED when fewer than srq_limit receives are left. */
 int rdmadev_modify_srq(struct rdmadev_srq* srq, uint32_t srq_limit);
 int rdmadev_destroy_srq(struct rdmadev_srq* srq);
+
+/*
+ * Starts rdmadev_destroy_srq(), and does not wait for the firmware. Until the operation
+ * ends, do not poll the CQ of an XRC or tag-matching queue, or give that CQ another queue.
+ *
+ * srq      The queue.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while a QP uses it.
+ * Threads  Any.
+ */
+int rdmadev_destroy_srq_async(struct rdmadev_srq* srq, struct rdmadev_op** op);
 
 struct rdmadev_srq_info {
   uint32_t size;
@@ -133,6 +166,7 @@ struct rdmadev_qp_init_attr {
   void* context;
   struct rdmadev_qp_cap cap; /* at least this much; rdmadev_query_qp() gives what was granted */
   uint32_t flags;            /* enum rdmadev_qp_create_flags */
+  struct rdmadev_event_channel* channel; /* for its events; NULL for rdmadev_get_event() */
 };
 
 int rdmadev_create_qp(struct rdmadev_pd* pd, const struct rdmadev_qp_init_attr* attr,
@@ -141,6 +175,17 @@ int rdmadev_create_qp_async(struct rdmadev_pd* pd, const struct rdmadev_qp_init_
                             struct rdmadev_qp** qp, struct rdmadev_op** op);
 /* Completions of the QP that have not been polled are dropped. */
 int rdmadev_destroy_qp(struct rdmadev_qp* qp);
+
+/*
+ * Starts rdmadev_destroy_qp(), and does not wait for the firmware. Its CQs may be polled
+ * meanwhile, and may give its completions until the operation ends.
+ *
+ * qp       The QP.
+ * op       Receives the operation, for rdmadev_op_poll().
+ * Returns  0 if it has started. -EBUSY while the application is modifying it.
+ * Threads  Any, but rdmadev_op_poll() must not overlap a poll of the QP's CQs.
+ */
+int rdmadev_destroy_qp_async(struct rdmadev_qp* qp, struct rdmadev_op** op);
 
 uint32_t rdmadev_qp_num(const struct rdmadev_qp* qp);
 

@@ -45,10 +45,9 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   return cq;
 }
 
-Result<> CompletionQueue::destroy() {
-  RDMADEV_TRY(adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_cq, number())));
-  adapter_.cqs.set(number(), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
+  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_cq, number()),
+                                 [this](const Reply&) { adapter_.cqs.set(number(), nullptr); });
 }
 
 // An entry does not say whether its message was solicited, so any receive counts.

@@ -11,7 +11,8 @@ class CompletionQueue final : public rdmadev_cq {
   static Result<std::unique_ptr<CompletionQueue>> create(Adapter& adapter, uint32_t entries);
 
   explicit CompletionQueue(Adapter& adapter) : rdmadev_cq(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
   bool holds_completion(bool solicited_only) const override;

@@ -22,6 +22,7 @@ class Driver final : public Hca {
     RDMADEV_TRY(adapter_.port.start(settings_));
     adapter_.describe(info);
     info.node_guid = adapter_.port.node_guid();
+    info.max_gids = adapter_.port.own().max_gids;
     return {};
   }
 
@@ -55,6 +56,9 @@ class Driver final : public Hca {
   Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override {
     return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
+  }
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid) override {
+    return adapter_.port.set_gid(index, gid);
   }
   MadPort* mad_port() override { return &management_; }
 
@@ -102,6 +106,7 @@ class Driver final : public Hca {
     return std::make_unique<AddressHandle>(adapter_, path);
   }
 
+  const rdmadev_qp* find_qp(uint32_t number) const override { return adapter_.qps.find(number); }
   Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                               const rdmadev_qp_init_attr& attr) override {
     if (attr.send_cq == nullptr && !spare_cq_) {

@@ -30,6 +30,12 @@ class EthernetQueue final : public FrameQueue {
                                      .modifier = port_number,
                                      .input = Mailbox(hw::vlan_filter_size, std::byte{0xff})}));
     }
+    return set_groups(groups);
+  }
+
+  // The entries are chained, so all are written anew. A frame that comes meanwhile is lost.
+  Result<> set_groups(std::span<const MacAddress> groups) override {
+    RDMADEV_TRY(clear_steering());
     RDMADEV_TRY(steer(adapter_.port.mac()));
     RDMADEV_TRY(steer({0xff, 0xff, 0xff, 0xff, 0xff, 0xff}));
     for (const MacAddress& group : groups) {
@@ -39,9 +45,7 @@ class EthernetQueue final : public FrameQueue {
   }
 
   Result<> destroy() override {
-    for (; !steering_.empty(); steering_.erase(steering_.begin())) {
-      RDMADEV_TRY(write_steering(steering_.begin()->first, {}, true));
-    }
+    RDMADEV_TRY(clear_steering());
     RDMADEV_TRY(destroy_part(qp_));
     RDMADEV_TRY(destroy_part(send_cq_));
     RDMADEV_TRY(destroy_part(receive_cq_));
@@ -124,6 +128,13 @@ class EthernetQueue final : public FrameQueue {
     const rdmadev_sge element = element_of(slot);
     const rdmadev_recv_wr request{slot, &element, 1};
     qp_->receive.post(&request, 1);
+  }
+
+  Result<> clear_steering() {
+    for (; !steering_.empty(); steering_.erase(steering_.begin())) {
+      RDMADEV_TRY(write_steering(steering_.begin()->first, {}, true));
+    }
+    return {};
   }
 
   // The table is this queue's alone. An address whose place is taken goes second in that chain.

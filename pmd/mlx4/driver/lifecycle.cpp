@@ -130,6 +130,13 @@ void Lifecycle::describe(rdmadev_info& info) const {
   info.max_srq = srq_numbers_.size();
   info.max_cq = cq_numbers_.size();
   info.max_mr = key_indexes_.size();
+  // A key's length has 64 bits. The driver uses pages of 4 KiB to 2 GiB.
+  info.max_mr_size = UINT64_MAX;
+  info.page_size_cap = 0xffff'f000;
+  info.max_mw = caps.has_windows() ? info.max_mr : 0;
+  // An address handle is only memory of the driver's.
+  info.max_ah = UINT32_MAX;
+  info.max_res_rd_atom = info.max_qp_rd_atom * info.max_qp;
   const auto version = version_.view();
   fmt::format_to_n(info.fw_ver, sizeof info.fw_ver - 1, "{}.{}.{}",
                    version.get(QueryFwOut::fw_rev_major), version.get(QueryFwOut::fw_rev_minor),

@@ -112,8 +112,8 @@ Result<std::unique_ptr<rdmadev_mr>> MemoryRegion::allocate(Adapter& adapter, rdm
   return region;
 }
 
-Result<> MemoryRegion::destroy() {
-  return adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_mpt, *index_));
+Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
+  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_mpt, *index_));
 }
 
 MemoryWindow::MemoryWindow(Adapter& adapter, Number index)
@@ -137,8 +137,8 @@ Result<std::unique_ptr<rdmadev_mw>> MemoryWindow::allocate(Adapter& adapter, rdm
   return window;
 }
 
-Result<> MemoryWindow::destroy() {
-  return adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_mpt, *index_));
+Result<std::unique_ptr<Job>> MemoryWindow::start_destroy() {
+  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_mpt, *index_));
 }
 
 }  // namespace rdmadev::mlx4

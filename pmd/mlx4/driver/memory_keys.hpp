@@ -20,7 +20,8 @@ class MemoryRegion final : public rdmadev_mr {
                                                       uint32_t max_pages);
 
   MemoryRegion(Adapter& adapter, Number index);
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override {
     store(list_.data() + index * sizeof(hw::MttEntry),
@@ -48,7 +49,8 @@ class MemoryWindow final : public rdmadev_mw {
                                                       rdmadev_mw_type type);
 
   MemoryWindow(Adapter& adapter, Number index);
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
 
  private:
   Adapter& adapter_;

@@ -84,7 +84,6 @@ Result<> Port::set(hw::SetPortPart part, Mailbox contents) {
 
 // Paths name the first entry of the MAC table, and the first regular one of the VLAN table.
 Result<> Port::set_addresses() {
-  using hw::RoceAddrEntry;
   Record<hw::MacEntry> mac;
   store(mac.view().set(hw::MacEntry::valid, true).at(hw::MacEntry::mac).data(), own_.mac);
   RDMADEV_TRY(set(hw::SetPortPart::mac_table, mailbox_of(mac)));
@@ -95,15 +94,28 @@ Result<> Port::set_addresses() {
         .set(hw::VlanEntry::vlan, *own_.vlan);
     RDMADEV_TRY(set(hw::SetPortPart::vlan_table, std::move(vlans)));
   }
+  return write_gid_table(own_.gids);
+}
+
+Result<> Port::set_gid(uint32_t index, const rdmadev_gid& gid) {
+  std::vector<wire::Gid> table = own_.gids_with(index, gid);
+  RDMADEV_TRY(write_gid_table(table));
+  own_.gids = std::move(table);
+  return {};
+}
+
+// The card takes only the whole table, in which an unused entry is all zeros.
+Result<> Port::write_gid_table(std::span<const wire::Gid> gids) {
+  using hw::RoceAddrEntry;
   const bool versioned = caps_.has_extension(hw::bmme::roce_v1_v2);
   const size_t entry_size = versioned ? RoceAddrEntry::size_bytes : hw::GidEntry::size_bytes;
-  Mailbox table(own_.gids.size() * entry_size);
-  for (size_t index = 0; index < own_.gids.size(); ++index) {
-    store(&table[index * entry_size], own_.gids[index]);
-    if (is_roce_v2()) {
+  Mailbox table(gids.size() * entry_size);
+  for (size_t index = 0; index < gids.size(); ++index) {
+    store(&table[index * entry_size], gids[index]);
+    if (is_roce_v2() && gids[index] != wire::Gid{}) {
       View<RoceAddrEntry>{&table[index * entry_size]}
           .set(RoceAddrEntry::version, 2)
-          .set(RoceAddrEntry::type, !wire::is_ipv4(own_.gids[index]));
+          .set(RoceAddrEntry::type, !wire::is_ipv4(gids[index]));
     }
   }
   return set(versioned ? hw::SetPortPart::roce_addr : hw::SetPortPart::gid_table, std::move(table));

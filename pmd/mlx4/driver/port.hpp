@@ -21,6 +21,7 @@ class Port {
   Result<> stop();
   Result<rdmadev_port_info> query();
   Result<uint32_t> speed_mbps();
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid);
 
   const PortAddresses& own() const { return own_; }
   bool is_ethernet() const { return own_.roce_version != 0; }
@@ -53,6 +54,7 @@ class Port {
   Result<> start_ethernet(const Settings& settings);
   Result<> set(hw::SetPortPart part, Mailbox contents);
   Result<> set_addresses();
+  Result<> write_gid_table(std::span<const wire::Gid> gids);
 
   Firmware& firmware_;
   const Capabilities& caps_;

@@ -1,6 +1,7 @@
 // Creating and destroying a QP.
 #include "pmd/mlx4/driver/queue_pair.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "pmd/mlx4/driver/post.hpp"
 
@@ -101,10 +102,9 @@ void QueuePair::forget_work() {
 }
 
 // In RESET the card has given the QP back.
-Result<> QueuePair::destroy() {
-  RDMADEV_TRY(adapter.firmware.wait(*RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE))));
-  adapter.qps.set(number, nullptr);
-  return {};
+Result<std::unique_ptr<Job>> QueuePair::start_destroy() {
+  return on_success(RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE)),
+                    [this] { adapter.qps.set(number, nullptr); });
 }
 
 }  // namespace rdmadev::mlx4

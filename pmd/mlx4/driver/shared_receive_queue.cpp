@@ -53,13 +53,14 @@ Result<std::byte*> SharedReceiveQueue::provide_ring() {
   return ring;
 }
 
-Result<> SharedReceiveQueue::destroy() {
-  RDMADEV_TRY(adapter_.firmware.execute(taking_back(hw::Opcode::hw2sw_srq, number())));
-  if (attr.cq != nullptr) {
-    static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
-  }
-  adapter_.srqs.set(number(), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> SharedReceiveQueue::start_destroy() {
+  return adapter_.firmware.start(
+      taking_back(hw::Opcode::hw2sw_srq, number()), [this](const Reply&) {
+        if (attr.cq != nullptr) {
+          static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
+        }
+        adapter_.srqs.set(number(), nullptr);
+      });
 }
 
 Result<> SharedReceiveQueue::arm(uint32_t limit) {

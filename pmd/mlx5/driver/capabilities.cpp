@@ -152,6 +152,12 @@ void Capabilities::describe(rdmadev_info& info) const {
   info.max_cq = power_of_two(caps[Cap::log_max_cq]);
   info.max_cqe = power_of_two(caps[Cap::log_max_cq_sz], 23) - 1;
   info.max_mr = power_of_two(caps[Cap::log_max_mkey]);
+  info.max_mr_size = UINT64_MAX;  // a key's length has 64 bits
+  info.page_size_cap = ~uint64_t{power_of_two(caps[Cap::log_pg_sz]) - 1};
+  info.max_mw = (info.capabilities & RDMADEV_CAP_MW_TYPE_1) != 0 ? info.max_mr : 0;
+  // An address handle is only memory of the driver's.
+  info.max_ah = (info.capabilities & RDMADEV_CAP_UD) != 0 ? UINT32_MAX : 0;
+  info.max_res_rd_atom = info.max_qp_rd_atom * info.max_qp;
   info.max_srq_wr = power_of_two(caps[Cap::log_max_srq_sz], log_max_queue_size) - 1;
   info.max_srq_sge = data_units(receive_wqe, 1);
   if ((info.capabilities & RDMADEV_CAP_FAST_REG) != 0) {
@@ -159,6 +165,7 @@ void Capabilities::describe(rdmadev_info& info) const {
   }
   if ((info.capabilities & RDMADEV_CAP_TAG_MATCHING) != 0) {
     info.max_tags = power_of_two(caps[Cap::log_tag_matching_list_sz], 16) - 1;
+    info.max_tag_ops = info.max_qp_wr;
   }
 }
 

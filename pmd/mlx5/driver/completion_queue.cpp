@@ -59,11 +59,10 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   return cq;
 }
 
-Result<> CompletionQueue::destroy() {
-  RDMADEV_TRY(adapter_.firmware.release(
-      Command::naming(hw::Opcode::destroy_cq, hw::DestroyCqIn::cqn, number_)));
-  adapter_.cqs.set(number_, nullptr);
-  return {};
+Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
+  return adapter_.firmware.start_release(
+      Command::naming(hw::Opcode::destroy_cq, hw::DestroyCqIn::cqn, number_),
+      [this](const Command&) { adapter_.cqs.forget(number_, this); });
 }
 
 bool CompletionQueue::holds_completion(bool solicited_only) const {

@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/counters.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx5/driver/access_register.hpp"
 #include "pmd/mlx5/driver/port.hpp"
 
@@ -94,24 +95,31 @@ Result<uint32_t> Counters::add_set() {
   return set;
 }
 
-Result<> Counters::remove_set(uint32_t set) {
-  Values& values = sets_.at(set);
-  (void)refresh(set, values);  // a device that has failed keeps the values that were last read
-  RDMADEV_TRY(firmware_.release(
-      Command::naming(hw::Opcode::dealloc_q_counter, hw::DeallocQCounterIn::counter_set_id, set)));
-  std::ranges::transform(removed_, values, removed_.begin(), std::plus{});
-  sets_.erase(set);
-  return {};
+// A device that has failed keeps the values that were last read. The set leaves the table before
+// the firmware can give its number to another.
+std::unique_ptr<Job> Counters::start_remove_set(uint32_t set) {
+  return followed_by(start_refresh(sets_.at(set), set), [this, set](const Result<>&) {
+    std::ranges::transform(removed_, sets_.at(set), removed_.begin(), std::plus{});
+    sets_.erase(set);
+    return firmware_.start_release(
+        Command::naming(hw::Opcode::dealloc_q_counter, hw::DeallocQCounterIn::counter_set_id, set),
+        [](const Command&) {});
+  });
+}
+
+std::unique_ptr<Job> Counters::start_refresh(Values& values, uint32_t set) {
+  using Out = hw::QueryQCounterOut;
+  return firmware_.start(
+      Command::naming<Out>(hw::Opcode::query_q_counter, hw::QueryQCounterIn::counter_set_id, set),
+      [this, &values](const Command& reply) {
+        for (size_t index = 0; index < values.size(); ++index) {
+          extend_count(values[index], reply.out<Out>().get(fields_[index].second));
+        }
+      });
 }
 
 Result<> Counters::refresh(uint32_t set, Values& values) {
-  using Out = hw::QueryQCounterOut;
-  const Command reply = RDMADEV_TRY(firmware_.run(
-      Command::naming<Out>(hw::Opcode::query_q_counter, hw::QueryQCounterIn::counter_set_id, set)));
-  for (size_t index = 0; index < values.size(); ++index) {
-    extend_count(values[index], reply.out<Out>().get(fields_[index].second));
-  }
-  return {};
+  return firmware_.wait(*start_refresh(values, set));
 }
 
 CounterList Counters::named(const Values& values) const {

@@ -17,7 +17,8 @@ class Counters {
   uint32_t shared_set() const { return shared_set_; }
   Result<uint32_t> add_set();
   // What it counted stays in the port's sums.
-  Result<> remove_set(uint32_t set);
+  std::unique_ptr<Job> start_remove_set(uint32_t set);
+  Result<> remove_set(uint32_t set) { return firmware_.wait(*start_remove_set(set)); }
 
   Result<CounterList> read_port();
   Result<CounterList> read_set(uint32_t set);
@@ -27,6 +28,7 @@ class Counters {
   using Values = reserve::Vector<uint64_t>;
 
   Result<bool> counts_icrc_errors();
+  std::unique_ptr<Job> start_refresh(Values& values, uint32_t set);
   Result<> refresh(uint32_t set, Values& values);
   CounterList named(const Values& values) const;
   Result<CounterList> read_wire();

@@ -22,6 +22,7 @@ class Driver final : public Hca {
     RDMADEV_TRY(adapter_.counters.start());
     adapter_.caps.describe(info);
     info.node_guid = adapter_.port.node_guid();
+    info.max_gids = adapter_.port.max_gids();
     const Registers& registers = adapter_.firmware.registers();
     fmt::format_to_n(info.fw_ver, sizeof info.fw_ver - 1, "{}.{}.{:04}",
                      registers.read(hw::InitialSeg::fw_rev_major),
@@ -48,6 +49,9 @@ class Driver final : public Hca {
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
   Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid) override {
+    return adapter_.port.set_gid(index, gid);
+  }
   Result<CounterList> read_counters() override { return adapter_.counters.read_port(); }
 
   MadPort* mad_port() override { return &management_; }
@@ -88,6 +92,7 @@ class Driver final : public Hca {
     return std::make_unique<AddressHandle>(adapter_.device,
                                            RDMADEV_TRY(adapter_.port.address_vector(path)));
   }
+  const rdmadev_qp* find_qp(uint32_t number) const override { return adapter_.qps.find(number); }
   Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                               const rdmadev_qp_init_attr& attr) override {
     const bool xrc = attr.qp_type == RDMADEV_QPT_XRC_SEND || attr.qp_type == RDMADEV_QPT_XRC_RECV;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "lib/bus/iova_allocator.hpp"
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx5/hw/pd.hpp"
 #include "pmd/mlx5/hw/umr.hpp"
 
@@ -86,6 +87,12 @@ Command region_creation(Adapter& adapter, const Registration& registration) {
   return creation;
 }
 
+std::unique_ptr<Job> start_destroying_key(Adapter& adapter, uint32_t key) {
+  return adapter.firmware.start_release(
+      Command::naming(hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)),
+      [](const Command&) {});
+}
+
 // A key with no memory, which a UMR fills.
 Command free_key_creation(Adapter& adapter, const rdmadev_pd& pd, hw::MkeyAccessMode mode,
                           uint32_t octwords) {
@@ -115,13 +122,13 @@ Result<std::unique_ptr<ProtectionDomain>> ProtectionDomain::create(Adapter& adap
   return domain;
 }
 
-Result<> ProtectionDomain::destroy() {
-  if (list_key_) {
-    RDMADEV_TRY(destroy_key(adapter_, *list_key_));
+Result<std::unique_ptr<Job>> ProtectionDomain::start_destroy() {
+  return and_then(list_key_ ? start_destroying_key(adapter_, *list_key_) : finished_job(), [this] {
     list_key_.reset();
-  }
-  return adapter_.firmware.release(
-      Command::naming(hw::Opcode::dealloc_pd, hw::DeallocPdIn::pd, number_));
+    return adapter_.firmware.start_release(
+        Command::naming(hw::Opcode::dealloc_pd, hw::DeallocPdIn::pd, number_),
+        [](const Command&) {});
+  });
 }
 
 Result<uint32_t> ProtectionDomain::list_key() {
@@ -229,6 +236,15 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
   store(list_.data() + index * sizeof(Be64), mtt_entry(page));
 }
 
+Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
+  return and_then(start_destroying_key(adapter_, key.value), [this] {
+    adapter_.ordinary_regions.forget(hw::mkey_index(key.value), this);
+    // The region is gone either way, and the list's key can only read.
+    return followed_by(owns_list_key_ ? start_destroying_key(adapter_, list_key_) : finished_job(),
+                       [](const Result<>&) { return finished_job(); });
+  });
+}
+
 Result<> MemoryRegion::destroy() {
   RDMADEV_TRY(destroy_key(adapter_, key.value));
   if (!is_fast()) {
@@ -253,10 +269,9 @@ Result<std::unique_ptr<MemoryWindow>> MemoryWindow::allocate(Adapter& adapter, r
   return window;
 }
 
-Result<> MemoryWindow::destroy() {
-  RDMADEV_TRY(destroy_key(adapter_, key.value));
-  adapter_.windows.set(hw::mkey_index(key.value), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> MemoryWindow::start_destroy() {
+  return on_success(start_destroying_key(adapter_, key.value),
+                    [this] { adapter_.windows.forget(hw::mkey_index(key.value), this); });
 }
 
 }  // namespace rdmadev::mlx5

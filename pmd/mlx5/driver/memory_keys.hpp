@@ -21,7 +21,8 @@ class ProtectionDomain final : public rdmadev_pd {
   static Result<std::unique_ptr<ProtectionDomain>> create(Adapter& adapter);
 
   explicit ProtectionDomain(Adapter& adapter) : rdmadev_pd(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
 
   uint32_t number() const { return number_; }
   // A key under which the device reads page lists by IOVA. It grants nothing to a peer.
@@ -45,6 +46,7 @@ class MemoryRegion final : public rdmadev_mr {
 
   explicit MemoryRegion(Adapter& adapter) : rdmadev_mr(adapter.device), adapter_(adapter) {}
   Result<> destroy() override;
+  Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override;
 
@@ -72,7 +74,8 @@ class MemoryWindow final : public rdmadev_mw {
                                                         rdmadev_mw_type type);
 
   explicit MemoryWindow(Adapter& adapter) : rdmadev_mw(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
 
  private:
   Adapter& adapter_;

@@ -183,6 +183,13 @@ Result<rdmadev_gid> Port::gid(uint32_t index) {
   return load<rdmadev_gid>(&reply.output()[Out::size_bytes]);
 }
 
+Result<> Port::set_gid(uint32_t index, const rdmadev_gid& gid) {
+  std::vector<wire::Gid> table = own_.gids_with(index, gid);
+  RDMADEV_TRY(set_address(index, table[index], own_.vlan.value_or(0)));
+  own_.gids = std::move(table);
+  return {};
+}
+
 Result<rdmadev_path> Port::loopback_path() {
   rdmadev_path path{.dlid = RDMADEV_TRY(query()).lid};
   if (caps_.is_ethernet()) {

@@ -25,6 +25,8 @@ class Port {
   Result<uint32_t> speed_mbps();
   Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<rdmadev_gid> gid(uint32_t index);
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid);
+  uint32_t max_gids() const { return own_.max_gids; }
   Result<rdmadev_path> loopback_path();
 
   // The QP numbers pick a flow when the path has no label.

@@ -1,6 +1,7 @@
 // Creating and destroying a QP.
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "lib/rdmadev/mad_port.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
@@ -215,21 +216,26 @@ void QueuePair::forget_work() {
   store(record_.get(), hw::QpDoorbellRecord{});
 }
 
-Result<> QueuePair::destroy() {
+Result<std::unique_ptr<Job>> QueuePair::start_destroy() {
   // The reset stops the QP, and takes its completions off the CQs.
-  if (state != RDMADEV_QPS_RESET) {
-    RDMADEV_TRY(adapter.firmware.wait(*RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE))));
+  auto reset =
+      state == RDMADEV_QPS_RESET ? finished_job() : RDMADEV_TRY(start_modify({}, RDMADEV_QP_STATE));
+  auto destruction = and_then(std::move(reset), [this] {
     attr = {};
     enter_state(RDMADEV_QPS_RESET);
+    return adapter.firmware.start_release(
+        Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number),
+        [this](const Command&) { adapter.qps.forget(number, this); });
+  });
+  if (counter_set_ == 0) {
+    return destruction;
   }
-  RDMADEV_TRY(adapter.firmware.release(
-      Command::naming(hw::Opcode::destroy_qp, hw::DestroyQpIn::qpn, number)));
-  adapter.qps.set(number, nullptr);
   // The QP is gone, and its number may be another's, whatever becomes of its counters.
-  if (counter_set_ != 0) {
-    (void)adapter.counters.remove_set(counter_set_);
-  }
-  return {};
+  return and_then(std::move(destruction), [this] {
+    counted = false;
+    return followed_by(adapter.counters.start_remove_set(counter_set_),
+                       [](const Result<>&) { return finished_job(); });
+  });
 }
 
 }  // namespace rdmadev::mlx5

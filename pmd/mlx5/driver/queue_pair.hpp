@@ -21,7 +21,8 @@ class QueuePair final : public rdmadev_qp {
                                                  StandIns stand_ins = {});
 
   explicit QueuePair(Adapter& owner) : rdmadev_qp(owner.device), adapter(owner) {}
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
   Result<> enable_counters() override;

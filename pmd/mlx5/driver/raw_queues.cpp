@@ -44,6 +44,10 @@ class RawQueues final : public FrameQueue {
     return admit_frames(adapter_, groups);
   }
 
+  Result<> set_groups(std::span<const MacAddress> groups) override {
+    return admit_frames(adapter_, groups);
+  }
+
   Result<> destroy() override {
     RDMADEV_TRY(objects_.unwind());
     RDMADEV_TRY(destroy_part(receive_.cq));

@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 
@@ -14,9 +15,10 @@ Result<std::unique_ptr<XrcDomain>> XrcDomain::create(Adapter& adapter) {
   return domain;
 }
 
-Result<> XrcDomain::destroy() {
-  return adapter_.firmware.release(
-      Command::naming(hw::Opcode::dealloc_xrcd, hw::DeallocXrcdIn::xrcd, number_));
+Result<std::unique_ptr<Job>> XrcDomain::start_destroy() {
+  return adapter_.firmware.start_release(
+      Command::naming(hw::Opcode::dealloc_xrcd, hw::DeallocXrcdIn::xrcd, number_),
+      [](const Command&) {});
 }
 
 uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
@@ -77,16 +79,15 @@ Result<std::span<const DmaRun>> SharedReceiveQueue::provide_ring() {
   return callers_memory_.view().runs();
 }
 
-Result<> SharedReceiveQueue::destroy() {
-  if (tags != nullptr) {
-    RDMADEV_TRY(tags->close());
-  }
-  RDMADEV_TRY(adapter_.firmware.release(commands_.destroy(number_)));
-  if (attr.cq != nullptr) {
-    static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
-  }
-  adapter_.srqs.set(number_, nullptr);
-  return {};
+Result<std::unique_ptr<Job>> SharedReceiveQueue::start_destroy() {
+  return and_then(tags != nullptr ? RDMADEV_TRY(tags->start_close()) : finished_job(), [this] {
+    return adapter_.firmware.start_release(commands_.destroy(number_), [this](const Command&) {
+      if (attr.cq != nullptr) {
+        static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
+      }
+      adapter_.srqs.forget(number_, this);
+    });
+  });
 }
 
 void SharedReceiveQueue::on_device_failure() {

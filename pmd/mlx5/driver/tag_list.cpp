@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/tag_list.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 
 namespace rdmadev::mlx5 {
@@ -41,12 +42,11 @@ TagList::TagList(SharedReceiveQueue& srq) : srq_(srq), tags_(srq.attr.max_tags +
   }
 }
 
-Result<> TagList::close() {
-  if (control_ != nullptr) {
-    RDMADEV_TRY(control_->destroy());
-    control_.reset();
+Result<std::unique_ptr<Job>> TagList::start_close() {
+  if (control_ == nullptr) {
+    return finished_job();
   }
-  return {};
+  return on_success(RDMADEV_TRY(control_->start_destroy()), [this] { control_.reset(); });
 }
 
 void TagList::flush_operations() {

@@ -13,7 +13,7 @@ class TagList {
                                                  SharedReceiveQueue& srq);
 
   explicit TagList(SharedReceiveQueue& srq);
-  Result<> close();
+  Result<std::unique_ptr<Job>> start_close();
   // For a device that has been stopped.
   void flush_operations();
 

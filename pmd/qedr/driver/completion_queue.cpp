@@ -1,5 +1,6 @@
 #include "pmd/qedr/driver/completion_queue.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/qedr/driver/queue_pair.hpp"
 #include "pmd/qedr/driver/shared_receive_queue.hpp"
 
@@ -41,11 +42,10 @@ Result<std::unique_ptr<rdmadev_cq>> CompletionQueue::create(Adapter& adapter, ui
 
 // A notification that is still on its way finds no CQ, or one that is not armed, or gives the next
 // owner of the number an early event.
-Result<> CompletionQueue::destroy() {
-  RDMADEV_TRY(
-      unless_stopped(device, adapter_.slow_path.execute({hw::RdmaRamrod::destroy_cq, number()})));
-  adapter_.cqs.set(number(), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
+  return on_success(
+      adapter_.slow_path.start_release({Ramrod{hw::RdmaRamrod::destroy_cq, number()}}),
+      [this] { adapter_.cqs.set(number(), nullptr); });
 }
 
 // It passes the result through, so that a poll can end by jumping here.

@@ -45,7 +45,8 @@ class CompletionQueue final : public rdmadev_cq {
   static Result<std::unique_ptr<rdmadev_cq>> create(Adapter& adapter, uint32_t entries);
 
   CompletionQueue(Adapter& adapter, Number number);
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   bool arm(bool solicited_only) override;
   bool holds_completion(bool solicited_only) const override;
   uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;

@@ -73,6 +73,10 @@ class Driver final : public Hca {
   Result<rdmadev_gid> query_gid(uint32_t index) override {
     return std::bit_cast<rdmadev_gid>(adapter_.port.own().gids[index]);
   }
+  Result<> set_gid(uint32_t index, const rdmadev_gid& gid) override {
+    adapter_.port.set_gid(index, gid);
+    return {};
+  }
   Result<CounterList> read_counters() override {
     RDMADEV_TRY(adapter_.device.check_running());
     return statistics_.read();
@@ -101,6 +105,10 @@ class Driver final : public Hca {
                                                   const rdmadev_srq_attr& attr) override {
     return SharedReceiveQueue::create(adapter_, pd, attr);
   }
+  // A QP's number ends with that of its responder's connection, which is twice its handle.
+  const rdmadev_qp* find_qp(uint32_t number) const override {
+    return adapter_.qps.find((number & ~hw::qp_number_base) / 2);
+  }
   Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                               const rdmadev_qp_init_attr& attr) override {
     return Started<rdmadev_qp>{RDMADEV_TRY(QueuePair::create(adapter_, pd, attr)), finished_job()};
@@ -127,6 +135,10 @@ class Driver final : public Hca {
     info.max_cq = Adapter::cq_count;
     info.max_cqe = CompletionQueue::max_entries;
     info.max_mr = adapter_.tasks.size();
+    info.max_mr_size = MemoryRegion::longest;
+    info.page_size_cap = 0xffff'f000;  // 4 KiB to 2 GiB
+    info.max_res_rd_atom = info.max_qp_rd_atom * info.max_qp;
+    info.max_gids = adapter_.port.own().max_gids;
     info.max_fast_reg_pages = 512 * 512;
     fmt::format_to_n(info.fw_ver, sizeof info.fw_ver - 1, "{}.{}.{} (mfw {}.{}.{}.{})",
                      firmware_version[0], firmware_version[1], firmware_version[2],

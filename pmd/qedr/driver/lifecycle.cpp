@@ -1,6 +1,7 @@
 #include "pmd/qedr/driver/lifecycle.hpp"
 
 #include "lib/base/log.hpp"
+#include "lib/rdmadev/jobs.hpp"
 
 namespace rdmadev::qedr {
 namespace {
@@ -186,11 +187,11 @@ Result<> Lifecycle::load_overlays(const FirmwareFile& file) {
   return {};
 }
 
-Result<> Lifecycle::drain_port() {
+Result<std::unique_ptr<Job>> Lifecycle::start_draining_port() {
   constexpr uint32_t milliseconds = 1000;
   RDMADEV_TRY(mailbox.tell(MfwCommand::nig_drain, milliseconds));
-  sleep_for(std::chrono::milliseconds(milliseconds + 20));
-  return {};
+  const Time end = Clock::now() + std::chrono::milliseconds(milliseconds + 20);
+  return job_until([end] { return Clock::now() >= end; });
 }
 
 void Lifecycle::recover_doorbells() {

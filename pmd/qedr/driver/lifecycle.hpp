@@ -15,7 +15,7 @@ class Lifecycle {
   Result<> tear_down();
 
   // Lets the packets that the port holds go nowhere, which takes a second.
-  Result<> drain_port();
+  Result<std::unique_ptr<Job>> start_draining_port();
   // Rings every doorbell again, if the chip has dropped any.
   void recover_doorbells();
 

@@ -58,7 +58,7 @@ class LightL2Channel final : public MadChannel {
 
   Geometry geometry() const override { return {received_size, network_header_size, receive_depth}; }
   Result<uint32_t> attach(std::span<std::byte> /*memory*/) override { return ++attached_; }
-  Result<> detach(uint32_t /*key*/) override { return {}; }
+  std::optional<Result<>> try_detach(uint32_t /*key*/) override { return Result<>{}; }
 
   size_t buffers_wanted() const override { return receive_depth - supplied_.size(); }
   void supply(std::span<const MadBuffer> buffers) override {

@@ -1,12 +1,13 @@
 #include "pmd/qedr/driver/memory_keys.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
+
 namespace rdmadev::qedr {
 namespace {
 
 using hw::RegisterTid;
 
 constexpr PageSizes region_page_sizes = PageSizes::between(page_4k, PageSize{31});
-constexpr uint64_t longest_region = (uint64_t{1} << 40) - 1;
 
 Ramrod registering(const Record<RegisterTid>& data) {
   return {hw::RdmaRamrod::register_mr, 0, data};
@@ -45,7 +46,7 @@ Result<MemoryRegion::Description> MemoryRegion::describe(const Registration& reg
   const uint64_t bytes = registration.memory.bytes().size();
   const std::optional<PageSize> page_size =
       choose_page_size(runs, region_page_sizes, registration.address);
-  if (!page_size || bytes > longest_region) {
+  if (!page_size || bytes > longest) {
     return fail(EINVAL,
                 "the card's regions are under 1 TiB, and their addresses lie in a 4 KiB page as "
                 "the memory does");
@@ -120,15 +121,23 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
 }
 
 // Packets that wait in the port may still name the region.
-Result<> MemoryRegion::destroy() {
-  Record<hw::DeregisterTid> data;
-  data.view().set(hw::DeregisterTid::itid, *task_);
-  const Ramrod ramrod{hw::RdmaRamrod::deregister_mr, 0, data};
-  Result<> done = adapter_.slow_path.execute(ramrod);
-  if (!done && done.error().code == drain_first) {
-    done = adapter_.drain_port().and_then([&] { return adapter_.slow_path.execute(ramrod); });
-  }
-  return unless_stopped(device, std::move(done));
+Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
+  const auto deregister = [this] {
+    Record<hw::DeregisterTid> data;
+    data.view().set(hw::DeregisterTid::itid, *task_);
+    return adapter_.slow_path.start_release({Ramrod{hw::RdmaRamrod::deregister_mr, 0, data}});
+  };
+  return followed_by(deregister(),
+                     [this, deregister](Result<> done) -> Result<std::unique_ptr<Job>> {
+                       if (!done && done.error().code == drain_first) {
+                         Result<std::unique_ptr<Job>> drain = adapter_.start_draining_port();
+                         if (drain) {
+                           return and_then(*std::move(drain), deregister);
+                         }
+                         done = tl::unexpected(drain.error());
+                       }
+                       return unless_stopped(device, std::move(done)).map(finished_job);
+                     });
 }
 
 }  // namespace rdmadev::qedr

@@ -7,12 +7,15 @@ namespace rdmadev::qedr {
 
 class MemoryRegion final : public rdmadev_mr {
  public:
+  static constexpr uint64_t longest = (uint64_t{1} << 40) - 1;  // in bytes
+
   static Result<Started<rdmadev_mr>> start_register(Adapter& adapter, Registration registration);
   static Result<std::unique_ptr<rdmadev_mr>> allocate(Adapter& adapter, rdmadev_pd& pd,
                                                       uint32_t max_pages);
 
   MemoryRegion(Adapter& adapter, Number task);
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override;
 

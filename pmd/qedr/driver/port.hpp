@@ -18,6 +18,7 @@ class Port {
   void look_at_link();
   rdmadev_port_info query();
   uint32_t speed_mbps();
+  void set_gid(uint32_t index, const rdmadev_gid& gid) { own_.gids = own_.gids_with(index, gid); }
 
   const PortAddresses& own() const { return own_; }
   uint32_t ethernet_mtu() const { return ethernet_mtu_; }

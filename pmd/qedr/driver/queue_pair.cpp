@@ -1,5 +1,6 @@
 #include "pmd/qedr/driver/queue_pair.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
 #include "pmd/qedr/driver/completion_queue.hpp"
 #include "pmd/qedr/driver/post.hpp"
 
@@ -47,11 +48,11 @@ Result<std::unique_ptr<rdmadev_qp>> QueuePair::create(Adapter& adapter, rdmadev_
   return qp;
 }
 
-Result<> QueuePair::destroy() {
-  RDMADEV_TRY(unless_stopped(device, adapter_.slow_path.execute(to_reset())));
-  settle(RDMADEV_QPS_RESET);
-  adapter_.qps.set(handle(), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> QueuePair::start_destroy() {
+  return on_success(adapter_.slow_path.start_release(to_reset()), [this] {
+    settle(RDMADEV_QPS_RESET);
+    adapter_.qps.set(handle(), nullptr);
+  });
 }
 
 void QueuePair::on_device_failure() { has_responder_ = has_requester_ = false; }

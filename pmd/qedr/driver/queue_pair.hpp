@@ -14,7 +14,8 @@ class QueuePair final : public rdmadev_qp {
                                                     const rdmadev_qp_init_attr& attr);
 
   QueuePair(Adapter& adapter, Number pair);
-  Result<> destroy() override;
+  Result<> destroy() override { return destroy_by_job(); }
+  Result<std::unique_ptr<Job>> start_destroy() override;
   void on_device_failure() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;

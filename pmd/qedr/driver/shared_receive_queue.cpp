@@ -1,5 +1,7 @@
 #include "pmd/qedr/driver/shared_receive_queue.hpp"
 
+#include "lib/rdmadev/jobs.hpp"
+
 namespace rdmadev::qedr {
 
 static_assert(sizeof(rdmadev_sge) == sizeof(hw::RqSge) &&
@@ -52,11 +54,10 @@ Result<std::unique_ptr<rdmadev_srq>> SharedReceiveQueue::create(Adapter& adapter
   return queue;
 }
 
-Result<> SharedReceiveQueue::destroy() {
-  RDMADEV_TRY(unless_stopped(device, adapter_.slow_path.execute({hw::RdmaRamrod::destroy_srq, 0,
-                                                                 naming_it<hw::DestroySrq>()})));
-  adapter_.srqs.set(number(), nullptr);
-  return {};
+Result<std::unique_ptr<Job>> SharedReceiveQueue::start_destroy() {
+  const Ramrod ramrod{hw::RdmaRamrod::destroy_srq, 0, naming_it<hw::DestroySrq>()};
+  return on_success(adapter_.slow_path.start_release({ramrod}),
+                    [this] { adapter_.srqs.set(number(), nullptr); });
 }
 
 // The event may come before the answer.

@@ -1,6 +1,7 @@
 #include "pmd/qedr/driver/slow_path.hpp"
 
 #include "lib/base/log.hpp"
+#include "lib/rdmadev/jobs.hpp"
 
 namespace rdmadev::qedr {
 namespace {
@@ -113,6 +114,12 @@ std::unique_ptr<Job> SlowPath::start(Ramrods ramrods) {
   auto job = std::make_unique<SequenceJob>(*this, std::move(ramrods));
   (void)job->poll();
   return job;
+}
+
+std::unique_ptr<Job> SlowPath::start_release(Ramrods ramrods) {
+  return followed_by(start(std::move(ramrods)), [this](Result<> result) {
+    return unless_stopped(registers_.device, std::move(result)).map(finished_job);
+  });
 }
 
 Result<> SlowPath::execute(Ramrods ramrods) {

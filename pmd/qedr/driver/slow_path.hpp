@@ -73,6 +73,8 @@ class SlowPath {
 
   // In order, up to the first that fails.
   std::unique_ptr<Job> start(Ramrods ramrods);
+  // The same for ramrods that take an object back. On a stopped device they succeed.
+  std::unique_ptr<Job> start_release(Ramrods ramrods);
   Result<> execute(Ramrods ramrods);
   Result<> execute(Ramrod ramrod) { return execute(Ramrods{std::move(ramrod)}); }
 

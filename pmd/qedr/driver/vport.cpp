@@ -17,6 +17,9 @@ class Vport::Frames final : public FrameQueue {
  public:
   explicit Frames(Vport& vport) : FrameQueue(vport.card_.device), vport_(vport) {}
 
+  // The vport receives every group.
+  Result<> set_groups(std::span<const MacAddress> /*groups*/) override { return {}; }
+
   Result<> destroy() override {
     return unless_stopped(device, vport_.card_.slow_path.execute(vport_.set_listening(false)));
   }
