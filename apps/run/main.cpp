@@ -1,5 +1,6 @@
 // rdmadev-run: starts a program with rdmadev's libibverbs, librdmacm and libibumad.
 #include <getopt.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -40,6 +41,9 @@ Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
+  --progress-cpu N
+                 the CPU for the thread that keeps the device going (any of the program's
+                 to which none of its threads is pinned)
   --stats        prints packets, retries, errors and objects never destroyed, at the end
   --require-traffic
                  fails with status 125 if the program passes but sends no RDMA packet
@@ -61,21 +65,39 @@ struct Options {
   std::optional<std::string> fabric;
   std::optional<unsigned> place;
   std::optional<std::string> link;
+  std::optional<unsigned> progress_cpu;
   bool wait_active = false;
   bool sysfs = false;
   bool verbose = false;
   VerdictOptions verdict;
 };
 
+// It may lie outside this process's affinity, so only a trial shows whether it can be used.
+unsigned usable_cpu(std::string_view text) {
+  unsigned cpu = CPU_SETSIZE;
+  cpu_set_t before{};
+  cpu_set_t wanted{};
+  if (std::from_chars(text.begin(), text.end(), cpu).ptr == text.end()) {
+    CPU_SET(cpu, &wanted);
+  }
+  sched_getaffinity(0, sizeof before, &before);
+  if (sched_setaffinity(0, sizeof wanted, &wanted) != 0) {
+    app::fail("--progress-cpu is '{}', and must be the number of a CPU that you may use", text);
+  }
+  sched_setaffinity(0, sizeof before, &before);
+  return cpu;
+}
+
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 13> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 14> known{{{"dev", required_argument, nullptr, 'd'},
                                           {"name", required_argument, nullptr, 'n'},
                                           {"fabric", required_argument, nullptr, 'f'},
                                           {"address", required_argument, nullptr, 'a'},
                                           {"link", required_argument, nullptr, 'l'},
                                           {"wait-active", no_argument, nullptr, 'w'},
                                           {"sysfs", no_argument, nullptr, 's'},
+                                          {"progress-cpu", required_argument, nullptr, 'p'},
                                           {"stats", no_argument, nullptr, 'S'},
                                           {"require-traffic", no_argument, nullptr, 'r'},
                                           {"verbose", no_argument, nullptr, 'v'},
@@ -113,6 +135,9 @@ Options parse_options(int argc, char** argv) {
         break;
       case 's':
         options.sysfs = true;
+        break;
+      case 'p':
+        options.progress_cpu = usable_cpu(optarg);
         break;
       case 'S':
         options.verdict.stats = true;
@@ -267,6 +292,9 @@ void prepare(const Options& options) {
   set_switch(compat::environment::wait_active, options.wait_active);
   set_switch(compat::environment::verbose, options.verbose);
   set_switch(compat::environment::sysfs, options.sysfs);
+  options.progress_cpu
+      ? setenv(compat::environment::progress_cpu, std::to_string(*options.progress_cpu).c_str(), 1)
+      : unsetenv(compat::environment::progress_cpu);
   if (options.sysfs) {
     show_kernel_paths(options.name, library_folder() / "libibverbs.so.1");
   }

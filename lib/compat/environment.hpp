@@ -18,6 +18,8 @@ inline constexpr const char* fabric = "RDMADEV_RUN_FABRIC";
 inline constexpr const char* further_device = "RDMADEV_RUN_FURTHER_DEVICE";
 // The file of the RunReport.
 inline constexpr const char* report = "RDMADEV_RUN_REPORT";
+// The number of the CPU for the progress thread, if the user has chosen one.
+inline constexpr const char* progress_cpu = "RDMADEV_RUN_PROGRESS_CPU";
 // These are on when they are set.
 inline constexpr const char* wait_active = "RDMADEV_RUN_WAIT_ACTIVE";
 inline constexpr const char* verbose = "RDMADEV_RUN_VERBOSE";

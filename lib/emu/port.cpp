@@ -325,6 +325,11 @@ const PortCounters& Port::counters() const {
   return all;
 }
 
+bool Port::set_wakeups(bool on) {
+  Link* const link = outlets_.front().external.link();
+  return link == nullptr || link->set_wakeups(on);
+}
+
 int Port::wake_descriptor() const {
   const Link* link = outlets_.front().external.link();
   return link != nullptr ? link->descriptor() : -1;

@@ -88,8 +88,9 @@ Counters combine_counters(const Counters& left, const Counters& right, auto oper
 
 struct PortCounters : QpCounters {
   TrafficCount rdma_sent, rdma_received, raw_sent, raw_received;
-  uint64_t retries = 0;  // times that a QP has gone back to send packets again
-  uint64_t errors = 0;   // requests that have failed, without those flushed after them
+  uint64_t requests_received = 0;  // whole messages, on QPs of every kind
+  uint64_t retries = 0;            // times that a QP has gone back to send packets again
+  uint64_t errors = 0;             // requests that have failed, without those flushed after them
   uint64_t ecn_marked = 0;
   uint64_t cnps_sent = 0;
   uint64_t cnps_handled = 0;
@@ -181,6 +182,8 @@ class Port {
 
   // For PciModel::wake_descriptor().
   int wake_descriptor() const;
+  // See Link::set_wakeups().
+  bool set_wakeups(bool on);
 
   // Those of all engines, of which none but the caller's may be stepping.
   const PortCounters& counters() const;

@@ -42,6 +42,9 @@ bool Management::step() {
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): see Task::step()
     }
   }
+  if (worked && on_work_) {
+    on_work_();
+  }
   return worked;
 }
 

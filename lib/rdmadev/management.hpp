@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -60,6 +61,11 @@ class Management {
   }
   // The same, even with a service lcore. It says whether there was work.
   bool step();
+  // The listener is called, with the lock, after each step that found work.
+  void on_work(std::function<void()> listener) {
+    const Lock held = lock();
+    on_work_ = std::move(listener);
+  }
   // Ends the tasks, newest first. For a caller without the lock.
   void stop();
 
@@ -72,6 +78,7 @@ class Management {
   std::atomic<unsigned> waiters_ = 0;
   std::atomic<bool> driven_by_callers_ = false;
   std::vector<std::unique_ptr<Task>> tasks_;
+  std::function<void()> on_work_;
   std::unique_ptr<Service> service_;
 };
 

@@ -117,7 +117,8 @@ TEST_F(VerbsWithAFullHeap, AnEventWaitsUntilThereIsRoomForIt) {
   done(ibv_req_notify_cq(cq_b, 0));
   {
     const FullForOtherThreads full;
-    deliver();
+    // A thread that posts or polls may deliver the event itself.
+    std::thread{[this] { deliver(); }}.join();
     await(FullForOtherThreads::has_refused);
     EXPECT_FALSE(is_readable(channel->fd, 0ms));
   }

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "lib/compat/verbs/objects.hpp"
-#include "lib/compat/verbs/progress.hpp"
+#include "lib/compat/verbs/shift.hpp"
 
 namespace compat {
 namespace {
@@ -116,7 +116,7 @@ Result read_field(ibv_cq_ex* cq) {
 }
 
 void add_reader_calls(ibv_cq_ex& cq) {
-  cq.start_poll = poll_first;
+  cq.start_poll = with_shift<Verb::start_poll, poll_first>();
   cq.next_poll = poll_next;
   cq.end_poll = [](ibv_cq_ex* handle) { self(handle).reader.unlock(); };
   cq.read_opcode = read_field<ibv_wc_opcode, &ibv_wc::opcode>;
@@ -205,8 +205,8 @@ void Cq::release() {
 }
 
 void add_completion_calls(verbs_context& table) {
-  table.context.ops.poll_cq = poll_classic;
-  table.context.ops.req_notify_cq = request_notification;
+  table.context.ops.poll_cq = with_shift<Verb::poll, poll_classic>();
+  table.context.ops.req_notify_cq = with_shift<Verb::other, request_notification>();
   table.create_cq_ex = [](ibv_context* context, ibv_cq_init_attr_ex* attr) {
     return result_or_null([&]() -> ibv_cq_ex* { return make_cq(context, *attr); },
                           {"ibv_create_cq_ex"});

@@ -5,6 +5,7 @@
 
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/query.hpp"
+#include "lib/compat/verbs/shift.hpp"
 
 namespace compat {
 namespace {
@@ -88,12 +89,24 @@ void deliver(const rdmadev_event& event) {
       .say(name);
 }
 
+bool is_blocking(const Channel& channel) { return (fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0; }
+
+// An event that comes soon then wakes neither this thread nor the progress thread.
+void step_card_before_sleeping(Channel& channel) {
+  Progress* const progress = Progress::on_call();
+  if (progress != nullptr && !channel.origin.is_inherited() && channel.armed_cqs != 0 &&
+      channel.events.size() == 0) {
+    if (Shift shift{*progress}; is_blocking(channel)) {
+      shift.await([&] { return channel.events.size() != 0; });
+    }
+  }
+}
+
 // The lock keeps out an event that has disarmed its CQ and is not yet on the channel.
 void warn_if_nothing_is_armed(Channel& channel) {
   const Uncancellable scope;
   const std::lock_guard lock{switchboard().mutex};
-  if (channel.armed_cqs == 0 && channel.events.size() == 0 &&
-      (fcntl(channel.fd, F_GETFL) & O_NONBLOCK) == 0) {
+  if (channel.armed_cqs == 0 && channel.events.size() == 0 && is_blocking(channel)) {
     Call{"ibv_get_cq_event", "descriptor", static_cast<uint32_t>(channel.fd)}.say(
         "waiting, but no CQ of this channel has been armed with ibv_req_notify_cq");
   }
@@ -114,9 +127,6 @@ void listen_to_port(Context& context, bool listening) {
 }
 
 bool forward_events(rdmadev_device* device) {
-  if (is_verbose()) {
-    look_for_stalls();
-  }
   const std::lock_guard lock{switchboard().mutex};
   std::optional<rdmadev_event>& next = switchboard().undelivered;
   for (bool found = false;; found = true) {
@@ -177,6 +187,7 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) 
   if (is_verbose() && !self(channel).origin.is_inherited()) {
     warn_if_nothing_is_armed(self(channel));
   }
+  step_card_before_sleeping(self(channel));
   const int error = self(channel).events.await([&](Cq* fired) {
     fired->held_events.add();
     *cq = fired->classic();

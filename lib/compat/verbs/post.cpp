@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/shift.hpp"
 
 namespace compat {
 namespace {
@@ -178,9 +179,9 @@ int send_refusal(const Call& call, const Qp& qp, const rdmadev_send_wr& request)
 }
 
 void add_post_calls(verbs_context& table) {
-  table.context.ops.post_send = post_sends;
-  table.context.ops.post_recv = post_receives;
-  table.context.ops.post_srq_recv = post_shared_receives;
+  table.context.ops.post_send = with_shift<Verb::send, post_sends>();
+  table.context.ops.post_recv = with_shift<Verb::other, post_receives>();
+  table.context.ops.post_srq_recv = with_shift<Verb::other, post_shared_receives>();
   table.post_srq_ops = post_tag_operations;
 }
 

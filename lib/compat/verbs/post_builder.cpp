@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/shift.hpp"
 
 namespace compat {
 namespace {
@@ -212,7 +213,7 @@ void add_builder_calls(Qp& qp) {
   batch.elements = std::make_unique_for_overwrite<rdmadev_sge[]>(slots * elements_per_request(qp));
   batch.inline_data = std::make_unique_for_overwrite<std::byte[]>(slots * qp.cap.max_inline_data);
   qp.wr_start = start_batch;
-  qp.wr_complete = complete_batch;
+  qp.wr_complete = with_shift<Verb::send, complete_batch>();
   qp.wr_abort = end_batch;
   add_operations(qp);
   add_setters(qp);

@@ -10,6 +10,9 @@
 
 #include "lib/compat/hidden_accesses.hpp"
 #include "lib/compat/origin.hpp"
+#include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/reporting.hpp"
+#include "lib/emu/local/stepped_card.hpp"
 #include "lib/rdmadev/device.hpp"
 
 namespace compat {
@@ -23,9 +26,12 @@ constexpr std::chrono::microseconds longest_sleep = 10ms;
 constexpr std::chrono::microseconds longest_idle_sleep = 250ms;
 constexpr int quiet_time_per_sleep = 10;
 constexpr auto longest_spin = 50us;
-constexpr auto standby_tick = 1ms;
+constexpr std::chrono::microseconds first_standby_tick = 250us;
+constexpr std::chrono::microseconds longest_standby_tick = 1ms;
 constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
-constexpr auto pause_after_standby = 20ms;
+constexpr auto worthwhile_standby = 10ms;
+constexpr auto shortest_pause_after_standby = 2ms;
+constexpr auto longest_pause_after_standby = 512ms;
 
 // Since Linux 6.12, a thread that wakes takes the CPU from one that spins only if its slice is the
 // shorter. Earlier kernels ignore the wish.
@@ -58,11 +64,13 @@ bool found_something(const std::function<bool()>& watcher) {
 
 Progress& progress() { return process_wide<Progress>(); }
 
-void Progress::run(rdmadev_device* device, bool emulated) {
+void Progress::run(rdmadev_device* device) {
   const HiddenAccesses hidden;
+  card_ = dynamic_cast<rdmadev::emu::SteppedCard*>(&device->function());
   device_ = device;
+  cpus_.emplace().follow_program(Clock::now());
   ask_for_short_slices();
-  emulated ? serve_emulator() : serve_card();
+  card_ != nullptr ? serve_emulator() : serve_card();
   // The watchers take their leave, the agent posts that, and an emulated card sends it.
   for (int step = 0; step < 3; ++step) {
     look();
@@ -71,14 +79,18 @@ void Progress::run(rdmadev_device* device, bool emulated) {
 
 void Progress::stop() {
   stopping_ = true;
-  if (rdmadev_device* const device = device_) {
-    device->function().note_work();
+  if (rdmadev::emu::SteppedCard* const card = card_) {
+    card->wake_sleeper();
   }
 }
 
 void Progress::reset() {
+  while (shifts_.is_taken) {
+    sched_yield();
+  }
   stopping_ = false;
   device_ = nullptr;
+  card_ = nullptr;
 }
 
 void Progress::watch(std::function<bool()> look) {
@@ -87,16 +99,26 @@ void Progress::watch(std::function<bool()> look) {
 }
 
 void Progress::count_armed(int change) {
-  if (armed_.fetch_add(change) == 0) {
-    const std::lock_guard lock{standby_mutex_};
-    standby_over_.notify_one();
+  if (armed_.fetch_add(change) == 0 && is_standing_by_) {
+    card_.load()->wake_sleeper();
   }
+}
+
+bool Progress::deliver_verbs_events() {
+  reporting::count_traffic(device_);
+  return forward_events(device_);
 }
 
 bool Progress::look() {
   rdmadev_progress(device_);
+  const bool found = found_something([this] {
+    if (is_verbose()) {
+      look_for_stalls();
+    }
+    return deliver_verbs_events();
+  });
   const std::lock_guard lock{watchers_mutex_};
-  return std::ranges::count_if(watchers_, found_something) != 0;
+  return std::ranges::count_if(watchers_, found_something) != 0 || found;
 }
 
 bool Progress::program_is_polling() const {
@@ -104,34 +126,56 @@ bool Progress::program_is_polling() const {
   return armed_ == 0 && rte_rdtsc() < last + longest_gap_between_polls;
 }
 
-// Waking for each packet would only take the CPU from the thread that is about to handle it.
+// Nothing says whether a program that has just polled will go on, or will now watch its memory. So
+// standby is a trial. If it soon ends with work left waiting, the next trial comes later.
 void Progress::stand_by() {
-  for (bool polling = true; polling && !stopping_; look()) {
-    std::unique_lock lock{standby_mutex_};
-    standby_over_.wait_for(lock, standby_tick, [this] { return armed_ != 0; });
-    polling = program_is_polling();
+  rdmadev::emu::SteppedCard& card = *card_;
+  const Clock::time_point start = Clock::now();
+  on_call_ = nullptr;
+  card.set_polled(true);
+  is_standing_by_ = true;
+  for (auto tick = first_standby_tick; !stopping_ && armed_ == 0;
+       tick = std::min(2 * tick, longest_standby_tick)) {
+    card.sleep_while_polled(tick);
+    if (!program_is_polling()) {
+      break;
+    }
+    look();
+    cpus_->follow_program(Clock::now());
   }
+  is_standing_by_ = false;
+  card.set_polled(false);
+  on_call_ = this;
+
+  const bool work_was_waiting = device_.load()->function().step();
+  const Clock::time_point end = Clock::now();
+  const bool has_failed = (work_was_waiting || armed_ != 0) && end - start < worthwhile_standby;
+  pause_after_standby_ =
+      std::clamp<Clock::duration>(has_failed ? 4 * pause_after_standby_ : pause_after_standby_ / 16,
+                                  shortest_pause_after_standby, longest_pause_after_standby);
+  next_standby_ = end + pause_after_standby_;
 }
 
 void Progress::serve_emulator() {
-  Clock::time_point next_standby;
+  // ARP, MADs and connections also advance in the program's polls, and the watchers must follow.
+  device_.load()->management().on_work([card = card_.load()] { card->wake_sleeper(); });
+  on_call_ = this;
+  pause_after_standby_ = shortest_pause_after_standby;
   Clock::time_point woken = Clock::now();
   Clock::time_point worked = woken;
   Clock::time_point quiet_since = woken;
   while (!stopping_) {
-    if (worked >= next_standby && program_is_polling()) {
-      stand_by();
-      // A program that polls and watches memory by turns would wait for each tick.
-      quiet_since = woken = worked = Clock::now();
-      next_standby = woken + pause_after_standby;
-    }
     const bool found = look();
     const Clock::time_point now = Clock::now();
-    if (rdmadev_wait(device_, 0) != 0 || found) {
+    if (standby_is_wanted_.exchange(false)) {
+      stand_by();
+      quiet_since = woken = worked = Clock::now();
+    } else if (rdmadev_wait(device_, 0) != 0 || found) {
       quiet_since = worked = now;
     } else if (now - worked >= std::min<Clock::duration>((worked - woken) / 4, longest_spin)) {
       // A stream earns a spin across its gaps. A single message does not, since the program that it
       // is for may be waiting for this CPU.
+      cpus_->follow_program(now);
       const auto quiet = std::chrono::duration_cast<std::chrono::microseconds>(now - quiet_since);
       const auto sleep =
           std::clamp(quiet / quiet_time_per_sleep, longest_sleep, longest_idle_sleep);
@@ -141,12 +185,14 @@ void Progress::serve_emulator() {
       quiet_since = woken - now < sleep / 2 ? woken : quiet_since;
     }
   }
+  on_call_ = nullptr;
 }
 
 // A card raises no interrupt, so the longer it has been quiet, the less often this looks.
 void Progress::serve_card() {
   for (auto sleep = 0us; !stopping_; rdmadev_wait(device_, sleep.count())) {
     sleep = look() ? 0us : std::min(sleep * 5 / 4 + 10us, longest_sleep);
+    cpus_->follow_program(Clock::now());
   }
 }
 

@@ -1,4 +1,14 @@
-// The thread that keeps the device going while the program does something else.
+// The progress thread keeps the device going while the program does something else.
+//
+// An emulated card has no processor, so some thread must step it. The progress thread is in one of
+// two states:
+//
+//   on call   It sleeps until a packet, a doorbell or a timer needs it. This serves programs that
+//             watch memory or sleep on a descriptor. A thread that is inside a post, a poll or
+//             ibv_get_cq_event() steps the card itself (see Shift), so that a message costs one
+//             wake-up at most.
+//   standby   The program polls without pause, and its polls step the card. Nothing wakes the
+//             progress thread but a timer, at which it checks that the program still polls.
 #pragma once
 
 #include <rdmadev.h>
@@ -6,19 +16,26 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <vector>
+
+#include "lib/compat/verbs/progress_cpus.hpp"
+#include "lib/compat/verbs/reply_forecast.hpp"
+
+namespace rdmadev::emu {
+class SteppedCard;
+}
 
 namespace compat {
 
 class Progress {
  public:
   // Returns after stop().
-  void run(rdmadev_device* device, bool emulated);
+  void run(rdmadev_device* device);
   void stop();
-  // After run() has returned: lets it run again.
+  // After run() has returned: lets the device be closed, and run() be called again.
   void reset();
   bool is_stopping() const { return stopping_; }
   void watch(std::function<bool()> look);
@@ -28,22 +45,47 @@ class Progress {
   // While a CQ is armed, the program may stop polling at any moment.
   void count_armed(int change);
 
+  // The process's instance while it is on call, and otherwise null.
+  static Progress* on_call() { return on_call_.load(std::memory_order_acquire); }
+  static void forget_in_forked_child() { on_call_ = nullptr; }
+
  private:
+  friend class Shift;
   using Clock = std::chrono::steady_clock;
 
+  // What passes from one Shift to the next. `is_taken` guards the rest.
+  struct ShiftMemory {
+    std::atomic<bool> is_taken = false;
+    ReplyForecast forecast;
+    uint64_t requests_received = 0;
+    unsigned polls = 0;
+    bool has_delayed_standby = false;
+    unsigned waits_to_skip = 0;
+    unsigned skips_after_failure = 0;
+  };
+
   bool look();
+  bool deliver_verbs_events();
   bool program_is_polling() const;
   void stand_by();
   void serve_emulator();
   void serve_card();
 
+  static inline std::atomic<Progress*> on_call_ = nullptr;
+
   std::atomic<rdmadev_device*> device_ = nullptr;
+  std::atomic<rdmadev::emu::SteppedCard*> card_ = nullptr;  // null on a real card
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> standby_is_wanted_ = false;
+  std::atomic<bool> is_standing_by_ = false;
   std::atomic<int> armed_ = 0;
-  std::mutex standby_mutex_;
-  std::condition_variable standby_over_;
+  std::atomic<Clock::time_point> next_standby_{};
+  Clock::duration pause_after_standby_{};
+  std::optional<ProgressCpus> cpus_;
   std::mutex watchers_mutex_;
   std::vector<std::function<bool()>> watchers_;
+
+  alignas(64) ShiftMemory shifts_;
   alignas(64) std::atomic<uint64_t> last_poll_ = 0;
 };
 

@@ -17,7 +17,7 @@ std::atomic<RunReport*> run_report = nullptr;
 std::array reported_counters{ReportedCounter{"emu_packets_sent", &RunReport::packets},
                              ReportedCounter{"emu_retries", &RunReport::retries},
                              ReportedCounter{"emu_failed_requests", &RunReport::errors}};
-rdmadev::Time next_count;
+std::atomic<rdmadev::Time> next_count;
 
 // In the order of RunReport::object_kinds.
 template <class... Kinds>
@@ -41,12 +41,14 @@ void count_opening() {
 }
 
 void count_traffic(rdmadev_device* device) {
+  struct CountingMutex : std::mutex {};
   using namespace std::chrono_literals;
   RunReport* const report = run_report;
   const rdmadev::Time now = rdmadev::Clock::now();
-  if (report == nullptr || (now < next_count && !is_exiting())) {
+  if (report == nullptr || (now < next_count.load() && !is_exiting())) {
     return;
   }
+  const std::lock_guard lock{process_wide<CountingMutex>()};
   for (const auto& [name, value] : device->function().own_counters()) {
     const auto counter = std::ranges::find(reported_counters, name, &ReportedCounter::name);
     // A reset of the card starts them again.

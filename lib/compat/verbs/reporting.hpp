@@ -8,7 +8,7 @@
 
 namespace compat::reporting {
 
-// These two are for the progress thread. The second does its work only now and then.
+// The first is for the progress thread. The second does its work only now and then.
 void count_opening();
 void count_traffic(rdmadev_device* device);
 

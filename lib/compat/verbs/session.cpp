@@ -51,7 +51,6 @@ struct Session {
   std::atomic<bool> stays_open = false;
   bool has_eal = false;
   bool is_further_member = false;
-  bool forwards_events = false;
 };
 
 Session& session() {
@@ -210,6 +209,7 @@ void before_fork() {
 
 void after_fork_in_child() {
   memory_monitor::stop_in_forked_child();
+  Progress::forget_in_forked_child();
   session().mutex.unlock();
   if (session().device != nullptr || session().has_eal) {
     ++forks_with_open_device;
@@ -225,20 +225,15 @@ void* run_progress_thread(void* /*unused*/) {
   is_progress_thread = true;
   const int error = started.error = errno_of([&] {
     open_device(started);
-    if (!started.forwards_events) {
-      watch([] {
-        reporting::count_traffic(session().device);
-        return forward_events(session().device);
-      });
-      started.forwards_events = true;
-    }
+    // Creating it may fail, which only this part can report.
+    progress();
   });
   if (error != 0) {
     close_device(started);
   }
   sem_post(&started.has_finished_opening);
   if (error == 0) {
-    progress().run(started.device, started.info.doorbell == RDMADEV_DOORBELL_TRAPPED);
+    progress().run(started.device);
   }
   return nullptr;
 }

@@ -162,6 +162,7 @@ void Responder::receive_unreliable(const wire::Packet& request) {
 }
 
 void Responder::receive_datagram(const wire::Packet& request) {
+  ++qp_.engine().counters().requests_received;
   const uint32_t qkey = qp_.type() == QpType::gsi ? wire::gsi_qkey : qp_.settings().qkey;
   if (request.deth().qkey != qkey && qp_.type() != QpType::smi) {
     ++qp_.engine().counters().bad_qkey;

@@ -71,6 +71,7 @@ uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
     expected_psn_ = (expected_psn_ + psns) & wire::mask24;
     message_kind_ = traits.last ? Kind::reserved : traits.kind;
     msn_ += traits.last;
+    qp_.engine().counters().requests_received += traits.last;
     qp_.counters().requests[static_cast<size_t>(traits.kind)] += traits.last;
   }
   return verdict;

@@ -157,6 +157,16 @@ int MemberLink::descriptor() const {
   return file_.get();
 }
 
+bool MemberLink::set_wakeups(bool on) {
+  if (!on) {
+    self_.wants_bell.store(false, std::memory_order_relaxed);
+    return true;
+  }
+  self_.wants_bell.store(true, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return !has_input();
+}
+
 std::optional<Duration> MemberLink::poll_interval() const {
   return next_look_is_due_ ? Duration::zero() : look_interval;
 }

@@ -39,6 +39,7 @@ class MemberLink final : public Link {
   std::span<const Frame> receive() override;
   bool carrier() override { return !self_.is_down; }
   int descriptor() const override;
+  bool set_wakeups(bool on) override;
   std::optional<Duration> poll_interval() const override;
   void follow_port(const PortStatus& port) override;
 

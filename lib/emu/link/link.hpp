@@ -114,6 +114,9 @@ class Link {
   virtual void set_signal(bool /*on*/) {}
   // Readable when there is input, or -1. Ask again before each sleep.
   virtual int descriptor() const { return -1; }
+  // Turns off and on again the wake-ups that descriptor() has asked for, on a link that can do so
+  // without a system call. False if input has come that will cause none.
+  virtual bool set_wakeups(bool /*on*/) { return true; }
   // How long its owner may sleep, if no descriptor would wake it.
   virtual std::optional<Duration> poll_interval() const { return std::nullopt; }
   // Called whenever an address has changed, and as often as carrier().
@@ -192,6 +195,7 @@ class LinkFilter : public Link {
   std::span<const Frame> receive() override { return inner_->receive(); }
   bool carrier() override { return inner_->carrier(); }
   int descriptor() const override { return inner_->descriptor(); }
+  bool set_wakeups(bool on) override { return inner_->set_wakeups(on); }
   std::optional<Duration> poll_interval() const override { return inner_->poll_interval(); }
   void follow_port(const PortStatus& port) override { inner_->follow_port(port); }
 

@@ -10,6 +10,7 @@
 #include "lib/base/log.hpp"
 #include "lib/emu/local/engine_crew.hpp"
 #include "lib/emu/local/local_dma.hpp"
+#include "lib/emu/local/stepped_card.hpp"
 #include "lib/emu/local/unpinned_card.hpp"
 #include "lib/emu/local/wakeup.hpp"
 #include "lib/emu/port.hpp"
@@ -64,7 +65,11 @@ std::unique_lock<StepLock> lock_unless_holder_is_blocked(StepLock& step_lock) {
   return lock;
 }
 
-class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, DmaSpace {
+class LocalFunction final : public PciFunction,
+                            public SteppedCard,
+                            public UnpinnedCard,
+                            PciHost,
+                            DmaSpace {
  public:
   LocalFunction(std::string name, IovaLayout layout, uint64_t host_page)
       : name_(std::move(name)), dma_(layout, host_page) {}
@@ -128,15 +133,62 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     if (const bool stirred = wakeup_.take_stir(); stirred || timeout == Duration::zero()) {
       return stirred;
     }
+    // A thread that has taken over may be in a step, and have lost its CPU to this one. Waiting for
+    // the lock would stall both, so this sleeps until that thread hands back.
+    sleeps_until_ = never;
+    if (substitute_ != nullptr && mutex_.holder() != 0) {
+      wakeup_.sleep(Clock::now() + timeout, -1);
+      return false;
+    }
     auto lock = pause_card();
     const Time until = std::min(model_->next_deadline(), Clock::now() + timeout);
+    sleeps_until_ = until;
     const int descriptor = model_->wake_descriptor();
     lock.unlock();
     wakeup_.sleep(until, descriptor);
     return false;
   }
 
-  void note_work() override { wakeup_.stir(); }
+  void note_work() override {
+    if (substitute_.load(std::memory_order_relaxed) == __builtin_thread_pointer()) {
+      substitute_had_work_ = true;
+    } else {
+      wakeup_.stir();
+    }
+  }
+
+  void take_over() override {
+    substitute_.store(__builtin_thread_pointer(), std::memory_order_relaxed);
+    if (const auto lock = try_to_pause_card()) {
+      set_link_wakeups(false);
+    }
+  }
+
+  uint64_t requests_received() override {
+    if (const auto lock = try_to_pause_card(); lock && model_->network_port() != nullptr) {
+      requests_received_ = model_->network_port()->counters().requests_received;
+    }
+    return requests_received_;
+  }
+
+  bool had_work() override { return std::exchange(substitute_had_work_, false); }
+
+  bool hand_back() override {
+    substitute_ = nullptr;
+    const auto lock = try_to_pause_card();
+    return lock && set_link_wakeups(true) && posted_.empty() &&
+           model_->next_deadline() >= sleeps_until_.load() && sleeps_until_.load() != never;
+  }
+
+  void wake_sleeper() override { wakeup_.stir(); }
+
+  void set_polled(bool is_polled) override { is_polled_ = is_polled; }
+
+  void sleep_while_polled(Duration longest) override {
+    if (!wakeup_.take_stir()) {
+      wakeup_.sleep(Clock::now() + longest, -1);
+    }
+  }
 
   std::vector<std::pair<const char*, uint64_t>> own_counters() override {
     const auto lock = pause_card();
@@ -252,7 +304,7 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     if (has_vanished_.load(std::memory_order_relaxed) || !body()) {
       return false;
     }
-    wakeup_.stir();
+    note_card_work();
     return true;
   } catch (const std::bad_alloc&) {
     has_vanished_ = true;
@@ -266,6 +318,11 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
     return lock;
   }
 
+  // Several engines cannot be stopped without waiting for them.
+  std::unique_lock<StepLock> try_to_pause_card() {
+    return crew_ ? std::unique_lock<StepLock>{} : std::unique_lock{mutex_, std::try_to_lock};
+  }
+
   template <class T>
   void post(unsigned bar, uint64_t offset, T value) {
     PostedWrites* const doorbells =
@@ -275,7 +332,18 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
                        sizeof value})) {
       pause_card();
     }
-    wakeup_.stir();
+    note_card_work();
+  }
+
+  void note_card_work() {
+    if (!is_polled_.load(std::memory_order_relaxed)) {
+      note_work();
+    }
+  }
+
+  bool set_link_wakeups(bool on) {
+    Port* const port = model_->network_port();
+    return port == nullptr || port->set_wakeups(on);
   }
 
   bool is_hardware() const override { return false; }
@@ -309,6 +377,11 @@ class LocalFunction final : public PciFunction, public UnpinnedCard, PciHost, Dm
   int numa_node_ = static_cast<int>(rte_socket_id());
   PostedWrites posted_;
   Wakeup wakeup_;
+  std::atomic<Time> sleeps_until_ = never;   // never, while the sleeper does not watch the link
+  std::atomic<void*> substitute_ = nullptr;  // the thread that has taken over
+  bool substitute_had_work_ = false;
+  uint64_t requests_received_ = 0;  // as the substitute last saw it
+  std::atomic<bool> is_polled_ = false;
   std::atomic<bool> has_vanished_ = false;
   StepLock mutex_;  // guards the rest
   QuickClock clock_;
