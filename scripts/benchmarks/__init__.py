@@ -28,3 +28,12 @@ def output_of(*words: object, folder: Path | None = None, given: str = "",
     if result.returncode != 0:
         raise BenchError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def conda_forge(name: str, *packages: str) -> Path:
+    """A folder of the build in which those packages are installed."""
+    prefix = BUILD / name
+    if not (prefix / "conda-meta/history").exists():
+        output_of("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
+                  "--override-channels", "--channel", "conda-forge", *packages)
+    return prefix

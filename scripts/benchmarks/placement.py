@@ -8,12 +8,14 @@ the CPUs is taken before and after each, and only like is compared with like.
 import mmap
 import os
 import statistics
+import sys
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import BenchError
-from .measures import Measure
+from .programs import Figures, Program
 
 # A crossing takes less than this between cores that share a cache, and well over it otherwise.
 NEAR_NS = 160
@@ -21,9 +23,19 @@ NEAR_NS = 160
 
 @dataclass(frozen=True)
 class Sample:
-    measure: Measure
-    value: float
+    program: Program
+    figures: Figures
     crossing_ns: tuple[float, float]  # before and after
+
+    @property
+    def placement(self) -> str | None:
+        """None if the CPUs moved meanwhile."""
+        before, after = map(placement_of, self.crossing_ns)
+        return before if before == after else None
+
+
+def placement_of(crossing: float) -> str:
+    return "near" if crossing <= NEAR_NS else "far"
 
 
 def bounce(line: mmap.mmap, awaited: int, deadline: float) -> float:
@@ -56,21 +68,32 @@ def crossing_ns(cpus: list[int]) -> float:
         os.sched_setaffinity(0, cpus)
 
 
-def take_samples(measures: Sequence[Measure], seconds: float, cpus: list[int]) -> list[Sample]:
-    """Each in turn, and at least once."""
+def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int]) -> list[Sample]:
+    """Runs each at least once, and then whichever has the fewest samples in the present placement.
+    One that fails twice is left out from then on."""
     samples: list[Sample] = []
+    runs = Counter(dict.fromkeys(programs, 0))
+    failures: Counter[Program] = Counter()
+    placed: Counter[tuple[Program, str | None]] = Counter()
     end = time.monotonic() + seconds
     before = crossing_ns(cpus)
-    while len(samples) < len(measures) or time.monotonic() < end:
-        measure = measures[len(samples) % len(measures)]
-        value = measure.take(cpus)
+    while due := [program for program in runs if failures[program] < 2
+                  and (runs[program] == 0 or time.monotonic() < end)]:
+        program = min(due, key=lambda one: (placed[one, placement_of(before)], runs[one]))
+        runs[program] += 1
+        try:
+            figures = program.run(cpus)
+        except (BenchError, LookupError, ValueError) as error:
+            print(f"bench: {program}: {error!r}", file=sys.stderr)
+            failures[program] += 1
+            continue
         after = crossing_ns(cpus)
-        samples.append(Sample(measure, value, (before, after)))
+        samples.append(Sample(program, figures, (before, after)))
+        placed[program, samples[-1].placement] += 1
         before = after
     return samples
 
 
 def by_placement(samples: list[Sample]) -> dict[str, list[Sample]]:
-    """A sample during which the CPUs moved is left out."""
-    return {"near": [sample for sample in samples if max(sample.crossing_ns) <= NEAR_NS],
-            "far": [sample for sample in samples if min(sample.crossing_ns) > NEAR_NS]}
+    return {placement: [sample for sample in samples if sample.placement == placement]
+            for placement in ("near", "far")}

@@ -1,17 +1,18 @@
-"""Latency and bandwidth against size, beside the bare wire."""
+"""Latency and bandwidth against size, on each link and beside UCX."""
 
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 from . import BenchError, output_of
-from .measures import BANDWIDTH, LATENCY, Perf
-from .placement import by_placement, take_samples
+from .comparisons import Reading, ucx
+from .goals import Work
+from .placement import Sample, by_placement
+from .programs import BANDWIDTH, LATENCY, Program
 
-SIZES = [8, 64, 512, 4096, 32768, 262144]
-PLOTS = {
-    "latency": (LATENCY, "Half a round trip, µs", ["wire-lat", "write-lat", "send-lat"]),
-    "bandwidth": (BANDWIDTH, "GB/s", ["wire-bw", "write-bw", "read-bw"]),
-}
+SIZES = [8, 128, 1 << 10, 8 << 10, 64 << 10, 1 << 20]
+PLOTS = {"latency": (LATENCY, "Half a round trip, µs", "send-lat"),
+         "bandwidth": (BANDWIDTH, "GB/s", "write-bw")}
 STYLE = """
 set encoding utf8
 set terminal svg size 560,340 font "sans-serif,12" background "white"
@@ -24,26 +25,35 @@ set key top left
 """
 
 
-def draw(folder: Path, seconds: float, cpus: list[int]) -> None:
+def curves(plot: str) -> list[list[Reading]]:
+    figure, _, test = PLOTS[plot]
+    ours = [[replace(Work("", figure, test, size).native(link=link), name=f"{test}, {link}")
+             for size in SIZES] for link in ("fabric", "memif")]
+    return [*ours, [ucx(figure, size) for size in SIZES]]
+
+
+def programs() -> list[Program]:
+    return [program for plot in PLOTS for curve in curves(plot) for point in curve
+            for program in point.programs]
+
+
+def draw(folder: Path, samples: list[Sample]) -> None:
     """Writes latency.svg and bandwidth.svg, in the placement that has the most points."""
-    measures = {(test, size): Perf(test, figure, f"{test} --size {size}")
-                for size in SIZES for figure, _, tests in PLOTS.values() for test in tests}
-    groups = by_placement(take_samples(list(measures.values()), seconds, cpus))
-    if not any(groups.values()):
+    group = max(by_placement(samples).values(),
+                key=lambda group: len({sample.program for sample in group} & set(programs())))
+    if not group:
         raise BenchError("the CPUs moved during every sample")
-    placement = max(groups, key=lambda name: len({sample.measure for sample in groups[name]}))
-    crossing = statistics.median(sample.crossing_ns[0] for sample in groups[placement])
+    crossing = statistics.median(sample.crossing_ns[0] for sample in group)
     tics = ", ".join(f'"{size if size < 1024 else f"{size >> 10}K"}" {size}' for size in SIZES)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, (_, label, tests) in PLOTS.items():
+    for plot, (_, label, _) in PLOTS.items():
         script = [STYLE.format(tics=tics, first=SIZES[0], last=SIZES[-1]), f'set ylabel "{label}"',
-                  f'set title "Emulated mlx5 on memif; a cache line crosses in {crossing:.0f} ns"',
-                  "plot " + ", ".join(f'"-" with linespoints lw 2 pt 7 ps 0.5 title "{test}"'
-                                      for test in tests)]
-        for test in tests:
-            for size in SIZES:
-                values = [sample.value for sample in groups[placement]
-                          if sample.measure == measures[test, size]]
-                script += [f"{size} {statistics.median(values)}"] if values else []
+                  f'set title "Emulated mlx5; a cache line crosses in {crossing:.0f} ns"',
+                  "plot " + ", ".join(
+                      f'"-" with linespoints lw 2 pt 7 ps 0.5 title "{curve[0].name}"'
+                      for curve in curves(plot))]
+        for curve in curves(plot):
+            script += [f"{size} {figure.median}" for size, point in zip(SIZES, curve)
+                       if (figure := point.among(group))]
             script.append("e")
-        (folder / f"{name}.svg").write_text(output_of("gnuplot", given="\n".join(script) + "\n"))
+        (folder / f"{plot}.svg").write_text(output_of("gnuplot", given="\n".join(script) + "\n"))

@@ -1,9 +1,10 @@
 """Comparisons, and their tables."""
 
 import statistics
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+LONGEST_TABLE_IN_MANUAL = 12
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Figure:
 class Goal:
     ratio: float
     at_most: bool = False
+    far: float | None = None  # the ratio to reach in the far placement, if any
+
+    def when_far(self) -> "Goal | None":
+        return Goal(self.far, self.at_most) if self.far else None
 
     def __str__(self) -> str:
         return f"{'≤' if self.at_most else '≥'} {short(self.ratio)}"
@@ -39,6 +44,7 @@ class Row:
     ours: Figure
     peer: Figure
     goal: Goal | None = None
+    link: str = ""
 
     @property
     def ratio(self) -> float:
@@ -68,24 +74,44 @@ class Table:
         return {"title": self.title, "rows": rows, "unmeasured": self.unmeasured}
 
     def __str__(self) -> str:
-        """Markdown, padded so that it reads in a terminal too."""
-        cells = [["Work", "Unit", "rdmadev", "Peer", "Its figure", "Ratio", "Goal"]]
+        cells = [["Work", "Link", "Unit", "rdmadev", "Peer", "Its figure", "Ratio", "Goal"]]
         previous = None
         for row in self.rows:
-            own = [row.work, row.unit, str(row.ours)]
+            own = [row.work, row.link, row.unit, str(row.ours)]
             goal = f"{row.goal}: {'met' if row.met else 'MISSED'}" if row.goal else ""
-            cells.append([*([""] * 3 if own == previous else own),
+            cells.append([*([""] * len(own) if own == previous else own),
                           row.peer.name, str(row.peer), short(row.ratio), goal])
             previous = own
-        widths = [max(map(len, column)) for column in zip(*cells)]
-        cells.insert(1, ["-" * width for width in widths])
-        lines = [line_of(map(str.ljust, line, widths)) for line in cells]
         notes = [f"\nNot measured: {note}." for note in self.unmeasured]
-        return "\n".join([f"{self.title}:\n", *(lines if self.rows else []), *notes])
+        return "\n".join([f"{self.title}:\n", *([markdown(cells)] if self.rows else []), *notes])
+
+    def for_manual(self) -> str:
+        """Without goals and spreads. Of a long table it gives only the range of ratios for each
+        group of rows, which is what their work has before a colon."""
+        if len(self.rows) > LONGEST_TABLE_IN_MANUAL:
+            groups: dict[tuple[str, str], list[float]] = {}
+            for row in self.rows:
+                groups.setdefault((row.work.partition(":")[0], row.peer.name), []).append(row.ratio)
+            return f"{self.title}, as a share of the peer's:\n\n" + markdown([
+                ["Work", "Peer", "Cases", "Least", "Median", "Most"],
+                *([*group, str(len(ratios)),
+                   *(f"{pick:.0%}" for pick in (min(ratios), statistics.median(ratios),
+                                                max(ratios)))]
+                  for group, ratios in groups.items())])
+        return f"{self.title}:\n\n" + markdown([
+            ["Work", "Link", "Unit", "rdmadev", "Peer", "Its figure", "Ratio"],
+            *([row.work, row.link, row.unit, short(row.ours.median), row.peer.name,
+               short(row.peer.median), short(row.ratio)] for row in self.rows)])
 
 
-def line_of(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def markdown(rows: list[list[str]]) -> str:
+    """The first row is the heading. Cells are padded, so that it reads in a terminal too, and
+    empty columns are left out."""
+    columns = [column for column in zip(*rows) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    lines = list(zip(*columns))
+    lines.insert(1, tuple("-" * width for width in widths))
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def short(value: float) -> str:

@@ -26,7 +26,7 @@ def compare() -> Table:
     def milliseconds(name: str, times: tuple[float, ...]) -> Figure:
         return Figure.of(name, [1e3 * time for time in times])
 
-    table = Table("rmpp", "RMPP, between two processes")
+    table = Table("rmpp", "RMPP, between two processes on a fabric")
     table.rows += [
         Row("Segments of 64 MiB", "M/s",
             Figure.of("rdmadev", [SIZE / SEGMENT_DATA / time / 1e6 for time in large]),

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from . import REPOSITORY, output_of
-from .host import wire
-from .measures import BANDWIDTH, LATENCY, RATE, UNITS
+from .programs import BANDWIDTH, LATENCY, RATE, UNITS
 from .results import Figure, Goal, Row, Table
 
 ROUNDS = 5
@@ -45,19 +44,20 @@ def their_figure(report: str, key: str) -> float:
 
 
 def compare() -> Table:
-    table = Table("guest", "In a guest on emulated CPUs")
+    table = Table("guest", "In a guest on emulated CPUs, on memif")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         steps = "".join(
             f"rdmadev-perf {test} --size {size} {OUR_OPTIONS} >ours.{figure}.{turn}\n"
-            f"rdmadev-perf {wire(figure, size).words} {OUR_OPTIONS} >wire.{figure}.{turn}\n"
+            f"rdmadev-perf {test.replace('write', 'wire')} --size {size} {OUR_OPTIONS} "
+            f">wire.{figure}.{turn}\n"
             f"perftest theirs.{figure}.{turn} {their_test} -s {size} {COMMON}\n"
             for turn in range(ROUNDS) for figure, (_, test, size, their_test, *_) in CASES.items())
         output_of(REPOSITORY / "scripts/guest", "--hca=rxe", "--parallel", "--share", folder, "--",
                   "sh", "-ec", SET_UP + steps, folder=folder)
         for figure, (work, *_, key, factor) in CASES.items():
             ours = our_figure("rdmadev", folder.glob(f"ours.{figure}.*"), figure)
-            bare = our_figure("bare wire", folder.glob(f"wire.{figure}.*"), figure)
+            bare = our_figure("bare memif", folder.glob(f"wire.{figure}.*"), figure)
             theirs = [their_figure(file.read_text(), key) * factor
                       for file in folder.glob(f"theirs.{figure}.*")]
             goal = Goal(1 / GOAL, at_most=True) if figure == LATENCY else Goal(GOAL)
