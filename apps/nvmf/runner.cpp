@@ -45,6 +45,7 @@ Runner::Runner(Host& host, const Workload& workload) : host_(host), workload_(wo
 
   for (std::span data = host.data(); queues_.size() < workload.queues;) {
     queues_.push_back(&host.add_queue(workload.depth));
+    queues_.back()->set_in_capsule_limit(host.in_capsule_limit());
     for (uint32_t lane = 0; lane < workload.depth; ++lane) {
       lanes_.push_back({queues_.back(), data.first(workload.block_bytes)});
       data = data.subspan(workload.block_bytes);

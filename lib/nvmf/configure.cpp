@@ -141,7 +141,7 @@ void Subsystems::open_new_namespaces(std::vector<Plan>& plans) {
         fail("{}: namespace {} has the uuid of another", plan.config.nqn, wanted.nsid);
       }
       space->serial = ++last_serial_;
-      space->transport = equip_ ? equip_(&wanted) : nullptr;
+      space->transport = equip_ ? equip_(space.get()) : nullptr;
       insert_by_number(*plan.namespaces, std::move(space));
     }
   }

@@ -11,6 +11,11 @@ constexpr size_t max_buffer_bytes_of_flow = 4 << 20;
 // Longer than the transport's own retries.
 constexpr std::chrono::seconds send_timeout{30};
 
+bool is_write_to_ram(const Request& request) {
+  return request.space != nullptr && request.space->is_ram() &&
+         request.command.opcode == nvme_cmd_write;
+}
+
 }  // namespace
 
 void Poller::take_completion(const rdmadev_wc& completion) {
@@ -248,24 +253,36 @@ bool Poller::find_buffer(Slot& slot) {
   }
   flow.buffer_bytes += size;
   count(counters_.buffer_bytes_in_use, size);
+  slot.data_element = {reinterpret_cast<uintptr_t>(slot.buffer.data), length, slot.buffer.key};
   if (request.in_capsule) {
+    if (slot.saved_data.empty() && is_write_to_ram(request)) {
+      return true;  // it executes at once, from the capsule
+    }
     std::memcpy(slot.buffer.data, request.data, length);
     slot.saved_data = std::vector<std::byte>();
   }
   request.data = slot.buffer.data;
-  slot.data_element = {reinterpret_cast<uintptr_t>(request.data), length, slot.buffer.key};
   return true;
+}
+
+// Requests are filled in where they lie. Copying one that has just been built would stall store
+// forwarding, with wide loads after narrow stores.
+rdmadev_send_wr& Poller::add_send(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags,
+                                  const rdmadev_sge& element) {
+  rdmadev_send_wr& request = slot.connection->unposted.emplace_back();
+  request.wr_id = tagged(&slot, send_of_slot);
+  request.sg_list = &element;
+  request.num_sge = 1;
+  request.opcode = opcode;
+  request.send_flags = flags;
+  return request;
 }
 
 void Poller::transfer(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags) {
   const Sgl& sgl = slot.request.command.sgl;
-  slot.connection->unposted.push_back(
-      {.wr_id = tagged(&slot, send_of_slot),
-       .sg_list = &slot.data_element,
-       .num_sge = 1,
-       .opcode = static_cast<uint8_t>(opcode),
-       .send_flags = flags,
-       .wr = {.rdma = {sgl.address, static_cast<uint32_t>(sgl.key)}}});
+  rdmadev_send_wr& request = add_send(slot, opcode, flags, slot.data_element);
+  request.wr.rdma.remote_addr = sgl.address;
+  request.wr.rdma.rkey = sgl.key;
 }
 
 void Poller::post(Slot& slot) {
@@ -296,19 +313,19 @@ void Poller::respond(Slot& slot) {
   Connection& connection = *slot.connection;
   const Request& request = slot.request;
   const Sgl& sgl = request.command.sgl;
+  if (request.is_pinned) {
+    slot.data_element.addr = reinterpret_cast<uintptr_t>(request.data);
+    slot.data_element.lkey = slot.flow->share->ram_key;
+  }
   if (request.status == success && request.length != 0 && sends_to_host(request.command)) {
     transfer(slot, RDMADEV_WR_RDMA_WRITE, 0);
   }
   slot.completion = connection.queue.complete(request);
   slot.is_answered = true;
   const bool invalidates = sgl.type == SglType::keyed_invalidate;
-  connection.unposted.push_back(
-      {.wr_id = tagged(&slot, send_of_slot),
-       .sg_list = &slot.completion_element,
-       .num_sge = 1,
-       .opcode = static_cast<uint8_t>(invalidates ? RDMADEV_WR_SEND_WITH_INV : RDMADEV_WR_SEND),
-       .send_flags = RDMADEV_SEND_INLINE,
-       .invalidate_rkey = static_cast<uint32_t>(sgl.key)});
+  add_send(slot, invalidates ? RDMADEV_WR_SEND_WITH_INV : RDMADEV_WR_SEND, RDMADEV_SEND_INLINE,
+           slot.completion_element)
+      .invalidate_rkey = sgl.key;
   post(slot);
 }
 
@@ -316,8 +333,11 @@ void Poller::respond(Slot& slot) {
 void Poller::retire(Slot& slot) {
   --slot.connection->admitted;
   slot.is_fetching = false;
+  Request& request = slot.request;
+  if (std::exchange(request.is_pinned, false)) {
+    request.space->ram().unpin(request.data, request.length);
+  }
   if (std::exchange(slot.is_answered, false) && slot.flow->share != nullptr) {
-    const Request& request = slot.request;
     slot.flow->share->statistics.of(request.command.opcode)
         .record(request.status, request.length,
                 std::chrono::nanoseconds(now_ - slot.arrival).count());
@@ -338,7 +358,10 @@ void Poller::recycle(Slot& slot) {
 }
 
 void Poller::queue_receive(Receive& receive) {
-  unposted_receives_.push_back({tagged(&receive, shared_receive), &receive.element, 1});
+  rdmadev_recv_wr& request = unposted_receives_.emplace_back();
+  request.wr_id = tagged(&receive, shared_receive);
+  request.sg_list = &receive.element;
+  request.num_sge = 1;
 }
 
 void Poller::post_receives() {

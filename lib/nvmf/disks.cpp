@@ -17,7 +17,10 @@ bool step_in_ram(DiskJob& job) {
     return false;
   }
   const uint64_t bytes = std::min(job.length, ram_piece);
-  job.space->ram().zero(job.offset, bytes);
+  if (!job.space->ram().zero(job.offset, bytes)) {
+    job.status = out_of_memory;
+    return false;
+  }
   return job.advance(bytes);
 }
 

@@ -118,6 +118,14 @@ nvme_id_ns Host::identify_namespace(uint32_t nsid) {
 
 uint32_t Host::deepest_queue() const { return NVME_CAP_MQES(capabilities_) + 1; }
 
+uint32_t Host::in_capsule_limit() const {
+  constexpr uint32_t unit = 16;
+  const uint64_t capsule = uint64_t{controller_.ioccsz} * unit;
+  const bool takes_data = (controller_.sgls & NVME_CTRL_SGLS_OFFSET) != 0 &&
+                          controller_.icdoff == 0 && capsule > sizeof(Command);
+  return takes_data ? std::min<uint64_t>(capsule - sizeof(Command), max_transfer) : 0;
+}
+
 HostQueue& Host::add_queue(uint16_t depth) {
   if (granted_queues_ == 0) {
     const uint64_t granted = expect(admin_, "Set Features",

@@ -35,6 +35,7 @@ class Host {
   const nvme_id_ctrl& controller() const { return controller_; }
   nvme_id_ns identify_namespace(uint32_t nsid);
   uint32_t deepest_queue() const;
+  uint32_t in_capsule_limit() const;  // the data that the target takes in an I/O queue's capsule
 
   HostQueue& admin() { return admin_; }
   HostQueue& add_queue(uint16_t depth);

@@ -61,7 +61,7 @@ HostQueue::HostQueue(const Route& route, const Buffer& memory, uint32_t max_leng
       {.qp_type = RDMADEV_QPT_RC,
        .send_cq = cq_.get(),
        .recv_cq = cq_.get(),
-       .cap = {.max_send_wr = sends, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1},
+       .cap = {.max_send_wr = sends, .max_recv_wr = depth, .max_send_sge = 2, .max_recv_sge = 1},
        .flags = RDMADEV_QP_CREATE_MEMORY_OPS});
   answer_elements_.resize(depth);
   for (size_t index = depth; index-- != 0;) {
@@ -135,11 +135,17 @@ Command& HostQueue::submit(const Command& command, std::span<std::byte> data, ui
   Slot& slot = take_slot(tag);
   Command& capsule = commands()[slot.id] = command;
   capsule.id = slot.id;
-  if (!data.empty()) {
+  slot.elements[0] = capsules_.element(&capsule, sizeof capsule);
+  if (data.empty()) {
+    queue_capsule(slot, 1);
+  } else if (data.size() <= in_capsule_limit_ && !sends_to_host(command)) {
+    capsule.sgl = {.length = data.size(), .type = SglType::in_capsule};
+    slot.elements[1] = memory_.element(data.data(), data.size());
+    queue_capsule(slot, 2);
+  } else {
     capsule.sgl = register_data(slot, data, sends_to_host(command));
+    queue_capsule(slot, 1);
   }
-  slot.element = capsules_.element(&capsule, sizeof capsule);
-  queue_send(slot, {.sg_list = &slot.element, .num_sge = 1, .opcode = RDMADEV_WR_SEND});
   return capsule;
 }
 
@@ -148,8 +154,8 @@ void HostQueue::submit_capsule(std::span<std::byte> capsule, uint64_t tag) {
   if (capsule.size() >= offsetof(Command, nsid)) {
     std::memcpy(&capsule[offsetof(Command, id)], &slot.id, sizeof slot.id);
   }
-  slot.element = memory_.element(capsule.data(), capsule.size());
-  queue_send(slot, {.sg_list = &slot.element, .num_sge = 1, .opcode = RDMADEV_WR_SEND});
+  slot.elements[0] = memory_.element(capsule.data(), capsule.size());
+  queue_capsule(slot, 1);
 }
 
 Sgl HostQueue::register_data(Slot& slot, std::span<std::byte> data, bool target_writes) {
@@ -168,21 +174,34 @@ Sgl HostQueue::register_data(Slot& slot, std::span<std::byte> data, bool target_
   slot.is_registered = true;
   const uint32_t access = target_writes ? RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE
                                         : RDMADEV_ACCESS_REMOTE_READ;
-  unposted_registrations_.push_back({.opcode = RDMADEV_WR_REG_MR,
-                                     .new_rkey = slot.key,
-                                     .wr = {.reg = {slot.region.get(), access}}});
+  rdmadev_send_wr& request = unposted_registrations_.emplace_back();
+  request.opcode = RDMADEV_WR_REG_MR;
+  request.new_rkey = slot.key;
+  request.wr.reg = {slot.region.get(), access};
   return {reinterpret_cast<uintptr_t>(data.data()), length, slot.key, SglType::keyed_invalidate};
 }
 
-void HostQueue::queue_send(Slot& slot, rdmadev_send_wr send) {
+// As in the target, requests are filled in where they lie.
+rdmadev_send_wr& HostQueue::queue_send(Slot& slot, rdmadev_wr_opcode opcode) {
   ++slot.sends_pending;
   sending_.push_back(&slot);
-  send.wr_id = ++sends_queued_;
-  unposted_sends_.push_back(send);
+  rdmadev_send_wr& request = unposted_sends_.emplace_back();
+  request.wr_id = ++sends_queued_;
+  request.opcode = opcode;
+  return request;
+}
+
+void HostQueue::queue_capsule(Slot& slot, uint8_t elements) {
+  rdmadev_send_wr& request = queue_send(slot, RDMADEV_WR_SEND);
+  request.sg_list = slot.elements;
+  request.num_sge = elements;
 }
 
 void HostQueue::queue_receive(size_t index) {
-  unposted_receives_.push_back({index, &answer_elements_[index], 1});
+  rdmadev_recv_wr& request = unposted_receives_.emplace_back();
+  request.wr_id = index;
+  request.sg_list = &answer_elements_[index];
+  request.num_sge = 1;
 }
 
 void HostQueue::post() {
@@ -240,7 +259,7 @@ void HostQueue::take_answer(const rdmadev_wc& completion) {
     }
     ++remote_invalidations_;
   } else if (slot.is_registered) {
-    queue_send(slot, {.opcode = RDMADEV_WR_LOCAL_INV, .invalidate_rkey = slot.key});
+    queue_send(slot, RDMADEV_WR_LOCAL_INV).invalidate_rkey = slot.key;
   }
   slot.is_registered = false;
   finish_if_done(slot);
@@ -257,7 +276,9 @@ void HostQueue::take_sends_until(uint64_t number) {
 
 void HostQueue::finish_if_done(Slot& slot) {
   if (!slot.awaits_answer && slot.sends_pending == 0) {
-    done_.push_back({slot.tag, slot.completion});
+    Done& done = done_.emplace_back();
+    done.tag = slot.tag;
+    done.completion = slot.completion;
     free_.push_back(&slot);
   }
 }

@@ -1,4 +1,5 @@
-// A poll-mode host's queue. Each command's data get a fast registration of their own.
+// A poll-mode host's queue. Each command's data get a fast registration of their own, unless they
+// travel in its capsule.
 #pragma once
 
 #include <deque>
@@ -38,6 +39,8 @@ class HostQueue {
   bool is_full() const { return free_.empty(); }
   rdmadev_qp* qp() const { return qp_.get(); }
   uint64_t remote_invalidations() const { return remote_invalidations_; }
+  // From now on, data of up to this size go to the target in their command's capsule.
+  void set_in_capsule_limit(uint32_t bytes) { in_capsule_limit_ = bytes; }
 
   // The next poll() sends it, and until then the caller may alter the command.
   Command& submit(const Command& command, std::span<std::byte> data, uint64_t tag);
@@ -61,7 +64,7 @@ class HostQueue {
     bool is_registered;
     uint32_t key;
     Completion completion;
-    rdmadev_sge element;
+    rdmadev_sge elements[2];  // the command, and any data in its capsule
     rdmadev::Mr region;
   };
 
@@ -69,7 +72,8 @@ class HostQueue {
   void await_event(rdmadev_cm_event_type expected);
   Slot& take_slot(uint64_t tag);
   Sgl register_data(Slot& slot, std::span<std::byte> data, bool target_writes);
-  void queue_send(Slot& slot, rdmadev_send_wr send);
+  rdmadev_send_wr& queue_send(Slot& slot, rdmadev_wr_opcode opcode);
+  void queue_capsule(Slot& slot, uint8_t elements);
   void queue_receive(size_t index);
   void post();
   void take_answer(const rdmadev_wc& completion);
@@ -81,6 +85,7 @@ class HostQueue {
   const Route& route_;
   const Buffer& memory_;
   uint32_t max_pages_;
+  uint32_t in_capsule_limit_ = 0;
   std::vector<Slot> slots_;
   Buffer capsules_;
   std::vector<rdmadev_sge> answer_elements_;

@@ -44,6 +44,17 @@ Queue::Next deallocate(Request& request) {
   return Queue::Next::disk_job;
 }
 
+void execute_in_ram(RamDisk& ram, uint64_t offset, Request& request) {
+  if (request.command.opcode == nvme_cmd_write) {
+    request.status = ram.write(offset, request.data, request.length) ? success : out_of_memory;
+  } else if (std::byte* pinned = request.may_pin ? ram.pin(offset, request.length) : nullptr) {
+    request.data = pinned;
+    request.is_pinned = true;
+  } else {
+    ram.read(offset, request.data, request.length);
+  }
+}
+
 }  // namespace
 
 Status decode_io(const Namespaces& spaces, Request& request) {
@@ -90,11 +101,7 @@ Queue::Next execute_io(const Controller& controller,
   }
   const uint64_t offset = command.first_block() << space->block_shift();
   if (space->is_ram() && command.opcode != nvme_cmd_write_zeroes) {
-    if (command.opcode == nvme_cmd_read) {
-      space->ram().read(offset, request.data, request.length);
-    } else {
-      space->ram().write(offset, request.data, request.length);
-    }
+    execute_in_ram(space->ram(), offset, request);
     return Queue::Next::complete;
   }
   const bool reads = command.opcode == nvme_cmd_read;

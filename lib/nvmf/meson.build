@@ -7,7 +7,7 @@ nvmf_parts = {
   # These know no transport.
   'nvmf_commands': files('admin.cpp', 'config.cpp', 'configure.cpp', 'disks.cpp', 'fabrics.cpp',
     'file_worker.cpp', 'identify.cpp', 'identity.cpp', 'io.cpp', 'log_pages.cpp', 'memory.cpp',
-    'namespace.cpp', 'queue.cpp', 'subsystem.cpp'),
+    'namespace.cpp', 'queue.cpp', 'ram_disk.cpp', 'subsystem.cpp'),
   'nvmf_rdma': files('address.cpp', 'buffer.cpp', 'buffer_pools.cpp', 'data_path.cpp', 'host.cpp',
     'host_queue.cpp', 'poller.cpp', 'port.cpp', 'shares.cpp', 'target.cpp'),
 }

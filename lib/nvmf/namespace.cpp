@@ -104,6 +104,7 @@ void Namespace::distinguish_uuid() {
 }
 
 Namespace::~Namespace() {
+  transport.reset();  // it may have registered the RAM
   worker_.reset();
   if (descriptor_ >= 0) {
     close(descriptor_);

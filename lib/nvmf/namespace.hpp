@@ -1,6 +1,7 @@
 // A namespace: a raw file, a block device or RAM.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 
@@ -33,6 +34,7 @@ class Namespace : public std::enable_shared_from_this<Namespace> {
   Namespace(const Namespace&) = delete;
   ~Namespace();
 
+  const NamespaceConfig& config() const { return config_; }
   uint32_t nsid() const { return config_.nsid; }
   const Uuid& uuid() const { return uuid_; }
   bool read_only() const { return config_.read_only; }

@@ -201,6 +201,7 @@ void Poller::prepare(Connection& connection, rdmadev_cm_id* id) {
   connection.free_slots.reserve(connection.slots.size());
   for (Slot& slot : connection.slots) {
     slot.connection = &connection;
+    slot.request.may_pin = true;
     slot.completion_element = inline_element(slot.completion);
     connection.free_slots.push_back(&slot);
   }

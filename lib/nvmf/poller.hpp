@@ -99,7 +99,9 @@ class Poller {
   bool try_open(Flow& flow);
   void admit(Flow& flow);
   bool find_buffer(Slot& slot);
-  void transfer(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags);
+  static rdmadev_send_wr& add_send(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags,
+                                   const rdmadev_sge& element);
+  static void transfer(Slot& slot, rdmadev_wr_opcode opcode, uint8_t flags);
   void post(Slot& slot);
   void execute(Slot& slot);
   void respond(Slot& slot);

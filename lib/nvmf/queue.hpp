@@ -19,6 +19,9 @@ struct Request {
   Namespace* space;
   // decode() points it at the data in the capsule, if any. The transport gives it a buffer.
   std::byte* data;
+  // If the transport allows it, a read points `data` at the RAM disk, which the transport unpins.
+  bool may_pin;
+  bool is_pinned;
   DiskJob job;
   // Keeps the namespaces of a job that syncs them all. The transport drops it with the command.
   std::shared_ptr<const Namespaces> flushed_spaces;

@@ -111,7 +111,7 @@ uint64_t check_ram(const std::vector<SubsystemConfig>& configs);
 class Subsystems {
  public:
   // Makes the transport's state for a new namespace, or with null for a new subsystem.
-  using Equip = std::function<std::unique_ptr<TransportState>(const NamespaceConfig*)>;
+  using Equip = std::function<std::unique_ptr<TransportState>(const Namespace*)>;
 
   Subsystems(const std::vector<SubsystemConfig>& configs, Log log,
              Namespace::Purpose purpose = Namespace::Purpose::serve, Equip equip = {});

@@ -30,7 +30,7 @@ Target::Target(std::span<rdmadev_device* const> devices, TargetConfig config)
     : threads_(config.threads),
       pds_(alloc_pds(devices)),
       subsystems_({}, std::move(config.log), Namespace::Purpose::serve,
-                  [this](const NamespaceConfig* space) { return make_shares(space); }) {
+                  [this](const Namespace* space) { return make_shares(space); }) {
   reconfigure(config.subsystems);
   try {
     for (unsigned index = 0; index < devices.size(); ++index) {
@@ -71,8 +71,9 @@ void Target::check_memory(const std::vector<SubsystemConfig>& configs) const {
 
 // With no namespace, they are a subsystem's. Of the commands that name no namespace, only flushes
 // wait for a disk, and they have no data.
-std::unique_ptr<TransportState> Target::make_shares(const NamespaceConfig* space) const {
-  std::vector<uint32_t> sizes(threads_ + 1, space != nullptr ? reserve_size(*space) : page_size);
+std::unique_ptr<TransportState> Target::make_shares(const Namespace* space) const {
+  std::vector<uint32_t> sizes(threads_ + 1,
+                              space != nullptr ? reserve_size(space->config()) : page_size);
   if (space != nullptr) {
     sizes[0] = 0;  // admin queues do no I/O
   }
@@ -81,7 +82,9 @@ std::unique_ptr<TransportState> Target::make_shares(const NamespaceConfig* space
     const bool has_failed = has_ports_ && ports_[index]->has_failed();
     pds[index] = has_failed ? nullptr : pds_[index].get();
   }
-  return std::make_unique<Shares>(pds, sizes);
+  return std::make_unique<Shares>(
+      pds, sizes,
+      space != nullptr && space->is_ram() ? space->ram().bytes() : std::span<std::byte>());
 }
 
 std::vector<std::string> Target::reconfigure(const std::vector<SubsystemConfig>& configs) {

@@ -45,7 +45,7 @@ class Target {
   std::string name_of_buffers() const;
   size_t eal_bytes() const;
   void check_memory(const std::vector<SubsystemConfig>& configs) const;
-  std::unique_ptr<TransportState> make_shares(const NamespaceConfig* space) const;
+  std::unique_ptr<TransportState> make_shares(const Namespace* space) const;
 
   unsigned threads_;
   bool has_ports_ = false;  // the first subsystems are made before them

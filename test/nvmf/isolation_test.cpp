@@ -118,8 +118,13 @@ TEST(RamDisk, ThreadsSeeEachBlockWhole) {
     const Bytes written(size, value);
     Bytes read(size);
     for (unsigned round = 0; round < 50'000; ++round) {
-      disk.write(0, written.data(), size);
-      disk.read(0, read.data(), size);
+      EXPECT_TRUE(disk.write(0, written.data(), size));
+      if (const std::byte* pinned = round % 2 == 0 ? disk.pin(0, size) : nullptr) {
+        std::memcpy(read.data(), pinned, size);
+        disk.unpin(pinned, size);
+      } else {
+        disk.read(0, read.data(), size);
+      }
       for (size_t at = 0; at < size; at += page_size) {
         torn += std::memcmp(&read[at], &read[at + 1], page_size - 1) != 0 ? 1 : 0;
       }
@@ -129,6 +134,34 @@ TEST(RamDisk, ThreadsSeeEachBlockWhole) {
   work(std::byte{2});
   other.join();
   EXPECT_EQ(torn, 0);
+  EXPECT_NE(disk.pin(0, size), nullptr) << "a shadow was left behind";
+}
+
+TEST(RamDisk, APinnedPageKeepsItsBytesWhileWritesGoOn) {
+  constexpr size_t size = 2 * page_size + sector;
+  RamDisk disk(size);
+  Bytes before(size);
+  randomize(before);
+  ASSERT_TRUE(disk.write(0, before.data(), size));
+  const std::byte* first = disk.pin(page_size, page_size + sector);
+  const std::byte* second = disk.pin(2 * page_size, sector);
+
+  Bytes after = before;
+  randomize(std::span(after).subspan(sector, page_size));
+  std::ranges::fill(std::span(after).last(sector), std::byte{});
+  ASSERT_TRUE(disk.write(sector, &after[sector], page_size));
+  ASSERT_TRUE(disk.zero(size - sector, sector));
+  Bytes read(size);
+  disk.read(0, read.data(), size);
+  EXPECT_TRUE(same(read, after));
+  EXPECT_TRUE(same({first, page_size + sector}, std::span(before).subspan(page_size)));
+  EXPECT_EQ(disk.pin(0, size), nullptr);
+
+  disk.unpin(first, page_size + sector);
+  EXPECT_TRUE(same({second, sector}, std::span(before).last(sector)));
+  disk.unpin(second, sector);
+  EXPECT_TRUE(same(disk.bytes(), after));
+  EXPECT_EQ(disk.pin(0, size), disk.bytes().data());
 }
 
 }  // namespace

@@ -69,7 +69,9 @@ inline Bytes contents_of(const Namespace& space, const ScratchFile& file) {
   if (!space.is_ram()) {
     return file.contents();
   }
-  return {space.ram().bytes().begin(), space.ram().bytes().end()};
+  Bytes bytes(space.ram().bytes().size());
+  space.ram().read(0, bytes.data(), bytes.size());
+  return bytes;
 }
 
 // Makes a file's reads and writes hang in the kernel, by putting a socket in its place whose peer

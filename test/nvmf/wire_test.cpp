@@ -227,6 +227,27 @@ TEST_P(Data, AHostThatDiesInAWriteLeavesItWholeOrUndone) {
   EXPECT_GT(undone, 0);
 }
 
+// On a lossy cable the reads are sent again and again, while the writes change their blocks.
+TEST_P(Data, ReadsBesideWritesSeeWholeBlocks) {
+  constexpr uint32_t sectors = 8, length = sectors * sector, commands = 32;
+  const auto host = connect();
+  HostQueue& queue = host->add_queue(commands);
+  queue.set_in_capsule_limit(host->in_capsule_limit());
+  const auto data_of = [&](uint32_t index) { return host->data().subspan(index * length, length); };
+  rdmadev::check(rdmadev_emu_set(target_device.get(), "drop=0.05"));
+  for (uint32_t index = 0; index < commands; ++index) {
+    std::ranges::fill(data_of(index), static_cast<std::byte>(index));
+    queue.submit(index % 2 == 0 ? write_command(0, sectors) : read_command(0, sectors),
+                 data_of(index), 0);
+  }
+  drain(queue, commands);
+  EXPECT_EQ(queue.remote_invalidations(), 1 + commands / 2) << "the writes are in their capsules";
+  for (uint32_t index = 1; index < commands; index += 2) {
+    EXPECT_TRUE(same(data_of(index), data_of(index - 1))) << index;
+  }
+  EXPECT_TRUE(same(std::span<const std::byte>(contents()).first(length), data_of(commands - 2)));
+}
+
 TEST_P(Data, DataInACapsuleSurviveWhileItsCommandWaits) {
   const auto host = connect();
   HostQueue& queue = host->add_queue(64);
