@@ -126,7 +126,9 @@ def cheaper(one: Cost, other: Cost) -> Cost:
 def provider_costs(family: str) -> dict[Case, Cost]:
     """The cheaper of Debian's provider and conda-forge's, on Linux's driver in a guest. The style
     "native" has the cheapest way to post with the cheapest way to poll."""
-    count = shlex.join([*AT_THEIR_BEST, *CALLGRIND, str(BUILD / "test/perf/cost-libibverbs")])
+    # Linux offers XRC on a FastLinQ, but the emulated one has none.
+    count = shlex.join([*AT_THEIR_BEST, *CALLGRIND, str(BUILD / "test/perf/cost-libibverbs"),
+                        *(["xrc"] if family == "qedr" else [])])
     libraries = {"debian": "", "conda-forge": str(conda_forge_libraries())}
     script = " && ".join(
         f"mkdir {name} && env -C {name} LD_LIBRARY_PATH={shlex.quote(path)} {count}"

@@ -1,4 +1,5 @@
-// Counts libibverbs' calls on its first device, in each style that the provider has.
+// Counts libibverbs' calls on its first device, in each style that the provider has. The
+// arguments name shapes to leave out.
 //
 // With ON_MAPPED_CARD the program holds the drop-in, which opens a mapped_card.hpp of the family
 // that its environment names as the device.
@@ -372,13 +373,17 @@ class VerbsRig {
 }  // namespace
 }  // namespace cost
 
-int main() try {
+int main(int argc, char** argv) try {
+  std::vector<cost::Shape> shapes = cost::all_shapes();
+  std::erase_if(shapes, [&](const cost::Shape& shape) {
+    return std::count(argv + 1, argv + argc, shape.name) != 0;
+  });
   ibv_device** devices = ibv_get_device_list(nullptr);
   cost::require(devices != nullptr && devices[0] != nullptr, "find a device");
   ibv_context* context = ibv_open_device(devices[0]);
   cost::require(context != nullptr, "open the device");
   for (const bool extended : {false, true}) {
-    cost::count<cost::VerbsRig>(extended ? "extended" : "classic", context, extended);
+    cost::count<cost::VerbsRig>(shapes, extended ? "extended" : "classic", context, extended);
   }
   return 0;
 } catch (const std::exception& error) {

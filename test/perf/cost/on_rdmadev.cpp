@@ -211,7 +211,7 @@ class Rig {
 int main(int argc, char** argv) try {
   const app::Eal eal({.program = "cost-rdmadev"});
   rdmadev_device* device = cost::open_mapped_card(argc == 2 ? argv[1] : "");
-  cost::count<cost::Rig>("native", device);
+  cost::count<cost::Rig>(cost::all_shapes(), "native", device);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "cost-rdmadev: %s\n", error.what());

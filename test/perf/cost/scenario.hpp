@@ -203,8 +203,8 @@ void run_burst(Rig& rig, const Shape& shape, uint32_t first, uint32_t messages) 
 // A Rig has the shape's QPs, each connected to itself, a send CQ and a receive CQ. Callgrind writes
 // a file for each length of burst.
 template <class Rig, class... Arguments>
-void count(std::string_view style, Arguments&... arguments) {
-  for (const Shape& shape : all_shapes()) {
+void count(std::span<const Shape> shapes, std::string_view style, Arguments&... arguments) {
+  for (const Shape& shape : shapes) {
     try {
       // The device may use a rig's memory until the process ends.
       Rig& rig = *new Rig(shape, arguments...);
