@@ -12,6 +12,7 @@
 #include <new>
 #include <system_error>
 
+#include "lib/base/uncancellable.hpp"
 #include "lib/compat/hidden_accesses.hpp"
 #include "lib/compat/origin.hpp"
 #include "lib/compat/session.hpp"
@@ -85,15 +86,7 @@ inline void check(int rdmadev_result) {
 
 // A thread that was cancelled in a call would leave the device half changed. So it can be cancelled
 // only where it waits for an event, which is outside the scope of one of these.
-class Uncancellable {
- public:
-  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  Uncancellable(const Uncancellable&) = delete;
-  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
+using rdmadev::Uncancellable;
 
 // Each of the next four runs the body of a public function, and reports in one of the manners that
 // the real libraries have. All set errno. The call's name defaults to the calling function's.

@@ -18,6 +18,8 @@ class HiddenAccesses {
   HiddenAccesses(const HiddenAccesses&) = delete;
   ~HiddenAccesses() { annotate(AnnotateIgnoreWritesEnd); }
 
+  static bool has_sanitizer() { return AnnotateIgnoreWritesBegin != nullptr; }
+
  private:
   // When the libraries are themselves built with the sanitizer, it must see everything.
   static void annotate([[maybe_unused]] void (*annotation)(const char*, int)) {

@@ -11,6 +11,7 @@ compat_parts = {
       'verbs/memory_hooks.cpp', 'verbs/memory_monitor.cpp', 'verbs/private_eal.cpp',
       'verbs/reporting.cpp', 'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/stalls.cpp', 'verbs/unsupported.cpp',
       'verbs/later_calls.cpp', 'verbs/progress_cpus.cpp', 'verbs/shift.cpp', 'verbs/sysfs.cpp',
+      'verbs/gate.cpp', '../../pmd/providers.cpp',
     ),
   },
   'rdmacm': {

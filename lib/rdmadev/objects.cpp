@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "lib/base/uncancellable.hpp"
 #include "lib/rdmadev/device.hpp"
 
 namespace {
@@ -22,6 +23,7 @@ uint16_t refuse_receive(rdmadev_qp* qp, const rdmadev_recv_wr* /*requests*/, uin
 
 template <auto post, auto cq, class Request>
 uint16_t post_stranded(rdmadev_qp* qp, const Request* requests, uint16_t count) {
+  const rdmadev::Uncancellable scope;  // raising the event may write to a descriptor
   const auto lock = qp->device.lock();
   const uint16_t posted = (qp->*post)(qp, requests, count);
   qp->set_stranded(true);  // which puts its queues back on the lists to flush
@@ -94,14 +96,18 @@ void rdmadev_qp::set_stranded(bool stranded) {
 // Swapping the burst functions saves them a test of the state.
 void rdmadev_qp::choose_bursts(uint32_t in_state) {
   using Init = rdmadev_qp_init_attr;
-  post_send.set(init.cap.max_send_wr == 0 || in_state < RDMADEV_QPS_RTS ? refuse_send
+  const bool sends = init.cap.max_send_wr != 0 && in_state >= RDMADEV_QPS_RTS;
+  const bool receives = init.cap.max_recv_wr != 0 && in_state != RDMADEV_QPS_RESET;
+  post_send.set(!sends ? refuse_send
                 : is_stranded_
                     ? post_stranded<&rdmadev_qp::pmd_post_send, &Init::send_cq, rdmadev_send_wr>
                     : pmd_post_send);
-  post_recv.set(init.cap.max_recv_wr == 0 || in_state == RDMADEV_QPS_RESET ? refuse_receive
+  post_recv.set(!receives ? refuse_receive
                 : is_stranded_
                     ? post_stranded<&rdmadev_qp::pmd_post_recv, &Init::recv_cq, rdmadev_recv_wr>
                     : pmd_post_recv);
+  takes_sends = sends && !is_stranded_;
+  takes_receives = receives && !is_stranded_;
 }
 
 void rdmadev_mr::cover(rdmadev::Registration registration) {

@@ -115,7 +115,7 @@ struct Registration {
 };
 
 // Where a fast-path call leaves its reason for taking less than it was given. It allocates nothing.
-[[gnu::cold]] void refuse(int code, const char* reason);
+[[gnu::cold, gnu::noinline]] void refuse(int code, const char* reason);
 
 // The same, for a check that returns false.
 inline bool refused(int code, const char* reason) {
@@ -271,6 +271,9 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
 
   rdmadev::SendBurst post_send;
   rdmadev::ReceiveBurst post_recv;
+  // Whether those two are the PMD's own. The drop-in may then write to the queues directly.
+  std::atomic<bool> takes_sends = false;
+  std::atomic<bool> takes_receives = false;
   uint32_t number = 0;
   // An error completion changes it too.
   std::atomic<rdmadev_qp_state> state = RDMADEV_QPS_RESET;

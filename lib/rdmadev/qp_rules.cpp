@@ -4,6 +4,7 @@
 
 #include "lib/rdmadev/api.hpp"
 #include "lib/rdmadev/memory_rules.hpp"
+#include "lib/rdmadev/rings/request_rules.hpp"
 
 namespace rdmadev {
 namespace {
@@ -206,8 +207,8 @@ Result<rdmadev_qp_init_attr> check_init_attr(const Device& device, rdmadev_qp_in
   RDMADEV_TRY(check_range("max_send_sge", attr.cap.max_send_sge, 0, info.max_sge));
   RDMADEV_TRY(check_range("max_recv_sge", attr.cap.max_recv_sge, 0, info.max_sge));
   RDMADEV_TRY(check_range("max_inline_data", attr.cap.max_inline_data, 0, info.max_inline_data));
-  if ((attr.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0 && attr.qp_type != RDMADEV_QPT_RC &&
-      attr.qp_type != RDMADEV_QPT_UC) {
+  if ((attr.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0 &&
+      (opcodes_of(attr.qp_type) & opcodes::key_changes) == 0) {
     return fail(EOPNOTSUPP, "only RC and UC QPs take RDMADEV_QP_CREATE_MEMORY_OPS");
   }
   return attr;

@@ -27,7 +27,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "pmd/common": ["lib/rdmadev", "lib/wire"],
     "pmd/*/driver": ["pmd/=/hw", "pmd/common"],
     "pmd/*/emu": ["pmd/=/hw", "lib/emu"],
-    "pmd": ["pmd/*/driver", "pmd/*/emu"],
+    "pmd": ["pmd/*/driver", "pmd/*/emu", "lib/compat"],
     "apps/emu": ["pmd/*/emu"],
     "apps/common": [PUBLIC],
     "apps/info": ["apps/common", "lib/bus"],

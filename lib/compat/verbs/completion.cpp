@@ -1,60 +1,27 @@
 // Completion queues, with the classic and the extended way to poll them.
-#include <endian.h>
+#include "lib/compat/verbs/completion.hpp"
+
 #include <sched.h>
 
-#include <span>
-
-#include "lib/compat/verbs/objects.hpp"
-#include "lib/compat/verbs/shift.hpp"
+#include "lib/rdmadev/device.hpp"
 
 namespace compat {
 namespace {
 
-// Statuses, opcodes and flags have the same numbers on both sides.
-ibv_wc translate(const rdmadev_wc& in) {
-  ibv_wc out{.wr_id = in.wr_id,
-             .status = static_cast<ibv_wc_status>(in.status),
-             .opcode = static_cast<ibv_wc_opcode>(in.opcode),
-             .byte_len = in.byte_len,
-             .qp_num = in.qp_num,
-             .wc_flags = in.wc_flags};
-  if (in.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
-    out.vendor_err = in.vendor_err;
-  } else if (in.opcode >= RDMADEV_WC_RECV && (in.wc_flags & RDMADEV_WC_TM_MATCH) == 0) {
-    out.imm_data = (in.wc_flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(in.imm_data) : in.imm_data;
-    out.src_qp = in.ud.src_qp;
-    out.slid = in.ud.slid;
-    out.dlid_path_bits = in.ud.slid != 0 ? in.ud.path_bits : 0;
-    // On RoCE, libmlx5 gives the kind of header here, and UCX counts on it.
-    out.sl = in.ud.slid != 0 || in.ud.ip_version == 0 ? in.ud.sl : in.ud.ip_version == 6 ? 1 : 2;
-  }
-  return out;
-}
-
-// A flush follows from another failure or from ibv_modify_qp, and there may be thousands.
-void explain_failures(std::span<const rdmadev_wc> completions) {
-  const Uncancellable scope;
-  for (const rdmadev_wc& completion : completions) {
-    if (completion.status != RDMADEV_WC_SUCCESS && completion.status != RDMADEV_WC_WR_FLUSH_ERR) {
-      narrate("ibv_poll_cq: {}", rdmadev_wc_explain(&completion));
-    }
-  }
-}
-
-// Gives a count, or a negative errno.
-int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
+// Runs a poll with all the guards. `poll` gives a count, and so does this, or a negative errno.
+int guard_poll(Cq& cq, const std::atomic<bool>& blocker, const auto& poll) {
   constexpr unsigned empty_polls_per_yield = 64;
   int count = 0;
   bool in_vain = false;
-  const int error = through(cq.gate, [&] {
-    count = rdmadev_poll(cq.native, completions.data(), completions.size());
+  const int error = through(cq.gate, blocker, [&] {
+    if (--cq.native->polls_until_progress < 0) {
+      cq.native->device.progress_and_poll(*cq.native, nullptr, 0);
+    }
+    count = poll();
     cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
     in_vain = count == 0 && cq.empty_polls % empty_polls_per_yield == 0;
     return 0;
   });
-  if (is_verbose()) [[unlikely]] {
-    explain_failures(completions.first(count));
-  }
   if (cq.emulators_thread != nullptr) {
     // What the program waits for is the work of another thread, which may need this CPU.
     if (in_vain) {
@@ -65,50 +32,7 @@ int poll_native(Cq& cq, std::span<rdmadev_wc> completions) {
   return error != 0 ? -error : count;
 }
 
-int poll_classic(ibv_cq* cq, int wanted, ibv_wc* out) {
-  std::array<rdmadev_wc, 64> burst;
-  int done = 0;
-  while (done < wanted) {
-    const int asked = std::min<int>(wanted - done, burst.size());
-    const int count = poll_native(self(cq), std::span{burst}.first(asked));
-    if (count < 0) {
-      return count;
-    }
-    std::ranges::transform(std::span{burst}.first(count), out + done, translate);
-    done += count;
-    if (count < asked) {
-      break;
-    }
-  }
-  return done;
-}
-
-int poll_next(ibv_cq_ex* handle) {
-  Cq& cq = self(handle);
-  const int count = poll_native(cq, {&cq.current, 1});
-  if (count <= 0) {
-    return count == 0 ? ENOENT : -count;
-  }
-  cq.wr_id = cq.current.wr_id;
-  cq.status = static_cast<ibv_wc_status>(cq.current.status);
-  return 0;
-}
-
-int poll_first(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
-  if (self(cq).gate.is_inherited()) {
-    return ENODEV;
-  }
-  if (attr->comp_mask != 0) {
-    call_on(cq, "ibv_start_poll").say("comp_mask must be 0");
-    return EINVAL;
-  }
-  std::unique_lock lock{self(cq).reader};
-  const int error = poll_next(cq);
-  if (error == 0) {
-    lock.release();
-  }
-  return error;
-}
+int poll_classic(ibv_cq* cq, int wanted, ibv_wc* out) { return self(cq).poll(cq, wanted, out); }
 
 template <class Result, auto field>
 Result read_field(ibv_cq_ex* cq) {
@@ -116,9 +40,9 @@ Result read_field(ibv_cq_ex* cq) {
 }
 
 void add_reader_calls(ibv_cq_ex& cq) {
-  cq.start_poll = with_shift<Verb::start_poll, poll_first>();
-  cq.next_poll = poll_next;
-  cq.end_poll = [](ibv_cq_ex* handle) { self(handle).reader.unlock(); };
+  cq.end_poll = [](ibv_cq_ex* handle) {
+    self(handle).has_reader.store(false, std::memory_order_release);
+  };
   cq.read_opcode = read_field<ibv_wc_opcode, &ibv_wc::opcode>;
   cq.read_vendor_err = read_field<uint32_t, &ibv_wc::vendor_err>;
   cq.read_byte_len = read_field<uint32_t, &ibv_wc::byte_len>;
@@ -179,6 +103,7 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
   const rdmadev_cq_attr wanted{
       .size = sizeof wanted, .cqe = entries_for(attr.cqe), .context = cq->classic()};
   check(rdmadev_create_cq(device(), &wanted, &cq->native));
+  choose_calls(*cq);
   if (attr.channel != nullptr) {
     ++std::atomic_ref{attr.channel->refcnt};
   }
@@ -186,6 +111,52 @@ Cq* make_cq(ibv_context* context, const ibv_cq_init_attr_ex& attr) {
 }
 
 }  // namespace
+
+// A flush follows from another failure or from ibv_modify_qp, and there may be thousands.
+void explain_failure(const rdmadev_wc& completion) {
+  if (is_verbose() && completion.status != RDMADEV_WC_WR_FLUSH_ERR) {
+    narrate("ibv_poll_cq: {}", rdmadev_wc_explain(&completion));
+  }
+}
+
+int poll_translated(ibv_cq* cq, int wanted, ibv_wc* out) {
+  rdmadev_cq* const native = self(cq).native;
+  std::array<rdmadev_wc, 64> burst;
+  int done = 0;
+  while (done < wanted) {
+    const int asked = std::min<int>(wanted - done, burst.size());
+    const int count = native->poll(native, burst.data(), asked);
+    for (const rdmadev_wc& completion : std::span{burst}.first(count)) {
+      rdmadev::CompletionWriter<ibv_wc>::put(out[done++], completion);
+    }
+    if (count < asked) {
+      break;
+    }
+  }
+  return done;
+}
+
+int poll_guarded(ibv_cq* cq, int wanted, ibv_wc* out, int (*poll)(ibv_cq*, int, ibv_wc*)) {
+  return guard_poll(self(cq), never_set, [&] { return poll(cq, wanted, out); });
+}
+
+int read_guarded(Cq& cq, const ibv_poll_cq_attr* first) {
+  if (first != nullptr && first->comp_mask != 0 && !cq.gate.is_inherited()) {
+    call_on(cq.classic(), "ibv_start_poll").say("comp_mask must be 0");
+    return EINVAL;
+  }
+  const int count = guard_poll(cq, first != nullptr ? cq.has_reader : never_set, [&] {
+    if (cq.native->poll(cq.native, &cq.current, 1) == 0) {
+      return 0;
+    }
+    show_current(cq, first != nullptr);
+    if (cq.status != IBV_WC_SUCCESS) {
+      explain_failure(cq.current);
+    }
+    return 1;
+  });
+  return count > 0 ? 0 : count == 0 ? ENOENT : -count;
+}
 
 void Cq::set_armed(bool now) {
   if (armed.exchange(now) != now) {

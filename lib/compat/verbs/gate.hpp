@@ -1,73 +1,135 @@
 // libibverbs is thread-safe, while rdmadev lets one thread at a time use a CQ and the queues that
 // complete on it. So those share a lock, and threads that have queues of their own never meet.
+//
+// Nearly always one thread does all the posting and polling, so the lock is biased. The thread that
+// it favours enters with plain loads and stores. Any other takes a mutex and withdraws the favour,
+// with a membarrier(2) in place of the fence that the favoured thread has left out.
 #pragma once
 
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "lib/compat/call.hpp"
 
 namespace compat {
 
+// A thread's own way into one lock. It is never given to another thread, since a thread that has
+// lost the favour may still write to it.
+class Seat {
+ public:
+  // It fails unless this is the calling thread's seat, and is favoured.
+  bool enter() {
+    const uintptr_t caller = this_thread();
+    if (favoured_.load(std::memory_order_relaxed) != caller) [[unlikely]] {
+      return false;
+    }
+    is_inside_.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (favoured_.load(std::memory_order_acquire) != caller) [[unlikely]] {
+      leave();
+      return false;
+    }
+    return true;
+  }
+  void leave() { is_inside_.store(false, std::memory_order_release); }
+
+ private:
+  friend class BiasedLock;
+
+  // In a forked child it differs from the parent's, so that no inherited seat admits the child.
+  static uintptr_t this_thread() {
+    return reinterpret_cast<uintptr_t>(__builtin_thread_pointer()) + fork_count();
+  }
+
+  std::atomic<uintptr_t> favoured_ = 0;  // the thread, or 0
+  std::atomic<bool> is_inside_ = false;
+  uintptr_t thread_ = 0;
+};
+
+class BiasedLock {
+ public:
+  void lock();
+  void unlock() { mutex_.unlock(); }
+
+  // The rest need the lock. This one gives the caller's seat if it has earned the favour, or null.
+  Seat* ask_for_favour();
+  void withdraw_favour();
+
+ private:
+  std::mutex mutex_;
+  std::array<Seat, 4> seats_;  // further threads always take the mutex
+  Seat* favourite_ = nullptr;
+  uintptr_t last_thread_ = 0;
+  uint32_t streak_ = 0;  // how often in a row that thread has asked
+  uint32_t streak_needed_ = 1;
+};
+
 class Gate {
  public:
+  using Lock = std::unique_lock<BiasedLock>;
+
+  Gate() = default;
+  Gate(const Gate&) = delete;
+  // For a gate that nobody uses yet.
+  Gate& operator=(const Gate& other) {
+    first_ = other.first_;
+    return *this;
+  }
+
   bool is_inherited() const { return origin_.is_inherited(); }
 
-  std::unique_lock<std::mutex> enter() const {
-    for (Node* node = first_.get();; node = node->successor.get()) {
-      if (std::unique_lock lock{node->mutex}; node->successor == nullptr) {
-        return lock;
-      }
-    }
-  }
+  // The seat of the thread that was last favoured here.
+  Seat& seat() const { return *seat_.load(std::memory_order_acquire); }
+
+  Lock enter() const;
+  // The same, for a post or a poll. The thread may earn the favour by it.
+  Lock enter_for_work() const;
 
   // From now on, entering either enters both.
-  void join(const Gate& other) const {
-    const std::lock_guard only_joiner{*joining_};
-    std::shared_ptr<Node> lower = last();
-    std::shared_ptr<Node> higher = other.last();
-    if (lower != higher) {
-      if (lower->rank > higher->rank) {
-        std::swap(lower, higher);
-      }
-      higher->rank = std::max(higher->rank, lower->rank + 1);
-      const std::lock_guard lock{lower->mutex};
-      lower->successor = std::move(higher);
-    }
-  }
+  void join(const Gate& other) const;
 
  private:
   struct alignas(64) Node {
-    std::mutex mutex;
+    BiasedLock lock;
     std::shared_ptr<Node> successor;  // set once
     unsigned rank = 0;                // the longest way that leads here
   };
 
-  std::shared_ptr<Node> last() const {
-    std::shared_ptr<Node> node = first_;
-    while (node->successor != nullptr) {
-      node = node->successor;
-    }
-    return node;
-  }
+  std::shared_ptr<Node> last() const;
+  static bool may_favour();
 
   struct JoiningMutex : std::mutex {};
+  static Seat no_seat;
 
+  mutable std::atomic<Seat*> seat_ = &no_seat;
+  bool may_favour_ = may_favour();
   Origin origin_;
   std::mutex* joining_ = &process_wide<JoiningMutex>();
   std::shared_ptr<Node> first_ = std::make_shared<Node>();
 };
 
-// Runs a post or a poll. It throws nothing, and the body gives 0 or errno.
+inline const std::atomic<bool> never_set = false;
+
+// Runs a post or a poll for a thread that is not favoured, once `blocker` is clear. It throws
+// nothing, and the body gives 0 or errno.
 template <class Body>
-int through(const Gate& gate, const Body& body) {
+int through(const Gate& gate, const std::atomic<bool>& blocker, const Body& body) {
   if (gate.is_inherited()) [[unlikely]] {
     return ENODEV;
   }
   const Uncancellable scope;
   const HiddenAccesses hidden;
-  const auto lock = gate.enter();
-  return body();
+  for (;; std::this_thread::yield()) {
+    if (const auto lock = gate.enter_for_work(); !blocker.load(std::memory_order_acquire)) {
+      return body();
+    }
+  }
+}
+
+template <class Body>
+int through(const Gate& gate, const Body& body) {
+  return through(gate, never_set, body);
 }
 
 // Why the device took fewer requests than it was given.

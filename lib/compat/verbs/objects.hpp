@@ -79,8 +79,10 @@ struct Cq final : Resource, ibv_cq_ex {
   std::atomic<bool> armed = false;
   Progress* emulators_thread = nullptr;  // null on a card
   unsigned empty_polls = 0;
-  // From ibv_start_poll() to ibv_end_poll(). It is not the gate, since programs post in between.
-  std::mutex reader;
+  int (*poll)(ibv_cq*, int, ibv_wc*) = nullptr;
+  // From ibv_start_poll() to ibv_end_poll(). It is set inside the gate, which is not held for that
+  // long, since programs post in between.
+  std::atomic<bool> has_reader = false;
   rdmadev_wc current{};
 };
 
@@ -89,18 +91,31 @@ struct Srq final : Resource, ibv_srq {
 
   rdmadev_srq* native = nullptr;
   Gate gate;
+  int (*post_receives)(ibv_srq*, ibv_recv_wr*, ibv_recv_wr**) = nullptr;
   void* buffer = nullptr;  // from its parent domain's allocator
 };
 
-// The requests between ibv_wr_start() and ibv_wr_complete().
+// What lies between ibv_wr_start() and ibv_wr_complete().
 struct Batch {
-  std::mutex writer;
-  uint32_t count = 0;
+  // What the newest request still takes.
+  enum Wants : uint8_t { nothing, any_data, elements, atomic_result };
+
+  // It is set inside the gate, and keeps other threads from posting sends.
+  std::atomic<bool> is_open = false;
   int error = 0;
+  uint32_t room = 0;  // how many more requests are sure to fit
+  Wants wants = nothing;
+  bool lacks_address = false;
+
+  // For DirectBuilder: the newest WQE, in the driver's own terms.
+  size_t data_offset = 0;
+  alignas(16) std::array<std::byte, 32> wqe{};
+
+  // For CopyingBuilder. Each request has its own part of the last two.
   uint32_t longest_message = 0;
-  // Each request has its own part of the last two.
+  rdmadev_send_wr* newest = nullptr;
   std::unique_ptr<rdmadev_send_wr[]> requests;
-  std::unique_ptr<rdmadev_sge[]> elements;
+  std::unique_ptr<rdmadev_sge[]> element_copies;
   std::unique_ptr<std::byte[]> inline_data;
 };
 
@@ -114,7 +129,10 @@ struct Qp final : Resource, ibv_qp_ex {
   uint64_t operations = 0;  // that it can do: enum ibv_qp_create_send_ops_flags
   bool signals_all = false;
   std::mutex modifier;
-  std::optional<Batch> batch;
+  int (*post_sends)(ibv_qp*, ibv_send_wr*, ibv_send_wr**) = nullptr;
+  int (*post_receives)(ibv_qp*, ibv_recv_wr*, ibv_recv_wr**) = nullptr;
+  bool has_builder = false;
+  Batch batch;
   // For stalls.cpp
   bool is_watched = false;
   bool newest_is_signalled = false;
@@ -205,22 +223,21 @@ void add_shared_queue_calls(verbs_context& table);
 void add_queue_pair_calls(verbs_context& table);
 void add_post_calls(verbs_context& table);
 void add_unsupported_calls(verbs_context& table);
-void add_builder_calls(Qp& qp);
+
+// These give a new queue the calls that post or poll, which depend on its driver.
+void choose_calls(Qp& qp);
+void choose_calls(Srq& srq);
+void choose_calls(Cq& cq);
 
 // For --verbose. The progress thread looks.
 void look_for_stalls();
 void watch_for_stalls(Qp& qp);
 void stop_watching_for_stalls(Qp& qp);
 
-// rdmadev_post_send(), for a caller that has entered the QP's gate.
-inline uint16_t post_burst(Qp& qp, const rdmadev_send_wr* requests, uint16_t count) {
-  const uint16_t posted = rdmadev_post_send(qp.native, requests, count);
-  if (qp.is_watched && posted != 0) [[unlikely]] {
-    ++qp.posts;
-    qp.newest_is_signalled =
-        qp.signals_all || (requests[posted - 1].send_flags & RDMADEV_SEND_SIGNALED) != 0;
-  }
-  return posted;
+// For a caller that has entered the QP's gate. `flags` are those of the last request that it took.
+inline void note_post(Qp& qp, unsigned flags) {
+  ++qp.posts;
+  qp.newest_is_signalled = qp.signals_all || (flags & IBV_SEND_SIGNALED) != 0;
 }
 
 void listen_to_port(Context& context, bool listening);
@@ -238,8 +255,6 @@ rdmadev_path path_to(const ibv_ah_attr& address);
 // Makes the request a bind. Of `key` only the low byte counts.
 void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
                const ibv_mw_bind_info& info);
-// Why the QP did not take a request, with libmlx5's errno.
-int send_refusal(const Call& call, const Qp& qp, const rdmadev_send_wr& request);
 
 inline constexpr uint32_t qp_number_mask = 0xffffff;
 

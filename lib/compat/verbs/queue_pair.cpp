@@ -1,5 +1,6 @@
 // Creating, changing and reading queue pairs.
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/rdmadev/rings/request_rules.hpp"
 
 namespace compat {
 namespace {
@@ -13,31 +14,17 @@ Result capacities_as(const auto& cap) {
 constexpr uint32_t psn_mask = 0xffffff;
 
 uint64_t operations_of(ibv_qp_type type) {
-  constexpr uint64_t datagram = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
-  constexpr uint64_t writes = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
-  constexpr uint64_t reliable = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_SEND_WITH_INV;
-  const auto when = [](uint64_t capability, uint64_t operations) {
-    return (device_info().capabilities & capability) != 0 ? operations : 0;
+  require(type == IBV_QPT_XRC_RECV || rdmadev::opcodes_of(type) != 0,
+          type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL,
+          "the types of QP are RC, UC, UD and XRC");
+  const auto unless = [](uint64_t capabilities, uint32_t opcodes) {
+    return (device_info().capabilities & capabilities) == 0 ? opcodes : 0;
   };
-  const uint64_t atomics = when(
-      RDMADEV_CAP_ATOMIC, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD);
-  const uint64_t keys = when(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2,
-                             IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV);
-  switch (type) {
-    case IBV_QPT_RC:
-      return datagram | writes | reliable | atomics | keys;
-    case IBV_QPT_XRC_SEND:
-      return datagram | writes | reliable | atomics;
-    case IBV_QPT_UC:
-      return datagram | writes | keys;
-    case IBV_QPT_UD:
-      return datagram;
-    case IBV_QPT_XRC_RECV:
-      return 0;
-    default:
-      fail(type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL,
-           "the types of QP are RC, UC, UD and XRC");
-  }
+  const uint32_t lacking =
+      unless(RDMADEV_CAP_ATOMIC, rdmadev::opcodes::atomics) |
+      unless(RDMADEV_CAP_MW_TYPE_1 | RDMADEV_CAP_MW_TYPE_2, rdmadev::opcodes::key_changes);
+  // Each operation's flag is 1 << its opcode. libibverbs gives the later opcodes other meanings.
+  return (rdmadev::opcodes_of(type) & ~lacking) % (2 * IBV_QP_EX_WITH_SEND_WITH_INV);
 }
 
 rdmadev_qp_attr query_native_qp(const Qp& qp) {
@@ -118,9 +105,8 @@ ibv_qp* make_qp(ibv_context* context, ibv_qp_init_attr_ex& attr) {
   try {
     qp->qp_base.qp_num = rdmadev_qp_num(qp->native);
     attr.cap = qp->cap = capacities_as<ibv_qp_cap>(query_native_qp(*qp).cap);
-    if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
-      add_builder_calls(*qp);
-    }
+    qp->has_builder = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+    choose_calls(*qp);
     watch_for_stalls(*qp);
   } catch (...) {
     qp->release();
@@ -222,8 +208,7 @@ void modify(Qp& qp, const ibv_qp_attr& attr, uint32_t mask) {
   const rdmadev_qp_attr wanted = native_attributes(attr, mask);
   const bool moves = (mask & IBV_QP_STATE) != 0;
   // A reset takes the QP's completions off its CQs.
-  const auto no_poller =
-      moves && attr.qp_state == IBV_QPS_RESET ? qp.gate.enter() : std::unique_lock<std::mutex>{};
+  const auto no_poller = moves && attr.qp_state == IBV_QPS_RESET ? qp.gate.enter() : Gate::Lock{};
   check(rdmadev_modify_qp(qp.native, &wanted, native_mask(mask)));
   if (moves) {
     qp.qp_base.state = attr.qp_state;
@@ -283,7 +268,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   });
 }
 
-ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return self(qp).batch ? &self(qp) : nullptr; }
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return self(qp).has_builder ? &self(qp) : nullptr; }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   return errno_of([&] { modify(checked(qp), *attr, attr_mask); }, call_on(qp));

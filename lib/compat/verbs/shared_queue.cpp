@@ -151,6 +151,7 @@ ibv_srq* make_srq(ibv_srq_init_attr_ex& attr) {
     return_buffer(*srq);
     check(result);
   }
+  choose_calls(*srq);
   Srq* const made = adopt(std::move(srq), attr.pd->context, uses);
   if (ibv_srq_attr granted; ibv_query_srq(made, &granted) == 0) {
     attr.attr.max_wr = granted.max_wr;

@@ -16,7 +16,7 @@ class KeyChanges {
 
   void note(PostedKey& key, uint32_t value, uint16_t request);
   // Ends the changes that lie before the tail. The last request before it may have failed.
-  void retire(uint16_t tail, uint16_t head, bool last_failed);
+  [[gnu::noinline]] void retire(uint16_t tail, uint16_t head, bool last_failed);
 
  private:
   struct Change {

@@ -1,6 +1,7 @@
 // What every PMD checks of a request. Each calls refuse() when it returns false.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "lib/rdmadev/objects.hpp"
@@ -20,43 +21,80 @@ struct RequestKind {
   bool has_word = false;  // immediate data, or a key for the peer to invalidate
 };
 
-// Of an opcode on a type of QP. Any type that is not connected is as UD.
-constexpr RequestKind request_kind(uint32_t qp_type, uint32_t opcode) {
-  using enum RequestForm;
-  const bool reliable = qp_type == RDMADEV_QPT_RC || qp_type == RDMADEV_QPT_XRC_SEND;
-  const bool connected = reliable || qp_type == RDMADEV_QPT_UC;
-  const auto only_if = [](bool allowed, RequestKind kind) {
-    return allowed ? kind : RequestKind{};
-  };
-  switch (opcode) {
-    case RDMADEV_WR_SEND:
-    case RDMADEV_WR_SEND_WITH_IMM:
-      return {message, RDMADEV_WC_SEND, opcode != RDMADEV_WR_SEND};
-    case RDMADEV_WR_SEND_WITH_INV:
-      return only_if(reliable, {message, RDMADEV_WC_SEND, true});
-    case RDMADEV_WR_RDMA_WRITE:
-    case RDMADEV_WR_RDMA_WRITE_WITH_IMM:
-      return only_if(connected, {remote, RDMADEV_WC_RDMA_WRITE, opcode != RDMADEV_WR_RDMA_WRITE});
-    case RDMADEV_WR_RDMA_READ:
-      return only_if(reliable, {remote, RDMADEV_WC_RDMA_READ});
-    case RDMADEV_WR_ATOMIC_CMP_AND_SWP:
-      return only_if(reliable, {atomic, RDMADEV_WC_COMP_SWAP});
-    case RDMADEV_WR_ATOMIC_FETCH_AND_ADD:
-      return only_if(reliable, {atomic, RDMADEV_WC_FETCH_ADD});
-    case RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP:
-      return only_if(reliable, {atomic, RDMADEV_WC_MASKED_COMP_SWAP});
-    case RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD:
-      return only_if(reliable, {atomic, RDMADEV_WC_MASKED_FETCH_ADD});
-    case RDMADEV_WR_LOCAL_INV:
-      return only_if(connected, {key_change, RDMADEV_WC_LOCAL_INV});
-    case RDMADEV_WR_BIND_MW:
-      return only_if(connected, {key_change, RDMADEV_WC_BIND_MW});
-    case RDMADEV_WR_REG_MR:
-      return only_if(connected, {key_change, RDMADEV_WC_REG_MR});
-    default:
-      return {};
+// Sets of opcodes, as a bit for each.
+namespace opcodes {
+constexpr uint32_t set_of(auto... opcode) { return ((1U << opcode) | ...); }
+
+inline constexpr uint32_t sends = set_of(RDMADEV_WR_SEND, RDMADEV_WR_SEND_WITH_IMM);
+inline constexpr uint32_t writes = set_of(RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_WRITE_WITH_IMM);
+inline constexpr uint32_t atomics =
+    set_of(RDMADEV_WR_ATOMIC_CMP_AND_SWP, RDMADEV_WR_ATOMIC_FETCH_AND_ADD,
+           RDMADEV_WR_MASKED_ATOMIC_CMP_AND_SWP, RDMADEV_WR_MASKED_ATOMIC_FETCH_AND_ADD);
+inline constexpr uint32_t reliable =
+    set_of(RDMADEV_WR_RDMA_READ, RDMADEV_WR_SEND_WITH_INV) | atomics;
+inline constexpr uint32_t key_changes =
+    set_of(RDMADEV_WR_LOCAL_INV, RDMADEV_WR_BIND_MW, RDMADEV_WR_REG_MR);
+}  // namespace opcodes
+
+struct TransportService {
+  uint32_t qp_type;
+  uint32_t opcodes;
+};
+
+// What each type of QP may post. A type that is not here has no way to post at all.
+inline constexpr std::array services = {
+    TransportService{RDMADEV_QPT_RC,
+                     opcodes::sends | opcodes::writes | opcodes::reliable | opcodes::key_changes},
+    TransportService{RDMADEV_QPT_UC, opcodes::sends | opcodes::writes | opcodes::key_changes},
+    TransportService{RDMADEV_QPT_UD, opcodes::sends},
+    TransportService{RDMADEV_QPT_XRC_SEND, opcodes::sends | opcodes::writes | opcodes::reliable},
+};
+
+constexpr uint32_t opcodes_of(uint32_t qp_type) {
+  const auto* const service = std::ranges::find(services, qp_type, &TransportService::qp_type);
+  return service != services.end() ? service->opcodes : 0;
+}
+
+// Calls a template function with the type as its constant, if the type is among the services.
+template <size_t index = 0>
+void with_service(uint32_t qp_type, const auto& function) {
+  if constexpr (index < services.size()) {
+    constexpr uint32_t type = services[index].qp_type;
+    qp_type == type ? function.template operator()<type>()
+                    : with_service<index + 1>(qp_type, function);
   }
 }
+
+// In the order of enum rdmadev_wr_opcode.
+inline constexpr std::array<RequestKind, wr_opcode_limit> kinds_by_opcode = {{
+    {RequestForm::remote, RDMADEV_WC_RDMA_WRITE},
+    {RequestForm::remote, RDMADEV_WC_RDMA_WRITE, true},
+    {RequestForm::message, RDMADEV_WC_SEND},
+    {RequestForm::message, RDMADEV_WC_SEND, true},
+    {RequestForm::remote, RDMADEV_WC_RDMA_READ},
+    {RequestForm::atomic, RDMADEV_WC_COMP_SWAP},
+    {RequestForm::atomic, RDMADEV_WC_FETCH_ADD},
+    {RequestForm::key_change, RDMADEV_WC_LOCAL_INV},
+    {RequestForm::key_change, RDMADEV_WC_BIND_MW},
+    {RequestForm::message, RDMADEV_WC_SEND, true},
+    {},
+    {RequestForm::key_change, RDMADEV_WC_REG_MR},
+    {RequestForm::atomic, RDMADEV_WC_MASKED_COMP_SWAP},
+    {RequestForm::atomic, RDMADEV_WC_MASKED_FETCH_ADD},
+}};
+
+constexpr RequestKind request_kind(uint32_t qp_type, uint32_t opcode) {
+  return opcode < wr_opcode_limit && (opcodes_of(qp_type) >> opcode & 1) != 0
+             ? kinds_by_opcode[opcode]
+             : RequestKind{};
+}
+
+constexpr bool may_be_inline(uint32_t opcode) {
+  return opcode < RDMADEV_WR_RDMA_READ || opcode == RDMADEV_WR_SEND_WITH_INV;
+}
+
+// Whether an element needs a data segment, and one can hold its length.
+inline bool fits_segment(uint32_t length) { return static_cast<int32_t>(length) > 0; }
 
 inline std::span<const rdmadev_sge> elements_of(const rdmadev_send_wr& request) {
   return {request.sg_list, request.num_sge};
@@ -116,7 +154,7 @@ inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, Reque
 }
 
 inline bool is_plain(const rdmadev_recv_wr& request) {
-  return request.num_sge == 1 && request.sg_list->length - 1 < max_element_bytes;
+  return request.num_sge == 1 && fits_segment(request.sg_list->length);
 }
 
 inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements,
@@ -132,10 +170,12 @@ inline bool may_receive(const rdmadev_recv_wr& request, uint32_t max_elements,
   return true;
 }
 
+inline bool is_valid_destination(const rdmadev_qp& qp, const rdmadev_ah* ah, uint32_t qpn) {
+  return ah != nullptr && (ah->pd == qp.pd || card_checks(qp)) && qpn <= 0xffffff;
+}
+
 inline bool may_address(const rdmadev_qp& qp, const rdmadev_send_wr& request) {
-  const auto& to = request.wr.ud;
-  return (to.ah != nullptr && (to.ah->pd == qp.pd || card_checks(qp)) &&
-          to.remote_qpn <= 0xffffff) ||
+  return is_valid_destination(qp, request.wr.ud.ah, request.wr.ud.remote_qpn) ||
          refused(EINVAL, "post: a datagram needs an ah of the QP's domain, and a 24-bit QPN");
 }
 

@@ -27,11 +27,12 @@ Result<Command> command_with_ring(hw::Opcode opcode, const DmaBuffer& memory, ui
 
 }  // namespace
 
-CqeRing::CqeRing(std::byte* memory, uint32_t size)
+CqeRing::CqeRing(std::byte* memory, uint32_t size, uint32_t first)
     : entries_(reinterpret_cast<hw::Cqe*>(memory)), size_(size) {
-  // On the first pass the owner bit alone would call every entry written.
-  for (hw::Cqe& cqe : std::span{entries_, size}) {
-    cqe.op_own = to_underlying(hw::CqeOpcode::invalid) << hw::cqe_opcode_shift;
+  // As if an earlier pass had filled the ring, so that the owner bit alone tells what is new.
+  for (uint32_t counter = first - size; counter != first; ++counter) {
+    at(counter).op_own =
+        to_underlying(hw::CqeOpcode::invalid) << hw::cqe_opcode_shift | owner_at(counter);
   }
 }
 
@@ -44,6 +45,7 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   cq->memory_ = RDMADEV_TRY(allocate_ring(adapter.device, size));
   cq->ring_ = {cq->memory_.data(), size};
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
+  cq->consume(0);
   cq->pmd_poll = poll_running;
   cq->poll.set(poll_running);
 
@@ -96,7 +98,7 @@ Result<> CompletionQueue::resize(uint32_t entries) {
     return {};
   }
   DmaBuffer memory = RDMADEV_TRY(allocate_ring(device, size));
-  const CqeRing ring{memory.data(), size};
+  const CqeRing ring{memory.data(), size, consumed_ + 1};
 
   using In = hw::ModifyCqIn;
   using enum hw::CqResizeField;
@@ -118,8 +120,7 @@ Result<> CompletionQueue::resize(uint32_t entries) {
   }
   ring_ = ring;
   memory_ = std::move(memory);
-  ++consumed_;
-  publish_consumed();
+  consume(1);
   return {};
 }
 
@@ -130,9 +131,8 @@ CqeOwners CompletionQueue::owners_of(const hw::Cqe& cqe) {
 
 void CompletionQueue::remove_entries_of(CqeOwner owner) {
   rdmadev_wc unseen;
-  consumed_ =
-      backlog_.remove(owner, ring_, consumed_, [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
-  publish_consumed();
+  const auto drop = [&](const hw::Cqe& cqe) { complete(cqe, unseen); };
+  consume(backlog_.remove(owner, ring_, consumed_, drop) - consumed_);
   if (!backlog_.empty()) {
     expect_software_completions();
   }

@@ -8,8 +8,7 @@ namespace rdmadev::mlx5 {
 // Control and UMR control, the key's context, and a short list.
 inline constexpr uint32_t umr_wqe_blocks = 3;
 
-SendBurst::Function choose_post_send(uint32_t qp_type, bool mapped_doorbell);
-uint16_t post_receive(rdmadev_qp* handle, const rdmadev_recv_wr* requests, uint16_t count);
+void choose_post_functions(QueuePair& qp);
 
 // Writes the WQE that registers, binds or invalidates. Calls refuse() when it returns false.
 bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags);

@@ -186,7 +186,7 @@ bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags) {
     return false;
   }
   // Without it, the next request could overtake the change.
-  qp.send.next_fence = hw::control::small_fence;
+  qp.send.cursor.fence_next();
   return true;
 }
 

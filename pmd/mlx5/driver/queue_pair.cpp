@@ -72,9 +72,13 @@ Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdma
   cap.max_inline_data = std::min<uint32_t>(
       data_units * hw::wqe_unit_size - sizeof(hw::InlineSegment), limits.max_inline_data);
 
-  send.block_mask = blocks - 1;
+  send.blocks = blocks;
+  send.cursor.slot_offset_mask = (blocks - 1) * sizeof(SendSlot);
   send.slots = std::make_unique<SendSlot[]>(blocks);
-  send.control[2] = (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  send.cursor.slots = send.slots.get();
+  if ((limits.capabilities & RDMADEV_CAP_ATOMIC) != 0) {
+    send.atomic_bytes = sizeof(uint64_t);
+  }
   if ((init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0) {
     send.key_changes.reserve(send.capacity);
   }
@@ -86,6 +90,15 @@ void size_receive_queue(ReceiveQueue& receive, rdmadev_qp_cap& cap) {
   cap.max_recv_wr =
       std::max(cap.max_recv_wr, hw::wqe_units_per_block / std::bit_ceil(cap.max_recv_sge));
   receive.size_for(cap);
+}
+
+std::vector<DmaRun> first_bytes(std::span<const DmaRun> runs, uint64_t bytes) {
+  std::vector<DmaRun> first;
+  for (auto run = runs.begin(); bytes != 0; ++run) {
+    first.push_back({run->iova, std::min(run->length, bytes)});
+    bytes -= first.back().length;
+  }
+  return first;
 }
 
 hw::ServiceType service_type(uint32_t type) {
@@ -133,16 +146,19 @@ Result<> QueuePair::allocate_rings() {
   uint64_t send_bytes = 0;
   if (init.cap.max_send_wr != 0) {
     RDMADEV_TRY(size_send_queue(send, init, device.info()));
-    send_bytes = (send.block_mask + 1) * hw::wqe_block_size;
+    send_bytes = uint64_t{send.blocks} * hw::wqe_block_size;
   }
   if (init.cap.max_recv_wr != 0) {
     size_receive_queue(receive, init.cap);
   }
   const uint64_t receive_bytes = receive.ring_bytes();
   if (receive_bytes + send_bytes != 0) {
-    rings_ = RDMADEV_TRY(device.memory().allocate(receive_bytes + send_bytes, "a queue pair"));
+    const uint64_t overhang = (largest_wqe_blocks(init) - 1) * hw::wqe_block_size;
+    rings_ = RDMADEV_TRY(
+        device.memory().allocate(receive_bytes + send_bytes + overhang, "a queue pair"));
     receive.ring = rings_.data();
-    send.ring = rings_.data() + receive_bytes;
+    send.cursor.ring = rings_.data() + receive_bytes;
+    send.cursor.ring_end = send.cursor.ring + send_bytes;
   }
 
   record_ = RDMADEV_TRY(adapter.doorbell_records.take());
@@ -150,8 +166,7 @@ Result<> QueuePair::allocate_rings() {
   send.record = record_.get() + offsetof(hw::QpDoorbellRecord, send_counter);
   send.doorbell = {device.function(), adapter.lifecycle.uar(),
                    1U << adapter.caps[hw::CmdHcaCap::log_bf_reg_size]};
-  pmd_post_send = choose_post_send(init.qp_type, send.doorbell.is_mapped());
-  pmd_post_recv = post_receive;
+  choose_post_functions(*this);
   return {};
 }
 
@@ -166,7 +181,9 @@ void QueuePair::write_identity(View<Qpc> context) const {
 
 Result<Command> QueuePair::creation() const {
   using In = hw::CreateQpIn;
-  const auto pages = RDMADEV_TRY(QueuePages::of(rings_.runs(), Qpc::page_offset));
+  // The device has no use for the spare memory after the send ring.
+  const auto runs = first_bytes(rings_.runs(), send.cursor.ring_end - rings_.data());
+  const auto pages = RDMADEV_TRY(QueuePages::of(runs, Qpc::page_offset));
   Command command = Command::make<In, hw::CreateQpOut>(hw::Opcode::create_qp, pages.list_bytes());
   pages.write_list(command.in<In>(), In::pas);
 
@@ -179,7 +196,7 @@ Result<Command> QueuePair::creation() const {
       .set(Qpc::ts_format, adapter.caps[hw::RoceCap::qp_ts_format] != 0)
       .set(Qpc::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)
       .set(Qpc::no_sq, send.capacity == 0)
-      .set(Qpc::log_sq_size, log2_ceil(send.block_mask + 1))
+      .set(Qpc::log_sq_size, log2_ceil(send.blocks))
       .set(Qpc::log_rq_size, log2_ceil(receive.capacity))
       .set(Qpc::log_rq_stride, log2_ceil(receive.max_segments));
   if (adapter.caps[hw::CmdHcaCap::cqe_version] != 0) {
@@ -204,14 +221,14 @@ Result<Command> QueuePair::creation() const {
 }
 
 void QueuePair::attach(uint32_t qpn) {
-  number = send.qpn = qpn;
-  send.control[1] = qpn << 8;
+  number = qpn;
+  send.clear(number, (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0);
   adapter.qps.set(qpn, this);
 }
 
 void QueuePair::forget_work() {
   for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(number); });
-  send.clear();
+  send.clear(number, (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0);
   receive.head = receive.tail = 0;
   store(record_.get(), hw::QpDoorbellRecord{});
 }

@@ -36,6 +36,7 @@ class QueuePair final : public rdmadev_qp {
   ReceiveQueue receive;
   Adapter& adapter;
   uint32_t special_type = 0;  // of special_qp; init then says UD
+  const bool is_on_ethernet = adapter.caps.is_ethernet();
 
  private:
   Result<> allocate_rings();

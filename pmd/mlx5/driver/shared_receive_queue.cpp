@@ -36,6 +36,9 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
   srq->attr.max_sge = srq->list.max_sge();
   srq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
   srq->post_recv.set(post);
+  if (attr.cq != nullptr) {
+    static_cast<CompletionQueue&>(*attr.cq).serves_shared_queues = true;
+  }
 
   const SrqShape shape{
       .memory = RDMADEV_TRY(srq->provide_ring()),

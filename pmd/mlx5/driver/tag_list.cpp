@@ -25,7 +25,7 @@ Result<std::unique_ptr<TagList>> TagList::create(Adapter& adapter, rdmadev_pd& p
   RDMADEV_TRY(adapter.firmware.wait(*started.job));
   list->control_ = std::move(started.object);
   const Result<> connected = catch_bad_alloc([&] {
-    list->pending_.resize(list->control_->send.block_mask + 1);
+    list->pending_.resize(list->control_->send.blocks);
     return list->control_->connect_to_itself();
   });
   if (!connected) {
@@ -101,6 +101,7 @@ void TagList::write(rdmadev_tag_op& op) {
   segment.opcode = to_underlying(opcode) << hw::tag_opcode_shift;
 
   SendQueue& queue = control_->send;
+  const uint16_t block = queue.cursor.block();
   WqeWriter wqe = queue.next_wqe();
   wqe.add(segment);
   if (op.opcode == RDMADEV_TAG_ADD) {
@@ -108,7 +109,7 @@ void TagList::write(rdmadev_tag_op& op) {
   }
   queue.commit(wqe, hw::WqeOpcode::tag_matching, 0, 0, op.wr_id, RDMADEV_WC_TM_ADD + op.opcode);
   if (signalled) {
-    pending_[pending_begun_++ & (pending_.size() - 1)] = {op.wr_id, queue.head, op.opcode,
+    pending_[pending_begun_++ & (pending_.size() - 1)] = {op.wr_id, block, op.opcode,
                                                           static_cast<uint16_t>(op.handle), wanted};
     if (op.opcode != RDMADEV_TAG_SYNC) {
       ++tags_[op.handle].holds;
@@ -123,8 +124,7 @@ uint16_t TagList::post(rdmadev_srq* handle, rdmadev_tag_op* ops, uint16_t count)
     list.write(ops[posted]);
   }
   if (posted != 0) {
-    SendQueue& queue = list.control_->send;
-    queue.doorbell.is_mapped() ? queue.ring_doorbell<true>() : queue.ring_doorbell<false>();
+    list.control_->send.ring_doorbell();
   }
   return posted;
 }
@@ -162,7 +162,7 @@ bool TagList::complete_operation(const hw::Cqe& cqe, rdmadev_wc& completion) {
     return false;
   }
   const Pending done = pending_[pending_ended_++ & (pending_.size() - 1)];
-  control_->send.tail = done.next;
+  control_->send.retire(done.block, false);
   completion = {.wr_id = done.wr_id,
                 .opcode = static_cast<uint8_t>(RDMADEV_WC_TM_ADD + done.opcode)};
   if (done.opcode == RDMADEV_TAG_SYNC) {

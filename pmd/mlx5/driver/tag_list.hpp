@@ -32,7 +32,7 @@ class TagList {
   // An operation whose CQE is still to come.
   struct Pending {
     uint64_t wr_id;
-    SendPosition next;
+    uint16_t block;
     uint16_t opcode;
     uint16_t tag;
     bool wanted;  // by the caller

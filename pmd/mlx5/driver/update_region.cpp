@@ -7,7 +7,7 @@ namespace {
 
 // Rings for the one request that has been written, and waits for its completion.
 Result<> run_request(QueuePair& qp) {
-  qp.send.doorbell.is_mapped() ? qp.send.ring_doorbell<true>() : qp.send.ring_doorbell<false>();
+  qp.send.ring_doorbell();
 
   Deadline deadline{qp.device.settings().timeout};
   rdmadev_wc completion{};

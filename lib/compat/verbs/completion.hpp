@@ -1,0 +1,178 @@
+// The classic and the extended way to poll. Where a driver allows it, completions go from its ring
+// straight into the program's structures.
+#pragma once
+
+#include <endian.h>
+
+#include "lib/compat/verbs/objects.hpp"
+#include "lib/compat/verbs/shift.hpp"
+#include "lib/rdmadev/rings/polling.hpp"
+
+namespace compat {
+
+// Statuses, opcodes and flags have the same numbers on both sides.
+inline ibv_wc translate_common(const rdmadev_wc& in) {
+  return {.wr_id = in.wr_id,
+          .status = static_cast<ibv_wc_status>(in.status),
+          .opcode = static_cast<ibv_wc_opcode>(in.opcode),
+          .byte_len = in.byte_len,
+          .qp_num = in.qp_num,
+          .wc_flags = in.wc_flags};
+}
+
+inline void add_sender(const rdmadev_wc& in, ibv_wc& out) {
+  out.src_qp = in.ud.src_qp;
+  out.slid = in.ud.slid;
+  out.dlid_path_bits = in.ud.slid != 0 ? in.ud.path_bits : 0;
+  // On RoCE, libmlx5 gives the kind of header here, and UCX counts on it.
+  out.sl = in.ud.slid != 0 || in.ud.ip_version == 0 ? in.ud.sl : in.ud.ip_version == 6 ? 1 : 2;
+}
+
+inline ibv_wc translate(const rdmadev_wc& in) {
+  ibv_wc out = translate_common(in);
+  if (in.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
+    out.vendor_err = in.vendor_err;
+  } else if (in.opcode >= RDMADEV_WC_RECV && (in.wc_flags & RDMADEV_WC_TM_MATCH) == 0) {
+    out.imm_data = (in.wc_flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(in.imm_data) : in.imm_data;
+    add_sender(in, out);
+  }
+  return out;
+}
+
+// Under --verbose.
+[[gnu::cold, gnu::noinline]] void explain_failure(const rdmadev_wc& completion);
+
+}  // namespace compat
+
+template <>
+struct rdmadev::CompletionWriter<ibv_wc> {
+  static void put_send(ibv_wc& to, Vector32 head, uint32_t byte_len) {
+    constexpr int zero = offsetof(rdmadev_wc, status);
+    constexpr int opcode = offsetof(rdmadev_wc, opcode);
+    store(&to, pick_bytes<0, 1, 2, 3, 4, 5, 6, 7, zero, zero, zero, zero, opcode, zero, zero, zero>(
+                   head));
+    store(&to.vendor_err, std::array<Vector8, 2>{});
+    to.byte_len = byte_len;
+    to.qp_num = head[2];
+  }
+
+  static void put_receive(ibv_wc& to, CompletionHalves halves) {
+    put_send(to, halves.head, halves.rest[0]);
+    const uint32_t flags = to.wc_flags = std::bit_cast<Vector16>(halves.head)[7];
+    to.imm_data = (flags & RDMADEV_WC_WITH_IMM) != 0 ? htobe32(halves.rest[1]) : halves.rest[1];
+    if (const uint64_t sender = std::bit_cast<Vector64>(halves.rest)[1]; sender != 0) {
+      compat::add_sender({.ud = std::bit_cast<decltype(rdmadev_wc::ud)>(sender)}, to);
+    }
+  }
+
+  static void put(ibv_wc& to, const rdmadev_wc& completion) {
+    to = compat::translate(completion);
+    if (completion.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
+      compat::explain_failure(completion);
+    }
+  }
+};
+
+namespace compat {
+
+// It needs the gate, and also gives the completions that software makes.
+[[gnu::noinline]] int poll_translated(ibv_cq* cq, int wanted, ibv_wc* out);
+
+// These are for a thread that the gate does not favour, and for the polls at which the device gets
+// its turn. `first` is ibv_start_poll()'s argument, and null for ibv_next_poll().
+[[gnu::noinline]] int poll_guarded(ibv_cq* cq, int wanted, ibv_wc* out,
+                                   int (*poll)(ibv_cq*, int, ibv_wc*));
+[[gnu::noinline]] int read_guarded(Cq& cq, const ibv_poll_cq_attr* first);
+
+inline void show_current(Cq& cq, bool is_first) {
+  cq.wr_id = cq.current.wr_id;
+  cq.status = static_cast<ibv_wc_status>(cq.current.status);
+  if (is_first) {
+    cq.has_reader.store(true, std::memory_order_relaxed);
+  }
+}
+
+enum class Read : uint8_t { taken, empty, declined };
+
+// A Poller has poll(), as ibv_poll_cq(), and read(), which may take one completion.
+struct TranslatingPoller {
+  static int poll(ibv_cq* cq, int wanted, ibv_wc* out) { return poll_translated(cq, wanted, out); }
+  static Read read(rdmadev_cq& cq, rdmadev_wc& completion) {
+    return cq.poll(&cq, &completion, 1) != 0 ? Read::taken : Read::empty;
+  }
+};
+
+// The driver's CQ has has_entry(), poll_waiting() and poll_one().
+template <class Native>
+struct DirectPoller {
+  static int poll(ibv_cq* handle, int wanted, ibv_wc* out) {
+    auto& cq = static_cast<Native&>(*self(handle).native);
+    if (cq.expects_software_completions.load(std::memory_order_acquire) ||
+        static_cast<unsigned>(wanted) > UINT16_MAX) [[unlikely]] {
+      return poll_translated(handle, wanted, out);
+    }
+    return cq.has_entry() ? take(cq, out, wanted) : 0;
+  }
+
+  static Read read(rdmadev_cq& handle, rdmadev_wc& completion) {
+    auto& cq = static_cast<Native&>(handle);
+    if (cq.expects_software_completions.load(std::memory_order_acquire)) [[unlikely]] {
+      return Read::declined;
+    }
+    return !cq.has_entry() ? Read::empty : cq.poll_one(completion) ? Read::taken : Read::declined;
+  }
+
+ private:
+  [[gnu::noinline, gnu::flatten]] static int take(Native& cq, ibv_wc* out, uint16_t wanted) {
+    return cq.poll_waiting(out, wanted);
+  }
+};
+
+template <class Poller>
+[[gnu::flatten]] int enter_and_poll(ibv_cq* handle, int wanted, ibv_wc* out) {
+  const Cq& cq = self(handle);
+  if (Seat& seat = cq.gate.seat(); seat.enter()) [[likely]] {
+    if (--cq.native->polls_until_progress >= 0) [[likely]] {
+      const int count = Poller::poll(handle, wanted, out);
+      seat.leave();
+      return count;
+    }
+    seat.leave();
+  }
+  return poll_guarded(handle, wanted, out, [](ibv_cq* queue, int most, ibv_wc* to) {
+    return Poller::poll(queue, most, to);
+  });
+}
+
+// ibv_start_poll() and, without the attribute, ibv_next_poll().
+template <class Poller, class... Attribute>
+[[gnu::flatten]] int enter_and_read(ibv_cq_ex* handle, Attribute... attribute) {
+  constexpr bool is_first = sizeof...(attribute) != 0;
+  const ibv_poll_cq_attr* const first{attribute...};
+  Cq& cq = self(handle);
+  if (Seat& seat = cq.gate.seat(); seat.enter()) [[likely]] {
+    const bool may_read =
+        !is_first || (first->comp_mask == 0 && !cq.has_reader.load(std::memory_order_acquire) &&
+                      --cq.native->polls_until_progress >= 0);
+    const Read result = may_read ? Poller::read(*cq.native, cq.current) : Read::declined;
+    if (result == Read::taken) [[likely]] {
+      show_current(cq, is_first);
+      seat.leave();
+      return 0;
+    }
+    seat.leave();
+    if (result == Read::empty) {
+      return ENOENT;
+    }
+  }
+  return read_guarded(cq, first);
+}
+
+template <class Poller>
+void poll_with(Cq& cq) {
+  cq.poll = enter_and_poll<Poller>;
+  cq.start_poll = with_shift<Verb::start_poll, &enter_and_read<Poller, ibv_poll_cq_attr*>>();
+  cq.next_poll = enter_and_read<Poller>;
+}
+
+}  // namespace compat

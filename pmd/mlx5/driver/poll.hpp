@@ -1,0 +1,223 @@
+// Turning CQEs into completions, in rdmadev's structure or in libibverbs'.
+//
+// Successes are taken in runs: entries that follow one another, for the same queue and of the same
+// kind. What they share is looked up once. poll.cpp has the entries that are rare.
+#pragma once
+
+#include "lib/rdmadev/mad_port.hpp"
+#include "lib/rdmadev/rings/polling.hpp"
+#include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/queue_pair.hpp"
+#include "pmd/mlx5/driver/shared_receive_queue.hpp"
+
+namespace rdmadev::mlx5 {
+
+// The next entry, and where its completion goes. With `alone` it ends after one entry, and so
+// compiles to no loop.
+template <class Completion, bool alone>
+struct Run {
+  using Writer = CompletionWriter<Completion>;
+  static constexpr bool is_alone = alone;
+
+  void shorten_to(size_t count) { end = alone ? end : std::min(end, next + count); }
+
+  // Moves on, and says whether the next entry has been written, and is for the same QP and of the
+  // same kind as the first.
+  bool advance() {
+    ++next;
+    ++cqe;
+    if (alone || next == end || read_owner_byte(cqe->op_own) != op_own) {
+      return false;
+    }
+    rte_io_rmb();
+    return raw_qpn_of(*cqe) == raw_qpn;
+  }
+
+  static uint32_t raw_qpn_of(const hw::Cqe& entry) { return entry.sop_drop_qpn.raw() >> 8; }
+
+  const hw::Cqe* cqe;
+  Completion* next;
+  Completion* end;
+  uint8_t op_own = cqe->op_own;
+  uint32_t raw_qpn = raw_qpn_of(*cqe);
+};
+
+// This takes fewer instructions than swapping the two bytes alone.
+inline uint32_t wqe_counter_of(const hw::Cqe& cqe) { return load<Be32>(&cqe.wqe_counter) >> 16; }
+
+template <class Run>
+void complete_sends(QueuePair& qp, Run& run) {
+  const SendCursor cursor = qp.send.cursor;
+  const Vector32 number{0, 0, qp.number, 0};
+  const SendSlot* slot = nullptr;
+  do {
+    const hw::Cqe& cqe = *run.cqe;
+    slot = cursor.slot_at(cursor.slot_offset(wqe_counter_of(cqe)));
+    uint32_t length = cqe.byte_cnt;
+    if (cqe.wqe_opcode() > hw::WqeOpcode::rdma_read) [[unlikely]] {
+      length = cqe.wqe_opcode() <= hw::WqeOpcode::atomic_fa ? sizeof(uint64_t) : length;
+    }
+    constexpr Vector32 id_and_opcode{~0U, ~0U, 0, opcode_and_flags(UINT8_MAX, 0)};
+    Run::Writer::put_send(*run.next, (load<Vector32>(slot) & id_and_opcode) | number, length);
+  } while (run.advance());
+  qp.send.tail = slot->summary;
+}
+
+// What the completions of receives have in common, by their CQE's opcode.
+struct ReceiveKind {
+  Vector32 head;
+  Vector32 kept;  // of the length and the word
+};
+
+inline const ReceiveKind& receive_kind(hw::CqeOpcode opcode) {
+  constexpr uint32_t receive = RDMADEV_WC_RECV;
+  constexpr uint32_t write = RDMADEV_WC_RECV_RDMA_WITH_IMM;
+  static constexpr ReceiveKind kinds[] = {
+      {},
+      {{0, 0, 0, opcode_and_flags(write, RDMADEV_WC_WITH_IMM)}, {~0U, ~0U}},    // resp_wr_imm
+      {{0, 0, 0, opcode_and_flags(receive, 0)}, {~0U}},                         // resp_send
+      {{0, 0, 0, opcode_and_flags(receive, RDMADEV_WC_WITH_IMM)}, {~0U, ~0U}},  // resp_send_imm
+      {{0, 0, 0, opcode_and_flags(receive, RDMADEV_WC_WITH_INV)}, {~0U, ~0U}},  // resp_send_inv
+  };
+  return kinds[to_underlying(opcode)];
+}
+
+inline Vector32 length_and_word(const hw::Cqe& cqe) {
+  static_assert(offsetof(hw::Cqe, byte_cnt) == offsetof(hw::Cqe, srqn_uidx) + 12);
+  return std::bit_cast<Vector32>(pick_bytes<15, 14, 13, 12, 7, 6, 5, 4, 0, 0, 0, 0, 0, 0, 0, 0>(
+      load<Vector8>(&cqe.srqn_uidx)));
+}
+
+// Fills rdmadev_wc's `ud`.
+inline void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, CompletionHalves& halves) {
+  const uint32_t flags_and_qpn = cqe.flags_rqpn;
+  const uint32_t sl_or_header_type = flags_and_qpn >> hw::cqe_sl_shift & 0xf;
+  static constexpr uint32_t ip_versions[] = {0, 6U << 24, 4U << 24, 0};
+  halves.rest[2] = flags_and_qpn & 0xffffff;
+  halves.rest[3] = qp.is_on_ethernet ? ip_versions[sl_or_header_type & 3]
+                                     : cqe.slid | sl_or_header_type << 16 |
+                                           (cqe.ml_path & hw::av_path_bits_mask) << 24;
+  if ((flags_and_qpn >> hw::cqe_grh_shift & 3) != 0) {
+    halves.head |= Vector32{0, 0, 0, opcode_and_flags(0, RDMADEV_WC_GRH)};
+  }
+  if (qp.special_type != 0) [[unlikely]] {
+    halves.rest[1] = (cqe.imm_inval_pkey & UINT16_MAX) | special_qp::pkey_is_value;
+  }
+}
+
+// `datagram_qp` is null unless the QP is UD. One XRC QP fills many queues.
+template <bool is_xrc = false, class Run>
+void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run) {
+  const ReceiveKind& kind = receive_kind(run.cqe->opcode());
+  Vector32 head = kind.head;
+  head[2] = run.cqe->qpn();
+  const Vector32 kept = kind.kept;
+  const uint32_t raw_srqn = run.cqe->srqn_uidx.raw();
+  auto taker = queue.taker();
+  do {
+    const hw::Cqe& cqe = *run.cqe;
+    CompletionHalves halves{
+        head | std::bit_cast<Vector32>(Vector64{taker.take(wqe_counter_of(cqe))}),
+        length_and_word(cqe) & kept};
+    if (datagram_qp != nullptr) {
+      describe_datagram(cqe, *datagram_qp, halves);
+    }
+    Run::Writer::put_receive(*run.next, halves);
+  } while (run.advance() && (!is_xrc || run.cqe->srqn_uidx.raw() == raw_srqn));
+  queue.finish(taker);
+}
+
+// An XRC entry names its queue, since the QP has none and may be gone.
+inline SharedReceiveQueue* CompletionQueue::xrc_queue_of(const hw::Cqe& cqe) const {
+  if (!serves_shared_queues.load(std::memory_order_relaxed)) [[likely]] {
+    return nullptr;
+  }
+  SharedReceiveQueue* const named = adapter_.srqs.find(cqe.srqn_uidx);
+  return named != nullptr && named->attr.cq == this && named->attr.srq_type == RDMADEV_SRQT_XRC
+             ? named
+             : nullptr;
+}
+
+// Returns false, with nothing taken, if the first entry is rare.
+template <class Run>
+bool CompletionQueue::complete_run(Run& run) {
+  const hw::Cqe& first = *run.cqe;
+  if (first.opcode() == hw::CqeOpcode::req) {
+    QueuePair* const qp = adapter_.qps.find(first.qpn());
+    // A lone entry makes no call, so that it needs no stack frame.
+    if (qp == nullptr || qp->send.capacity == 0 || (Run::is_alone && !qp->send.key_changes.empty()))
+        [[unlikely]] {
+      return false;
+    }
+    complete_sends(*qp, run);
+    if constexpr (!Run::is_alone) {
+      qp->send.retire_key_changes(false);
+    }
+    return true;
+  }
+  if (first.opcode() > hw::CqeOpcode::resp_send_inv) [[unlikely]] {
+    return false;
+  }
+  if (SharedReceiveQueue* const xrc = xrc_queue_of(first)) {
+    complete_receives<true>(xrc->list, nullptr, run);
+    return true;
+  }
+  QueuePair* const qp = adapter_.qps.find(first.qpn());
+  if (qp == nullptr) [[unlikely]] {
+    return false;
+  }
+  const QueuePair* const datagram_qp = qp->init.qp_type == RDMADEV_QPT_UD ? qp : nullptr;
+  if (auto* const shared = static_cast<SharedReceiveQueue*>(qp->init.srq)) {
+    if (shared->tags != nullptr) [[unlikely]] {
+      if (first.app == hw::cqe_app_tag_matching) {
+        return false;
+      }
+      run.shorten_to(1);
+    }
+    complete_receives(shared->list, datagram_qp, run);
+    return true;
+  }
+  if (qp->receive.in_flight() == 0) [[unlikely]] {
+    return false;
+  }
+  run.shorten_to(qp->receive.in_flight());
+  complete_receives(qp->receive, datagram_qp, run);
+  return true;
+}
+
+template <class Completion>
+bool CompletionQueue::poll_one(Completion& completion) {
+  Run<Completion, true> run{next_entry_, &completion, nullptr};
+  if (!complete_run(run)) [[unlikely]] {
+    return false;
+  }
+  consume(1);
+  return true;
+}
+
+template <class Completion>
+uint16_t CompletionQueue::poll_runs(Completion* completions, uint16_t count) {
+  Completion* next = completions;
+  Completion* const end = completions + count;
+  while (next != end && has_entry()) {
+    Run<Completion, false> run{next_entry_, next, end};
+    run.shorten_to(ring_.entries_before_wrap(consumed_));
+    if (complete_run(run)) [[likely]] {
+      consume(run.next - std::exchange(next, run.next));
+    } else {
+      if (rdmadev_wc rare; complete_rare(*run.cqe, rare)) {
+        CompletionWriter<Completion>::put(*next++, rare);
+      }
+      consume(1);
+    }
+  }
+  return next - completions;
+}
+
+template <class Completion>
+uint16_t CompletionQueue::poll_waiting(Completion* completions, uint16_t count) {
+  const bool is_alone = count == 1 || (count != 0 && !ring_.is_written(consumed_ + 1));
+  return is_alone && poll_one(*completions) ? 1 : poll_runs(completions, count);
+}
+
+}  // namespace rdmadev::mlx5
