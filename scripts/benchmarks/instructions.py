@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -149,6 +150,27 @@ def goal_of(family: str, case: Case) -> Goal:
         return Goal(1 / 2 if case.style == "native" and case.burst == 32 else 1, at_most=True)
     return Goal(2 / 3 if case.style != "native" else 1 / 3 if case.burst == 32 else 1 / 2,
                 at_most=True)
+
+
+def headline(table: Table) -> str:
+    """For the README: the range over all of mlx5's rows, for each interface."""
+    def span_of(style: str) -> str:
+        ratios = sorted(row.ratio for row in table.rows if row.work.startswith(f"mlx5 {style}:"))
+        return f"{ratios[0]:.0%} to {ratios[-1]:.0%} (median {statistics.median(ratios):.0%})"
+
+    return ("- On mlx5, over [every shape of request](docs/performance.md#the-driver), posting and "
+            f"polling take\n  {span_of('native')} of libmlx5's instructions natively. Under "
+            f"`rdmadev-run` they take\n  {span_of('classic')} with the classic calls, and "
+            f"{span_of('extended')} with the extended ones.\n")
+
+
+def write_headline(table: Table) -> None:
+    page = REPOSITORY / "README.md"
+    place = re.compile(r"^- On mlx5, over \[every shape.*\n(  .*\n)*", re.M)
+    text, count = place.subn(lambda _: headline(table), page.read_text())
+    if count != 1:
+        raise BenchError(f"{page} has no line on instructions to replace")
+    page.write_text(text)
 
 
 def compare() -> Table:

@@ -76,3 +76,9 @@ foreach family : ['mlx5', 'mlx4', 'qedr']
     '-c', 'exec "$0" --fabric "fork$$" "$@"', rdmadev_run, '--dev', 'emu_' + family, '--',
     test_fork, '--gtest_brief=1'])
 endforeach
+
+test('compat-gate', executable('test_gate', 'gate_test.cpp', '../../lib/compat/verbs/gate.cpp',
+  include_directories: includes,
+  dependencies: [fmt, dependency('gtest_main'), dependency('threads')],
+  override_options: unoptimised,
+))

@@ -171,7 +171,8 @@ template <class Poller, class... Attribute>
 template <class Poller>
 void poll_with(Cq& cq) {
   cq.poll = enter_and_poll<Poller>;
-  cq.start_poll = with_shift<Verb::start_poll, &enter_and_read<Poller, ibv_poll_cq_attr*>>();
+  constexpr decltype(cq.start_poll) start = enter_and_read<Poller, ibv_poll_cq_attr*>;
+  cq.start_poll = with_shift<Verb::start_poll, start>();
   cq.next_poll = enter_and_read<Poller>;
 }
 

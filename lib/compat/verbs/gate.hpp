@@ -73,7 +73,9 @@ class Gate {
   Gate(const Gate&) = delete;
   // For a gate that nobody uses yet.
   Gate& operator=(const Gate& other) {
-    first_ = other.first_;
+    if (this != &other) {
+      first_ = other.first_;
+    }
     return *this;
   }
 

@@ -179,8 +179,7 @@ struct DirectBuilder {
 
 // libibverbs' calls, and the rules that hold for every Builder.
 template <class Builder>
-class BuilderCalls {
- public:
+struct BuilderCalls {
   static void add_to(Qp& qp) {
     Builder::allocate(qp);
     qp.wr_start = start;
@@ -190,7 +189,6 @@ class BuilderCalls {
     add_setters(qp);
   }
 
- private:
   static void open(Qp& qp) {
     qp.batch.is_open.store(true, std::memory_order_relaxed);
     qp.batch.room = Builder::room_of(qp);

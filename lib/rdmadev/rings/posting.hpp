@@ -121,7 +121,7 @@ bool write_alike(auto& requests, const auto& write) {
 // nothing has happened.
 template <class Sender>
 inline bool post_alone(typename Sender::Qp& qp, const auto& view) {
-  LoneRequest request{view};
+  LoneRequest<std::remove_cvref_t<decltype(view)>> request{view};
   if (qp.send.room() == 0 || !Sender::write(qp, qp.send.cursor, request)) [[unlikely]] {
     return false;
   }

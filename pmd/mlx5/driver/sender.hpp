@@ -32,7 +32,7 @@ constexpr uint8_t control_flags(uint32_t send_flags) {
 
 // The caller's fence includes the small one, and takes its place.
 constexpr uint8_t kept_queue_flags(uint32_t send_flags) {
-  return (send_flags & RDMADEV_SEND_FENCE) != 0 ? ~hw::control::fence_mask : UINT8_MAX;
+  return (send_flags & RDMADEV_SEND_FENCE) != 0 ? UINT8_MAX ^ hw::control::fence_mask : UINT8_MAX;
 }
 
 // Where the segments that depend on the opcode start.
