@@ -3,8 +3,8 @@ test('perf-parts', executable('test_perf_parts', 'parts_test.cpp', 'reply_foreca
 
 executable('registration-bench', 'registration_bench.cpp', dependencies: [rdmadev, fmt])
 
-executable('ping-pong', 'ping_pong.cpp', dependencies: [fmt, dependency('libibverbs')],
-  override_options: ['optimization=1'])
+executable('ping-pong', 'ping_pong.cpp', include_directories: includes,
+  dependencies: [fmt, dependency('libibverbs')], override_options: ['optimization=1'])
 
 # Callgrind runs these three.
 executable('cost-rdmadev', 'cost/on_rdmadev.cpp', 'cost/mapped_card.cpp',

@@ -26,6 +26,8 @@
 #include <cstring>
 #include <vector>
 
+#include "lib/compat/environment.hpp"
+
 namespace {
 
 void require(bool has_succeeded, const char* what) {
@@ -247,6 +249,8 @@ int main(int argc, char** argv) try {
   cpu_set_t cpus{};
   CPU_SET(std::stoi(argv[3 + side]), &cpus);
   require(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "move to that CPU");
+  // The library's thread would otherwise take the other end's CPU.
+  setenv(compat::environment::progress_cpu, argv[3 + side], 1);
 
   const SocketEnd socket{sockets[side]};
   const auto run = [&](auto&& end) {

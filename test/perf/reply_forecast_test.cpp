@@ -17,9 +17,7 @@ class Forecast : public testing::Test {
     for (unsigned post = 1; post <= posts; ++post) {
       waits += forecast.note_post(now) ? 'w' : '-';
       if (waits.back() == 'w') {
-        const bool is_answered = post == posts && reply_time < forecast.longest_wait;
-        forecast.note_wait(is_answered);
-        without_wait = is_answered ? Receiver::caller : without_wait;
+        forecast.note_wait(post == posts && reply_time < forecast.longest_wait);
       }
     }
     now += reply_time;
@@ -43,20 +41,23 @@ TEST_F(Forecast, NoneWaitsForSlowRepliesOrInAProgramThatPollsOrVaries) {
     EXPECT_EQ(request(1, 1ms), "-");
   }
   for (unsigned round = 0; round < 10; ++round) {
-    EXPECT_EQ(request(1, 2us, Receiver::caller), "-");
+    EXPECT_EQ(request(1, 2us, Receiver::poller), "-");
+  }
+  for (unsigned round = 0; round < 10; ++round) {
+    EXPECT_EQ(request(1, 2us, round % 2 == 0 ? Receiver::poller : Receiver::other_thread), "-");
   }
   for (unsigned round = 0; round < 10; ++round) {
     EXPECT_EQ(request(2 + round % 2).find('w'), std::string::npos);
   }
 }
 
-TEST_F(Forecast, OneLateReplyIsForgivenAndTwoAreNot) {
+TEST_F(Forecast, ALateReplyEndsTheWaitingAndOnePromptReplyRestoresIt) {
   for (unsigned round = 0; round < 10; ++round) {
     request(1);
   }
   EXPECT_EQ(request(1, 1ms), "w");
-  EXPECT_EQ(request(1, 1ms), "w");
-  EXPECT_EQ(request(1, 1ms), "-");
+  EXPECT_EQ(request(1), "-");
+  EXPECT_EQ(request(1), "w");
 }
 
 // Each wait would be answered, and would keep the program to one request at a time for ever.
@@ -66,7 +67,6 @@ TEST_F(Forecast, ItFindsOutThatTheProgramHasBegunToPipeline) {
   unsigned waits = 0;
   for (; forecast.note_post(now) && waits <= forecast.posts_between_checks; ++waits) {
     forecast.note_wait(true);
-    forecast.note_arrival(Receiver::caller, now);
   }
   EXPECT_EQ(waits, forecast.posts_between_checks - 1);
   EXPECT_EQ(request(31), std::string(31, '-'));

@@ -6,6 +6,7 @@
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/query.hpp"
 #include "lib/compat/verbs/shift.hpp"
+#include "lib/rdmadev/device.hpp"
 
 namespace compat {
 namespace {
@@ -93,12 +94,12 @@ bool is_blocking(const Channel& channel) { return (fcntl(channel.fd, F_GETFL) & 
 
 // An event that comes soon then wakes neither this thread nor the progress thread.
 void step_card_before_sleeping(Channel& channel) {
-  Progress* const progress = Progress::on_call();
-  if (progress != nullptr && !channel.origin.is_inherited() && channel.armed_cqs != 0 &&
-      channel.events.size() == 0) {
-    if (Shift shift{*progress}; is_blocking(channel)) {
-      shift.await([&] { return channel.events.size() != 0; });
-    }
+  if (channel.origin.is_inherited() || channel.armed_cqs == 0 || channel.events.size() != 0) {
+    return;
+  }
+  if (Shift shift{progress()}; is_blocking(channel)) {
+    progress().expect_sleep();
+    shift.await([&] { return channel.events.size() != 0; });
   }
 }
 
@@ -131,11 +132,11 @@ bool forward_events(rdmadev_device* device) {
   std::optional<rdmadev_event>& next = switchboard().undelivered;
   for (bool found = false;; found = true) {
     if (!next) {
-      rdmadev_event event;
-      if (rdmadev_get_event(device, &event) != 0) {
+      // rdmadev_get_event() would step the card again, while this holds the lock.
+      next = device->events().pop();
+      if (!next) {
         return found;
       }
-      next = event;
       ++switchboard().events_taken;
     }
     deliver(*next);

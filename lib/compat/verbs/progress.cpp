@@ -31,7 +31,7 @@ constexpr std::chrono::microseconds longest_standby_tick = 1ms;
 constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
 constexpr auto worthwhile_standby = 10ms;
 constexpr auto shortest_pause_after_standby = 2ms;
-constexpr auto longest_pause_after_standby = 512ms;
+constexpr auto longest_pause_after_standby = 32ms;
 
 // Since Linux 6.12, a thread that wakes takes the CPU from one that spins only if its slice is the
 // shorter. Earlier kernels ignore the wish.
@@ -98,8 +98,8 @@ void Progress::watch(std::function<bool()> look) {
   watchers_.push_back(std::move(look));
 }
 
-void Progress::count_armed(int change) {
-  if (armed_.fetch_add(change) == 0 && is_standing_by_) {
+void Progress::expect_sleep() {
+  if (!expects_sleep_.exchange(true) && is_standing_by_) {
     card_.load()->wake_sleeper();
   }
 }
@@ -123,7 +123,7 @@ bool Progress::look() {
 
 bool Progress::program_is_polling() const {
   const uint64_t last = last_poll_.load(std::memory_order_relaxed);
-  return armed_ == 0 && rte_rdtsc() < last + longest_gap_between_polls;
+  return !expects_sleep_ && rte_rdtsc() < last + longest_gap_between_polls;
 }
 
 // Nothing says whether a program that has just polled will go on, or will now watch its memory. So
@@ -134,7 +134,7 @@ void Progress::stand_by() {
   on_call_ = nullptr;
   card.set_polled(true);
   is_standing_by_ = true;
-  for (auto tick = first_standby_tick; !stopping_ && armed_ == 0;
+  for (auto tick = first_standby_tick; !stopping_ && !expects_sleep_;
        tick = std::min(2 * tick, longest_standby_tick)) {
     card.sleep_while_polled(tick);
     if (!program_is_polling()) {
@@ -149,7 +149,7 @@ void Progress::stand_by() {
 
   const bool work_was_waiting = device_.load()->function().step();
   const Clock::time_point end = Clock::now();
-  const bool has_failed = (work_was_waiting || armed_ != 0) && end - start < worthwhile_standby;
+  const bool has_failed = (work_was_waiting || expects_sleep_) && end - start < worthwhile_standby;
   pause_after_standby_ =
       std::clamp<Clock::duration>(has_failed ? 4 * pause_after_standby_ : pause_after_standby_ / 16,
                                   shortest_pause_after_standby, longest_pause_after_standby);

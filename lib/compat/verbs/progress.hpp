@@ -42,8 +42,15 @@ class Progress {
 
   // The program polls, which steps an emulated card.
   void note_poll() { last_poll_.store(rte_rdtsc(), std::memory_order_relaxed); }
-  // While a CQ is armed, the program may stop polling at any moment.
-  void count_armed(int change);
+  // A CQ has been armed (1) or has fired (-1).
+  void count_armed(int change) {
+    if (change > 0) {
+      expect_sleep();
+    }
+  }
+  // The program is likely to stop polling now. If it polls on for long, this is forgotten: UCX, for
+  // one, leaves a CQ armed.
+  void expect_sleep();
 
   // The process's instance while it is on call, and otherwise null.
   static Progress* on_call() { return on_call_.load(std::memory_order_acquire); }
@@ -59,6 +66,7 @@ class Progress {
     ReplyForecast forecast;
     uint64_t requests_received = 0;
     unsigned polls = 0;
+    bool is_polling = false;  // the last call was an empty poll, and no sleep was expected
     bool has_delayed_standby = false;
     unsigned waits_to_skip = 0;
     unsigned skips_after_failure = 0;
@@ -78,7 +86,7 @@ class Progress {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> standby_is_wanted_ = false;
   std::atomic<bool> is_standing_by_ = false;
-  std::atomic<int> armed_ = 0;
+  std::atomic<bool> expects_sleep_ = false;
   std::atomic<Clock::time_point> next_standby_{};
   Clock::duration pause_after_standby_{};
   std::optional<ProgressCpus> cpus_;

@@ -13,12 +13,16 @@ namespace compat {
 class ReplyForecast {
  public:
   using Time = std::chrono::steady_clock::time_point;
-  enum class Receiver : uint8_t { caller, other_thread };
+  enum class Receiver : uint8_t {
+    poller,        // the program, which was polling for it
+    caller,        // the program, which happened to be in the library
+    other_thread,  // the progress thread
+  };
 
   static constexpr std::chrono::microseconds longest_wait{50};
   static constexpr unsigned posts_between_checks = 512;
 
-  // Messages have come from peers since the last call, and it is `now` at the latest.
+  // Messages have come from peers, by `now` at the latest, and no post has waited for them.
   void note_arrival(Receiver receiver, Time now) {
     if (posts_ == 0) {
       return;
@@ -30,6 +34,8 @@ class ReplyForecast {
     // The reply will come sooner once no thread has to be woken for it.
     if (receiver == Receiver::other_thread && now - last_post_ < 2 * longest_wait) {
       gain_confidence();
+    } else if (receiver != Receiver::caller && confidence_ != 0) {
+      --confidence_;
     }
     posts_ = 0;
   }
@@ -48,6 +54,7 @@ class ReplyForecast {
   void note_wait(bool was_answered) {
     if (was_answered) {
       gain_confidence();
+      posts_ = 0;
     } else {
       confidence_ -= enough_confidence;
     }

@@ -18,7 +18,7 @@ constexpr auto time_for_an_ack = 20us;
 constexpr auto length_of_empty_poll = 1us;
 constexpr auto gap_within_a_reply = 1us;
 // Standby would take the next reply away from the post that waits for it.
-constexpr auto standby_delay_for_replies = 50ms;
+constexpr auto standby_delay_for_replies = 20ms;
 constexpr auto longest_wait_for_event = 50us;
 constexpr unsigned most_skipped_waits = 255;
 constexpr unsigned polls_before_standby = 256;
@@ -29,15 +29,18 @@ Shift::Shift(Progress& progress) : progress_(progress), memory_(progress.shifts_
   if (memory_.is_taken.exchange(true)) {
     return;
   }
-  // Progress::reset() relies on this second look.
+  // Progress::reset() relies on this look coming after the exchange.
   if (Progress::on_call_ != &progress) {
     memory_.is_taken = false;
     return;
   }
   card_ = progress.card_;
   card_->take_over();
+  // A program that was polling would have found the message by itself.
+  const bool was_polling = std::exchange(memory_.is_polling, false);
   if (take_arrivals()) {
-    memory_.forecast.note_arrival(Receiver::other_thread, Clock::now());
+    memory_.forecast.note_arrival(was_polling ? Receiver::poller : Receiver::other_thread,
+                                  Clock::now());
   }
 }
 
@@ -59,7 +62,8 @@ bool Shift::finish_work() {
     const bool has_work = card_->had_work() || needs_look_;
     if (const bool is_last = round > most_rounds_at_end; !has_work || is_last) {
       if (take_arrivals()) {
-        memory_.forecast.note_arrival(Receiver::caller, {});
+        memory_.forecast.note_arrival(
+            progress_.expects_sleep_ ? Receiver::caller : Receiver::poller, {});
       }
       const bool is_settled = card_->hand_back() && !has_work;
       if (is_settled || is_last) {
@@ -120,11 +124,8 @@ void Shift::follow_post() {
   const auto has_arrived = [this](bool worked) { return worked && take_arrivals(); };
   const bool was_answered = step_until(ReplyForecast::longest_wait, has_arrived);
   forecast.note_wait(was_answered);
-  if (was_answered) {
-    if (forecast.request_is_several_posts()) {
-      step_until(gap_within_a_reply, [](bool) { return false; });
-    }
-    forecast.note_arrival(Receiver::caller, {});
+  if (was_answered && forecast.request_is_several_posts()) {
+    step_until(gap_within_a_reply, [](bool) { return false; });
   }
 }
 
@@ -132,16 +133,20 @@ bool Shift::follow_poll(bool was_empty) {
   if (card_ == nullptr) {
     return false;
   }
-  if (++memory_.polls % polls_before_standby == 0 && progress_.armed_ == 0 &&
+  if (++memory_.polls % polls_before_standby == 0 && !progress_.expects_sleep_.exchange(false) &&
       Clock::now() >= progress_.next_standby_.load()) {
     memory_.has_delayed_standby = false;
+    memory_.forecast = {};
     progress_.standby_is_wanted_ = true;
     needs_progress_thread_ = true;
   }
-  // A program that has armed a CQ is about to sleep.
-  return was_empty && progress_.armed_ == 0 &&
-         Clock::now() - memory_.forecast.last_post() < time_for_an_ack &&
-         step_until(length_of_empty_poll, [](bool worked) { return worked; });
+  if (!was_empty || progress_.expects_sleep_) {
+    return false;
+  }
+  const bool has_worked = Clock::now() - memory_.forecast.last_post() < time_for_an_ack &&
+                          step_until(length_of_empty_poll, [](bool worked) { return worked; });
+  memory_.is_polling = !has_worked;
+  return has_worked;
 }
 
 void Shift::await(const std::function<bool()>& has_happened) {

@@ -16,7 +16,7 @@ class Shift {
   Shift(const Shift&) = delete;
   ~Shift();
 
-  // These do nothing if another thread has the shift.
+  // These do nothing if another thread has the shift, or the progress thread is not on call.
   // After a post: waits for the peer's reply, if the program is known to need it next.
   void follow_post();
   // After a poll: if it was empty and an ACK is due, steps the card for a moment. True if the card
