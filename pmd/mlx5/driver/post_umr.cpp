@@ -177,12 +177,14 @@ size_t write_region_update(QueuePair& qp, uint32_t key, uint32_t access,
   return first + count;
 }
 
-bool write_umr(QueuePair& qp, const rdmadev_send_wr& request, uint8_t flags) {
-  const auto write = request.opcode == RDMADEV_WR_REG_MR    ? write_register
-                     : request.opcode == RDMADEV_WR_BIND_MW ? write_bind
-                                                            : write_invalidate;
+[[gnu::noinline, gnu::flatten]] bool write_umr(QueuePair& qp, const rdmadev_send_wr& request,
+                                               uint8_t flags) {
   WqeWriter wqe = qp.send.next_wqe();
-  if (!write(qp, wqe, request, flags)) {
+  const bool written = request.opcode == RDMADEV_WR_REG_MR ? write_register(qp, wqe, request, flags)
+                       : request.opcode == RDMADEV_WR_BIND_MW
+                           ? write_bind(qp, wqe, request, flags)
+                           : write_invalidate(qp, wqe, request, flags);
+  if (!written) {
     return false;
   }
   // Without it, the next request could overtake the change.

@@ -109,10 +109,7 @@ struct Sender {
 
   static OpenWqe open(const SendCursor& cursor, const Recipe& recipe, uint64_t wr_id,
                       uint32_t word) {
-    auto control = std::bit_cast<Vector32>(cursor.head);
-    control[3] = word;
-    return cursor.open(
-        (std::bit_cast<Vector8>(control) & vector_of(recipe.keep)) | vector_of(recipe.set), wr_id);
+    return open(cursor, vector_of(recipe.keep), vector_of(recipe.set), wr_id, word);
   }
 
   static void set_srq(const OpenWqe& wqe, uint32_t number) {
@@ -194,6 +191,13 @@ struct Sender {
   }
 
  private:
+  static OpenWqe open(const SendCursor& cursor, Vector8 keep, Vector8 set, uint64_t wr_id,
+                      uint32_t word) {
+    auto control = std::bit_cast<Vector32>(cursor.head);
+    control[3] = word;
+    return cursor.open((std::bit_cast<Vector8>(control) & keep) | set, wr_id);
+  }
+
   static bool address(const Qp& qp, const OpenWqe& wqe, const auto& request) {
     if constexpr (type == RDMADEV_QPT_UD) {
       return set_destination(qp, wqe, request.destination());
@@ -205,14 +209,15 @@ struct Sender {
     }
   }
 
-  static bool write(const Qp& qp, SendCursor& cursor, const Recipe& shared, auto& requests) {
-    // Stores to the ring could alias the table, so the loops work on a copy.
-    const Recipe recipe = shared;
+  static bool write(const Qp& qp, SendCursor& cursor, const Recipe& recipe, auto& requests) {
+    // Stores to the ring could alias the table, so the loops work on copies.
+    const Vector8 keep = vector_of(recipe.keep);
+    const Vector8 set = vector_of(recipe.set);
     const size_t offset = recipe.data_offset;
     const size_t count = requests.view().elements().size();
     const auto write_each = [&](const auto& close) {
       return write_alike(requests, [&](const auto& request) {
-        const OpenWqe wqe = open(cursor, recipe, request.id(), request.word());
+        const OpenWqe wqe = open(cursor, keep, set, request.id(), request.word());
         return address(qp, wqe, request) && close(wqe, request, request.elements().data());
       });
     };
@@ -247,7 +252,10 @@ struct Sender {
 
 template <uint32_t type>
 bool Sender<type>::write_rare(Qp& qp, const rdmadev_send_wr& request) {
-  const RequestForm form = request_kind(type, request.opcode).form;
+  constexpr uint32_t allowed = opcodes_of(type);
+  const RequestForm form = request.opcode < wr_opcode_limit && (allowed >> request.opcode & 1) != 0
+                               ? kinds_by_opcode[request.opcode].form
+                               : RequestForm::absent;
   if (!may_post(qp, request, form) || (type == RDMADEV_QPT_UD && !may_address(qp, request))) {
     return false;
   }
