@@ -131,7 +131,7 @@ bool Engine::transmit() {
 
 // A deadline that moves later, as each ACK makes it, costs nothing: the QP is woken at the old time
 // and asks again.
-void Engine::wake_by(QueuePair& qp, Time time) {
+[[gnu::noinline]] void Engine::wake_by(QueuePair& qp, Time time) {
   Membership& membership = qp.membership();
   if (time >= membership.wake_time) {
     return;

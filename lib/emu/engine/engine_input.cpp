@@ -12,6 +12,35 @@ namespace {
   return qp.receive_joined(packet);
 }
 
+[[gnu::noinline, gnu::flatten]] void receive_any(QueuePair& qp, wire::Packet packet) {
+  qp.receive(packet, qp.service());
+}
+
+// The code that receives is written once, and compiled again for the commonest opcodes, where most
+// of its tests fall away.
+template <wire::Service service, wire::Operation operation>
+bool receive_if(QueuePair& qp, wire::Packet packet) {
+  constexpr uint8_t opcode = wire::opcode_of(service, operation);
+  if (packet.opcode() != opcode) {
+    return false;
+  }
+  packet.traits = wire::opcode_traits[opcode];
+  packet.count = 1;
+  qp.receive(packet, service);
+  return true;
+}
+
+void receive_single(QueuePair& qp, const wire::Packet& packet) {
+  using enum wire::Operation;
+  using enum wire::Service;
+  if (!receive_if<rc, write_only>(qp, packet) && !receive_if<rc, send_only>(qp, packet) &&
+      !receive_if<rc, read_request>(qp, packet) &&
+      !receive_if<rc, read_response_only>(qp, packet) && !receive_if<rc, acknowledge>(qp, packet) &&
+      !receive_if<ud, send_only>(qp, packet)) {
+    receive_any(qp, packet);
+  }
+}
+
 }  // namespace
 
 bool Engine::receive(Link& link) {
@@ -53,7 +82,7 @@ bool Engine::receive(Link& link) {
     const bool fits = qp != nullptr && qp->accepts(packet) && size <= largest_frame;
     if (fits && packet.count == 1) [[likely]] {
       received.add(size);
-      qp->receive(packet);
+      receive_single(*qp, packet);
     } else if (fits && bundle.mtu() == qp->settings().mtu && receive_joined(*qp, packet)) {
       received.packets += packet.count;
       received.bytes += bundle.joined_frames_size(packet);
@@ -82,7 +111,7 @@ bool Engine::receive(Link& link) {
       looped_back || port_.admit(first.size(), counters()) ? check(first, packet) : nullptr;
   while (qp != nullptr) {
     counters().rdma_received.add(first.size());
-    qp->receive(packet);
+    receive_single(*qp, packet);
     if (rest.empty() || rest.front().size() != first.size() || rest.front().is_bundle ||
         !packet.is_repeated_by(rest.front().data()) || packet.ecn() == wire::Ecn::congested) {
       break;

@@ -2,8 +2,6 @@
 // true frames with their ICRC. The requester and the responder do not know which.
 #pragma once
 
-#include <optional>
-
 #include "lib/emu/engine/route.hpp"
 #include "lib/wire/bundle.hpp"
 #include "lib/wire/packet_builder.hpp"
@@ -26,17 +24,14 @@ class PacketWriter {
 
   PacketWriter(const Port& port, Outlets& outlets) : port_(port), outlets_(outlets) {}
 
-  // How much of that payload the next packet may carry: all of it, or a multiple of the route's
-  // MTU. Nothing while the link is full.
-  std::optional<uint32_t> claim(const Route& route, uint32_t payload_size, Flow flow = 0) {
-    if (route.serial != route_serial_ || flow != flow_ || payload_size > bundle_room_)
-        [[unlikely]] {
-      if (!claim_from_link(route, flow)) {
-        return std::nullopt;
-      }
-    }
-    return std::min(payload_size, largest_payload_);
+  // Makes room for a packet with that much payload, or with as much as the link allows. False
+  // while the link is full.
+  bool claim(const Route& route, uint32_t payload_size, Flow flow = 0) {
+    return (route.serial == route_serial_ && flow == flow_ && payload_size <= bundle_room_) ||
+           claim_from_link(route, flow);
   }
+  // After claim(): the route's MTU, or a multiple of it if packets may be joined.
+  uint32_t largest_payload() const { return largest_payload_; }
 
   Draft start(const Route& route, const wire::BthFields& bth, uint32_t payload_size) {
     const size_t header_size = wire::opcode_traits[bth.opcode].header_size;

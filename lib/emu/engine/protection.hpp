@@ -14,6 +14,9 @@
 namespace rdmadev::emu {
 
 inline uint64_t total_length(std::span<const Segment> segments) {
+  if (segments.size() <= 1) [[likely]] {
+    return segments.empty() ? 0 : segments.front().length;
+  }
   uint64_t total = 0;
   for (const Segment& segment : segments) {
     total += segment.length;

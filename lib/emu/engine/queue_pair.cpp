@@ -110,7 +110,7 @@ void QueuePair::take(const QpAttributes& attributes) {
   route_epoch_ = 0;
 }
 
-void QueuePair::find_route() {
+[[gnu::noinline]] void QueuePair::find_route() {
   route_ = engine_.route(routed_path_, type_ == QpType::smi);
   // A switch marks only the packets that say that their sender will react.
   if (!is_datagram() && route_.envelope.network() >= Network::ipv4 &&
@@ -138,7 +138,7 @@ void QueuePair::fail() {
   }
 }
 
-void QueuePair::establish() {
+[[gnu::noinline]] void QueuePair::establish() {
   established_ = true;
   if (!is_datagram()) {
     queues_.raise(QpEvent::established);
@@ -195,7 +195,7 @@ void QueuePair::on_timer() {
   }
 }
 
-void QueuePair::enter_error() {
+[[gnu::noinline]] void QueuePair::enter_error() {
   const bool newly = std::exchange(state_, QpState::error) != QpState::error;
   failing_ = draining_ = false;
   requester_->flush();

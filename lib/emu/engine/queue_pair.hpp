@@ -9,6 +9,10 @@
 
 namespace rdmadev::emu {
 
+constexpr bool is_reliable(wire::Service service) {
+  return service == wire::Service::rc || service == wire::Service::xrc;
+}
+
 class QueuePair final : public Qp, public reserve::Allocated {
  public:
   QueuePair(Engine& engine, QpType type, uint32_t number, WorkQueues& queues);
@@ -37,14 +41,15 @@ class QueuePair final : public Qp, public reserve::Allocated {
            type_ != QpType::local &&
            (type_ != QpType::xrc_initiator || packet.traits.is_response());
   }
-  void receive(const wire::Packet& packet) {
+  // The service is the QP's own, which the caller may know as a constant.
+  void receive(const wire::Packet& packet, wire::Service service) {
     if (packet.traits.is_response()) {
       requester_->receive(packet);
     } else {
       if (state_ == QpState::rtr && !established_) [[unlikely]] {
         establish();
       }
-      responder_->receive(packet);
+      responder_->receive(packet, service);
     }
   }
   // False if it must come again as the packets that it stands for: whenever it is out of sequence,
@@ -74,9 +79,8 @@ class QueuePair final : public Qp, public reserve::Allocated {
   const QpAttributes& settings() const { return settings_; }
   wire::Service service() const { return service_; }
   bool is_datagram() const { return service_ == wire::Service::ud; }
-  bool is_reliable() const {
-    return service_ == wire::Service::rc || service_ == wire::Service::xrc;
-  }
+  bool is_reliable() const { return emu::is_reliable(service_); }
+  uint32_t longest_short_message() const { return std::min(settings_.mtu, settings_.max_message); }
 
   uint32_t packets_for(uint32_t length) const {
     return length == 0 ? 1 : ((length - 1) >> mtu_shift_) + 1;

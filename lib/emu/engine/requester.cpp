@@ -61,15 +61,21 @@ PacketWriter::Flow flow_to(uint32_t remote_qp) {
   return remote_qp <= 1 ? PacketWriter::never_bundled : remote_qp;
 }
 
-bool gather(const Protection& protection, const SendWqe& wqe, uint64_t offset,
+uint64_t length_of(const SendWqe& wqe) {
+  return wqe.inline_data.size() + total_length(wqe.segments.view());
+}
+
+bool gather(const QueuePair& qp, const LoadedWqe& loaded, uint64_t offset,
             std::span<std::byte> to) {
+  const SendWqe& wqe = loaded.wqe;
   if (offset < wqe.inline_data.size()) {
     const size_t size = std::min(wqe.inline_data.size() - offset, to.size());
     Protection::copy_in_order(to.data(), wqe.inline_data.data() + offset, size);
     offset += size;
     to = to.subspan(size);
   }
-  return to.empty() || protection.gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
+  return to.empty() ||
+         qp.protection(loaded.pd).gather(wqe.segments.view(), offset - wqe.inline_data.size(), to);
 }
 
 }  // namespace
@@ -84,60 +90,95 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
 }
 
 [[gnu::flatten]] Turn Requester::transmit(unsigned& budget) {
-  Turn turn = Turn::idle;
-  while (has_work() && !timer_.in_rnr_delay() && turn == Turn::idle) {
-    if (budget == 0) {
-      turn = Turn::more;
+  Pass pass{qp_.engine(), budget};
+  // Only a response begins an RNR delay.
+  for (bool goes_on = !timer_.in_rnr_delay(); goes_on && has_work();) {
+    if (pass.budget == 0) {
+      pass.turn = Turn::more;
       break;
     }
-    if (cursor_ == started_ && qp_.state() != QpState::rts) [[unlikely]] {
+    if (send_psn_ - acked_psn_ >= window_ || (qp_.state() != QpState::rts && cursor_ == started_))
+        [[unlikely]] {
       break;
     }
-    if (send_psn_ - acked_psn_ >= window_ || (cursor_ == requests_.end() && !fetch())) {
-      break;
-    }
-    Request& request = requests_[cursor_];
-    if (cursor_ == started_) {
-      if (!may_start(request)) {
-        break;
-      }
-      start_request(request);
-    }
-    if (request.packets == 0) [[unlikely]] {
-      budget -= cursor_ % local_requests_per_packet == 0;
-    } else if (request.error == Status::success) {
-      turn = send_packet(request, budget);
-    }
-    if (request.error != Status::success) [[unlikely]] {
-      retire_unanswered();
-      break;
-    }
-    if (send_psn_ == request.end_psn()) {
-      ++cursor_;
-      if (request.packets == 0 || !qp_.is_reliable()) {
-        retire_unanswered();
-      }
+    if (cursor_ == requests_.end()) [[likely]] {
+      goes_on = fetch() && advance_new(pass);
+    } else {
+      goes_on = advance_any(pass);
     }
   }
   if (sent_psn_ != acked_psn_ && !timer_.running()) {
-    timer_.start(qp_.engine().now(), qp_.settings().ack_timeout);
+    timer_.start(pass.engine.now(), qp_.settings().ack_timeout);
     qp_.wake_by(timer_.deadline());
   }
-  return turn;
+  budget = pass.budget;
+  return pass.turn;
+}
+
+bool Requester::advance_new(Pass& pass) {
+  using enum SendOpcode;
+  const SendWqe& wqe = pass.engine.loaded().wqe;
+  if (wqe.fence == Fence::none && length_of(wqe) <= qp_.longest_short_message()) [[likely]] {
+    if (qp_.type() == QpType::rc) [[likely]] {
+      if (wqe.opcode == write) {
+        return advance({wire::Service::rc, write, true}, pass);
+      }
+      if (wqe.opcode == send) {
+        return advance({wire::Service::rc, send, true}, pass);
+      }
+      if (wqe.opcode == read) {
+        return advance({wire::Service::rc, read, true}, pass);
+      }
+    } else if (qp_.is_datagram() && wqe.opcode == send) {
+      return advance({wire::Service::ud, send, true}, pass);
+    }
+  }
+  return advance_any(pass);
+}
+
+[[gnu::flatten, gnu::noinline]] bool Requester::advance_any(Pass& pass) {
+  return advance({qp_.service(), requests_[cursor_].opcode, false}, pass);
+}
+
+// Starts the request at the cursor if need be, and sends its next packet. False if the turn ends.
+inline bool Requester::advance(Facts facts, Pass& pass) {
+  Request& request = requests_[cursor_];
+  const bool starts = facts.is_new_and_short || cursor_ == started_;
+  if (starts && !may_start(facts, request)) {
+    return false;
+  }
+  const auto loaded = [&]() -> const LoadedWqe& {
+    return facts.is_new_and_short ? pass.engine.loaded() : load(cursor_);
+  };
+  if (starts) {
+    ++started_;
+    start_request(facts, request, loaded());
+  }
+  if (request.packets == 0) [[unlikely]] {
+    pass.budget -= cursor_ % local_requests_per_packet == 0;
+  } else if (request.error == Status::success) [[likely]] {
+    request.error = send_packet(facts, request, loaded(), pass);
+  }
+  if (request.error != Status::success) [[unlikely]] {
+    retire_unanswered();
+    return false;
+  }
+  if (send_psn_ == request.end_psn()) {
+    ++cursor_;
+    if (request.packets == 0 || !is_reliable(facts.service)) {
+      retire_unanswered();
+    }
+  }
+  return pass.turn == Turn::idle;
 }
 
 bool Requester::fetch() {
-  if (SendWqe& wqe = qp_.engine().loaded().wqe; rendezvous_ && rendezvous_->fetch(wqe))
-      [[unlikely]] {
-    note_fetched(Origin::rendezvous, rendezvous_->pd_of(wqe.cookie));
+  LoadedWqe& loaded = qp_.engine().loaded();
+  if (rendezvous_ && rendezvous_->fetch(loaded.wqe)) [[unlikely]] {
+    note_fetched(Origin::rendezvous, rendezvous_->pd_of(loaded.wqe.cookie));
     return true;
   }
-  return rung_ && fetch_posted();
-}
-
-bool Requester::fetch_posted() {
-  LoadedWqe& loaded = qp_.engine().loaded();
-  if (!qp_.queues().fetch_send(loaded.wqe)) {
+  if (!rung_ || !qp_.queues().fetch_send(loaded.wqe)) {
     loaded.qp = nullptr;
     rung_ = false;
     return false;
@@ -188,60 +229,57 @@ const LoadedWqe& Requester::load(uint64_t serial) {
   }
 }
 
-bool Requester::may_start(const Request& request) const {
-  if (request.fence == Fence::everything) [[unlikely]] {
-    return drained();
+bool Requester::may_start(Facts facts, const Request& request) const {
+  if (!facts.is_new_and_short && request.fence != Fence::none) [[unlikely]] {
+    return request.fence == Fence::everything ? drained() : awaiting_data_ == 0;
   }
-  if (request.fence == Fence::reads_and_atomics) [[unlikely]] {
-    return awaiting_data_ == 0;
-  }
-  return !request.awaits_data() ||
+  return !awaits_data(facts.opcode) ||
          awaiting_data_ < std::max<uint32_t>(qp_.settings().initiator_depth, 1);
 }
 
-void Requester::start_request(Request& request) {
-  const LoadedWqe& loaded = load(started_++);
+void Requester::start_request(Facts facts, Request& request, const LoadedWqe& loaded) {
   request.first_psn = free_psn_;
-  awaiting_data_ += request.awaits_data();
-  if (request.opcode == SendOpcode::invalid && request.error == Status::success) [[unlikely]] {
+  awaiting_data_ += awaits_data(facts.opcode);
+  if (facts.opcode == SendOpcode::invalid && request.error == Status::success) [[unlikely]] {
     request.error = Status::local_qp_operation;
   }
-  if (request.error != Status::success) [[unlikely]] {
+  if (!facts.is_new_and_short && request.error != Status::success) [[unlikely]] {
     return;
   }
-  if (request.opcode == SendOpcode::local) {
+  if (facts.opcode == SendOpcode::local) {
     request.error = qp_.engine().execute_local(qp_.queues(), loaded.wqe);
     return;
   }
-  const uint64_t length = loaded.wqe.inline_data.size() + total_length(loaded.wqe.segments.view());
-  if (length > (qp_.is_datagram() ? qp_.settings().mtu : qp_.settings().max_message)) [[unlikely]] {
+  const uint64_t length = length_of(loaded.wqe);
+  if (!facts.is_new_and_short &&
+      length > (qp_.is_datagram() ? qp_.settings().mtu : qp_.settings().max_message)) [[unlikely]] {
     request.error = Status::local_length;
     return;
   }
   request.length = static_cast<uint32_t>(length);
-  request.error = validate(request, loaded);
+  request.error = validate(facts, request, loaded);
   if (request.error == Status::success) [[likely]] {
-    request.packets = qp_.packets_for(request.length);
+    request.packets = facts.is_new_and_short ? 1 : qp_.packets_for(request.length);
     free_psn_ += request.packets;
   }
 }
 
-Status Requester::validate(const Request& request, const LoadedWqe& loaded) const {
-  const uint8_t opcode = wire::opcode_of(qp_.service(), operation_for(request.opcode, true, true));
+Status Requester::validate(Facts facts, const Request& request, const LoadedWqe& loaded) const {
+  const uint8_t opcode = wire::opcode_of(facts.service, operation_for(facts.opcode, true, true));
   if (wire::opcode_traits[opcode].kind == wire::Kind::reserved || qp_.type() == QpType::local) {
     return Status::local_qp_operation;
   }
-  if (request.awaits_data()) {
+  if (awaits_data(facts.opcode)) {
     const bool may_read =
         qp_.settings().initiator_depth > 0 || request.origin == Origin::rendezvous;
     if (!may_read || !loaded.wqe.inline_data.empty()) {
       return Status::local_qp_operation;
     }
     // As on a ConnectX, the local key is looked at only when the response comes.
-    return request.is_atomic() && request.length != atomic_size ? Status::local_length
-                                                                : Status::success;
+    return is_atomic(facts.opcode) && request.length != atomic_size ? Status::local_length
+                                                                    : Status::success;
   }
-  if (request.length <= qp_.settings().mtu) [[likely]] {
+  if (facts.is_new_and_short || request.length <= qp_.settings().mtu) [[likely]] {
     return Status::success;  // gathering its one packet makes the same checks
   }
   return qp_.protection(loaded.pd).allows_all(loaded.wqe.segments.view(), rights::local_read)
@@ -250,49 +288,55 @@ Status Requester::validate(const Request& request, const LoadedWqe& loaded) cons
 }
 
 // The request's next packet, or as many joined as the link, the window and the budget allow.
-Turn Requester::send_packet(Request& request, unsigned& budget) {
-  const bool awaits_data = request.awaits_data();
+Status Requester::send_packet(Facts facts, const Request& request, const LoadedWqe& loaded,
+                              Pass& pass) {
+  const bool is_short = facts.is_new_and_short;
+  const bool asks_for_data = awaits_data(facts.opcode);
   // The responder would take a duplicate from too far back for a new request.
-  if (awaits_data && request.end_psn() - acked_psn_ > max_psns_in_flight) [[unlikely]] {
+  if (asks_for_data && request.end_psn() - acked_psn_ > max_psns_in_flight) [[unlikely]] {
     window_ = std::max<uint32_t>(1, send_psn_ - acked_psn_);
-    return Turn::idle;
+    return request.error;
   }
-  const LoadedWqe& loaded = load(cursor_);
   const SendWqe& wqe = loaded.wqe;
-  const bool is_datagram = qp_.is_datagram();
+  const bool is_datagram = facts.service == wire::Service::ud;
   const Route& route = is_datagram ? qp_.route_to(wqe.path) : qp_.route();
   if (route.outlet == nullptr || request.error != Status::success) [[unlikely]] {
-    request.error = Status::local_qp_operation;
-    return Turn::idle;
+    return Status::local_qp_operation;
   }
-  const auto offset = static_cast<uint32_t>((send_psn_ - request.first_psn) * route.mtu);
+  const uint64_t psn = send_psn_;
+  const auto offset = is_short ? 0 : static_cast<uint32_t>((psn - request.first_psn) * route.mtu);
   const uint32_t left = request.length - offset;
-  const uint32_t allowed = std::min<uint64_t>(budget, acked_psn_ + window_ - send_psn_);
-  PacketWriter& writer = qp_.engine().writer();
-  const std::optional<uint32_t> size =
-      writer.claim(route, awaits_data ? 0 : std::min(left, allowed * route.mtu),
-                   is_datagram ? flow_to(wqe.remote_qp) : 0);
-  if (!size) [[unlikely]] {
-    return Turn::link_full;
+  const uint32_t allowed = std::min<uint64_t>(pass.budget, acked_psn_ + window_ - psn);
+  const uint32_t wanted = asks_for_data ? 0 : is_short ? left : std::min(left, allowed * route.mtu);
+  PacketWriter& writer = pass.engine.writer();
+  if (!writer.claim(route, wanted, is_datagram ? flow_to(wqe.remote_qp) : 0)) [[unlikely]] {
+    pass.turn = Turn::link_full;
+    return Status::success;
   }
-  const uint32_t count = qp_.packets_for(*size);
-  const bool last = *size == left || awaits_data;
-  budget -= count;
+  const uint32_t size = is_short ? wanted : std::min(wanted, writer.largest_payload());
+  const uint32_t count = is_short ? 1 : qp_.packets_for(size);
+  const bool last = size == left || asks_for_data;
+  pass.budget -= count;
 
-  wire::BthFields bth = qp_.bth(operation_for(request.opcode, offset == 0, last), send_psn_);
-  const wire::OpcodeTraits traits = wire::opcode_traits[bth.opcode];
+  const uint8_t opcode =
+      wire::opcode_of(facts.service, operation_for(facts.opcode, offset == 0, last));
+  const wire::OpcodeTraits traits = wire::opcode_traits[opcode];
   // Whatever it may have to wait for asks for an ACK, since a responder need not volunteer one.
-  bth.ack_request = qp_.is_reliable() && (last || count == allowed || count > 1 ||
-                                          send_psn_ % wire::ack_request_interval == 0);
-  bth.solicited = wqe.solicited && last && (traits.kind == wire::Kind::send || traits.immediate);
-  if (is_datagram) {
-    bth.destination_qp = wqe.remote_qp;
-  }
-  PacketWriter::Draft packet = writer.start(route, bth, *size);
+  const bool may_wait =
+      last || count == allowed || count > 1 || psn % wire::ack_request_interval == 0;
+  PacketWriter::Draft packet = writer.start(
+      route,
+      {.opcode = opcode,
+       .pkey = qp_.settings().pkey,
+       .destination_qp = is_datagram ? wqe.remote_qp : qp_.settings().remote_qp,
+       .psn = static_cast<uint32_t>(psn),
+       .ack_request = is_reliable(facts.service) && may_wait,
+       .solicited = last && (traits.kind == wire::Kind::send || traits.immediate) && wqe.solicited},
+      size);
 
   if (is_datagram) {
     packet.add(deth_for(qp_, wqe));
-  } else if (qp_.service() == wire::Service::xrc) {
+  } else if (facts.service == wire::Service::xrc) {
     packet.add(Be32{wqe.xrc_srq & wire::mask24});
   }
   if (traits.first && traits.kind != wire::Kind::send) {
@@ -308,29 +352,26 @@ Turn Requester::send_packet(Request& request, unsigned& budget) {
   if (traits.immediate || traits.invalidate) {
     packet.add(Be32{wqe.immediate});
   }
-  if (!finish_with_payload(packet, route, loaded, offset)) [[unlikely]] {
-    request.error = Status::local_protection;
-    return Turn::idle;
+  if (!finish_with_payload(writer, packet, route, loaded, offset)) [[unlikely]] {
+    return Status::local_protection;
   }
-  send_psn_ = last ? request.end_psn() : send_psn_ + count;
-  sent_psn_ = std::max(sent_psn_, send_psn_);
-  if (!qp_.is_reliable()) {
+  send_psn_ = asks_for_data && !is_short ? request.end_psn() : psn + count;
+  sent_psn_ = is_short ? send_psn_ : std::max(sent_psn_, send_psn_);
+  if (!is_reliable(facts.service)) {
     acked_psn_ = send_psn_;
   }
-  return Turn::idle;
+  return Status::success;
 }
 
 // False if a key refuses.
-bool Requester::finish_with_payload(const PacketWriter::Draft& packet, const Route& route,
-                                    const LoadedWqe& loaded, uint32_t offset) {
+bool Requester::finish_with_payload(PacketWriter& writer, const PacketWriter::Draft& packet,
+                                    const Route& route, const LoadedWqe& loaded, uint32_t offset) {
   const SendWqe& wqe = loaded.wqe;
-  PacketWriter& writer = qp_.engine().writer();
-  const Protection protection = qp_.protection(loaded.pd);
   const std::byte* source =
       writer.prefers_source(packet) && wqe.inline_data.empty()
-          ? protection.view(wqe.segments.view(), offset, packet.payload.size())
+          ? qp_.protection(loaded.pd).view(wqe.segments.view(), offset, packet.payload.size())
           : nullptr;
-  return (source != nullptr || gather(protection, wqe, offset, packet.payload)) &&
+  return (source != nullptr || gather(qp_, loaded, offset, packet.payload)) &&
          survives([&] { writer.finish(route, packet, source); });
 }
 
@@ -338,24 +379,30 @@ bool Requester::finish_with_payload(const PacketWriter::Draft& packet, const Rou
 [[gnu::noinline, gnu::flatten]] void Requester::retire_unanswered() {
   while (!drained()) {
     const Request& request = requests_.front();
-    if (request.end_psn() <= acked_psn_ &&
-        (request.packets != 0 || request.error == Status::success)) [[likely]] {
-      complete_front(Status::success);
-    } else {
-      if (request.error != Status::success) [[unlikely]] {
-        fail_front(request.error);
-      }
-      return;
+    if (request.end_psn() > acked_psn_ ||
+        (request.packets == 0 && request.error != Status::success)) {
+      break;
     }
+    complete_front(Status::success);
   }
+  follow_front();
+  if (!drained() && requests_.front().error != Status::success) [[unlikely]] {
+    fail_front(requests_.front().error);
+  }
+}
+
+// After requests have completed that were still to be sent again, or had not been started.
+void Requester::follow_front() {
+  cursor_ = std::max(cursor_, requests_.begin());
+  started_ = std::max(started_, requests_.begin());
 }
 
 void Requester::complete_front(Status status) {
   const Request& request = requests_.front();
-  awaiting_data_ -= request.awaits_data() && !drained();
+  if (request.awaits_data() && requests_.begin() < started_) {
+    --awaiting_data_;
+  }
   requests_.pop();
-  cursor_ = std::max(cursor_, requests_.begin());
-  started_ = std::max(started_, requests_.begin());
   if (request.origin == Origin::rendezvous) [[unlikely]] {
     rendezvous_->complete(request.cookie, status);
     if (rendezvous_->empty()) {
@@ -369,6 +416,7 @@ void Requester::complete_front(Status status) {
 [[gnu::noinline]] void Requester::fail_front(Status status) {
   ++qp_.engine().counters().errors;
   complete_front(status);
+  follow_front();
   qp_.enter_send_error();
 }
 
@@ -376,6 +424,7 @@ void Requester::flush() {
   while (!requests_.empty() || fetch()) {
     complete_front(Status::flushed);
   }
+  follow_front();
   acked_psn_ = send_psn_ = sent_psn_ = free_psn_;
   timer_.stop();
 }

@@ -37,6 +37,13 @@ class Requester {
   static constexpr uint32_t max_window = 256;
   static constexpr uint32_t min_window = 16;
 
+  static constexpr bool is_atomic(SendOpcode opcode) {
+    return opcode >= SendOpcode::compare_swap && opcode <= SendOpcode::masked_fetch_add;
+  }
+  static constexpr bool awaits_data(SendOpcode opcode) {
+    return opcode == SendOpcode::read || is_atomic(opcode);
+  }
+
   // What is kept of a WQE until it completes.
   struct Request {
     uint64_t cookie;
@@ -50,25 +57,42 @@ class Requester {
     bool signalled;
 
     uint64_t end_psn() const { return first_psn + packets; }
-    bool is_atomic() const {
-      return opcode >= SendOpcode::compare_swap && opcode <= SendOpcode::masked_fetch_add;
-    }
-    bool awaits_data() const { return opcode == SendOpcode::read || is_atomic(); }
+    bool is_atomic() const { return Requester::is_atomic(opcode); }
+    bool awaits_data() const { return Requester::awaits_data(opcode); }
+  };
+
+  // What the compiler may take for granted about the request at the cursor. The code that sends is
+  // written once, and compiled again for the commonest requests, where most of its tests fall away.
+  struct Facts {
+    wire::Service service;
+    SendOpcode opcode;
+    // It has just been fetched and is still loaded, has no fence, and fits one packet.
+    bool is_new_and_short;
+  };
+
+  // A turn in progress.
+  struct Pass {
+    Engine& engine;
+    unsigned budget;
+    Turn turn = Turn::idle;
   };
 
   // requester.cpp
   bool fetch();
-  bool fetch_posted();
   void note_fetched(Origin origin, uint32_t pd);
   const LoadedWqe& load(uint64_t serial);
   void reload(uint64_t serial, LoadedWqe& loaded);
-  bool may_start(const Request& request) const;
-  void start_request(Request& request);
-  Status validate(const Request& request, const LoadedWqe& loaded) const;
-  Turn send_packet(Request& request, unsigned& budget);
-  bool finish_with_payload(const PacketWriter::Draft& packet, const Route& route,
-                           const LoadedWqe& loaded, uint32_t offset);
+  bool advance_new(Pass& pass);
+  bool advance_any(Pass& pass);
+  bool advance(Facts facts, Pass& pass);
+  bool may_start(Facts facts, const Request& request) const;
+  void start_request(Facts facts, Request& request, const LoadedWqe& loaded);
+  Status validate(Facts facts, const Request& request, const LoadedWqe& loaded) const;
+  Status send_packet(Facts facts, const Request& request, const LoadedWqe& loaded, Pass& pass);
+  bool finish_with_payload(PacketWriter& writer, const PacketWriter::Draft& packet,
+                           const Route& route, const LoadedWqe& loaded, uint32_t offset);
   void retire_unanswered();
+  void follow_front();
   void complete_front(Status status);
   void fail_front(Status status);
 

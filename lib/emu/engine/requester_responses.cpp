@@ -74,15 +74,18 @@ void Requester::note_progress(uint64_t psn) {
   retries_ = rnr_retries_ = 0;
   recovering_ = false;
   const Time now = qp_.engine().now();
-  timer_.note_progress(now);
-  if (acked_psn_ != sent_psn_) {
+  // The responses of one burst start the timer again only once.
+  if (acked_psn_ == sent_psn_) {
+    timer_.note_progress(now);
+  } else if (!timer_.was_started_at(now)) {
+    timer_.note_progress(now);
     timer_.start(now, qp_.settings().ack_timeout);
     qp_.wake_by(timer_.deadline());
   }
   retire_unanswered();
 }
 
-void Requester::on_nak(uint8_t code) {
+[[gnu::noinline]] void Requester::on_nak(uint8_t code) {
   if ((code & syndrome::kind_mask) == syndrome::kind_rnr) {
     if (timer_.in_rnr_delay()) {
       return;
@@ -157,7 +160,7 @@ Status Requester::place_data(const Request& request, const wire::Packet& respons
              : Status::local_protection;
 }
 
-void Requester::recover_from_loss() {
+[[gnu::noinline]] void Requester::recover_from_loss() {
   if (!timer_.in_rnr_delay() && spend_retry()) {
     recovering_ = true;
     window_ = std::max(window_ / 2, min_window);

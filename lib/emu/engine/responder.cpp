@@ -21,12 +21,12 @@ Operation read_response(bool first, bool last) {
 
 }  // namespace
 
-void Responder::receive(const wire::Packet& request) {
-  if (qp_.is_reliable()) [[likely]] {
+void Responder::receive(const wire::Packet& request, wire::Service service) {
+  if (is_reliable(service)) [[likely]] {
     receive_reliable(request);
   } else if (request.traits.kind == Kind::reserved) {
     ++qp_.engine().counters().malformed;
-  } else if (qp_.is_datagram()) {
+  } else if (service == wire::Service::ud) {
     receive_datagram(request);
   } else {
     receive_unreliable(request);
@@ -98,7 +98,7 @@ void Responder::on_gap(uint32_t psn) {
   }
 }
 
-void Responder::on_duplicate(const wire::Packet& request) {
+[[gnu::noinline]] void Responder::on_duplicate(wire::Packet request) {
   ++qp_.counters().duplicate_requests;
   const uint32_t psn = request.psn();
   const Kind kind = request.traits.kind;
@@ -214,7 +214,7 @@ void Responder::refuse(Verdict verdict, uint32_t psn) {
 }
 
 // On the receive that was in use, or else by an event.
-void Responder::report_failure() {
+[[gnu::noinline]] void Responder::report_failure() {
   if (!holds_receive_) {
     qp_.queues().raise(failure_ == Verdict::access_denied ? QpEvent::access_violation
                                                           : QpEvent::invalid_request);
@@ -234,7 +234,7 @@ void Responder::report_failure() {
   qp_.enter_error();
 }
 
-Turn Responder::transmit(unsigned& budget) {
+[[gnu::flatten, gnu::noinline]] Turn Responder::transmit(unsigned& budget) {
   if (!has_work()) {
     return Turn::idle;
   }
@@ -250,24 +250,24 @@ Turn Responder::transmit(unsigned& budget) {
   return ack_due_ ? send_ack(route, budget) : Turn::idle;
 }
 
-[[gnu::noinline, gnu::flatten]] Turn Responder::send_reply(Reply& reply, const Route& route,
-                                                           unsigned& budget) {
+inline Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& budget) {
   PacketWriter& writer = qp_.engine().writer();
   while (reply.packets_left != 0) {
     if (budget == 0) {
       return Turn::more;
     }
-    const auto size = writer.claim(route, std::min(reply.source.length, budget * route.mtu));
-    if (!size) [[unlikely]] {
+    const uint32_t wanted = std::min(reply.source.length, budget * route.mtu);
+    if (!writer.claim(route, wanted)) [[unlikely]] {
       return Turn::link_full;
     }
-    const uint32_t count = qp_.packets_for(*size);
+    const uint32_t size = std::min(wanted, writer.largest_payload());
+    const uint32_t count = qp_.packets_for(size);
     const bool first = std::exchange(reply.opens, false);
     const bool last = reply.packets_left == count;
     const bool atomic = reply.kind == Kind::atomic;
-    const Segment part{reply.source.address, *size, reply.source.key};
+    const Segment part{reply.source.address, size, reply.source.key};
     const Operation operation = atomic ? Operation::atomic_acknowledge : read_response(first, last);
-    PacketWriter::Draft packet = writer.start(route, qp_.bth(operation, reply.next_psn), *size);
+    PacketWriter::Draft packet = writer.start(route, qp_.bth(operation, reply.next_psn), size);
     if (first || last) {
       packet.add(aeth(syndrome::ack, reply.msn));
     }

@@ -16,7 +16,7 @@ class Responder {
   uint32_t expected_psn() const { return expected_psn_; }
   bool has_work() const { return ack_due_ || reply_cursor_ != replies_.end(); }
 
-  void receive(const wire::Packet& request);
+  void receive(const wire::Packet& request, wire::Service service);
   bool receive_joined(const wire::Packet& request);
   Turn transmit(unsigned& budget);
   // Completes a receive that is under way as flushed, and sends no more.
@@ -50,13 +50,15 @@ class Responder {
     bool opens;  // the next packet is marked as the first
   };
 
+  // The rare paths take their packet by value, so that the common ones can keep it in registers.
+
   // responder.cpp
   void receive_reliable(const wire::Packet& request);
   void receive_unreliable(const wire::Packet& request);
   void receive_datagram(const wire::Packet& request);
   void acknowledge(const wire::Packet& request);
   void on_gap(uint32_t psn);
-  void on_duplicate(const wire::Packet& request);
+  void on_duplicate(wire::Packet request);
   void owe(uint8_t syndrome, uint32_t psn);
   void refuse(Verdict verdict, uint32_t psn);
   void report_failure();
@@ -69,11 +71,11 @@ class Responder {
   Verdict execute_send(const wire::Packet& request);
   Verdict execute_write(const wire::Packet& request);
   Verdict execute_read(const wire::Packet& request);
-  Verdict execute_atomic(const wire::Packet& request);
+  Verdict execute_atomic(wire::Packet request);
   bool has_room_for_reply() const;
   void add_reply(wire::Kind kind, const Segment& source, uint32_t packets);
   Verdict take_receive(const wire::Packet& request);
-  Verdict start_rendezvous(const wire::Packet& request);
+  Verdict start_rendezvous(wire::Packet request);
   bool may_invalidate(uint32_t key) const;
   ReceiveCompletion completion_for(const wire::Packet& request) const;
   void complete_receive(const ReceiveCompletion& completion);

@@ -45,7 +45,7 @@ uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
 }  // namespace
 
 // Nothing moves on unless the verdict is `done`, so the packet may come again.
-[[gnu::flatten]] Responder::Verdict Responder::execute(const wire::Packet& request) {
+Responder::Verdict Responder::execute(const wire::Packet& request) {
   if (!is_well_formed(request)) [[unlikely]] {
     return Verdict::invalid_request;
   }
@@ -91,8 +91,7 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
   return traits.last ? size <= room && (traits.first || size != 0) : size == room;
 }
 
-[[gnu::noinline, gnu::flatten]] Responder::Verdict Responder::execute_send(
-    const wire::Packet& request) {
+Responder::Verdict Responder::execute_send(const wire::Packet& request) {
   const wire::OpcodeTraits traits = request.traits;
   std::span<const std::byte> data = request.payload;
   if (traits.first) {
@@ -131,7 +130,7 @@ bool Responder::is_well_formed(const wire::Packet& request) const {
   return Verdict::done;
 }
 
-[[gnu::noinline]] Responder::Verdict Responder::start_rendezvous(const wire::Packet& request) {
+[[gnu::noinline]] Responder::Verdict Responder::start_rendezvous(wire::Packet request) {
   if (!request.traits.last || request.count != 1 || request.traits.invalidate ||
       qp_.service() != wire::Service::rc) {
     return Verdict::invalid_request;
@@ -184,7 +183,7 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
   return Verdict::done;
 }
 
-[[gnu::noinline]] Responder::Verdict Responder::execute_read(const wire::Packet& request) {
+Responder::Verdict Responder::execute_read(const wire::Packet& request) {
   const Segment source = target_of(request);
   if ((qp_.settings().remote_rights & rights::remote_read) == 0 || !has_room_for_reply() ||
       source.length > max_message_size) [[unlikely]] {
@@ -197,7 +196,7 @@ Responder::Verdict Responder::execute_write(const wire::Packet& request) {
   return Verdict::done;
 }
 
-[[gnu::noinline]] Responder::Verdict Responder::execute_atomic(const wire::Packet& request) {
+[[gnu::noinline]] Responder::Verdict Responder::execute_atomic(wire::Packet request) {
   Segment target = target_of(request);
   target.length = sizeof(uint64_t);
   if ((qp_.settings().remote_rights & rights::remote_atomic) == 0 || !has_room_for_reply() ||
@@ -296,7 +295,7 @@ void Responder::complete_receive(const ReceiveCompletion& completion) {
   qp_.queues().complete_receive(completion);
 }
 
-void Responder::fail_receive(Status status) {
+[[gnu::noinline]] void Responder::fail_receive(Status status) {
   complete_receive({.cookie = receive_->cookie, .status = status});
 }
 

@@ -30,6 +30,10 @@ class RetryTimer {
   bool running() const { return deadline_ != never; }
   bool in_rnr_delay() const { return in_rnr_delay_; }
 
+  bool was_started_at(Time now) const {
+    return started_ == now && running() && !in_rnr_delay_ && !resent_;
+  }
+
   void start(Time now, uint8_t timeout_code) {
     started_ = now;
     in_rnr_delay_ = false;
