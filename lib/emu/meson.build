@@ -2,6 +2,7 @@ core_parts += {'emu': files(
   'performance_agent.cpp',
   'port.cpp',
   'subnet_agent.cpp',
+  'engine/bulk_copier.cpp',
   'engine/congestion.cpp',
   'engine/engine.cpp',
   'engine/engine_input.cpp',

@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "lib/emu/engine/bulk_copier.hpp"
 #include "lib/emu/link/link.hpp"
 #include "lib/wire/parse.hpp"
 #include "test/emu/fake_family.hpp"
@@ -263,6 +264,21 @@ TEST(Offloads, MayComeAndGoInTheMiddleOfMessages) {
   EXPECT_TRUE(copy.bytes == source.bytes);
   EXPECT_GT(pair.a.counters().bad_icrc, 0);
   EXPECT_GT(pair.b.counters().bad_icrc, 0);
+}
+
+// Within so many bytes it has tried both of its ways, whichever is the faster.
+TEST(Offloads, LongPayloadsAreCopiedWholeAndNoFurther) {
+  constexpr size_t longest = 64 << 10;
+  const Bytes source = pattern(2 * longest, 1);
+  alignas(64) std::array<std::byte, longest + 1> room{};
+  BulkCopier copier;
+  for (size_t turn = 0; turn < 400; ++turn) {
+    const std::span copy = std::span{room}.first(longest - turn);
+    room[copy.size()] = ~source[turn + copy.size()];
+    copier.copy(copy, &source[turn]);
+    ASSERT_EQ(std::memcmp(copy.data(), &source[turn], copy.size()), 0) << turn;
+    ASSERT_NE(room[copy.size()], source[turn + copy.size()]) << turn;
+  }
 }
 
 TEST(Offloads, ADamagedBundleIsNotReadPastItsEnd) {

@@ -42,8 +42,7 @@ class OurPeer final : public Peer {
         .send_cq = cq_.get(),
         .recv_cq = cq_.get(),
         .cap = {queue_depth, queue_depth, 1, 1},
-        .flags = RDMADEV_QP_CREATE_SIG_ALL |
-                 (type == RDMADEV_QPT_RC ? uint32_t{RDMADEV_QP_CREATE_MEMORY_OPS} : 0),
+        .flags = type == RDMADEV_QPT_RC ? uint32_t{RDMADEV_QP_CREATE_MEMORY_OPS} : 0,
     };
     qp_ = make(rdmadev_destroy_qp, rdmadev_create_qp, pd_.get(), &qp);
   }
@@ -100,7 +99,7 @@ class OurPeer final : public Peer {
     } else {  // this begins as wr.rdma does
       wr.wr.atomic = {request.remote_address, request.rkey, request.compare_add, request.swap};
     }
-    submit(wr);
+    submit(wr, request.is_signalled);
   }
 
   void post_receive(std::span<uint8_t> bytes) override {
@@ -135,7 +134,10 @@ class OurPeer final : public Peer {
             rdmadev_mr_lkey(region_.get())};
   }
 
-  void submit(const rdmadev_send_wr& wr) { check(rdmadev_post_send(qp_.get(), &wr, 1) - 1); }
+  void submit(rdmadev_send_wr wr, bool is_signalled = true) {
+    wr.send_flags = is_signalled ? RDMADEV_SEND_SIGNALED : 0;
+    check(rdmadev_post_send(qp_.get(), &wr, 1) - 1);
+  }
 
   uint32_t bind(Loan kind, std::span<uint8_t> bytes, uint32_t rights) {
     const auto type = kind == Loan::window_type_1 ? RDMADEV_MW_TYPE_1 : RDMADEV_MW_TYPE_2;

@@ -30,7 +30,7 @@ struct Connection {
   uint8_t retries;
 };
 
-// Always signalled, with the bytes as its one segment, or with none if they are empty.
+// With the bytes as its one segment, or with none if they are empty.
 struct Request {
   rdmadev_wr_opcode opcode;
   std::span<uint8_t> bytes;
@@ -39,6 +39,7 @@ struct Request {
   uint32_t immediate;  // or the key to invalidate
   uint64_t compare_add;
   uint64_t swap;
+  bool is_signalled = true;  // Linux's end signals every request
 };
 
 // The ways to lend memory under a key that can be taken back. libibverbs has only the first two.

@@ -259,6 +259,27 @@ TEST_P(CleanCable, SendWaitsForAReceive) {
   responder->expect_copy(lent, *requester);
 }
 
+// test_interop.py checks in a capture that no packet of these streams is sent twice.
+using UnsignalledStream = Scenario;
+
+TEST_P(UnsignalledStream, MayPauseAfterAnyMessage) {
+  connect();
+  constexpr size_t signal_interval = 50;
+  constexpr size_t messages = 25 * signal_interval;
+  for (size_t message = 1; message <= messages; ++message) {
+    const Slot slot{12 * message, 12};  // a length that no other scenario writes
+    Request write = request(RDMADEV_WR_RDMA_WRITE, slot);
+    write.is_signalled = message % signal_interval == 0;
+    requester->peer->post(write);
+    responder->expect_copy(slot, *requester);
+    if (write.is_signalled) {
+      requester->complete();
+    } else if (message > messages - 4) {
+      std::this_thread::sleep_for(100ms);
+    }
+  }
+}
+
 TEST_P(CleanCable, BadRequestsAreRefused) {
   for (const auto opcode :
        {RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_RDMA_READ, RDMADEV_WR_ATOMIC_FETCH_AND_ADD}) {
@@ -361,6 +382,7 @@ const auto every_role =
     testing::Values(Roles{true, false}, Roles{true, true}, Roles{false, false}, Roles{false, true});
 INSTANTIATE_TEST_SUITE_P(, Reliable, every_role, name_of);
 INSTANTIATE_TEST_SUITE_P(, CleanCable, every_role, name_of);
+INSTANTIATE_TEST_SUITE_P(, UnsignalledStream, testing::Values(Roles{true, false}), name_of);
 
 }  // namespace
 }  // namespace interop

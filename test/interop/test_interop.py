@@ -10,10 +10,11 @@ pytestmark = pytest.mark.parametrize("ours, peer", [
     *(pytest.param("qedr", peer, marks=pytest.mark.long) for peer in ("rxe", "qedr:kernel"))])
 
 SEQUENCE_NAK = 0x60
+UNSIGNALLED_STREAM = "ip.src == 192.0.2.1 && infiniband.reth.dmalen == 12"
 # The scenarios that a pair can run, and their number. qedr has no UC or UD. Under Linux it also
 # cannot lend memory, nor ask for an atomic on the guest's bus.
 NO_ATOMICS = "-*Atomic*/LinuxRequests*:*BadRequests*/LinuxRequests*"
-CLEAN = {("qedr", "rxe"): ("-*Unreliable*:*Datagrams*", 44),
+CLEAN = {("qedr", "rxe"): ("-*Unreliable*:*Datagrams*", 45),
          ("qedr", "qedr:kernel"): ("Reliable.*:*WaitsForAReceive*:*BadRequests*" + NO_ATOMICS, 28)}
 LOSSY = {("qedr", "qedr:kernel"): ("Reliable.*" + NO_ATOMICS, 22)}
 
@@ -30,10 +31,17 @@ def script(cable, scenarios):
 
 
 def test_clean_cable(guest, ours, peer):
-    scenarios, count = CLEAN.get((ours, peer), ("*", 52))
-    run = guest.run(script("clean", scenarios), f"{ours}:vfio", peer, timeout=900)
+    scenarios, count = CLEAN.get((ours, peer), ("*", 53))
+    run = guest.run(script("clean", scenarios), f"{ours}:vfio,capture=wire", peer, timeout=900)
     assert f"[  PASSED  ] {count} tests" in run.output()
     assert "refused a DMA" not in run.stderr
+    if peer == "rxe":
+        stream = subprocess.run(
+            ["tshark", "-r", run.folder / "wire", "-Y", UNSIGNALLED_STREAM, "-T", "fields", "-e",
+             "infiniband.bth.psn", "-e", "infiniband.bth.a"], capture_output=True, text=True,
+            check=True).stdout.splitlines()
+        assert len(stream) == len(set(stream)) == 1250, "no packet may be sent twice"
+        assert {line.split()[1] for line in stream} <= {"1", "True"}, "each asks for its ACK"
 
 
 def test_lossy_cable(guest, ours, peer):

@@ -101,7 +101,7 @@ Time Engine::next_deadline() const {
   return deadline;
 }
 
-void Engine::flush(bool quietly) {
+[[gnu::noinline]] void Engine::flush(bool quietly) {
   writer_.commit();
   outlets_.external.flush(now_, quietly);
   outlets_.loopback.flush(now_);

@@ -77,6 +77,8 @@ class alignas(64) Engine final : public Transport {
     keys_.invalidate(key);
   }
 
+  // Hands what has been sent to the links' other ends.
+  void flush(bool quietly = false);
   void note_ack() { ++acks_sent_; }
   void note_doorbell() { rung_ = true; }
   void make_ready(Membership& qp) {
@@ -109,7 +111,6 @@ class alignas(64) Engine final : public Transport {
 
   bool expire_timers();
   void poll_carrier();
-  void flush(bool quietly = false);
   uint64_t packets_sent_but_acks() const { return counters().rdma_sent.packets - acks_sent_; }
 
   Port& port_;

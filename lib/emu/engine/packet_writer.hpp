@@ -2,6 +2,7 @@
 // true frames with their ICRC. The requester and the responder do not know which.
 #pragma once
 
+#include "lib/emu/engine/bulk_copier.hpp"
 #include "lib/emu/engine/route.hpp"
 #include "lib/wire/bundle.hpp"
 #include "lib/wire/packet_builder.hpp"
@@ -49,7 +50,8 @@ class PacketWriter {
 
   // Whether finish() does better to copy the payload itself, and so may be given a source.
   bool prefers_source(const Draft& draft) const {
-    return bundle_ == nullptr && wire::seals_while_copying(draft.payload.size());
+    const size_t size = draft.payload.size();
+    return wire::seals_while_copying(size) && (bundle_ == nullptr || size >= BulkCopier::shortest);
   }
 
   // May throw a MemoryFault if it has a source.
@@ -57,6 +59,9 @@ class PacketWriter {
     if (bundle_ == nullptr) {
       finish_frame(route, draft.payload, source);
       return;
+    }
+    if (source != nullptr) {
+      copier_.copy(draft.payload, source);
     }
     const size_t size = draft.payload.size();
     TrafficCount& sent = outlets_.counters.rdma_sent;
@@ -110,6 +115,7 @@ class PacketWriter {
   std::byte* last_start_ = nullptr;  // no packet fits after this place
   ptrdiff_t bundle_room_ = -1;       // for the next packet's payload
   TrafficCount sent_before_bundle_;
+  BulkCopier copier_;
 
   // Short true frames get their ICRC later, in a batch: a wide load just after the narrow stores
   // that built a frame stalls store forwarding.

@@ -168,6 +168,11 @@ inline bool Requester::advance(Facts facts, Pass& pass) {
     if (request.packets == 0 || !is_reliable(facts.service)) {
       retire_unanswered();
     }
+    // The responder starts on half of the READs that may be in flight while we make the others.
+    if (awaits_data(facts.opcode) && awaiting_data_ >= 4 &&
+        2 * awaiting_data_ == qp_.settings().initiator_depth) {
+      pass.engine.flush();
+    }
   }
   return pass.turn == Turn::idle;
 }

@@ -100,8 +100,7 @@ SendQueue::SendQueue(const Card& card, uint32_t qpn, ConstView<hw::QpContext> co
 }
 
 void SendQueue::choose_fetch() {
-  has_plain_ = (service_ == QpService::rc || service_ == QpService::uc) && !card_.log.enabled() &&
-               blueflame_.empty();
+  has_plain_ = (service_ == QpService::rc || service_ == QpService::uc) && blueflame_.empty();
 }
 
 void SendQueue::take_blueflame(std::span<const std::byte> wqe) {
@@ -163,35 +162,30 @@ inline std::span<const std::byte> SendQueue::load_wqe(uint32_t index, SendWqe& w
   return {wqe.buffer.data(), size};
 }
 
-void SendQueue::fetch(SendWqe& wqe) {
-  if (!fetch_plain(wqe)) {
-    fetch_any(wqe);
-  }
-}
-
-// The common WQE: a SEND or a WRITE with no fence, whose one segment ends in its first block.
-inline bool SendQueue::fetch_plain(SendWqe& wqe) {
-  const std::byte* const first = buffer_.at(shape_.place(fetched_));
-  if (!has_plain_ || first == nullptr || !read_ahead_.empty() ||
-      fetched_ - reported_ >= capacity_) {
+// The common WQE: a SEND, a WRITE or a READ with no fence, whose one segment ends in its first
+// block.
+[[gnu::always_inline]] inline bool SendQueue::decode_plain(uint32_t index, SendWqe& wqe) {
+  const std::byte* const first = buffer_.at(shape_.place(index));
+  if (first == nullptr) {
     return false;
   }
   const auto control = load<hw::ControlSegment>(first);
   const uint32_t flags = control.srcrb_flags;
-  const bool writes = control.opcode() == WqeOpcode::rdma_write;
-  const size_t offset = sizeof control + (writes ? sizeof(hw::RemoteAddressSegment) : 0);
+  const bool is_rdma = control.opcode() == WqeOpcode::rdma_write ||
+                       (control.opcode() == WqeOpcode::rdma_read && service_ == QpService::rc);
+  const size_t offset = sizeof control + (is_rdma ? sizeof(hw::RemoteAddressSegment) : 0);
   const auto data = load<hw::DataSegment>(first + offset);
   const bool inlined = (data.byte_count & hw::inline_segment_flag) != 0;
   const size_t length = data.byte_count & ~hw::inline_segment_flag;
   const size_t units = divide_up(
       offset + (inlined ? sizeof(hw::InlineSegment) + length : sizeof data), hw::wqe_unit_size);
-  if ((!writes && control.opcode() != WqeOpcode::send) || control.fence_size != units ||
+  if ((!is_rdma && control.opcode() != WqeOpcode::send) || control.fence_size != units ||
       units > hw::wqe_block_size / hw::wqe_unit_size || (flags & hw::control::strong_order) != 0) {
     return false;
   }
   const auto remote = load<hw::RemoteAddressSegment>(first + sizeof control);
-  wqe.cookie = std::bit_cast<uint64_t>(SendCookie{fetched_++, 1, control.opcode()});
-  wqe.opcode = writes ? SendOpcode::write : SendOpcode::send;
+  wqe.cookie = std::bit_cast<uint64_t>(SendCookie{index, 1, control.opcode()});
+  wqe.opcode = transport_opcodes[to_underlying(control.opcode())];
   wqe.fence = Fence::none;
   wqe.signalled = (flags & hw::control::cq_update) != 0;
   wqe.solicited = (flags & hw::control::solicited) != 0;
@@ -201,6 +195,20 @@ inline bool SendQueue::fetch_plain(SendWqe& wqe) {
   wqe.segments.count = inlined ? 0 : 1;
   wqe.segments.items[0] = generic::segment_of(data);
   return true;
+}
+
+void SendQueue::fetch(SendWqe& wqe) {
+  const uint32_t index = fetched_;
+  if (has_plain_ && read_ahead_.empty() && index - reported_ < capacity_ &&
+      decode_plain(index, wqe)) {
+    ++fetched_;
+    card_.icm.dma().count(generic::Transaction::dma_read, hw::wqe_block_size);
+    if (card_.log.enabled()) [[unlikely]] {
+      log_wqe(load_wqe(index, wqe));
+    }
+  } else {
+    fetch_any(wqe);
+  }
 }
 
 inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
@@ -220,7 +228,7 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
 [[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
   const auto bytes = take_next(wqe);
   if (card_.log.enabled() && !bytes.empty()) [[unlikely]] {
-    card_.log.write(describe_send_wqe(qpn_, service_, bytes));
+    log_wqe(bytes);
   }
   bool stale = false;
   if (!read_ahead_.empty()) [[unlikely]] {
@@ -238,9 +246,15 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   }
 }
 
+[[gnu::noinline]] void SendQueue::log_wqe(std::span<const std::byte> bytes) const {
+  card_.log.write(describe_send_wqe(qpn_, service_, bytes));
+}
+
 [[gnu::flatten]] void SendQueue::reload(SendWqe& wqe) {
   const uint32_t index = std::bit_cast<SendCookie>(wqe.cookie).index;
-  decode(index, load_wqe(index, wqe), wqe);
+  if (!has_plain_ || !decode_plain(index, wqe)) {
+    decode(index, load_wqe(index, wqe), wqe);
+  }
 }
 
 inline void SendQueue::decode(uint32_t index, std::span<const std::byte> bytes,

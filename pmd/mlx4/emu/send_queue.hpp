@@ -56,7 +56,8 @@ class SendQueue {
 
   void choose_fetch();
   std::span<const std::byte> take_next(generic::SendWqe& wqe);
-  bool fetch_plain(generic::SendWqe& wqe);
+  bool decode_plain(uint32_t index, generic::SendWqe& wqe);
+  void log_wqe(std::span<const std::byte> bytes) const;
   void fetch_any(generic::SendWqe& wqe);
   void read_ahead(const std::byte* control);
   bool differs_from_read_ahead(std::span<const std::byte> bytes) const;
@@ -75,7 +76,7 @@ class SendQueue {
   hw::QpService service_;
   uint32_t opcodes_;        // a bit for each that the service has
   uint32_t capacity_;       // in strides, less the headroom
-  bool has_plain_ = false;  // fetch_plain() may take the next WQE
+  bool has_plain_ = false;  // decode_plain() may take the next WQE
   bool checks_stamps_;
   uint32_t source_mac_index_ = 0;
   uint32_t fetched_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
+#include "lib/emu/link/prefetch.hpp"
 
 namespace rdmadev::emu::memif {
 namespace {
@@ -20,13 +21,27 @@ class RingCursor {
     if (generation_ != interface_.generation()) [[unlikely]] {
       std::tie(memory, generation_) = interface_.memory_and_generation();
       ring = memory ? &memory->rings(direction_)[queue_] : nullptr;
-      position = 0;
+      position = end_seen = 0;
+      last_buffer = nullptr;
+    }
+  }
+
+  // For the descriptors of the next slots, and the start of their buffers. Those mostly follow each
+  // other, and guessing so spares the wait for a descriptor before the wait for its buffer.
+  void prefetch_slots(size_t count, size_t buffer_size, auto prefetch) const {
+    for (size_t ahead = 0; ahead < count; ++ahead) {
+      prefetch(&ring->slot(position + ahead), sizeof(Descriptor));
+      if (last_buffer != nullptr) {
+        prefetch(last_buffer + (ahead + 1) * buffer_size, 2 * cache_line_size);
+      }
     }
   }
 
   std::shared_ptr<const SharedMemory> memory;
   const Ring* ring = nullptr;
   uint16_t position = 0;
+  uint16_t end_seen = 0;  // of the free slots, in a ring that this end fills
+  const std::byte* last_buffer = nullptr;
 
  private:
   const Interface& interface_;
@@ -113,17 +128,27 @@ class alignas(64) QueueLink final : public Link {
   // Gives how many have gone.
   size_t send_drafts() {
     const Ring& ring = *out_.ring;
-    const uint16_t end =
-        is_server_ ? load_index(ring.header->head) : load_index(ring.header->tail) + ring.size;
+    out_.prefetch_slots(committed_, buffer_size_, prefetch_to_write);
     size_t sent = 0;
-    while (sent < committed_ && put_frame(drafts_[sent], end)) {
-      ++sent;
+    const auto put_frames = [&] {
+      while (sent < committed_ && put_frame(drafts_[sent], out_.end_seen)) {
+        ++sent;
+      }
+    };
+    put_frames();
+    // The peer's index is in a cache line that the peer keeps writing, so it is read only at need.
+    if (sent < committed_) {
+      out_.end_seen =
+          is_server_ ? load_index(ring.header->head) : load_index(ring.header->tail) + ring.size;
+      put_frames();
     }
     if (sent != 0) {
       store_index(is_server_ ? ring.header->tail : ring.header->head, out_.position);
       if ((load_index(ring.header->flags) & RingHeader::receiver_polls) == 0) [[unlikely]] {
         eventfd_write(ring.interrupt.get(), 1);
       }
+      // For an ACK and a reply.
+      out_.prefetch_slots(2, buffer_size_, prefetch_to_write);
     }
     return sent;
   }
@@ -149,6 +174,7 @@ class alignas(64) QueueLink final : public Link {
       const size_t length = std::min<size_t>(frame.size(), capacity(buffer));
       if (std::byte* const bytes = out_.memory->find(buffer.region, buffer.offset, length)) {
         std::memcpy(bytes, frame.data(), length);
+        out_.last_buffer = bytes;
       }
       slot.length = length;
       slot.flags = needed > 1 ? Descriptor::frame_continues : 0;
@@ -158,6 +184,8 @@ class alignas(64) QueueLink final : public Link {
   }
 
   std::span<const Frame> take_frames(uint16_t end) {
+    in_.prefetch_slots(std::min<size_t>(static_cast<uint16_t>(end - in_.position), link_burst),
+                       buffer_size_, prefetch_to_read);
     size_t count = 0;
     std::byte* room = received_bytes_.data();
     for (size_t tries = 0; tries < link_burst && in_.position != end; ++tries) {
@@ -189,6 +217,7 @@ class alignas(64) QueueLink final : public Link {
       if (is_good) {
         std::memcpy(room + size, bytes, piece.length);
         size += piece.length;
+        in_.last_buffer = bytes;
       }
       continues = (piece.flags & Descriptor::frame_continues) != 0;
       if (continues) {

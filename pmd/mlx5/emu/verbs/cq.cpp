@@ -86,7 +86,7 @@ bool Cq::write(hw::Cqe& cqe, std::span<const std::byte> payload) {
   return true;
 }
 
-bool Cq::fail(hw::CqStatus status) {
+[[gnu::noinline]] bool Cq::fail(hw::CqStatus status) {
   status_ = status;
   hw::Eqe event{};
   event.type = hw::EventType::cq_error;
@@ -118,7 +118,7 @@ void Cq::arm(uint32_t uar, uint32_t word) {
 }
 
 // The event waits for cq_max_count entries or for cq_period microseconds, whichever comes first.
-void Cq::moderate(uint32_t entries) {
+[[gnu::noinline]] void Cq::moderate(uint32_t entries) {
   const std::chrono::microseconds period{context_.view().get(Cqc::cq_period)};
   held_entries_ = entries;
   if (period.count() == 0 || entries >= context_.view().get(Cqc::cq_max_count)) {

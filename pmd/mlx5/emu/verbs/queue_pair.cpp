@@ -117,7 +117,7 @@ void QueuePair::query(View<Qpc> context) const {
   }
 }
 
-bool QueuePair::fetch_send(generic::SendWqe& wqe) {
+[[gnu::flatten]] bool QueuePair::fetch_send(generic::SendWqe& wqe) {
   const auto poll = send_queue_ ? send_queue_->poll() : SendQueue::Poll::empty;
   if (poll == SendQueue::Poll::ready) {
     send_queue_->fetch(wqe);
@@ -253,7 +253,7 @@ void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw
   }
 }
 
-void QueuePair::complete_receive(const generic::ReceiveCompletion& completion) {
+[[gnu::flatten]] void QueuePair::complete_receive(const generic::ReceiveCompletion& completion) {
   const auto cookie = ReceiveCookie::from(completion.cookie);
   Srq* srq = parts_.xrcd ? xrc_srq(cookie.srq) : parts_.srq.get();
   if (parts_.xrcd && srq == nullptr) {
@@ -306,7 +306,7 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
   }
 }
 
-void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
+[[gnu::noinline]] void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
   generic::QpCounters& counters = transport_->counters();
   (opcode == CqeOpcode::req_err ? counters.failed_sends : counters.failed_receives).add(status);
   // The syndrome lies where a good entry has its timestamp.
@@ -317,7 +317,7 @@ void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status)
 }
 
 // For a fault that no CQE can report.
-void QueuePair::break_down() {
+[[gnu::noinline]] void QueuePair::break_down() {
   if (!std::exchange(broken_, true)) {
     raise(generic::QpEvent::fatal);
     transport_->fail();

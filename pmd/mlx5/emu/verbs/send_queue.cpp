@@ -21,7 +21,7 @@ constexpr uint64_t opcode_set(Opcodes... opcodes) {
   return ((uint64_t{1} << to_underlying(opcodes)) | ...);
 }
 
-uint64_t opcodes_of(ServiceType service) {
+constexpr uint64_t opcodes_of(ServiceType service) {
   using enum WqeOpcode;
   constexpr uint64_t datagram = opcode_set(nop, send, send_imm);
   constexpr uint64_t unreliable = datagram | opcode_set(rdma_write, rdma_write_imm, umr);
@@ -90,14 +90,7 @@ SendQueue::SendQueue(Hca& hca, uint32_t qpn, ServiceType service, Parts parts)
       dma_(hca.dma()),
       qpn_(qpn),
       service_(service),
-      ethernet_(hca.vport().type() == hw::PortType::eth),
-      opcodes_(opcodes_of(service)) {
-  choose_fetch();
-}
-
-void SendQueue::choose_fetch() {
-  may_be_plain_ = service_ == ServiceType::rc && !log_.enabled() && blueflame_.empty();
-}
+      ethernet_(hca.vport().type() == hw::PortType::eth) {}
 
 void SendQueue::rewind() {
   fetched_ = 0;
@@ -105,18 +98,16 @@ void SendQueue::rewind() {
   rung_ = false;
   unfenced_keys_.clear();
   blueflame_.clear();
-  choose_fetch();
 }
 
 void SendQueue::take_blueflame(std::span<const std::byte> wqe) {
   blueflame_.assign(wqe.begin(), wqe.end());
-  choose_fetch();
   posted_ += wqe.size() / hw::wqe_block_size;
   unfenced_keys_.clear();
 }
 
 // The doorbell only wakes the queue. The record says how far to go.
-SendQueue::Poll SendQueue::read_record() {
+[[gnu::noinline]] SendQueue::Poll SendQueue::read_record() {
   if (!std::exchange(rung_, false)) {
     return Poll::empty;
   }
@@ -144,7 +135,8 @@ inline std::span<const std::byte> SendQueue::load_wqe(uint16_t index, SendWqe& w
   return size <= hw::wqe_block_size ? std::span{first, size} : join_blocks(index, size, wqe);
 }
 
-std::span<const std::byte> SendQueue::join_blocks(uint16_t index, size_t size, SendWqe& wqe) {
+[[gnu::noinline]] std::span<const std::byte> SendQueue::join_blocks(uint16_t index, size_t size,
+                                                                    SendWqe& wqe) {
   const auto last = static_cast<uint32_t>((size - 1) / hw::wqe_block_size);
   const bool wraps = ((index & ((1U << parts_.log_size) - 1)) + last) >> parts_.log_size != 0;
   // It spans two pages at most, so its ends tell whether it is in one piece.
@@ -162,55 +154,6 @@ std::span<const std::byte> SendQueue::join_blocks(uint16_t index, size_t size, S
   return {wqe.buffer.data(), size};
 }
 
-void SendQueue::fetch(SendWqe& wqe) {
-  if (!fetch_plain(wqe)) {
-    fetch_any(wqe);
-  }
-}
-
-// The common case on RC: a faultless SEND or WRITE of one block, with one element or inline data.
-[[gnu::always_inline]] inline bool SendQueue::fetch_plain(SendWqe& wqe) {
-  const std::byte* const bytes = block(fetched_);
-  if (bytes == nullptr || !may_be_plain_ || !unfenced_keys_.empty()) [[unlikely]] {
-    return false;
-  }
-  const auto control = load<hw::ControlSegment>(bytes);
-  // A wrong index, modifier or QP number leaves high bits in these.
-  const uint32_t opcode = control.opmod_idx_opcode ^ uint32_t { fetched_ } << 8;
-  const uint32_t units = control.qpn_ds ^ qpn_ << 8;
-  const bool writes = opcode == to_underlying(WqeOpcode::rdma_write);
-  if ((!writes && opcode != to_underlying(WqeOpcode::send)) || units > hw::wqe_units_per_block ||
-      (control.fm_ce_se & ~hw::control::cq_update) != 0) {
-    return false;
-  }
-  const size_t header_units = writes ? 2 : 1;
-  const std::byte* const payload = bytes + header_units * hw::wqe_unit_size;
-  const auto data = load<hw::DataSegment>(payload);
-  if ((data.byte_count & hw::inline_segment_flag) != 0) {
-    const size_t length = data.byte_count ^ hw::inline_segment_flag;
-    if (units != header_units + divide_up(sizeof(hw::InlineSegment) + length, hw::wqe_unit_size)) {
-      return false;
-    }
-    wqe.inline_data = {payload + sizeof(hw::InlineSegment), length};
-    wqe.segments.count = 0;
-  } else if (units == header_units + 1) {
-    wqe.inline_data = {};
-    wqe.segments.items[0] = segment_of(data);
-    wqe.segments.count = 1;
-  } else {
-    return false;
-  }
-  const auto remote = load<hw::RemoteAddressSegment>(bytes + hw::wqe_unit_size);
-  wqe.remote_address = remote.raddr;
-  wqe.remote_key = remote.rkey;
-  wqe.cookie = SendCookie{fetched_++, static_cast<WqeOpcode>(opcode)}.packed();
-  wqe.opcode = writes ? SendOpcode::write : SendOpcode::send;
-  wqe.fence = Fence::none;
-  wqe.signalled = control.fm_ce_se != 0;
-  wqe.solicited = false;
-  return true;
-}
-
 inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   if (blueflame_.empty()) [[likely]] {
     const auto bytes = load_wqe(fetched_, wqe);
@@ -219,12 +162,11 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   }
   std::ranges::copy(blueflame_, wqe.buffer.begin());
   blueflame_.clear();
-  choose_fetch();
   return {wqe.buffer.data(),
           load<hw::ControlSegment>(wqe.buffer.data()).units() * hw::wqe_unit_size};
 }
 
-[[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
+[[gnu::flatten]] void SendQueue::fetch(SendWqe& wqe) {
   const auto bytes = take_next(wqe);
   decode(fetched_, bytes, wqe);
   if (bytes.empty()) [[unlikely]] {
@@ -232,7 +174,7 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
     return;
   }
   if (log_.enabled()) [[unlikely]] {
-    log_.write(describe_send_wqe(service_, bytes));
+    log_wqe(bytes);
   }
   const auto blocks = static_cast<uint16_t>(divide_up(bytes.size(), hw::wqe_block_size));
   if (blocks > static_cast<uint16_t>(posted_ - fetched_)) [[unlikely]] {
@@ -246,7 +188,11 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   }
 }
 
-void SendQueue::reload(SendWqe& wqe) {
+[[gnu::noinline]] void SendQueue::log_wqe(std::span<const std::byte> bytes) const {
+  log_.write(describe_send_wqe(service_, bytes));
+}
+
+[[gnu::flatten]] void SendQueue::reload(SendWqe& wqe) {
   const auto cookie = SendCookie::from(wqe.cookie);
   decode(cookie.index, load_wqe(cookie.index, wqe), wqe);
   if (cookie.fault != Status::success) [[unlikely]] {
@@ -280,7 +226,26 @@ inline void SendQueue::decode(uint16_t index, std::span<const std::byte> bytes,
                               SendWqe& wqe) const {
   WqeReader reader{bytes};
   const auto control = reader.take<hw::ControlSegment>();
-  const WqeOpcode opcode = control.opcode();
+  // One decoder, which is compiled again with the commonest services and opcodes as constants.
+  const auto decode_if = [&](ServiceType service, WqeOpcode opcode) {
+    const bool matches = control.opcode() == opcode && service_ == service;
+    if (matches) {
+      decode_as(service, opcode, index, control, bytes, reader, wqe);
+    }
+    return matches;
+  };
+  if (!decode_if(ServiceType::rc, WqeOpcode::rdma_write) &&
+      !decode_if(ServiceType::rc, WqeOpcode::send) &&
+      !decode_if(ServiceType::rc, WqeOpcode::rdma_read) &&
+      !decode_if(ServiceType::ud, WqeOpcode::send)) {
+    decode_as(service_, control.opcode(), index, control, bytes, reader, wqe);
+  }
+}
+
+inline void SendQueue::decode_as(ServiceType service, WqeOpcode opcode, uint16_t index,
+                                 const hw::ControlSegment& control,
+                                 std::span<const std::byte> bytes, WqeReader reader,
+                                 SendWqe& wqe) const {
   const uint8_t completion = control.fm_ce_se & hw::control::completion_mask;
   wqe.cookie = SendCookie{index, opcode, completion == hw::control::cq_update_and_eqe}.packed();
   wqe.opcode = translate(opcode);
@@ -295,11 +260,12 @@ inline void SendQueue::decode(uint16_t index, std::span<const std::byte> bytes,
     reject(wqe, "it has no size, or cannot be read");
   } else if (control.index() != index || control.qpn() != qpn_) [[unlikely]] {
     reject(wqe, "its index or QP number is wrong");
-  } else if (to_underlying(opcode) >= 64 || (opcodes_ >> to_underlying(opcode) & 1) == 0 ||
-             control.opmod() != 0) [[unlikely]] {
+  } else if (to_underlying(opcode) >= 64 ||
+             (opcodes_of(service) >> to_underlying(opcode) & 1) == 0 || control.opmod() != 0)
+      [[unlikely]] {
     reject(wqe, "the QP's service has no such opcode");
-  } else if (wqe.opcode != SendOpcode::local) [[likely]] {
-    decode_request(opcode, reader, wqe);
+  } else if (translate(opcode) != SendOpcode::local) [[likely]] {
+    decode_request(service, opcode, reader, wqe);
   } else if (opcode == WqeOpcode::umr && bytes.size() < umr_header_size) {
     reject(wqe, "it is too short for a UMR");
   } else {
@@ -307,10 +273,11 @@ inline void SendQueue::decode(uint16_t index, std::span<const std::byte> bytes,
   }
 }
 
-inline void SendQueue::decode_request(WqeOpcode opcode, WqeReader& reader, SendWqe& wqe) const {
-  if (service_ == ServiceType::xrc) {
+inline void SendQueue::decode_request(ServiceType service, WqeOpcode opcode, WqeReader& reader,
+                                      SendWqe& wqe) const {
+  if (service == ServiceType::xrc) {
     wqe.xrc_srq = reader.take<hw::XrcSegment>().xrc_srqn & 0xffffff;
-  } else if (is_datagram(service_)) {
+  } else if (is_datagram(service)) {
     decode_address(reader.take<hw::AddressVector>(), wqe);
   }
   if (has_remote_address(opcode)) {
@@ -332,7 +299,7 @@ inline void SendQueue::decode_request(WqeOpcode opcode, WqeReader& reader, SendW
   }
 }
 
-[[gnu::noinline]] void SendQueue::decode_address(const hw::AddressVector& av, SendWqe& wqe) const {
+inline void SendQueue::decode_address(const hw::AddressVector& av, SendWqe& wqe) const {
   wqe.remote_qp = av.dqp_dct & 0xffffff;
   wqe.qkey = av.qkey;
   wqe.path = {.gid = av.rgid,
@@ -376,12 +343,13 @@ inline void SendQueue::decode_payload(WqeReader& reader, SendWqe& wqe) const {
   wqe.segments.count = count;
 }
 
-void SendQueue::reject(SendWqe& wqe, const char* reason) const {
+[[gnu::noinline]] void SendQueue::reject(SendWqe& wqe, const char* reason) const {
   wqe.opcode = SendOpcode::invalid;
   wqe.error = reject_wqe(qpn_, Status::local_qp_operation, reason);
 }
 
-void SendQueue::reject_for_good(SendWqe& wqe, Status status, const char* reason) const {
+[[gnu::noinline]] void SendQueue::reject_for_good(SendWqe& wqe, Status status,
+                                                  const char* reason) const {
   auto cookie = SendCookie::from(wqe.cookie);
   cookie.fault = status;
   wqe.cookie = cookie.packed();

@@ -64,15 +64,17 @@ class SendQueue {
 
  private:
   Poll read_record();
-  void choose_fetch();
   std::span<const std::byte> take_next(generic::SendWqe& wqe);
-  bool fetch_plain(generic::SendWqe& wqe);
-  void fetch_any(generic::SendWqe& wqe);
+  void log_wqe(std::span<const std::byte> bytes) const;
   const std::byte* block(uint32_t index);
   std::span<const std::byte> load_wqe(uint16_t index, generic::SendWqe& wqe);
   std::span<const std::byte> join_blocks(uint16_t index, size_t size, generic::SendWqe& wqe);
   void decode(uint16_t index, std::span<const std::byte> bytes, generic::SendWqe& wqe) const;
-  void decode_request(hw::WqeOpcode opcode, WqeReader& reader, generic::SendWqe& wqe) const;
+  void decode_as(hw::ServiceType service, hw::WqeOpcode opcode, uint16_t index,
+                 const hw::ControlSegment& control, std::span<const std::byte> bytes,
+                 WqeReader reader, generic::SendWqe& wqe) const;
+  void decode_request(hw::ServiceType service, hw::WqeOpcode opcode, WqeReader& reader,
+                      generic::SendWqe& wqe) const;
   void decode_address(const hw::AddressVector& av, generic::SendWqe& wqe) const;
   void decode_payload(WqeReader& reader, generic::SendWqe& wqe) const;
   void check_fence(const hw::ControlSegment& control, generic::SendWqe& wqe);
@@ -86,11 +88,9 @@ class SendQueue {
   uint32_t qpn_;
   hw::ServiceType service_;
   bool ethernet_;
-  uint64_t opcodes_;  // a bit for each that the service has
   uint16_t fetched_ = 0;
   uint16_t posted_ = 0;  // as last read from the doorbell record
   bool rung_ = false;
-  bool may_be_plain_ = false;                // fetch_plain() may take the next WQE
   reserve::Vector<std::byte> blueflame_;     // the next WQE, if it came that way
   reserve::Vector<uint32_t> unfenced_keys_;  // indexes of keys that UMRs may still be changing
 };

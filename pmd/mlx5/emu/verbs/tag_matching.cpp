@@ -128,7 +128,8 @@ bool QueuePair::is_match(CqeTagOp op) {
   return op != CqeTagOp{} && op != CqeTagOp::unexpected && op != CqeTagOp::no_tag;
 }
 
-void QueuePair::push_match(Srq& srq, hw::Cqe cqe, uint16_t index, CqeTagOp op, bool solicited) {
+[[gnu::noinline]] void QueuePair::push_match(Srq& srq, hw::Cqe cqe, uint16_t index, CqeTagOp op,
+                                             bool solicited) {
   // Only the CQE that reports the match has the message's header.
   const bool follows = op == CqeTagOp::expected || op == CqeTagOp::msg_completion_canceled;
   set_head(cqe, follows ? hw::TagHeader{} : srq.tags()->entry(index)->matched, op);
