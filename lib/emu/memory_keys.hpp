@@ -44,15 +44,11 @@ class MemoryKeys {
   virtual std::span<std::byte> map(const MemoryKey& key, uint64_t offset, uint64_t length,
                                    DmaDirection direction) = 0;
 
-  // As map(), for a range that is kept for later accesses, and of which less may be touched. If it
-  // is empty, the caller maps each access by itself.
-  virtual std::span<std::byte> map_ahead(const MemoryKey& key, uint64_t offset, uint64_t length,
-                                         DmaDirection direction) {
-    return map(key, offset, length, direction);
-  }
-
   // A peer's SEND invalidates a key, which has passed the checks.
   virtual void invalidate(uint32_t key) = 0;
+
+  // Where the transport counts each access to payload, if the card counts its DMA.
+  BusCounts* payload_counts = nullptr;
 };
 
 }  // namespace rdmadev::emu

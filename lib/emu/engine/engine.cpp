@@ -50,7 +50,7 @@ void Engine::forget(QueuePair& qp) {
   }
 }
 
-bool Engine::step(Time now) {
+[[gnu::flatten]] bool Engine::step(Time now) {
   now_ = now;
   loaded_.qp = nullptr;
   key_cache_.clear();
@@ -101,14 +101,19 @@ Time Engine::next_deadline() const {
   return deadline;
 }
 
-[[gnu::noinline]] void Engine::flush(bool quietly) {
+void Engine::flush(bool quietly) {
   writer_.commit();
   outlets_.external.flush(now_, quietly);
   outlets_.loopback.flush(now_);
 }
 
-// Round robin. A turn costs at least one packet of the budget, so that this ends.
 bool Engine::transmit() {
+  link_full_ = ready_.empty() || !take_turns();
+  return !link_full_;
+}
+
+// Round robin. A turn costs at least one packet of the budget, so that this ends.
+[[gnu::noinline]] bool Engine::take_turns() {
   bool worked = false;
   unsigned budget = packets_per_step;
   for (size_t turns = ready_.size(); turns > 0 && budget > 0; --turns) {
@@ -125,7 +130,6 @@ bool Engine::transmit() {
     worked = worked || budget != before || turn != Turn::link_full;
     budget = std::min(budget, before - 1);
   }
-  link_full_ = !worked;
   return worked;
 }
 
@@ -158,7 +162,7 @@ bool Engine::expire_timers() {
   return count != 0;
 }
 
-void Engine::poll_carrier() {
+[[gnu::noinline]] void Engine::poll_carrier() {
   port_.poll_carrier();
   // Asking a real NIC is slow, and asking a socket is free.
   const Link* link = outlets_.external.link();

@@ -93,6 +93,7 @@ class alignas(64) Engine final : public Transport {
 
  private:
   bool transmit();
+  bool take_turns();
 
   // engine_input.cpp
   bool receive(Link& link);

@@ -1,14 +1,6 @@
 #include "lib/emu/engine/protection.hpp"
 
 namespace rdmadev::emu {
-namespace {
-
-DmaDirection direction_of(Rights access) {
-  return access == rights::local_read || access == rights::remote_read ? DmaDirection::read
-                                                                       : DmaDirection::write;
-}
-
-}  // namespace
 
 [[RDMADEV_MAY_FAULT]] void copy_user_bytes(std::byte* to, const std::byte* from, size_t size) {
   Protection::copy_in_order(to, from, size);
@@ -27,8 +19,7 @@ DmaDirection direction_of(Rights access) {
   }
   const uint64_t offset = range.address - key->start;
   const uint64_t length = std::max<uint64_t>(range.length, std::min(reach, key->length - offset));
-  const std::span<std::byte> memory =
-      self.keys.map_ahead(*key, offset, length, direction_of(needed));
+  const std::span<std::byte> memory = self.keys.map(*key, offset, length, direction_of(needed));
   // An entry serves every QP of its PD.
   if (self.cache != nullptr && key->pd == self.pd && key->qp == any_qp) {
     (*self.cache)[needed] = {self.pd, range.key, range.address, memory};
@@ -51,6 +42,7 @@ bool Protection::each_part(const Segment& range, Rights needed, const Copy& copy
     if (part.empty() || !survives([&] { copy(part); })) [[unlikely]] {
       return false;
     }
+    count_access(needed, part.size());
     offset += part.size();
   }
   return true;

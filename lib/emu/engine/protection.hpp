@@ -24,6 +24,11 @@ inline uint64_t total_length(std::span<const Segment> segments) {
   return total;
 }
 
+constexpr DmaDirection direction_of(Rights access) {
+  return access == rights::local_read || access == rights::remote_read ? DmaDirection::read
+                                                                       : DmaDirection::write;
+}
+
 // Each may throw a MemoryFault. The first is Protection::copy_in_order(), and the second an atomic
 // compare-and-swap.
 void copy_user_bytes(std::byte* to, const std::byte* from, size_t size);
@@ -79,7 +84,7 @@ struct Protection {
   }
 
   bool allows(const Segment& range, Rights needed) const {
-    return range.length == 0 || view(range, needed) != nullptr || check(range, needed) != nullptr;
+    return range.length == 0 || locate(range, needed) != nullptr || check(range, needed) != nullptr;
   }
 
   bool allows_all(std::span<const Segment> ranges, Rights needed) const {
@@ -101,6 +106,23 @@ struct Protection {
   // A range in place. Null if it is empty, refused, or not in one piece. What these functions give
   // is accessed only through survives().
   std::byte* view(const Segment& range, Rights needed) const {
+    std::byte* const memory = locate(range, needed);
+    if (memory != nullptr) {
+      count_access(needed, range.length);
+    }
+    return memory;
+  }
+
+  void count_access(Rights access, size_t size) const {
+    if (keys.payload_counts != nullptr) [[unlikely]] {
+      keys.payload_counts->add(direction_of(access) == DmaDirection::read ? Transaction::dma_read
+                                                                          : Transaction::dma_write,
+                               size);
+    }
+  }
+
+  // The same as view(), where no access follows.
+  std::byte* locate(const Segment& range, Rights needed) const {
     if (cache != nullptr) {
       const KeyCache::Entry& entry = (*cache)[needed];
       const uint64_t offset = range.address - entry.address;

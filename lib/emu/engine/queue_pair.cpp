@@ -185,7 +185,7 @@ void QueuePair::check_drained() {
   }
 }
 
-void QueuePair::on_timer() {
+[[gnu::noinline]] void QueuePair::on_timer() {
   if (state_ == QpState::error) {
     poll_late_receives();
     return;

@@ -224,6 +224,7 @@ Responder::Verdict Responder::execute_read(const wire::Packet& request) {
       })) {
     return Verdict::access_denied;
   }
+  qp_.protection(pd_).count_access(rights::remote_atomic, target.length);
   add_reply(Kind::atomic, {.address = original}, 1);
   return Verdict::done;
 }

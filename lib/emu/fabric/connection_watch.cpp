@@ -55,7 +55,7 @@ void ConnectionWatch::note_answer(Frame frame) {
   }
 }
 
-void ConnectionWatch::note_received(Frame frame) {
+[[gnu::noinline]] void ConnectionWatch::note_received(Frame frame) {
   const std::byte* const mad = mad_in(frame);
   if (mad == nullptr) {
     return;

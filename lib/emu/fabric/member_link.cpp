@@ -171,7 +171,7 @@ std::optional<Duration> MemberLink::poll_interval() const {
   return next_look_is_due_ ? Duration::zero() : look_interval;
 }
 
-void MemberLink::take_news() {
+[[gnu::noinline]] void MemberLink::take_news() {
   // With a full heap, the rest waits for the next look.
   std::ignore = catch_bad_alloc([&]() -> Result<> {
     if (self_.has_news.exchange(false)) {

@@ -3,7 +3,7 @@
 
 namespace rdmadev::emu::fabric {
 
-std::span<const Frame> MemberLink::receive() {
+[[gnu::flatten]] std::span<const Frame> MemberLink::receive() {
   if (lent_ring_ != nullptr) {
     std::exchange(lent_ring_, nullptr)->release();
     retired_ring_.reset();
@@ -63,7 +63,7 @@ std::span<const Frame> MemberLink::receive_from_rings() {
   return {};
 }
 
-std::span<const Frame> MemberLink::receive_others() {
+[[gnu::noinline]] std::span<const Frame> MemberLink::receive_others() {
   if (const auto frames = from_switch_.receive(); !frames.empty()) {
     return frames;
   }

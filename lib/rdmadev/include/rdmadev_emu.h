@@ -15,6 +15,7 @@ extern "C" {
  *   drop, dup, reorder, corrupt   the probability of each fault, for every frame sent
  *   seed                          of the faults' random sequence, which each call starts again
  *   capture                       a pcapng file to write from now on, or "off"
+ *   offloads                      "off" for true packets with their ICRC on every link, or "on"
  *   carrier                       "down" pulls the cable, and "up" puts it back
  *
  * On failure nothing has changed. A card gives -EOPNOTSUPP.

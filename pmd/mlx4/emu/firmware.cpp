@@ -40,10 +40,10 @@ Firmware::Firmware(generic::PciHost& host, generic::Port& port, const Options& o
       faults_(options.faults),
       log_(std::move(log)),
       dma_(host),
-      port_(port, options),
-      counted_keys_(keys_, dma_) {
+      port_(port, options) {
   dma_.count_in(log_.bus_counts());
-  transport_ = generic::make_transport(port, counted_keys_.if_counting());
+  keys_.payload_counts = log_.bus_counts();
+  transport_ = generic::make_transport(port, keys_);
   add_queries();
   add_bring_up();
   reset();

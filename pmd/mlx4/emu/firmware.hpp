@@ -1,7 +1,6 @@
 // The firmware's life, from power-on to CLOSE_HCA, and the dispatch of its commands.
 #pragma once
 
-#include "lib/emu/card/counted_keys.hpp"
 #include "pmd/mlx4/emu/hca.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 
@@ -55,7 +54,6 @@ class Firmware {
   Icm icm_{dma_};
   Keys keys_{icm_};
   PortControl port_;
-  generic::CountedKeys counted_keys_;
   std::unique_ptr<generic::Transport> transport_;
   CommandTable commands_;
   Stage stage_ = Stage::powered;

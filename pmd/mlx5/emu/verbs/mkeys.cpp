@@ -169,8 +169,18 @@ std::span<std::byte> Mkeys::map(const generic::MemoryKey& key, uint64_t offset, 
       return {};
     }
     const uint64_t within = position & mask;
-    return dma_.span(Iova{(mkey.translations[page / 2][page % 2] & ~mask) + within},
-                     std::min(length, mask + 1 - within), direction);
+    const auto address_of = [&](uint64_t index) {
+      return mkey.translations[index / 2][index % 2] & ~mask;
+    };
+    // Pages that follow each other make one piece, since one long copy is the fastest.
+    const uint64_t start = address_of(page) + within;
+    uint64_t size = mask + 1 - within;
+    for (uint64_t next = page + 1;
+         size < length && next / 2 < mkey.translations.size() && address_of(next) == start + size;
+         ++next) {
+      size += mask + 1;
+    }
+    return dma_.span(Iova{start}, std::min(length, size), direction);
   }
   if (mkey.mode == MkeyAccessMode::pa) {
     return dma_.span(Iova{mkey.start + offset}, length, direction);

@@ -23,8 +23,9 @@ generic::Take ReceiveQueue::take(generic::ReceiveWqe& wqe) {
     head_ = load<hw::SrqNextSegment>(link).next_wqe_index & mask;
     offset += sizeof(hw::SrqNextSegment);
   }
-  for (; offset < end; offset += sizeof(hw::DataSegment)) {
-    const std::byte* bytes = memory_.readable(offset);
+  for (const std::byte* bytes = nullptr; offset < end; offset += sizeof(hw::DataSegment)) {
+    const bool is_in_same_block = bytes != nullptr && offset % hw::wqe_block_size != 0;
+    bytes = is_in_same_block ? bytes + sizeof(hw::DataSegment) : memory_.readable(offset);
     if (bytes == nullptr) {
       return generic::Take::malformed;
     }

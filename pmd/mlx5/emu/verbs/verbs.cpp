@@ -5,14 +5,14 @@ namespace rdmadev::mlx5::emu {
 // The GUID seeds the numbering, so that two cards differ and a run can be repeated.
 Verbs::Verbs(Hca& hca, generic::Port& port)
     : mkeys_(hca, port.guid()),
-      counted_keys_(mkeys_, hca.dma()),
       umr_(hca, mkeys_),
       cqs_(hca),
       srqs_(hca, cqs_, port.guid() + 1),
       transports_(port.engines().count),
       qps_({hca, srqs_, umr_}, cqs_, transports_, port.guid() + 2) {
+  mkeys_.payload_counts = hca.log().bus_counts();
   for (unsigned engine = 0; engine < engines(); ++engine) {
-    transports_[engine] = generic::make_transport(port, counted_keys_.if_counting(), engine);
+    transports_[engine] = generic::make_transport(port, mkeys_, engine);
   }
 }
 

@@ -1,7 +1,6 @@
 // The RDMA half of the emulated ConnectX: keys, CQs, SRQs and QPs over the shared transport.
 #pragma once
 
-#include "lib/emu/card/counted_keys.hpp"
 #include "pmd/mlx5/emu/verbs/qps.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -41,7 +40,6 @@ class Verbs {
 
  private:
   Mkeys mkeys_;
-  generic::CountedKeys counted_keys_;
   UmrEngine umr_;
   Cqs cqs_;
   Srqs srqs_;
