@@ -182,7 +182,7 @@ struct Sender {
       if (piece.length > qp.init.cap.max_inline_data - total) [[unlikely]] {
         return false;
       }
-      copy_bytes(data + total, std::bit_cast<const std::byte*>(piece.addr), piece.length);
+      copy_bytes(data + total, reinterpret_cast<const std::byte*>(piece.addr), piece.length);
       total += piece.length;
     }
     store(segment, hw::InlineSegment{total | hw::inline_segment_flag});
