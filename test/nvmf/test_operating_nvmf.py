@@ -104,6 +104,7 @@ def test_reloads_leave_a_busy_host_alone(target):
     target.serve()
     busy = target.bench(3, "--rw=randrw", "--verify", "--duration=1000")
     target.says(f"{TIME}{NQN} controller 100: {HOST} at 192.0.2.3 has connected")
+    wait_for(lambda: target.listed("namespace")[0]["write_commands"] > 0)
 
     more = CONFIG.replace("[namespace]", f"allow_host = {OTHER_HOST}\n[namespace]")
     more += "[namespace]\nfile = second\n"
@@ -149,9 +150,9 @@ def test_the_log_and_telemetry_tell_what_went_wrong(target):
     assert "300 I/Os failed" in error_of(target.bench(6, "--ios=300"))
     target.says(f"{TIME}{NQN} namespace 1: cannot read .*disk for {HOST} at 192.0.2.6: .*cut short")
     wait_for(lambda: target.ask("/nvmf/controller_list") == [])
-    space, = wait_for(lambda: [one for one in target.listed("namespace")
-                               if one["read_commands"] == 300])
-    assert (space["read_errors"], space["read_bytes"]) == (300, 0)
+    wait_for(lambda: target.ask("/rdmadev/xstats,0")["nvmf_commands_in_flight"] == 0)
+    space, = target.listed("namespace")
+    assert (space["read_commands"], space["read_errors"], space["read_bytes"]) == (300, 300, 0)
     assert (space["write_commands"], space["write_bytes"]) == (10, 40960)
     assert 0 < space["write_p50_ns"] <= space["write_p99_ns"] <= 2 * space["write_total_ns"]
     target.stop()
