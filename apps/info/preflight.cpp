@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 #include <linux/capability.h>
+#include <net/if.h>
+#include <net/if_arp.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -12,6 +14,7 @@
 
 #include "apps/common/failure.hpp"
 #include "lib/bus/vfio/sysfs.hpp"
+#include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace info {
 namespace {
@@ -53,6 +56,13 @@ bool may_run_on(int node) {
   return false;
 }
 
+// In a virtual machine only the ID tells.
+bool has_id_of_virtual_function(rdmadev::PciId id) {
+  namespace hw = rdmadev::mlx5::hw;
+  const hw::PciDevice* const device = hw::find_pci_device(id.device);
+  return id.vendor == hw::pci_vendor_mellanox && device != nullptr && device->virtual_function;
+}
+
 class Checker {
  public:
   void check_host() {
@@ -66,13 +76,14 @@ class Checker {
   void check_card(const SysfsFunction& card) {
     findings.text +=
         fmt::format("{} ({:04x}:{:04x})\n", card.address, card.id.vendor, card.id.device);
+    check_sharing(card);
     const bool has_group = !card.iommu_group.empty();
     note("IOMMU", has_group ? "group " + card.iommu_group : "none", has_group,
          "enable VT-d or AMD-Vi in the machine's firmware, and on Intel boot with intel_iommu=on");
     if (has_group) {
       check_group(card);
     }
-    const bool is_bound = card.driver == "vfio-pci";
+    const bool is_bound = rdmadev::vfio::is_vfio_driver(card.driver);
     note("driver", card.driver.empty() ? "none" : card.driver, is_bound,
          bind_command(card.address));
     if (has_group && is_bound) {
@@ -108,6 +119,44 @@ class Checker {
     }
     note("memlock", fmt::format("{} KiB", limit.rlim_cur >> 10), limit.rlim_cur >> 20 >= wanted_mib,
          "sudo prlimit --memlock=unlimited --pid $$   # VFIO locks all that a card can reach");
+  }
+
+  void check_sharing(const SysfsFunction& card) {
+    if (!card.physical_function.empty()) {
+      note("function", "a virtual function of " + card.physical_function);
+      check_port_owner(card.physical_function);
+    } else if (has_id_of_virtual_function(card.id)) {
+      note("function", "a virtual function, whose port this machine's host controls");
+    } else if (card.virtual_functions > 0) {
+      note(
+          "function",
+          fmt::format("it has {} virtual functions, which need its kernel driver",
+                      card.virtual_functions),
+          false,
+          fmt::format("use one of them, or: echo 0 | sudo tee /sys/bus/pci/devices/{}/sriov_numvfs",
+                      card.address));
+    }
+  }
+
+  // A virtual function's link follows the Ethernet interface of its physical function.
+  void check_port_owner(const std::string& address) {
+    std::error_code absent;
+    for (const auto& interface :
+         fs::directory_iterator("/sys/bus/pci/devices/" + address + "/net", absent)) {
+      unsigned type = 0;
+      unsigned flags = 0;
+      std::ifstream(interface.path() / "type") >> type;
+      std::ifstream(interface.path() / "flags") >> std::hex >> flags;
+      // The other interfaces there stand for the ports of the card's switch.
+      std::string port_name;
+      std::ifstream(interface.path() / "phys_port_name") >> port_name;
+      if (type == ARPHRD_ETHER && port_name.find("pf") == std::string::npos) {
+        const std::string name = interface.path().filename();
+        const bool is_up = (flags & IFF_UP) != 0;
+        note("port", fmt::format("the kernel's {} is {}", name, is_up ? "up" : "down"), is_up,
+             fmt::format("sudo ip link set {} up", name));
+      }
+    }
   }
 
   void check_group(const SysfsFunction& card) {

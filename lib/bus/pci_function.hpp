@@ -46,6 +46,13 @@ class PciFunction {
   virtual Result<> set_bus_master(bool enabled) = 0;
   virtual DmaSpace& dma() = 0;
 
+  // Whether the kernel waits to take the function away, for an unbind or a hot unplug. Any thread
+  // may ask, and it costs a system call.
+  virtual bool is_wanted_back() const { return false; }
+  // Ends that wait, for a function that has been stopped. Writes to its BARs go nowhere from then
+  // on, and nothing more can be mapped for DMA.
+  virtual void give_back() {}
+
   // Lends this thread to a function that has no processor of its own, for one bounded step, and
   // says whether there was work. Any thread may call it.
   virtual bool step() { return false; }

@@ -7,8 +7,8 @@
 #include <climits>
 #include <random>
 
+#include "lib/base/mac_key.hpp"
 #include "lib/emu/fabric/member_file.hpp"
-#include "lib/emu/link/mac.hpp"
 #include "lib/emu/link/outlet.hpp"
 #include "lib/wire/headers.hpp"
 

@@ -8,6 +8,7 @@
 #include "lib/mad/dispatcher.hpp"
 #include "lib/mad/sa.hpp"
 #include "lib/net/net.hpp"
+#include "lib/rdmadev/path_rules.hpp"
 #include "lib/rdmadev/special_queue.hpp"
 
 namespace rdmadev::mad {
@@ -141,9 +142,13 @@ Result<rdmadev_mad_address> Manager::sa_address() {
   if (pkey == pkeys.end()) {
     return fail(ENETDOWN, "the subnet manager has left the port out of the default partition");
   }
-  return rdmadev_mad_address{.path = {.dlid = subnet.sm_lid, .sl = subnet.sm_sl},
-                             .qp_num = 1,
-                             .pkey_index = static_cast<uint16_t>(pkey - pkeys.begin())};
+  rdmadev_path path{.dlid = subnet.sm_lid, .sl = subnet.sm_sl};
+  if (subnet.grh_required != 0) {
+    path.dgid = RDMADEV_TRY(device_.hca().query_gid(0));
+    store(&path.dgid.raw[sizeof(uint64_t)], Be64{sa_well_known_guid});
+  }
+  return rdmadev_mad_address{
+      .path = path, .qp_num = 1, .pkey_index = static_cast<uint16_t>(pkey - pkeys.begin())};
 }
 
 Result<std::unique_ptr<Subscription>> Manager::query_path(const rdmadev_gid& dgid, Duration timeout,
@@ -151,12 +156,12 @@ Result<std::unique_ptr<Subscription>> Manager::query_path(const rdmadev_gid& dgi
   const rdmadev_mad_address sa = RDMADEV_TRY(sa_address());
   rdmadev_gid own{};
   RDMADEV_TRY(result_of(rdmadev_query_gid(static_cast<rdmadev_device*>(&device_), 0, &own)));
-  const AgentId agent = RDMADEV_TRY(
-      dispatcher_->add_agent({.flags = RDMADEV_MAD_AGENT_RMPP},
-                             [handler = std::move(handler)](const Event& event, Time now) {
-                               handler(catch_bad_alloc([&] { return read_path(event); }), now);
-                               return true;
-                             }));
+  const AgentId agent = RDMADEV_TRY(dispatcher_->add_agent(
+      {.flags = RDMADEV_MAD_AGENT_RMPP},
+      [handler = std::move(handler), needs_grh = is_global(sa.path)](const Event& event, Time now) {
+        handler(catch_bad_alloc([&] { return read_path(event, needs_grh); }), now);
+        return true;
+      }));
   auto subscription = std::make_unique<AgentSubscription>(*dispatcher_, agent);
   const Ticket ticket{.agent = agent,
                       .timeout = std::max(timeout / (path_retries + 1), Duration{1}),

@@ -85,7 +85,7 @@ Result<SaTable> read_table(const Message& response) {
   return SaTable{count, record_size};
 }
 
-Result<rdmadev_sa_path> read_path(const Event& outcome) {
+Result<rdmadev_sa_path> read_path(const Event& outcome, bool needs_grh) {
   if (outcome.ending.code != 0) {
     return fail(outcome.ending.code, "the SA did not answer: check that a subnet manager runs");
   }
@@ -106,11 +106,12 @@ Result<rdmadev_sa_path> read_path(const Event& outcome) {
                        .pkey = record.get<uint16_t>(PathRecord::pkey),
                        .rate = record.get<uint8_t>(PathRecord::rate),
                        .packet_life_time = record.get<uint8_t>(PathRecord::packet_life_time)};
-  // Only a path that may cross a router needs a global header.
-  if (record.get(PathRecord::hop_limit) > 1) {
+  // Linux adds a global header for any hop limit (ib_init_ah_attr_from_path). One hop stays in the
+  // subnet, where a virtual function needs the header.
+  if (const uint32_t hops = std::max<uint32_t>(record.get(PathRecord::hop_limit), needs_grh)) {
     path.path.dgid = load<rdmadev_gid>(record.at(PathRecord::dgid).data());
     path.path.flow_label = record.get(PathRecord::flow_label);
-    path.path.hop_limit = record.get(PathRecord::hop_limit);
+    path.path.hop_limit = hops;
     path.path.traffic_class = record.get(PathRecord::traffic_class);
   }
   return path;

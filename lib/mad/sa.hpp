@@ -16,6 +16,7 @@ struct SaTable {
 };
 
 Result<SaTable> read_table(const Message& response);
-Result<rdmadev_sa_path> read_path(const Event& outcome);
+// With needs_grh, the path gets a global header whatever the SA says.
+Result<rdmadev_sa_path> read_path(const Event& outcome, bool needs_grh);
 
 }  // namespace rdmadev::mad

@@ -176,7 +176,25 @@ void Device::look_around() {
   management_.progress();
 }
 
+// The application may never close the device, so the function goes back at once, as it does from
+// under a program that uses Linux's own driver.
+[[gnu::cold]] void Device::give_back_function() {
+  const Lock held = try_lock();
+  if (!held) {
+    return removal_timer_.give_back_turn();
+  }
+  // While Linux waits for a function, it refuses to reset it.
+  if (!failure_) {
+    (void)catch_bad_alloc([&] { return hca_->halt(); });
+  }
+  fail(rdmadev::fail(ENODEV, "the kernel has taken the card back, to unbind or unplug it").value());
+  function_->give_back();
+}
+
 bool Device::attend_if_needed() {
+  if (removal_timer_.take_turn() && function_->is_wanted_back()) [[unlikely]] {
+    give_back_function();
+  }
   if (!hca_->needs_attention()) {
     return false;
   }

@@ -7,6 +7,7 @@
 #include "lib/base/deadline.hpp"
 #include "lib/mem/dma_memory.hpp"
 #include "lib/rdmadev/event_queue.hpp"
+#include "lib/rdmadev/health_timer.hpp"
 #include "lib/rdmadev/management.hpp"
 #include "lib/rdmadev/pmd.hpp"
 #include "lib/rdmadev/progress_thread.hpp"
@@ -148,6 +149,7 @@ class Device {
   void flush_in_software();
   void look_around();
   bool attend_if_needed();
+  void give_back_function();
   Result<> destroy_all();
   template <class Kind>
   Result<> destroy_unused();
@@ -166,6 +168,7 @@ class Device {
   IntrusiveList<rdmadev_event_channel> channels_;
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
+  HealthTimer removal_timer_;
   Settings settings_{};
   rdmadev_info info_{};
   rdmadev_port_info port_{};

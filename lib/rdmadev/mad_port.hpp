@@ -90,6 +90,9 @@ class MadPort {
   std::atomic<uint32_t> changes = 0;
 };
 
+// After the subnet's prefix, this makes a GID that reaches the subnet administrator wherever it is.
+inline constexpr uint64_t sa_well_known_guid = 0x0200'0000'0000'0002;
+
 // From the 40 bytes before a received MAD. False if they name none of the port's GIDs.
 bool read_return_path(const std::byte* network_header,
                       std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet,

@@ -35,7 +35,8 @@ Result<const Pmd*> find_driver(std::string_view address) {
               address, id.vendor, id.device);
 }
 
-Result<std::unique_ptr<PciFunction>> open_card(const DeviceArgs& args) {
+Result<std::unique_ptr<PciFunction>> open_card(DeviceArgs& args) {
+  args.take_all("mac");  // the settings have it
   RDMADEV_TRY(args.check_all_taken());
   return open_vfio_function(args.name());
 }

@@ -31,6 +31,9 @@ class Hca {
   virtual Result<> start(rdmadev_info& info) = 0;
   // Undoes as much as start() did.
   virtual Result<> stop() = 0;
+  // Leaves the card fit for another driver, without a reset and with its objects undestroyed. Only
+  // the destructor follows. Nothing is needed where Linux's driver recovers the card by itself.
+  virtual Result<> halt() { return {}; }
 
   // Whether attend() has work. It takes no lock, and any thread may call it.
   virtual bool needs_attention() = 0;

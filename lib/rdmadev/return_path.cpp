@@ -39,7 +39,10 @@ bool read_return_path(const std::byte* network_header,
                       std::span<const std::array<uint8_t, 16>> own_gids, bool ethernet,
                       rdmadev_path& path) {
   const NetworkHeader header = read_network_header(network_header, ethernet);
-  const auto own = std::ranges::find(own_gids, std::to_array(header.destination.raw));
+  const bool is_for_sa =
+      !ethernet && load<Be64>(&header.destination.raw[sizeof(uint64_t)]) == sa_well_known_guid;
+  const auto own = is_for_sa ? own_gids.begin()
+                             : std::ranges::find(own_gids, std::to_array(header.destination.raw));
   // On Ethernet the class's two low bits report congestion.
   path.traffic_class = header.traffic_class & (ethernet ? 0xfc : 0xff);
   path.flow_label = header.flow_label;

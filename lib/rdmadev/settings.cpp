@@ -8,6 +8,7 @@
 #include <span>
 
 #include "lib/base/endian.hpp"
+#include "lib/base/mac_key.hpp"
 
 namespace rdmadev {
 namespace {
@@ -155,8 +156,13 @@ Result<Settings> Settings::take(DeviceArgs& args) {
   const uint64_t mtu = RDMADEV_TRY(args.take_number("mtu", absent, UINT16_MAX));
   settings.mtu_is_given = mtu != absent;
   settings.ethernet_mtu = settings.mtu_is_given ? mtu : jumbo_mtu;
+  const uint64_t timeout_ms = RDMADEV_TRY(args.take_number("timeout_ms", absent, one_hour));
+  settings.timeout_is_given = timeout_ms != absent;
   settings.timeout =
-      std::chrono::milliseconds(RDMADEV_TRY(args.take_number("timeout_ms", ten_seconds, one_hour)));
+      std::chrono::milliseconds(settings.timeout_is_given ? timeout_ms : ten_seconds);
+  // An emulated port takes the same key, so it is read from a copy.
+  DeviceArgs copy = args;
+  settings.mac = RDMADEV_TRY(take_mac(copy));
   return settings;
 }
 

@@ -3,6 +3,8 @@
 
 #include <rdmadev.h>
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "lib/base/clock.hpp"
@@ -13,14 +15,16 @@ namespace rdmadev {
 struct Settings {
   static Result<Settings> take(DeviceArgs& args);
 
-  std::vector<rdmadev_gid> addresses;   // ip=
-  std::vector<uint8_t> prefix_lengths;  // of each address, in bits of its GID
-  std::vector<rdmadev_gid> gateways;    // gateway=, at most one of each family
-  uint16_t vlan;                        // vlan=, for all addresses; 0 for none
-  uint32_t roce_version;                // roce=; 0 for the newest that the card has
-  uint32_t ethernet_mtu;                // mtu=, an upper limit
+  std::vector<rdmadev_gid> addresses;         // ip=
+  std::vector<uint8_t> prefix_lengths;        // of each address, in bits of its GID
+  std::vector<rdmadev_gid> gateways;          // gateway=, at most one of each family
+  std::optional<std::array<uint8_t, 6>> mac;  // mac=, for a function that has none
+  uint16_t vlan;                              // vlan=, for all addresses; 0 for none
+  uint32_t roce_version;                      // roce=; 0 for the newest that the card has
+  uint32_t ethernet_mtu;                      // mtu=, an upper limit
   bool mtu_is_given;
-  Duration timeout;           // timeout_ms=, for each wait on the firmware
+  Duration timeout;  // timeout_ms=, for each wait on the firmware
+  bool timeout_is_given;
   std::string firmware_file;  // firmware_file=, for a family that loads one
 };
 

@@ -1,6 +1,8 @@
 // What a port is called on its network, and the headers that follow from that for a path.
 #pragma once
 
+#include <fmt/ranges.h>
+
 #include "lib/rdmadev/path_rules.hpp"
 #include "lib/rdmadev/settings.hpp"
 #include "lib/wire/envelope.hpp"
@@ -21,6 +23,11 @@ struct PortAddresses {
     const uint32_t room = std::min<uint32_t>(table_size, UINT8_MAX);
     if (settings.addresses.size() > room) {
       return fail(EINVAL, "it has room for {} addresses, not {}", room, settings.addresses.size());
+    }
+    if (settings.mac && *settings.mac != mac) {
+      return fail(EINVAL,
+                  "its MAC is {:02x}, and mac= is only for a virtual function that has none",
+                  fmt::join(mac, ":"));
     }
     PortAddresses own{.roce_version = version,
                       .mac = mac,

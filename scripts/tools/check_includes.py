@@ -30,7 +30,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "pmd": ["pmd/*/driver", "pmd/*/emu", "lib/compat"],
     "apps/emu": ["pmd/*/emu"],
     "apps/common": [PUBLIC],
-    "apps/info": ["apps/common", "lib/bus"],
+    "apps/info": ["apps/common", "lib/bus", "pmd/mlx5/hw"],
     "apps/nvmf": ["apps/common", "lib/nvmf"],
     "apps/perf": ["apps/common", "lib/emu"],
     "apps/fabric": ["apps/common", "lib/compat"],

@@ -7,6 +7,7 @@ from . import GuestError
 from .hca import Hca
 
 MIN_MEMORY_MIB = 256
+MAX_HCAS = 8  # as rdmadev-emu serves
 FIRST_EMULATED_SLOT = 0x10  # rdmadev-emu's
 FIRST_VIRTIO_SLOT = 0x08
 
@@ -40,9 +41,9 @@ class Machine:
     parallel: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.hcas) > 2:
-            raise GuestError("a guest takes at most two HCAs")
-        if len({hca.link for hca in self.hcas}) > 1:
+        if len(self.hcas) > MAX_HCAS:
+            raise GuestError(f"a guest takes at most {MAX_HCAS} HCAs")
+        if any(one.link != other.link for one, other in zip(self.hcas[::2], self.hcas[1::2])):
             raise GuestError("an InfiniBand port cannot be cabled to an Ethernet port")
         if self.parallel and self.emulated:
             raise GuestError("an emulated HCA needs CPUs that take turns; leave out --parallel")
@@ -60,8 +61,8 @@ class Machine:
 
     def command(self, emulator: Path, kernel: Path, initramfs: Path, console: Path,
                 cable: list[int]) -> list[str]:
-        """The cable has a socket for each of two HCAs, or none. More QEMU options may follow."""
-        ends: list[int | None] = [*cable] if cable else [None]
+        """The cable has a socket for each HCA that has a peer. More QEMU options may follow."""
+        ends: list[int | None] = [*cable, None]
         command = []
         if self.emulated:
             command = [str(emulator)]

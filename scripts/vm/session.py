@@ -53,7 +53,7 @@ def job_script(machine: Machine, kernel: Kernel, job: Job) -> str:
     # vfio-pci goes first, as a kernel driver takes every card that is still free.
     calls += [["add_hca", str(hca.index), machine.pci_address(hca), hca.mac, hca.owner, hca.link]
               for hca in sorted(machine.hcas, key=lambda hca: hca.owner != "vfio")]
-    if sum(hca.owner != "vfio" and hca.link == "ethernet" for hca in machine.hcas) == 2:
+    if sum(hca.owner != "vfio" and hca.link == "ethernet" for hca in machine.hcas[:2]) == 2:
         calls.append(["route_over_cable"])
     calls.append(["wait_for_ports"])
     calls.append(["export", f"PATH={':'.join([*programs, SYSTEM_PATH])}",
@@ -103,9 +103,9 @@ def last_words(mailbox: Path) -> str:
 def boot(machine: Machine, kernel: Kernel, job: Job, timeout: int, mailbox: Path) -> int:
     with contextlib.ExitStack() as stack:
         cable = []
-        if len(machine.hcas) == 2:
+        for _ in range(len(machine.hcas) // 2):
             ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-            cable = [stack.enter_context(end).fileno() for end in ends]
+            cable += [stack.enter_context(end).fileno() for end in ends]
         command = machine.command(job.build / "apps/emu/rdmadev-emu", kernel.image,
                                   kernel.make_initramfs(HERE / "init", mailbox),
                                   mailbox / "console", cable)

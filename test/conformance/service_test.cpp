@@ -241,7 +241,8 @@ TEST_F(Datagrams, TheHeaderNamesTheSender) {
   path.hop_limit = 33;
   if (target.port.link_layer == RDMADEV_LINK_LAYER_INFINIBAND) {
     const rdmadev_wc local = exchange(pair.a, pair.b, 8);
-    EXPECT_EQ(local.wc_flags & RDMADEV_WC_GRH, 0);
+    const bool port_requires_grh = target.path.dgid.raw[0] != 0;
+    EXPECT_EQ((local.wc_flags & RDMADEV_WC_GRH) != 0, port_requires_grh);
     EXPECT_EQ(local.ud.slid, target.port.lid);
   }
   ah = make_ah(path);

@@ -38,6 +38,12 @@ void Target::open(std::string_view extra_keys) {
   if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
     ok(rdmadev_query_gid(device, 0, &path.dgid));
     std::ranges::copy(port.mac, path.dmac);
+    return;
+  }
+  rdmadev_subnet_info subnet{.size = sizeof subnet};
+  ok(rdmadev_query_subnet(device, &subnet));
+  if (subnet.grh_required != 0) {
+    ok(rdmadev_query_gid(device, 0, &path.dgid));
   }
 }
 

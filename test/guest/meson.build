@@ -9,3 +9,8 @@ executable('placement', 'placement.cpp', dependencies: [rdmadev, fmt, dependency
 
 # test_vfio_memory.py runs this in a guest.
 executable('vfio_memory', 'vfio_memory.cpp', dependencies: [rdmadev, dependency('gtest_main')])
+
+# test_vfio_driver.py runs these in a guest.
+executable('await_removal', 'await_removal.cpp', dependencies: rdmadev)
+executable('on_mlx5_vfio', 'on_mlx5_vfio.cpp',
+  dependencies: [dependency('libibverbs'), dependency('libmlx5')])

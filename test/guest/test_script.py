@@ -84,7 +84,7 @@ def test_time_limit(guest):
 @pytest.mark.parametrize("hcas, options, message", [
     (["mlx5"], [], "unknown HCA 'mlx5'; the kinds are: mlx5:vfio"),
     (["rxe,drop=0.1"], [], "takes no keys"),
-    (["rxe"] * 3, [], "at most two"),
+    (["rxe"] * 9, [], "at most 8"),
     (["rxe", "mlx5-ib:vfio"], [], "cannot be cabled"),
     (["mlx5:vfio,colour=red"], [], "unknown key 'colour'"),
     (["mlx5:vfio,drop=2"], [], "not a probability"),

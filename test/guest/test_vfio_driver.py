@@ -77,6 +77,18 @@ KILL_THE_OWNER = """
     """
 
 
+def unbinding(hca):
+    """A step that takes the card from a program which never closes it, and prints its error."""
+    return f"""
+        "$RDMADEV_BUILD/test/guest/await_removal" {hca} >events &
+        until grep -qs ^open events; do kill -0 $!; sleep 0.2; done
+        echo {hca} >{VFIO}/unbind
+        until grep ^failed events; do kill -0 $!; sleep 0.2; done
+        kill $!
+        rm events
+        """
+
+
 def scripts_of(cases):
     return {name: script for name, (script, _) in cases.items()}
 
@@ -114,7 +126,10 @@ def two_families(guest):
         **{test: between_hcas(test) for test in ("read-bw", "send-bw")},
         "killed": f"{KILL_THE_OWNER}{WRITE} $HCA0",
         "placement": PLACEMENT,
-    }, "mlx4:vfio,prefetch=early,crash=init2rtr_qp", "mlx5:vfio,crash=init2rtr_qp")
+        "mlx5_vfio": '"$RDMADEV_BUILD/test/guest/on_mlx5_vfio" $HCA1',
+        "another mac": failing(f"{WRITE} $HCA1,mac=02:00:00:00:00:09"),
+        **{f"unbind {hca}": unbinding(hca) for hca in ("$HCA0", "$HCA1")},
+    }, "mlx4:vfio,prefetch=early,crash=init2rtr_qp", "mlx5:vfio,crash=init2rtr_qp,log=mlx5.log")
 
 
 def assert_verified(step):
@@ -158,6 +173,22 @@ def test_an_mlx4_beside_an_mlx5(two_families, step):
 @pytest.mark.parametrize("hca", ["$HCA0", "$HCA1"])
 def test_both_had_crashed_before_that(two_families, hca):
     assert_clean_failure(two_families[f"crash {hca}"], "reopen")
+
+
+@pytest.mark.parametrize("hca", ["$HCA0", "$HCA1"])
+def test_unbinding_takes_the_card_from_its_owner(two_families, hca):
+    assert "the kernel has taken the card back" in two_families[f"unbind {hca}"].output()
+
+
+def test_rdma_cores_vfio_driver_registers_memory(two_families):
+    key, umem = two_families["mlx5_vfio"].output().split()
+    log = (two_families.folder / "mlx5.log").read_text()
+    assert re.search(rf"^create_mkey .*len=0x186a0 .*-> ok {key}$", log, re.M)
+    assert re.search(rf"^create_umem .*-> ok {umem}$", log, re.M)
+
+
+def test_a_function_that_has_a_mac_takes_no_other(two_families):
+    assert_clean_failure(two_families["another mac"], "its MAC is 02:00:00:00:00:02")
 
 
 def test_an_mlx4s_tables_are_in_hugepages(two_families):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from test_vfio_driver import (HIDE_DPDK_DRIVERS, KILL_THE_OWNER, WRITE, assert_clean_failure,
-                              assert_verified, failing)
+                              assert_verified, failing, unbinding)
 
 CARD_COMPLAINS = "emulated FastLinQ|refused a DMA"
 
@@ -22,6 +22,7 @@ def beside_rxe(guest):
         "write": f"{WRITE} $HCA0",
         "no file": f"RDMADEV_FIRMWARE=/absent {WRITE} $HCA0",
         "rxe": against_linux("Ethernet.LinuxPingsUs:Ethernet.RpingConnectsToUs:*.WeConnectToRping"),
+        "unbind": unbinding("$HCA0"),
     }, "qedr:vfio,crash=create_qp", "rxe")
 
 
@@ -29,6 +30,10 @@ def test_it_carries_verified_traffic_when_opened_after_a_crash(beside_rxe):
     assert_clean_failure(beside_rxe["crash"], "reopen")
     assert_verified(beside_rxe["write"])
     assert not re.search(CARD_COMPLAINS, beside_rxe.stderr)
+
+
+def test_unbinding_takes_the_card_from_its_owner(beside_rxe):
+    assert "the kernel has taken the card back" in beside_rxe["unbind"].output()
 
 
 def test_a_missing_firmware_file_is_named(beside_rxe):

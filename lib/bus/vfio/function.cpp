@@ -1,7 +1,11 @@
 // A PCI function behind vfio-pci: its BARs, its command register and its reset.
 #include <linux/pci_regs.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <map>
 
 #include "lib/bus/vfio.hpp"
@@ -17,30 +21,49 @@ using RegionInfo = Info<vfio_region_info>;
 // One function's share of its group's mappings.
 class FunctionDma final : public DmaSpace {
  public:
-  explicit FunctionDma(Group& group) : group_(group) {}
-  ~FunctionDma() override {
-    for (const auto& [iova, length] : mapped_) {
-      group_.unmap({iova, length});
-    }
-  }
+  explicit FunctionDma(Group::Membership group) : group_(std::move(group)) {}
+  ~FunctionDma() override { leave_group(); }
 
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) override {
-    const DmaRun run = RDMADEV_TRY(group_.map(pages, access));
+    const std::scoped_lock lock{mutex_};
+    if (!group_) {
+      return fail(ENODEV, "the kernel has taken the card back");
+    }
+    const DmaRun run = RDMADEV_TRY(group_->map(pages, access));
     mapped_.emplace(run.iova, run.length);
     return std::vector{run};
   }
 
   void unmap(std::span<const DmaRun> runs) override {
+    const std::scoped_lock lock{mutex_};
     for (const DmaRun& run : runs) {
-      mapped_.erase(run.iova);
-      group_.unmap(run);
+      if (mapped_.erase(run.iova) != 0) {
+        group_->unmap(run);
+      }
     }
   }
 
+  void leave_group() {
+    const std::scoped_lock lock{mutex_};
+    for (const auto& [iova, length] : std::exchange(mapped_, {})) {
+      group_->unmap({iova, length});
+    }
+    group_.reset();
+  }
+
  private:
-  Group& group_;
+  std::mutex mutex_;
+  Group::Membership group_;
   std::map<Iova, uint64_t> mapped_;
 };
+
+// Other threads may be ringing doorbells, so ordinary memory takes a BAR's place in one step.
+void replace_with_memory(const FileMapping& mapping) {
+  if (mapping) {
+    (void)mmap(mapping.get(), mapping.get_deleter().length, PROT_READ | PROT_WRITE,
+               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  }
+}
 
 // The parts that VFIO keeps to itself, such as an MSI-X table, stay inaccessible.
 FileMapping map_region(const CloseOnFork& device, const RegionInfo& info) {
@@ -70,10 +93,7 @@ FileMapping map_region(const CloseOnFork& device, const RegionInfo& info) {
 class Function final : public PciFunction {
  public:
   Function(SysfsFunction sysfs, Group::Membership group, CloseOnFork device)
-      : sysfs_(std::move(sysfs)),
-        group_(std::move(group)),
-        dma_(*group_),
-        device_(std::move(device)) {}
+      : sysfs_(std::move(sysfs)), dma_(std::move(group)), device_(std::move(device)) {}
 
   // Closing the device would do this too, but a child that has just been forked may still have it
   // open.
@@ -89,6 +109,7 @@ class Function final : public PciFunction {
     can_reset_ = (info.flags & VFIO_DEVICE_FLAGS_RESET) != 0;
     config_offset_ = RDMADEV_TRY(query_region(VFIO_PCI_CONFIG_REGION_INDEX)).header().offset;
     RDMADEV_TRY(set_bus_master(false));
+    RDMADEV_TRY(listen_for_request());
 
     for (unsigned bar = 0; bar < bars_.size(); ++bar) {
       const RegionInfo region = RDMADEV_TRY(query_region(VFIO_PCI_BAR0_REGION_INDEX + bar));
@@ -126,6 +147,9 @@ class Function final : public PciFunction {
   }
 
   Result<> reset() override {
+    if (given_back_) {
+      return {};
+    }
     if (!can_reset_) {
       return fail(EOPNOTSUPP, "{} has no reset of its own", name());
     }
@@ -139,6 +163,9 @@ class Function final : public PciFunction {
   }
 
   Result<> set_bus_master(bool enabled) override {
+    if (given_back_) {
+      return {};
+    }
     const auto offset = static_cast<off_t>(config_offset_ + PCI_COMMAND);
     uint16_t command = 0;
     if (pread(device_.get(), &command, sizeof command, offset) == sizeof command) {
@@ -153,7 +180,37 @@ class Function final : public PciFunction {
 
   DmaSpace& dma() override { return dma_; }
 
+  bool is_wanted_back() const override {
+    pollfd request{.fd = request_.get(), .events = POLLIN};
+    return !given_back_ && poll(&request, 1, 0) == 1;
+  }
+
+  // Linux waits until no descriptor or mapping of the device is left.
+  void give_back() override {
+    given_back_ = true;
+    std::ranges::for_each(bars_, replace_with_memory);
+    device_ = {};
+    dma_.leave_group();
+  }
+
  private:
+  Result<> listen_for_request() {
+    request_ = CloseOnFork{[] { return eventfd(0, EFD_CLOEXEC); }};
+    const int32_t descriptor = request_.get();
+    alignas(vfio_irq_set) std::array<std::byte, sizeof(vfio_irq_set) + sizeof descriptor> call{};
+    const vfio_irq_set header{.argsz = sizeof call,
+                              .flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER,
+                              .index = VFIO_PCI_REQ_IRQ_INDEX,
+                              .count = 1};
+    std::memcpy(call.data(), &header, sizeof header);
+    std::memcpy(&call[sizeof header], &descriptor, sizeof descriptor);
+    if (!request_ || ioctl(device_.get(), VFIO_DEVICE_SET_IRQS, call.data()) != 0) {
+      return fail(errno, "{}: cannot ask VFIO for notice of its removal: {}", name(),
+                  std::strerror(errno));
+    }
+    return {};
+  }
+
   Result<RegionInfo> query_region(uint32_t index) const {
     return RegionInfo::query(device_, VFIO_DEVICE_GET_REGION_INFO, {.index = index});
   }
@@ -164,9 +221,10 @@ class Function final : public PciFunction {
   }
 
   SysfsFunction sysfs_;
-  Group::Membership group_;
   FunctionDma dma_;
   CloseOnFork device_;
+  CloseOnFork request_;  // an eventfd, which Linux signals when it wants the function back
+  std::atomic<bool> given_back_ = false;
   std::array<FileMapping, PCI_STD_NUM_BARS> bars_;
   uint64_t config_offset_ = 0;
   bool can_reset_ = false;

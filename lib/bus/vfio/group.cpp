@@ -64,7 +64,7 @@ Result<> check_ready_for_vfio(const SysfsFunction& function) {
                 "Intel boot Linux with intel_iommu=on",
                 function.address);
   }
-  if (function.driver != "vfio-pci") {
+  if (!is_vfio_driver(function.driver)) {
     return fail(ENODEV,
                 "{0} is not bound to vfio-pci, but to {1}; run `sudo modprobe vfio-pci` and "
                 "`sudo dpdk-devbind.py --bind=vfio-pci {0}`",

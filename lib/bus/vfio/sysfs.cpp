@@ -48,7 +48,13 @@ Result<SysfsFunction> find_function(std::string_view address) {
       .numa_node = read_number(folder / "numa_node", -1),
       .driver = link_target(folder / "driver"),
       .iommu_group = link_target(folder / "iommu_group"),
+      .physical_function = link_target(folder / "physfn"),
+      .virtual_functions = read_number(folder / "sriov_numvfs", 0),
   };
+}
+
+bool is_vfio_driver(std::string_view driver) {
+  return driver.ends_with("vfio-pci") || driver.ends_with("_vfio_pci");
 }
 
 std::vector<std::string> members_in_use(const std::string& iommu_group) {
@@ -58,7 +64,8 @@ std::vector<std::string> members_in_use(const std::string& iommu_group) {
        fs::directory_iterator{"/sys/kernel/iommu_groups/" + iommu_group + "/devices", absent}) {
     const std::string driver = link_target(member.path() / "driver");
     // Linux lets the last two stay, as they do no DMA.
-    if (!driver.empty() && driver != "vfio-pci" && driver != "pci-stub" && driver != "pcieport") {
+    if (!driver.empty() && !is_vfio_driver(driver) && driver != "pci-stub" &&
+        driver != "pcieport") {
       members.push_back(fmt::format("{} ({})", member.path().filename().string(), driver));
     }
   }

@@ -15,7 +15,13 @@ struct SysfsFunction {
   int numa_node;
   std::string driver;       // empty for none
   std::string iommu_group;  // empty for none
+  // The address of a virtual function's physical one. A virtual machine does not show it.
+  std::string physical_function;
+  int virtual_functions;  // that a physical function has now
 };
+
+// vfio-pci, or one of its variants for a certain device, such as mlx5_vfio_pci.
+bool is_vfio_driver(std::string_view driver);
 
 Result<SysfsFunction> find_function(std::string_view address);
 

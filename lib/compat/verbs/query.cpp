@@ -190,7 +190,8 @@ ibv_port_attr describe_port(uint32_t number) {
           .active_speed = subnet.active_speed,
           .phys_state = subnet.phys_state,
           .link_layer = static_cast<uint8_t>(port.link_layer),
-          .flags = static_cast<uint8_t>(is_infiniband() ? 0 : IBV_QPF_GRH_REQUIRED)};
+          .flags = static_cast<uint8_t>(
+              is_infiniband() && subnet.grh_required == 0 ? 0 : IBV_QPF_GRH_REQUIRED)};
 }
 
 ibv_gid_entry describe_gid(uint32_t port_number, uint32_t index) {

@@ -37,18 +37,23 @@ Result<FirmwareFaults> FirmwareFaults::take_from(DeviceArgs& args, CommandName n
   for (const auto& [fault, key] : {std::pair{CommandFault::fail, "fail"},
                                    {CommandFault::stall, "stall"},
                                    {CommandFault::crash, "crash"}}) {
-    for (const std::string& text : args.take_all(key)) {
-      if (fault == CommandFault::stall && text == "boot") {
-        faults.stall_at_boot_ = true;
-      } else if (const auto opcode = opcode_named(text.substr(0, text.find(':')), name_of)) {
-        faults.planned_.push_back({fault, *opcode, RDMADEV_TRY(count_after_colon(key, text))});
-      } else {
-        return fail(EINVAL, "{}={} does not name a firmware command, such as {}", key, text,
-                    example);
-      }
-    }
+    RDMADEV_TRY(faults.plan(args, fault, key, name_of, example));
   }
   return faults;
+}
+
+Result<> FirmwareFaults::plan(DeviceArgs& args, CommandFault fault, std::string_view key,
+                              CommandName name_of, std::string_view example) {
+  for (const std::string& text : args.take_all(key)) {
+    if (fault == CommandFault::stall && text == "boot") {
+      stall_at_boot_ = true;
+    } else if (const auto opcode = opcode_named(text.substr(0, text.find(':')), name_of)) {
+      planned_.push_back({fault, *opcode, RDMADEV_TRY(count_after_colon(key, text))});
+    } else {
+      return fail(EINVAL, "{}={} does not name a firmware command, such as {}", key, text, example);
+    }
+  }
+  return {};
 }
 
 std::optional<CommandFault> FirmwareFaults::strike(uint16_t opcode) {

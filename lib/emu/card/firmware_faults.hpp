@@ -11,7 +11,8 @@
 
 namespace rdmadev::emu {
 
-enum class CommandFault : uint8_t { fail, stall, crash };
+// Every family has the first three. With the others, the command itself still succeeds.
+enum class CommandFault : uint8_t { fail, stall, crash, assertion, hang, disable };
 
 class FirmwareFaults {
  public:
@@ -20,6 +21,9 @@ class FirmwareFaults {
   // The example is a command's name, for messages.
   static Result<FirmwareFaults> take_from(DeviceArgs& args, CommandName name_of,
                                           std::string_view example);
+  // Takes one more key of the same form.
+  Result<> plan(DeviceArgs& args, CommandFault fault, std::string_view key, CommandName name_of,
+                std::string_view example);
 
   bool stall_at_boot() const { return stall_at_boot_; }
   // Counts a use of the opcode, over the device's whole life.

@@ -78,7 +78,10 @@ bool is_addressed_to(const Port& port, const wire::Packet& packet) {
   if (!port.has_lid(lid) && (lid != wire::permissive_lid || packet.destination_qp() != 0)) {
     return false;
   }
+  // A virtual function does not know the subnet administrator's own GID, and uses this GUID.
+  constexpr uint64_t sa_well_known_guid = 0x0200'0000'0000'0002;
   return packet.network == Network::infiniband ||
+         load<Be64>(&packet.destination_gid()[sizeof(uint64_t)]) == sa_well_known_guid ||
          any_address(port, [&](const LocalAddress& address) {
            return address.gid == packet.destination_gid();
          });

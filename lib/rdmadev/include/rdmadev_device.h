@@ -169,7 +169,7 @@ struct rdmadev_subnet_info {
   uint8_t subnet_timeout;
   uint8_t active_width;
   uint8_t active_speed; /* as in libibverbs: 1 SDR, 2 DDR, 4 QDR, 16 FDR, 32 EDR, 64 HDR */
-  uint8_t reserved;
+  uint8_t grh_required; /* every path needs a dgid, as on a virtual function */
   uint32_t pkey_count;
 };
 

@@ -6,19 +6,32 @@
 
 namespace rdmadev::mlx5 {
 
+template <class Register>
+Command register_command(hw::RegisterId id, hw::AccessRegisterOpMod op_mod,
+                         const Record<Register>& value) {
+  using In = hw::AccessRegisterIn;
+  Command command = Command::make<In, hw::AccessRegisterOut>(
+      hw::Opcode::access_reg, Register::size_bytes, Register::size_bytes);
+  command.in<In>().set(In::op_mod, op_mod).set(In::register_id, id);
+  std::ranges::copy(value.view().bytes(), command.in<Register>(In::size_bytes).bytes().begin());
+  return command;
+}
+
 // Returns the register as the firmware has it afterwards.
 template <class Register>
 Result<Record<Register>> access_register(Firmware& firmware, hw::RegisterId id,
                                          hw::AccessRegisterOpMod op_mod,
                                          const Record<Register>& value) {
-  using In = hw::AccessRegisterIn;
-  using Out = hw::AccessRegisterOut;
-  Command command =
-      Command::make<In, Out>(hw::Opcode::access_reg, Register::size_bytes, Register::size_bytes);
-  command.in<In>().set(In::op_mod, op_mod).set(In::register_id, id);
-  std::ranges::copy(value.view().bytes(), command.in<Register>(In::size_bytes).bytes().begin());
-  const Command reply = RDMADEV_TRY(firmware.run(std::move(command)));
-  return Record<Register>{reply.out<Register>(Out::size_bytes)};
+  const Command reply = RDMADEV_TRY(firmware.run(register_command(id, op_mod, value)));
+  return Record<Register>{reply.out<Register>(hw::AccessRegisterOut::size_bytes)};
+}
+
+// For a register that belongs to the physical function. A virtual function goes on without.
+template <class Register>
+Result<> write_register_if_allowed(Firmware& firmware, hw::RegisterId id,
+                                   const Record<Register>& value) {
+  RDMADEV_TRY(firmware.attempt(register_command(id, hw::AccessRegisterOpMod::write, value)));
+  return {};
 }
 
 }  // namespace rdmadev::mlx5

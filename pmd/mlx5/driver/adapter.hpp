@@ -15,7 +15,7 @@ class QueuePair;
 class SharedReceiveQueue;
 
 struct Adapter {
-  Adapter(Device& owner, Duration timeout, Firmware::EventHandler on_event)
+  Adapter(Device& owner, std::optional<Duration> timeout, Firmware::EventHandler on_event)
       : device(owner), firmware(owner, timeout, std::move(on_event)) {}
 
   Device& device;

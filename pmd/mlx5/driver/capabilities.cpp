@@ -58,6 +58,13 @@ Result<> negotiate_roce(Firmware& firmware) {
   return set_one(firmware, CapabilityType::roce, current);
 }
 
+// Only firmware that has a real-time clock knows the default format.
+hw::TimestampFormat any_timestamps(uint32_t capability) {
+  return capability == to_underlying(hw::TimestampCapability::free_running)
+             ? hw::TimestampFormat::free_running
+             : hw::TimestampFormat::device_default;
+}
+
 uint32_t power_of_two(uint32_t log, uint32_t largest_log = 31) {
   return 1U << std::min(log, largest_log);
 }
@@ -104,6 +111,20 @@ Result<Capabilities> Capabilities::query(Firmware& firmware, uint32_t issi) {
 
 bool Capabilities::is_ethernet() const {
   return general_.view().get<hw::PortType>(Cap::port_type) == hw::PortType::eth;
+}
+
+// As Linux's mlx5_get_qp_default_ts().
+hw::TimestampFormat Capabilities::qp_timestamps() const {
+  return (*this)[Cap::roce] != 0 ? any_timestamps((*this)[hw::RoceCap::qp_ts_format])
+                                 : sq_timestamps();
+}
+
+hw::TimestampFormat Capabilities::sq_timestamps() const {
+  return any_timestamps((*this)[Cap::sq_ts_format]);
+}
+
+hw::TimestampFormat Capabilities::rq_timestamps() const {
+  return any_timestamps((*this)[Cap::rq_ts_format]);
 }
 
 uint32_t Capabilities::max_send_wqe() const {

@@ -19,6 +19,11 @@ class Capabilities {
   // The interface step in use, 0 or 1.
   uint32_t issi() const { return issi_; }
   bool is_ethernet() const;
+  // The ts_format for each kind of queue. The driver reads no time stamps, but a card refuses a
+  // format that it does not offer.
+  hw::TimestampFormat qp_timestamps() const;
+  hw::TimestampFormat sq_timestamps() const;
+  hw::TimestampFormat rq_timestamps() const;
   // In bytes.
   uint32_t max_send_wqe() const;
 

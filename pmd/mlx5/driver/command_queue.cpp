@@ -158,7 +158,7 @@ Result<> CommandQueue::launch(size_t index, Command& command) {
   sign(to);
 
   slot.command = &command;
-  slot.deadline = Deadline{timeout_};
+  slot.deadline = Deadline{timeouts_.command()};
   busy_ |= 1U << index;
   registers_.write_word(register_offset(hw::InitialSeg::command_doorbell_vector), 1U << index);
   return {};
@@ -192,7 +192,8 @@ Result<> CommandQueue::poll() {
       return fail(ETIMEDOUT,
                   "the firmware did not answer {} in {} ms: reopen the device, which resets it, or "
                   "allow more time with timeout_ms=",
-                  slots_[index].command->name(), timeout_ / std::chrono::milliseconds{1});
+                  slots_[index].command->name(),
+                  timeouts_.command() / std::chrono::milliseconds{1});
     }
   }
   launch_waiting();

@@ -5,13 +5,14 @@
 #include "lib/mem/dma_memory.hpp"
 #include "pmd/mlx5/driver/command.hpp"
 #include "pmd/mlx5/driver/registers.hpp"
+#include "pmd/mlx5/driver/timeouts.hpp"
 
 namespace rdmadev::mlx5 {
 
 class CommandQueue {
  public:
-  CommandQueue(Registers registers, DmaMemory& memory, Duration timeout)
-      : registers_(registers), memory_(memory), timeout_(timeout) {}
+  CommandQueue(Registers registers, DmaMemory& memory, const Timeouts& timeouts)
+      : registers_(registers), memory_(memory), timeouts_(timeouts) {}
 
   // Tells the device where the queue is.
   Result<> attach();
@@ -43,7 +44,7 @@ class CommandQueue {
 
   Registers registers_;
   DmaMemory& memory_;
-  Duration timeout_;
+  const Timeouts& timeouts_;
   DmaBuffer entries_;
   size_t stride_ = 0;
   std::vector<Slot> slots_;

@@ -80,7 +80,9 @@ Result<bool> Counters::counts_icrc_errors() {
   }
   const auto features = RDMADEV_TRY(access_register(
       firmware_, hw::RegisterId::pcam, hw::AccessRegisterOpMod::read, Record<hw::PcamReg>{}));
-  return features.view().get<bool>(hw::PcamReg::rx_icrc_encapsulated_counter);
+  // A virtual function may know of the counter, and yet lack the register that holds it.
+  return features.view().get<bool>(hw::PcamReg::ppcnt) &&
+         features.view().get<bool>(hw::PcamReg::rx_icrc_encapsulated_counter);
 }
 
 Result<uint32_t> Counters::add_set() {

@@ -14,7 +14,9 @@ class Driver final : public Hca {
  public:
   Driver(Device& device, Settings settings)
       : settings_(std::move(settings)),
-        adapter_(device, settings_.timeout, [this](const hw::Eqe& event) { forward(event); }) {}
+        adapter_(device,
+                 settings_.timeout_is_given ? std::optional{settings_.timeout} : std::nullopt,
+                 [this](const hw::Eqe& event) { forward(event); }) {}
 
   Result<> start(rdmadev_info& info) override {
     RDMADEV_TRY(adapter_.lifecycle.bring_up());
@@ -42,6 +44,8 @@ class Driver final : public Hca {
     RDMADEV_TRY(adapter_.port.stop());
     return adapter_.lifecycle.tear_down();
   }
+
+  Result<> halt() override { return adapter_.lifecycle.halt(); }
 
   bool needs_attention() override { return adapter_.firmware.needs_attention(); }
   void attend() override { adapter_.firmware.attend(); }
@@ -180,8 +184,7 @@ class Driver final : public Hca {
 }  // namespace
 
 bool drives(PciId id) {
-  return id.vendor == hw::pci_vendor_mellanox &&
-         std::ranges::find(hw::pci_devices, id.device, &hw::PciDevice::id) != hw::pci_devices.end();
+  return id.vendor == hw::pci_vendor_mellanox && hw::find_pci_device(id.device) != nullptr;
 }
 
 std::unique_ptr<Hca> make_hca(Device& device, Settings settings) {

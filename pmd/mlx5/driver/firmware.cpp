@@ -9,9 +9,6 @@ namespace {
 
 constexpr unsigned events_per_step = 64;
 
-// The card goes on working through these.
-bool is_warning(hw::HealthSyndrome syndrome) { return syndrome == hw::HealthSyndrome::high_temp; }
-
 }  // namespace
 
 class Firmware::CommandJob final : public Job {
@@ -46,17 +43,18 @@ class Firmware::CommandJob final : public Job {
   bool releases_;
 };
 
-Firmware::Firmware(Device& device, Duration timeout, EventHandler on_event)
+Firmware::Firmware(Device& device, std::optional<Duration> timeout, EventHandler on_event)
     : device_(device),
-      timeout_(timeout),
+      timeouts_(timeout),
       on_event_(std::move(on_event)),
       registers_(device.function()),
-      commands_(registers_, device.memory(), timeout),
+      commands_(registers_, device.memory(), timeouts_),
       pages_(commands_, device.memory()),
-      events_(registers_) {}
+      events_(registers_),
+      health_(registers_, device.info().name) {}
 
 Result<> Firmware::connect() {
-  RDMADEV_TRY(await_ready());
+  RDMADEV_TRY(await_ready(timeouts_.boot()));
   const uint32_t revision = registers_.read(hw::InitialSeg::cmd_interface_rev);
   if (revision != hw::command_interface_revision) {
     return rdmadev::fail(ENODEV,
@@ -65,23 +63,27 @@ Result<> Firmware::connect() {
                          revision, hw::command_interface_revision);
   }
   RDMADEV_TRY(commands_.attach());
-  return await_ready();
+  timeouts_.read_from(registers_);
+  RDMADEV_TRY(await_ready(timeouts_.command_queue()));
+  is_on_embedded_cpu_ = registers_.read(hw::InitialSeg::embedded_cpu) != 0;
+  return {};
 }
 
-Result<> Firmware::await_ready() {
-  Deadline deadline{timeout_};
+Result<> Firmware::await_ready(Duration timeout) {
+  Deadline deadline{timeout};
   for (;; sleep_for(std::chrono::microseconds{200})) {
     const bool overdue = deadline.has_passed();
     device_.function().step();
     if (registers_.read(hw::InitialSeg::initializing) == 0) {
       return {};
     }
+    RDMADEV_TRY(health_.check_presence());
     if (overdue) {
-      RDMADEV_TRY(check_health());
+      RDMADEV_TRY(health_.check_syndrome());
       return rdmadev::fail(ETIMEDOUT,
                            "the firmware was still initialising after {} ms: allow more time with "
                            "timeout_ms=, or power-cycle the card",
-                           timeout_ / std::chrono::milliseconds{1});
+                           timeout / std::chrono::milliseconds{1});
     }
   }
 }
@@ -96,23 +98,40 @@ void Firmware::submit(Command& command) {
   busy_ = true;
 }
 
-Result<Command> Firmware::run(Command command) {
+Result<> Firmware::complete(Command& command) {
   page_error_.reset();
   submit(command);
   while (!command.outcome()) {
     pump();
   }
   if (*command.outcome()) {
-    return command;
+    return {};
   }
   // A lack of pages is the cause, and the command's status only its effect.
   return tl::unexpected(page_error_.value_or(diagnose(command.outcome()->error())));
 }
 
+Result<Command> Firmware::run(Command command) {
+  RDMADEV_TRY(complete(command));
+  return command;
+}
+
+Result<bool> Firmware::attempt(Command command) {
+  const Result<> done = complete(command);
+  const bool declined = command.status() != hw::CommandStatus::ok &&
+                        command.status() != hw::CommandStatus::internal_error;
+  if (done || !declined || device_.has_failed()) {
+    return done.map([] { return true; });
+  }
+  log(LogLevel::info, "{}: going on without {}, which the firmware declined: {}",
+      device_.info().name, command.name(), name_of(command.status()));
+  return false;
+}
+
 // A failed command may be the first sign that the firmware has crashed.
 Error Firmware::diagnose(Error symptom) {
   if (!device_.has_failed()) {
-    if (const Result<> healthy = check_health(); !healthy) {
+    if (const Result<> healthy = health_.check(); !healthy) {
       fail(healthy.error());
       return healthy.error();
     }
@@ -157,8 +176,9 @@ Result<> Firmware::give_pages(hw::QueryPagesOpMod stage) {
   using Out = hw::QueryPagesOut;
   Command query = Command::make<hw::QueryPagesIn, Out>(hw::Opcode::query_pages);
   query.set_op_mod(stage);
+  query.in<hw::QueryPagesIn>().set(hw::QueryPagesIn::embedded_cpu_function, is_on_embedded_cpu_);
   const Command reply = RDMADEV_TRY(run(std::move(query)));
-  pages_.request(reply.out<Out>().get(Out::function_id),
+  pages_.request({reply.out<Out>().get<uint16_t>(Out::function_id), is_on_embedded_cpu_},
                  reply.out<Out>().get<int32_t>(Out::num_pages));
   return settle_pages();
 }
@@ -167,12 +187,13 @@ Result<> Firmware::reclaim_pages() {
   // The firmware returns pages as they fall idle, so it may take several rounds.
   constexpr size_t pages_per_round = 4096;
   RDMADEV_TRY(settle_pages());
-  Deadline deadline{timeout_};
+  Deadline deadline{timeouts_.reclaim_pages()};
   while (const size_t lent = pages_.lent()) {
-    pages_.request(0, -static_cast<int32_t>(std::min(lent, pages_per_round)));
+    pages_.request({0, is_on_embedded_cpu_},
+                   -static_cast<int32_t>(std::min(lent, pages_per_round)));
     RDMADEV_TRY(settle_pages());
     if (pages_.lent() < lent) {
-      deadline = Deadline{timeout_};
+      deadline = Deadline{timeouts_.reclaim_pages()};
     } else if (deadline.has_passed()) {
       return rdmadev::fail(ETIMEDOUT, "the firmware kept {} pages, so the device was reset", lent);
     }
@@ -195,28 +216,18 @@ Result<> Firmware::close_events() {
   return {};
 }
 
-Result<> Firmware::check_health() const {
-  if (registers_.read_word(register_offset(hw::InitialSeg::fw_rev_major)) == all_ones) {
-    return rdmadev::fail(EIO,
-                         "the device has left the bus (its registers read as all ones): check its "
-                         "slot and the kernel log");
-  }
-  const hw::HealthSyndrome syndrome{static_cast<uint8_t>(registers_.read(hw::HealthBuffer::synd))};
-  if (syndrome != hw::HealthSyndrome{} && !is_warning(syndrome)) {
-    return rdmadev::fail(EIO,
-                         "the firmware has failed: {} ({:#x}), extended syndrome {:#x}; reopen the "
-                         "device, which resets it",
-                         name_of(syndrome), to_underlying(syndrome),
-                         registers_.read(hw::HealthBuffer::ext_synd));
-  }
-  return {};
+Result<> Firmware::check_health() {
+  RDMADEV_TRY(health_.check());
+  // A command that is under way has its own time limit, which may be longer.
+  return commands_.idle() ? health_.check_counter(Clock::now(), timeouts_.health_poll())
+                          : Result<>{};
 }
 
 bool Firmware::needs_attention() {
   if (device_.has_failed()) {
     return false;
   }
-  if (health_timer_.take_turn() && !check_health()) {
+  if (health_timer_.take_turn() && !health_.looks_well()) {
     health_timer_.give_back_turn();
     return true;
   }
@@ -243,9 +254,8 @@ void Firmware::attend() {
     }
     if (event->type == hw::EventType::page_request) {
       const hw::EqePageReq& request = event->data.req_pages;
-      pages_.request(request.func_id, static_cast<int32_t>(request.num_pages));
-    } else if (event->type == hw::EventType::internal_error) {
-      return fail({EIO, "the device reported an internal error; reopen it, which resets it"});
+      pages_.request({request.func_id, (request.ec_function & hw::page_request_embedded_cpu) != 0},
+                     static_cast<int32_t>(request.num_pages));
     } else {
       on_event_(*event);
     }

@@ -8,6 +8,7 @@
 #include "pmd/mlx5/driver/command_queue.hpp"
 #include "pmd/mlx5/driver/event_ring.hpp"
 #include "pmd/mlx5/driver/firmware_pages.hpp"
+#include "pmd/mlx5/driver/health.hpp"
 #include "pmd/mlx5/hw/hca.hpp"
 
 namespace rdmadev::mlx5 {
@@ -18,7 +19,8 @@ class Firmware {
   // Runs once a command has succeeded.
   using Continuation = std::function<void(const Command&)>;
 
-  Firmware(Device& device, Duration timeout, EventHandler on_event);
+  // A timeout, if given, holds for every wait.
+  Firmware(Device& device, std::optional<Duration> timeout, EventHandler on_event);
 
   // Waits for the firmware to boot, and opens the command queue.
   Result<> connect();
@@ -26,6 +28,8 @@ class Firmware {
   // Waits for the command, serving events meanwhile, and returns it with its reply.
   Result<Command> run(Command command);
   Result<> execute(Command command);
+  // For a command that some functions may not give. False if the firmware declines it.
+  Result<bool> attempt(Command command);
   // For a command that takes something back: a stopped device holds nothing, so then it succeeds.
   Result<> release(Command command);
 
@@ -38,6 +42,8 @@ class Firmware {
 
   Result<> open_events(uint32_t uar, uint32_t log_size, uint64_t event_mask);
   Result<> close_events();
+  // For a queue that goes with the whole function.
+  void abandon_events() { events_.detach(); }
   uint32_t event_queue() const { return events_.number(); }
 
   // As in Hca.
@@ -48,19 +54,23 @@ class Firmware {
   void fail(const Error& cause);
 
   const Registers& registers() const { return registers_; }
+  Timeouts& timeouts() { return timeouts_; }
+  // Whether the function is one of a BlueField's Arm cores. It is known once connected.
+  bool is_on_embedded_cpu() const { return is_on_embedded_cpu_; }
 
  private:
   class CommandJob;
 
   void submit(Command& command);
-  Result<> await_ready();
+  Result<> complete(Command& command);
+  Result<> await_ready(Duration timeout);
   Result<> settle_pages();
-  Result<> check_health() const;
+  Result<> check_health();
   Error diagnose(Error symptom);
   void pump();
 
   Device& device_;
-  Duration timeout_;
+  Timeouts timeouts_;
   EventHandler on_event_;
   Registers registers_;
   CommandQueue commands_;
@@ -68,6 +78,8 @@ class Firmware {
   EventRing events_;
   std::optional<Error> page_error_;  // the first since it was last taken
   std::atomic<bool> busy_ = false;
+  bool is_on_embedded_cpu_ = false;
+  Health health_;
   HealthTimer health_timer_;
 };
 

@@ -13,21 +13,22 @@ constexpr size_t min_chunk_pages = 32;
 // 16 GiB: a device that asks for more at once is broken.
 constexpr int32_t max_request = 1 << 22;
 
-Command manage_pages(hw::ManagePagesOpMod op_mod, uint16_t function, size_t count) {
+Command manage_pages(hw::ManagePagesOpMod op_mod, PageUser function, size_t count) {
   const size_t list = count * sizeof(uint64_t);
   const bool take = op_mod == hw::ManagePagesOpMod::take;
   Command command = Command::make<ManagePagesIn, ManagePagesOut>(hw::Opcode::manage_pages,
                                                                  take ? 0 : list, take ? list : 0);
   command.in<ManagePagesIn>()
       .set(ManagePagesIn::op_mod, op_mod)
-      .set(ManagePagesIn::function_id, function)
+      .set(ManagePagesIn::embedded_cpu_function, function.embedded_cpu)
+      .set(ManagePagesIn::function_id, function.function_id)
       .set(ManagePagesIn::input_num_entries, count);
   return command;
 }
 
 }  // namespace
 
-void FirmwarePages::request(uint16_t function, int32_t count) {
+void FirmwarePages::request(PageUser function, int32_t count) {
   if (count != 0) {
     requests_.push_back({function, std::max(count, -max_request)});
   }

@@ -7,13 +7,19 @@
 
 namespace rdmadev::mlx5 {
 
+// The function that pages are lent for.
+struct PageUser {
+  uint16_t function_id;
+  bool embedded_cpu;
+};
+
 // It never waits, since a request can arrive while any other command is in flight.
 class FirmwarePages {
  public:
   FirmwarePages(CommandQueue& commands, DmaMemory& memory) : commands_(commands), memory_(memory) {}
 
   // Below zero, the firmware has pages to return.
-  void request(uint16_t function, int32_t count);
+  void request(PageUser function, int32_t count);
   // Answers the requests in turn, and returns the error of one that failed.
   Result<> poll();
 
@@ -22,7 +28,7 @@ class FirmwarePages {
 
  private:
   struct Request {
-    uint16_t function;
+    PageUser function;
     int32_t count;
   };
 

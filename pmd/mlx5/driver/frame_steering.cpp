@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 
+#include "pmd/mlx5/driver/nic_vport.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 #include "pmd/mlx5/hw/flow_table.hpp"
 
@@ -84,31 +85,6 @@ class FlowTable {
   uint32_t next_index_ = 0;
 };
 
-uint64_t list_entry_of(const MacAddress& mac) {
-  uint64_t entry = 0;
-  for (const uint8_t byte : mac) {
-    entry = entry << 8 | byte;
-  }
-  return entry;
-}
-
-Result<> set_allowed_list(Firmware& firmware, hw::AllowedListType type,
-                          const std::vector<uint64_t>& entries) {
-  using In = hw::ModifyNicVportContextIn;
-  using Context = hw::NicVportContext;
-  Command command =
-      Command::make<In>(hw::Opcode::modify_nic_vport_context, entries.size() * sizeof(uint64_t));
-  command.in<In>().at(In::field_select).set(hw::ModifyNicVportFieldSelect::addresses_list, true);
-  const auto context = command.in<In>()
-                           .at(In::nic_vport_context)
-                           .set(Context::allowed_list_type, type)
-                           .set(Context::allowed_list_size, entries.size());
-  for (size_t index = 0; index < entries.size(); ++index) {
-    context.set(Context::current_uc_mac_address[index], entries[index]);
-  }
-  return firmware.execute(std::move(command));
-}
-
 }  // namespace
 
 Result<> admit_frames(Adapter& adapter, std::span<const MacAddress> groups) {
@@ -121,8 +97,6 @@ Result<> admit_frames(Adapter& adapter, std::span<const MacAddress> groups) {
     return fail(ENOSPC, "the card can join {} multicast groups, not {}: give fewer IPv6 addresses",
                 room, multicast.size());
   }
-  RDMADEV_TRY(set_allowed_list(adapter.firmware, uc,
-                               {list_entry_of(std::to_array(adapter.device.port().mac))}));
   RDMADEV_TRY(set_allowed_list(adapter.firmware, mc, multicast));
   // A VLAN's number ends the first half of its entry.
   const uint64_t id = adapter.device.settings().vlan;

@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "pmd/mlx5/driver/access_register.hpp"
-#include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -24,25 +23,24 @@ uint64_t events_of_interest(const Capabilities& caps) {
   return mask;
 }
 
-bool is_virtual_function(PciId id) {
-  return std::ranges::any_of(hw::pci_devices, [&](const hw::PciDevice& device) {
-    return device.id == id.device && device.virtual_function;
-  });
-}
-
 }  // namespace
 
 Result<> Lifecycle::bring_up() {
   RDMADEV_TRY(firmware_.connect());
-  RDMADEV_TRY(firmware_.execute(Command::make<hw::EnableHcaIn>(hw::Opcode::enable_hca)));
+  RDMADEV_TRY(firmware_.execute(Command::naming(hw::Opcode::enable_hca,
+                                                hw::EnableHcaIn::embedded_cpu_function,
+                                                firmware_.is_on_embedded_cpu())));
   enabled_ = true;
   const uint32_t issi = RDMADEV_TRY(choose_issi());
 
   // The firmware needs a few pages before it can even be configured.
   RDMADEV_TRY(firmware_.give_pages(hw::QueryPagesOpMod::boot_pages));
-  if (!is_virtual_function(function_.id())) {
-    RDMADEV_TRY(declare_little_endian());
+  if (firmware_.timeouts().are_stated_by_card()) {
+    const auto limits = RDMADEV_TRY(access_register(
+        firmware_, hw::RegisterId::dtor, hw::AccessRegisterOpMod::read, Record<hw::DtorReg>{}));
+    firmware_.timeouts().read_from(limits.view());
   }
+  RDMADEV_TRY(declare_little_endian());
   RDMADEV_TRY(Capabilities::negotiate(firmware_));
 
   // How many it needs next depends on the capabilities just set.
@@ -81,9 +79,8 @@ Result<uint32_t> Lifecycle::choose_issi() {
 }
 
 Result<> Lifecycle::declare_little_endian() {
-  RDMADEV_TRY(access_register(firmware_, hw::RegisterId::host_endianness,
-                              hw::AccessRegisterOpMod::write, Record<hw::HostEndiannessReg>{}));
-  return {};
+  return write_register_if_allowed(firmware_, hw::RegisterId::host_endianness,
+                                   Record<hw::HostEndiannessReg>{});
 }
 
 Result<> Lifecycle::initialise() {
@@ -114,13 +111,20 @@ Result<> Lifecycle::tear_down() {
     RDMADEV_TRY(
         firmware_.release(Command::naming(hw::Opcode::dealloc_uar, hw::DeallocUarIn::uar, *uar_)));
   }
+  return halt();
+}
+
+Result<> Lifecycle::halt() {
+  firmware_.abandon_events();
   if (initialised_) {
     RDMADEV_TRY(firmware_.release(
         Command::make<hw::TeardownHcaIn, hw::TeardownHcaOut>(hw::Opcode::teardown_hca)));
   }
   if (enabled_) {
     RDMADEV_TRY(firmware_.reclaim_pages());
-    RDMADEV_TRY(firmware_.release(Command::make<hw::DisableHcaIn>(hw::Opcode::disable_hca)));
+    RDMADEV_TRY(firmware_.release(Command::naming(hw::Opcode::disable_hca,
+                                                  hw::DisableHcaIn::embedded_cpu_function,
+                                                  firmware_.is_on_embedded_cpu())));
   }
   return {};
 }

@@ -12,6 +12,8 @@ class Lifecycle {
   Result<> bring_up();
   // Undoes as much as bring_up() did.
   Result<> tear_down();
+  // The end of that, which also does away with whatever objects the function still has.
+  Result<> halt();
 
   const Capabilities& capabilities() const { return capabilities_; }
   uint32_t uar() const { return *uar_; }

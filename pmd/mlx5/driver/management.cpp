@@ -52,6 +52,7 @@ Result<rdmadev_subnet_info> ManagementPort::query_subnet() {
       .subnet_timeout = context.get<uint8_t>(HcaVportContext::subnet_timeout),
       .active_width = port_info_width(link.view().get(PtysReg::ib_link_width_oper)),
       .active_speed = link.view().get<uint8_t>(PtysReg::ib_proto_oper),
+      .grh_required = context.get<uint8_t>(HcaVportContext::grh_required),
       .pkey_count = pkey_count()};
 }
 

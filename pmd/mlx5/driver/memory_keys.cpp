@@ -30,6 +30,8 @@ Command key_creation(Adapter& adapter, uint32_t pd, hw::MkeyAccessMode mode,
       .set(Mkc::pd, pd)
       .set(Mkc::access_mode_1_0, mode)
       .set(Mkc::lr, true)
+      .set(Mkc::relaxed_ordering_write,
+           adapter.caps[hw::CmdHcaCap::mkc_order_write_after_write_ro_only])
       .set(Mkc::qpn, hw::mkey_any_qp)
       .set(Mkc::mkey_7_0, adapter.last_key_byte);
   return command;

@@ -1,6 +1,12 @@
 #include "pmd/mlx5/driver/port.hpp"
 
+#include <rte_ether.h>
+
+#include <cstdlib>
+
 #include "pmd/mlx5/driver/access_register.hpp"
+#include "pmd/mlx5/driver/link_modes.hpp"
+#include "pmd/mlx5/driver/nic_vport.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -13,11 +19,18 @@ using Select = hw::ModifyNicVportFieldSelect;
 // The device's MTU counts the Ethernet header, a VLAN tag and the FCS.
 constexpr uint32_t ethernet_overhead = 22;
 
-Result<Record<hw::PmtuReg>> access_mtu(Firmware& firmware, hw::AccessRegisterOpMod op_mod,
-                                       uint32_t admin_mtu = 0) {
+Result<Record<hw::PmtuReg>> read_port_mtu(Firmware& firmware) {
   Record<hw::PmtuReg> value;
-  value.view().set(hw::PmtuReg::local_port, port_number).set(hw::PmtuReg::admin_mtu, admin_mtu);
-  return access_register(firmware, hw::RegisterId::pmtu, op_mod, value);
+  value.view().set(hw::PmtuReg::local_port, port_number);
+  return access_register(firmware, hw::RegisterId::pmtu, hw::AccessRegisterOpMod::read, value);
+}
+
+// Unicast, and locally administered.
+wire::Mac random_local_mac() {
+  wire::Mac mac{};
+  arc4random_buf(mac.data(), mac.size());
+  mac[0] = (mac[0] & ~RTE_ETHER_GROUP_ADDR) | RTE_ETHER_LOCAL_ADMIN_ADDR;
+  return mac;
 }
 
 Command modify_nic(Field<Select> selector, Field<Nic> field, uint32_t value) {
@@ -39,7 +52,9 @@ Result<> Port::start_infiniband(const Settings& settings) {
     return fail(EOPNOTSUPP,
                 "the firmware lacks ib_virt, which an InfiniBand port needs: update it");
   }
-  node_guid_ = RDMADEV_TRY(query_infiniband()).view().get(hw::HcaVportContext::node_guid);
+  const auto context = RDMADEV_TRY(query_infiniband());
+  node_guid_ = context.view().get(hw::HcaVportContext::node_guid);
+  requires_grh_ = context.view().get<bool>(hw::HcaVportContext::grh_required);
   return {};
 }
 
@@ -50,20 +65,22 @@ Result<> Port::start_ethernet(const Settings& settings) {
   if ((caps_[hw::RoceCap::roce_version] & hw::roce_version_2_cap) == 0) {
     return fail(EOPNOTSUPP, "the firmware offers no RoCEv2: enable RoCE in it, or update it");
   }
-  using Out = hw::QueryNicVportContextOut;
-  const Command reply = RDMADEV_TRY(firmware_.run(
-      Command::make<hw::QueryNicVportContextIn, Out>(hw::Opcode::query_nic_vport_context)));
-  const auto nic = reply.out<Out>().at(Out::nic_vport_context);
-  node_guid_ = nic.get(Nic::node_guid);
-  // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
-  const auto mac =
-      load<wire::Mac>(nic.at(Nic::permanent_address).bytes().last<sizeof(wire::Mac)>().data());
+  const Record<Nic> nic = RDMADEV_TRY(query_nic_vport(firmware_));
+  auto mac = load<wire::Mac>(
+      nic.view().at(Nic::permanent_address).bytes().last<sizeof(wire::Mac)>().data());
+  // A virtual function has neither a MAC nor a GUID until its administrator gives it one.
   if (mac == wire::Mac{}) {
-    return fail(EADDRNOTAVAIL, "it has no MAC: give it one with 'ip link set PF vf N mac MAC'");
+    mac = settings.mac.value_or(random_local_mac());
+  }
+  node_guid_ = nic.view().get(Nic::node_guid);
+  if (node_guid_ == 0) {
+    node_guid_ = wire::guid_of(mac);
   }
   own_ = RDMADEV_TRY(
       PortAddresses::for_roce(settings, 2, mac, caps_[hw::RoceCap::roce_address_table_size]));
 
+  // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
+  RDMADEV_TRY(set_allowed_list(firmware_, hw::AllowedListType::uc, {list_entry_of(mac)}));
   RDMADEV_TRY(enable_roce(true));
   RDMADEV_TRY(set_mtu(settings.ethernet_mtu));
   RDMADEV_TRY(set_link_up());
@@ -81,14 +98,28 @@ Result<> Port::enable_roce(bool enabled) {
   return {};
 }
 
-// The physical port and the function's view of it each have an MTU.
+// The physical port and the function's view of it each have an MTU. A virtual function may be
+// unable to change either, so the result is read back, as in Linux's mlx5e_set_dev_port_mtu().
 Result<> Port::set_mtu(uint32_t limit) {
-  const auto port = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
-  const uint32_t mtu = std::min(limit + ethernet_overhead, port.view().get(hw::PmtuReg::max_mtu));
-  active_mtu_ = RDMADEV_TRY(roce_path_mtu(std::max(mtu, ethernet_overhead) - ethernet_overhead));
-  RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::write, mtu));
-  largest_frame_ = mtu;
-  return firmware_.execute(modify_nic(Select::mtu, Nic::mtu, mtu));
+  using hw::PmtuReg;
+  const auto path_mtu_for = [](uint32_t frame) {
+    return roce_path_mtu(std::max(frame, ethernet_overhead) - ethernet_overhead);
+  };
+  const uint32_t largest = RDMADEV_TRY(read_port_mtu(firmware_)).view().get(PmtuReg::max_mtu);
+  const uint32_t wanted = std::min(limit + ethernet_overhead, largest);
+  RDMADEV_TRY(path_mtu_for(wanted));
+
+  Record<PmtuReg> port;
+  port.view().set(PmtuReg::local_port, port_number).set(PmtuReg::admin_mtu, wanted);
+  RDMADEV_TRY(write_register_if_allowed(firmware_, hw::RegisterId::pmtu, port));
+  RDMADEV_TRY(firmware_.attempt(modify_nic(Select::mtu, Nic::mtu, wanted)));
+
+  largest_frame_ = RDMADEV_TRY(query_nic_vport(firmware_)).view().get(Nic::mtu);
+  if (largest_frame_ == 0) {
+    largest_frame_ = RDMADEV_TRY(read_port_mtu(firmware_)).view().get(PmtuReg::oper_mtu);
+  }
+  active_mtu_ = RDMADEV_TRY(path_mtu_for(std::min(wanted, largest_frame_)));
+  return {};
 }
 
 Result<> Port::set_link_up() {
@@ -97,9 +128,7 @@ Result<> Port::set_link_up() {
       .set(hw::PaosReg::local_port, port_number)
       .set(hw::PaosReg::admin_status, hw::PortStatus::up)
       .set(hw::PaosReg::ase, true);
-  RDMADEV_TRY(
-      access_register(firmware_, hw::RegisterId::paos, hw::AccessRegisterOpMod::write, status));
-  return {};
+  return write_register_if_allowed(firmware_, hw::RegisterId::paos, status);
 }
 
 Result<> Port::set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan) {
@@ -134,7 +163,7 @@ Result<rdmadev_port_info> Port::query() {
     info.lid = context.view().get(hw::HcaVportContext::lid);
     info.gid_count = 1;
     // Until a subnet manager has been by, the port knows only its own limit.
-    const auto mtu = RDMADEV_TRY(access_mtu(firmware_, hw::AccessRegisterOpMod::read));
+    const auto mtu = RDMADEV_TRY(read_port_mtu(firmware_));
     info.active_mtu = mtu.view().get(info.state == RDMADEV_PORT_ACTIVE ? hw::PmtuReg::oper_mtu
                                                                        : hw::PmtuReg::max_mtu);
     return info;
@@ -146,31 +175,13 @@ Result<rdmadev_port_info> Port::query() {
   return own_.describe_roce(up, active_mtu_);
 }
 
-// PTYS has a bit for each link mode, as in Linux's enum mlx5e_link_mode.
 Result<uint32_t> Port::speed_mbps() {
   using hw::PtysReg;
-  constexpr auto modes = [](auto... bits) { return ((1U << bits) | ...); };
-  constexpr std::array<std::pair<uint32_t, uint32_t>, 9> speeds{{
-      {100, modes(24)},
-      {1'000, modes(0, 1, 25)},
-      {10'000, modes(2, 3, 4, 12, 13, 14, 26)},
-      {20'000, modes(5)},
-      {25'000, modes(27, 28, 29)},
-      {40'000, modes(6, 7, 15, 16)},
-      {50'000, modes(18, 30, 31)},
-      {56'000, modes(8)},
-      {100'000, modes(20, 21, 22, 23)},
-  }};
   Record<PtysReg> link;
   link.view().set(PtysReg::local_port, port_number).set(PtysReg::proto_mask, hw::PtysProtocol::en);
   link = RDMADEV_TRY(
       access_register(firmware_, hw::RegisterId::ptys, hw::AccessRegisterOpMod::read, link));
-  for (const auto& [mbps, its_modes] : speeds) {
-    if ((link.view().get(PtysReg::eth_proto_oper) & its_modes) != 0) {
-      return mbps;
-    }
-  }
-  return 0;
+  return operating_speed(link.view());
 }
 
 Result<rdmadev_gid> Port::gid(uint32_t index) {
@@ -195,6 +206,8 @@ Result<rdmadev_path> Port::loopback_path() {
   if (caps_.is_ethernet()) {
     store(&path.dgid, own_.gids.front());
     store(path.dmac, own_.mac);
+  } else if (requires_grh_) {
+    path.dgid = RDMADEV_TRY(gid(0));
   }
   return path;
 }

@@ -41,6 +41,7 @@ class Port {
   Result<> enable_roce(bool enabled);
   Result<> set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan);
   Result<> set_link_up();
+  Result<> check_path(const rdmadev_path& path) const;
   uint16_t udp_source_port(uint32_t flow) const;
 
   Firmware& firmware_;
@@ -49,7 +50,8 @@ class Port {
   uint32_t active_mtu_ = 0;  // Ethernet
   uint32_t largest_frame_ = 0;
   bool roce_enabled_ = false;
-  PortAddresses own_;  // Ethernet
+  bool requires_grh_ = false;  // InfiniBand
+  PortAddresses own_;          // Ethernet
 };
 
 }  // namespace rdmadev::mlx5

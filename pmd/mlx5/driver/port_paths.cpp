@@ -8,10 +8,18 @@ uint16_t Port::udp_source_port(uint32_t flow) const {
   return std::max<uint32_t>(udp_port_of(flow), caps_[hw::RoceCap::r_roce_min_src_udp_port]);
 }
 
+Result<> Port::check_path(const rdmadev_path& path) const {
+  // Virtual functions share their port's LID, and only a GID tells them apart.
+  if (requires_grh_ && !is_global(path)) {
+    return fail(EINVAL, "on a virtual function an InfiniBand path needs a GRH: give it a dgid");
+  }
+  return own_.check_family(path);
+}
+
 Result<> Port::encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t remote_qpn,
                       View<hw::Ads> to) const {
   using hw::Ads;
-  RDMADEV_TRY(own_.check_family(path));
+  RDMADEV_TRY(check_path(path));
   if (is_global(path)) {
     to.set(Ads::src_addr_index, path.sgid_index)
         .set(Ads::hop_limit, hop_limit_of(path))
@@ -31,7 +39,7 @@ Result<> Port::encode(const rdmadev_path& path, uint32_t local_qpn, uint32_t rem
 }
 
 Result<hw::AddressVector> Port::address_vector(const rdmadev_path& path) const {
-  RDMADEV_TRY(own_.check_family(path));
+  RDMADEV_TRY(check_path(path));
   hw::AddressVector vector{};
   if (is_global(path)) {
     // RoCE always has the header, so there the bit is reserved.

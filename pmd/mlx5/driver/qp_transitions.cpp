@@ -102,7 +102,8 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   if (opcode == hw::Opcode::rst2init_qp && receive.capacity != 0) {
     context.set(Qpc::dbr_addr, DmaLinePool::iova_of(record_));
   }
-  if (opcode == hw::Opcode::rst2init_qp || (mask & RDMADEV_QP_PATH) != 0) {
+  // Linux names the port of QP0 and QP1 in every transition.
+  if (opcode == hw::Opcode::rst2init_qp || (mask & RDMADEV_QP_PATH) != 0 || special_type != 0) {
     context.at(Qpc::primary_address_path).set(hw::Ads::vhca_port_num, port_number);
   }
   return firmware.start(std::move(command), [](const Command&) {});

@@ -192,8 +192,7 @@ Result<Command> QueuePair::creation() const {
   context.set(Qpc::log_page_size, pages.log_page_size())
       .set(Qpc::uar_page, adapter.lifecycle.uar())
       .set(Qpc::dbr_addr, DmaLinePool::iova_of(record_))
-      // Where RoCE has time stamp formats, 1 is the default one; some cards lack format 0.
-      .set(Qpc::ts_format, adapter.caps[hw::RoceCap::qp_ts_format] != 0)
+      .set(Qpc::ts_format, adapter.caps.qp_timestamps())
       .set(Qpc::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)
       .set(Qpc::no_sq, send.capacity == 0)
       .set(Qpc::log_sq_size, log2_ceil(send.blocks))

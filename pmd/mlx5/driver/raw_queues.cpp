@@ -4,6 +4,7 @@
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/frame_steering.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
+#include "pmd/mlx5/driver/nic_vport.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 
@@ -21,10 +22,9 @@ Result<uint32_t> query_inline_mode(Firmware& firmware) {
           .get<hw::CapInlineMode>(Offloads::wqe_inline_mode) != hw::CapInlineMode::vport_context) {
     return 0;
   }
-  using Out = hw::QueryNicVportContextOut;
-  const Command vport = RDMADEV_TRY(firmware.run(
-      Command::make<hw::QueryNicVportContextIn, Out>(hw::Opcode::query_nic_vport_context)));
-  return vport.out<Out>().at(Out::nic_vport_context).get(hw::NicVportContext::min_wqe_inline_mode);
+  return RDMADEV_TRY(query_nic_vport(firmware))
+      .view()
+      .get(hw::NicVportContext::min_wqe_inline_mode);
 }
 
 class RawQueues final : public FrameQueue {
@@ -172,6 +172,7 @@ class RawQueues final : public FrameQueue {
     creation.in<hw::CreateSqIn>()
         .at(hw::CreateSqIn::ctx)
         .set(Sqc::min_wqe_inline_mode, inline_mode)
+        .set(Sqc::ts_format, adapter_.caps.sq_timestamps())
         .set(Sqc::tis_lst_sz, 1)
         .set(Sqc::tis_num_0, tis)
         .at(Sqc::wq)
@@ -191,7 +192,10 @@ class RawQueues final : public FrameQueue {
     using hw::Opcode;
     Command creation = RDMADEV_TRY(queue_creation<hw::CreateRqIn, hw::CreateRqOut, hw::Rqc>(
         Opcode::create_rq, receive_, receive_slots, sizeof(hw::DataSegment)));
-    creation.in<hw::CreateRqIn>().at(hw::CreateRqIn::ctx).set(hw::Rqc::vsd, true);
+    creation.in<hw::CreateRqIn>()
+        .at(hw::CreateRqIn::ctx)
+        .set(hw::Rqc::vsd, true)
+        .set(hw::Rqc::ts_format, adapter_.caps.rq_timestamps());
     receive_.number = RDMADEV_TRY(
         objects_.create(std::move(creation), hw::CreateRqOut::rqn,
                         Command::make<hw::DestroyRqIn>(Opcode::destroy_rq), hw::DestroyRqIn::rqn));

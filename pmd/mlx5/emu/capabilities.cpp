@@ -32,6 +32,7 @@ void advertise_core(View<CmdHcaCap> general, hw::PortType port_type) {
       .set(CmdHcaCap::enhanced_error_q_counters, true)
       .set(CmdHcaCap::cc_query_allowed, true)
       .set(CmdHcaCap::pcam_reg, true)
+      .set(CmdHcaCap::umem_uid_0, true)
       .set(CmdHcaCap::log_max_eq, 8)
       .set(CmdHcaCap::log_max_eq_sz, 22)
       .set(CmdHcaCap::log_max_pd, 24)
@@ -55,6 +56,52 @@ void advertise_roce(Capabilities& capabilities) {
       .set(RoceCap::r_roce_min_src_udp_port, 0xc000)
       .set(RoceCap::r_roce_max_src_udp_port, 0xffff)
       .set(RoceCap::roce_address_table_size, rdmadev::emu::Port::address_table_size);
+}
+
+// How a model's capabilities meet the emulator's. One that is in none of the lists is a feature or
+// a limit, of which the card gets the lesser: it never offers what the emulator cannot do.
+template <class Layout>
+struct Blend {
+  std::initializer_list<Field<Layout>> demands;   // on the driver, so the greater value holds
+  std::initializer_list<Field<Layout>> bit_sets;  // of features
+  std::initializer_list<Field<Layout>> fixed;     // by the emulator's own build, or by its port
+};
+
+template <class Layout>
+void take_on(const NamedCapabilities<Layout>& model, Record<Layout>& capabilities,
+             const Blend<Layout>& blend) {
+  for (const auto& [field, theirs] : model) {
+    const auto is_among = [bit = field.bit](std::initializer_list<Field<Layout>> fields) {
+      return std::ranges::find(fields, bit, &Field<Layout>::bit) != fields.end();
+    };
+    const uint32_t own = capabilities.view().get(field);
+    if (is_among(blend.demands)) {
+      capabilities.view().set(field, std::max(own, theirs));
+    } else if (is_among(blend.bit_sets)) {
+      capabilities.view().set(field, own & theirs);
+    } else if (!is_among(blend.fixed)) {
+      capabilities.view().set(field, std::min(own, theirs));
+    }
+  }
+}
+
+void take_on(const Model& model, Capabilities& capabilities) {
+  take_on(model.general, capabilities.general,
+          {.demands = {CmdHcaCap::sq_ts_format, CmdHcaCap::rq_ts_format,
+                       CmdHcaCap::umr_modify_entity_size_disabled,
+                       CmdHcaCap::umr_modify_atomic_disabled, CmdHcaCap::umr_indirect_mkey_disabled,
+                       CmdHcaCap::mkc_order_write_after_write_ro_only},
+           .fixed = {CmdHcaCap::port_type, CmdHcaCap::num_ports, CmdHcaCap::uar_sz,
+                     CmdHcaCap::log_pg_sz, CmdHcaCap::log_uar_page_sz, CmdHcaCap::log_bf_reg_size,
+                     CmdHcaCap::device_frequency_mhz, CmdHcaCap::device_frequency_khz}});
+  take_on(model.roce, capabilities.roce,
+          {.demands = {RoceCap::qp_ts_format, RoceCap::r_roce_min_src_udp_port},
+           .bit_sets = {RoceCap::roce_version, RoceCap::l3_type},
+           .fixed = {RoceCap::r_roce_dest_udp_port}});
+  take_on(model.atomic, capabilities.atomic,
+          {.bit_sets = {AtomicCaps::atomic_operations, AtomicCaps::atomic_size_qp}});
+  take_on(model.ethernet, capabilities.ethernet,
+          {.demands = {hw::PerProtocolNetworkingOffloadCaps::wqe_inline_mode}});
 }
 
 // Like a card, it takes the fields that may be set and ignores the others.
@@ -121,10 +168,37 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& op
     // CREATE_SRQ has no user index for a CQE to carry.
     maximum_.general.view().set(CmdHcaCap::cqe_version, 0);
   }
+  take_on(options.model, maximum_);
   maximum_.atomic.view().set(
       AtomicCaps::atomic_req_8B_endianness_mode,
       maximum_.atomic.view().get(AtomicCaps::supported_atomic_req_8B_endianness_mode_1));
   restore_defaults();
+}
+
+Outcome<> check_timestamp_format(uint32_t capability, uint32_t format) {
+  using enum hw::TimestampCapability;
+  const auto offered = static_cast<hw::TimestampCapability>(capability);
+  const auto wanted = static_cast<hw::TimestampFormat>(format);
+  if (name_of(wanted).empty() ||
+      offered == (wanted == hw::TimestampFormat::free_running ? real_time : free_running)) {
+    return refuse(CommandStatus::bad_parameter,
+                  "ts_format is {}, and the card's time stamps are {}", format, name_of(offered));
+  }
+  return {};
+}
+
+Outcome<> CapabilitySettings::check_offered(hw::Opcode opcode) const {
+  constexpr std::pair<hw::Opcode, Field<CmdHcaCap>> optional_commands[] = {
+      {hw::Opcode::alloc_xrcd, CmdHcaCap::xrc},
+      {hw::Opcode::create_xrq, CmdHcaCap::tag_matching},
+      {hw::Opcode::create_umem, CmdHcaCap::umem_uid_0},
+      {hw::Opcode::query_cong_statistics, CmdHcaCap::cc_query_allowed}};
+  for (const auto& [command, capability] : optional_commands) {
+    if (command == opcode && current_.general.view().get(capability) == 0) {
+      return refuse(CommandStatus::bad_operation, "this model lacks the command's capability");
+    }
+  }
+  return {};
 }
 
 void CapabilitySettings::restore_defaults() {

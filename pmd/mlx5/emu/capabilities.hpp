@@ -19,6 +19,9 @@ struct Capabilities {
   Record<hw::FlowTableNicCap> flow_tables;
 };
 
+// Whether a queue's ts_format suits the capability for its kind of queue.
+Outcome<> check_timestamp_format(uint32_t capability, uint32_t format);
+
 class CapabilitySettings {
  public:
   CapabilitySettings(hw::PortType port_type, const Options& options);
@@ -26,6 +29,7 @@ class CapabilitySettings {
   const Capabilities& current() const { return current_; }
   void restore_defaults();
 
+  Outcome<> check_offered(hw::Opcode opcode) const;
   Outcome<> query(uint16_t op_mod, std::span<std::byte> capability) const;
   Outcome<> set(uint16_t op_mod, std::span<const std::byte> capability, CommandLog& log);
 

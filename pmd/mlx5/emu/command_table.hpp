@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "pmd/mlx5/emu/refusal.hpp"
+#include "pmd/mlx5/hw/qp.hpp"
 
 namespace rdmadev::mlx5::emu {
 
@@ -20,6 +21,13 @@ struct Call {
   std::span<std::byte> out_tail;
 };
 
+template <class In>
+inline constexpr size_t least_input_size = In::size_bytes;
+// A card takes a QP's transition without the reserved words that follow the context.
+template <>
+inline constexpr size_t least_input_size<hw::ModifyQpIn> =
+    (hw::ModifyQpIn::qpc.bit + hw::ModifyQpIn::qpc.width) / 8;
+
 class CommandTable {
  public:
   struct Handler {
@@ -33,14 +41,14 @@ class CommandTable {
   // Takes anything that can be called as Outcome<>(const Call<In, Out>&).
   template <class In, class Out = hw::MboxOut, class Function>
   void add(hw::Opcode opcode, Function function) {
-    insert(opcode,
-           {In::size_bytes, Out::size_bytes, describe_as<In>, describe_as<Out>,
-            [=](std::span<const std::byte> in, std::span<std::byte> out) -> Outcome<> {
-              const ConstView<hw::MboxIn> header{in.data()};
-              return function(Call<In, Out>{
-                  opcode, header.get<uint16_t>(hw::MboxIn::op_mod), ConstView<In>{in.data()},
-                  View<Out>{out.data()}, in.subspan(In::size_bytes), out.subspan(Out::size_bytes)});
-            }});
+    insert(opcode, {least_input_size<In>, Out::size_bytes, describe_as<In>, describe_as<Out>,
+                    [=](std::span<const std::byte> in, std::span<std::byte> out) -> Outcome<> {
+                      const ConstView<hw::MboxIn> header{in.data()};
+                      return function(Call<In, Out>{
+                          opcode, header.get<uint16_t>(hw::MboxIn::op_mod),
+                          ConstView<In>{in.data()}, View<Out>{out.data()},
+                          in.subspan(least_input_size<In>), out.subspan(Out::size_bytes)});
+                    }});
   }
 
   template <class Owner, class In, class Out>

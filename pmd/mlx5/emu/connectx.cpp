@@ -17,7 +17,6 @@ using rdmadev::emu::Port;
 
 constexpr uint32_t ethernet_class = 0x020000;
 constexpr uint32_t infiniband_class = 0x020700;
-constexpr std::array<uint16_t, 3> firmware_version = {16, 35, 1000};
 
 // The gateway through which tools reach a card's inner address spaces. Drivers take its semaphore
 // before they reset the card. It offers no space here.
@@ -60,7 +59,8 @@ class ConnectX final : public rdmadev::emu::PciModel {
 
   rdmadev::emu::PciDescription description() const override {
     const bool ethernet = port_->link_layer() == rdmadev::emu::LinkLayer::ethernet;
-    return {.id = {hw::pci_vendor_mellanox, hw::pci_device_connectx5},
+    const auto device_id = static_cast<uint16_t>(options_.model[FunctionTraits::device_id]);
+    return {.id = {hw::pci_vendor_mellanox, device_id},
             .subsystem = {hw::pci_vendor_mellanox, 0x0001},
             .class_code = ethernet ? ethernet_class : infiniband_class,
             .bar_sizes = {bar_size},
@@ -169,10 +169,12 @@ class ConnectX final : public rdmadev::emu::PciModel {
     commands_.stop();
     firmware_.reset();
     registers_ = {};
+    for (const auto field :
+         {InitialSeg::fw_rev_major, InitialSeg::fw_rev_minor, InitialSeg::fw_rev_subminor,
+          InitialSeg::embedded_cpu, InitialSeg::cmd_exec_to, InitialSeg::cmd_q_init_to}) {
+      registers_.view().set(field, options_.model.init.view().get(field));
+    }
     registers_.view()
-        .set(InitialSeg::fw_rev_major, firmware_version[0])
-        .set(InitialSeg::fw_rev_minor, firmware_version[1])
-        .set(InitialSeg::fw_rev_subminor, firmware_version[2])
         .set(InitialSeg::cmd_interface_rev, hw::command_interface_revision)
         .set(InitialSeg::log_cmdq_size, CommandQueue::log_size)
         .set(InitialSeg::log_cmdq_stride, CommandQueue::log_stride)
@@ -196,11 +198,19 @@ class ConnectX final : public rdmadev::emu::PciModel {
     const auto nanoseconds = static_cast<uint64_t>(now_.time_since_epoch().count());
     registers.set(InitialSeg::initializing, initializing_)
         .set(InitialSeg::internal_timer_h, nanoseconds >> 32)
-        .set(InitialSeg::internal_timer_l, nanoseconds);
+        .set(InitialSeg::internal_timer_l, nanoseconds)
+        .set(InitialSeg::real_time_h, nanoseconds / std::nano::den)
+        .set(InitialSeg::real_time_l, nanoseconds % std::nano::den);
     if (const auto syndrome = firmware_.health_syndrome()) {
-      registers.set(InitialSeg::health_syndrome, *syndrome);
-      registers.at(InitialSeg::health_buffer).set(hw::HealthBuffer::synd, *syndrome);
-    } else if (!initializing_ && !firmware_.stalled()) {
+      registers.set(InitialSeg::health_syndrome, *syndrome)
+          .at(InitialSeg::health_buffer)
+          .set(hw::HealthBuffer::synd, *syndrome)
+          .set(hw::HealthBuffer::rfr, firmware_.crashed());
+    }
+    if (firmware_.interface_is_disabled()) {
+      registers.set(InitialSeg::nic_interface, NicInterface::disabled);
+    }
+    if (!initializing_ && !firmware_.stalled() && !firmware_.crashed()) {
       registers.set(InitialSeg::health_counter, registers.get(InitialSeg::health_counter) + 1);
     }
   }

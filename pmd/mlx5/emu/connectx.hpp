@@ -1,4 +1,4 @@
-// The emulated ConnectX-5.
+// The emulated ConnectX-4 and later cards.
 #pragma once
 
 #include <memory>

@@ -47,9 +47,9 @@ Firmware::Firmware(PciHost& host, rdmadev::emu::Dma& dma, rdmadev::emu::Port& po
       port_(port),
       options_(options),
       log_(std::move(log)),
-      pages_(dma, whim),
-      vport_(port),
-      registers_(vport_, log_),
+      pages_(dma, whim, options.model),
+      vport_(port, options.model),
+      registers_(vport_, options.model, log_),
       capabilities_(vport_.type(), options) {
   dma.count_in(log_.bus_counts());
   add_life_cycle_commands();
@@ -107,7 +107,7 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
   } else if (fault == CommandFault::crash) {
     crash(hw::HealthSyndrome::fw_err);
   }
-  if (stalled()) {
+  if (stalled() || interface_is_disabled()) {
     return false;
   }
 
@@ -131,6 +131,9 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
     record(input, output, outcome);
   } catch (const std::bad_alloc&) {
     log_.take_detail();  // the line is lost
+  }
+  if (fault) {
+    suffer_after_command(*fault);
   }
   return true;
 }
@@ -156,6 +159,7 @@ Outcome<> Firmware::dispatch(Opcode opcode, std::span<const std::byte> input,
   if (handler == nullptr) {
     return refuse(CommandStatus::bad_operation, "this card has no such command");
   }
+  RDMADEV_TRY(capabilities_.check_offered(opcode));
   if (input.size() < handler->input_size) {
     return refuse(CommandStatus::bad_input_length, "the input has {} of its {} bytes", input.size(),
                   handler->input_size);
@@ -190,11 +194,24 @@ void Firmware::crash(hw::HealthSyndrome syndrome) {
   post_event({.type = hw::EventType::internal_error});
 }
 
+void Firmware::suffer_after_command(CommandFault fault) {
+  if (fault == CommandFault::assertion) {
+    health_syndrome_ = hw::HealthSyndrome::fw_err;
+  } else if (fault == CommandFault::hang) {
+    state_ = State::stalled;
+  } else if (fault == CommandFault::disable) {
+    state_ = State::interface_disabled;
+  }
+}
+
 void Firmware::announce_pages() {
   pages_.set_listening(subscribed(hw::EventType::page_request));
   if (const auto count = pages_.take_request()) {
     post_event({.type = hw::EventType::page_request,
-                .data = {.req_pages = {.num_pages = static_cast<uint32_t>(*count)}}});
+                .data = {.req_pages = {.ec_function = pages_.belong_to_embedded_cpu()
+                                                          ? hw::page_request_embedded_cpu
+                                                          : uint16_t{0},
+                                       .num_pages = static_cast<uint32_t>(*count)}}});
   }
 }
 
@@ -218,8 +235,9 @@ void Firmware::record(std::span<const std::byte> input, std::span<const std::byt
     log_.write(command + " -> ok" + handler->describe_output(output.data()));
   } else {
     const Refusal& refusal = outcome.error();
-    complain(fmt::format("{} -> {} syndrome={:#x} {}", command, name_of(refusal.status),
-                         refusal.syndrome, refusal.reason));
+    const std::string line = fmt::format("{} -> {} syndrome={:#x} {}", command,
+                                         name_of(refusal.status), refusal.syndrome, refusal.reason);
+    refusal.is_routine ? log_.write(line) : complain(line);
   }
 }
 

@@ -26,7 +26,9 @@ class Firmware {
   hw::CommandChecksum checksum() const;
   bool prepared_for_fast_teardown() const { return state_ == State::prepared_for_fast_teardown; }
   bool stalled() const { return state_ == State::stalled; }
-  // Set once the firmware has crashed.
+  bool crashed() const { return state_ == State::crashed; }
+  bool interface_is_disabled() const { return state_ == State::interface_disabled; }
+  // Set after a crash, or an assertion that the firmware has survived.
   std::optional<hw::HealthSyndrome> health_syndrome() const { return health_syndrome_; }
 
   bool subscribed(hw::EventType type) const;
@@ -46,6 +48,7 @@ class Firmware {
     running,
     prepared_for_fast_teardown,
     stalled,
+    interface_disabled,
     crashed
   };
 
@@ -65,6 +68,7 @@ class Firmware {
                      std::span<std::byte> output);
   Outcome<> touch_pages(hw::Opcode opcode);
   void crash(hw::HealthSyndrome syndrome);
+  void suffer_after_command(CommandFault fault);
   void announce_pages();
   void record(std::span<const std::byte> input, std::span<const std::byte> output,
               const Outcome<>& outcome);

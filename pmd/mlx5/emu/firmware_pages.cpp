@@ -13,14 +13,6 @@ constexpr std::array<uint64_t, 2> stamp_offsets = {0, hw::firmware_page_size - s
 
 uint64_t stamp_of(Iova page) { return ~to_underlying(page); }
 
-Outcome<> check_function_has_pages(uint32_t function_id) {
-  if (function_id != 0) {
-    return refuse(CommandStatus::bad_parameter,
-                  "function {} has no pages: there is only function 0", function_id);
-  }
-  return {};
-}
-
 }  // namespace
 
 void FirmwarePages::add_commands(CommandTable& commands) {
@@ -89,7 +81,8 @@ std::optional<int32_t> FirmwarePages::take_request() {
 }
 
 Outcome<> FirmwarePages::query(const Call<hw::QueryPagesIn, hw::QueryPagesOut>& call) const {
-  RDMADEV_TRY(check_function_has_pages(call.in.get(hw::QueryPagesIn::function_id)));
+  RDMADEV_TRY(check_function(call.in));
+  call.out.set(hw::QueryPagesOut::embedded_cpu_function, embedded_cpu_);
   const auto short_of = [&](size_t total) { return total - std::min(total, held()); };
   switch (static_cast<hw::QueryPagesOpMod>(call.op_mod)) {
     case hw::QueryPagesOpMod::boot_pages:
@@ -106,7 +99,7 @@ Outcome<> FirmwarePages::query(const Call<hw::QueryPagesIn, hw::QueryPagesOut>& 
 }
 
 Outcome<> FirmwarePages::manage(const ManageCall& call) {
-  RDMADEV_TRY(check_function_has_pages(call.in.get(hw::ManagePagesIn::function_id)));
+  RDMADEV_TRY(check_function(call.in));
   switch (static_cast<hw::ManagePagesOpMod>(call.op_mod)) {
     case hw::ManagePagesOpMod::cannot_give:
       denied_ = request_ > 0;

@@ -20,7 +20,23 @@ class FirmwarePages {
   // What the init pages have room for: enough to get as far as an EQ for page requests.
   static constexpr size_t initial_contexts = 64;
 
-  FirmwarePages(rdmadev::emu::Dma& dma, Whim& whim) : dma_(dma), whim_(whim) {}
+  FirmwarePages(rdmadev::emu::Dma& dma, Whim& whim, const Model& model)
+      : dma_(dma),
+        whim_(whim),
+        embedded_cpu_(model.init.view().get<bool>(hw::InitialSeg::embedded_cpu)) {}
+
+  bool belong_to_embedded_cpu() const { return embedded_cpu_; }
+
+  // For a command that names a function, of which the card has only this one.
+  template <class In>
+  Outcome<> check_function(ConstView<In> in) const {
+    if (in.get(In::function_id) != 0 || in.get(In::embedded_cpu_function) != embedded_cpu_) {
+      return refuse(hw::CommandStatus::bad_parameter,
+                    "there is no function {} with embedded_cpu_function={}",
+                    in.get(In::function_id), in.get(In::embedded_cpu_function));
+    }
+    return {};
+  }
 
   void add_commands(CommandTable& commands);
 
@@ -60,6 +76,7 @@ class FirmwarePages {
 
   rdmadev::emu::Dma& dma_;
   Whim& whim_;
+  bool embedded_cpu_;
   reserve::Deque<Iova> pages_;
   reserve::Set<Iova> known_;
   size_t contexts_ = 0;

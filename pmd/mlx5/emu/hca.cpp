@@ -17,6 +17,8 @@ using hw::Opcode;
 constexpr uint32_t first_pd = 0x11;
 constexpr uint32_t first_eq = 0x10;
 
+constexpr uint32_t umem_limit = 1 << 20;
+
 }  // namespace
 
 Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
@@ -25,11 +27,13 @@ Hca::Hca(Card card, const Capabilities& capabilities, uint16_t issi)
       issi_(issi),
       pds_(card.pages, "PD", first_pd, 1U << capability(CmdHcaCap::log_max_pd)),
       counter_sets_(card.pages, "Q counter", 1, queue_counter_limit),
+      umems_(card.pages, "UMEM", 1, umem_limit),
       uars_(card.pages, commands_, bar_size >> uar_shift()),
       eqs_(card.pages, "EQ", first_eq, 1U << capability(CmdHcaCap::log_max_eq)) {
   add_alloc_command(commands_, Opcode::alloc_pd, pds_, hw::AllocPdOut::pd);
   add_destroy_command(commands_, Opcode::dealloc_pd, pds_, hw::DeallocPdIn::pd);
   add_counter_commands(commands_, counter_sets_);
+  add_umem_commands(commands_, umems_);
   commands_.add(Opcode::create_eq, this, &Hca::create_eq);
   commands_.add(Opcode::destroy_eq, this, &Hca::destroy_eq);
   commands_.add(Opcode::query_eq, this, &Hca::query_eq);

@@ -7,6 +7,7 @@
 #include "pmd/mlx5/emu/event_queue.hpp"
 #include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/queue_counter.hpp"
+#include "pmd/mlx5/emu/umem.hpp"
 #include "pmd/mlx5/emu/vport.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -67,6 +68,7 @@ class Hca {
   CommandTable commands_;
   ObjectTable<ProtectionDomain> pds_;
   ObjectTable<QueueCounter> counter_sets_;
+  ObjectTable<UserMemory> umems_;
   UarTable uars_;
   ObjectTable<EventQueue> eqs_;
   std::array<EventQueue*, 64> subscribers_{};

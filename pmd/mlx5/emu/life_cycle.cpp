@@ -10,7 +10,7 @@ using hw::CommandStatus;
 using hw::Opcode;
 
 constexpr uint32_t mellanox_oui = 0x0002c9;
-constexpr std::string_view board_id = "RDMADEV_EMU_CX5";
+constexpr std::string_view board_id = "RDMADEV_EMU";
 constexpr size_t capability_size = hw::SetHcaCapIn::capability.width / 8;
 
 struct NoKeys : rdmadev::emu::MemoryKeys {
@@ -90,7 +90,7 @@ void Firmware::stop_data_path() {
 }
 
 Outcome<> Firmware::enable_hca(const Call<hw::EnableHcaIn>& call) {
-  RDMADEV_TRY(check_own_function(call.in.get(hw::EnableHcaIn::function_id)));
+  RDMADEV_TRY(pages_.check_function(call.in));
   if (state_ != State::disabled) {
     return refuse(CommandStatus::bad_system_state,
                   "the function is enabled already: after an owner that was killed, reset it");
@@ -100,7 +100,7 @@ Outcome<> Firmware::enable_hca(const Call<hw::EnableHcaIn>& call) {
 }
 
 Outcome<> Firmware::disable_hca(const Call<hw::DisableHcaIn>& call) {
-  RDMADEV_TRY(check_own_function(call.in.get(hw::DisableHcaIn::function_id)));
+  RDMADEV_TRY(pages_.check_function(call.in));
   if (data_path_) {
     return refuse(CommandStatus::bad_system_state, "TEARDOWN_HCA must come first");
   }
@@ -156,6 +156,8 @@ Outcome<> Firmware::init_hca(const Call<hw::MboxIn>& /*call*/) {
   data_path_ = std::make_unique<DataPath>(Card{host_, dma_, pages_, log_, vport_},
                                           capabilities_.current(), issi_);
   state_ = State::running;
+  // The link comes up without being asked, so Linux takes it down until its interface is opened.
+  port_.set_enabled(true);
   return {};
 }
 

@@ -3,6 +3,7 @@
 
 #include "lib/emu/card/command_log.hpp"
 #include "lib/emu/card/firmware_faults.hpp"
+#include "pmd/mlx5/emu/model.hpp"
 
 namespace rdmadev::mlx5::emu {
 
@@ -13,6 +14,7 @@ using rdmadev::emu::Whim;
 struct Options : rdmadev::emu::FirmwareOptions {
   static Result<Options> take_from(DeviceArgs& args);
 
+  Model model;
   uint16_t issi = 1;
   bool vport_counters = true;
   bool blueflame = true;

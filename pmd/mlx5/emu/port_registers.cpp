@@ -16,8 +16,7 @@ using hw::RegisterId;
 
 constexpr uint32_t min_mtu = 64;
 
-// The link's nominal speed: 100 Gb/s, as Ethernet over copper or as four lanes of EDR.
-constexpr uint32_t ethernet_100g_cr4 = 1 << 20;
+// An InfiniBand link's nominal speed, on every model: four lanes of EDR.
 constexpr uint32_t infiniband_4x = 1 << 2;
 constexpr uint32_t infiniband_edr = 1 << 5;
 constexpr uint32_t one_virtual_lane = 1;
@@ -72,11 +71,18 @@ Outcome<> PortRegisters::access(const AccessCall& call) {
     case RegisterId::pfcc:
       return access_as<hw::PfccReg>(call);
     case RegisterId::ppcnt:
+      if (!vport_.owns_port()) {
+        return refuse_as_port_is_not_owned();
+      }
       return access_as<hw::PpcntReg>(call);
     case RegisterId::pcam:
       return access_as<hw::PcamReg>(call);
     case RegisterId::node_desc:
       return access_as<hw::NodeDescReg>(call);
+    case RegisterId::dtor:
+      if (model_.init.view().get(hw::InitialSeg::cmd_q_init_to) != 0) {
+        return access_as<hw::DtorReg>(call);
+      }
   }
   return refuse(CommandStatus::bad_parameter, "this card has no such register");
 }
@@ -102,7 +108,10 @@ Outcome<> PortRegisters::write(ConstView<PmtuReg> value) {
     return refuse(CommandStatus::bad_parameter, "the port's MTU must be from {} to {}", min_mtu,
                   max_mtu());
   }
-  vport_.set_port_mtu(mtu);
+  // Linux treats a refusal here as an error, so a virtual function's write succeeds, to no effect.
+  if (vport_.owns_port()) {
+    vport_.set_port_mtu(mtu);
+  }
   return {};
 }
 
@@ -115,6 +124,9 @@ void PortRegisters::read(View<PmtuReg> value) const {
 Outcome<> PortRegisters::write(ConstView<PaosReg> value) {
   if (!value.get<bool>(PaosReg::ase)) {
     return {};
+  }
+  if (!vport_.owns_port()) {
+    return refuse_as_port_is_not_owned();
   }
   const auto status = value.get<PortStatus>(PaosReg::admin_status);
   if (name_of(status).empty()) {
@@ -141,9 +153,16 @@ void PortRegisters::read(View<hw::NodeDescReg> value) const {
 
 void PortRegisters::read(View<PtysReg> value) const {
   if (vport_.type() == hw::PortType::eth) {
-    value.set(PtysReg::eth_proto_capability, ethernet_100g_cr4)
-        .set(PtysReg::eth_proto_admin, ethernet_100g_cr4)
-        .set(PtysReg::eth_proto_oper, vport_.port().link_up() ? ethernet_100g_cr4 : 0);
+    // The port has one link mode.
+    const uint32_t mode = model_.ptys.view().get(PtysReg::eth_proto_oper);
+    const uint32_t extended_mode = model_.ptys.view().get(PtysReg::ext_eth_proto_oper);
+    const bool up = vport_.port().link_up();
+    value.set(PtysReg::eth_proto_capability, mode)
+        .set(PtysReg::eth_proto_admin, mode)
+        .set(PtysReg::eth_proto_oper, up ? mode : 0)
+        .set(PtysReg::ext_eth_proto_capability, extended_mode)
+        .set(PtysReg::ext_eth_proto_admin, extended_mode)
+        .set(PtysReg::ext_eth_proto_oper, up ? extended_mode : 0);
   } else {
     value.set(PtysReg::ib_link_width_capability, infiniband_4x)
         .set(PtysReg::ib_link_width_admin, infiniband_4x)
@@ -176,7 +195,14 @@ void PortRegisters::read(View<hw::PpcntReg> value) const {
 }
 
 void PortRegisters::read(View<hw::PcamReg> value) const {
-  value.set(hw::PcamReg::rx_icrc_encapsulated_counter, vport_.type() == hw::PortType::eth);
+  std::ranges::copy(model_.pcam.view().bytes(), value.bytes().begin());
+  if (vport_.type() != hw::PortType::eth) {
+    value.set(hw::PcamReg::rx_icrc_encapsulated_counter, false);
+  }
+}
+
+void PortRegisters::read(View<hw::DtorReg> value) const {
+  std::ranges::copy(model_.dtor.view().bytes(), value.bytes().begin());
 }
 
 void PortRegisters::read(View<hw::PvlcReg> value) {

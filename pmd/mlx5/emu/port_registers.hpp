@@ -11,7 +11,8 @@ class PortRegisters {
  public:
   using AccessCall = Call<hw::AccessRegisterIn, hw::AccessRegisterOut>;
 
-  PortRegisters(Vport& vport, CommandLog& log) : vport_(vport), log_(log) {}
+  PortRegisters(Vport& vport, const Model& model, CommandLog& log)
+      : vport_(vport), model_(model), log_(log) {}
 
   Outcome<> access(const AccessCall& call);
 
@@ -31,12 +32,14 @@ class PortRegisters {
   void read(View<hw::PtysReg> value) const;
   void read(View<hw::PpcntReg> value) const;
   void read(View<hw::PcamReg> value) const;
+  void read(View<hw::DtorReg> value) const;
   static void read(View<hw::PvlcReg> value);
   static void read(View<hw::PfccReg> value);
 
   uint32_t max_mtu() const;
 
   Vport& vport_;
+  const Model& model_;
   CommandLog& log_;
 };
 

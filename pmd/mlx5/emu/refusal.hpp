@@ -10,6 +10,8 @@ struct Refusal {
   hw::CommandStatus status;
   uint32_t syndrome;
   std::string reason;
+  // Drivers are expected to try the command and go on, so it is worth no warning.
+  bool is_routine = false;
 };
 
 template <class T = void>
@@ -24,6 +26,13 @@ template <class... Args>
                                                         Args&&... args) {
   return tl::unexpected(Refusal{status, syndrome_of(reason),
                                 Error{0, reason, fmt::make_format_args(args...)}.message});
+}
+
+// For a function that does not own its port.
+[[nodiscard]] inline tl::unexpected<Refusal> refuse_as_port_is_not_owned() {
+  auto refusal = refuse(hw::CommandStatus::bad_parameter, "the physical function owns the port");
+  refusal.value().is_routine = true;
+  return refusal;
 }
 
 }  // namespace rdmadev::mlx5::emu

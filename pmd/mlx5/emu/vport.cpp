@@ -4,7 +4,6 @@
 
 #include "lib/base/bits.hpp"
 #include "pmd/mlx5/hw/counters.hpp"
-#include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace rdmadev::mlx5::emu {
 namespace {
@@ -72,9 +71,11 @@ void FrameCounters::count(std::span<const std::byte> frame) {
   kind.bytes += frame.size();
 }
 
-Vport::Vport(rdmadev::emu::Port& port)
+Vport::Vport(rdmadev::emu::Port& port, const Model& model)
     : port_(port),
-      subnet_agent_(port, hw::pci_device_connectx5, "rdmadev emulated ConnectX-5",
+      model_(model),
+      subnet_agent_(port, model[FunctionTraits::device_id],
+                    fmt::format("rdmadev emulated {}", model.name()),
                     rdmadev::emu::SubnetAgent::ExtendedSpeed::edr) {}
 
 void Vport::add_commands(CommandTable& commands) {
@@ -104,7 +105,7 @@ void Vport::add_commands(CommandTable& commands) {
 }
 
 void Vport::reset() {
-  settings_ = {.mac = port_.mac()};
+  settings_ = {.mac = model_[FunctionTraits::has_mac] != 0 ? port_.mac() : wire::Mac{}};
   port_.reset();
   subnet_agent_.reset();
   if (type() == hw::PortType::eth) {
@@ -156,12 +157,14 @@ Outcome<> Vport::query_nic_context(const QueryNicCall& call) {
   RDMADEV_TRY(list_capacity(list_type));
   const auto& list = settings_.allowed[to_underlying(list_type)];
   const auto context = call.out.at(hw::QueryNicVportContextOut::nic_vport_context);
+  // An administrator who gives an Ethernet function no MAC leaves it without GUIDs too.
+  const bool has_guid = model_[FunctionTraits::has_mac] != 0 || type() == hw::PortType::ib;
   context.set(NicVportContext::min_wqe_inline_mode, hw::InlineMode::l2)
       .set(NicVportContext::roce_en, settings_.roce_enabled)
       .set(NicVportContext::mtu, settings_.vport_mtu)
       .set(NicVportContext::system_image_guid, port_.guid())
-      .set(NicVportContext::port_guid, port_.guid())
-      .set(NicVportContext::node_guid, port_.guid())
+      .set(NicVportContext::port_guid, has_guid ? port_.guid() : 0)
+      .set(NicVportContext::node_guid, has_guid ? port_.guid() : 0)
       .set(NicVportContext::qkey_violation_counter, port_.counters().bad_qkey)
       .set(NicVportContext::promisc_uc, settings_.all_unicast)
       .set(NicVportContext::promisc_mc, settings_.all_multicast)
@@ -188,6 +191,10 @@ Outcome<> Vport::modify_nic_context(const Call<hw::ModifyNicVportContextIn>& cal
   if (selected(Select::mtu) && (mtu < min_ethernet_mtu || mtu > max_ethernet_mtu())) {
     return refuse(CommandStatus::bad_parameter, "a vport's MTU cannot be {}", mtu);
   }
+  if (!owns_port() &&
+      (selected(Select::permanent_address) || (selected(Select::mtu) && mtu > port_mtu()))) {
+    return refuse_as_port_is_not_owned();
+  }
   if (selected(Select::addresses_list)) {
     RDMADEV_TRY(set_allowed_list(call));
   }
@@ -207,6 +214,8 @@ Outcome<> Vport::modify_nic_context(const Call<hw::ModifyNicVportContextIn>& cal
   }
   if (selected(Select::roce_en)) {
     settings_.roce_enabled = context.get<bool>(NicVportContext::roce_en);
+  }
+  if (selected(Select::roce_en) || !owns_port()) {
     for (uint32_t index = 0; index < settings_.roce_addresses.size(); ++index) {
       publish_roce_address(index);
     }
@@ -274,10 +283,7 @@ Outcome<> Vport::check_roce_index(uint32_t index, uint32_t port) const {
   if (index >= settings_.roce_addresses.size()) {
     return refuse(CommandStatus::bad_index, "the RoCE address table has no entry {}", index);
   }
-  if (port != 0) {
-    return refuse(CommandStatus::bad_parameter, "vhca_port_num is reserved without num_vhca_ports");
-  }
-  return {};
+  return check_port(port);
 }
 
 Outcome<> Vport::set_roce_address(const Call<hw::SetRoceAddressIn>& call) {
@@ -310,10 +316,12 @@ Outcome<> Vport::query_roce_address(
   return {};
 }
 
-// Without roce_en the port has no address, so RoCE neither leaves nor arrives.
+// Without roce_en the port has no address, so RoCE neither leaves nor arrives. A virtual
+// function gets from the card's switch only the frames for the MACs that it has listed.
 void Vport::publish_roce_address(uint32_t index) {
   std::optional<rdmadev::emu::LocalAddress> published;
-  if (const RoceAddress* address = roce_address(index); address != nullptr && roce_enabled()) {
+  if (const RoceAddress* address = roce_address(index);
+      address != nullptr && roce_enabled() && (owns_port() || accepts(address->mac))) {
     published = {address->gid, address->mac, address->vlan};
   }
   port_.set_address(index, published);

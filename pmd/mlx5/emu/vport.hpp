@@ -6,6 +6,7 @@
 
 #include "lib/emu/subnet_agent.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
+#include "pmd/mlx5/emu/model.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 #include "pmd/mlx5/hw/vport.hpp"
 
@@ -34,7 +35,7 @@ class Vport {
   static constexpr unsigned log_max_addresses = 7;
   static constexpr unsigned log_max_vlans = 12;
 
-  explicit Vport(rdmadev::emu::Port& port);
+  Vport(rdmadev::emu::Port& port, const Model& model);
 
   void add_commands(CommandTable& commands);
   void reset();
@@ -43,6 +44,10 @@ class Vport {
   rdmadev::emu::SubnetAgent& subnet_agent() { return subnet_agent_; }
   hw::PortType type() const;
   uint16_t lid() const { return port_.lid(); }
+  bool owns_port() const { return model_[FunctionTraits::owns_port] != 0; }
+  bool requires_grh() const {
+    return model_.hca_vport.view().get<bool>(hw::HcaVportContext::grh_required);
+  }
 
   bool roce_enabled() const { return settings_.roce_enabled; }
   // Null for an empty entry.
@@ -108,6 +113,7 @@ class Vport {
   Outcome<> answer_mad(const Call<hw::MadIfcIn, hw::MadIfcOut>& call);
 
   rdmadev::emu::Port& port_;
+  const Model& model_;
   rdmadev::emu::SubnetAgent subnet_agent_;
   Settings settings_;
 };

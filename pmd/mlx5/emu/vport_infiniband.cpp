@@ -36,8 +36,13 @@ Outcome<> Vport::query_hca_context(
   const Record<PortInfo> record = subnet_agent_.port_info();
   const auto info = record.view();
   const uint32_t state = info.get(PortInfo::state);
+  // No subnet manager reaches a function that has no QP0, so its model says where one is.
+  const auto model = model_.hca_vport.view();
+  const bool has_smi = model.get<bool>(HcaVportContext::has_smi);
+  const uint32_t sm_lid = has_smi ? info.get(PortInfo::sm_lid) : model.get(HcaVportContext::sm_lid);
   call.out.at(hw::QueryHcaVportContextOut::hca_vport_context)
-      .set(HcaVportContext::has_smi, true)
+      .set(HcaVportContext::has_smi, has_smi)
+      .set(HcaVportContext::grh_required, requires_grh())
       .set(HcaVportContext::port_physical_state, info.get(PortInfo::phys_state))
       .set(HcaVportContext::port_state, state)
       .set(HcaVportContext::vport_state, state)
@@ -48,7 +53,7 @@ Outcome<> Vport::query_hca_context(
       .set(HcaVportContext::cap_mask1_field_select, SubnetAgent::settable_capabilities)
       .set(HcaVportContext::lid, port_.lid())
       .set(HcaVportContext::lmc, info.get(PortInfo::lmc))
-      .set(HcaVportContext::sm_lid, info.get(PortInfo::sm_lid))
+      .set(HcaVportContext::sm_lid, sm_lid)
       .set(HcaVportContext::sm_sl, info.get(PortInfo::sm_sl))
       .set(HcaVportContext::subnet_timeout, info.get(PortInfo::subnet_timeout))
       .set(HcaVportContext::qkey_violation_counter, port_.counters().bad_qkey)

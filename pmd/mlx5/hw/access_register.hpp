@@ -14,7 +14,8 @@ RDMADEV_NAMED_ENUM(RegisterId, uint16_t,
   (pvlc, 0x500f)
   (pcam, 0x507f)
   (node_desc, 0x6001)
-  (host_endianness, 0x7004));
+  (host_endianness, 0x7004)
+  (dtor, 0xc00e));
 
 RDMADEV_NAMED_ENUM(AccessRegisterOpMod, uint16_t,
   (write, 0)
@@ -58,15 +59,20 @@ RDMADEV_NAMED_ENUM(PtysProtocol, uint8_t,
   (ib, 1)
   (en, 4));
 
+// Each Ethernet field has a bit for each link mode. ConnectX-6 and later use the ext_ fields, whose
+// bits have other meanings.
 RDMADEV_LAYOUT(PtysReg, 0x200,
   (Bits, local_port, 0x8, 8)
   (Bits, proto_mask, 0x1d, 3)
+  (Bits, ext_eth_proto_capability, 0x40, 32)
   (Bits, eth_proto_capability, 0x60, 32)
   (Bits, ib_link_width_capability, 0x80, 16)
   (Bits, ib_proto_capability, 0x90, 16)
+  (Bits, ext_eth_proto_admin, 0xa0, 32)
   (Bits, eth_proto_admin, 0xc0, 32)
   (Bits, ib_link_width_admin, 0xe0, 16)
   (Bits, ib_proto_admin, 0xf0, 16)
+  (Bits, ext_eth_proto_oper, 0x100, 32)
   (Bits, eth_proto_oper, 0x120, 32)
   (Bits, ib_link_width_oper, 0x140, 16)
   (Bits, ib_proto_oper, 0x150, 16));
@@ -100,7 +106,14 @@ RDMADEV_LAYOUT(EthExtendedCntrsGrpDataLayout, 0x7c0,
 
 // Which optional registers and counters the port has.
 RDMADEV_LAYOUT(PcamReg, 0x280,
-  (Bits, rx_icrc_encapsulated_counter, 0x1ad, 1));
+  (Bits, ppcnt, 0xb7, 1)
+  (Bits, rx_icrc_encapsulated_counter, 0x1ad, 1)
+  (Bits, ptys_extended_ethernet, 0x1b2, 1));
+
+// How long the firmware may take for certain things. Each field holds a DefaultTimeout.
+RDMADEV_LAYOUT(DtorReg, 0x200,
+  (Bits, health_poll_to, 0xa0, 32)
+  (Bits, reclaim_pages_to, 0x180, 32));
 
 RDMADEV_LAYOUT(PpcntReg, 0x800,
   (Bits, local_port, 0x8, 8)

@@ -31,6 +31,19 @@ RDMADEV_NAMED_ENUM(UmrFence, uint8_t,
   (small, 1)
   (none, 2));
 
+// The time stamps that a kind of queue can have. A card whose real-time clock is on may offer only
+// that one.
+RDMADEV_NAMED_ENUM(TimestampCapability, uint8_t,
+  (free_running, 0)
+  (real_time, 1)
+  (free_running_and_real_time, 2));
+
+// A queue's ts_format. Firmware that offers only the free-running clock knows only the value 0.
+RDMADEV_NAMED_ENUM(TimestampFormat, uint8_t,
+  (free_running, 0)
+  (device_default, 1)
+  (real_time, 2));
+
 // Which of a command's entry and mailboxes carry signatures.
 RDMADEV_NAMED_ENUM(CommandChecksum, uint8_t,
   (none, 0)
@@ -115,6 +128,7 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, rc, 0x23f, 1)
   (Bits, uar_4k, 0x240, 1)
   (Bits, uar_sz, 0x24a, 6)
+  (Bits, umem_uid_0, 0x252, 1)
   (Bits, log_pg_sz, 0x258, 8)
   (Bits, bf, 0x260, 1)
   (Bits, driver_version, 0x261, 1)
@@ -137,10 +151,13 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, log_max_rqt_size, 0x393, 5)
   (Bits, log_max_tis_per_sq, 0x39b, 5)
   (Bits, roce_rw_supported, 0x3a1, 1)
+  (Bits, mkc_order_write_after_write_ro_only, 0x3a9, 1)
   (Bits, log_max_wq_sz, 0x3db, 5)
   (Bits, log_max_vlan_list, 0x3eb, 5)
   (Bits, log_max_current_mc_list, 0x3f3, 5)
   (Bits, log_max_current_uc_list, 0x3fb, 5)
+  (Bits, sq_ts_format, 0x440, 2)
+  (Bits, rq_ts_format, 0x442, 2)
   (Bits, log_uar_page_sz, 0x490, 16)
   (Bits, device_frequency_mhz, 0x4c0, 32)
   (Bits, device_frequency_khz, 0x4e0, 32)

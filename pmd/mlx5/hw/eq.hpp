@@ -79,6 +79,9 @@ struct EqeCmd {
   Be32 vector;
 };
 
+// In ec_function: the pages are for a function of the embedded CPU.
+inline constexpr uint16_t page_request_embedded_cpu = 0x8000;
+
 // The count is signed: below zero, the firmware has pages to return.
 struct EqePageReq {
   Be16 ec_function;

@@ -5,10 +5,13 @@
 
 namespace rdmadev::mlx5::hw {
 
+// A BlueField's Arm cores have functions of their own, which embedded_cpu_function names.
 RDMADEV_LAYOUT(EnableHcaIn, 0x80,
+  (Bits, embedded_cpu_function, 0x40, 1)
   (Bits, function_id, 0x50, 16));
 
 RDMADEV_LAYOUT(DisableHcaIn, 0x80,
+  (Bits, embedded_cpu_function, 0x40, 1)
   (Bits, function_id, 0x50, 16));
 
 // Bit n of supported_issi_dw0 stands for interface step n.
@@ -51,10 +54,12 @@ RDMADEV_NAMED_ENUM(QueryPagesOpMod, uint16_t,
 
 RDMADEV_LAYOUT(QueryPagesIn, 0x80,
   (Bits, op_mod, 0x30, 16)
+  (Bits, embedded_cpu_function, 0x40, 1)
   (Bits, function_id, 0x50, 16));
 
 // The count is signed: below zero, the firmware has pages to return.
 RDMADEV_LAYOUT(QueryPagesOut, 0x80,
+  (Bits, embedded_cpu_function, 0x40, 1)
   (Bits, function_id, 0x50, 16)
   (Bits, num_pages, 0x60, 32));
 
@@ -65,6 +70,7 @@ RDMADEV_NAMED_ENUM(ManagePagesOpMod, uint16_t,
 
 RDMADEV_LAYOUT(ManagePagesIn, 0x80,
   (Bits, op_mod, 0x30, 16)
+  (Bits, embedded_cpu_function, 0x40, 1)
   (Bits, function_id, 0x50, 16)
   (Bits, input_num_entries, 0x60, 32)
   (Bits64, pas, 0x80));

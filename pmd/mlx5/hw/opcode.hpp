@@ -105,6 +105,8 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (destroy_flow_group, 0x934)
   (set_flow_table_entry, 0x936)
   (delete_flow_table_entry, 0x938)
-  (modify_flow_table, 0x93c));
+  (modify_flow_table, 0x93c)
+  (create_umem, 0xa08)
+  (destroy_umem, 0xa0a));
 
 }  // namespace rdmadev::mlx5::hw

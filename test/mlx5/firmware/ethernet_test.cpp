@@ -270,13 +270,13 @@ TEST_F(Ethernet, TruncatedHeadersAreDeliveredAsTheyCame) {
   }
 }
 
-TEST(Vport, StartsDownAndTakesRoceEnOnlyWithItsSelector) {
+TEST(Vport, ComesUpByItselfAndTakesRoceEnOnlyWithItsSelector) {
   TestHost host;
   host.bring_up();
   EXPECT_EQ(host.must<hw::QueryVportStateOut>(Command{Opcode::query_vport_state})
                 .view()
-                .get<hw::VportState>(hw::QueryVportStateOut::state),
-            hw::VportState::down);
+                .get<hw::VportState>(hw::QueryVportStateOut::admin_state),
+            hw::VportState::up);
   for (const bool selected : {false, true}) {
     Command<hw::ModifyNicVportContextIn> modify{Opcode::modify_nic_vport_context};
     modify.at(hw::ModifyNicVportContextIn::nic_vport_context).set(NicVportContext::roce_en, true);
@@ -309,8 +309,9 @@ TEST(Vport, RoceAddressesAreChecked) {
 
   EXPECT_TRUE(
       refused(host.run(Command{good}.set(In::roce_address_index, 256)), CommandStatus::bad_index));
+  host.must(Command{good}.set(In::vhca_port_num, 1));
   EXPECT_TRUE(
-      refused(host.run(Command{good}.set(In::vhca_port_num, 1)), CommandStatus::bad_parameter));
+      refused(host.run(Command{good}.set(In::vhca_port_num, 2)), CommandStatus::bad_parameter));
   entry.set(Entry::roce_l3_type, hw::RoceL3Type::ipv6);
   EXPECT_TRUE(refused(host.run(good), CommandStatus::bad_parameter, "roce_l3_type"));
   entry.set(Entry::roce_version, hw::RoceVersion::v1);

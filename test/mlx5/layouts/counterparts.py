@@ -145,6 +145,8 @@ PATTERNS = {
     "TagHeaderOpcode": "dv:IBV_TMH_{}",
     "TagOpcode": rdma_core("mlx5.h: MLX5_TM_OPCODE_*"),
     "TeardownProfile": "MLX5_TEARDOWN_HCA_IN_PROFILE_{}",
+    "TimestampCapability": "MLX5_TIMESTAMP_FORMAT_CAP_{}",
+    "TimestampFormat": "MLX5_TIMESTAMP_FORMAT_{}",
     "TircDispType": "MLX5_TIRC_DISP_TYPE_{}",
     "UmrFence": "MLX5_CAP_UMR_FENCE_{}",
     "VportState": "MLX5_QUERY_VPORT_STATE_OUT_STATE_{}",
@@ -183,14 +185,22 @@ EXCEPTIONS = {
     "QueryQpOut": "MLX5_BYTE_OFF(query_qp_out, reserved_at_800) + 16",
     "PcamReg::rx_icrc_encapsulated_counter": ifc(
         "pcam_reg", "feature_cap_mask.enhanced_features.rx_icrc_encapsulated_counter"),
+    "PcamReg::ptys_extended_ethernet": ifc(
+        "pcam_reg", "feature_cap_mask.enhanced_features.ptys_extended_ethernet"),
+    "PcamReg::ppcnt": ifc("pcam_reg", "port_access_reg_cap_mask.regs_5000_to_507f.ppcnt"),
+    "CmdHcaCap::mkc_order_write_after_write_ro_only": Unmatched(
+        "UCX, commit a95686218a, src/uct/ib/mlx5/dv/ib_mlx5_ifc.h"),
+    "TimestampFormat::device_default": "MLX5_TIMESTAMP_FORMAT_DEFAULT",
+    "page_request_embedded_cpu": linux(f"{CORE}/pagealloc.c: EC_FUNCTION_MASK"),
     "CreateEqIn::event_bitmask": ifc("create_eq_in", "event_bitmask[0]"),
     "CreateMkeyIn::klm_pas_mtt": retyped(ifc("create_mkey_in", "klm_pas_mtt[0]"), 64),
     "EthSegment::inline_hdr_start": member("struct mlx5_wqe_eth_seg", "inline_hdr.start"),
     "EthSegment::inline_hdr_sz": member("struct mlx5_wqe_eth_seg", "inline_hdr.sz"),
     "FlowContext::destination": (ifc("flow_context", "destination")[0],
                                  "8 * MLX5_ST_SZ_BYTES(dest_format_struct)"),
-    "InitialSeg::internal_timer_h": member("struct mlx5_init_seg", "internal_timer_h"),
-    "InitialSeg::internal_timer_l": member("struct mlx5_init_seg", "internal_timer_l"),
+    **{f"InitialSeg::{name}": member("struct mlx5_init_seg", name)
+       for name in ("cmd_exec_to", "cmd_q_init_to", "internal_timer_h", "internal_timer_l",
+                    "real_time_h", "real_time_l")},
     "InitialSeg::nic_interface": linux(f"{CORE}/health.c: mlx5_get_nic_state reads three bits, "
                                        "where mlx5_ifc.h has two"),
     "QpDoorbellRecord::receive_counter": ("32 * MLX5_RCV_DBR", "32"),

@@ -12,7 +12,7 @@ from header_values import evaluate, evaluate_in_linux, evaluate_ours, linux_tree
 pytestmark = pytest.mark.plain_build
 
 # These hold PCI IDs, which have a test of their own.
-PCI_NAMES = {"PciDevice", "pci_devices", "pci_device_connectx5"}
+PCI_NAMES = {"PciDevice", "pci_devices"}
 LINUX_HEADERS = ["driver", "device", "cq", "eq", "fs", "port", "qp", "vport"]
 
 
@@ -131,8 +131,8 @@ def test_pci_ids_name_the_same_cards_as_the_pci_database(repository):
                        re.M)[1]
     names = dict(re.findall(r"^\t(\w{4})  (.*)", vendor, re.M))
     text = (repository / "pmd/mlx5/hw/pci_ids.hpp").read_text()
-    text = text.replace("{pci_device_connectx5",
-                        "{" + re.search(r"pci_device_connectx5 = (\w+)", text)[1])
+    # Linux's driver knows these, in mlx5_core_pci_table, and Debian 12's database does not.
+    names = {"1025": "ConnectX-9", "1027": "ConnectX-10"} | names
     devices = re.findall(r'\{0x(\w{4}), "([^"]*?)(?: VF)?"(, true)?\}', text)
     assert len(devices) == text.count('"') // 2 > 0
     for number, name, virtual in devices:

@@ -5,9 +5,9 @@
 #include <rte_devargs.h>
 #include <sys/eventfd.h>
 
+#include "lib/base/mac_key.hpp"
 #include "lib/emu/link/ethdev_port.hpp"
 #include "lib/emu/link/kernel_interface.hpp"
-#include "lib/emu/link/mac.hpp"
 #include "lib/emu/link/memif/queue.hpp"
 
 namespace rdmadev::emu {

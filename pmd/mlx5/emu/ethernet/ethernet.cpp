@@ -23,6 +23,10 @@ Outcome<RawQueueParts> parts_of(Hca& hca, Verbs& verbs, ConstView<Context> conte
   if (context.template get<SqcState>(Context::state) != SqcState::rst) {
     return refuse(CommandStatus::bad_parameter, "a queue must be created in the reset state");
   }
+  RDMADEV_TRY(
+      check_timestamp_format(hca.capability(std::is_same_v<Context, Sqc> ? CmdHcaCap::sq_ts_format
+                                                                         : CmdHcaCap::rq_ts_format),
+                             context.get(Context::ts_format)));
   auto parts = RDMADEV_TRY(RawQueueParts::create(hca, verbs, context.at(Context::wq),
                                                  context.get(Context::cqn), page_list));
   parts.user_index = context.get(Context::user_index);
@@ -104,6 +108,9 @@ Outcome<> Ethernet::create_sq(const Call<hw::CreateSqIn, hw::CreateSqOut>& call)
     return refuse(CommandStatus::bad_parameter, "an SQ's stride must be one basic block");
   }
   auto uar = RDMADEV_TRY(hca_.uars().use(context.at(Sqc::wq).get(hw::Wq::uar_page)));
+  parts.needs_inline_header =
+      hca_.capabilities().ethernet.view().get<hw::CapInlineMode>(
+          hw::PerProtocolNetworkingOffloadCaps::wqe_inline_mode) != hw::CapInlineMode::not_required;
   // An SQ without a TIS can only run NOPs.
   Use<Tis> tis;
   if (context.get(Sqc::tis_lst_sz) != 0) {

@@ -198,7 +198,8 @@ RawSendQueue::Frames RawSendQueue::execute(std::span<const std::byte> wqe) const
 tl::expected<Frame, CqeSyndrome> RawSendQueue::gather(std::span<const std::byte> segments) const {
   constexpr size_t inline_start = offsetof(hw::EthSegment, inline_hdr_start);
   const size_t inline_size = load<hw::EthSegment>(segments.data()).inline_hdr_sz;
-  if (inline_size < ethernet_header_size || inline_start + inline_size > segments.size()) {
+  if ((parts_.needs_inline_header && inline_size < ethernet_header_size) ||
+      inline_start + inline_size > segments.size()) {
     return tl::unexpected(CqeSyndrome::local_qp_op_err);
   }
   const auto header = segments.subspan(inline_start, inline_size);
@@ -213,6 +214,9 @@ tl::expected<Frame, CqeSyndrome> RawSendQueue::gather(std::span<const std::byte>
     if (!parts_.keys->read(data.lkey, pd(), data.addr, std::span{packet}.last(data.byte_count))) {
       return tl::unexpected(CqeSyndrome::local_prot_err);
     }
+  }
+  if (packet.size() < ethernet_header_size) {
+    return tl::unexpected(CqeSyndrome::local_length_err);
   }
   return packet;
 }

@@ -36,6 +36,7 @@ struct RawQueueParts {
   Iova doorbell_record;
   unsigned log_stride;
   uint32_t user_index = 0;
+  bool needs_inline_header = true;
   bool flushes = false;
 };
 

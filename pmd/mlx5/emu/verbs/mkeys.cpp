@@ -272,6 +272,10 @@ Outcome<> Mkeys::create(const Call<hw::CreateMkeyIn, hw::CreateMkeyOut>& call) {
   std::ranges::copy(call.in_tail.first(given * sizeof(Octword)),
                     std::as_writable_bytes(std::span{list}).begin());
   RDMADEV_TRY(check_context(context, list));
+  if (hca_.capability(hw::CmdHcaCap::mkc_order_write_after_write_ro_only) != 0 &&
+      !context.get<bool>(Mkc::relaxed_ordering_write)) {
+    return refuse(CommandStatus::bad_parameter, "this model's keys need relaxed_ordering_write");
+  }
   auto domain = RDMADEV_TRY(hca_.pds().use(context.get(Mkc::pd)));
 
   Mkey* key = RDMADEV_TRY(table_.create());

@@ -169,6 +169,11 @@ Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   const auto context = call.in.at(hw::CreateQpIn::qpc);
   const QpType type = RDMADEV_TRY(type_of(context));
   RDMADEV_TRY(check_features(context));
+  RDMADEV_TRY(
+      check_timestamp_format(hca_.capability(CmdHcaCap::roce) != 0
+                                 ? hca_.capabilities().roce.view().get(hw::RoceCap::qp_ts_format)
+                                 : hca_.capability(CmdHcaCap::sq_ts_format),
+                             context.get(Qpc::ts_format)));
   if (context.get(Qpc::deth_sqpn) != 0 && (hca_.capability(CmdHcaCap::set_deth_sqpn) == 0 ||
                                            context.get<ServiceType>(Qpc::st) != ServiceType::ud)) {
     return refuse(CommandStatus::bad_parameter, "deth_sqpn needs a UD QP, and set_deth_sqpn");

@@ -5,7 +5,7 @@
 
 namespace rdmadev::mlx5::emu {
 
-inline constexpr unsigned log_max_qps = 17;
+inline constexpr unsigned log_max_qps = 18;
 
 // By engine.
 using Transports = std::vector<std::unique_ptr<generic::Transport>>;

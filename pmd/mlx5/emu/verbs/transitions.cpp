@@ -134,7 +134,13 @@ Outcome<> check_receiver(const Hca& hca, ConstView<Qpc> context) {
   if (path.get<bool>(Ads::fl)) {
     return refuse(CommandStatus::bad_parameter, "forced loopback is not offered");
   }
-  return hca.vport().type() == hw::PortType::eth ? check_roce_path(hca, path) : Outcome<>{};
+  if (hca.vport().type() == hw::PortType::eth) {
+    return check_roce_path(hca, path);
+  }
+  if (hca.vport().requires_grh() && !path.get<bool>(Ads::grh)) {
+    return refuse(CommandStatus::bad_parameter, "this function's paths need a GRH");
+  }
+  return {};
 }
 
 Outcome<> check_context(const Hca& hca, ConstView<Qpc> context) {

@@ -3,12 +3,13 @@
 
 #include <rte_ether.h>
 
+#include <array>
+
 #include "lib/base/device_args.hpp"
-#include "lib/wire/address.hpp"
 
-namespace rdmadev::emu {
+namespace rdmadev {
 
-inline Result<std::optional<wire::Mac>> take_mac(DeviceArgs& args) {
+inline Result<std::optional<std::array<uint8_t, RTE_ETHER_ADDR_LEN>>> take_mac(DeviceArgs& args) {
   const auto text = RDMADEV_TRY(args.take("mac"));
   if (!text) {
     return std::nullopt;
@@ -22,4 +23,4 @@ inline Result<std::optional<wire::Mac>> take_mac(DeviceArgs& args) {
   return std::to_array(address.addr_bytes);
 }
 
-}  // namespace rdmadev::emu
+}  // namespace rdmadev
