@@ -18,6 +18,15 @@ int guard_poll(Cq& cq, const std::atomic<bool>& blocker, const auto& poll) {
       cq.native->device.progress_and_poll(*cq.native, nullptr, 0);
     }
     count = poll();
+    // A step of an emulated card can use up several batches of receives. Were each poll to step it,
+    // a program would fall behind until its queue is empty, and an RNR NAK stops the sender for
+    // long.
+    constexpr int large_batch = 8;
+    constexpr int polls_to_catch_up = 4;
+    if (count >= large_batch) {
+      cq.native->polls_until_progress =
+          std::max(cq.native->polls_until_progress, polls_to_catch_up);
+    }
     cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
     in_vain = count == 0 && cq.empty_polls % empty_polls_per_yield == 0;
     return 0;
