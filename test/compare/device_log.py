@@ -23,9 +23,11 @@ OWN_CHOICE = {"dbr_addr", "db_record_addr_l", "uar_page", "c_eqn_or_apu_element"
 # These are drawn at random, or follow from which physical pages the memory happens to have.
 ACCIDENTS = {"mkey_7_0", "log_page_size", "log_wq_pg_sz", "translations_octword_size",
              "translations_octword_actual_size", "db_record_addr_h", "entity_size"}
-# What Linux's network interface and timers ask for meanwhile.
+# What Linux's network interface and timers ask for meanwhile, and the doorbell pages that libmlx5
+# takes as its QPs grow in number.
 BACKGROUND = re.compile(r"access_reg|manage_pages|query_(nic_|hca_)?vport.*|query_q_counter"
-                        r"|(un)?map_icm|query_port|dump_eth_stats|mad_ifc|query_qp")
+                        r"|(un)?map_icm|query_port|dump_eth_stats|mad_ifc|query_qp"
+                        r"|(de)?alloc_uar")
 
 
 def fields_of(text):
