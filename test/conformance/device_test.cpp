@@ -32,9 +32,9 @@ TEST_F(Device, DescribesItself) {
 
 // Or a lost capability would only turn tests into skips.
 TEST_F(DeviceOnEmulator, ItLacksOnlyWhatItsFamilyDoes) {
+  const bool lacks_tags = target.has_key("issi=0") || target.has_key("model=cx4lx");
   const std::map<std::string, uint64_t> lacking = {
-      {"mlx5",
-       RDMADEV_CAP_MASKED_ATOMIC | (target.has_key("issi=0") ? RDMADEV_CAP_TAG_MATCHING : 0)},
+      {"mlx5", RDMADEV_CAP_MASKED_ATOMIC | (lacks_tags ? RDMADEV_CAP_TAG_MATCHING : 0)},
       {"mlx4", RDMADEV_CAP_TAG_MATCHING},
       {"qedr", ~uint64_t{RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG}}};
   if (!lacking.contains(target.info.driver)) {
