@@ -23,9 +23,10 @@ rdmadev_sge inline_element(const Completion& completion) {
 
 }  // namespace
 
-Poller::Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes,
-               unsigned number)
+Poller::Poller(rdmadev_device* device, rdmadev_event_channel* events, rdmadev_pd* pd,
+               Subsystems& subsystems, const Sizes& sizes, unsigned number)
     : device_(device),
+      events_(events),
       pd_(pd),
       subsystems_(subsystems),
       sizes_(sizes),
@@ -50,8 +51,10 @@ void Poller::make_queues() {
   // Only a command that holds a buffer posts sends, and at most two at a time.
   const size_t completions = sizes_.receives + 2 * BufferPools::most_leases(sizes_.buffers) +
                              size_t{own_sends} * max_connections;
-  cq_ = rdmadev::create_cq(device_, {.cqe = static_cast<uint32_t>(completions), .context = this});
-  srq_ = rdmadev::create_srq(pd_, {.max_wr = sizes_.receives, .max_sge = 1, .context = this});
+  cq_ = rdmadev::create_cq(
+      device_, {.cqe = static_cast<uint32_t>(completions), .context = this, .channel = events_});
+  srq_ = rdmadev::create_srq(
+      pd_, {.max_wr = sizes_.receives, .max_sge = 1, .context = this, .channel = events_});
   for (size_t index = 0; index < sizes_.receives; ++index) {
     Receive& receive = *new (&receives_.bytes()[index * sizeof(Receive)]) Receive{};
     receive.element = receives_.element(&receive, offsetof(Receive, element));
@@ -208,13 +211,13 @@ void Poller::prepare(Connection& connection, rdmadev_cm_id* id) {
   const uint32_t sends = 2 * connection.depth + own_sends;
   connection.unposted.reserve(sends);
   connection.qp = rdmadev::create_qp(
-      pd_,
-      {.qp_type = RDMADEV_QPT_RC,
-       .send_cq = cq_.get(),
-       .recv_cq = cq_.get(),
-       .srq = srq_.get(),
-       .context = reinterpret_cast<void*>(connection.serial),
-       .cap = {.max_send_wr = sends, .max_send_sge = 1, .max_inline_data = sizeof(Completion)}});
+      pd_, {.qp_type = RDMADEV_QPT_RC,
+            .send_cq = cq_.get(),
+            .recv_cq = cq_.get(),
+            .srq = srq_.get(),
+            .context = reinterpret_cast<void*>(connection.serial),
+            .cap = {.max_send_wr = sends, .max_send_sge = 1, .max_inline_data = sizeof(Completion)},
+            .channel = events_});
   connection.qp_number = rdmadev_qp_num(connection.qp.get());
   constexpr uint32_t no_remote_access = 0;
   rdmadev::check(rdmadev_cm_attach_qp(id, connection.qp.get(), no_remote_access));

@@ -43,8 +43,8 @@ class Poller {
   };
 
   // `number` is its place in Shares.
-  Poller(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const Sizes& sizes,
-         unsigned number);
+  Poller(rdmadev_device* device, rdmadev_event_channel* events, rdmadev_pd* pd,
+         Subsystems& subsystems, const Sizes& sizes, unsigned number);
   Poller(const Poller&) = delete;
   ~Poller();
 
@@ -118,6 +118,7 @@ class Poller {
   }
 
   rdmadev_device* device_;
+  rdmadev_event_channel* events_;
   rdmadev_pd* pd_;
   Subsystems& subsystems_;
   Sizes sizes_;

@@ -32,16 +32,16 @@ std::optional<Refusal> fault_of(const rdmadev_cm_event& event, const QueueReques
 }  // namespace
 
 Port::Port(rdmadev_device* device, rdmadev_pd* pd, Subsystems& subsystems, const PortConfig& config)
-    : device_(device),
-      subsystems_(subsystems),
+    : subsystems_(subsystems),
       id_(config.index + 1),
       is_infiniband_(is_infiniband(device)),
+      events_(rdmadev::create_event_channel(device)),
       channel_(rdmadev::cm_create_channel(device)),
       listener_(rdmadev::cm_create_id(channel_.get())) {
   rdmadev::check(rdmadev_query(device, &info_));
   const unsigned pollers = config.threads + 1;
   for (unsigned index = 0; index < pollers; ++index) {
-    pollers_.push_back(std::make_unique<Poller>(device, pd, subsystems,
+    pollers_.push_back(std::make_unique<Poller>(device, events_.get(), pd, subsystems,
                                                 index == 0 ? admin_sizes : io_sizes,
                                                 config.index * pollers + index));
   }
@@ -66,9 +66,9 @@ Activity Port::poll_control(Time now) {
   return has_worked ? Activity::busy : activity;
 }
 
-// This is the target's only use of the device's event queue.
 void Port::take_device_events() {
-  for (rdmadev_event event; has_room_for_orders() && rdmadev_get_event(device_, &event) == 0;) {
+  for (rdmadev_event event;
+       has_room_for_orders() && rdmadev_get_channel_event(events_.get(), &event) == 0;) {
     take_device_event(event);
   }
 }
@@ -87,7 +87,6 @@ void Port::take_device_event(const rdmadev_event& event) {
                                      event.type == RDMADEV_EVENT_PORT_ERR ? "down" : "up");
     case RDMADEV_EVENT_CQ_ERR:
     case RDMADEV_EVENT_SRQ_ERR:
-      // Another part of the application may own the queue.
       if (const auto owner =
               std::ranges::find(pollers_, event.context, &std::unique_ptr<Poller>::get);
           owner != pollers_.end()) {

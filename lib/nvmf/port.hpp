@@ -39,10 +39,10 @@ class Port {
   void order_all(Order::Kind kind);
   void order(void* context, Order::Kind kind);
 
-  rdmadev_device* device_;
   Subsystems& subsystems_;
   uint16_t id_;
   bool is_infiniband_;
+  rdmadev::EventChannel events_;
   rdmadev::CmChannel channel_;
   rdmadev::CmId listener_;
   std::vector<std::unique_ptr<Poller>> pollers_;  // that of the admin queues is the first

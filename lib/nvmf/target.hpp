@@ -13,7 +13,8 @@ struct TargetConfig {
   std::optional<uint8_t> type_of_service;  // by default, each host's own
 };
 
-// It serves the same subsystems on every address of its devices, and takes the devices' events.
+// It serves the same subsystems on every address of its devices. It has event channels of its own,
+// so the application may use the devices too.
 class Target {
  public:
   // Opens the namespaces, or throws.

@@ -124,8 +124,15 @@ TEST_P(FailedCq, EndsOnlyTheConnectionsThatUseIt) {
   const auto host = connect();
   HostQueue& spared = host->add_queue(8);
   HostQueue& doomed = host->add_queue(8);
-  overrun(rdmadev::create_cq(target_device.get(), {.cqe = 4}).get());
+  const rdmadev::Cq foreign = rdmadev::create_cq(target_device.get(), {.cqe = 4});
+  overrun(foreign.get());
   expect_service(*host, doomed);
+  // The target has left that CQ's event to its owner.
+  await([&] {
+    rdmadev_event event{};
+    return rdmadev_get_event(target_device.get(), &event) == 0 &&
+           event.type == RDMADEV_EVENT_CQ_ERR;
+  });
 
   Poller& poller = target->port(0).io_poller(1);
   polling_threads = 1;
