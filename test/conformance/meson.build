@@ -9,7 +9,7 @@ conformance_fixture = declare_dependency(
 )
 
 conformance = executable('rdmadev-conformance',
-  'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'notify_test.cpp',
+  'device_test.cpp', 'error_test.cpp', 'fast_region_test.cpp', 'indirect_region_test.cpp', 'notify_test.cpp',
   'queue_test.cpp', 'region_test.cpp',
   'service_test.cpp', 'shared_queue_test.cpp', 'state_test.cpp', 'tag_test.cpp',
   'transfer_test.cpp', 'window_test.cpp',
@@ -35,7 +35,7 @@ foreach name, arguments : {
     suite: 'awkward' in name ? [] : 'slow_if_sanitized')
 endforeach
 
-# mlx4 has no tag matching.
+# mlx4 has no tag matching and no indirect regions.
 foreach name, arguments : {
   'plain': ['emu_mlx4,ip=192.0.2.1/24'],
   'awkward': ['emu_mlx4,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
@@ -45,14 +45,14 @@ foreach name, arguments : {
   'service-lcore': ['emu_mlx4,ip=192.0.2.1/24,prefetch=early', '--quick', '--service-lcore'],
 }
   test('conformance-mlx4-' + name, conformance,
-    args: ['--gtest_brief=1', '--gtest_filter=-Tags.*:*/tag_matching', '--dev'] + arguments,
+    args: ['--gtest_brief=1', '--gtest_filter=-Tags.*:*/tag_matching:IndirectRegions.*', '--dev'] + arguments,
     is_parallel: name != 'service-lcore', timeout: 600,
     suite: 'awkward' in name ? [] : 'slow_if_sanitized')
 endforeach
 
 # qedr has RC alone, with plain SRQs and no windows, and cannot resize a CQ.
 beyond_qedr = ':'.join('Unreliable*', 'Datagrams.*', 'Xrc.*', 'Tags.*', '*/xrc', '*/tag_matching',
-  'Windows.*', 'Type/AnyWindow.*', 'Queues.Resizing*')
+  'Windows.*', 'Type/AnyWindow.*', 'Queues.Resizing*', 'IndirectRegions.*')
 foreach name, arguments : {
   'plain': ['emu_qedr,ip=192.0.2.1/24'],
   'awkward': ['emu_qedr,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],

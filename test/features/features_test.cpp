@@ -20,6 +20,7 @@ const std::map<std::string, uint64_t> capabilities = {CAPABILITY(UC),
                                                       CAPABILITY(SRQ),
                                                       CAPABILITY(TAG_MATCHING),
                                                       CAPABILITY(FAST_REG),
+                                                      CAPABILITY(INDIRECT_MR),
                                                       CAPABILITY(MW_TYPE_1),
                                                       CAPABILITY(MW_TYPE_2),
                                                       CAPABILITY(RESIZE_CQ)};
@@ -28,7 +29,7 @@ const std::map<std::string, uint64_t> capabilities = {CAPABILITY(UC),
 const std::map<std::string, uint32_t rdmadev_info::*> limits = {
     LIMIT(max_msg_sz),         LIMIT(max_qp),         LIMIT(max_qp_wr), LIMIT(max_sge),
     LIMIT(max_inline_data),    LIMIT(max_qp_rd_atom), LIMIT(max_cqe),   LIMIT(max_mr),
-    LIMIT(max_fast_reg_pages), LIMIT(max_srq_wr),     LIMIT(max_tags)};
+    LIMIT(max_fast_reg_pages), LIMIT(max_srq_wr),     LIMIT(max_tags),  LIMIT(max_mr_ranges)};
 
 const std::array keys = {"link=ib", "roce=v1", "roce=v2"};
 

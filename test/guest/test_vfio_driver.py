@@ -199,7 +199,8 @@ def test_an_mlx4s_tables_are_in_hugepages(two_families):
 @pytest.mark.long
 def test_conformance_of_mlx4(guest):
     run = guest.run(f"{HIDE_DPDK_DRIVERS}; rdmadev-conformance --dev $HCA0 --quick --gtest_brief=1"
-                    " --gtest_filter='-Tags.*:*/tag_matching:*OnEmulator*'", "mlx4:vfio")
+                    " --gtest_filter='-Tags.*:*/tag_matching:IndirectRegions.*:*OnEmulator*'",
+                    "mlx4:vfio")
     assert int(re.search(r"PASSED  \] (\d+) tests", run.output())[1]) > 100
     assert "SKIPPED" not in run.stdout and not re.search(CARD_COMPLAINS, run.stderr)
 

@@ -183,6 +183,11 @@ void Capabilities::describe(rdmadev_info& info) const {
   info.max_srq_sge = data_units(receive_wqe, 1);
   if ((info.capabilities & RDMADEV_CAP_FAST_REG) != 0) {
     info.max_fast_reg_pages = power_of_two(caps[Cap::log_max_klm_list_size], 16);
+    // Linux goes by the same bit for IBK_SG_GAPS_REG. A UMR counts its list's entries in 16 bits.
+    if (caps[Cap::imaicl] != 0) {
+      info.capabilities |= RDMADEV_CAP_INDIRECT_MR;
+      info.max_mr_ranges = power_of_two(caps[Cap::log_max_klm_list_size], 15);
+    }
   }
   if ((info.capabilities & RDMADEV_CAP_TAG_MATCHING) != 0) {
     info.max_tags = power_of_two(caps[Cap::log_tag_matching_list_sz], 16) - 1;

@@ -69,6 +69,10 @@ class Driver final : public Hca {
   Result<std::unique_ptr<rdmadev_mr>> alloc_mr(rdmadev_pd& pd, uint32_t max_pages) override {
     return MemoryRegion::allocate(adapter_, pd, max_pages);
   }
+  Result<std::unique_ptr<rdmadev_mr>> alloc_indirect_mr(rdmadev_pd& pd,
+                                                        uint32_t max_ranges) override {
+    return MemoryRegion::allocate(adapter_, pd, max_ranges, hw::MkeyAccessMode::klms);
+  }
   Result<std::unique_ptr<rdmadev_mw>> alloc_mw(rdmadev_pd& pd, rdmadev_mw_type type) override {
     return MemoryWindow::allocate(adapter_, pd, type);
   }

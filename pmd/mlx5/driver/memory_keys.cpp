@@ -197,17 +197,18 @@ Result<> MemoryRegion::reregister(Registration next) {
 }
 
 Result<std::unique_ptr<MemoryRegion>> MemoryRegion::allocate(Adapter& adapter, rdmadev_pd& pd,
-                                                             uint32_t max_pages) {
-  const uint64_t list_bytes = align_up(max_pages * sizeof(uint64_t), hw::umr_list_padding);
+                                                             uint32_t entries,
+                                                             hw::MkeyAccessMode mode) {
   auto region = std::make_unique<MemoryRegion>(adapter);
   region->pd = &pd;
-  region->max_pages = max_pages;
+  region->max_pages = entries;
+  region->is_indirect = mode == hw::MkeyAccessMode::klms;
+  const uint64_t list_bytes = align_up(entries * region->list_entry_size(), hw::umr_list_padding);
   region->list_ = RDMADEV_TRY(adapter.device.memory().allocate(list_bytes, "a page list"));
   RDMADEV_TRY(region->expose_list(static_cast<ProtectionDomain&>(pd)));
 
-  Command creation =
-      free_key_creation(adapter, pd, hw::MkeyAccessMode::mtt, list_bytes / hw::octword_size);
-  context_of(creation).set(Mkc::log_page_size, page_4k.shift);
+  Command creation = free_key_creation(adapter, pd, mode, list_bytes / hw::octword_size);
+  context_of(creation).set(Mkc::log_page_size, region->log_page_size());
   const Result<uint32_t> key = create_key(adapter, std::move(creation));
   if (!key) {
     (void)region->release_list_key();
@@ -232,6 +233,10 @@ Result<> MemoryRegion::expose_list(ProtectionDomain& domain) {
 
 Result<> MemoryRegion::release_list_key() {
   return std::exchange(owns_list_key_, false) ? destroy_key(adapter_, list_key_) : Result<>{};
+}
+
+void MemoryRegion::set_range(uint64_t index, const rdmadev_sge& range) {
+  store(list_.data() + index * sizeof(hw::Klm), hw::Klm{range.length, range.lkey, range.addr});
 }
 
 void MemoryRegion::set_page(uint64_t index, Iova page) {

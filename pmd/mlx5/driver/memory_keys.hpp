@@ -41,16 +41,26 @@ inline uint32_t number_of(const rdmadev_pd& pd) {
 class MemoryRegion final : public rdmadev_mr {
  public:
   static Result<Started<rdmadev_mr>> start_register(Adapter& adapter, Registration registration);
-  static Result<std::unique_ptr<MemoryRegion>> allocate(Adapter& adapter, rdmadev_pd& pd,
-                                                        uint32_t max_pages);
+  // For fast registration, with a list of pages (mtt) or of byte ranges (klms).
+  static Result<std::unique_ptr<MemoryRegion>> allocate(
+      Adapter& adapter, rdmadev_pd& pd, uint32_t entries,
+      hw::MkeyAccessMode mode = hw::MkeyAccessMode::mtt);
 
   explicit MemoryRegion(Adapter& adapter) : rdmadev_mr(adapter.device), adapter_(adapter) {}
   Result<> destroy() override;
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override;
+  void set_range(uint64_t index, const rdmadev_sge& range) override;
 
   // Fast registration: the private list, and how the device reaches it.
+  hw::MkeyAccessMode list_mode() const {
+    return is_indirect ? hw::MkeyAccessMode::klms : hw::MkeyAccessMode::mtt;
+  }
+  // A byte range takes twice the room of a page.
+  uint64_t list_entry_size() const { return is_indirect ? hw::octword_size : sizeof(Be64); }
+  // Linux leaves it zero for byte ranges.
+  uint32_t log_page_size() const { return is_indirect ? 0 : page_4k.shift; }
   std::byte* list() const { return list_.data(); }
   hw::DataSegment list_pointer(uint32_t bytes) const { return {bytes, list_key_, list_address_}; }
 

@@ -58,7 +58,8 @@ bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& reques
   constexpr uint64_t fields = mask::len | mask::page_size | mask::start_addr | mask::en_rinval |
                               mask::key | mask::lr | mask::lw | mask::rr | mask::rw |
                               mask::small_fence | mask::free;
-  const uint32_t list_bytes = align_up(region.pages * sizeof(uint64_t), hw::umr_list_padding);
+  const uint32_t list_bytes =
+      align_up(region.pages * region.list_entry_size(), hw::umr_list_padding);
   const bool inline_list = list_bytes == hw::umr_list_padding;
   const uint16_t octwords = list_bytes / hw::octword_size;
 
@@ -67,14 +68,14 @@ bool write_register(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& reques
   set_access(context, access);
   context.set(Mkc::lr, true)
       .set(Mkc::umr_en, true)
-      .set(Mkc::access_mode_1_0, hw::MkeyAccessMode::mtt)
+      .set(Mkc::access_mode_1_0, region.list_mode())
       .set(Mkc::qpn, hw::mkey_any_qp)
       .set(Mkc::mkey_7_0, request.new_rkey)
       .set(Mkc::en_rinval, true)
       .set(Mkc::start_addr, region.address)
       .set(Mkc::len, region.length)
       .set(Mkc::translations_octword_size, octwords)
-      .set(Mkc::log_page_size, page_4k.shift);
+      .set(Mkc::log_page_size, region.log_page_size());
   if (inline_list) {
     std::memcpy(wqe.reserve(hw::umr_list_padding), region.list(), hw::umr_list_padding);
   } else {
