@@ -192,14 +192,16 @@ def test_the_debian_packages(packages, tmp_path):
 
 
 @pytest.mark.long
-def test_the_target_serves_in_a_fresh_root(repository, packages):
+def test_the_target_serves_in_a_fresh_root(repository, packages, tmp_path):
     job = repository / "test/nvmf/fresh_root.sh"
     files = [file for name in ("librdmadev0", "rdmadev") for file in packages.glob(f"{name}_*.deb")]
-    output = output_of(
+    output_of(
         "mmdebstrap", "--variant=essential", "--format=null", "--include=systemd",
         *(f"--include={file}" for file in files), "--hook-dir=/usr/share/mmdebstrap/hooks/"
         "file-mirror-automount", f"--customize-hook=upload {job} /job",
-        '--customize-hook=unshare -n chroot "$1" sh -e /job', "bookworm", "-")
+        '--customize-hook=unshare -n chroot "$1" sh -e /job >output', "bookworm", "-",
+        cwd=tmp_path)
+    output = (tmp_path / "output").read_text()
     assert '"ios": 1000' in output and '"errors": 0' in output
     assert "reloaded /etc/rdmadev/nvmf.ini" in output and "\nstopped\n" in output
 

@@ -9,14 +9,14 @@ echo 'SERVE_OPTIONS="--dev emu_mlx5,fabric=/run/lab,ip=192.0.2.1/24"' >>/etc/def
 set -a
 # shellcheck source=/dev/null
 . "$(sed -n 's/^EnvironmentFile=//p' $unit)"
-: >/run/log
-sh -c "exec $(sed -n 's/^ExecStart=//p' $unit)" >>/run/log &
+: >/run/target.log
+sh -c "exec $(sed -n 's/^ExecStart=//p' $unit)" >>/run/target.log &
 MAINPID=$!
 trap 'kill $MAINPID' EXIT
 
 # TEXT
 await_line() {
-  until grep -q "$1" /run/log; do
+  until grep -q "$1" /run/target.log; do
     kill -0 $MAINPID
     sleep 0.1
   done
@@ -30,4 +30,4 @@ rdmadev-nvmf bench --dev emu_mlx5,fabric=/run/lab,ip=192.0.2.2/24 --peer 192.0.2
 trap - EXIT
 kill $MAINPID
 wait $MAINPID
-cat /run/log
+cat /run/target.log
