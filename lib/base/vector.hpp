@@ -26,25 +26,6 @@ inline Vector8 to_big_endian(Vector32 words) {
   return pick_bytes<3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12>(words);
 }
 
-// From 1 to 48 bytes, with no call, and no read past them.
-inline void copy_short(std::byte* to, const std::byte* from, size_t size) {
-  const auto ends = [&]<class Piece>(Piece) {
-    store(to, load<Piece>(from));
-    store(to + size - sizeof(Piece), load<Piece>(from + size - sizeof(Piece)));
-  };
-  if (size >= 16) {
-    store(to + size / 2 - 8, load<Vector8>(from + size / 2 - 8));
-    ends(Vector8{});
-  } else if (size >= 8) {
-    ends(uint64_t{});
-  } else if (size >= 4) {
-    ends(uint32_t{});
-  } else {
-    to[size / 2] = from[size / 2];
-    ends(uint8_t{});
-  }
-}
-
 // Any number of bytes, with no call, and no read past them. A loop around it keeps its registers.
 inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
   const auto copy = [&]<class Piece>(Piece, size_t offset) {

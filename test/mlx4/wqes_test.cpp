@@ -1,10 +1,33 @@
 // The rules for WQEs that silicon has, each broken once.
+#include <numeric>
+
 #include "test/mlx4/rig.hpp"
 
 namespace rdmadev::mlx4 {
 namespace {
 
 using hw::WqeOpcode;
+
+// A WQE that is put together by hand.
+class WqeDraft {
+ public:
+  hw::ControlSegment& control() { return control_; }
+  void add(const auto& segment) {
+    std::ranges::copy(std::as_bytes(std::span{&segment, 1}), std::back_inserter(segments_));
+  }
+
+  // With no doorbell. The card runs only while the test polls, so any order of stores does.
+  void add_to(SendQueue& queue) {
+    control_.fence_size = 1 + segments_.size() / hw::wqe_unit_size;
+    queue.open(queue.cursor, control_, 0);
+    std::ranges::copy(segments_, queue.cursor.wqe + sizeof control_);
+    queue.close(queue.cursor, control_);
+  }
+
+ private:
+  hw::ControlSegment control_{};
+  std::vector<std::byte> segments_;
+};
 
 class Wqes : public Rig {
  protected:
@@ -24,8 +47,8 @@ class Wqes : public Rig {
   }
 
   std::optional<uint32_t> run(WqeDraft draft) {
-    qp().send.commit(draft, 0, 0);
-    qp().send.ring_doorbell<false>();
+    draft.add_to(qp().send);
+    qp().send.ring_doorbell();
     return next_status();
   }
 
@@ -95,7 +118,7 @@ TEST_F(Wqes, OnlyTheEarlyCardNeedsNoDoorbell) {
     open(early ? ",prefetch=early" : "");
     ASSERT_EQ(next_status(), std::nullopt);
     WqeDraft draft = write(1);
-    qp().send.commit(draft, 0, 0);
+    draft.add_to(qp().send);
     EXPECT_EQ(next_status().has_value(), early);
   }
 }
@@ -112,6 +135,54 @@ TEST_F(Wqes, TheDriverStampsWhatItHasUsedLapAfterLap) {
     ASSERT_EQ(rdmadev_post_send(loop->qp, &request, 1), 1);
     ASSERT_EQ(next_status(), RDMADEV_WC_SUCCESS) << last_logged();
   }
+}
+
+TEST_F(Wqes, ARequestThatIsRefusedHalfWayLeavesTheStamps) {
+  open(",prefetch=early");
+  std::array<rdmadev_sge, 4> elements;
+  elements.fill({loop->source.addr, 4, loop->source.lkey});
+  elements[3].length = 1U << 31;
+  rdmadev_send_wr request = loop->write(0);
+  request.sg_list = elements.data();
+  request.num_sge = elements.size();
+  ASSERT_EQ(rdmadev_post_send(loop->qp, &request, 1), 0);
+  EXPECT_EQ(load<uint32_t>(qp().send.wqe_at(0) + hw::wqe_block_size), hw::wqe_stamp);
+  ASSERT_EQ(next_status(), std::nullopt);
+  elements[2].length = elements[3].length = 8;
+  ASSERT_EQ(rdmadev_post_send(loop->qp, &request, 1), 1);
+  EXPECT_EQ(next_status(), RDMADEV_WC_SUCCESS) << last_logged();
+}
+
+TEST_F(Wqes, InlineDataMayBeCutAnywhere) {
+  open(",prefetch=early");
+  constexpr uint32_t most = 160;
+  loop->init.cap.max_inline_data = most;
+  loop->init.cap.max_send_sge = 2;
+  check(rdmadev_create_qp(loop->pd, &loop->init, &loop->qp));
+  test::connect_to(loop->qp, device, loop->qp);
+  std::array<uint8_t, most> sent;
+  std::array<uint8_t, most> arrived;
+  rdmadev_mr* target = nullptr;
+  check(rdmadev_reg_mr(loop->pd, arrived.data(), most,
+                       RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_REMOTE_WRITE, &target));
+  const auto from = reinterpret_cast<uintptr_t>(sent.data());
+  for (uint32_t length = 0; length <= most; ++length) {
+    for (uint32_t cut = length % 4; cut <= length; cut += 4) {
+      std::iota(sent.begin(), sent.end(), cut + 1);
+      std::fill(sent.begin() + length, sent.end(), 0);
+      arrived.fill(0);
+      const std::array<rdmadev_sge, 2> pieces{{{from, cut}, {from + cut, length - cut}}};
+      rdmadev_send_wr request = loop->write(0);
+      request.sg_list = pieces.data();
+      request.num_sge = pieces.size();
+      request.send_flags |= RDMADEV_SEND_INLINE;
+      request.wr.rdma = {reinterpret_cast<uintptr_t>(arrived.data()), rdmadev_mr_rkey(target)};
+      ASSERT_EQ(rdmadev_post_send(loop->qp, &request, 1), 1);
+      ASSERT_EQ(next_status(), RDMADEV_WC_SUCCESS) << last_logged();
+      ASSERT_EQ(arrived, sent) << length << " bytes, cut at " << cut;
+    }
+  }
+  check(rdmadev_dereg_mr(target));
 }
 
 TEST_F(Wqes, AnInlineSegmentEndsWithItsBlock) {

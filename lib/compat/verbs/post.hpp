@@ -33,8 +33,8 @@ class VerbsSendView {
 
   uint64_t id() const { return request_.wr_id; }
   uint32_t word() const {
-    return request_.opcode == IBV_WR_SEND_WITH_INV ? request_.invalidate_rkey
-                                                   : be32toh(request_.imm_data);
+    return request_.opcode >= IBV_WR_LOCAL_INV ? request_.invalidate_rkey
+                                               : be32toh(request_.imm_data);
   }
   std::span<const ibv_sge> elements() const {
     return {request_.sg_list, static_cast<unsigned>(request_.num_sge)};

@@ -18,6 +18,12 @@ inline constexpr CqeOwner no_owner = UINT32_MAX;
 inline CqeOwner srq_as_owner(uint32_t number) { return number | 1U << 24; }
 using CqeOwners = std::array<CqeOwner, 2>;
 
+// What came of an entry. On some cards one entry gives several completions, a call for each.
+struct Yield {
+  bool has_completion;
+  bool ends_entry = true;
+};
+
 template <class Cqe, CqeOwners (*owners_of)(const Cqe&)>
 class Backlog {
  public:
@@ -48,14 +54,16 @@ class Backlog {
     return remove_waiting(ring, from, is_owned, drop);
   }
 
-  // `complete(cqe, next)` stores an entry's completions from `next` on, and says whether all
-  // fitted.
+  // `complete(cqe, completion)` returns a Yield.
   template <class Complete>
   uint16_t poll(std::span<rdmadev_wc> completions, const Complete& complete) {
     rdmadev_wc* next = completions.data();
-    while (!empty() && next != completions.data() + completions.size() &&
-           complete(entries_.front().cqe, next)) {
-      entries_.pop_front();
+    while (!empty() && next != completions.data() + completions.size()) {
+      const Yield yield = complete(entries_.front().cqe, *next);
+      next += yield.has_completion ? 1 : 0;
+      if (yield.ends_entry) {
+        entries_.pop_front();
+      }
     }
     return next - completions.data();
   }

@@ -76,6 +76,12 @@ template <class Queue>
   return count == 1 && queue.post_alone(*requests) ? 1 : post_receive_array(queue, requests, count);
 }
 
+// For a Qp with a `receive`.
+template <class Qp>
+uint16_t post_to_own_queue(rdmadev_qp* qp, const rdmadev_recv_wr* requests, uint16_t count) {
+  return static_cast<Qp&>(*qp).receive.post(requests, count);
+}
+
 // The device fetches receive WQEs when a packet needs one.
 inline void publish_receives(void* record, uint16_t posted) {
   rte_io_wmb();

@@ -1,6 +1,7 @@
 // Creating, resizing, cleaning and destroying a CQ.
 #include "pmd/mlx4/driver/completion_queue.hpp"
 
+#include "pmd/mlx4/driver/poll.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 #include "pmd/mlx4/hw/uar.hpp"
 
@@ -12,7 +13,7 @@ Result<CompletionQueue::Buffer> CompletionQueue::Buffer::allocate(Adapter& adapt
   const unsigned log_stride = adapter.caps.log_cqe_size();
   auto memory =
       RDMADEV_TRY(adapter.allocate_queue(uint64_t{size} << log_stride, "a completion queue"));
-  const EntryRing<hw::Cqe> ring{memory.buffer.data(), size, log_stride};
+  const CqeRing ring{memory.buffer.data(), size, log_stride};
   return Buffer{ring, std::move(memory)};
 }
 
@@ -22,15 +23,19 @@ Record<CqContext> CompletionQueue::Buffer::context() const {
   return context;
 }
 
+CompletionQueue::CompletionQueue(Adapter& adapter)
+    : PolledQueue(adapter.device), adapter_(adapter) {}
+
 Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapter,
                                                                  uint32_t entries) {
   auto cq = std::make_unique<CompletionQueue>(adapter);
   cq->number_ = RDMADEV_TRY(adapter.take_cq());
-  cq->buffer_ = RDMADEV_TRY(Buffer::allocate(adapter, ring_size_for(entries)));
+  Buffer buffer = RDMADEV_TRY(Buffer::allocate(adapter, ring_size_for(entries)));
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
-  cq->pmd_poll = poll_running;
-  cq->poll.set(poll_running);
-  auto context = cq->buffer_.context();
+  auto context = buffer.context();
+  cq->ring_ = buffer.ring;
+  cq->memory_ = std::move(buffer.memory);
+  cq->read_from(0);
   context.view()
       .set(CqContext::usr_page, adapter.uar)
       .set(CqContext::comp_eqn, adapter.events.number())
@@ -52,7 +57,7 @@ Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
 
 // An entry does not say whether its message was solicited, so any receive counts.
 bool CompletionQueue::holds_completion(bool solicited_only) const {
-  return any_written(buffer_.ring, consumed_, [&](const hw::Cqe& cqe) {
+  return any_written(ring_, consumed_, [&](const hw::Cqe& cqe) {
     return !solicited_only || !cqe.is_send() || hw::CqeOpcode{cqe.opcode()} == hw::CqeOpcode::error;
   });
 }
@@ -77,8 +82,8 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(backlog_.size() + count_written(buffer_.ring, consumed_), entries));
-  if (ring_size_for(entries) == buffer_.ring.size()) {
+  RDMADEV_TRY(check_waiting_fit(waiting(), entries));
+  if (ring_size_for(entries) == ring_.size()) {
     return {};
   }
   Buffer next = RDMADEV_TRY(Buffer::allocate(adapter_, ring_size_for(entries)));
@@ -89,28 +94,20 @@ Result<> CompletionQueue::resize(uint32_t entries) {
   const auto is_marker = [](const hw::Cqe& cqe) {
     return cqe.opcode() == to_underlying(hw::CqeOpcode::resize);
   };
-  if (Result<> moved = move_waiting(buffer_.ring, next.ring, consumed_, is_marker); !moved) {
+  if (Result<> moved = move_waiting(ring_, next.ring, consumed_, is_marker); !moved) {
     device.fail(moved.error());
     return moved;
   }
-  buffer_ = std::move(next);
-  ++consumed_;
-  publish_consumed();
+  ring_ = next.ring;
+  memory_ = std::move(next.memory);
+  consume(1);
   return {};
-}
-
-CqeOwners CompletionQueue::owners_of(const hw::Cqe& cqe) {
-  return {cqe.qpn(), is_xrc_receive(cqe) ? srq_as_owner(cqe.rqpn()) : no_owner};
 }
 
 void CompletionQueue::remove_entries_of(CqeOwner owner) {
   rdmadev_wc unseen;
-  consumed_ = backlog_.remove(owner, buffer_.ring, consumed_,
-                              [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
+  remove_entries(owner, [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
   publish_consumed();
-  if (!backlog_.empty()) {
-    expect_software_completions();
-  }
 }
 
 }  // namespace rdmadev::mlx4

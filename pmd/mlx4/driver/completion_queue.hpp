@@ -1,24 +1,58 @@
 // A completion queue.
 #pragma once
 
-#include "lib/rdmadev/rings/backlog.hpp"
+#include "lib/rdmadev/rings/polled_queue.hpp"
 #include "pmd/mlx4/driver/adapter.hpp"
 
 namespace rdmadev::mlx4 {
 
-class CompletionQueue final : public rdmadev_cq {
+// Its entry names the shared queue, since the QP has none and may be gone.
+inline bool is_xrc_receive(const hw::Cqe& cqe) {
+  return !cqe.is_send() && (cqe.qpn() & hw::qpn_xrc_target) != 0;
+}
+
+// See polled_queue.hpp.
+struct CqeRing : EntryRing<hw::Cqe> {
+  using EntryRing::EntryRing;
+
+  void put(uint32_t counter, hw::Cqe cqe) const {
+    cqe.owner_sr_opcode = (cqe.owner_sr_opcode & ~owner_bit) | owner_at(counter);
+    at(counter) = cqe;
+  }
+
+  static CqeOwners owners_of(const hw::Cqe& cqe) {
+    return {cqe.qpn(), is_xrc_receive(cqe) ? srq_as_owner(cqe.rqpn()) : no_owner};
+  }
+
+  // A run has one QP's sends or its receives, with any opcode but that of a failure.
+  class Likeness {
+   public:
+    explicit Likeness(const hw::Cqe& first)
+        : owner_and_side_(first.owner_sr_opcode & ~hw::cqe_opcode_mask),
+          raw_qpn_(first.vlan_my_qpn.raw()) {}
+
+    bool fits(const hw::Cqe& cqe) const {
+      const uint8_t opcode = read_owner_byte(cqe.owner_sr_opcode) ^ owner_and_side_;
+      rte_io_rmb();
+      return opcode < to_underlying(hw::CqeOpcode::error) && cqe.vlan_my_qpn.raw() == raw_qpn_;
+    }
+
+   private:
+    uint8_t owner_and_side_;
+    uint32_t raw_qpn_;
+  };
+};
+
+class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, CqeRing> {
  public:
   static Result<std::unique_ptr<CompletionQueue>> create(Adapter& adapter, uint32_t entries);
 
-  explicit CompletionQueue(Adapter& adapter) : rdmadev_cq(adapter.device), adapter_(adapter) {}
+  explicit CompletionQueue(Adapter& adapter);
   Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;
   bool holds_completion(bool solicited_only) const override;
-  uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
-  uint16_t flush(std::span<rdmadev_wc> completions) override;
-  bool has_software_completions() override;
 
   uint32_t number() const { return *number_; }
   void on_completion_event();
@@ -26,39 +60,36 @@ class CompletionQueue final : public rdmadev_cq {
   void remove_entries_of(CqeOwner owner);
 
  private:
+  friend PolledQueue;
+
   struct Buffer {
     static Result<Buffer> allocate(Adapter& adapter, uint32_t size);
     Record<hw::CqContext> context() const;
 
-    EntryRing<hw::Cqe> ring;
+    CqeRing ring;
     QueueMemory memory;
   };
 
-  static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
-  static uint16_t poll_runs(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
-  static CqeOwners owners_of(const hw::Cqe& cqe);
+  template <class Run>
+  bool complete_run(Run& run);
+  [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
 
-  // False for an entry that gives the caller nothing.
-  bool complete(const hw::Cqe& cqe, rdmadev_wc& completion);
-  bool take_receive(const hw::Cqe& cqe, QueuePair* qp, rdmadev_wc& completion);
-  void publish_consumed();
+  void publish_consumed() {
+    // The device may overwrite an entry once the record has passed it.
+    rte_io_rmb();
+    rte_io_wmb();
+    write_doorbell_record(record_.get(), consumed_ & hw::cq_counter_mask);
+  }
 
   Adapter& adapter_;
-  uint32_t consumed_ = 0;
-  Buffer buffer_;
+  QueueMemory memory_;
   Number number_;
   std::atomic<uint32_t> sequence_ = 1;  // of the next request for an event
   DmaLinePool::Lease record_;
-  Backlog<hw::Cqe, owners_of> backlog_;
 };
 
 inline uint32_t number_of(const rdmadev_cq& cq) {
   return static_cast<const CompletionQueue&>(cq).number();
-}
-
-// Its entry names the shared queue, since the QP has none and may be gone.
-inline bool is_xrc_receive(const hw::Cqe& cqe) {
-  return !cqe.is_send() && (cqe.qpn() & hw::qpn_xrc_target) != 0;
 }
 
 }  // namespace rdmadev::mlx4

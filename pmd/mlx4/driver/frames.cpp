@@ -61,7 +61,7 @@ class EthernetQueue final : public FrameQueue {
     if (frame.size() > slot_size_) {
       return true;
     }
-    rdmadev_sge element = element_of(receive_slots + qp_->send.head % send_slots);
+    rdmadev_sge element = element_of(receive_slots + qp_->send.cursor.head % send_slots);
     element.length = frame.size();
     std::memcpy(reinterpret_cast<void*>(element.addr), frame.data(), frame.size());
     const rdmadev_send_wr request{.sg_list = &element,

@@ -1,4 +1,4 @@
-// Turning requests into WQEs.
+// Turning requests into WQEs. sender.hpp has the transfers.
 #pragma once
 
 #include "pmd/mlx4/driver/queue_pair.hpp"
@@ -8,10 +8,12 @@ namespace rdmadev::mlx4 {
 // The control segment, the longest headers in two inline segments, and the ICRC's segment.
 inline constexpr uint32_t mad_wqe_overhead = 2 * hw::wqe_block_size;
 
-SendBurst::Function choose_post_send(uint32_t qp_type, bool mapped_doorbell);
-uint16_t post_receive(rdmadev_qp* handle, const rdmadev_recv_wr* requests, uint16_t count);
+void choose_post_functions(QueuePair& qp);
 
-// Adds the headers of a datagram from QP0 or QP1, and what the control segment says of them.
-void add_headers(QueuePair& qp, const rdmadev_send_wr& request, WqeDraft& draft);
+// For QP0, QP1 and a raw Ethernet QP.
+uint16_t post_special(rdmadev_qp* qp, const rdmadev_send_wr* requests, uint16_t count);
+
+// Stores the segment of a request that changes a key in the open WQE.
+void write_key_change(QueuePair& qp, const rdmadev_send_wr& request);
 
 }  // namespace rdmadev::mlx4

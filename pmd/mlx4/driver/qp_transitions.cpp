@@ -94,7 +94,7 @@ void QueuePair::write_identity(View<QpContext> context) const {
       .set(QpContext::log_rq_size, log2_floor(receive.capacity))
       .set(QpContext::log_rq_stride, log2_floor(receive.max_segments))
       .set(QpContext::log_sq_size, log2_floor(send.size))
-      .set(QpContext::log_sq_stride, send.log_stride - log_unit)
+      .set(QpContext::log_sq_stride, log2_floor(send.stride) - log_unit)
       .set(QpContext::usr_page, adapter.uar)
       .set(QpContext::local_qpn, number)
       .set(QpContext::ack_req_freq, log_ack_interval)

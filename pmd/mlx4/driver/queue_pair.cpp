@@ -2,7 +2,7 @@
 #include "pmd/mlx4/driver/queue_pair.hpp"
 
 #include "lib/rdmadev/jobs.hpp"
-#include "pmd/mlx4/driver/completion_queue.hpp"
+#include "pmd/mlx4/driver/poll.hpp"
 #include "pmd/mlx4/driver/post.hpp"
 
 namespace rdmadev::mlx4 {
@@ -29,8 +29,7 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(Adapter& adapter, rdmadev_p
   if (volatile std::byte* bar = send.function->bar_mapping(hw::doorbell_bar)) {
     send.doorbell = reinterpret_cast<volatile uint32_t*>(bar + send.doorbell_offset);
   }
-  qp->pmd_post_send = choose_post_send(qp->init.qp_type, send.doorbell != nullptr);
-  qp->pmd_post_recv = post_receive;
+  choose_post_functions(*qp);
   adapter.qps.set(qp->number, qp.get());
   return qp;
 }
@@ -48,17 +47,23 @@ void QueuePair::size_send_queue() {
   while (inline_room(header, stride) < cap.max_inline_data) {
     stride *= 2;
   }
-  send.log_stride = log2_floor(stride);
-  send.size = std::bit_ceil(cap.max_send_wr + hw::send_headroom(send.log_stride));
+  const uint32_t headroom = hw::send_headroom(log2_floor(stride));
+  send.stride = stride;
+  send.headroom_bytes = headroom * send.stride;
+  send.size = std::bit_ceil(cap.max_send_wr + headroom);
   send.slots = std::make_unique<SendSlot[]>(send.size);
   if (cap.max_send_wr == 0) {
     return;
   }
   const uint32_t usable = std::min(stride, adapter.caps.max_send_wqe());
-  cap.max_send_wr = send.capacity = send.size - hw::send_headroom(send.log_stride);
+  cap.max_send_wr = send.capacity = send.size - headroom;
   cap.max_send_sge = std::min((usable - header) / hw::wqe_unit_size, limits.max_sge);
   cap.max_inline_data = std::min(inline_room(header, usable), limits.max_inline_data);
-  send.always_flags = (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  send.always.srcrb_flags =
+      (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::control::cq_update : 0;
+  if ((limits.capabilities & RDMADEV_CAP_ATOMIC) != 0) {
+    send.atomic_bytes = sizeof(uint64_t);
+  }
   if ((init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0) {
     send.key_changes.reserve(send.capacity);
   }
@@ -69,12 +74,13 @@ Result<> QueuePair::allocate_rings() {
   if (init.cap.max_recv_wr != 0) {
     receive.size_for(init.cap);
   }
-  const uint64_t send_bytes = uint64_t{send.size} << send.log_stride;
+  const uint64_t send_bytes = send.size * send.stride;
   const uint64_t receive_bytes = std::max<uint64_t>(receive.ring_bytes(), hw::wqe_unit_size);
   rings_ = RDMADEV_TRY(adapter.allocate_queue(send_bytes + receive_bytes, "a queue pair"));
   // The ring with the larger stride comes first.
-  const bool receive_first = receive.wqe_bytes() > size_t{1} << send.log_stride;
+  const bool receive_first = receive.wqe_bytes() > send.stride;
   send.ring = rings_.buffer.data() + (receive_first ? receive_bytes : 0);
+  send.ring_end = send.ring + send_bytes;
   receive.ring = rings_.buffer.data() + (receive_first ? 0 : send_bytes);
   send.clear();
   record_ = RDMADEV_TRY(adapter.doorbell_records.take());

@@ -1,16 +1,16 @@
 // The ring of send WQEs, and what the driver remembers of each until it completes.
 //
 // The card reads ahead in the ring at any time, 64 bytes at once. It believes a WQE's first block
-// if the owner bit says so, and any other block unless that opens with the stamp. So a block's
-// first word is written last, a WQE's first block last of all, and a used WQE is stamped again
-// before the card can come within reach of it.
+// if the owner bit says so, and any other block unless that opens with the stamp. So the first word
+// of every block is held back until the WQE is whole, and that of its first block is stored last. A
+// used WQE is stamped again before the card can come within reach of it.
 #pragma once
 
 #include <rte_atomic.h>
 
-#include "lib/base/vector.hpp"
 #include "lib/bus/pci_function.hpp"
 #include "lib/rdmadev/rings/key_changes.hpp"
+#include "lib/rdmadev/rings/receive_ring.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 #include "pmd/mlx4/hw/uar.hpp"
 #include "pmd/mlx4/hw/wqe.hpp"
@@ -30,44 +30,81 @@ constexpr uint32_t inline_room(uint32_t header, uint32_t wqe_bytes) {
   return wqe_bytes - header - segments * sizeof(hw::InlineSegment);
 }
 
-// A WQE is put together here, and then copied in the order that the card needs.
-class WqeDraft {
- public:
-  hw::ControlSegment& control() { return *reinterpret_cast<hw::ControlSegment*>(bytes_.data()); }
-  const std::byte* data() const { return bytes_.data(); }
-  uint32_t size() const { return size_; }
+// Stores the word that makes a block count.
+inline void publish(std::byte* block, Be32 word) {
+  rte_io_wmb();
+  __atomic_store_n(reinterpret_cast<uint32_t*>(block), word.raw(), __ATOMIC_RELEASE);
+}
 
-  template <class Segment>
-  void add(const Segment& segment) {
-    store(&bytes_[size_], segment);
-    size_ += sizeof segment;
-  }
+// For a data segment that opens a block. Returns the word that it has left out.
+inline Be32 store_but_first_word(std::byte* block, Vector8 segment) {
+  const auto words = std::bit_cast<Vector32>(segment);
+  store(block + offsetof(hw::DataSegment, lkey), words[1]);
+  store(block + offsetof(hw::DataSegment, addr), std::bit_cast<Vector64>(segment)[1]);
+  return Be32::from_raw(words[0]);
+}
 
-  // Continues the inline data, which end_inline() pads.
-  void add_inline(const void* from, size_t length) {
-    for (const auto* next = static_cast<const std::byte*>(from); length != 0;) {
-      if (segment_ == 0 || size_ % hw::wqe_block_size == 0) {
-        segment_ = std::exchange(size_, size_ + sizeof(hw::InlineSegment));
+// Adds the data to a WQE, and sets aside the first word of each block that it opens. So the card
+// sees nothing of it before SendQueue::close(), and a request may still be given up.
+struct DataWriter {
+  // It leaves out empty elements, and returns false for one that is too long.
+  bool add_elements(const auto& elements) {
+    for (const auto& element : elements) {
+      if (fits_segment(element.length)) [[likely]] {
+        add(scatter_entry_of(element));
+      } else if (element.length != 0) {
+        return false;
       }
-      const size_t part = std::min<size_t>(length, hw::wqe_block_size - size_ % hw::wqe_block_size);
-      std::memcpy(&bytes_[size_], next, part);
-      size_ += part;
-      next += part;
-      length -= part;
-      store(&bytes_[segment_],
-            hw::InlineSegment{static_cast<uint32_t>(size_ - segment_ - sizeof(hw::InlineSegment)) |
-                              hw::inline_segment_flag});
     }
+    return true;
   }
-  void end_inline() {
-    size_ = align_up(size_, hw::wqe_unit_size);
-    segment_ = 0;
+
+  // Each piece has `addr` and `length`. It returns false if they exceed the limit.
+  bool add_inline(const auto& pieces, size_t limit) {
+    constexpr size_t header = sizeof(hw::InlineSegment);
+    constexpr size_t full = hw::wqe_block_size - header;
+    void* byte_count = room_in_block() == 0 ? static_cast<void*>(held++) : end;
+    const std::byte* data = end += header;
+    for (const auto& piece : pieces) {
+      const auto* from = reinterpret_cast<const std::byte*>(piece.addr);
+      size_t left = piece.length;
+      if (__builtin_sub_overflow(limit, left, &limit)) [[unlikely]] {
+        return false;
+      }
+      if (const size_t room = room_in_block(); left > room) {
+        copy_bytes(end, from, room);
+        store(byte_count, inline_segment(end + room - data));
+        for (end += room + header, from += room, left -= room; left > full;
+             end += hw::wqe_block_size, from += full, left -= full) {
+          std::memcpy(end, from, full);
+          *held++ = inline_segment(full);
+        }
+        byte_count = held++;
+        data = end;
+      }
+      copy_bytes(end, from, left);
+      end += left;
+    }
+    store(byte_count, inline_segment(end - data));
+    end += -reinterpret_cast<uintptr_t>(end) % hw::wqe_unit_size;
+    return true;
   }
+
+  std::byte* end;
+  Be32* held;  // where the next block's first word goes
 
  private:
-  alignas(hw::wqe_block_size) std::array<std::byte, 1024> bytes_;
-  uint32_t size_ = sizeof(hw::ControlSegment);
-  uint32_t segment_ = 0;  // where the open inline segment starts
+  size_t room_in_block() const { return -reinterpret_cast<uintptr_t>(end) % hw::wqe_block_size; }
+  static Be32 inline_segment(uint32_t bytes) { return bytes | hw::inline_segment_flag; }
+
+  void add(Vector8 segment) {
+    if (reinterpret_cast<uintptr_t>(end) % hw::wqe_block_size != 0) {
+      store(end, segment);
+    } else {
+      *held++ = store_but_first_word(end, segment);
+    }
+    end += sizeof segment;
+  }
 };
 
 // Laid out as the first half of a completion.
@@ -80,61 +117,61 @@ struct SendSlot {
 };
 static_assert(offsetof(SendSlot, wc_opcode) == offsetof(rdmadev_wc, opcode));
 
+// Where the next WQE goes.
+struct SendCursor {
+  hw::ControlSegment& control() const { return *reinterpret_cast<hw::ControlSegment*>(wqe); }
+  void advance_to(const SendCursor& copy) { *this = copy; }
+
+  std::byte* wqe = nullptr;
+  SendSlot* slot = nullptr;
+  Be32 owner = 0;  // the bit that gives a WQE to the card on this lap
+  uint16_t head = 0;
+};
+
 struct SendQueue {
-  uint16_t in_flight() const { return head - tail; }
+  uint16_t in_flight() const { return cursor.head - tail; }
   uint32_t room() const { return capacity - in_flight(); }
-  std::byte* wqe_at(uint32_t counter) const {
-    return ring + (size_t{counter & (size - 1)} << log_stride);
-  }
-  uint32_t owner_at(uint32_t counter) const {
-    return (counter & size) != 0 ? hw::control::owner : 0;
-  }
+  std::byte* wqe_at(uint32_t counter) const { return ring + (counter & (size - 1)) * stride; }
 
-  // The word that makes a block count.
-  static void publish(std::byte* block, uint32_t stored_word) {
-    rte_io_wmb();
-    __atomic_store_n(reinterpret_cast<uint32_t*>(block), stored_word, __ATOMIC_RELEASE);
-  }
-
-  // The draft's control segment lacks only its size and its owner bit.
-  void commit(WqeDraft& draft, uint64_t wr_id, uint8_t wc_opcode) {
-    draft.control().fence_size |= draft.size() / hw::wqe_unit_size;
-    draft.control().owner_opcode = draft.control().owner_opcode | owner_at(head);
-    unstamped += draft.size() > hw::wqe_block_size ? 1 : 0;
-    std::byte* const wqe = wqe_at(head);
-    for (size_t offset = align_up(draft.size(), hw::wqe_block_size); offset != 0;) {
-      offset -= hw::wqe_block_size;
-      constexpr size_t word = sizeof(uint32_t);
-      std::memcpy(wqe + offset + word, draft.data() + offset + word, hw::wqe_block_size - word);
-      publish(wqe + offset, load<uint32_t>(draft.data() + offset));
+  // Starts a WQE with all of its control segment but the first word. That needs room, and then the
+  // WQE that it brings within the card's reach has completed.
+  void open(const SendCursor& at, const hw::ControlSegment& control, uint32_t word) const {
+    if (stride > hw::wqe_block_size) {
+      std::byte* reached = at.wqe + headroom_bytes;
+      reached -= reached >= ring_end ? ring_end - ring : 0;
+      stamp(reached, reinterpret_cast<hw::ControlSegment*>(reached)->units() * hw::wqe_unit_size);
     }
-    slots[head++ & (size - 1)] = {.wr_id = wr_id, .wc_opcode = wc_opcode};
+    store(&at.control().vlan_tag,
+          load<uint64_t>(&control.vlan_tag) | load<uint64_t>(&always.vlan_tag));
+    at.control().imm = Be32::from_raw(Be32{word}.raw() & control.imm.raw());
   }
 
-  // Before so many are posted. There is room for them, so what they bring within the card's reach
-  // has completed.
-  void stamp_ahead(uint32_t count) {
-    for (uint32_t counter = head + size - capacity; unstamped != 0 && count != 0;
-         ++counter, --count) {
-      auto& control = *reinterpret_cast<hw::ControlSegment*>(wqe_at(counter));
-      if (const uint32_t bytes = control.units() * hw::wqe_unit_size; bytes > hw::wqe_block_size) {
-        stamp(counter, bytes);
-        control.fence_size = 0;
-        --unstamped;
-      }
+  DataWriter data_at(const SendCursor& at, size_t offset) { return {at.wqe + offset, held.data()}; }
+
+  // For a WQE of one block, whose control segment has its size.
+  void close(SendCursor& at, const hw::ControlSegment& control) const {
+    publish(at.wqe, Be32::from_raw(control.owner_opcode.raw() | at.owner.raw()));
+    ++at.head;
+    ++at.slot;
+    if ((at.wqe += stride) == ring_end) [[unlikely]] {
+      at = {ring, slots.get(), at.owner ^ hw::control::owner, at.head};
     }
   }
 
-  void stamp(uint32_t counter, uint32_t bytes) const {
-    for (uint32_t offset = hw::wqe_block_size; offset < bytes; offset += hw::wqe_block_size) {
-      store(wqe_at(counter) + offset, hw::wqe_stamp);
+  // For any WQE.
+  void close(SendCursor& at, const hw::ControlSegment& control, const DataWriter& data) const {
+    at.control().fence_size = (control.fence_size & hw::control::fence) |
+                              static_cast<size_t>(data.end - at.wqe) / hw::wqe_unit_size;
+    std::byte* block = at.wqe;
+    for (const Be32* word = held.data(); word != data.held; ++word) {
+      publish(block += hw::wqe_block_size, *word);
     }
+    close(at, control);
   }
 
-  template <bool mapped>
   void ring_doorbell() const {
     rte_io_wmb();
-    if constexpr (mapped) {
+    if (doorbell != nullptr) [[likely]] {
       *doorbell = doorbell_word;
     } else {
       function->write32(hw::doorbell_bar, doorbell_offset, doorbell_word);
@@ -144,8 +181,8 @@ struct SendQueue {
   // The unsignalled requests before this one are done too.
   const SendSlot& retire(uint16_t counter, bool failed) {
     tail = counter + 1;
-    if (!key_changes.empty()) {
-      key_changes.retire(tail, head, failed);
+    if (!key_changes.empty()) [[unlikely]] {
+      key_changes.retire(tail, cursor.head, failed);
     }
     return slots[counter & (size - 1)];
   }
@@ -153,29 +190,40 @@ struct SendQueue {
 
   // For a QP in RESET: forgets every request, and takes every WQE from the card.
   void clear() {
-    key_changes.retire(head, head, false);
-    head = tail = 0;
-    unstamped = 0;
-    for (uint32_t counter = 0; counter < size; ++counter) {
-      store(wqe_at(counter), hw::ControlSegment{.owner_opcode = hw::control::owner});
-      stamp(counter, 1U << log_stride);
+    key_changes.retire(cursor.head, cursor.head, false);
+    cursor = {ring, slots.get()};
+    tail = 0;
+    for (std::byte* wqe = ring; wqe != ring_end; wqe += stride) {
+      store(wqe, hw::ControlSegment{.owner_opcode = hw::control::owner});
+      stamp(wqe, stride);
     }
   }
 
-  std::byte* ring = nullptr;
-  std::unique_ptr<SendSlot[]> slots;
+  SendCursor cursor;
+  uint16_t tail = 0;
   uint32_t size = 0;      // a power of two
   uint32_t capacity = 0;  // the rest is headroom
-  uint32_t log_stride = 0;
-  uint16_t head = 0;
-  uint16_t tail = 0;
-  uint32_t unstamped = 0;  // WQEs that have covered a stamp
-  uint32_t always_flags = 0;
   uint32_t doorbell_word = 0;
+  size_t stride = 0;
+  size_t headroom_bytes = 0;
+  std::byte* ring = nullptr;
+  std::byte* ring_end = nullptr;
+  std::unique_ptr<SendSlot[]> slots;
+  hw::ControlSegment always{};            // the flags that every WQE has
+  uint64_t atomic_bytes = UINT64_MAX;     // of an atomic's element, if the device has atomics
   volatile uint32_t* doorbell = nullptr;  // null if it must be rung through the function
   PciFunction* function = nullptr;
   uint64_t doorbell_offset = 0;
   KeyChanges key_changes;
+  // The first words of the open WQE's later blocks.
+  std::array<Be32, hw::wqe_max_units * hw::wqe_unit_size / hw::wqe_block_size> held{};
+
+ private:
+  static void stamp(std::byte* wqe, size_t bytes) {
+    for (size_t offset = hw::wqe_block_size; offset < bytes; offset += hw::wqe_block_size) {
+      store(wqe + offset, hw::wqe_stamp);
+    }
+  }
 };
 
 }  // namespace rdmadev::mlx4

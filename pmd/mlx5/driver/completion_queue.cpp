@@ -1,6 +1,7 @@
 // Creating, resizing, cleaning and destroying a CQ.
 #include "pmd/mlx5/driver/completion_queue.hpp"
 
+#include "pmd/mlx5/driver/poll.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/cq.hpp"
 
@@ -36,6 +37,9 @@ CqeRing::CqeRing(std::byte* memory, uint32_t size, uint32_t first)
   }
 }
 
+CompletionQueue::CompletionQueue(Adapter& adapter)
+    : PolledQueue(adapter.device), adapter_(adapter) {}
+
 Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapter,
                                                                  uint32_t entries) {
   using In = hw::CreateCqIn;
@@ -46,8 +50,6 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   cq->ring_ = {cq->memory_.data(), size};
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
   cq->consume(0);
-  cq->pmd_poll = poll_running;
-  cq->poll.set(poll_running);
 
   Command command =
       RDMADEV_TRY(command_with_ring<In, Out>(hw::Opcode::create_cq, cq->memory_, size));
@@ -92,7 +94,7 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(backlog_.size() + count_written(ring_, consumed_), entries));
+  RDMADEV_TRY(check_waiting_fit(waiting(), entries));
   const uint32_t size = ring_size_for(entries);
   if (size == ring_.size()) {
     return {};
@@ -124,18 +126,15 @@ Result<> CompletionQueue::resize(uint32_t entries) {
   return {};
 }
 
-CqeOwners CompletionQueue::owners_of(const hw::Cqe& cqe) {
+CqeOwners CqeRing::owners_of(const hw::Cqe& cqe) {
   const bool sent = cqe.opcode() == hw::CqeOpcode::req || cqe.opcode() == hw::CqeOpcode::req_err;
   return {cqe.qpn(), sent ? no_owner : srq_as_owner(cqe.srqn_uidx & 0xffffff)};
 }
 
 void CompletionQueue::remove_entries_of(CqeOwner owner) {
   rdmadev_wc unseen;
-  const auto drop = [&](const hw::Cqe& cqe) { complete(cqe, unseen); };
-  consume(backlog_.remove(owner, ring_, consumed_, drop) - consumed_);
-  if (!backlog_.empty()) {
-    expect_software_completions();
-  }
+  remove_entries(owner, [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
+  publish_consumed();
 }
 
 }  // namespace rdmadev::mlx5

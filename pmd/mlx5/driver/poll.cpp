@@ -1,42 +1,11 @@
-// Polling's entry points, and the CQEs that are rare: failures, tag matching, and those whose queue
-// has gone.
+// The CQEs that are rare: failures, tag matching, and those whose queue has gone.
 #include "pmd/mlx5/driver/poll.hpp"
 
 namespace rdmadev::mlx5 {
 
 using hw::CqeOpcode;
 
-uint16_t CompletionQueue::poll_running(rdmadev_cq* handle, rdmadev_wc* completions,
-                                       uint16_t count) {
-  auto& cq = static_cast<CompletionQueue&>(*handle);
-  // Apart, so that an empty poll pays for none of its registers.
-  const auto take = [](CompletionQueue& self, rdmadev_wc* to, uint16_t most)
-                        __attribute__((noinline, flatten)) { return self.poll_waiting(to, most); };
-  return cq.has_entry() ? take(cq, completions, count) : 0;
-}
-
-uint16_t CompletionQueue::poll_backlog(std::span<rdmadev_wc> completions) {
-  return backlog_.poll(completions, [&](const hw::Cqe& cqe, rdmadev_wc*& next) {
-    next += complete(cqe, *next) ? 1 : 0;
-    return true;
-  });
-}
-
-uint16_t CompletionQueue::flush(std::span<rdmadev_wc> completions) {
-  return flush_queues<QueuePair>(*this, completions);
-}
-
-bool CompletionQueue::has_software_completions() {
-  return !backlog_.empty() || (device.has_failed() && ring_.written(consumed_) != nullptr) ||
-         any_to_flush<QueuePair>(*this);
-}
-
-bool CompletionQueue::complete(const hw::Cqe& cqe, rdmadev_wc& completion) {
-  Run<rdmadev_wc, false> run{&cqe, &completion, &completion + 1};
-  return complete_run(run) || complete_rare(cqe, completion);
-}
-
-bool CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
+Yield CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
   completion = {.qp_num = cqe.qpn()};
   switch (cqe.opcode()) {
     case CqeOpcode::resp_wr_imm:
@@ -44,12 +13,12 @@ bool CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) 
     case CqeOpcode::resp_send_imm:
     case CqeOpcode::resp_send_inv:
     case CqeOpcode::no_packet:
-      return cqe.app == hw::cqe_app_tag_matching && complete_tagged(cqe, completion);
+      return {cqe.app == hw::cqe_app_tag_matching && complete_tagged(cqe, completion)};
     case CqeOpcode::req_err:
     case CqeOpcode::resp_err:
-      return complete_error(cqe, completion);
+      return {complete_error(cqe, completion)};
     default:
-      return false;
+      return {false};
   }
 }
 
@@ -80,16 +49,7 @@ bool CompletionQueue::complete_error(const hw::Cqe& cqe, rdmadev_wc& completion)
     completion.opcode = slot.summary.wc_opcode;
     return true;
   }
-  SharedReceiveQueue* shared = xrc_queue_of(cqe);
-  if (shared == nullptr && qp != nullptr) {
-    shared = static_cast<SharedReceiveQueue*>(qp->init.srq);
-  }
-  if (shared == nullptr && (qp == nullptr || qp->receive.in_flight() == 0)) {
-    return false;
-  }
-  completion.wr_id =
-      shared != nullptr ? shared->list.take(cqe.wqe_counter) : qp->receive.take_oldest();
-  return true;
+  return take_failed_receive(xrc_queue_of(cqe), qp, cqe.wqe_counter, completion);
 }
 
 }  // namespace rdmadev::mlx5

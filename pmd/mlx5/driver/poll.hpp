@@ -1,46 +1,12 @@
-// Turning CQEs into completions, in rdmadev's structure or in libibverbs'.
-//
-// Successes are taken in runs: entries that follow one another, for the same queue and of the same
-// kind. What they share is looked up once. poll.cpp has the entries that are rare.
+// Turning CQEs into completions. rings/polled_queue.hpp drives it, and poll.cpp has the rare ones.
 #pragma once
 
 #include "lib/rdmadev/mad_port.hpp"
-#include "lib/rdmadev/rings/polling.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 
 namespace rdmadev::mlx5 {
-
-// The next entry, and where its completion goes. With `alone` it ends after one entry, and so
-// compiles to no loop.
-template <class Completion, bool alone>
-struct Run {
-  using Writer = CompletionWriter<Completion>;
-  static constexpr bool is_alone = alone;
-
-  void shorten_to(size_t count) { end = alone ? end : std::min(end, next + count); }
-
-  // Moves on, and says whether the next entry has been written, and is for the same QP and of the
-  // same kind as the first.
-  bool advance() {
-    ++next;
-    ++cqe;
-    if (alone || next == end || read_owner_byte(cqe->op_own) != op_own) {
-      return false;
-    }
-    rte_io_rmb();
-    return raw_qpn_of(*cqe) == raw_qpn;
-  }
-
-  static uint32_t raw_qpn_of(const hw::Cqe& entry) { return entry.sop_drop_qpn.raw() >> 8; }
-
-  const hw::Cqe* cqe;
-  Completion* next;
-  Completion* end;
-  uint8_t op_own = cqe->op_own;
-  uint32_t raw_qpn = raw_qpn_of(*cqe);
-};
 
 // This takes fewer instructions than swapping the two bytes alone.
 inline uint32_t wqe_counter_of(const hw::Cqe& cqe) { return load<Be32>(&cqe.wqe_counter) >> 16; }
@@ -63,23 +29,8 @@ void complete_sends(QueuePair& qp, Run& run) {
   qp.send.tail = slot->summary;
 }
 
-// What the completions of receives have in common, by their CQE's opcode.
-struct ReceiveKind {
-  Vector32 head;
-  Vector32 kept;  // of the length and the word
-};
-
 inline const ReceiveKind& receive_kind(hw::CqeOpcode opcode) {
-  constexpr uint32_t receive = RDMADEV_WC_RECV;
-  constexpr uint32_t write = RDMADEV_WC_RECV_RDMA_WITH_IMM;
-  static constexpr ReceiveKind kinds[] = {
-      {},
-      {{0, 0, 0, opcode_and_flags(write, RDMADEV_WC_WITH_IMM)}, {~0U, ~0U}},    // resp_wr_imm
-      {{0, 0, 0, opcode_and_flags(receive, 0)}, {~0U}},                         // resp_send
-      {{0, 0, 0, opcode_and_flags(receive, RDMADEV_WC_WITH_IMM)}, {~0U, ~0U}},  // resp_send_imm
-      {{0, 0, 0, opcode_and_flags(receive, RDMADEV_WC_WITH_INV)}, {~0U, ~0U}},  // resp_send_inv
-  };
-  return kinds[to_underlying(opcode)];
+  return receive_kinds[size_t{to_underlying(opcode)} - to_underlying(hw::CqeOpcode::resp_wr_imm)];
 }
 
 inline Vector32 length_and_word(const hw::Cqe& cqe) {
@@ -183,41 +134,6 @@ bool CompletionQueue::complete_run(Run& run) {
   run.shorten_to(qp->receive.in_flight());
   complete_receives(qp->receive, datagram_qp, run);
   return true;
-}
-
-template <class Completion>
-bool CompletionQueue::poll_one(Completion& completion) {
-  Run<Completion, true> run{next_entry_, &completion, nullptr};
-  if (!complete_run(run)) [[unlikely]] {
-    return false;
-  }
-  consume(1);
-  return true;
-}
-
-template <class Completion>
-uint16_t CompletionQueue::poll_runs(Completion* completions, uint16_t count) {
-  Completion* next = completions;
-  Completion* const end = completions + count;
-  while (next != end && has_entry()) {
-    Run<Completion, false> run{next_entry_, next, end};
-    run.shorten_to(ring_.entries_before_wrap(consumed_));
-    if (complete_run(run)) [[likely]] {
-      consume(run.next - std::exchange(next, run.next));
-    } else {
-      if (rdmadev_wc rare; complete_rare(*run.cqe, rare)) {
-        CompletionWriter<Completion>::put(*next++, rare);
-      }
-      consume(1);
-    }
-  }
-  return next - completions;
-}
-
-template <class Completion>
-uint16_t CompletionQueue::poll_waiting(Completion* completions, uint16_t count) {
-  const bool is_alone = count == 1 || (count != 0 && !ring_.is_written(consumed_ + 1));
-  return is_alone && poll_one(*completions) ? 1 : poll_runs(completions, count);
 }
 
 }  // namespace rdmadev::mlx5

@@ -9,12 +9,10 @@
 #pragma once
 
 #include "lib/rdmadev/mad_port.hpp"
-#include "lib/rdmadev/rings/posting.hpp"
+#include "lib/rdmadev/rings/recipes.hpp"
 #include "pmd/mlx5/driver/post.hpp"
 
 namespace rdmadev::mlx5 {
-
-enum class Payload : uint8_t { elements, inline_data, atomic_result, none };
 
 // What all WQEs with one opcode and one set of flags have in common.
 struct alignas(64) Recipe {
@@ -51,13 +49,10 @@ constexpr Recipe recipe_for(uint32_t type, uint32_t opcode, uint32_t flags) {
       atomic_cs,  atomic_fa,      nop,  nop,      send_inval};
   const RequestKind kind = request_kind(type, opcode);
   const bool is_atomic = kind.form == RequestForm::atomic;
-  const bool is_inline = (flags & RDMADEV_SEND_INLINE) != 0;
   const size_t data_offset =
       header_bytes(type) +
       (is_atomic || kind.form == RequestForm::remote ? sizeof(hw::RemoteAddressSegment) : 0) +
       (is_atomic ? sizeof(hw::AtomicSegment) : 0);
-  const bool is_valid = kind.form != RequestForm::absent && opcodes[opcode] != nop &&
-                        (!is_inline || may_be_inline(opcode));
   return {.keep = {.summary = {.block = UINT16_MAX,
                                .request = UINT16_MAX,
                                .flags = kept_queue_flags(flags)},
@@ -68,22 +63,11 @@ constexpr Recipe recipe_for(uint32_t type, uint32_t opcode, uint32_t flags) {
                               .opcode = opcodes[opcode],
                               .flags = control_flags(flags)}},
           .data_offset = data_offset,
-          .payload = !is_valid   ? Payload::none
-                     : is_atomic ? Payload::atomic_result
-                     : is_inline ? Payload::inline_data
-                                 : Payload::elements};
+          .payload = payload_of(type, opcode, flags)};
 }
 
 template <uint32_t type>
-inline constexpr auto recipes = [] {
-  std::array<Recipe, request_kinds> table{};
-  for (uint32_t opcode = 0; opcode < wr_opcode_limit; ++opcode) {
-    for (uint32_t flags = 0; flags < send_flags_limit; ++flags) {
-      table[kind_of(opcode, flags)] = recipe_for(type, opcode, flags);
-    }
-  }
-  return table;
-}();
+inline constexpr auto recipes = recipes_by_kind<recipe_for>(type);
 
 template <uint32_t type>
 struct Sender {
@@ -119,18 +103,13 @@ struct Sender {
   }
 
   static void set_remote(const OpenWqe& wqe, Vector32 remote) {
-    store(wqe.start + header_bytes(type),
-          pick_bytes<7, 6, 5, 4, 3, 2, 1, 0, 11, 10, 9, 8, 12, 13, 14, 15>(
-              remote & Vector32{~0U, ~0U, ~0U, 0}));
+    store(wqe.start + header_bytes(type), remote_segment_of(remote));
   }
 
   // The operands are compare_add and swap.
   static void set_operands(const OpenWqe& wqe, const Recipe& recipe, Vector64 operands) {
-    if (recipe.set.summary.opcode == hw::WqeOpcode::atomic_fa) {
-      operands = Vector64{0, operands[0]};
-    }
     store(wqe.start + header_bytes(type) + sizeof(hw::RemoteAddressSegment),
-          pick_bytes<15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0>(operands));
+          atomic_segment_of(operands, recipe.set.summary.opcode == hw::WqeOpcode::atomic_fa));
   }
 
   static bool set_destination(const Qp& qp, const OpenWqe& wqe, const Destination& to) {

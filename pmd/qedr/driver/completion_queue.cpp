@@ -1,19 +1,15 @@
 #include "pmd/qedr/driver/completion_queue.hpp"
 
 #include "lib/rdmadev/jobs.hpp"
-#include "pmd/qedr/driver/queue_pair.hpp"
-#include "pmd/qedr/driver/shared_receive_queue.hpp"
+#include "pmd/qedr/driver/poll.hpp"
 
 namespace rdmadev::qedr {
 
 CompletionQueue::CompletionQueue(Adapter& adapter, Number number)
-    : rdmadev_cq(adapter.device),
+    : PolledQueue(adapter.device),
       adapter_(adapter),
       number_(std::move(number)),
-      doorbell_(adapter.doorbells, adapter.doorbells.rdma_region + hw::dpi::cq_consumer) {
-  pmd_poll = poll_running;
-  poll.set(poll_running);
-}
+      doorbell_(adapter.doorbells, adapter.doorbells.rdma_region + hw::dpi::cq_consumer) {}
 
 Result<std::unique_ptr<rdmadev_cq>> CompletionQueue::create(Adapter& adapter, uint32_t entries) {
   using hw::CreateCq;
@@ -24,7 +20,8 @@ Result<std::unique_ptr<rdmadev_cq>> CompletionQueue::create(Adapter& adapter, ui
   RDMADEV_TRY(adapter.contexts.provide_connection(number));
   cq->memory_ = RDMADEV_TRY(
       QueueMemory::allocate(adapter.device.memory(), size * sizeof(hw::Cqe), "a completion queue"));
-  cq->ring_ = {reinterpret_cast<hw::Cqe*>(cq->memory_.data()), size - 1, log2_floor(size)};
+  cq->ring_ = {reinterpret_cast<hw::Cqe*>(cq->memory_.data()), size - 1};
+  cq->read_from(0);
 
   Record<CreateCq> create;
   create.view()
@@ -48,14 +45,12 @@ Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
       [this] { adapter_.cqs.set(number(), nullptr); });
 }
 
-// It passes the result through, so that a poll can end by jumping here.
-[[gnu::noinline]] uint16_t CompletionQueue::publish_consumed(uint16_t result) {
+void CompletionQueue::ring_doorbell() {
   // The card may overwrite an entry once the doorbell has passed it.
   rte_io_rmb();
   published_ = consumed_;
   doorbell_.ring(std::bit_cast<uint64_t>(hw::CqDoorbell{
       static_cast<uint16_t>(number()), armed_, to_underlying(hw::DbAggCmd::set), consumed_}));
-  return result;
 }
 
 // An entry does not say whether its message was solicited, so any receive counts.
@@ -72,7 +67,7 @@ bool CompletionQueue::arm(bool solicited_only) {
   } else {
     armed_ = hw::cq_arm;
   }
-  publish_consumed();
+  ring_doorbell();
   return true;
 }
 
@@ -86,16 +81,13 @@ void CompletionQueue::on_notification() {
 
 void CompletionQueue::remove_entries_of(const QueuePair& qp) {
   const uint32_t before = consumed_;
-  consumed_ = backlog_.remove(qp.handle(), ring_, consumed_, [&](const hw::Cqe& cqe) {
+  remove_entries(qp.handle(), [&](const hw::Cqe& cqe) {
     if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {
-      static_cast<SharedReceiveQueue*>(qp.init.srq)->note_completion();
+      ++static_cast<SharedReceiveQueue*>(qp.init.srq)->list.completed;
     }
   });
   if (consumed_ != before && !device.has_failed()) {
-    publish_consumed();
-  }
-  if (!backlog_.empty()) {
-    expect_software_completions();
+    ring_doorbell();
   }
 }
 

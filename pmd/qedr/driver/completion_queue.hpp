@@ -1,42 +1,55 @@
 // A completion queue.
 #pragma once
 
-#include "lib/rdmadev/rings/backlog.hpp"
-#include "lib/rdmadev/rings/shared_words.hpp"
+#include "lib/rdmadev/rings/polled_queue.hpp"
 #include "pmd/qedr/driver/adapter.hpp"
 #include "pmd/qedr/hw/wqe.hpp"
 
 namespace rdmadev::qedr {
 
-// See completion_ring.hpp. An entry's toggle is set on every other lap, from the first.
+// See polled_queue.hpp. An entry's toggle is set on every other lap, from the first.
 struct CqeRing {
-  uint32_t size() const { return mask + 1; }
-  hw::Cqe& at(uint32_t counter) const { return entries[counter & mask]; }
-  uint8_t toggle_at(uint32_t counter) const {
-    return (counter & size()) == 0 ? hw::cqe_flag::toggle : 0;
-  }
+  using Entry = hw::Cqe;
+  static constexpr uint8_t owner_bit = hw::cqe_flag::toggle;
 
-  const hw::Cqe* written(uint32_t counter) const {
-    const hw::Cqe& cqe = at(counter);
-    if (((read_owner_byte(cqe.flags) ^ counter >> log_size) & hw::cqe_flag::toggle) == 0) {
-      return nullptr;
-    }
-    // The rest is read after the toggle.
-    rte_io_rmb();
-    return &cqe;
-  }
+  uint32_t size() const { return mask + 1; }
+  static size_t stride() { return sizeof(hw::Cqe); }
+  hw::Cqe& at(uint32_t counter) const { return entries[counter & mask]; }
+  uint8_t owner_at(uint32_t counter) const { return (counter & size()) == 0 ? owner_bit : 0; }
+  static const uint8_t& owner_byte(const hw::Cqe& cqe) { return cqe.flags; }
 
   void put(uint32_t counter, hw::Cqe cqe) const {
-    cqe.flags = (cqe.flags & ~hw::cqe_flag::toggle) | toggle_at(counter);
+    cqe.flags = (cqe.flags & ~owner_bit) | owner_at(counter);
     at(counter) = cqe;
   }
 
+  const hw::Cqe* written(uint32_t counter) const { return owned_entry(*this, counter); }
+
+  static CqeOwners owners_of(const hw::Cqe& cqe) {
+    return {static_cast<CqeOwner>(cqe.qp_handle), no_owner};
+  }
+
+  // A run has the successes of one queue, with the same flags.
+  struct Likeness {
+    explicit Likeness(const hw::Cqe& first) : qp_handle(first.qp_handle), flags(first.flags) {}
+
+    bool fits(const hw::Cqe& cqe) const {
+      if (read_owner_byte(cqe.flags) != flags) {
+        return false;
+      }
+      rte_io_rmb();
+      return cqe.status == 0 && cqe.qp_handle == qp_handle;
+    }
+
+    uint64_t qp_handle;
+    uint8_t flags;
+  };
+
   hw::Cqe* entries = nullptr;
   uint32_t mask = 0;
-  uint32_t log_size = 0;
 };
 
-class CompletionQueue final : public rdmadev_cq {
+class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, CqeRing> {
  public:
   // The card hears of consumed entries only once in so many, so the ring has that much to spare.
   static constexpr uint32_t doorbell_interval = 64;
@@ -49,9 +62,6 @@ class CompletionQueue final : public rdmadev_cq {
   Result<std::unique_ptr<Job>> start_destroy() override;
   bool arm(bool solicited_only) override;
   bool holds_completion(bool solicited_only) const override;
-  uint16_t poll_backlog(std::span<rdmadev_wc> completions) override;
-  uint16_t flush(std::span<rdmadev_wc> completions) override;
-  bool has_software_completions() override;
 
   uint32_t number() const { return *number_; }
   const CqeRing& ring() const { return ring_; }
@@ -60,25 +70,25 @@ class CompletionQueue final : public rdmadev_cq {
   void remove_entries_of(const QueuePair& qp);
 
  private:
-  static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count);
-  static uint16_t poll_many(CompletionQueue& cq, rdmadev_wc* completions, uint16_t count);
-  static CqeOwners owners_of(const hw::Cqe& cqe) {
-    return {static_cast<CqeOwner>(cqe.qp_handle), no_owner};
+  friend PolledQueue;
+
+  template <class Run>
+  bool complete_run(Run& run);
+  [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
+
+  void publish_consumed() {
+    if (consumed_ - published_ >= doorbell_interval) [[unlikely]] {
+      ring_doorbell();
+    }
   }
+  [[gnu::noinline]] void ring_doorbell();
 
-  // Gives the entry's completions, as many as fit, and says whether that was all.
-  bool complete(const hw::Cqe& cqe, rdmadev_wc*& next, const rdmadev_wc* end);
-  uint16_t publish_consumed(uint16_t result = 0);
-
-  CqeRing ring_;
-  uint32_t consumed_ = 0;
   uint32_t published_ = 0;
   Adapter& adapter_;
   std::atomic<uint8_t> armed_ = 0;  // as the doorbell says it
   Number number_;
   Doorbell doorbell_;
   QueueMemory memory_;
-  Backlog<hw::Cqe, owners_of> backlog_;
 };
 
 inline uint32_t number_of(const rdmadev_cq& cq) {

@@ -36,25 +36,24 @@ class Doorbell {
   Doorbell(const Doorbell&) = delete;
   ~Doorbell() { bar_.all.erase(this); }
 
-  template <bool mapped, std::unsigned_integral Word>
-  void ring(Word word) {
+  void ring(std::unsigned_integral auto word) {
     // The card reads the ring as soon as it hears.
     rte_io_wmb();
     last_.store(word, std::memory_order_release);
-    write<mapped>(word);
-  }
-  template <std::unsigned_integral Word>
-  void ring(Word word) {
-    mapping_ != nullptr ? ring<true>(word) : ring<false>(word);
+    if (mapping_ != nullptr) [[likely]] {
+      *reinterpret_cast<volatile decltype(word)*>(mapping_) = word;
+    } else {
+      write(word);
+    }
   }
 
   // The queue's owner may be ringing too, and its value must be the last to arrive.
   void ring_again() {
     for (uint64_t rung = 0, word = 0; (word = last_) != rung; rung = word) {
       if (offset_ == bar_.rdma_region + hw::dpi::cq_consumer) {
-        write<false>(word);
+        write(word);
       } else {
-        write<false>(static_cast<uint32_t>(word));
+        write(static_cast<uint32_t>(word));
       }
       rte_mb();
     }
@@ -63,11 +62,8 @@ class Doorbell {
   void forget() { last_ = 0; }
 
  private:
-  template <bool mapped, class Word>
-  void write(Word word) const {
-    if constexpr (mapped) {
-      *reinterpret_cast<volatile Word*>(mapping_) = word;
-    } else if constexpr (sizeof word == sizeof(uint64_t)) {
+  void write(std::unsigned_integral auto word) const {
+    if constexpr (sizeof word == sizeof(uint64_t)) {
       bar_.function.write64(hw::doorbell_bar, offset_, word);
     } else {
       bar_.function.write32(hw::doorbell_bar, offset_, word);

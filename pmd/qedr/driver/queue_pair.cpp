@@ -1,8 +1,8 @@
 #include "pmd/qedr/driver/queue_pair.hpp"
 
 #include "lib/rdmadev/jobs.hpp"
-#include "pmd/qedr/driver/completion_queue.hpp"
-#include "pmd/qedr/driver/post.hpp"
+#include "pmd/qedr/driver/poll.hpp"
+#include "pmd/qedr/driver/sender.hpp"
 
 namespace rdmadev::qedr {
 
@@ -35,7 +35,7 @@ Result<std::unique_ptr<rdmadev_qp>> QueuePair::create(Adapter& adapter, rdmadev_
   // The requester wants a ring, even if nothing is ever posted.
   RDMADEV_TRY(qp->send.allocate(memory, cap.max_send_wr, 2 + data_elements, "a send queue"));
   if (attr.srq == nullptr) {
-    cap.max_recv_sge = std::max(cap.max_recv_sge, 1U);
+    qp->receive.max_elements = cap.max_recv_sge = std::max(cap.max_recv_sge, 1U);
     RDMADEV_TRY(qp->receive.allocate(memory, cap.max_recv_wr, cap.max_recv_sge, "a receive queue"));
   }
   qp->read_queues_ = RDMADEV_TRY(memory.allocate(2 * ring_page.bytes(), "a QP's READs in flight"));
@@ -43,7 +43,8 @@ Result<std::unique_ptr<rdmadev_qp>> QueuePair::create(Adapter& adapter, rdmadev_
     qp->send.key_changes.reserve(cap.max_send_wr);
   }
   qp->send.always_flags = (attr.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0 ? hw::wqe_flag::comp : 0;
-  qp->pmd_post_recv = choose_post_receive(adapter.doorbells.is_mapped());
+  qp->pmd_post_send = rdmadev::post_send<Sender>;
+  qp->pmd_post_recv = post_to_own_queue<QueuePair>;
   adapter.qps.set(qp->handle(), qp.get());
   return qp;
 }
@@ -72,9 +73,7 @@ void QueuePair::settle(uint32_t next) {
   if (device.has_failed()) {
     has_responder_ = has_requester_ = false;
   }
-  pmd_post_send = choose_post_send(!has_requester_                  ? Ringing::never
-                                   : adapter_.doorbells.is_mapped() ? Ringing::mapped
-                                                                    : Ringing::trapped);
+  send.has_doorbell = has_requester_;
   if (next == RDMADEV_QPS_RESET) {
     for_each_cq<CompletionQueue>(init, [&](CompletionQueue& cq) { cq.remove_entries_of(*this); });
     send.clear();

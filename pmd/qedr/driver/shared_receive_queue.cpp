@@ -4,10 +4,6 @@
 
 namespace rdmadev::qedr {
 
-static_assert(sizeof(rdmadev_sge) == sizeof(hw::RqSge) &&
-              offsetof(rdmadev_sge, length) == offsetof(hw::RqSge, length) &&
-              offsetof(rdmadev_sge, lkey) == offsetof(hw::RqSge, flags));
-
 uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
   return ElementRing::bytes_for(attr.max_wr, 1 + std::max(attr.max_sge, 1U));
 }
@@ -36,11 +32,14 @@ Result<std::unique_ptr<rdmadev_srq>> SharedReceiveQueue::create(Adapter& adapter
   queue->memory_ = RDMADEV_TRY(
       buffer.empty() ? QueueMemory::allocate(memory, buffer_size(attr), "a shared receive queue")
                      : QueueMemory::borrow(memory, buffer));
-  queue->ring_.lay_over(queue->memory_);
-  queue->producers_ = RDMADEV_TRY(adapter.lines.take());
+  queue->list.elements.lay_over(queue->memory_);
+  queue->list.producers = RDMADEV_TRY(adapter.lines.take());
   queue->attr = attr;
-  queue->attr.max_sge = std::max(attr.max_sge, 1U);
-  queue->post_recv.set(post);
+  queue->list.capacity = attr.max_wr;
+  queue->list.max_elements = queue->attr.max_sge = std::max(attr.max_sge, 1U);
+  queue->post_recv.set([](rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count) {
+    return static_cast<SharedReceiveQueue&>(*handle).list.post(requests, count);
+  });
 
   Record<CreateSrq> create = queue->naming_it<CreateSrq>();
   create.view()
@@ -48,7 +47,7 @@ Result<std::unique_ptr<rdmadev_srq>> SharedReceiveQueue::create(Adapter& adapter
       .set(CreateSrq::pbl_base_addr, queue->memory_.page_list())
       .set(CreateSrq::pages_in_srq_pbl, queue->memory_.pages())
       .set(CreateSrq::page_size, ring_page.bytes())
-      .set(CreateSrq::producers_addr, DmaLinePool::iova_of(queue->producers_));
+      .set(CreateSrq::producers_addr, DmaLinePool::iova_of(queue->list.producers));
   RDMADEV_TRY(adapter.slow_path.execute({hw::RdmaRamrod::create_srq, 0, create}));
   adapter.srqs.set(queue->number(), queue.get());
   return queue;
@@ -79,66 +78,6 @@ Result<rdmadev_srq_info> SharedReceiveQueue::query() {
   device.attend();
   return rdmadev_srq_info{
       .srq_num = number(), .max_wr = attr.max_wr, .max_sge = attr.max_sge, .srq_limit = limit_};
-}
-
-// The firmware reads both counters at once, when a packet needs a WQE.
-void SharedReceiveQueue::publish() {
-  rte_io_wmb();
-  __atomic_store_n(reinterpret_cast<uint64_t*>(producers_.get()), std::bit_cast<uint64_t>(posted_),
-                   __ATOMIC_RELEASE);
-}
-
-// A lone plain request needs no loop, and so no stack frame.
-uint16_t SharedReceiveQueue::post(rdmadev_srq* handle, const rdmadev_recv_wr* requests,
-                                  uint16_t count) {
-  auto& queue = static_cast<SharedReceiveQueue&>(*handle);
-  std::byte* const wqe = queue.ring_.next;
-  constexpr size_t size = 2 * size_t{hw::wqe_element_size};
-  if (count != 1 || !is_plain(*requests) || wqe + size >= queue.ring_.end ||
-      queue.posted_.wqe_prod - queue.completed_ == queue.attr.max_wr) {
-    return post_burst(queue, requests, count);
-  }
-  queue.ring_.next = wqe + size;
-  queue.posted_ = {queue.posted_.sge_prod + 2, queue.posted_.wqe_prod + 1};
-  store(wqe, hw::SrqWqeHeader{.wr_id = requests->wr_id, .num_sges = 1});
-  store(wqe + hw::wqe_element_size, *requests->sg_list);
-  queue.publish();
-  return 1;
-}
-
-[[gnu::noinline]] uint16_t SharedReceiveQueue::post_burst(SharedReceiveQueue& queue,
-                                                          const rdmadev_recv_wr* requests,
-                                                          uint16_t count) {
-  if (const uint32_t room = queue.attr.max_wr - (queue.posted_.wqe_prod - queue.completed_);
-      count > room) [[unlikely]] {
-    refuse(ENOMEM, "post: the shared receive queue is full");
-    count = room;
-  }
-  ElementRing ring = queue.ring_;
-  uint32_t elements = 0;
-  uint16_t posted = 0;
-  for (; posted < count; ++posted) {
-    const rdmadev_recv_wr& request = requests[posted];
-    if (is_plain(request)) [[likely]] {
-      ring.add(hw::SrqWqeHeader{.wr_id = request.wr_id, .num_sges = 1});
-      ring.add(*request.sg_list);
-      elements += 2;
-      continue;
-    }
-    const std::optional<ScatterList> list = ScatterList::of(request, queue.attr.max_sge);
-    if (!list) {
-      break;
-    }
-    ring.add(hw::SrqWqeHeader{.wr_id = request.wr_id, .num_sges = list->count});
-    for (const rdmadev_sge& element : list->used()) {
-      ring.add(element);
-    }
-    elements += 1 + list->count;
-  }
-  queue.ring_.next = ring.next;
-  queue.posted_ = {queue.posted_.sge_prod + elements, queue.posted_.wqe_prod + posted};
-  queue.publish();
-  return posted;
 }
 
 }  // namespace rdmadev::qedr

@@ -1,5 +1,4 @@
-// A shared receive queue. The firmware takes its WQEs in order, and copies each one's wr_id into
-// the completion.
+// A shared receive queue.
 #pragma once
 
 #include "pmd/qedr/driver/adapter.hpp"
@@ -22,20 +21,13 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   uint32_t number() const { return *number_; }
   void on_limit_reached();
-  void note_completion() { ++completed_; }
+
+  SharedRing list;
 
  private:
-  static uint16_t post(rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count);
-  static uint16_t post_burst(SharedReceiveQueue& queue, const rdmadev_recv_wr* requests,
-                             uint16_t count);
-  void publish();
   template <class Layout>
   Record<Layout> naming_it() const;
 
-  ElementRing ring_;
-  hw::SrqProducers posted_{};
-  uint32_t completed_ = 0;
-  DmaLinePool::Lease producers_;
   Adapter& adapter_;
   Number number_;
   QueueMemory memory_;

@@ -287,7 +287,7 @@ class MalformedWqe : public Rules,
 TEST_P(MalformedWqe, FailsInItsTurn) {
   Loopback loop{device.get()};
   ASSERT_EQ(write_once(loop, 1), RDMADEV_WC_SUCCESS);
-  std::byte* const wqe = static_cast<QueuePair&>(*loop.qp).send.ring.next;
+  std::byte* const wqe = static_cast<QueuePair&>(*loop.qp).send.cursor.ring.next;
   card->edit_doorbell = [&](uint64_t&) { wqe[GetParam().first] ^= std::byte{0x40}; };
   EXPECT_EQ(write_once(loop, 2), RDMADEV_WC_LOC_QP_OP_ERR);
   card->edit_doorbell = {};
