@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 
+#include "lib/base/log.hpp"
 #include "lib/bus/vfio.hpp"
 #include "lib/bus/vfio/group.hpp"
 #include "lib/bus/vfio/info.hpp"
@@ -59,9 +60,11 @@ class FunctionDma final : public DmaSpace {
 
 // Other threads may be ringing doorbells, so ordinary memory takes a BAR's place in one step.
 void replace_with_memory(const FileMapping& mapping) {
-  if (mapping) {
-    (void)mmap(mapping.get(), mapping.get_deleter().length, PROT_READ | PROT_WRITE,
-               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping &&
+      mmap(mapping.get(), mapping.get_deleter().length, PROT_READ | PROT_WRITE,
+           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
+    log(LogLevel::error, "a BAR stays mapped, so Linux waits until its device is closed: {}",
+        std::strerror(errno));
   }
 }
 

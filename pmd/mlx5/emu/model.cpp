@@ -1,7 +1,7 @@
 #include "pmd/mlx5/emu/model.hpp"
 
-#include <strings.h>
-
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cstdio>
 #include <cstring>
@@ -28,7 +28,8 @@ std::string_view cut_at(std::string_view& text, char separator) {
 }
 
 bool same_word(std::string_view one, std::string_view other) {
-  return one.size() == other.size() && strncasecmp(one.data(), other.data(), one.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(one, other, {}, lower, lower);
 }
 
 std::optional<uint32_t> parse_value(std::string_view text) {

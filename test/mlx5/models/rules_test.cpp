@@ -1,4 +1,5 @@
 // What the models refuse at register level, and what other drivers have shown that a card accepts.
+#include "lib/base/bits.hpp"
 #include "pmd/mlx5/hw/access_register.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 #include "pmd/mlx5/hw/mkey.hpp"
