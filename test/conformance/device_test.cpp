@@ -35,12 +35,12 @@ TEST_F(DeviceOnEmulator, ItLacksOnlyWhatItsFamilyDoes) {
   const bool lacks_tags = target.has_key("issi=0") || target.has_key("model=cx4lx");
   const std::map<std::string, uint64_t> lacking = {
       {"mlx5", RDMADEV_CAP_MASKED_ATOMIC | (lacks_tags ? RDMADEV_CAP_TAG_MATCHING : 0)},
-      {"mlx4", RDMADEV_CAP_TAG_MATCHING},
+      {"mlx4", RDMADEV_CAP_TAG_MATCHING | RDMADEV_CAP_INDIRECT_MR},
       {"qedr", ~uint64_t{RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG}}};
   if (!lacking.contains(target.info.driver)) {
     GTEST_SKIP() << "another device";
   }
-  const uint64_t all = 2 * RDMADEV_CAP_MASKED_ATOMIC - 1;
+  const uint64_t all = 2 * RDMADEV_CAP_INDIRECT_MR - 1;
   EXPECT_EQ(target.info.capabilities, all & ~lacking.at(target.info.driver));
 }
 
