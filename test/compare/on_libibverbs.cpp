@@ -55,6 +55,10 @@ void rdmadev_progress(rdmadev_device*) {}
 int rdmadev_get_event(rdmadev_device*, rdmadev_event*) { return result_of(EAGAIN); }
 // Linux registers by work request only inside the kernel.
 int rdmadev_alloc_mr(rdmadev_pd*, uint32_t, rdmadev_mr**) { return result_of(EOPNOTSUPP); }
+int rdmadev_alloc_indirect_mr(rdmadev_pd*, uint32_t, rdmadev_mr**) { return result_of(EOPNOTSUPP); }
+int rdmadev_map_mr_ranges(rdmadev_mr*, const rdmadev_sge*, size_t, uint64_t*) {
+  return result_of(EOPNOTSUPP);
+}
 int rdmadev_map_mr_sg(rdmadev_mr*, const rdmadev_mr*, const iovec*, size_t, rdmadev_sg_position*,
                       uint64_t*) {
   return result_of(EOPNOTSUPP);

@@ -251,6 +251,22 @@ TEST_F(Scenario, FastRegistration) {
   expect(pair.a, invalidate(key));
 }
 
+// What Linux's SRP initiator does for a read of 1,536 bytes. test_indirect_keys.py compares the
+// two.
+TEST_F(Scenario, IndirectRegistration) {
+  const Buffer& pool = buffer(1536);
+  const Pair pair = connect({.flags = RDMADEV_QP_CREATE_MEMORY_OPS});
+  rdmadev_mr* region = nullptr;
+  ok(rdmadev_alloc_indirect_mr(pd, 512, &region));
+  own(Kind::fast_mr, region, rdmadev_dereg_mr);
+  const rdmadev_sge whole = pool.sge();
+  uint64_t mapped = 0;
+  ok(rdmadev_map_mr_ranges(region, &whole, 1, &mapped));
+  const uint32_t key = rdmadev_inc_rkey(rdmadev_mr_rkey(region));
+  pair.a.post(register_region(region, key, local_write | remote_read | remote_write).unsignalled());
+  expect(pair.a, invalidate(key));
+}
+
 TEST_F(Scenario, Whole) {
   make_xrcd();  // now we make the placeholder objects that Linux makes when it loads
   make_resources(RDMADEV_ACCESS_MW_BIND);
