@@ -53,6 +53,8 @@ const char* rdmadev_wc_status_str(uint32_t status) {
 uint32_t rdmadev_random_psn() { return arc4random_uniform(1 << 24); }
 void rdmadev_progress(rdmadev_device*) {}
 int rdmadev_get_event(rdmadev_device*, rdmadev_event*) { return result_of(EAGAIN); }
+// The fixture asks only whether the port needs a global header, which a physical function does not.
+int rdmadev_query_subnet(rdmadev_device*, rdmadev_subnet_info*) { return 0; }
 // Linux registers by work request only inside the kernel.
 int rdmadev_alloc_mr(rdmadev_pd*, uint32_t, rdmadev_mr**) { return result_of(EOPNOTSUPP); }
 int rdmadev_alloc_indirect_mr(rdmadev_pd*, uint32_t, rdmadev_mr**) { return result_of(EOPNOTSUPP); }
