@@ -86,8 +86,10 @@ def test_no_field_is_added_in_released_padding(release, repository, tmp_path):
     source = "".join(f'#include "{header}"\n' for header in (repository / HEADERS).glob("*.h"))
     for name, size in released_sizes(release, tmp_path).items():
         source += f'_Static_assert(sizeof(struct {name}) >= {size}, "{name} has shrunk");\n'
+        # A field that was named `reserved` is no padding, and may be given a meaning.
         source += "".join(f'_Static_assert(offsetof(struct {name}, {member}) >= {size}, "");\n'
-                          for member in new[name] if member not in old[name])
+                          for index, member in enumerate(new[name])
+                          if member not in old[name] and old[name][index:index + 1] != ["reserved"])
     output_of("cc", "-xc", "-", "-fsyntax-only", f"-I{repository / HEADERS}", input=source)
 
 
