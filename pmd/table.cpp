@@ -3,6 +3,7 @@
 #include "lib/rdmadev/pmd.hpp"
 #include "pmd/mlx4/driver/driver.hpp"
 #include "pmd/mlx4/emu/connectx3.hpp"
+#include "pmd/mlx4/hw/registers.hpp"
 #include "pmd/mlx5/driver/driver.hpp"
 #include "pmd/mlx5/emu/connectx.hpp"
 #include "pmd/qedr/driver/driver.hpp"
@@ -17,8 +18,9 @@ Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args) {
 }
 
 constexpr std::array pmds = {
-    Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>},
-    Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>},
+    Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>, false, 0},
+    Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>, false,
+        mlx4::hw::doorbell_bar},
     Pmd{"qedr", qedr::drives, qedr::make_hca, emulate<qedr::emu::make_fastlinq>, true},
 };
 

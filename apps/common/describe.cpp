@@ -94,6 +94,10 @@ std::string describe(const Device& device) {
   text += row(1, "vendor_part_id", info.device_id);
   text += row(1, "numa_node", info.numa_node < 0 ? "unknown" : std::to_string(info.numa_node));
   text += row(1, "doorbell", info.doorbell == RDMADEV_DOORBELL_MMIO ? "MMIO" : "trapped");
+  text += row(1, "blueflame",
+              info.max_blueflame != 0
+                  ? fmt::format("up to {} bytes; write-combining was proved", info.max_blueflame)
+                  : fmt::format("no: {}", info.no_blueflame));
   text += row(1, "capabilities", capability_names(info.capabilities));
   const std::pair<std::string_view, uint32_t> limits[] = {
       {"max_msg_sz", info.max_msg_sz},

@@ -41,6 +41,15 @@ class PciFunction {
   virtual void write32(unsigned bar, uint64_t offset, uint32_t value) = 0;
   virtual void write64(unsigned bar, uint64_t offset, uint64_t value) = 0;
 
+  // Lets the processor combine stores to the mapping, from this page-aligned offset to the BAR's
+  // end. Such stores are ordered only by a fence. The rest is uncached, as all of it is at first
+  // and after a failure. No other thread may use the BAR meanwhile.
+  virtual Result<> combine_writes(unsigned /*bar*/, uint64_t /*from*/) {
+    return fail(EOPNOTSUPP, "the bus takes one register at a time");
+  }
+  // Whether the platform has left Enable Relaxed Ordering set in PCI Express's Device Control.
+  virtual bool allows_relaxed_ordering() const { return true; }
+
   // Function-level reset. It leaves memory decoding on and bus mastering off.
   virtual Result<> reset() = 0;
   virtual Result<> set_bus_master(bool enabled) = 0;

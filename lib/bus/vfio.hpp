@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,7 +12,9 @@
 namespace rdmadev {
 
 // The address is "0000:3b:00.0" or "3b:00.0". The function comes with bus mastering off.
-Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address);
+// combine_writes() works only on the BAR that is named here.
+Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address,
+                                                        std::optional<unsigned> combining_bar = {});
 
 // Reads the function's IDs without taking it.
 Result<PciId> identify_pci_function(std::string_view address);

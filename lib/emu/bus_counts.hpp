@@ -1,4 +1,4 @@
-// What crosses the PCI Express link for a card's work queues. docs/performance.md has the method.
+// What crosses the PCI Express link for a card's work queues. docs/bus.md has the method.
 #pragma once
 
 #include <array>

@@ -31,6 +31,7 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
   info_.device_id = function_->id().device;
   info_.numa_node = function_->numa_node();
   info_.doorbell = mapped ? RDMADEV_DOORBELL_MMIO : RDMADEV_DOORBELL_TRAPPED;
+  std::string_view{"the card has none"}.copy(info_.no_blueflame, sizeof info_.no_blueflame - 1);
   function_->name().copy(info_.name, sizeof info_.name - 1);
   pmd.name.copy(info_.driver, sizeof info_.driver - 1);
 
@@ -66,6 +67,7 @@ Result<> Device::close() {
     (void)wait(operations_.front());
   }
   const Lock held = lock();
+  is_closing_ = true;
   // A failed device has been stopped already, and has nothing to give back.
   Result<> result = catch_bad_alloc(
       [&] { return failure_ ? Result<>{} : destroy_all().and_then([&] { return hca_->stop(); }); });

@@ -52,6 +52,8 @@ class Device {
   // Whether start() could reset the PCI function.
   bool was_reset() const { return was_reset_; }
   bool has_failed() const { return has_failed_; }
+  // Whether close() is destroying the objects that are left.
+  bool is_closing() const { return is_closing_; }
   PciFunction& function() { return *function_; }
   Hca& hca() { return *hca_; }
   DmaMemory& memory() { return memory_; }
@@ -159,6 +161,7 @@ class Device {
   std::unique_ptr<PciFunction> function_;
   bool was_reset_ = false;
   bool steps_in_poll_ = false;
+  bool is_closing_ = false;
   AddedCounters added_counters_;
   DmaMemory memory_;
   std::unique_ptr<Hca> hca_;

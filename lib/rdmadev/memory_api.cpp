@@ -239,6 +239,7 @@ int rdmadev_map_mr_sg(rdmadev_mr* mr, const rdmadev_mr* pinned, const iovec* sg,
     return refusal(EINVAL, "map: the scatter list has no bytes left");
   }
   mr->pages = mapper.pages();
+  mr->pinned_key = pinned->key.value;
   mr->pages_writable = (pinned->access & RDMADEV_ACCESS_LOCAL_WRITE) != 0;
   *length = mr->length = mapper.length();
   *position = at;

@@ -26,7 +26,8 @@ bool may_cover(const rdmadev_bind& bind) {
 }  // namespace
 
 const char* region_access_fault(uint32_t access) {
-  if ((access & ~(remote_access | RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND)) != 0) {
+  if ((access & ~(remote_access | RDMADEV_ACCESS_LOCAL_WRITE | RDMADEV_ACCESS_MW_BIND |
+                  RDMADEV_ACCESS_RELAXED_ORDERING)) != 0) {
     return "register: the access flags hold a bit that a region cannot have";
   }
   if ((access & changing_access) != 0 && (access & RDMADEV_ACCESS_LOCAL_WRITE) == 0) {

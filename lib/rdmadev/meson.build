@@ -1,5 +1,6 @@
 core_parts += {'rdmadev': files(
   'api.cpp',
+  'blueflame.cpp',
   'counters.cpp',
   'counters_api.cpp',
   'device.cpp',

@@ -172,6 +172,7 @@ struct rdmadev_mr : rdmadev::Object {
   uint32_t max_pages = 0;
   uint32_t pages = 0;
   bool is_indirect = false;     // the two above count byte ranges
+  uint32_t pinned_key = 0;      // of the ordinary region that the pages lie in
   bool pages_writable = false;  // they were pinned for the device to write
   rdmadev::PinnedRange memory;
 };

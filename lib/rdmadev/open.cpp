@@ -35,10 +35,11 @@ Result<const Pmd*> find_driver(std::string_view address) {
               address, id.vendor, id.device);
 }
 
-Result<std::unique_ptr<PciFunction>> open_card(DeviceArgs& args) {
+Result<std::unique_ptr<PciFunction>> open_card(DeviceArgs& args, const Pmd& pmd,
+                                               const Settings& settings) {
   args.take_all("mac");  // the settings have it
   RDMADEV_TRY(args.check_all_taken());
-  return open_vfio_function(args.name());
+  return open_vfio_function(args.name(), settings.blueflame ? pmd.blueflame_bar : std::nullopt);
 }
 
 Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
@@ -50,7 +51,7 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
     settings.firmware_file = RDMADEV_TRY(args.take("firmware_file")).value_or("");
   }
   auto device = std::make_unique<rdmadev_device>(
-      RDMADEV_TRY(emulated ? pmd->emulate(args) : open_card(args)));
+      RDMADEV_TRY(emulated ? pmd->emulate(args) : open_card(args, *pmd, settings)));
   RDMADEV_TRY(args.check_all_taken());
   if (const Result<> started = device->start(*pmd, std::move(settings)); !started) {
     return fail(started.error().code, "{}: {}", args.name(), started.error().message);

@@ -98,6 +98,8 @@ struct Pmd {
   // The function that "emu_NAME" opens.
   Result<std::unique_ptr<PciFunction>> (*emulate)(DeviceArgs& args);
   bool loads_firmware = false;
+  // For a family with BlueFlame: the BAR that holds those registers.
+  std::optional<unsigned> blueflame_bar;
 };
 
 // Defined in pmd/.

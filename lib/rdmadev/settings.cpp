@@ -163,6 +163,7 @@ Result<Settings> Settings::take(DeviceArgs& args) {
   // An emulated port takes the same key, so it is read from a copy.
   DeviceArgs copy = args;
   settings.mac = RDMADEV_TRY(take_mac(copy));
+  settings.blueflame = RDMADEV_TRY(args.take_number("blueflame", 1, 1)) != 0;
   return settings;
 }
 

@@ -26,6 +26,7 @@ struct Settings {
   Duration timeout;  // timeout_ms=, for each wait on the firmware
   bool timeout_is_given;
   std::string firmware_file;  // firmware_file=, for a family that loads one
+  bool blueflame = true;      // blueflame=
 };
 
 struct PortAddress {

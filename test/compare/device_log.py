@@ -28,6 +28,7 @@ ACCIDENTS = {"mkey_7_0", "log_page_size", "log_wq_pg_sz", "translations_octword_
 BACKGROUND = re.compile(r"access_reg|manage_pages|query_(nic_|hca_)?vport.*|query_q_counter"
                         r"|(un)?map_icm|query_port|dump_eth_stats|mad_ifc|query_qp"
                         r"|(de)?alloc_uar")
+COLD_REPEATS = 2
 
 
 def fields_of(text):
@@ -77,21 +78,49 @@ class Reader:
         for number in numbers:
             self.objects[kind, number] = f"{kind} {self.made[step, kind]} of {step}"
 
-    def read(self, log):
-        """{(step, command or WQE, occurrence): {field: value}}"""
-        lines = [line for line in log.splitlines() if not line.startswith("bus ")]
+    def lines_by_step(self, log):
+        """(the step's number, its name, a line) up to the end. Before the first step it is None."""
+        lines = log.splitlines()
         marker = [line for line in lines if line.startswith("query_qp ")][-1].partition(" ->")[0]
-        steps = iter(self.steps)
-        step = None
-        # On its way to RTS, mlx4_core queries every QP, and so the marker too.
-        records = {}
-        seen = Counter()
+        number = -1
         for line in lines:
             request, _, answer = line.partition(" ->")
-            record = " ".join(word for word in request.split() if "=" not in word)
+            # On its way to RTS, mlx4_core queries every QP, and so the marker too.
             if request == marker and "state=0x2" not in answer:
-                step = next(steps)
-            elif step not in (None, "end") and not BACKGROUND.fullmatch(record):
+                number += 1
+            elif number < 0 or self.steps[number] != "end":
+                yield number, self.steps[number] if number >= 0 else None, line
+        assert self.steps[number] == "end"
+
+    def count(self, log):
+        """{step: {what the card counts: the least in any warm repeat of that step}}"""
+        counts = {number: Counter() for number in range(len(self.steps) - 1)}
+        totals = Counter()
+        for number, step, line in self.lines_by_step(log):
+            name = line.split()[0]
+            if name == "bus":
+                before = totals
+                totals = Counter({key: int(text) for key, text in fields_of(line).items()
+                                  if key != "commands"})
+                if step:
+                    counts[number] += totals - before
+            elif step and " ->" in line and not BACKGROUND.fullmatch(name):
+                counts[number]["commands"] += 1
+        least = {}
+        for number, count in counts.items():
+            step = self.steps[number]
+            if self.steps[:number].count(step) >= COLD_REPEATS:
+                least[step] = least.get(step, count) & count
+        return least
+
+    def read(self, log):
+        """{(step, command or WQE, occurrence): {field: value}}"""
+        records = {}
+        seen = Counter()
+        for _, step, line in self.lines_by_step(log):
+            request, _, answer = line.partition(" ->")
+            record = " ".join(word for word in request.split() if "=" not in word)
+            if step and record != "bus" and not BACKGROUND.fullmatch(record):
                 assert not answer or answer.split()[0] == "ok", line
                 seen[step, record] += 1
                 if "modifier=" in request and record.startswith(("sw2hw_", "rst2init_")):
@@ -107,7 +136,6 @@ class Reader:
                 if record.startswith(("create_", "alloc_")):
                     for name, text in fields_of(answer).items():
                         self.note_new_object(step, KINDS[name], int(text, 16))
-        assert step == "end"
         return records
 
 

@@ -113,6 +113,10 @@ int rdmadev_alloc_pd(rdmadev_device*, rdmadev_pd** pd) { return made(pd, ibv_all
 int rdmadev_dealloc_pd(rdmadev_pd* pd) { return result_of(ibv_dealloc_pd(linux_of(pd))); }
 
 int rdmadev_reg_mr(rdmadev_pd* pd, void* addr, size_t length, uint32_t access, rdmadev_mr** mr) {
+  // This flag alone has another number there.
+  if ((access & RDMADEV_ACCESS_RELAXED_ORDERING) != 0) {
+    access = (access & ~RDMADEV_ACCESS_RELAXED_ORDERING) | IBV_ACCESS_RELAXED_ORDERING;
+  }
   return made(mr, ibv_reg_mr(linux_of(pd), addr, length, access));
 }
 int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, uint32_t access) {

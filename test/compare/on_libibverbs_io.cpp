@@ -1,6 +1,7 @@
-// Posting and polling, one request at a time. Opcodes and flags have the same numbers on both
-// sides.
+// Posting and polling. Opcodes and flags have the same numbers on both sides.
 #include <endian.h>
+
+#include <vector>
 
 #include "test/compare/on_libibverbs.hpp"
 
@@ -59,11 +60,13 @@ uint16_t post_each(Wr* wrs, uint16_t count, Post post) {
 }  // namespace
 
 uint16_t rdmadev_post_send(rdmadev_qp* qp, const rdmadev_send_wr* wrs, uint16_t count) {
-  return post_each(wrs, count, [&](const rdmadev_send_wr& wr) {
-    ibv_send_wr request = linux_request(wr, linux_of(qp)->qp_type == IBV_QPT_UD);
-    ibv_send_wr* bad = nullptr;
-    return ibv_post_send(linux_of(qp), &request, &bad);
-  });
+  std::vector<ibv_send_wr> list(count);
+  for (size_t index = 0; index < count; ++index) {
+    list[index] = linux_request(wrs[index], linux_of(qp)->qp_type == IBV_QPT_UD);
+    list[index].next = index + 1 < count ? &list[index + 1] : nullptr;
+  }
+  ibv_send_wr* bad = nullptr;
+  return result_of(ibv_post_send(linux_of(qp), list.data(), &bad)) == 0 ? count : bad - list.data();
 }
 
 uint16_t rdmadev_post_recv(rdmadev_qp* qp, const rdmadev_recv_wr* wrs, uint16_t count) {

@@ -4,6 +4,8 @@
 #include <rdmadev_mad.h>
 
 #include <cstdio>
+#include <fstream>
+#include <iostream>
 
 #include "test/conformance/fixture.hpp"
 
@@ -60,6 +62,8 @@ class Scenario : public Verbs {
     }
     step("dereg-mr");
     ok(destroy(local));
+    step("reg-mr-relaxed");
+    make_mr(memory->at(), page, local_write | RDMADEV_ACCESS_RELAXED_ORDERING);
     step("create-cq");
     cq = make_cq(100);
   }
@@ -265,6 +269,56 @@ TEST_F(Scenario, IndirectRegistration) {
   const uint32_t key = rdmadev_inc_rkey(rdmadev_mr_rkey(region));
   pair.a.post(register_region(region, key, local_write | remote_read | remote_write).unsignalled());
   expect(pair.a, invalidate(key));
+}
+
+// The rows of docs/bus.md. Each is repeated, so that caches are warm and chance can be left out.
+TEST_F(Scenario, BusTransactions) {
+  constexpr unsigned repeats = 8;
+  constexpr size_t batch = 16;
+  make_resources(0);
+  const auto [a, b] = connect(plan(RDMADEV_QPT_RC));
+  const Remote far = memory->remote(page);
+  const std::tuple<const char*, Request, size_t> rows[] = {
+      {"send-16-inline", send({from(16)}).with(RDMADEV_SEND_INLINE), 1},
+      {"send-256", send({from(256)}), 1},
+      {"write-16-inline", write({from(16)}, far).with(RDMADEV_SEND_INLINE), 1},
+      {"write-256", write({from(256)}, far), 1},
+      {"read-256", read({from(256)}, far), 1},
+      {"send-16-inline-batch", send({from(16)}).with(RDMADEV_SEND_INLINE), batch},
+      {"send-256-batch", send({from(256)}), batch},
+      {"write-256-batch", write({from(256)}, far), batch},
+      {"read-256-batch", read({from(256)}, far), batch}};
+  for (const auto& [name, request, count] : rows) {
+    const size_t receives = request.fields.opcode == RDMADEV_WR_SEND ? count : 0;
+    std::vector<Request> requests(count - 1, request.unsignalled());
+    requests.push_back(request);
+    for (unsigned repeat = 0; repeat < repeats; ++repeat) {
+      step(name);
+      for (size_t index = 0; index < receives; ++index) {
+        b.receive({to()});
+      }
+      a.post(requests);
+      for (size_t index = 0; index <= receives; ++index) {
+        ASSERT_EQ(next(cq).status, success);
+      }
+    }
+  }
+  for (unsigned repeat = 0; repeat < repeats; ++repeat) {
+    step("register");
+    rdmadev_mr* const region =
+        make_mr(memory->at(), page, writable | RDMADEV_ACCESS_RELAXED_ORDERING);
+    step("deregister");
+    ok(destroy(region));
+    step("connect");
+    const Pair pair = connect(plan(RDMADEV_QPT_RC));
+    step("disconnect");
+    ok(destroy(pair.a.qp));
+    ok(destroy(pair.b.qp));
+  }
+  step("end");
+  memory->accept(0, 2 * page);
+  // Under QEMU only the kernel knows whether a mapping is write-combined.
+  std::cout << std::ifstream{"/sys/kernel/debug/x86/pat_memtype_list"}.rdbuf();
 }
 
 TEST_F(Scenario, Whole) {

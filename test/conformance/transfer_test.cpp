@@ -59,12 +59,16 @@ class Transfer : public Verbs {
       pair.a.post(burst);
       for (unsigned slot = 0; slot < burst_size; ++slot) {
         ASSERT_TRUE(completes(pair.a.cq, slot));
-        ASSERT_TRUE(to.received(slot * largest, sources[slot]));
+        // A receive's buffer is ready only once its own completion has been polled.
+        if (burst[slot].fields.opcode != RDMADEV_WR_SEND_WITH_IMM) {
+          ASSERT_TRUE(to.received(slot * largest, sources[slot]));
+        }
       }
       for (const uint32_t slot : receives) {
         const rdmadev_wc arrival = next(pair.b.cq);
         ASSERT_EQ(std::tuple(arrival.wr_id, arrival.imm_data, arrival.byte_len),
                   std::tuple(slot, slot, sources[slot].size()));
+        ASSERT_TRUE(to.received(slot * largest, sources[slot]));
       }
     }
     EXPECT_TRUE(stays_empty(pair.b.cq));

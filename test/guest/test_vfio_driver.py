@@ -59,8 +59,9 @@ SHORT_OF_HUGEPAGES = {
     "no hugepages": f"echo 0 >/proc/sys/vm/nr_hugepages; {WRITE} $HCA0",
 }
 
-# The second HCA has these faults, each of which strikes once.
-FIRMWARE_KEYS = "fail=init_hca,fail=create_qp,stall=rtr2rts_qp"
+# The second HCA has these faults, each of which strikes once. With BlueFlame, the QP that proves
+# it would meet the last two.
+FIRMWARE_KEYS = "bf=0,fail=init_hca,fail=create_qp,stall=rtr2rts_qp"
 REFUSAL = r"failed: status \w+.*syndrome.*reopen"
 FIRMWARE_FAULTS = {
     "never ready": (failing(f"{WRITE} $HCA0,timeout_ms=500"), r"still initialising after 500 ms"),
@@ -129,7 +130,8 @@ def two_families(guest):
         "mlx5_vfio": '"$RDMADEV_BUILD/test/guest/on_mlx5_vfio" $HCA1',
         "another mac": failing(f"{WRITE} $HCA1,mac=02:00:00:00:00:09"),
         **{f"unbind {hca}": unbinding(hca) for hca in ("$HCA0", "$HCA1")},
-    }, "mlx4:vfio,prefetch=early,crash=init2rtr_qp", "mlx5:vfio,crash=init2rtr_qp,log=mlx5.log")
+    }, "mlx4:vfio,bf=0,prefetch=early,crash=init2rtr_qp",
+        "mlx5:vfio,bf=0,crash=init2rtr_qp,log=mlx5.log")
 
 
 def assert_verified(step):

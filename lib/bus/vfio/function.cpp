@@ -12,6 +12,7 @@
 #include "lib/bus/vfio.hpp"
 #include "lib/bus/vfio/group.hpp"
 #include "lib/bus/vfio/info.hpp"
+#include "lib/bus/vfio/sysfs_bar.hpp"
 
 namespace rdmadev {
 namespace vfio {
@@ -106,17 +107,21 @@ class Function final : public PciFunction {
     }
   }
 
-  Result<> start() {
+  Result<> start(std::optional<unsigned> combining_bar) {
     vfio_device_info info{.argsz = sizeof info};
     ioctl(device_.get(), VFIO_DEVICE_GET_INFO, &info);
     can_reset_ = (info.flags & VFIO_DEVICE_FLAGS_RESET) != 0;
     config_offset_ = RDMADEV_TRY(query_region(VFIO_PCI_CONFIG_REGION_INDEX)).header().offset;
     RDMADEV_TRY(set_bus_master(false));
     RDMADEV_TRY(listen_for_request());
+    allows_relaxed_ordering_ = (read_device_control() & PCI_EXP_DEVCTL_RELAX_EN) != 0;
 
     for (unsigned bar = 0; bar < bars_.size(); ++bar) {
       const RegionInfo region = RDMADEV_TRY(query_region(VFIO_PCI_BAR0_REGION_INDEX + bar));
       if ((region.header().flags & VFIO_REGION_INFO_FLAG_MMAP) == 0) {
+        continue;
+      }
+      if (bar == combining_bar && map_through_sysfs(bar, region.header().size)) {
         continue;
       }
       bars_[bar] = map_region(device_, region);
@@ -148,6 +153,15 @@ class Function final : public PciFunction {
   void write64(unsigned bar, uint64_t offset, uint64_t value) override {
     *at<uint64_t>(bar, offset) = value;
   }
+
+  Result<> combine_writes(unsigned bar, uint64_t from) override {
+    if (!sysfs_bar_) {
+      return tl::unexpected(sysfs_bar_.error());
+    }
+    return sysfs_bar_->combine_writes({bars_.at(bar).get(), bar_size(bar)}, from);
+  }
+
+  bool allows_relaxed_ordering() const override { return allows_relaxed_ordering_; }
 
   Result<> reset() override {
     if (given_back_) {
@@ -214,6 +228,33 @@ class Function final : public PciFunction {
     return {};
   }
 
+  bool map_through_sysfs(unsigned bar, uint64_t size) {
+    sysfs_bar_ = SysfsBar::open(name(), bar).and_then([&](SysfsBar opened) -> Result<SysfsBar> {
+      bars_[bar] = RDMADEV_TRY(opened.map(size));
+      return opened;
+    });
+    return sysfs_bar_.has_value();
+  }
+
+  // 0 for a function without the PCI Express capability.
+  uint16_t read_device_control() const {
+    const auto word_at = [&](uint64_t offset) {
+      uint16_t word = 0;
+      const auto place = static_cast<off_t>(config_offset_ + offset);
+      return pread(device_.get(), &word, sizeof word, place) == sizeof word ? word : uint16_t{0};
+    };
+    // A capability opens with its ID, and then the offset of the next.
+    uint8_t offset = word_at(PCI_CAPABILITY_LIST);
+    for (unsigned left = PCI_CFG_SPACE_SIZE / 4; offset != 0 && left != 0; --left) {
+      const uint16_t header = word_at(offset);
+      if ((header & UINT8_MAX) == PCI_CAP_ID_EXP) {
+        return word_at(offset + PCI_EXP_DEVCTL);
+      }
+      offset = header >> 8;
+    }
+    return 0;
+  }
+
   Result<RegionInfo> query_region(uint32_t index) const {
     return RegionInfo::query(device_, VFIO_DEVICE_GET_REGION_INFO, {.index = index});
   }
@@ -229,20 +270,23 @@ class Function final : public PciFunction {
   CloseOnFork request_;  // an eventfd, which Linux signals when it wants the function back
   std::atomic<bool> given_back_ = false;
   std::array<FileMapping, PCI_STD_NUM_BARS> bars_;
+  Result<SysfsBar> sysfs_bar_ = fail(EOPNOTSUPP, "VFIO maps its BARs uncached");
   uint64_t config_offset_ = 0;
+  bool allows_relaxed_ordering_ = false;
   bool can_reset_ = false;
 };
 
 }  // namespace
 }  // namespace vfio
 
-Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address) {
+Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address,
+                                                        std::optional<unsigned> combining_bar) {
   vfio::SysfsFunction sysfs = RDMADEV_TRY(vfio::find_function(address));
   vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs));
   CloseOnFork device = RDMADEV_TRY(group->open_device(sysfs.address));
   auto function =
       std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), std::move(device));
-  RDMADEV_TRY(function->start());
+  RDMADEV_TRY(function->start(combining_bar));
   return function;
 }
 

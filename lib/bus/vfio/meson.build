@@ -1,1 +1,1 @@
-core_parts += {'bus_vfio': files('dma.cpp', 'function.cpp', 'group.cpp', 'sysfs.cpp')}
+core_parts += {'bus_vfio': files('dma.cpp', 'function.cpp', 'group.cpp', 'sysfs.cpp', 'sysfs_bar.cpp')}

@@ -10,10 +10,11 @@ struct Td final : Resource, ibv_td {};
 
 constexpr unsigned optional_access = IBV_ACCESS_OPTIONAL_RANGE;
 
-// Hints are dropped: huge pages are found anyway, and strict ordering satisfies relaxed.
+// Relaxed ordering is the one hint that is passed on. Huge pages are found anyway.
 uint32_t native_access(unsigned access) {
   require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP, "there is no on-demand paging");
-  return access & ~(optional_access | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED);
+  return (access & ~(optional_access | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED)) |
+         ((access & IBV_ACCESS_RELAXED_ORDERING) != 0 ? RDMADEV_ACCESS_RELAXED_ORDERING : 0);
 }
 
 void show_region(Mr& region, ibv_pd* pd, void* address, size_t length) {

@@ -116,6 +116,12 @@ struct rdmadev_info {
   uint32_t max_mr_ranges;   /* in one indirect region */
   uint32_t max_tag_ops;     /* the largest max_ops of a tag-matching queue */
   uint32_t reserved;
+  /*
+   * The largest WQE, in bytes, that is written to the card itself when it is posted alone, so that
+   * the card need not fetch it. If that is 0, no_blueflame says why.
+   */
+  uint32_t max_blueflame;
+  char no_blueflame[124];
 };
 
 int rdmadev_query(struct rdmadev_device* dev, struct rdmadev_info* info);

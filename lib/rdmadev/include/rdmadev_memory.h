@@ -41,6 +41,11 @@ enum rdmadev_access {
   RDMADEV_ACCESS_REMOTE_ATOMIC = 1 << 3, /* a region needs LOCAL_WRITE with it */
   RDMADEV_ACCESS_MW_BIND = 1 << 4,
   RDMADEV_ACCESS_ZERO_BASED = 1 << 5, /* type 2 windows: the first byte has address 0 */
+  /*
+   * A hint for ordinary regions: the bytes of a message may reach memory in any order, which on
+   * some machines is much faster. All have arrived by its completion, so do not poll the memory.
+   */
+  RDMADEV_ACCESS_RELAXED_ORDERING = 1 << 6,
 };
 
 /*

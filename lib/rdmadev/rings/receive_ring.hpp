@@ -100,6 +100,12 @@ struct ReceiveRing {
   size_t wqe_bytes() const { return max_segments * sizeof(typename Format::Segment); }
   size_t ring_bytes() const { return capacity * wqe_bytes(); }
 
+  // All the segments of a WQE, also those past its list's end.
+  std::span<const typename Format::Segment> segments_at(uint16_t index) const {
+    return {reinterpret_cast<const Format::Segment*>(ring + (index & (capacity - 1)) * wqe_bytes()),
+            max_segments};
+  }
+
   uint16_t in_flight() const { return head - tail; }
   uint64_t take_oldest() { return wr_ids[tail++ & (capacity - 1)]; }
 
@@ -238,6 +244,11 @@ class ReceiveList {
         store(free_.wqe_at(index) + sizeof(Link) + segment * sizeof(Segment), Format::end_of_list);
       }
     }
+  }
+
+  std::span<const Segment> segments_at(uint16_t index) const {
+    return {reinterpret_cast<const Segment*>(free_.wqe_at(index & free_.mask) + sizeof(Link)),
+            max_sge()};
   }
 
   uint64_t take(uint16_t index) { return free_.take(index); }

@@ -4,6 +4,7 @@
 #include "lib/rdmadev/number_table.hpp"
 #include "pmd/mlx4/driver/lifecycle.hpp"
 #include "pmd/mlx4/driver/port.hpp"
+#include "pmd/mlx4/driver/uars.hpp"
 
 namespace rdmadev::mlx4 {
 
@@ -26,6 +27,7 @@ struct Adapter : Lifecycle {
   using Lifecycle::Lifecycle;
 
   Port port{firmware, caps};
+  Uars uars{*this};
   DmaLinePool doorbell_records{device.memory()};
   NumberTable<CompletionQueue> cqs;
   QpsByNumber qps;

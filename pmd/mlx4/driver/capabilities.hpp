@@ -33,6 +33,8 @@ class Capabilities {
     return has(hw::dev_cap::mem_window) || has_extension(hw::bmme::type_2_win);
   }
   bool steers_frames() const { return has(hw::dev_cap::vep_uc_steer | hw::dev_cap::vep_mc_steer); }
+  // In bytes, at the start of the doorbell BAR.
+  uint64_t uar_area_size() const { return uint64_t{count(Fields::log_uar_sz)} << 20; }
   uint32_t max_send_wqe() const;
   // Requests are counted in 16 bits.
   uint32_t max_queue_size(Field<Fields> log_field) const {

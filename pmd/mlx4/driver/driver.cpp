@@ -23,7 +23,7 @@ class Driver final : public Hca {
     adapter_.describe(info);
     info.node_guid = adapter_.port.node_guid();
     info.max_gids = adapter_.port.own().max_gids;
-    return {};
+    return adapter_.uars.start(info);
   }
 
   Result<> stop() override {

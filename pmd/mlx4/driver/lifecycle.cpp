@@ -15,8 +15,7 @@ Result<> Lifecycle::bring_up() {
   profile = RDMADEV_TRY(Profile::lay_out(caps));
   uar = hw::eq_uars;
   if (uar_offset() + hw::uar_page_size >
-      std::min(device.function().bar_size(hw::doorbell_bar),
-               uint64_t{caps.count(Capabilities::Fields::log_uar_sz)} << 20)) {
+      std::min(device.function().bar_size(hw::doorbell_bar), caps.uar_area_size())) {
     return fail(ENODEV, "its doorbell BAR is too small: raise LOG_BAR_SIZE with mstconfig");
   }
   RDMADEV_TRY(provide_tables());

@@ -36,7 +36,7 @@ class Lifecycle {
   EventRing events{device, firmware};
   NumberPool pd_numbers;
   NumberPool xrcd_numbers;
-  uint32_t uar = 0;          // all queues share it
+  uint32_t uar = 0;          // of the CQs, and of the driver's own QPs
   uint32_t special_qps = 0;  // the first of their block
 
  private:

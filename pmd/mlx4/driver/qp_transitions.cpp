@@ -95,7 +95,7 @@ void QueuePair::write_identity(View<QpContext> context) const {
       .set(QpContext::log_rq_stride, log2_floor(receive.max_segments))
       .set(QpContext::log_sq_size, log2_floor(send.size))
       .set(QpContext::log_sq_stride, log2_floor(send.stride) - log_unit)
-      .set(QpContext::usr_page, adapter.uar)
+      .set(QpContext::usr_page, adapter.uars.uar_of(doorbell_page_))
       .set(QpContext::local_qpn, number)
       .set(QpContext::ack_req_freq, log_ack_interval)
       .set(QpContext::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)

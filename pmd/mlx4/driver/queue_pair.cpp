@@ -22,13 +22,10 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(Adapter& adapter, rdmadev_p
   RDMADEV_TRY(qp->allocate_rings());
   RDMADEV_TRY(qp->take_number());
 
-  SendQueue& send = qp->send;
-  send.function = &adapter.device.function();
-  send.doorbell_word = Be32{qp->number << hw::send_doorbell_qpn_shift}.raw();
-  send.doorbell_offset = adapter.uar_offset() + hw::uar_send_doorbell;
-  if (volatile std::byte* bar = send.function->bar_mapping(hw::doorbell_bar)) {
-    send.doorbell = reinterpret_cast<volatile uint32_t*>(bar + send.doorbell_offset);
+  if (qp->special_type == 0 && qp->send.capacity != 0) {
+    qp->doorbell_page_ = adapter.uars.take();
   }
+  qp->send.doorbell = adapter.uars.doorbell_for(qp->doorbell_page_, qp->number);
   choose_post_functions(*qp);
   adapter.qps.set(qp->number, qp.get());
   return qp;

@@ -53,6 +53,7 @@ class QueuePair final : public rdmadev_qp {
                        uint32_t mask) const;
 
   uint32_t spare_cq_ = 0;
+  DoorbellPages::Lease doorbell_page_;
   Number number_;
   QueueMemory rings_;
   DmaLinePool::Lease record_;

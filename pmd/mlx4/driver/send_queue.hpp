@@ -8,11 +8,9 @@
 
 #include <rte_atomic.h>
 
-#include "lib/bus/pci_function.hpp"
 #include "lib/rdmadev/rings/key_changes.hpp"
 #include "lib/rdmadev/rings/receive_ring.hpp"
-#include "pmd/mlx4/hw/registers.hpp"
-#include "pmd/mlx4/hw/uar.hpp"
+#include "pmd/mlx4/driver/doorbell.hpp"
 #include "pmd/mlx4/hw/wqe.hpp"
 
 namespace rdmadev::mlx4 {
@@ -169,12 +167,12 @@ struct SendQueue {
     close(at, control);
   }
 
-  void ring_doorbell() const {
+  void ring_doorbell() {
     rte_io_wmb();
-    if (doorbell != nullptr) [[likely]] {
-      *doorbell = doorbell_word;
+    if (doorbell.is_plain()) {
+      doorbell.ring_plain();
     } else {
-      function->write32(hw::doorbell_bar, doorbell_offset, doorbell_word);
+      doorbell.ring(wqe_at(cursor.head - 1), cursor.head - 1);
     }
   }
 
@@ -193,6 +191,7 @@ struct SendQueue {
     key_changes.retire(cursor.head, cursor.head, false);
     cursor = {ring, slots.get()};
     tail = 0;
+    doorbell.rewind();
     for (std::byte* wqe = ring; wqe != ring_end; wqe += stride) {
       store(wqe, hw::ControlSegment{.owner_opcode = hw::control::owner});
       stamp(wqe, stride);
@@ -203,7 +202,6 @@ struct SendQueue {
   uint16_t tail = 0;
   uint32_t size = 0;      // a power of two
   uint32_t capacity = 0;  // the rest is headroom
-  uint32_t doorbell_word = 0;
   size_t stride = 0;
   size_t headroom_bytes = 0;
   std::byte* ring = nullptr;
@@ -211,9 +209,7 @@ struct SendQueue {
   std::unique_ptr<SendSlot[]> slots;
   hw::ControlSegment always{};            // the flags that every WQE has
   uint64_t atomic_bytes = UINT64_MAX;     // of an atomic's element, if the device has atomics
-  volatile uint32_t* doorbell = nullptr;  // null if it must be rung through the function
-  PciFunction* function = nullptr;
-  uint64_t doorbell_offset = 0;
+  Doorbell doorbell;
   KeyChanges key_changes;
   // The first words of the open WQE's later blocks.
   std::array<Be32, hw::wqe_max_units * hw::wqe_unit_size / hw::wqe_block_size> held{};

@@ -3,8 +3,10 @@
 
 #include "lib/rdmadev/number_table.hpp"
 #include "pmd/mlx5/driver/counters.hpp"
+#include "pmd/mlx5/driver/key_cache.hpp"
 #include "pmd/mlx5/driver/lifecycle.hpp"
 #include "pmd/mlx5/driver/port.hpp"
+#include "pmd/mlx5/driver/uars.hpp"
 
 namespace rdmadev::mlx5 {
 
@@ -24,15 +26,20 @@ struct Adapter {
   const Capabilities& caps = lifecycle.capabilities();
   Port port{firmware, caps};
   Counters counters{firmware, caps};
+  Uars uars{*this};
   DmaLinePool doorbell_records{device.memory()};
   uint8_t last_key_byte = arc4random();
 
   NumberTable<CompletionQueue> cqs;
   NumberTable<QueuePair> qps;
   NumberTable<SharedReceiveQueue> srqs;
-  // These two go by key index.
+  // These three go by key index.
   NumberTable<MemoryWindow> windows;
   NumberTable<MemoryRegion> ordinary_regions;
+  NumberTable<MemoryRegion> fast_regions;
+
+  UmrQueue umr_queue{*this};
+  KeyCache key_cache{*this};
 };
 
 }  // namespace rdmadev::mlx5

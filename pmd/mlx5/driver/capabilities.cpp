@@ -131,6 +131,15 @@ uint32_t Capabilities::max_send_wqe() const {
   return std::min((*this)[Cap::max_wqe_sz_sq], hw::wqe_max_units * hw::wqe_unit_size);
 }
 
+uint32_t Capabilities::access_fixed_at_creation() const {
+  const Capabilities& caps = *this;
+  const bool keeps_ordering =
+      caps[Cap::relaxed_ordering_write] > caps[Cap::relaxed_ordering_write_umr] ||
+      caps[Cap::relaxed_ordering_read] > caps[Cap::relaxed_ordering_read_umr];
+  return (caps[Cap::umr_modify_atomic_disabled] != 0 ? RDMADEV_ACCESS_REMOTE_ATOMIC : 0) |
+         (keeps_ordering ? RDMADEV_ACCESS_RELAXED_ORDERING : 0);
+}
+
 uint64_t Capabilities::features() const {
   const Capabilities& caps = *this;
   constexpr uint32_t both_atomics = hw::atomic_ops_cmp_swap | hw::atomic_ops_fetch_add;

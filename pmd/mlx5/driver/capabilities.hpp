@@ -27,6 +27,9 @@ class Capabilities {
   // In bytes.
   uint32_t max_send_wqe() const;
 
+  // The flags of enum rdmadev_access that no UMR can give to a key, or take from it.
+  uint32_t access_fixed_at_creation() const;
+
   // Fills in the limits and the features.
   void describe(rdmadev_info& info) const;
 

@@ -1,6 +1,7 @@
 // Creating, resizing, cleaning and destroying a CQ.
 #include "pmd/mlx5/driver/completion_queue.hpp"
 
+#include "pmd/mlx5/driver/cqe_scatter.hpp"
 #include "pmd/mlx5/driver/poll.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/cq.hpp"
@@ -133,7 +134,8 @@ CqeOwners CqeRing::owners_of(const hw::Cqe& cqe) {
 
 void CompletionQueue::remove_entries_of(CqeOwner owner) {
   rdmadev_wc unseen;
-  remove_entries(owner, [&](const hw::Cqe& cqe) { complete(cqe, unseen); });
+  // The receives' buffers may be gone already.
+  remove_entries(owner, [&](const hw::Cqe& cqe) { complete(without_payload(cqe), unseen); });
   publish_consumed();
 }
 

@@ -92,6 +92,7 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
 
   [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
   // These return false for an entry that gives the caller nothing.
+  bool complete_scattered(const hw::Cqe& cqe, rdmadev_wc& completion);
   bool complete_tagged(const hw::Cqe& cqe, rdmadev_wc& completion) const;
   bool complete_error(const hw::Cqe& cqe, rdmadev_wc& completion);
 

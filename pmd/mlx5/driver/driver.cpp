@@ -30,7 +30,7 @@ class Driver final : public Hca {
                      registers.read(hw::InitialSeg::fw_rev_major),
                      registers.read(hw::InitialSeg::fw_rev_minor),
                      registers.read(hw::InitialSeg::fw_rev_subminor));
-    return {};
+    return adapter_.uars.start(info);
   }
 
   Result<> stop() override {
@@ -40,6 +40,9 @@ class Driver final : public Hca {
         RDMADEV_TRY(object->destroy());
       }
     }
+    RDMADEV_TRY(adapter_.key_cache.close());
+    RDMADEV_TRY(adapter_.umr_queue.close());
+    RDMADEV_TRY(adapter_.uars.stop());
     RDMADEV_TRY(adapter_.counters.stop());
     RDMADEV_TRY(adapter_.port.stop());
     return adapter_.lifecycle.tear_down();
@@ -64,7 +67,8 @@ class Driver final : public Hca {
     return ProtectionDomain::create(adapter_);
   }
   Result<Started<rdmadev_mr>> start_register(Registration registration) override {
-    return MemoryRegion::start_register(adapter_, std::move(registration));
+    auto started = RDMADEV_TRY(MemoryRegion::start_register(adapter_, std::move(registration)));
+    return Started<rdmadev_mr>{std::move(started.object), std::move(started.job)};
   }
   Result<std::unique_ptr<rdmadev_mr>> alloc_mr(rdmadev_pd& pd, uint32_t max_pages) override {
     return MemoryRegion::allocate(adapter_, pd, max_pages);

@@ -51,7 +51,7 @@ Result<> Lifecycle::bring_up() {
   capabilities_ = RDMADEV_TRY(Capabilities::query(firmware_, issi));
 
   // From here on it asks for pages through events.
-  RDMADEV_TRY(allocate_uar());
+  uar_ = RDMADEV_TRY(allocate_uar());
   return firmware_.open_events(*uar_,
                                std::min(log_event_queue_size, capabilities_[Cap::log_max_eq_sz]),
                                events_of_interest(capabilities_));
@@ -94,22 +94,26 @@ Result<> Lifecycle::initialise() {
   return {};
 }
 
-Result<> Lifecycle::allocate_uar() {
+Result<uint32_t> Lifecycle::allocate_uar() {
   using Out = hw::AllocUarOut;
   const Command reply =
       RDMADEV_TRY(firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_uar)));
-  uar_ = reply.out<Out>().get(Out::uar);
-  if ((uint64_t{*uar_} + 1) * hw::uar_page_size > function_.bar_size(0)) {
-    return fail(EIO, "the firmware gave UAR {}, which lies outside BAR 0: reset the card", *uar_);
+  const uint32_t uar = reply.out<Out>().get(Out::uar);
+  if ((uint64_t{uar} + 1) * hw::uar_page_size > function_.bar_size(0)) {
+    RDMADEV_TRY(free_uar(uar));
+    return fail(EIO, "the firmware gave UAR {}, which lies outside BAR 0: reset the card", uar);
   }
-  return {};
+  return uar;
+}
+
+Result<> Lifecycle::free_uar(uint32_t uar) {
+  return firmware_.release(Command::naming(hw::Opcode::dealloc_uar, hw::DeallocUarIn::uar, uar));
 }
 
 Result<> Lifecycle::tear_down() {
   RDMADEV_TRY(firmware_.close_events());
   if (uar_) {
-    RDMADEV_TRY(
-        firmware_.release(Command::naming(hw::Opcode::dealloc_uar, hw::DeallocUarIn::uar, *uar_)));
+    RDMADEV_TRY(free_uar(*uar_));
   }
   return halt();
 }

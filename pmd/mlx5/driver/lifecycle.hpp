@@ -16,13 +16,15 @@ class Lifecycle {
   Result<> halt();
 
   const Capabilities& capabilities() const { return capabilities_; }
+  // That of the EQ and the CQs.
   uint32_t uar() const { return *uar_; }
+  Result<uint32_t> allocate_uar();
+  Result<> free_uar(uint32_t uar);
 
  private:
   Result<uint32_t> choose_issi();
   Result<> declare_little_endian();
   Result<> initialise();
-  Result<> allocate_uar();
 
   PciFunction& function_;
   Firmware& firmware_;

@@ -12,6 +12,8 @@ namespace {
 
 using hw::CreateMkeyIn;
 using hw::Mkc;
+using Cap = hw::CmdHcaCap;
+namespace field = hw::mkey_mask;
 
 constexpr uint32_t mtts_per_octword = hw::octword_size / sizeof(uint64_t);
 
@@ -48,11 +50,6 @@ Result<uint32_t> create_key(Adapter& adapter, Command creation) {
   return adapter.firmware.run(std::move(creation)).map(created_key);
 }
 
-Result<> destroy_key(Adapter& adapter, uint32_t key) {
-  return adapter.firmware.release(Command::naming(
-      hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
-}
-
 // No larger than IOVAs are aligned, so that another mapping of the same range has the same size.
 // Mappings keep an address's offset in its 4 KiB page, so some size always fits.
 PageSize region_page_size(std::span<const DmaRun> runs, uint64_t address, uint64_t length) {
@@ -60,33 +57,45 @@ PageSize region_page_size(std::span<const DmaRun> runs, uint64_t address, uint64
   return *choose_page_size(runs, PageSizes::between(page_4k, largest), address);
 }
 
-Command region_creation(Adapter& adapter, uint32_t pd, std::span<const DmaRun> runs,
-                        uint64_t address, uint64_t length, uint32_t access) {
-  const PageSize page_size = region_page_size(runs, address, length);
-  const uint64_t octwords = divide_up(count_pages(runs, page_size), mtts_per_octword);
-  Command command = key_creation(adapter, pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
-  set_access(context_of(command), access);
-  context_of(command)
-      .set(Mkc::start_addr, address)
-      .set(Mkc::len, length)
-      .set(Mkc::log_page_size, page_size.shift)
-      .set(Mkc::translations_octword_size, octwords);
+std::vector<Iova> pages_of(std::span<const DmaRun> runs, PageSize size) {
+  std::vector<Iova> pages;
+  pages.reserve(count_pages(runs, size));
+  for_each_page(runs, size, [&](Iova page) { pages.push_back(page); });
+  return pages;
+}
 
+// The key's list has room for `capacity` pages. The caller says what addresses they stand for.
+Command paged_key_creation(Adapter& adapter, uint32_t pd, std::span<const Iova> pages,
+                           uint64_t capacity) {
+  const uint64_t octwords = divide_up(capacity, mtts_per_octword);
+  Command command = key_creation(adapter, pd, hw::MkeyAccessMode::mtt, octwords * hw::octword_size);
+  context_of(command).set(Mkc::translations_octword_size, octwords);
   const View<CreateMkeyIn> in =
       command.in<CreateMkeyIn>().set(CreateMkeyIn::translations_octword_actual_size, octwords);
-  uint64_t index = 0;
-  for_each_page(runs, page_size,
-                [&](Iova page) { in.set(CreateMkeyIn::klm_pas_mtt[index++], page); });
+  for (size_t index = 0; index < pages.size(); ++index) {
+    in.set(CreateMkeyIn::klm_pas_mtt[index], pages[index]);
+  }
   return command;
 }
 
-Command region_creation(Adapter& adapter, const Registration& registration) {
-  const std::span<std::byte> bytes = registration.memory.bytes();
-  Command creation =
-      region_creation(adapter, number_of(*registration.pd), registration.memory.view().runs(),
-                      registration.address, bytes.size(), registration.access);
-  context_of(creation).set(Mkc::umr_en, true);
-  return creation;
+// As in Linux's set_mkc_access_pd_addr_fields(), only reads depend on the platform's consent.
+void set_ordering(const Adapter& adapter, View<Mkc> context, uint32_t access) {
+  if ((access & RDMADEV_ACCESS_RELAXED_ORDERING) != 0) {
+    context.set(Mkc::relaxed_ordering_write, adapter.caps[Cap::relaxed_ordering_write])
+        .set(Mkc::relaxed_ordering_read, adapter.caps[Cap::relaxed_ordering_read] != 0 &&
+                                             adapter.device.function().allows_relaxed_ordering());
+  }
+  if (adapter.caps[Cap::mkc_order_write_after_write_ro_only] != 0) {
+    context.set(Mkc::relaxed_ordering_write, true);
+  }
+}
+
+// The remote rights and the ordering, as far as this card lets a UMR name them.
+uint64_t changeable_access_fields(const Capabilities& caps) {
+  const bool atomic = caps[Cap::atomic] != 0 && caps[Cap::umr_modify_atomic_disabled] == 0;
+  return field::rr | field::rw | (atomic ? field::a : 0) |
+         (caps[Cap::relaxed_ordering_write_umr] != 0 ? field::relaxed_ordering_write : 0) |
+         (caps[Cap::relaxed_ordering_read_umr] != 0 ? field::relaxed_ordering_read : 0);
 }
 
 std::unique_ptr<Job> start_destroying_key(Adapter& adapter, uint32_t key) {
@@ -107,6 +116,11 @@ Command free_key_creation(Adapter& adapter, const rdmadev_pd& pd, hw::MkeyAccess
 }
 
 }  // namespace
+
+Result<> destroy_key(Adapter& adapter, uint32_t key) {
+  return adapter.firmware.release(Command::naming(
+      hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
+}
 
 void set_access(View<Mkc> context, uint32_t access) {
   context.set(Mkc::lw, (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0)
@@ -142,19 +156,72 @@ Result<uint32_t> ProtectionDomain::list_key() {
   return *list_key_;
 }
 
-Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
-                                                         Registration registration) {
-  Command creation = region_creation(adapter, registration);
+Result<Started<MemoryRegion>> MemoryRegion::start_register(Adapter& adapter,
+                                                           Registration registration) {
   auto region = std::make_unique<MemoryRegion>(adapter);
   region->cover(std::move(registration));
-  auto job = adapter.firmware.start(std::move(creation), [&self = *region](const Command& done) {
-    self.set_ordinary_key(created_key(done));
-  });
-  return Started<rdmadev_mr>{std::move(region), std::move(job)};
+  const std::vector<Iova> list =
+      pages_of(region->memory.view().runs(), region->page_size_for(region->memory));
+  region->cached_key_ = adapter.key_cache.take(list.size(), region->access);
+  if (region->cached_key_.empty() || region->cached_key_.front().value == 0) {
+    auto job = region->start_creating_key(list);
+    return Started<MemoryRegion>{std::move(region), std::move(job)};
+  }
+  if (Result<> filled = catch_bad_alloc([&] { return region->fill_cached_key(list); }); !filled) {
+    adapter.key_cache.put_back(region->cached_key_);
+    return tl::unexpected(filled.error());
+  }
+  return Started<MemoryRegion>{std::move(region), finished_job()};
+}
+
+View<Mkc> MemoryRegion::describe_memory(View<Mkc> context) const {
+  set_access(context, access);
+  set_ordering(adapter_, context, access);
+  return context.set(Mkc::start_addr, address)
+      .set(Mkc::len, length)
+      .set(Mkc::log_page_size, page_size_for(memory).shift);
+}
+
+std::unique_ptr<Job> MemoryRegion::start_creating_key(std::span<const Iova> list) {
+  Command creation =
+      paged_key_creation(adapter_, number_of(*pd), list,
+                         cached_key_.empty() ? list.size() : cached_key_.front().shape.max_pages);
+  describe_memory(context_of(creation)).set(Mkc::umr_en, true);
+  return adapter_.firmware.start(
+      std::move(creation), [this](const Command& done) { set_ordinary_key(created_key(done)); });
+}
+
+Result<> MemoryRegion::fill_cached_key(std::span<const Iova> list) {
+  const uint32_t value = cached_key_.front().draw_unused_value();
+  KeyChange change{.key = cached_key_.front().value,
+                   .checks = hw::umr_flag::check_free,
+                   .fields = field::free | field::key | field::pd | field::start_addr | field::len |
+                             field::page_size | field::lr | field::lw |
+                             changeable_access_fields(adapter_.caps),
+                   .pages = list};
+  describe_memory(change.context.view())
+      .set(Mkc::pd, number_of(*pd))
+      .set(Mkc::lr, true)
+      .set(Mkc::qpn, hw::mkey_any_qp)
+      .set(Mkc::mkey_7_0, value & UINT8_MAX);
+  return adapter_.umr_queue.run(change).map([&] { set_ordinary_key(value); });
+}
+
+// Once this has succeeded, the card no longer reaches the region's pages.
+Result<> MemoryRegion::give_up_key() {
+  if (!adapter_.key_cache.revoke(cached_key_)) {
+    RDMADEV_TRY(destroy_key(adapter_, key.value));
+  }
+  (is_fast() ? adapter_.fast_regions : adapter_.ordinary_regions)
+      .set(hw::mkey_index(key.value), nullptr);
+  return {};
 }
 
 void MemoryRegion::set_ordinary_key(uint32_t value) {
   key.value = value;
+  if (!cached_key_.empty()) {
+    cached_key_.front().set_value(value);
+  }
   adapter_.ordinary_regions.set(hw::mkey_index(value), this);
 }
 
@@ -163,36 +230,42 @@ PageSize MemoryRegion::page_size_for(const PinnedRange& pages) const {
 }
 
 bool MemoryRegion::can_keep_key(const Registration& next) const {
-  const uint32_t fixed = adapter_.caps[hw::CmdHcaCap::umr_modify_atomic_disabled] != 0
-                             ? RDMADEV_ACCESS_REMOTE_ATOMIC
-                             : 0;
+  const uint32_t fixed = adapter_.caps.access_fixed_at_creation();
   return covers(next) && ((next.access ^ access) & (fixed | RDMADEV_ACCESS_LOCAL_WRITE)) == 0 &&
          page_size_for(next.memory) == page_size_for(memory);
 }
 
+// Linux changes the pages of a key that is in use in this way too, in mlx5r_umr_update_xlt().
+Result<> MemoryRegion::update_key(const Registration& next) {
+  std::vector<Iova> list;
+  if (!next.memory.shares_mapping_with(memory)) {
+    list = pages_of(next.memory.view().runs(), page_size_for(memory));
+  }
+  KeyChange change{.key = key.value,
+                   .checks = hw::umr_flag::check_not_free,
+                   .fields = changeable_access_fields(adapter_.caps),
+                   .pages = list};
+  set_access(change.context.view(), next.access);
+  set_ordering(adapter_, change.context.view(), next.access);
+  RDMADEV_TRY(adapter_.umr_queue.open());
+  return adapter_.umr_queue.run(change);
+}
+
 Result<> MemoryRegion::reregister(Registration next) {
   if (can_keep_key(next)) {
-    std::vector<Iova> new_pages;
-    if (!next.memory.shares_mapping_with(memory)) {
-      for_each_page(next.memory.view().runs(), page_size_for(memory),
-                    [&](Iova page) { new_pages.push_back(page); });
-    }
-    RDMADEV_TRY(update_region(adapter_, *this, next.access, new_pages));
-    cover(std::move(next));
-    return {};
+    return update_key(next).map([&] { cover(std::move(next)); });
   }
   // The new key comes first, so that a failure leaves the old one as it was.
-  const uint32_t next_key = RDMADEV_TRY(create_key(adapter_, region_creation(adapter_, next)));
-  if (Result<> destroyed = destroy_key(adapter_, key.value); !destroyed) {
+  const auto successor = RDMADEV_TRY(start_register(adapter_, next));
+  RDMADEV_TRY(adapter_.firmware.wait(*successor.job));
+  if (Result<> given_up = catch_bad_alloc([&] { return give_up_key(); }); !given_up) {
     // A key that outlived its mapping could reach memory that is mapped there later.
-    if (const Result<> undone = destroy_key(adapter_, next_key); !undone) {
-      adapter_.firmware.fail(undone.error());
-    }
-    return destroyed;
+    device.abandon(*successor.object);
+    return given_up;
   }
-  adapter_.ordinary_regions.set(hw::mkey_index(key.value), nullptr);
-  set_ordinary_key(next_key);
+  cached_key_ = std::move(successor.object->cached_key_);
   cover(std::move(next));
+  set_ordinary_key(successor.object->key.value);
   return {};
 }
 
@@ -215,6 +288,7 @@ Result<std::unique_ptr<MemoryRegion>> MemoryRegion::allocate(Adapter& adapter, r
     return tl::unexpected(key.error());
   }
   region->key.value = *key;
+  adapter.fast_regions.set(hw::mkey_index(*key), region.get());
   return region;
 }
 
@@ -225,8 +299,10 @@ Result<> MemoryRegion::expose_list(ProtectionDomain& domain) {
     list_address_ = to_underlying(list_.iova());
     return {};
   }
-  list_key_ = RDMADEV_TRY(create_key(
-      adapter_, region_creation(adapter_, domain.number(), list_.runs(), 0, list_.size(), 0)));
+  const std::vector<Iova> list_pages = pages_of(list_.runs(), page_4k);
+  Command creation = paged_key_creation(adapter_, domain.number(), list_pages, list_pages.size());
+  context_of(creation).set(Mkc::len, list_.size()).set(Mkc::log_page_size, page_4k.shift);
+  list_key_ = RDMADEV_TRY(create_key(adapter_, std::move(creation)));
   owns_list_key_ = true;
   return {};
 }
@@ -244,8 +320,11 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
 }
 
 Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
-  return and_then(start_destroying_key(adapter_, key.value), [this] {
-    adapter_.ordinary_regions.forget(hw::mkey_index(key.value), this);
+  // Making the UMR QP would mean waiting for the firmware.
+  const bool revoked = adapter_.umr_queue.is_open() && adapter_.key_cache.revoke(cached_key_);
+  return and_then(revoked ? finished_job() : start_destroying_key(adapter_, key.value), [this] {
+    (is_fast() ? adapter_.fast_regions : adapter_.ordinary_regions)
+        .forget(hw::mkey_index(key.value), this);
     // The region is gone either way, and the list's key can only read.
     return followed_by(owns_list_key_ ? start_destroying_key(adapter_, list_key_) : finished_job(),
                        [](const Result<>&) { return finished_job(); });
@@ -253,10 +332,7 @@ Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
 }
 
 Result<> MemoryRegion::destroy() {
-  RDMADEV_TRY(destroy_key(adapter_, key.value));
-  if (!is_fast()) {
-    adapter_.ordinary_regions.set(hw::mkey_index(key.value), nullptr);
-  }
+  RDMADEV_TRY(give_up_key());
   // The region is gone either way, and the list's key can only read.
   (void)release_list_key();
   return {};

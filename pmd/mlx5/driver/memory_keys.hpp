@@ -11,10 +11,7 @@ void set_access(View<hw::Mkc> context, uint32_t access);
 
 inline Be64 mtt_entry(Iova page) { return to_underlying(page) | hw::mtt_read | hw::mtt_write; }
 
-// Gives a region other remote rights and, unless the list is empty, other pages of the same size.
-// It keeps its key, which peers may hold.
-Result<> update_region(Adapter& adapter, const rdmadev_mr& region, uint32_t access,
-                       std::span<const Iova> pages);
+Result<> destroy_key(Adapter& adapter, uint32_t key);
 
 class ProtectionDomain final : public rdmadev_pd {
  public:
@@ -40,7 +37,7 @@ inline uint32_t number_of(const rdmadev_pd& pd) {
 
 class MemoryRegion final : public rdmadev_mr {
  public:
-  static Result<Started<rdmadev_mr>> start_register(Adapter& adapter, Registration registration);
+  static Result<Started<MemoryRegion>> start_register(Adapter& adapter, Registration registration);
   // For fast registration, with a list of pages (mtt) or of byte ranges (klms).
   static Result<std::unique_ptr<MemoryRegion>> allocate(
       Adapter& adapter, rdmadev_pd& pd, uint32_t entries,
@@ -52,6 +49,13 @@ class MemoryRegion final : public rdmadev_mr {
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override;
   void set_range(uint64_t index, const rdmadev_sge& range) override;
+
+  bool lets_receive(uint32_t lkey, const rdmadev_pd* domain) const {
+    return lkey == key.value && domain == pd && (access & RDMADEV_ACCESS_LOCAL_WRITE) != 0;
+  }
+  bool holds(uint64_t start, uint64_t bytes) const {
+    return start - address < length && bytes <= length - (start - address);
+  }
 
   // Fast registration: the private list, and how the device reaches it.
   hw::MkeyAccessMode list_mode() const {
@@ -65,6 +69,11 @@ class MemoryRegion final : public rdmadev_mr {
   hw::DataSegment list_pointer(uint32_t bytes) const { return {bytes, list_key_, list_address_}; }
 
  private:
+  std::unique_ptr<Job> start_creating_key(std::span<const Iova> list);
+  Result<> fill_cached_key(std::span<const Iova> list);
+  Result<> update_key(const Registration& next);
+  Result<> give_up_key();
+  View<hw::Mkc> describe_memory(View<hw::Mkc> context) const;
   void set_ordinary_key(uint32_t value);
   PageSize page_size_for(const PinnedRange& pages) const;
   bool can_keep_key(const Registration& next) const;
@@ -72,6 +81,7 @@ class MemoryRegion final : public rdmadev_mr {
   Result<> release_list_key();
 
   Adapter& adapter_;
+  KeyCache::Lease cached_key_;  // if the key may be used again
   DmaBuffer list_;
   uint64_t list_address_ = 0;
   uint32_t list_key_ = 0;

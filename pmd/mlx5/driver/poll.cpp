@@ -13,13 +13,31 @@ Yield CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion)
     case CqeOpcode::resp_send_imm:
     case CqeOpcode::resp_send_inv:
     case CqeOpcode::no_packet:
-      return {cqe.app == hw::cqe_app_tag_matching && complete_tagged(cqe, completion)};
+      return {cqe.app == hw::cqe_app_tag_matching
+                  ? complete_tagged(cqe, completion)
+                  : holds_payload(cqe) && complete_scattered(cqe, completion)};
     case CqeOpcode::req_err:
     case CqeOpcode::resp_err:
       return {complete_error(cqe, completion)};
     default:
       return {false};
   }
+}
+
+bool CompletionQueue::complete_scattered(const hw::Cqe& cqe, rdmadev_wc& completion) {
+  const QueuePair* const qp = adapter_.qps.find(cqe.qpn());
+  const auto* const shared =
+      qp != nullptr ? static_cast<const SharedReceiveQueue*>(qp->init.srq) : nullptr;
+  if (shared == nullptr && (qp == nullptr || qp->receive.in_flight() == 0)) {
+    return false;
+  }
+  const rdmadev_wc_status status =
+      shared != nullptr
+          ? scatter_to_list(adapter_, shared->pd, cqe, shared->list.segments_at(cqe.wqe_counter))
+          : scatter_to_list(adapter_, qp->pd, cqe, qp->receive.segments_at(cqe.wqe_counter));
+  const bool completed = complete(without_payload(cqe), completion).has_completion;
+  completion.status = status;
+  return completed;
 }
 
 bool CompletionQueue::complete_tagged(const hw::Cqe& cqe, rdmadev_wc& completion) const {

@@ -3,6 +3,7 @@
 
 #include "lib/rdmadev/mad_port.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/cqe_scatter.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 #include "pmd/mlx5/driver/shared_receive_queue.hpp"
 
@@ -56,14 +57,15 @@ inline void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, Completio
   }
 }
 
-// `datagram_qp` is null unless the QP is UD. One XRC QP fills many queues.
-template <bool is_xrc = false, class Run>
-void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run) {
+// `datagram_qp` is null unless the QP is UD. `takes_next()` is asked about each entry after the
+// first.
+template <class Run>
+void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run,
+                       const auto& takes_next) {
   const ReceiveKind& kind = receive_kind(run.cqe->opcode());
   Vector32 head = kind.head;
   head[2] = run.cqe->qpn();
   const Vector32 kept = kind.kept;
-  const uint32_t raw_srqn = run.cqe->srqn_uidx.raw();
   auto taker = queue.taker();
   do {
     const hw::Cqe& cqe = *run.cqe;
@@ -74,8 +76,22 @@ void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run) {
       describe_datagram(cqe, *datagram_qp, halves);
     }
     Run::Writer::put_receive(*run.next, halves);
-  } while (run.advance() && (!is_xrc || run.cqe->srqn_uidx.raw() == raw_srqn));
+  } while (run.advance() && takes_next());
   queue.finish(taker);
+}
+
+// As complete_receives(), for entries that hold their payloads. It stops at one that
+// scatter_to_first() cannot place, and returns false if that is the first.
+template <class Run>
+bool complete_short_receives(auto& queue, const Adapter& adapter, const rdmadev_pd* pd, Run& run) {
+  const auto scatter = [&]() {
+    return scatter_to_first(adapter, pd, *run.cqe, queue.segments_at(run.cqe->wqe_counter)[0]);
+  };
+  if (!scatter()) [[unlikely]] {
+    return false;
+  }
+  complete_receives(queue, nullptr, run, scatter);
+  return true;
 }
 
 // An XRC entry names its queue, since the QP has none and may be gone.
@@ -110,7 +126,10 @@ bool CompletionQueue::complete_run(Run& run) {
     return false;
   }
   if (SharedReceiveQueue* const xrc = xrc_queue_of(first)) {
-    complete_receives<true>(xrc->list, nullptr, run);
+    // One XRC QP fills many queues.
+    complete_receives(xrc->list, nullptr, run, [&run, raw_srqn = first.srqn_uidx.raw()] {
+      return run.cqe->srqn_uidx.raw() == raw_srqn;
+    });
     return true;
   }
   QueuePair* const qp = adapter_.qps.find(first.qpn());
@@ -125,14 +144,20 @@ bool CompletionQueue::complete_run(Run& run) {
       }
       run.shorten_to(1);
     }
-    complete_receives(shared->list, datagram_qp, run);
+    if (holds_payload(first)) {
+      return complete_short_receives(shared->list, adapter_, shared->pd, run);
+    }
+    complete_receives(shared->list, datagram_qp, run, std::true_type{});
     return true;
   }
   if (qp->receive.in_flight() == 0) [[unlikely]] {
     return false;
   }
   run.shorten_to(qp->receive.in_flight());
-  complete_receives(qp->receive, datagram_qp, run);
+  if (holds_payload(first)) {
+    return complete_short_receives(qp->receive, adapter_, qp->pd, run);
+  }
+  complete_receives(qp->receive, datagram_qp, run, std::true_type{});
   return true;
 }
 

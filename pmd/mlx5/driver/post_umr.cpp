@@ -143,7 +143,7 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
   if (qp.adapter.windows.find(hw::mkey_index(key)) != nullptr) {
     write_unbound_window(wqe, true, key);
   } else {
-    // An ordinary region allows UMRs for update_region() alone. It is never free, so this fails.
+    // An ordinary region allows UMRs for the driver's own use. It is never free, so this fails.
     const bool forbidden = qp.adapter.ordinary_regions.find(hw::mkey_index(key)) != nullptr;
     begin(wqe, flag::inline_list | (forbidden ? flag::check_free : 0), mask::free)
         .set(Mkc::free, true);
@@ -153,30 +153,6 @@ bool write_invalidate(QueuePair& qp, WqeWriter& wqe, const rdmadev_send_wr& requ
 }
 
 }  // namespace
-
-// Linux changes the pages of a key that is in use in this way too, in mlx5r_umr_update_xlt().
-size_t write_region_update(QueuePair& qp, uint32_t key, uint32_t access,
-                           std::span<const Iova> pages, size_t first) {
-  std::array<Be64, hw::umr_list_padding / sizeof(Be64)> list{};
-  const size_t count = std::min(list.size(), pages.size() - first);
-  std::ranges::transform(pages.subspan(first, count), list.begin(), mtt_entry);
-  const uint64_t offset = first * sizeof(Be64) / hw::octword_size;
-
-  WqeWriter wqe = qp.send.next_wqe();
-  const hw::UmrControlSegment control{
-      .flags = static_cast<uint8_t>(flag::inline_list | flag::check_not_free |
-                                    (count != 0 ? flag::translation_offset : 0)),
-      .xlt_octowords = count != 0 ? padded_list_octwords : uint16_t{0},
-      .xlt_offset = static_cast<uint16_t>(offset),
-      .mkey_mask = mask::rr | mask::rw | atomic_field(qp),
-      .xlt_offset_47_16 = static_cast<uint32_t>(offset >> 16)};
-  set_access(begin(wqe, control), access);
-  if (count != 0) {
-    wqe.add(list);
-  }
-  qp.send.commit(wqe, hw::WqeOpcode::umr, hw::control::cq_update, key, 0, RDMADEV_WC_REG_MR);
-  return first + count;
-}
 
 [[gnu::noinline, gnu::flatten]] bool write_umr(QueuePair& qp, const rdmadev_send_wr& request,
                                                uint8_t flags) {

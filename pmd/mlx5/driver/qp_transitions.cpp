@@ -133,10 +133,14 @@ Result<> QueuePair::enable_counters() {
 }
 
 Result<> QueuePair::connect_to_itself() {
-  rdmadev_qp_attr next{
-      .path_mtu = 256, .dest_qp_num = number, .path = RDMADEV_TRY(adapter.port.loopback_path())};
-  constexpr uint32_t peer = RDMADEV_QP_PATH | RDMADEV_QP_DEST_QPN | RDMADEV_QP_MAX_DEST_RD_ATOMIC;
-  for (const rdmadev_qp_state step : {RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
+  rdmadev_qp_attr next{.path_mtu = 256, .dest_qp_num = number};
+  uint32_t peer = 0;
+  if (init.qp_type != RDMADEV_QPT_UD) {
+    next.path = RDMADEV_TRY(adapter.port.loopback_path());
+    peer = RDMADEV_QP_PATH | RDMADEV_QP_DEST_QPN | RDMADEV_QP_MAX_DEST_RD_ATOMIC;
+  }
+  static_assert(RDMADEV_QPS_RTS == RDMADEV_QPS_RESET + 3);
+  for (uint32_t step = state + 1; step <= RDMADEV_QPS_RTS; ++step) {
     next.qp_state = step;
     const auto job = RDMADEV_TRY(start_modify(next, step == RDMADEV_QPS_RTR ? peer : 0));
     RDMADEV_TRY(adapter.firmware.wait(*job));
@@ -166,7 +170,7 @@ Result<> QueuePair::write_attributes(View<Qpc> context, const rdmadev_qp_attr& n
   const View<hw::Ads> path = context.at(Qpc::primary_address_path);
   path.set(hw::Ads::pkey_index, given(RDMADEV_QP_PKEY_INDEX, next.pkey_index))
       .set(hw::Ads::ack_timeout, given(RDMADEV_QP_TIMEOUT, next.timeout));
-  if (special_type != 0) {
+  if (special_type != 0 && special_type != umr_qp) {
     context.set(Qpc::mtu, hw::QpMtu::bytes_256)
         .set(Qpc::log_msg_max, log2_floor(RDMADEV_MAD_SIZE))
         .set(Qpc::deth_sqpn, special_type == special_qp::gsi_sender);

@@ -114,6 +114,8 @@ hw::ServiceType service_type(uint32_t type) {
       return hw::ServiceType::qp0;
     case special_qp::gsi:
       return hw::ServiceType::qp1;
+    case umr_qp:
+      return hw::ServiceType::reg_umr;
     default:
       return hw::ServiceType::xrc;
   }
@@ -142,6 +144,13 @@ Result<Started<QueuePair>> QueuePair::start_create(Adapter& adapter, rdmadev_pd&
   return Started<QueuePair>{std::move(qp), std::move(job)};
 }
 
+Result<std::unique_ptr<QueuePair>> QueuePair::create(Adapter& adapter, rdmadev_pd& pd,
+                                                     const rdmadev_qp_init_attr& init) {
+  auto started = RDMADEV_TRY(start_create(adapter, pd, init));
+  RDMADEV_TRY(adapter.firmware.wait(*started.job));
+  return std::move(started.object);
+}
+
 Result<> QueuePair::allocate_rings() {
   uint64_t send_bytes = 0;
   if (init.cap.max_send_wr != 0) {
@@ -164,8 +173,11 @@ Result<> QueuePair::allocate_rings() {
   record_ = RDMADEV_TRY(adapter.doorbell_records.take());
   receive.record = record_.get() + offsetof(hw::QpDoorbellRecord, receive_counter);
   send.record = record_.get() + offsetof(hw::QpDoorbellRecord, send_counter);
-  send.doorbell = {device.function(), adapter.lifecycle.uar(),
-                   1U << adapter.caps[hw::CmdHcaCap::log_bf_reg_size]};
+  const bool is_users_sender = special_type == 0 && send.capacity != 0;
+  place_ = is_users_sender
+               ? adapter.uars.take()
+               : adapter.uars.shared(special_type == umr_qp ? hw::uar_fast_path_register : 0);
+  send.doorbell = place_.doorbell;
   choose_post_functions(*this);
   return {};
 }
@@ -179,6 +191,13 @@ void QueuePair::write_identity(View<Qpc> context) const {
       .set(Qpc::cqn_rcv, init.recv_cq != nullptr ? number_of(*init.recv_cq) : stand_ins_.cq);
 }
 
+// On RC and UC, as in Linux. The CQEs of tag matching keep those bytes for other things.
+bool QueuePair::takes_payloads_in_cqes() const {
+  return adapter.caps[hw::CmdHcaCap::sctr_data_cqe] != 0 &&
+         (init.qp_type == RDMADEV_QPT_RC || init.qp_type == RDMADEV_QPT_UC) &&
+         (init.srq == nullptr || init.srq->attr.srq_type != RDMADEV_SRQT_TM);
+}
+
 Result<Command> QueuePair::creation() const {
   using In = hw::CreateQpIn;
   // The device has no use for the spare memory after the send ring.
@@ -190,7 +209,7 @@ Result<Command> QueuePair::creation() const {
   const View<Qpc> context = command.in<In>().at(In::qpc);
   write_identity(context);
   context.set(Qpc::log_page_size, pages.log_page_size())
-      .set(Qpc::uar_page, adapter.lifecycle.uar())
+      .set(Qpc::uar_page, place_.uar)
       .set(Qpc::dbr_addr, DmaLinePool::iova_of(record_))
       .set(Qpc::ts_format, adapter.caps.qp_timestamps())
       .set(Qpc::fre, (init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) != 0)
@@ -200,6 +219,14 @@ Result<Command> QueuePair::creation() const {
       .set(Qpc::log_rq_stride, log2_ceil(receive.max_segments));
   if (adapter.caps[hw::CmdHcaCap::cqe_version] != 0) {
     context.set(Qpc::user_index, hw::no_user_index);
+  }
+
+  if (takes_payloads_in_cqes()) {
+    context.set(Qpc::cs_res, hw::ResponderScatter::up_to_32b);
+  }
+  if (special_type == umr_qp) {
+    // As Linux's create_kernel_qp() makes it.
+    context.set(Qpc::pd, 0).set(Qpc::latency_sensitive, true).set(Qpc::rlky, true);
   }
 
   if (service_type(init.qp_type) == hw::ServiceType::xrc) {

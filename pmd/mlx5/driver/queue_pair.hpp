@@ -14,11 +14,17 @@ struct StandIns {
   uint32_t srq;
 };
 
+// A type of QP beside those of special_qp. It posts only UMRs, for keys of any domain.
+inline constexpr uint32_t umr_qp = 0x200;
+
 class QueuePair final : public rdmadev_qp {
  public:
   static Result<Started<QueuePair>> start_create(Adapter& adapter, rdmadev_pd& pd,
                                                  const rdmadev_qp_init_attr& init,
                                                  StandIns stand_ins = {});
+  // For a QP of the driver's own. It waits for the firmware.
+  static Result<std::unique_ptr<QueuePair>> create(Adapter& adapter, rdmadev_pd& pd,
+                                                   const rdmadev_qp_init_attr& init);
 
   explicit QueuePair(Adapter& owner) : rdmadev_qp(owner.device), adapter(owner) {}
   Result<> destroy() override { return destroy_by_job(); }
@@ -30,6 +36,7 @@ class QueuePair final : public rdmadev_qp {
   uint32_t send_room() const override { return send.room(); }
 
   // For a QP of the driver's own, which sends nothing: only one in RTS runs its WQEs.
+  // It takes the steps that are left.
   Result<> connect_to_itself();
 
   SendQueue send;
@@ -40,6 +47,7 @@ class QueuePair final : public rdmadev_qp {
 
  private:
   Result<> allocate_rings();
+  bool takes_payloads_in_cqes() const;
   Result<Command> creation() const;
   void attach(uint32_t qpn);
   void forget_work();
@@ -50,6 +58,7 @@ class QueuePair final : public rdmadev_qp {
 
   StandIns stand_ins_{};
   uint32_t counter_set_ = 0;  // its own, or 0
+  Uars::Place place_{};
   DmaBuffer rings_;
   DmaLinePool::Lease record_;
 };

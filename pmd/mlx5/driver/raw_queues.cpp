@@ -76,8 +76,7 @@ class RawQueues final : public FrameQueue {
     publish(send_, offsetof(hw::QpDoorbellRecord, send_counter), block + blocks_per_wqe);
     // The doorbell makes the device read the record.
     rte_io_wmb();
-    const auto first_bytes = load<uint64_t>(wqe);
-    doorbell_.is_mapped() ? doorbell_.ring<true>(first_bytes) : doorbell_.ring<false>(first_bytes);
+    doorbell_.ring(wqe);
     return true;
   }
 
@@ -180,8 +179,7 @@ class RawQueues final : public FrameQueue {
     send_.number = RDMADEV_TRY(objects_.create(std::move(creation), hw::CreateSqOut::sqn,
                                                Command::make<hw::DestroySqIn>(Opcode::destroy_sq),
                                                hw::DestroySqIn::sqn));
-    doorbell_ = {device.function(), adapter_.lifecycle.uar(),
-                 1U << adapter_.caps[hw::CmdHcaCap::log_bf_reg_size]};
+    doorbell_ = adapter_.uars.shared().doorbell;
 
     Command start = Command::naming(Opcode::modify_sq, hw::ModifySqIn::sqn, send_.number);
     start.in<hw::ModifySqIn>().at(hw::ModifySqIn::ctx).set(Sqc::state, hw::SqcState::rdy);

@@ -1,4 +1,4 @@
-// BAR 0: the initialisation segment, and the doorbells of one UAR.
+// The initialisation segment of BAR 0.
 #pragma once
 
 #include <rte_atomic.h>
@@ -31,36 +31,6 @@ class Registers {
 
  private:
   PciFunction& function_;
-};
-
-// A send queue's doorbell register. Its two halves take turns.
-class Doorbell {
- public:
-  Doorbell() = default;
-  Doorbell(PciFunction& function, uint32_t uar, uint32_t register_size)
-      : bar_(function.bar_mapping(0)),
-        function_(&function),
-        offset_(uint64_t{uar} * hw::uar_page_size + hw::uar_send_doorbell),
-        half_(register_size / 2) {}
-
-  bool is_mapped() const { return bar_ != nullptr; }
-
-  // VFIO maps a BAR uncached, so this is one 64-bit store and never BlueFlame.
-  template <bool mapped>
-  void ring(uint64_t first_bytes_of_wqe) {
-    if constexpr (mapped) {
-      *reinterpret_cast<volatile uint64_t*>(bar_ + offset_) = first_bytes_of_wqe;
-    } else {
-      function_->write64(0, offset_, first_bytes_of_wqe);
-    }
-    offset_ ^= half_;
-  }
-
- private:
-  volatile std::byte* bar_ = nullptr;
-  PciFunction* function_ = nullptr;
-  uint64_t offset_ = 0;
-  uint64_t half_ = 0;
 };
 
 }  // namespace rdmadev::mlx5

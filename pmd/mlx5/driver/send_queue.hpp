@@ -7,7 +7,7 @@
 #include "lib/base/vector.hpp"
 #include "lib/rdmadev/rings/key_changes.hpp"
 #include "lib/rdmadev/rings/shared_words.hpp"
-#include "pmd/mlx5/driver/registers.hpp"
+#include "pmd/mlx5/driver/doorbell.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
 namespace rdmadev::mlx5 {
@@ -157,20 +157,18 @@ struct SendQueue {
   }
 
   void ring_doorbell() {
+    const std::byte* const wqe = cursor.last_wqe;
+    announce();
+    doorbell.ring(wqe);
+  }
+  void announce() {
     store(&announced, cursor.head);
-    const auto first_bytes = load<uint64_t>(cursor.last_wqe);
     // The device may fetch a WQE as soon as the record counts it, doorbell or not.
     rte_io_wmb();
     write_doorbell_record(record, cursor.block());
     // And the doorbell makes it read the record.
     rte_io_wmb();
-    if (doorbell.is_mapped()) [[likely]] {
-      doorbell.ring<true>(first_bytes);
-    } else {
-      ring_trapped(first_bytes);
-    }
   }
-  [[gnu::noinline]] void ring_trapped(uint64_t first_bytes) { doorbell.ring<false>(first_bytes); }
   bool has_unannounced() const { return cursor.request() != announced.summary.request; }
   // Forgets what has been written since the last doorbell.
   void take_back() { cursor.head = vector_of(announced); }

@@ -31,6 +31,7 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
                                                                        StandIns stand_ins) {
   const SrqCommands& commands = srq_commands_for(attr.srq_type, adapter.caps.issi());
   auto srq = std::make_unique<SharedReceiveQueue>(adapter, commands, attr);
+  srq->pd = &pd;
   srq->attr = attr;
   srq->attr.max_wr = srq->list.max_wr();
   srq->attr.max_sge = srq->list.max_sge();

@@ -40,6 +40,7 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   ReceiveList<ReceiveFormat> list;
   std::unique_ptr<TagList> tags;
+  const rdmadev_pd* pd = nullptr;
 
  private:
   static uint16_t post(rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count);

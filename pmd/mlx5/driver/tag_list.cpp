@@ -21,9 +21,7 @@ Result<std::unique_ptr<TagList>> TagList::create(Adapter& adapter, rdmadev_pd& p
                                   .srq = &srq,
                                   .cap = {.max_send_wr = srq.attr.max_ops, .max_send_sge = 1}};
   auto list = std::make_unique<TagList>(srq);
-  auto started = RDMADEV_TRY(QueuePair::start_create(adapter, pd, init));
-  RDMADEV_TRY(adapter.firmware.wait(*started.job));
-  list->control_ = std::move(started.object);
+  list->control_ = RDMADEV_TRY(QueuePair::create(adapter, pd, init));
   const Result<> connected = catch_bad_alloc([&] {
     list->pending_.resize(list->control_->send.blocks);
     return list->control_->connect_to_itself();

@@ -15,6 +15,8 @@ inline constexpr uint32_t uar_eq_update_doorbell = 0x48;
 // The first of the send doorbell registers, each of 2^log_bf_reg_size bytes in two halves. A half
 // takes a WQE's first 8 bytes as a doorbell, or the whole WQE in one burst (BlueFlame).
 inline constexpr uint32_t uar_send_doorbell = 0x800;
+// The first of the two registers that Linux calls fast-path, and keeps for its UMR QP.
+inline constexpr uint32_t uar_fast_path_register = 2;
 
 RDMADEV_LAYOUT(AllocUarOut, 0x80,
   (Bits, uar, 0x48, 24));

@@ -85,6 +85,10 @@ class DoorbellCounter {
 
   [[gnu::always_inline]] std::optional<uint32_t> read() const {
     dma_->count(generic::Transaction::dma_read, sizeof(Be32));
+    return peek();
+  }
+  // For a command, whose own traffic is not counted.
+  [[gnu::always_inline]] std::optional<uint32_t> peek() const {
     return dma_->observe_record(address_);
   }
 

@@ -35,7 +35,7 @@ class ReceiveQueue {
   void rewind() { taken_ = posted_ = head_ = 0; }
 
   uint16_t taken() const { return taken_; }
-  uint16_t posted() const { return static_cast<uint16_t>(producer_.read().value_or(posted_)); }
+  uint16_t posted() const { return static_cast<uint16_t>(producer_.peek().value_or(posted_)); }
 
  private:
   QueueMemory memory_;

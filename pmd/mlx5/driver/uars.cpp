@@ -1,0 +1,102 @@
+#include "pmd/mlx5/driver/uars.hpp"
+
+#include "lib/rdmadev/blueflame.hpp"
+#include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/memory_keys.hpp"
+#include "pmd/mlx5/driver/queue_pair.hpp"
+
+namespace rdmadev::mlx5 {
+namespace {
+
+// As many as libmlx5 has registers. The first so many QPs need no command for their page.
+constexpr uint32_t pages_at_start = 16;
+
+uint32_t register_size(const Capabilities& caps) {
+  return 1U << caps[hw::CmdHcaCap::log_bf_reg_size];
+}
+
+void post_test_nop(SendQueue& queue, TestNop kind) {
+  queue.commit(queue.next_wqe(), hw::WqeOpcode::nop,
+               kind == TestNop::signalled ? hw::control::cq_update : 0, 0, to_underlying(kind), 0);
+  queue.announce();
+  std::array<hw::ControlSegment, hw::wqe_units_per_block> copy{
+      load<hw::ControlSegment>(queue.cursor.last_wqe)};
+  copy[0].fm_ce_se = hw::control::cq_update;
+  queue.doorbell.ring(reinterpret_cast<const std::byte*>(copy.data()));
+}
+
+}  // namespace
+
+Result<> Uars::start(rdmadev_info& info) {
+  Device& device = adapter_.device;
+  // Where a doorbell is a call and not a store, one page is as good as another.
+  can_grow_ = device.function().bar_mapping(0) != nullptr;
+  while (can_grow_ && pages_.pages().size() < pages_at_start) {
+    add_page();
+  }
+  // The firmware gives out the lowest free UAR, so these pages follow the shared one.
+  const BlueFlameArea area{
+      .bar = 0,
+      .start = (uint64_t{adapter_.lifecycle.uar()} + 1) * hw::uar_page_size,
+      .wqe_bytes = adapter_.caps[hw::CmdHcaCap::bf] != 0 ? register_size(adapter_.caps) / 2 : 0};
+  is_combined_ = start_blueflame(device, area, info, [this] { return prove_blueflame(); });
+  return device.check_running();
+}
+
+Result<> Uars::prove_blueflame() {
+  is_combined_ = true;
+  const OwnObject pd{RDMADEV_TRY(ProtectionDomain::create(adapter_))};
+  const OwnObject cq{RDMADEV_TRY(CompletionQueue::create(adapter_, most_test_nops))};
+  const OwnObject qp{RDMADEV_TRY(QueuePair::create(adapter_, *pd,
+                                                   {.qp_type = RDMADEV_QPT_UD,
+                                                    .send_cq = &*cq,
+                                                    .recv_cq = &*cq,
+                                                    .cap = {.max_send_wr = most_test_nops}}))};
+  RDMADEV_TRY(qp->connect_to_itself());
+  return prove_write_combining(*cq, [&](TestNop kind) { post_test_nop(qp->send, kind); });
+}
+
+Result<> Uars::stop() {
+  for (const DoorbellPages::Page& page : pages_.pages()) {
+    RDMADEV_TRY(adapter_.lifecycle.free_uar(page.uar));
+  }
+  return {};
+}
+
+// A virtual function may have few UARs. QPs then share those that there are.
+void Uars::add_page() {
+  const Result<uint32_t> uar = adapter_.lifecycle.allocate_uar();
+  if (uar) {
+    pages_.add(*uar);
+  }
+  can_grow_ = uar && pages_.pages().size() < DoorbellPages::most_pages;
+}
+
+Uars::Place Uars::take() {
+  if (can_grow_ && !pages_.has_unused_page()) {
+    add_page();
+  }
+  DoorbellPages::Lease page = pages_.take();
+  if (!page) {
+    return shared();
+  }
+  // A page's first register is its owner's, and the second is for all others.
+  using enum Doorbell::Mode;
+  const bool is_owner = DoorbellPages::owns_blueflame(page);
+  const Doorbell::Mode mode = !is_combined_ ? plain : is_owner ? blueflame : combined;
+  return {page->uar, doorbell_at(page->uar, is_owner ? 0 : 1, mode), std::move(page)};
+}
+
+Uars::Place Uars::shared(uint32_t register_index) const {
+  const uint32_t uar = adapter_.lifecycle.uar();
+  return {uar, doorbell_at(uar, register_index, Doorbell::Mode::plain)};
+}
+
+Doorbell Uars::doorbell_at(uint32_t uar, uint32_t register_index, Doorbell::Mode mode) const {
+  const uint64_t size = register_size(adapter_.caps);
+  return {adapter_.device.function(),
+          uint64_t{uar} * hw::uar_page_size + hw::uar_send_doorbell + register_index * size,
+          static_cast<uint32_t>(size), mode};
+}
+
+}  // namespace rdmadev::mlx5

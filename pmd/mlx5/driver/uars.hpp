@@ -1,0 +1,42 @@
+// The UARs on which send queues ring, and whether they take WQEs by BlueFlame.
+#pragma once
+
+#include "lib/rdmadev/doorbell_pages.hpp"
+#include "pmd/mlx5/driver/doorbell.hpp"
+#include "pmd/mlx5/driver/lifecycle.hpp"
+
+namespace rdmadev::mlx5 {
+
+struct Adapter;
+
+class Uars {
+ public:
+  // Where a send queue rings.
+  struct Place {
+    uint32_t uar;
+    Doorbell doorbell;
+    DoorbellPages::Lease page;
+  };
+
+  explicit Uars(Adapter& adapter) : adapter_(adapter) {}
+
+  Result<> start(rdmadev_info& info);
+  Result<> stop();
+
+  // For a user's QP.
+  Place take();
+  // For the driver's own queues: a register of the UAR that serves the CQs and the EQ too.
+  Place shared(uint32_t register_index = 0) const;
+
+ private:
+  void add_page();
+  Doorbell doorbell_at(uint32_t uar, uint32_t register_index, Doorbell::Mode mode) const;
+  Result<> prove_blueflame();
+
+  Adapter& adapter_;
+  DoorbellPages pages_;
+  bool can_grow_ = false;
+  bool is_combined_ = false;
+};
+
+}  // namespace rdmadev::mlx5
