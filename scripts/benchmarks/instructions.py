@@ -67,6 +67,8 @@ def reached_from(calls: Calls, roots: list[str]) -> frozenset[str]:
 
 
 def costs_in(folder: Path) -> Iterator[tuple[Case, Cost]]:
+    """Each case is counted twice, and the lesser count stands."""
+    least: dict[Case, Cost] = {}
     for file in sorted(folder.glob("counts.*"), key=lambda file: int(file.suffix[1:])):
         dump = file.read_text()
         name = re.search(r"Client Request: (\S+) (\d+) (\w+) (\d+)", dump)
@@ -77,8 +79,10 @@ def costs_in(folder: Path) -> Iterator[tuple[Case, Cost]]:
             raise BenchError(f"{file} holds no counted calls")
         post, poll = (sum(sum(calls[caller].values()) for caller in callers) / int(name[4])
                       for callers in (posts, polls))
-        yield (Case(name[1], int(name[2]), name[3]),
-               Cost(post, poll, reached_from(calls, posts + polls)))
+        case = Case(name[1], int(name[2]), name[3])
+        cost = Cost(post, poll, reached_from(calls, posts + polls))
+        least[case] = min(cost, least.get(case, cost), key=lambda each: each.total)
+    return iter(least.items())
 
 
 def own_costs(family: str) -> dict[Case, Cost]:

@@ -12,8 +12,8 @@ import pytest
 FORBIDDEN = re.compile(r"mutex|(?<![bc])lock|alloc|operator new|syscall|clock_gettime|sched_yield")
 # A few times a second, qedr looks for dropped doorbells, if nobody has the device's lock.
 HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock|clock_gettime")
-# A look at the card's health comes at some time or other, and counts towards that row's messages.
-HEALTH_CHECK = 8
+# On a slow machine, both counts of a row may hold a look at the card's health.
+HEALTH_CHECK = 12
 
 
 @pytest.mark.plain_build

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 
 #include "lib/rdmadev/device.hpp"
 #include "test/perf/cost/scenario.hpp"
@@ -16,14 +17,15 @@ class MappedFunction final : public test::ForwardingFunction {
  public:
   using ForwardingFunction::ForwardingFunction;
 
+  // Looking through the whole BAR is slow under callgrind, so that is the last resort. A family's
+  // doorbells lie either in a few pages, or at the same place in many.
   void run() {
-    // Looking through the whole BAR is slow under callgrind, so that is the last resort.
-    if (std::ranges::count_if(pages_in_use_, [&](size_t page) { return pass_on_page(page); }) ==
-        0) {
-      for (size_t page = 0; page < bar_.size() / words_in_page; ++page) {
-        if (pass_on_page(page)) {
-          pages_in_use_.push_back(page);
-        }
+    // The first runs look everywhere, and so learn both halves of a register that alternates.
+    const bool found = ++runs_ > 4 && pass_on_where_expected();
+    for (size_t index = 0; !found && index < bar_.size(); ++index) {
+      if (pass_on(bar_[index])) {
+        pages_in_use_.insert(index / words_in_page);
+        places_in_use_.insert(index % words_in_page);
       }
     }
     while (step()) {
@@ -44,7 +46,9 @@ class MappedFunction final : public test::ForwardingFunction {
   // Polling reads the card's health now and then. The answer is the card's work, not the driver's.
   uint32_t read32(unsigned bar, uint64_t offset) override {
     CALLGRIND_TOGGLE_COLLECT;
+    std::unique_lock lock{stepping_};
     const uint32_t value = card->read32(bar, offset);
+    lock.unlock();
     CALLGRIND_TOGGLE_COLLECT;
     return value;
   }
@@ -54,6 +58,19 @@ class MappedFunction final : public test::ForwardingFunction {
  private:
   static constexpr size_t words_in_page = dma_page_size / sizeof(uint64_t);
   static constexpr std::array<uint64_t, words_in_page> empty_page{};
+
+  bool pass_on_where_expected() {
+    bool found = false;
+    for (const size_t page : pages_in_use_) {
+      found |= pass_on_page(page);
+    }
+    for (const size_t place : places_in_use_) {
+      for (size_t index = place; index < bar_.size(); index += words_in_page) {
+        found |= pass_on(bar_[index]);
+      }
+    }
+    return found;
+  }
 
   // Says whether the page held a doorbell.
   bool pass_on_page(size_t page) {
@@ -65,20 +82,27 @@ class MappedFunction final : public test::ForwardingFunction {
     return true;
   }
 
-  void pass_on(uint64_t& word) {
+  // Says whether the word held a doorbell.
+  bool pass_on(uint64_t& word) {
+    if (word == 0) {
+      return false;
+    }
     const uint64_t offset = (&word - bar_.data()) * sizeof word;
     const uint64_t value = std::exchange(word, 0);
     const auto [low, high] = std::bit_cast<std::array<uint32_t, 2>>(value);
     if (low != 0 && high != 0) {
       card->write64(doorbell_bar_, offset, value);
-    } else if (value != 0) {
+    } else {
       card->write32(doorbell_bar_, offset + (low != 0 ? 0 : sizeof low), low | high);
     }
+    return true;
   }
 
   unsigned doorbell_bar_ = card->bar_size(2) != 0 ? 2 : 0;
   mutable std::vector<uint64_t> bar_ = std::vector<uint64_t>(1024 * words_in_page);
-  std::vector<size_t> pages_in_use_;
+  std::set<size_t> pages_in_use_;
+  std::set<size_t> places_in_use_;  // within a page
+  uint64_t runs_ = 0;
   std::mutex stepping_;
 };
 

@@ -201,7 +201,8 @@ void run_burst(Rig& rig, const Shape& shape, uint32_t first, uint32_t messages) 
 }
 
 // A Rig has the shape's QPs, each connected to itself, a send CQ and a receive CQ. Callgrind writes
-// a file for each length of burst.
+// two files for each length of burst. The lesser counts, since work that is due by the clock, such
+// as a look at the card's health, falls into some row or other.
 template <class Rig, class... Arguments>
 void count(std::span<const Shape> shapes, std::string_view style, Arguments&... arguments) {
   for (const Shape& shape : shapes) {
@@ -211,16 +212,16 @@ void count(std::span<const Shape> shapes, std::string_view style, Arguments&... 
       CALLGRIND_START_INSTRUMENTATION;
       // This binds the libraries' symbols.
       run_burst(rig, shape, 0, largest_burst);
-      for (const uint32_t burst : {1U, 4U, largest_burst}) {
+      for (const uint32_t burst : {1U, 1U, 4U, 4U, largest_burst, largest_burst}) {
+        if (shape.requests.empty() && burst != 1) {
+          break;
+        }
         CALLGRIND_ZERO_STATS;
         for (uint32_t first = 0; first < messages_in_row; first += burst) {
           run_burst(rig, shape, first, burst);
         }
         const auto name = fmt::format("{} {} {} {}", shape.name, burst, style, messages_in_row);
         CALLGRIND_DUMP_STATS_AT(name.c_str());
-        if (shape.requests.empty()) {
-          break;
-        }
       }
     } catch (const NotOffered&) {
       fmt::print("{} {}: not offered\n", style, shape.name);
