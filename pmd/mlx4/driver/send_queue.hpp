@@ -207,8 +207,8 @@ struct SendQueue {
   std::byte* ring = nullptr;
   std::byte* ring_end = nullptr;
   std::unique_ptr<SendSlot[]> slots;
-  hw::ControlSegment always{};            // the flags that every WQE has
-  uint64_t atomic_bytes = UINT64_MAX;     // of an atomic's element, if the device has atomics
+  hw::ControlSegment always{};         // the flags that every WQE has
+  uint64_t atomic_bytes = UINT64_MAX;  // of an atomic's element, if the device has atomics
   Doorbell doorbell;
   KeyChanges key_changes;
   // The first words of the open WQE's later blocks.
