@@ -26,7 +26,8 @@ class VerbsWithAFullHeap : public Rig {
   // Makes an object, uses it and destroys it, with each allocation of that failing in turn. The
   // last two steps give 0 or errno.
   template <class Make, class Destroy, class Use>
-  static void try_life(const Make& make, const Destroy& destroy, const Use& use) {
+  static void try_life(const Make& make, const Destroy& destroy, const Use& use,
+                       double blocks_per_life = 0) {
     const auto life = [&](FullHeap& heap) {
       decltype(make()) object = nullptr;
       ASSERT_EQ(heap.call([&] { return (object = make()) != nullptr ? 0 : -errno; }), 0);
@@ -43,10 +44,11 @@ class VerbsWithAFullHeap : public Rig {
     constexpr int rounds = 20;
     const ptrdiff_t descriptors = open_descriptors();
     const int64_t blocks = live_allocations();
+    uint64_t lives = 0;
     for (int round = 0; round < rounds; ++round) {
-      fail_each_allocation(life);
+      lives += fail_each_allocation(life);
     }
-    EXPECT_LT(live_allocations() - blocks, rounds);
+    EXPECT_LT(live_allocations() - blocks, rounds + lives * blocks_per_life);
     EXPECT_EQ(open_descriptors(), descriptors);
   }
 
@@ -81,12 +83,16 @@ TEST_F(VerbsWithAFullHeap, ContextsAndDomains) {
 }
 
 TEST_F(VerbsWithAFullHeap, RegionsWindowsAndAddresses) {
+  // mlx5 keeps its latest 4,096 worn-out keys, which take three blocks each. A key lasts for 256
+  // registrations, and a life has two.
+  constexpr double retired_blocks_per_life = 3.0 * 2 / 256;
   try_life([&] { return ibv_reg_mr(domain, memory.data(), half, rights); }, ibv_dereg_mr,
            [&](ibv_mr* region) {
              const int result = ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr,
                                              &memory[half], half, 0);
              return result == 0 ? 0 : errno;
-           });
+           },
+           retired_blocks_per_life);
   try_life([&] { return ibv_alloc_mw(domain, IBV_MW_TYPE_2); }, ibv_dealloc_mw);
   ibv_ah_attr path = own_address();
   try_life([&] { return ibv_create_ah(domain, &path); }, ibv_destroy_ah);

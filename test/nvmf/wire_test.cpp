@@ -399,10 +399,10 @@ TEST_P(Connections, AThousandLeakNothing) {
     // The connection manager remembers each connection for twice its timeout.
     await([end = Clock::now() + 2500ms] { return Clock::now() > end; });
   };
-  cycle(400);  // enough to fill the quarantine of I/O addresses
+  cycle(1400);  // enough to fill the quarantine of I/O addresses
   const auto before = std::pair(dma_bytes_in_use(), heap_bytes_in_use());
   cycle(1000);
-  EXPECT_EQ(counter("accepted_connections"), 2800);
+  EXPECT_EQ(counter("accepted_connections"), 4800);
   EXPECT_EQ(dma_bytes_in_use(), before.first);
   // Hash tables keep their buckets, which is less than one allocation for each connection.
   EXPECT_LT(heap_bytes_in_use(), before.second + 2000 * 32);
