@@ -85,7 +85,7 @@ struct RequestArray {
   SendView view() const { return SendView{*next}; }
   void pop() { ++next; }
   void stop_after(size_t count) {
-    if (next + count < end) [[unlikely]] {
+    if (count * sizeof(Request) < std::span{next, end}.size_bytes()) [[unlikely]] {
       end = next + count;
     }
   }
