@@ -37,7 +37,7 @@ def test_the_library_exports_just_what_is_recorded(repository, build):
     ("queue", "  uint32_t cqe; /*", "  uint16_t cqe; /*", True),
     ("io", "  uint32_t lkey;", "  uint32_t lkey;\n  uint64_t more;", True),
     ("mad", "RDMADEV_MAD_SIZE 256", "RDMADEV_MAD_SIZE 512", True),
-    ("device", "  uint32_t reserved;\n};", "  uint32_t reserved;\n  uint64_t more;\n};", False),
+    ("device", "  uint32_t pkey_count;", "  uint32_t pkey_count;\n  uint64_t more;", False),
     ("queue", "  RDMADEV_QPS_ERR = 6,", "  RDMADEV_QPS_ERR = 6,\n  RDMADEV_QPS_MORE = 7,", False),
     ("list", "int rdmadev_list(", "int rdmadev_more(void);\nint rdmadev_list(", False)])
 def test_a_break_is_told_from_growth(repository, tmp_path, header, old, new, breaks):

@@ -317,6 +317,7 @@ EXCEPTIONS = {
     "uar_cq_doorbell": "MLX5_CQ_DOORBELL",
     "uar_eq_arm_doorbell": linux(f"{CORE}/eq.c: MLX5_EQ_DOORBEL_OFFSET"),
     "uar_eq_update_doorbell": linux(f"{CORE}/lib/eq.h: eq_update_ci"),
+    "uar_fast_path_register": "MLX5_NON_FP_BFREGS_PER_UAR",
     "uar_page_size": "MLX5_ADAPTER_PAGE_SIZE",
     "uar_send_doorbell": "MLX5_BF_OFFSET",
     "umr_list_alignment": linux(f"{IB}/mr.c: MLX5_UMR_ALIGN"),
