@@ -77,9 +77,11 @@ void Queue::end(std::string_view reason) {
   count(counters_.controllers, -1);
   controller_->reset();
   if (!subsystem.is_discovery()) {
+    // An expelled host may see its I/O queues close first, and hang up by itself.
     subsystems_.log().write(Topic::connections, "{} controller {}: {} at {} is gone: {}",
                             subsystem.nqn, controller_->id, name_for_log(controller_->host_nqn),
-                            peer_, reason);
+                            peer_,
+                            controller_->expulsion.empty() ? reason : controller_->expulsion);
   }
 }
 

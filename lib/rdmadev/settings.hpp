@@ -25,8 +25,9 @@ struct Settings {
   bool mtu_is_given;
   Duration timeout;  // timeout_ms=, for each wait on the firmware
   bool timeout_is_given;
-  std::string firmware_file;  // firmware_file=, for a family that loads one
-  bool blueflame = true;      // blueflame=
+  std::string firmware_file;    // firmware_file=, for a family that loads one
+  bool blueflame = true;        // blueflame=
+  bool scatter_to_cqe = false;  // scatter_to_cqe=
 };
 
 struct PortAddress {

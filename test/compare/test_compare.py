@@ -24,11 +24,12 @@ REQUESTS = {
 
 def boot_both(guest, build, kind, keys, part, more_steps=None):
     """Runs a part of the scenario with each driver, on a card of its own."""
-    address = "" if kind.endswith("-ib") else ",ip=192.0.2.1/24"
+    # libmlx5 has short messages put into the CQE by default.
+    our_keys = ",scatter_to_cqe=1" + ("" if kind.endswith("-ib") else ",ip=192.0.2.1/24")
     scenario = f"'{build}/test/compare/scenario-'{{}} --gtest_filter=*.{part}".format
     return guest.run_steps(
         {**(more_steps or {}),
-         "ours": f"echo $HCA0_MAC; {scenario('rdmadev')} --dev $HCA0{address}",
+         "ours": f"echo $HCA0_MAC; {scenario('rdmadev')} --dev $HCA0{our_keys}",
          "linux": f"echo $HCA1_MAC; {scenario('linux')} --dev $HCA1_IBDEV"},
         f"{kind}:vfio,log=ours.log{keys}", f"{kind}:kernel,log=linux.log{keys}")
 

@@ -21,10 +21,10 @@ conformance = executable('rdmadev-conformance',
 # Between them these reach all four of mlx5's commands for making a shared receive queue.
 foreach name, arguments : {
   'plain': ['emu_mlx5,ip=192.0.2.1/24'],
-  'scattered': ['emu_mlx5,ip=2001:db8::1/64,iova=scattered', '--quick'],
+  'scattered': ['emu_mlx5,ip=2001:db8::1/64,iova=scattered,scatter_to_cqe=1', '--quick'],
   'issi-0': ['emu_mlx5,ip=192.0.2.1/24,iova=scattered,issi=0', '--quick',
     '--gtest_filter=-Tags.*:*/tag_matching'],
-  'awkward-firmware': ['emu_mlx5,firmware=awkward', '--quick'],
+  'awkward-firmware': ['emu_mlx5,firmware=awkward,scatter_to_cqe=1', '--quick'],
   'engines': ['emu_mlx5,ip=192.0.2.1/24,engines=3', '--quick',
     '--gtest_filter=-*.ThePortReportsItsCable'],
   'infiniband': ['emu_mlx5,link=ib', '--quick'],

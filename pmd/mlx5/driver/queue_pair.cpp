@@ -192,9 +192,10 @@ void QueuePair::write_identity(View<Qpc> context) const {
 }
 
 // On RC and UC, as in Linux. The CQEs of tag matching keep those bytes for other things.
-// libibverbs' programs may unmap a region's memory, and polling would then copy into the hole.
+// Only by request, since a receive's keys and memory must then last until it has been polled.
 bool QueuePair::takes_payloads_in_cqes() const {
-  return adapter.caps[hw::CmdHcaCap::sctr_data_cqe] != 0 && !card_checks(*this) &&
+  return adapter.device.settings().scatter_to_cqe &&
+         adapter.caps[hw::CmdHcaCap::sctr_data_cqe] != 0 &&
          (init.qp_type == RDMADEV_QPT_RC || init.qp_type == RDMADEV_QPT_UC) &&
          (init.srq == nullptr || init.srq->attr.srq_type != RDMADEV_SRQT_TM);
 }
