@@ -81,7 +81,7 @@ void Shift::look() {
   rdmadev_progress(progress_.device_);
   try {
     progress_.deliver_verbs_events();
-  } catch (const std::bad_alloc&) {
+  } catch (const std::exception&) {
     needs_progress_thread_ = true;
   }
 }

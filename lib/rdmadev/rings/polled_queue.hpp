@@ -135,11 +135,6 @@ class PolledQueue : public rdmadev_cq {
   }
 
  protected:
-  explicit PolledQueue(Device& owner) : rdmadev_cq(owner) {
-    pmd_poll = poll_running;
-    poll.set(poll_running);
-  }
-
   // Also after the ring has been replaced.
   void read_from(uint32_t counter) {
     consumed_ = counter;
@@ -171,6 +166,13 @@ class PolledQueue : public rdmadev_cq {
   uint32_t consumed_ = 0;  // only read_from() changes it
 
  private:
+  friend Cq;
+
+  explicit PolledQueue(Device& owner) : rdmadev_cq(owner) {
+    pmd_poll = poll_running;
+    poll.set(poll_running);
+  }
+
   Cq& self() { return static_cast<Cq&>(*this); }
 
   static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count) {

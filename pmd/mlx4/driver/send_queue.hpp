@@ -151,7 +151,8 @@ struct SendQueue {
     publish(at.wqe, Be32::from_raw(control.owner_opcode.raw() | at.owner.raw()));
     ++at.head;
     ++at.slot;
-    if ((at.wqe += stride) == ring_end) [[unlikely]] {
+    at.wqe += stride;
+    if (at.wqe == ring_end) [[unlikely]] {
       at = {ring, slots.get(), at.owner ^ hw::control::owner, at.head};
     }
   }

@@ -99,6 +99,9 @@ struct PostsReceives {
   }
 
  private:
+  friend Queue;
+  PostsReceives() = default;
+
   Queue& self() { return static_cast<Queue&>(*this); }
 };
 
