@@ -28,7 +28,8 @@ int main(int argc, char** argv) {
   require(pd != nullptr, "ibv_alloc_pd");
 
   std::vector<char> memory(100'000);
-  ibv_mr* const region = ibv_reg_mr(pd, memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE);
+  constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE;
+  ibv_mr* const region = ibv_reg_mr(pd, memory.data(), memory.size(), rights);
   require(region != nullptr, "ibv_reg_mr");
   mlx5dv_devx_umem* const umem =
       mlx5dv_devx_umem_reg(context, memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE);
