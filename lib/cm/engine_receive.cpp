@@ -180,7 +180,11 @@ void Engine::on_repeated_reply(Connection& connection) {
   count(counters_.duplicates);
   const CmAttribute last = attribute_of(connection.last_sent);
   if (connection.state == State::reply_received) {
-    acknowledge(connection, CmAnswered::rep);
+    // The RTU follows as soon as the QP is ready. If it were lost after an MRA, the server would
+    // wait out the MRA's long time before it repeated its reply.
+    if (connection.owner == nullptr || !connection.owner->is_readying_qp()) {
+      acknowledge(connection, CmAnswered::rep);
+    }
   } else if (last == CmAttribute::rtu || last == CmAttribute::rej) {
     send(connection, connection.last_sent);
   }

@@ -115,6 +115,19 @@ TEST_F(Protocol, AnMraLetsEitherEndTakeAMinute) {
   EXPECT_EQ(server->events, (Events{requested, established}));
 }
 
+TEST_F(Protocol, AClientThatIsOnlyReadyingItsQpSendsNoMra) {
+  request();
+  client->readies_qp = true;
+  lose_first(CmAttribute::rtu);
+  b.accept(*server, 20);
+  await([&] { return sent(CmAttribute::rep) == 2; });
+  pass(10ms);
+  EXPECT_EQ(sent(CmAttribute::mra), 0U);
+  a.engine->establish(*client->connection, cable.now);
+  pass(10s);
+  EXPECT_EQ(server->events, (Events{requested, established}));
+}
+
 TEST_F(Protocol, AServerThatNeverDecidesCannotHoldTheClient) {
   request();
   pass(90s);

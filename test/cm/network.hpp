@@ -20,6 +20,7 @@ struct Application final : Owner {
     heard_at = now;
   }
   void stop_qp() override { qp_stopped = true; }
+  bool is_readying_qp() const override { return readies_qp; }
 
   bool is_in(State state) const { return connection != nullptr && connection->state == state; }
 
@@ -28,6 +29,7 @@ struct Application final : Owner {
   int status = 0;
   Time heard_at;
   bool qp_stopped = false;
+  bool readies_qp = false;
 };
 
 struct Packet {
