@@ -66,7 +66,7 @@ class Faults : public testing::TestWithParam<Family> {
     } catch (const CallFailed& failure) {
       error = failure.what();
     }
-    before_close = commands_in_log();
+    failed_before_close = has_injected_failure(read_log());
     return close() != 0 && error.empty() ? rdmadev_error() : error;
   }
 
@@ -107,15 +107,20 @@ class Faults : public testing::TestWithParam<Family> {
     return testing::TempDir() + "rdmadev_commands_" + std::to_string(getpid());
   }
 
-  static std::string take_log() {
+  static std::string read_log() {
     std::string log;
     std::getline(std::ifstream{log_path()}, log, '\0');
+    return log;
+  }
+
+  static std::string take_log() {
+    std::string log = read_log();
     std::remove(log_path().c_str());
     return log;
   }
 
-  static bool has_injected_failure() {
-    return take_log().find("the fail= key asked") != std::string::npos;
+  static bool has_injected_failure(const std::string& log) {
+    return log.find("the fail= key asked") != std::string::npos;
   }
 
   using Counts = std::map<std::string, unsigned>;
@@ -136,7 +141,6 @@ class Faults : public testing::TestWithParam<Family> {
   void expect_each_named() {
     EXPECT_EQ(use_device("log=" + log_path()), "");
     Counts counts = commands_in_log();
-    Counts until_close = before_close;
     take_log();
     // It sets up the ring that its answer would come on.
     counts.erase("pf_start");
@@ -145,12 +149,13 @@ class Faults : public testing::TestWithParam<Family> {
       for (unsigned nth = 1; nth <= count; ++nth) {
         const std::string key = "fail=" + name + ":" + std::to_string(nth);
         const std::string error = use_device(key + ",log=" + log_path());
-        const bool reached = has_injected_failure() || !GetParam().counts_vary || nth == 1;
+        const bool reached =
+            has_injected_failure(take_log()) || !GetParam().counts_vary || nth == 1;
         // Random object numbers make the count of some commands vary. The last look at a counter
         // set is not worth keeping its QP or its device for. And what the agent's queues could
         // not give back, closing takes by a second try or by a reset.
         const bool excused = !reached || name == "query_q_counter" ||
-                             (starts_mads && nth > until_close[name] && error.empty());
+                             (starts_mads && !failed_before_close && error.empty());
         if (excused) {
           EXPECT_EQ(error, "") << key;
         } else {
@@ -166,7 +171,7 @@ class Faults : public testing::TestWithParam<Family> {
 
   rdmadev_device* device = nullptr;
   bool starts_mads = true;
-  Counts before_close;
+  bool failed_before_close = false;
 
  private:
   // The emulator's port takes some memory for good when it is first used.
