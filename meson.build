@@ -29,12 +29,18 @@ core_parts = {}
 subdir('lib')
 subdir('pmd')
 
+# An emulated card fills small structures field by field, and reads them back at once. GCC would join
+# those accesses, and a load that spans two stores waits until every older store has reached the cache.
+no_joined_accesses = meson.get_compiler('cpp').get_supported_arguments(
+  '-fno-tree-slp-vectorize', '-fno-store-merging')
+
 part_libraries = []
 foreach name, sources : core_parts
   # The name rdmadev is the whole library's.
   part_libraries += static_library(name == 'rdmadev' ? 'rdmadev_verbs' : name, sources,
     include_directories: includes,
     dependencies: core_dependencies,
+    cpp_args: name.contains('emu') ? no_joined_accesses : [],
     gnu_symbol_visibility: 'hidden',
     # A parent project's options would otherwise apply.
     override_options: ['unity=on', 'unity_size=100'],

@@ -27,10 +27,16 @@ struct Packet {
 
   Bth bth() const { return load<Bth>(transport); }
   uint8_t opcode() const { return load<uint8_t>(transport); }
-  uint32_t destination_qp() const { return bth().congestion_qp & mask24; }
-  uint32_t psn() const { return bth().ack_psn & mask24; }
-  bool ack_requested() const { return (bth().ack_psn & Bth::ack_request) != 0; }
-  bool solicited() const { return (bth().flags & Bth::solicited) != 0; }
+  uint16_t pkey() const { return load<Be16>(transport + offsetof(Bth, pkey)); }
+  uint32_t destination_qp() const {
+    return load<Be32>(transport + offsetof(Bth, congestion_qp)) & mask24;
+  }
+  uint32_t ack_and_psn() const { return load<Be32>(transport + offsetof(Bth, ack_psn)); }
+  uint32_t psn() const { return ack_and_psn() & mask24; }
+  bool ack_requested() const { return (ack_and_psn() & Bth::ack_request) != 0; }
+  bool solicited() const {
+    return (load<uint8_t>(transport + offsetof(Bth, flags)) & Bth::solicited) != 0;
+  }
 
   // Each of these only where the opcode has that header.
   Deth deth() const { return load<Deth>(transport + sizeof(Bth)); }

@@ -27,8 +27,6 @@ namespace rdmadev::emu {
                          load<__m128i>(from + done + part));
       }
     }
-    // Such stores are not ordered before the one that publishes them.
-    _mm_sfence();
   }
 #endif
   std::memcpy(to + done, from + done, size - done);
@@ -39,6 +37,7 @@ namespace rdmadev::emu {
   constexpr size_t untimed_bytes = 1 << 20;
   constexpr size_t timed_bytes = 2 << 20;
   copy_bulk(to.data(), from, to.size(), streams_);
+  needs_fence_ = needs_fence_ || streams_;
   const bool was_timed = round_bytes_ >= untimed_bytes;
   round_bytes_ += to.size();
   if (!was_timed) {
@@ -46,6 +45,14 @@ namespace rdmadev::emu {
   } else if (round_bytes_ >= untimed_bytes + timed_bytes) {
     end_round(rte_rdtsc() - timed_since_);
   }
+}
+
+// Non-temporal stores are not ordered before the one that publishes them.
+void BulkCopier::fence() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+  needs_fence_ = false;
 }
 
 void BulkCopier::end_round(uint64_t ticks) {

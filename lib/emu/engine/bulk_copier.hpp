@@ -16,10 +16,14 @@ namespace rdmadev::emu {
 
 class BulkCopier {
  public:
-  static constexpr size_t shortest = 8 << 10;
-
   // The destination begins on a cache line. May throw a MemoryFault.
   void copy(std::span<std::byte> to, const std::byte* from);
+  // Before the reader is told of the copies.
+  void finish() {
+    if (needs_fence_) {
+      fence();
+    }
+  }
 
  private:
   static constexpr uint64_t never_timed = UINT64_MAX;
@@ -28,8 +32,10 @@ class BulkCopier {
   // or a pause of the application can only add to a time.
   using Times = std::array<uint64_t, 2>;
 
+  void fence();
   void end_round(uint64_t ticks);
 
+  bool needs_fence_ = false;
   bool streams_ = false;            // in this round
   bool streaming_is_best_ = false;  // a round that goes the other way is a trial
   size_t round_bytes_ = 0;

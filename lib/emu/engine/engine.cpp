@@ -50,7 +50,7 @@ void Engine::forget(QueuePair& qp) {
   }
 }
 
-[[gnu::flatten]] bool Engine::step(Time now) {
+[[gnu::flatten, gnu::hot]] bool Engine::step(Time now) {
   now_ = now;
   loaded_.qp = nullptr;
   key_cache_.clear();

@@ -8,11 +8,11 @@ namespace rdmadev::emu {
 namespace {
 
 // By value, so that the caller's copy can stay in registers.
-[[gnu::noinline, gnu::flatten]] bool receive_joined(QueuePair& qp, wire::Packet packet) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] bool receive_joined(QueuePair& qp, wire::Packet packet) {
   return qp.receive_joined(packet);
 }
 
-[[gnu::noinline, gnu::flatten]] void receive_any(QueuePair& qp, wire::Packet packet) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void receive_any(QueuePair& qp, wire::Packet packet) {
   qp.receive(packet, qp.service());
 }
 
@@ -64,7 +64,7 @@ bool Engine::receive(Link& link) {
 
 // The addresses are checked once for all of its packets. A packet that the QP cannot take as it is
 // comes in again as true frames, so errors and counters are those of a link without offloads.
-[[gnu::flatten, gnu::noinline]] void Engine::receive_bundle(Frame frame, bool looped_back) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_bundle(Frame frame, bool looped_back) {
   wire::BundleReader bundle{frame};
   wire::Packet packet;
   if (!bundle.read_first(packet)) [[unlikely]] {
@@ -102,7 +102,7 @@ bool Engine::receive(Link& link) {
 
 // Takes the first of the frames, and those behind it that repeat its headers. In a stream most do,
 // and so have passed every check but that of their ICRC.
-[[gnu::flatten, gnu::noinline]] void Engine::receive_frames(std::span<const Frame>& frames,
+[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_frames(std::span<const Frame>& frames,
                                                             bool looped_back) {
   const Frame first = frames.front();
   std::span rest = frames.subspan(1);
@@ -159,7 +159,7 @@ QueuePair* Engine::taker_of(const wire::Packet& packet) {
   }
   // A packet that fits a QP's route is for this port, with no search of the address table.
   const bool is_for_qp = qp->is_datagram() ? is_for_port(packet) : qp->is_from_peer(packet);
-  const uint16_t pkey = packet.bth().pkey;
+  const uint16_t pkey = packet.pkey();
   return is_for_qp && (wire::pkeys_match(pkey, qp->settings().pkey) || is_exempt(*qp, pkey))
              ? qp
              : nullptr;

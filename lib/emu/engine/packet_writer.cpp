@@ -2,7 +2,7 @@
 
 namespace rdmadev::emu {
 
-[[gnu::noinline]] bool PacketWriter::claim_from_link(const Route& route, Flow flow) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] bool PacketWriter::claim_from_link(const Route& route, Flow flow) {
   largest_payload_ = route.mtu;
   if (unsealed_count_ != 0 && unsealed_count_ != unsealed_.size() &&
       unsealed_[unsealed_count_ - 1].frame == next_ && route.serial == route_serial_ &&
@@ -31,7 +31,9 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
   constexpr size_t longest_payload_header =
       sizeof(wire::Bth) + sizeof(wire::Reth) + 2 * sizeof(Be32);
   const wire::Envelope& envelope = route.envelope;
-  bundle_ = room.data();
+  room_ = room.data();
+  // It keeps its place in a cache line.
+  unmoved_ = bundle_ = &stage_[reinterpret_cast<uintptr_t>(room_) % cache_line_size];
   sent_before_bundle_ = outlets_.counters.rdma_sent;
   store(bundle_,
         wire::BundleHeader{.mtu = static_cast<uint16_t>(route.mtu),
@@ -40,7 +42,7 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
                            .envelope_size = static_cast<uint8_t>(envelope.size())});
   envelope.write_without_lengths(bundle_ + sizeof(wire::BundleHeader));
   next_ = bundle_ + sizeof(wire::BundleHeader) + align_up(envelope.size(), 4);
-  last_start_ = room.data() + room.size() - wire::bundled_packet_overhead;
+  last_start_ = bundle_ + std::min(room.size(), wire::max_bundle_size) - wire::bundled_packet_overhead;
   bundle_room_ = last_start_ - next_;
   // Packets that the port would drop are not joined, so that each is counted.
   if (wire::frame_size_of(envelope.size(), longest_payload_header, route.mtu) <= largest_frame_) {
@@ -64,17 +66,32 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
   outlets_.counters.rdma_sent.add(layout.size());
 }
 
-[[gnu::noinline]] void PacketWriter::commit_to_link() {
+[[gnu::noinline]] void PacketWriter::copy_past_stage(std::span<std::byte> payload,
+                                                     const std::byte* source) {
+  copier_.copy({room_ + (payload.data() - bundle_), payload.size()}, source);
+  move_staged_until(payload.data());
+  unmoved_ += payload.size();
+}
+
+inline void PacketWriter::move_staged_until(std::byte* end) {
+  std::memcpy(room_ + (unmoved_ - bundle_), unmoved_, end - unmoved_);
+  unmoved_ = end;
+}
+
+[[gnu::hot, gnu::noinline]] void PacketWriter::commit_to_link() {
   Outlet& outlet = *std::exchange(outlet_, nullptr);
-  if (std::byte* const bundle = std::exchange(bundle_, nullptr)) {
-    bundle_room_ = -1;
+  if (bundle_ != nullptr) {
     const TrafficCount& sent = outlets_.counters.rdma_sent;
     if (const uint64_t packets = sent.packets - sent_before_bundle_.packets; packets != 0) {
-      store<uint16_t>(bundle + offsetof(wire::BundleHeader, wire_packets), packets);
-      store<uint32_t>(bundle + offsetof(wire::BundleHeader, wire_bytes),
+      move_staged_until(next_);
+      store<uint16_t>(room_ + offsetof(wire::BundleHeader, wire_packets), packets);
+      store<uint32_t>(room_ + offsetof(wire::BundleHeader, wire_bytes),
                       sent.bytes - sent_before_bundle_.bytes);
-      outlet.commit_bundle(next_ - bundle);
+      copier_.finish();
+      outlet.commit_bundle(next_ - bundle_);
     }
+    bundle_ = nullptr;
+    bundle_room_ = -1;
   }
   for (const auto& [frame, layout] :
        std::span{unsealed_}.first(std::exchange(unsealed_count_, 0))) {

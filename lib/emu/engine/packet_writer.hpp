@@ -4,6 +4,7 @@
 
 #include "lib/emu/engine/bulk_copier.hpp"
 #include "lib/emu/engine/route.hpp"
+#include "lib/emu/link/prefetch.hpp"
 #include "lib/wire/bundle.hpp"
 #include "lib/wire/packet_builder.hpp"
 
@@ -51,7 +52,7 @@ class PacketWriter {
   // Whether finish() does better to copy the payload itself, and so may be given a source.
   bool prefers_source(const Draft& draft) const {
     const size_t size = draft.payload.size();
-    return wire::seals_while_copying(size) && (bundle_ == nullptr || size >= BulkCopier::shortest);
+    return wire::seals_while_copying(size) && (bundle_ == nullptr || size >= shortest_unstaged_payload);
   }
 
   // May throw a MemoryFault if it has a source.
@@ -61,7 +62,7 @@ class PacketWriter {
       return;
     }
     if (source != nullptr) {
-      copier_.copy(draft.payload, source);
+      copy_past_stage(draft.payload, source);
     }
     const size_t size = draft.payload.size();
     TrafficCount& sent = outlets_.counters.rdma_sent;
@@ -89,6 +90,8 @@ class PacketWriter {
   }
 
  private:
+  static constexpr size_t shortest_unstaged_payload = 8 << 10;
+
   struct Unsealed {
     std::byte* frame;
     wire::FrameLayout layout;
@@ -97,6 +100,8 @@ class PacketWriter {
   bool claim_from_link(const Route& route, Flow flow);
   void open_bundle(const Route& route, std::span<std::byte> room);
   void finish_frame(const Route& route, std::span<std::byte> payload, const std::byte* source);
+  void copy_past_stage(std::span<std::byte> payload, const std::byte* source);
+  void move_staged_until(std::byte* end);
   void commit_to_link();
 
   const Port& port_;
@@ -110,8 +115,12 @@ class PacketWriter {
   uint32_t largest_payload_ = 0;
   size_t largest_frame_ = 0;  // that the port passes
 
-  // The open bundle, if there is one.
+  // The open bundle, if there is one. It is built in the stage, and then moved to the link in one
+  // copy. The other end's core has used the link's cache lines last, and narrow stores would wait
+  // for each of them in turn.
   std::byte* bundle_ = nullptr;
+  std::byte* room_ = nullptr;        // its place on the link
+  std::byte* unmoved_ = nullptr;     // what lies before this is on the link already
   std::byte* last_start_ = nullptr;  // no packet fits after this place
   ptrdiff_t bundle_room_ = -1;       // for the next packet's payload
   TrafficCount sent_before_bundle_;
@@ -121,6 +130,8 @@ class PacketWriter {
   // that built a frame stalls store forwarding.
   size_t unsealed_count_ = 0;
   std::array<Unsealed, link_burst> unsealed_;
+
+  alignas(cache_line_size) std::array<std::byte, wire::max_bundle_size + 2 * cache_line_size> stage_;
 };
 
 }  // namespace rdmadev::emu

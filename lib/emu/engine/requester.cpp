@@ -89,7 +89,7 @@ void Requester::add_rendezvous(const ReceiveWqe& receive, const ReceiveCompletio
   rendezvous_->add(receive, completion);
 }
 
-[[gnu::flatten]] Turn Requester::transmit(unsigned& budget) {
+[[gnu::flatten, gnu::hot]] Turn Requester::transmit(unsigned& budget) {
   Pass pass{qp_.engine(), budget};
   // Only a response begins an RNR delay.
   for (bool goes_on = !timer_.in_rnr_delay(); goes_on && has_work();) {
@@ -136,7 +136,7 @@ bool Requester::advance_new(Pass& pass) {
   return advance_any(pass);
 }
 
-[[gnu::flatten, gnu::noinline]] bool Requester::advance_any(Pass& pass) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] bool Requester::advance_any(Pass& pass) {
   return advance({qp_.service(), requests_[cursor_].opcode, false}, pass);
 }
 
@@ -381,7 +381,7 @@ bool Requester::finish_with_payload(PacketWriter& writer, const PacketWriter::Dr
 }
 
 // Completes what needs no further answer: acknowledged, unreliable, local and failed requests.
-[[gnu::noinline, gnu::flatten]] void Requester::retire_unanswered() {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void Requester::retire_unanswered() {
   while (!drained()) {
     const Request& request = requests_.front();
     if (request.end_psn() > acked_psn_ ||

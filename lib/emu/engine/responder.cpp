@@ -234,7 +234,7 @@ void Responder::refuse(Verdict verdict, uint32_t psn) {
   qp_.enter_error();
 }
 
-[[gnu::flatten, gnu::noinline]] Turn Responder::transmit(unsigned& budget) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] Turn Responder::transmit(unsigned& budget) {
   if (!has_work()) {
     return Turn::idle;
   }

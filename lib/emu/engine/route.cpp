@@ -88,15 +88,15 @@ bool is_addressed_to(const Port& port, const wire::Packet& packet) {
 }
 
 Source source_of(const wire::Packet& packet, uint32_t source_qp) {
-  Source source{.qp = source_qp, .pkey = packet.bth().pkey, .network = packet.network};
+  Source source{.qp = source_qp, .pkey = packet.pkey(), .network = packet.network};
   if (!packet.on_ethernet()) {
     source.lid = packet.lrh().source;
     source.destination_low_bits = static_cast<uint8_t>(packet.lrh().destination);
     source.service_level = packet.lrh().level_next >> 4;
     return source;
   }
-  source.mac = packet.ethernet().source;
-  if (packet.ethernet().type == wire::ether_type_vlan) {
+  std::memcpy(&source.mac, packet.frame + offsetof(wire::EthernetHeader, source), sizeof source.mac);
+  if (load<Be16>(packet.frame + offsetof(wire::EthernetHeader, type)) == wire::ether_type_vlan) {
     source.vlan = packet.vlan_control & wire::vlan_id_mask;
     source.service_level = packet.vlan_control >> wire::vlan_priority_shift;
   }

@@ -32,4 +32,24 @@ Outcome<QueueMemory> QueueMemory::create(PciHost& host, QueueShape shape,
   return memory;
 }
 
+bool QueueMemory::find_piece(uint64_t offset) {
+  const uint64_t page_size = uint64_t{1} << page_shift_;
+  const uint64_t in_page = (start_ + offset) % page_size;
+  const Iova iova = pages_[(start_ + offset) >> page_shift_] + in_page;
+  const auto in_window = [&] { return to_underlying(iova) - to_underlying(window_.start); };
+  if (in_window() >= window_.length || piece_.epoch != host_->dma_epoch()) {
+    window_ = host_->translate(iova);
+  }
+  piece_ = {.epoch = host_->dma_epoch()};
+  if (window_.length == 0) {
+    return false;
+  }
+  const uint64_t before = std::min({offset, in_page, in_window()});
+  piece_.offset = offset - before;
+  piece_.length = before + std::min(page_size - in_page, window_.length - in_window());
+  piece_.memory = window_.memory + (in_window() - before);
+  piece_.writable = window_.writable;
+  return true;
+}
+
 }  // namespace rdmadev::mlx5::emu

@@ -36,24 +36,31 @@ class QueueMemory {
   QueueMemory() = default;
 
   std::byte* locate(uint64_t offset, bool write) {
-    offset += start_;
-    const Iova iova = pages_[offset >> page_shift_] + (offset & ((uint64_t{1} << page_shift_) - 1));
-    uint64_t within = static_cast<uint64_t>(iova) - static_cast<uint64_t>(window_.start);
-    if (within >= window_.length || epoch_ != host_->dma_epoch()) [[unlikely]] {
-      window_ = host_->translate(iova);
-      epoch_ = host_->dma_epoch();
-      within = static_cast<uint64_t>(iova) - static_cast<uint64_t>(window_.start);
+    if (offset - piece_.offset >= piece_.length || piece_.epoch != host_->dma_epoch()) [[unlikely]] {
+      if (!find_piece(offset)) {
+        return nullptr;
+      }
     }
-    return window_.length != 0 && (window_.writable || !write) ? window_.memory + within : nullptr;
+    return piece_.writable || !write ? piece_.memory + (offset - piece_.offset) : nullptr;
   }
+  bool find_piece(uint64_t offset);
+
+  // The part of one of the queue's pages that was used last, and where it lies here.
+  struct Piece {
+    uint64_t offset = 0;
+    uint64_t length = 0;
+    std::byte* memory = nullptr;
+    uint64_t epoch = 0;
+    bool writable = false;
+  };
 
   PciHost* host_ = nullptr;
   std::vector<Iova> pages_;
   uint64_t size_ = 0;
   uint64_t start_ = 0;
   unsigned page_shift_ = 0;
-  rdmadev::emu::DmaWindow window_;
-  uint64_t epoch_ = 0;
+  rdmadev::emu::DmaWindow window_;  // that the piece lies in
+  Piece piece_;
 };
 
 }  // namespace rdmadev::mlx5::emu

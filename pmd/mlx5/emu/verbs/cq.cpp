@@ -29,61 +29,65 @@ void Cq::take_context() {
   ignore_overrun_ = context_.view().get<bool>(Cqc::oi);
 }
 
-bool Cq::push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload) {
-  const std::lock_guard lock{lock_};
+hw::Cqe* Cq::claim() {
   if (status_ != hw::CqStatus::ok) [[unlikely]] {
-    return false;
+    return nullptr;
   }
   if (!has_room()) [[unlikely]] {
-    return fail(hw::CqStatus::cq_overflow);
+    fail(hw::CqStatus::cq_overflow);
+    return nullptr;
   }
-  if (solicited) {
-    last_solicited_ = produced_;
-  }
-  if (!write(cqe, payload)) [[unlikely]] {
-    return fail(hw::CqStatus::cq_write_fail);
-  }
-  if (arm_state_ == CqArmState::armed || (solicited && arm_state_ == CqArmState::armed_solicited)) {
-    moderate(held_entries_ + 1);
-  }
-  return true;
+  return clear_next();
 }
 
 bool Cq::has_room() {
-  if (outstanding() >> log_size_ == 0 || ignore_overrun_) {
+  if (outstanding() >> log_size_ == 0 || ignore_overrun_) [[likely]] {
     return true;
   }
   consumed_ = parts_.consumer.read().value_or(consumed_);
   return outstanding() >> log_size_ == 0;
 }
 
-bool Cq::write(hw::Cqe& cqe, std::span<const std::byte> payload) {
-  const uint64_t entry = uint64_t{produced_ & ((1U << log_size_) - 1)} * entry_size_;
-  if (payload.size() > sizeof cqe / 2) {
-    std::byte* first_half = parts_.memory.writable(entry);
-    if (first_half == nullptr) {
-      return false;
+// All but op_own, which software is polling.
+hw::Cqe* Cq::clear_next() {
+  std::byte* const slot = parts_.memory.writable(next_offset() + entry_size_ - sizeof(hw::Cqe));
+  if (slot == nullptr) [[unlikely]] {
+    fail(hw::CqStatus::cq_write_fail);
+    return nullptr;
+  }
+  std::memset(slot, 0, offsetof(hw::Cqe, op_own));
+  return reinterpret_cast<hw::Cqe*>(slot);
+}
+
+bool Cq::commit(hw::Cqe& cqe, uint8_t op_own, bool solicited, std::span<const std::byte> payload) {
+  if (!payload.empty()) [[unlikely]] {
+    const bool is_long = payload.size() > sizeof cqe / 2;
+    std::byte* const place =
+        is_long ? parts_.memory.writable(next_offset()) : reinterpret_cast<std::byte*>(&cqe);
+    if (place == nullptr) {
+      return fail(hw::CqStatus::cq_write_fail);
     }
-    std::memcpy(first_half, payload.data(), payload.size());
-    cqe.op_own |= hw::cqe_inline_scatter_64;
-  } else if (!payload.empty()) {
-    std::ranges::copy(payload, reinterpret_cast<std::byte*>(&cqe));
-    cqe.op_own |= hw::cqe_inline_scatter_32;
+    std::ranges::copy(payload, place);
+    op_own |= is_long ? hw::cqe_inline_scatter_64 : hw::cqe_inline_scatter_32;
   }
-  std::byte* slot = parts_.memory.writable(entry + entry_size_ - sizeof cqe);
-  if (slot == nullptr) {
-    return false;
+  if (solicited) {
+    last_solicited_ = produced_;
   }
-  if (cqe.opcode() < hw::CqeOpcode::req_err) {
+  hand_over(cqe, op_own);
+  if (arm_state_ == CqArmState::armed || (solicited && arm_state_ == CqArmState::armed_solicited)) {
+    moderate(held_entries_ + 1);
+  }
+  return true;
+}
+
+void Cq::hand_over(hw::Cqe& cqe, uint8_t op_own) {
+  if (op_own >> hw::cqe_opcode_shift < to_underlying(hw::CqeOpcode::req_err)) {
     cqe.timestamp = std::chrono::nanoseconds{clock_.now().time_since_epoch()}.count();
   }
-  const auto op_own = static_cast<uint8_t>(cqe.op_own | (produced_ >> log_size_ & hw::cqe_owner));
-  std::memcpy(slot, &cqe, offsetof(hw::Cqe, op_own));
   // Software may read the entry, and the data that it announces, once it sees the owner bit.
-  std::atomic_ref{slot[offsetof(hw::Cqe, op_own)]}.store(std::byte{op_own},
-                                                         std::memory_order_release);
+  std::atomic_ref{cqe.op_own}.store(op_own | (produced_ >> log_size_ & hw::cqe_owner),
+                                    std::memory_order_release);
   ++produced_;
-  return true;
 }
 
 [[gnu::noinline]] bool Cq::fail(hw::CqStatus status) {
@@ -158,12 +162,11 @@ Outcome<> Cq::resize(ConstView<Cqc> context, QueueMemory memory) {
     return refuse(CommandStatus::bad_size_outstanding_cqes,
                   "the {} entries of CQ {:#x} leave no room to resize it", outstanding(), number());
   }
-  hw::Cqe mark{};
-  mark.op_own = to_underlying(hw::CqeOpcode::resize_cq) << hw::cqe_opcode_shift;
-  if (!write(mark, {})) {
-    fail(hw::CqStatus::cq_write_fail);
+  hw::Cqe* const mark = clear_next();
+  if (mark == nullptr) {
     return refuse(CommandStatus::bad_resource_state, "CQ {:#x} cannot be written", number());
   }
+  hand_over(*mark, to_underlying(hw::CqeOpcode::resize_cq) << hw::cqe_opcode_shift);
   for (const auto field : {Cqc::log_cq_size, Cqc::cqe_sz, Cqc::log_page_size, Cqc::page_offset}) {
     context_.view().set(field, context.get(field));
   }

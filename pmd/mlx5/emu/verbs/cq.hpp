@@ -45,9 +45,23 @@ class Cq : public Object {
   Cq(uint32_t number, Hca& hca, CqClock& clock, ConstView<hw::Cqc> context, Parts parts);
   ~Cq() { clock_.release(*this); }
 
-  // Adds the owner bit and the time. A payload of up to inline_capacity() goes with the entry.
-  // False if the queue has overrun or cannot be written, which lasts.
-  bool push(hw::Cqe cqe, bool solicited, std::span<const std::byte> payload = {});
+  // Has `fill` set the fields of a cleared entry, in place, and adds op_own, the owner bit and the
+  // time. A payload of up to inline_capacity() goes with the entry. False if the queue has overrun
+  // or cannot be written, which lasts.
+  template <class Fill>
+  bool push(uint8_t op_own, bool solicited, std::span<const std::byte> payload, const Fill& fill) {
+    const std::lock_guard lock{lock_};
+    hw::Cqe* const cqe = claim();
+    if (cqe == nullptr) [[unlikely]] {
+      return false;
+    }
+    fill(*cqe);
+    return commit(*cqe, op_own, solicited, payload);
+  }
+  bool push(const hw::Cqe& whole, bool solicited) {
+    return push(whole.op_own, solicited, {},
+                [&](hw::Cqe& cqe) { std::memcpy(&cqe, &whole, offsetof(hw::Cqe, op_own)); });
+  }
   uint32_t inline_capacity() const { return entry_size_ / 2; }
 
   // The arm doorbell, rung on that UAR.
@@ -69,7 +83,11 @@ class Cq : public Object {
   void take_context();
   uint32_t outstanding() const { return (produced_ - consumed_) & hw::cq_counter_mask; }
   bool has_room();
-  bool write(hw::Cqe& cqe, std::span<const std::byte> payload);
+  uint64_t next_offset() const { return uint64_t{produced_ & ((1U << log_size_) - 1)} * entry_size_; }
+  hw::Cqe* clear_next();
+  hw::Cqe* claim();
+  bool commit(hw::Cqe& cqe, uint8_t op_own, bool solicited, std::span<const std::byte> payload);
+  void hand_over(hw::Cqe& cqe, uint8_t op_own);
   void moderate(uint32_t entries);
   bool fail(hw::CqStatus status);
 

@@ -117,7 +117,7 @@ void QueuePair::query(View<Qpc> context) const {
   }
 }
 
-[[gnu::flatten]] bool QueuePair::fetch_send(generic::SendWqe& wqe) {
+[[gnu::flatten, gnu::hot]] bool QueuePair::fetch_send(generic::SendWqe& wqe) {
   const auto poll = send_queue_ ? send_queue_->poll() : SendQueue::Poll::empty;
   if (poll == SendQueue::Poll::ready) {
     send_queue_->fetch(wqe);
@@ -129,7 +129,7 @@ void QueuePair::query(View<Qpc> context) const {
   return false;
 }
 
-void QueuePair::reload_send(generic::SendWqe& wqe) { send_queue_->reload(wqe); }
+[[gnu::flatten, gnu::hot]] void QueuePair::reload_send(generic::SendWqe& wqe) { send_queue_->reload(wqe); }
 
 Status QueuePair::execute_local(const generic::SendWqe& wqe) {
   switch (SendCookie::from(wqe.cookie).opcode) {
@@ -144,19 +144,34 @@ Status QueuePair::execute_local(const generic::SendWqe& wqe) {
   }
 }
 
-void QueuePair::complete_send(const generic::SendCompletion& completion) {
+template <class... Entry>
+void QueuePair::push(Cq& cq, const Entry&... entry) {
+  surroundings_.hca.dma().count(generic::Transaction::dma_write, sizeof(hw::Cqe));
+  if (!cq.push(entry...)) [[unlikely]] {
+    break_down();
+  }
+}
+
+void QueuePair::push_whole(Cq& cq, const hw::Cqe& cqe, bool solicited) { push(cq, cqe, solicited); }
+
+[[gnu::flatten, gnu::hot]] void QueuePair::complete_send(const generic::SendCompletion& completion) {
   const auto cookie = SendCookie::from(completion.cookie);
-  hw::Cqe cqe{};
-  cqe.srqn_uidx = user_index_ == hw::no_user_index ? 0 : user_index_;
-  cqe.sop_drop_qpn = uint32_t{to_underlying(cookie.opcode)} << 24 | id();
-  cqe.wqe_counter = cookie.index;
+  const auto name_request = [&](hw::Cqe& cqe) {
+    cqe.srqn_uidx = user_index_ == hw::no_user_index ? 0 : user_index_;
+    cqe.sop_drop_qpn = uint32_t{to_underlying(cookie.opcode)} << 24 | id();
+    cqe.wqe_counter = cookie.index;
+  };
   if (completion.status != Status::success) [[unlikely]] {
+    hw::Cqe cqe{};
+    name_request(cqe);
     push_error(*parts_.send_cq, cqe, CqeOpcode::req_err, completion.status);
     return;
   }
-  cqe.byte_cnt = completion.length;
-  cqe.op_own = op_own_of(CqeOpcode::req);
-  push(*parts_.send_cq, cqe, false);
+  push(*parts_.send_cq, op_own_of(CqeOpcode::req), false, std::span<const std::byte>{},
+       [&](hw::Cqe& cqe) {
+         name_request(cqe);
+         cqe.byte_cnt = completion.length;
+       });
   if (cookie.forces_event) [[unlikely]] {
     parts_.send_cq->notify();
   }
@@ -172,10 +187,11 @@ std::optional<uint32_t> QueuePair::xrc_srq_pd(uint32_t srq) {
   return found != nullptr ? std::optional{found->parts().pd->number()} : std::nullopt;
 }
 
-Take QueuePair::take_receive(const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
+[[gnu::flatten, gnu::hot]] Take QueuePair::take_receive(const generic::Arrival& arrival,
+                                                        generic::ReceiveWqe& wqe) {
   Take result = Take::empty;
   if (parts_.receive_queue) {
-    if (parts_.receive_queue->holds(1)) {
+    if (parts_.receive_queue->holds(1)) [[likely]] {
       wqe.pd = parts_.pd->number();
       wqe.inline_limit = inline_limit(nullptr);
       result = parts_.receive_queue->take(wqe);
@@ -183,15 +199,19 @@ Take QueuePair::take_receive(const generic::Arrival& arrival, generic::ReceiveWq
   } else if (Srq* srq = parts_.srq ? parts_.srq.get() : xrc_srq(arrival.xrc_srq)) {
     result = take_shared(*srq, arrival, wqe);
   }
-  if (CommandLog& log = surroundings_.hca.log(); log.enabled() && result != Take::empty) {
-    log.write(describe_receive_wqe(id(), wqe.segments));
-    surroundings_.hca.dma().count(generic::Transaction::dma_read,
-                                  std::max(wqe.segments.count, 1U) * sizeof(hw::DataSegment));
+  if (surroundings_.hca.log().enabled() && result != Take::empty) [[unlikely]] {
+    log_receive(wqe);
   }
   return result;
 }
 
-Take QueuePair::take_shared(Srq& srq, const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
+[[gnu::noinline]] void QueuePair::log_receive(const generic::ReceiveWqe& wqe) {
+  surroundings_.hca.log().write(describe_receive_wqe(id(), wqe.segments));
+  surroundings_.hca.dma().count(generic::Transaction::dma_read,
+                                std::max(wqe.segments.count, 1U) * sizeof(hw::DataSegment));
+}
+
+[[gnu::noinline]] Take QueuePair::take_shared(Srq& srq, const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
   if (srq.tags() != nullptr) {
     return take_tagged(srq, arrival, wqe);
   }
@@ -214,21 +234,24 @@ uint32_t QueuePair::inline_limit(const Srq* srq) const {
   return std::min(scatter_limit_, receive_cq(srq).inline_capacity());
 }
 
-hw::Cqe QueuePair::receive_cqe(const Srq* srq, CqeOpcode opcode) const {
+void QueuePair::name_receive_queue(const Srq* srq, hw::Cqe& cqe) const {
   const uint32_t user_index =
       owns_completions(srq) || !user_indexes_ ? user_index_ : srq->parts().user_index;
-  hw::Cqe cqe{};
   if (user_index != hw::no_user_index) {
     cqe.srqn_uidx = user_index;
   } else if (srq != nullptr) {
     cqe.srqn_uidx = srq->id();
   }
   cqe.sop_drop_qpn = id();
-  cqe.op_own = op_own_of(opcode);
+}
+
+hw::Cqe QueuePair::receive_cqe(const Srq* srq, CqeOpcode opcode) const {
+  hw::Cqe cqe{.op_own = op_own_of(opcode)};
+  name_receive_queue(srq, cqe);
   return cqe;
 }
 
-void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw::Cqe& cqe) const {
+void QueuePair::describe_message(const generic::ReceiveCompletion& completion, hw::Cqe& cqe) const {
   using generic::Network;
   const generic::Source& source = completion.source;
   uint32_t level_or_type = source.service_level & 0xf;
@@ -251,40 +274,49 @@ void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw
   } else if (service_ == hw::ServiceType::qp1) {
     cqe.imm_inval_pkey = source.pkey;
   }
+  cqe.byte_cnt = completion.length;
 }
 
-[[gnu::flatten]] void QueuePair::complete_receive(const generic::ReceiveCompletion& completion) {
+[[gnu::flatten, gnu::hot]] void QueuePair::complete_receive(
+    const generic::ReceiveCompletion& completion) {
   const auto cookie = ReceiveCookie::from(completion.cookie);
   Srq* srq = parts_.xrcd ? xrc_srq(cookie.srq) : parts_.srq.get();
-  if (parts_.xrcd && srq == nullptr) {
+  if (parts_.xrcd && srq == nullptr) [[unlikely]] {
     return;  // It was destroyed in the middle of the message.
   }
   if (completion.status != Status::success) [[unlikely]] {
-    hw::Cqe cqe = receive_cqe(srq, CqeOpcode::resp_send);
-    if (is_match(cookie.tag_op)) {
-      // An error CQE could only name a WQE, and a tag has none.
-      push_match(*srq, cqe, cookie.index, hw::CqeTagOp::msg_completion_canceled, true);
-    } else {
-      cqe.wqe_counter = cookie.index;
-      push_error(receive_cq(srq), cqe, CqeOpcode::resp_err, completion.status);
-    }
+    fail_receive(srq, cookie, completion.status);
     return;
   }
-
-  hw::Cqe cqe = receive_cqe(srq, opcode_for(completion.opcode));
-  describe_source(completion, cqe);
-  cqe.byte_cnt = completion.length;
-  cqe.op_own |= completion.solicited ? hw::cqe_solicited : 0;
-  if (is_match(cookie.tag_op)) {
+  const uint8_t op_own =
+      op_own_of(opcode_for(completion.opcode)) | (completion.solicited ? hw::cqe_solicited : 0);
+  if (is_match(cookie.tag_op)) [[unlikely]] {
+    hw::Cqe cqe{.op_own = op_own};
+    name_receive_queue(srq, cqe);
+    describe_message(completion, cqe);
     push_match(*srq, cqe, cookie.index, cookie.tag_op, completion.solicited);
     return;
   }
-  if (cookie.tag_op != hw::CqeTagOp{}) {
-    cqe.app = hw::cqe_app_tag_matching;
-    cqe.app_op = to_underlying(cookie.tag_op);
+  push(receive_cq(srq), op_own, completion.solicited, completion.inline_data, [&](hw::Cqe& cqe) {
+    name_receive_queue(srq, cqe);
+    describe_message(completion, cqe);
+    if (cookie.tag_op != hw::CqeTagOp{}) {
+      cqe.app = hw::cqe_app_tag_matching;
+      cqe.app_op = to_underlying(cookie.tag_op);
+    }
+    cqe.wqe_counter = cookie.index;
+  });
+}
+
+[[gnu::noinline]] void QueuePair::fail_receive(Srq* srq, ReceiveCookie cookie, Status status) {
+  hw::Cqe cqe = receive_cqe(srq, CqeOpcode::resp_send);
+  if (is_match(cookie.tag_op)) {
+    // An error CQE could only name a WQE, and a tag has none.
+    push_match(*srq, cqe, cookie.index, hw::CqeTagOp::msg_completion_canceled, true);
+  } else {
+    cqe.wqe_counter = cookie.index;
+    push_error(receive_cq(srq), cqe, CqeOpcode::resp_err, status);
   }
-  cqe.wqe_counter = cookie.index;
-  push(receive_cq(srq), cqe, completion.solicited, completion.inline_data);
 }
 
 void QueuePair::flush_receives() {
@@ -298,14 +330,6 @@ void QueuePair::flush_receives() {
   }
 }
 
-void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
-                     std::span<const std::byte> payload) {
-  surroundings_.hca.dma().count(generic::Transaction::dma_write, sizeof cqe);
-  if (!cq.push(cqe, solicited, payload)) [[unlikely]] {
-    break_down();
-  }
-}
-
 [[gnu::noinline]] void QueuePair::push_error(Cq& cq, hw::Cqe cqe, CqeOpcode opcode, Status status) {
   generic::QpCounters& counters = transport_->counters();
   (opcode == CqeOpcode::req_err ? counters.failed_sends : counters.failed_receives).add(status);
@@ -313,7 +337,7 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited,
   auto error = std::bit_cast<hw::ErrorCqe>(cqe);
   error.syndrome = generic::syndrome_for<CqeSyndrome>(status);
   error.op_own = op_own_of(opcode);
-  push(cq, std::bit_cast<hw::Cqe>(error), true);
+  push_whole(cq, std::bit_cast<hw::Cqe>(error), true);
 }
 
 // For a fault that no CQE can report.

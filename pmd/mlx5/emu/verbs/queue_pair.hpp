@@ -90,8 +90,14 @@ class QueuePair final : public ScatteredObject, private generic::WorkQueues {
   Cq& receive_cq(const Srq* srq) const;
   uint32_t inline_limit(const Srq* srq) const;
   hw::Cqe receive_cqe(const Srq* srq, hw::CqeOpcode opcode) const;
-  void describe_source(const generic::ReceiveCompletion& completion, hw::Cqe& cqe) const;
-  void push(Cq& cq, const hw::Cqe& cqe, bool solicited, std::span<const std::byte> payload = {});
+  void name_receive_queue(const Srq* srq, hw::Cqe& cqe) const;
+  void describe_message(const generic::ReceiveCompletion& completion, hw::Cqe& cqe) const;
+  void log_receive(const generic::ReceiveWqe& wqe);
+  void fail_receive(Srq* srq, ReceiveCookie cookie, generic::Status status);
+  // With the arguments of Cq::push().
+  template <class... Entry>
+  void push(Cq& cq, const Entry&... entry);
+  void push_whole(Cq& cq, const hw::Cqe& cqe, bool solicited);
   void push_error(Cq& cq, hw::Cqe cqe, hw::CqeOpcode opcode, generic::Status status);
   void break_down();
 

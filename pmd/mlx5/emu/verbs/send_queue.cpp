@@ -160,13 +160,17 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
     dma_.count(generic::Transaction::dma_read, align_up(bytes.size(), hw::wqe_block_size));
     return bytes;
   }
+  return take_from_blueflame(wqe);
+}
+
+[[gnu::noinline]] std::span<const std::byte> SendQueue::take_from_blueflame(SendWqe& wqe) {
   std::ranges::copy(blueflame_, wqe.buffer.begin());
   blueflame_.clear();
   return {wqe.buffer.data(),
           load<hw::ControlSegment>(wqe.buffer.data()).units() * hw::wqe_unit_size};
 }
 
-[[gnu::flatten]] void SendQueue::fetch(SendWqe& wqe) {
+void SendQueue::fetch(SendWqe& wqe) {
   const auto bytes = take_next(wqe);
   decode(fetched_, bytes, wqe);
   if (bytes.empty()) [[unlikely]] {
@@ -192,7 +196,7 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   log_.write(describe_send_wqe(service_, bytes));
 }
 
-[[gnu::flatten]] void SendQueue::reload(SendWqe& wqe) {
+void SendQueue::reload(SendWqe& wqe) {
   const auto cookie = SendCookie::from(wqe.cookie);
   decode(cookie.index, load_wqe(cookie.index, wqe), wqe);
   if (cookie.fault != Status::success) [[unlikely]] {

@@ -65,6 +65,7 @@ class SendQueue {
  private:
   Poll read_record();
   std::span<const std::byte> take_next(generic::SendWqe& wqe);
+  std::span<const std::byte> take_from_blueflame(generic::SendWqe& wqe);
   void log_wqe(std::span<const std::byte> bytes) const;
   const std::byte* block(uint32_t index);
   std::span<const std::byte> load_wqe(uint16_t index, generic::SendWqe& wqe);

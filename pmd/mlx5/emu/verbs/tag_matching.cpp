@@ -54,7 +54,7 @@ Status QueuePair::execute_tag_operation(std::span<const std::byte> wqe) {
     hw::Cqe cqe = receive_cqe(parts_.srq.get(), hw::CqeOpcode::no_packet);
     set_head(cqe, hw::TagCqeHead{success ? hw::tag_cqe_success : 0, tags->hardware_count()}, op);
     cqe.wqe_counter = control.index();
-    push(receive_cq(parts_.srq.get()), cqe, false);
+    push_whole(receive_cq(parts_.srq.get()), cqe, false);
   }
   return Status::success;
 }
@@ -134,7 +134,7 @@ bool QueuePair::is_match(CqeTagOp op) {
   const bool follows = op == CqeTagOp::expected || op == CqeTagOp::msg_completion_canceled;
   set_head(cqe, follows ? hw::TagHeader{} : srq.tags()->entry(index)->matched, op);
   cqe.app_info = index;
-  push(receive_cq(&srq), cqe, solicited);
+  push_whole(receive_cq(&srq), cqe, solicited);
 }
 
 }  // namespace rdmadev::mlx5::emu
