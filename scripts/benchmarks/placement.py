@@ -18,7 +18,7 @@ from . import BenchError
 from .programs import Figures, Program
 
 # A crossing takes less than this between cores that share a cache, and well over it otherwise.
-NEAR_NS = 160
+NEAR_NS = 130
 
 
 @dataclass(frozen=True)

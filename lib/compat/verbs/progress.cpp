@@ -12,6 +12,7 @@
 #include "lib/compat/origin.hpp"
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/reporting.hpp"
+#include "lib/compat/verbs/spin_forecast.hpp"
 #include "lib/emu/local/stepped_card.hpp"
 #include "lib/rdmadev/device.hpp"
 
@@ -25,7 +26,6 @@ constexpr std::chrono::microseconds longest_sleep = 10ms;
 // A device that has long been quiet has no timer that this would make late by more than a tenth.
 constexpr std::chrono::microseconds longest_idle_sleep = 250ms;
 constexpr int quiet_time_per_sleep = 10;
-constexpr auto longest_spin = 50us;
 constexpr std::chrono::microseconds first_standby_tick = 250us;
 constexpr std::chrono::microseconds longest_standby_tick = 1ms;
 constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
@@ -104,6 +104,14 @@ void Progress::expect_sleep() {
   }
 }
 
+void Progress::send_posted() {
+  const Uncancellable scope;
+  const HiddenAccesses hidden;
+  const int error = errno;
+  device()->function().step();
+  errno = error;
+}
+
 bool Progress::deliver_verbs_events() {
   reporting::count_traffic(device_);
   return forward_events(device_);
@@ -164,6 +172,7 @@ void Progress::serve_emulator() {
   Clock::time_point woken = Clock::now();
   Clock::time_point worked = woken;
   Clock::time_point quiet_since = woken;
+  SpinForecast spin;
   while (!stopping_) {
     const bool found = look();
     const Clock::time_point now = Clock::now();
@@ -172,15 +181,16 @@ void Progress::serve_emulator() {
       quiet_since = woken = worked = Clock::now();
     } else if (rdmadev_wait(device_, 0) != 0 || found) {
       quiet_since = worked = now;
-    } else if (now - worked >= std::min<Clock::duration>((worked - woken) / 4, longest_spin)) {
-      // A stream earns a spin across its gaps. A single message does not, since the program that it
-      // is for may be waiting for this CPU.
+    } else if (now - worked >= spin.length_after(worked - woken)) {
       cpus_->follow_program(now);
       const auto quiet = std::chrono::duration_cast<std::chrono::microseconds>(now - quiet_since);
       const auto sleep =
           std::clamp(quiet / quiet_time_per_sleep, longest_sleep, longest_idle_sleep);
       rdmadev_wait(device_, sleep.count());
+      const Clock::duration work = worked - woken;
+      const Clock::time_point last_work = worked;
       woken = worked = Clock::now();
+      spin.note_sleep(work, woken - last_work);
       // Something has ended the sleep early.
       quiet_since = woken - now < sleep / 2 ? woken : quiet_since;
     }

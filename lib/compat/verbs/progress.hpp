@@ -41,7 +41,19 @@ class Progress {
   void watch(std::function<bool()> look);
 
   // The program polls, which steps an emulated card.
-  void note_poll() { last_poll_.store(rte_rdtsc(), std::memory_order_relaxed); }
+  void note_poll() {
+    last_poll_.store(rte_rdtsc(), std::memory_order_relaxed);
+    posts_until_step_.store(0, std::memory_order_relaxed);
+  }
+  // The program has posted a send in standby. The first after a poll goes out at once, since the
+  // next poll may be far off. Those that follow it go out in batches.
+  static void follow_post() {
+    const unsigned left = posts_until_step_.load(std::memory_order_relaxed);
+    posts_until_step_.store(left != 0 ? left - 1 : posts_per_step - 1, std::memory_order_relaxed);
+    if (left == 0) {
+      send_posted();
+    }
+  }
   // A CQ has been armed (1) or has fired (-1).
   void count_armed(int change) {
     if (change > 0) {
@@ -60,6 +72,8 @@ class Progress {
   friend class Shift;
   using Clock = std::chrono::steady_clock;
 
+  static constexpr unsigned posts_per_step = 16;
+
   // What passes from one Shift to the next. `is_taken` guards the rest.
   struct ShiftMemory {
     std::atomic<bool> is_taken = false;
@@ -72,6 +86,7 @@ class Progress {
     unsigned skips_after_failure = 0;
   };
 
+  static void send_posted();
   bool look();
   bool deliver_verbs_events();
   bool program_is_polling() const;
@@ -80,6 +95,7 @@ class Progress {
   void serve_card();
 
   static inline std::atomic<Progress*> on_call_ = nullptr;
+  alignas(64) static inline std::atomic<unsigned> posts_until_step_ = 0;
 
   std::atomic<rdmadev_device*> device_ = nullptr;
   std::atomic<rdmadev::emu::SteppedCard*> card_ = nullptr;  // null on a real card

@@ -70,8 +70,14 @@ decltype(function) with_shift() {
   }
   return [](auto... arguments) {
     Progress* const progress = Progress::on_call();
-    return progress != nullptr ? call_in_shift<verb, function>(*progress, arguments...)
-                               : function(arguments...);
+    if (progress != nullptr) {
+      return call_in_shift<verb, function>(*progress, arguments...);
+    }
+    const int result = function(arguments...);
+    if (verb == Verb::send && result == 0) {
+      Progress::follow_post();
+    }
+    return result;
   };
 }
 
