@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "lib/base/clock.hpp"
+#include "lib/base/uncancellable.hpp"
 
 namespace rdmadev::emu {
 
@@ -46,6 +47,7 @@ class StepLock {
   }
 
   bool wait(uint64_t most_naps) {
+    const Uncancellable scope;
     ++waiters_;
     bool taken = false;
     for (unsigned tries = 0; !taken && tries < tries_before_naps; ++tries) {

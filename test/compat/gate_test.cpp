@@ -1,4 +1,4 @@
-// The drop-in's biased lock, which favours a thread only on a card, and so in no other test here.
+// The drop-in's biased lock.
 #include "lib/compat/verbs/gate.hpp"
 
 #include <gtest/gtest.h>

@@ -330,6 +330,7 @@ class LocalFunction final : public PciFunction,
     while (!(doorbells != nullptr ? *doorbells : posted_)
                 .push({value, static_cast<uint32_t>(offset), static_cast<uint16_t>(bar),
                        sizeof value})) {
+      const Uncancellable scope;  // the card may write its log
       pause_card();
     }
     note_card_work();

@@ -10,6 +10,7 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/file_descriptor.hpp"
+#include "lib/base/uncancellable.hpp"
 
 namespace rdmadev::emu {
 
@@ -21,6 +22,7 @@ class Wakeup {
   void stir() {
     if (state_.load(std::memory_order_relaxed) != State::unused &&
         state_.exchange(State::stirred) == State::asleep) [[unlikely]] {
+      const Uncancellable scope;
       eventfd_write(bell_.get(), 1);
     }
   }
