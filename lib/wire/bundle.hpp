@@ -99,7 +99,7 @@ inline bool BundleReader::read_first(Packet& packet) {
   if (end_ - start_ < static_cast<ptrdiff_t>(sizeof header_)) [[unlikely]] {
     return false;
   }
-  header_ = load<BundleHeader>(start_);
+  std::memcpy(&header_, start_, sizeof header_);
   if (header_.network > Network::ipv6 || header_.envelope_size > Envelope::max_size ||
       header_.network_offset > sizeof(EthernetHeader) + sizeof(VlanTag) ||
       header_.envelope_size < sizeof(Lrh) || header_.mtu - 1U >= max_payload) [[unlikely]] {

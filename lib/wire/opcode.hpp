@@ -72,6 +72,7 @@ struct alignas(8) OpcodeTraits {
   bool invalidate = false;
   uint8_t operation_offset = sizeof(Bth);  // of the RETH, AtomicETH or AETH
   uint8_t header_size = sizeof(Bth);       // from the BTH to the payload
+  uint8_t unused = 0;                      // so that one move copies it
 
   constexpr bool is_response() const { return kind >= Kind::read_response; }
 };

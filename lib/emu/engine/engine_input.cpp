@@ -19,9 +19,9 @@ namespace {
 // The code that receives is written once, and compiled again for the commonest opcodes, where most
 // of its tests fall away.
 template <wire::Service service, wire::Operation operation>
-bool receive_if(QueuePair& qp, wire::Packet packet) {
+bool receive_if(QueuePair& qp, wire::Packet& packet, uint8_t its_opcode) {
   constexpr uint8_t opcode = wire::opcode_of(service, operation);
-  if (packet.opcode() != opcode) {
+  if (its_opcode != opcode) {
     return false;
   }
   packet.traits = wire::opcode_traits[opcode];
@@ -30,13 +30,16 @@ bool receive_if(QueuePair& qp, wire::Packet packet) {
   return true;
 }
 
-void receive_single(QueuePair& qp, const wire::Packet& packet) {
+void receive_single(QueuePair& qp, wire::Packet& packet) {
   using enum wire::Operation;
   using enum wire::Service;
-  if (!receive_if<rc, write_only>(qp, packet) && !receive_if<rc, send_only>(qp, packet) &&
-      !receive_if<rc, read_request>(qp, packet) &&
-      !receive_if<rc, read_response_only>(qp, packet) && !receive_if<rc, acknowledge>(qp, packet) &&
-      !receive_if<ud, send_only>(qp, packet)) {
+  const uint8_t opcode = packet.opcode();
+  if (!receive_if<rc, write_only>(qp, packet, opcode) &&
+      !receive_if<rc, send_only>(qp, packet, opcode) &&
+      !receive_if<rc, acknowledge>(qp, packet, opcode) &&
+      !receive_if<rc, read_request>(qp, packet, opcode) &&
+      !receive_if<rc, read_response_only>(qp, packet, opcode) &&
+      !receive_if<ud, send_only>(qp, packet, opcode)) {
     receive_any(qp, packet);
   }
 }
