@@ -1,4 +1,5 @@
 test('perf-parts', executable('test_perf_parts', 'parts_test.cpp', 'reply_forecast_test.cpp',
+  'spin_forecast_test.cpp',
   dependencies: [perf_pattern, test_main]))
 
 executable('registration-bench', 'registration_bench.cpp', dependencies: [rdmadev, fmt])

@@ -68,7 +68,8 @@ Seat Gate::no_seat;
 // A favoured thread skips what through() guards against. That is safe only where nothing watches
 // or narrates its calls. A poll that steps an emulated card always takes the guarded way.
 bool Gate::may_favour() {
-  return !is_verbose() && !HiddenAccesses::has_sanitizer() && process_wide<Membarrier>().is_registered;
+  return !is_verbose() && !HiddenAccesses::has_sanitizer() &&
+         process_wide<Membarrier>().is_registered;
 }
 
 Gate::Lock Gate::enter() const {

@@ -67,7 +67,8 @@ bool Engine::receive(Link& link) {
 
 // The addresses are checked once for all of its packets. A packet that the QP cannot take as it is
 // comes in again as true frames, so errors and counters are those of a link without offloads.
-[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_bundle(Frame frame, bool looped_back) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_bundle(Frame frame,
+                                                                      bool looped_back) {
   wire::BundleReader bundle{frame};
   wire::Packet packet;
   if (!bundle.read_first(packet)) [[unlikely]] {
@@ -105,8 +106,8 @@ bool Engine::receive(Link& link) {
 
 // Takes the first of the frames, and those behind it that repeat its headers. In a stream most do,
 // and so have passed every check but that of their ICRC.
-[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_frames(std::span<const Frame>& frames,
-                                                            bool looped_back) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_frames(
+    std::span<const Frame>& frames, bool looped_back) {
   const Frame first = frames.front();
   std::span rest = frames.subspan(1);
   wire::Packet packet;

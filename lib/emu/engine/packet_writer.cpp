@@ -2,7 +2,8 @@
 
 namespace rdmadev::emu {
 
-[[gnu::flatten, gnu::hot, gnu::noinline]] bool PacketWriter::claim_from_link(const Route& route, Flow flow) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] bool PacketWriter::claim_from_link(const Route& route,
+                                                                             Flow flow) {
   largest_payload_ = route.mtu;
   if (unsealed_count_ != 0 && unsealed_count_ != unsealed_.size() &&
       unsealed_[unsealed_count_ - 1].frame == next_ && route.serial == route_serial_ &&
@@ -42,7 +43,8 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
                            .envelope_size = static_cast<uint8_t>(envelope.size())});
   envelope.write_without_lengths(bundle_ + sizeof(wire::BundleHeader));
   next_ = bundle_ + sizeof(wire::BundleHeader) + align_up(envelope.size(), 4);
-  last_start_ = bundle_ + std::min(room.size(), wire::max_bundle_size) - wire::bundled_packet_overhead;
+  last_start_ =
+      bundle_ + std::min(room.size(), wire::max_bundle_size) - wire::bundled_packet_overhead;
   bundle_room_ = last_start_ - next_;
   // Packets that the port would drop are not joined, so that each is counted.
   if (wire::frame_size_of(envelope.size(), longest_payload_header, route.mtu) <= largest_frame_) {

@@ -52,7 +52,8 @@ class PacketWriter {
   // Whether finish() does better to copy the payload itself, and so may be given a source.
   bool prefers_source(const Draft& draft) const {
     const size_t size = draft.payload.size();
-    return wire::seals_while_copying(size) && (bundle_ == nullptr || size >= shortest_unstaged_payload);
+    return wire::seals_while_copying(size) &&
+           (bundle_ == nullptr || size >= shortest_unstaged_payload);
   }
 
   // May throw a MemoryFault if it has a source.
@@ -131,7 +132,8 @@ class PacketWriter {
   size_t unsealed_count_ = 0;
   std::array<Unsealed, link_burst> unsealed_;
 
-  alignas(cache_line_size) std::array<std::byte, wire::max_bundle_size + 2 * cache_line_size> stage_;
+  alignas(
+      cache_line_size) std::array<std::byte, wire::max_bundle_size + 2 * cache_line_size> stage_;
 };
 
 }  // namespace rdmadev::emu

@@ -95,7 +95,8 @@ Source source_of(const wire::Packet& packet, uint32_t source_qp) {
     source.service_level = packet.lrh().level_next >> 4;
     return source;
   }
-  std::memcpy(&source.mac, packet.frame + offsetof(wire::EthernetHeader, source), sizeof source.mac);
+  std::memcpy(&source.mac, packet.frame + offsetof(wire::EthernetHeader, source),
+              sizeof source.mac);
   if (load<Be16>(packet.frame + offsetof(wire::EthernetHeader, type)) == wire::ether_type_vlan) {
     source.vlan = packet.vlan_control & wire::vlan_id_mask;
     source.service_level = packet.vlan_control >> wire::vlan_priority_shift;

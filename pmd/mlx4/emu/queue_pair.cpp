@@ -157,7 +157,8 @@ void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw
   }
 }
 
-void QueuePair::complete_receive(const generic::ReceiveCompletion& completion) {
+[[gnu::flatten, gnu::hot]] void QueuePair::complete_receive(
+    const generic::ReceiveCompletion& completion) {
   hw::Cqe cqe{.vlan_my_qpn = number_,
               .byte_cnt = completion.length,
               .wqe_index = static_cast<uint16_t>(completion.cookie)};
@@ -201,7 +202,7 @@ void QueuePair::push(Cq& cq, const hw::Cqe& cqe, bool solicited) {
   }
 }
 
-void QueuePair::push_error(Cq& cq, const hw::Cqe& cqe, Status status) {
+[[gnu::noinline]] void QueuePair::push_error(Cq& cq, const hw::Cqe& cqe, Status status) {
   generic::QpCounters& counters = transport_->counters();
   ((cqe.owner_sr_opcode & hw::cqe_is_send) != 0 ? counters.failed_sends : counters.failed_receives)
       .add(status);
@@ -211,7 +212,7 @@ void QueuePair::push_error(Cq& cq, const hw::Cqe& cqe, Status status) {
   push(cq, std::bit_cast<hw::Cqe>(error), true);
 }
 
-void QueuePair::raise(generic::QpEvent event) {
+[[gnu::noinline]] void QueuePair::raise(generic::QpEvent event) {
   transport_->counters().count_event(event);
   card_.events.post(make_event(generic::event_for<hw::EventType>(event), number_));
 }

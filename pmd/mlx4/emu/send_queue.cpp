@@ -225,7 +225,7 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   return bytes;
 }
 
-[[gnu::flatten, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
+[[gnu::flatten, gnu::hot, gnu::noinline]] void SendQueue::fetch_any(SendWqe& wqe) {
   const auto bytes = take_next(wqe);
   if (card_.log.enabled() && !bytes.empty()) [[unlikely]] {
     log_wqe(bytes);
@@ -250,7 +250,7 @@ inline std::span<const std::byte> SendQueue::take_next(SendWqe& wqe) {
   card_.log.write(describe_send_wqe(qpn_, service_, bytes));
 }
 
-[[gnu::flatten]] void SendQueue::reload(SendWqe& wqe) {
+[[gnu::flatten, gnu::hot]] void SendQueue::reload(SendWqe& wqe) {
   const uint32_t index = std::bit_cast<SendCookie>(wqe.cookie).index;
   if (!has_plain_ || !decode_plain(index, wqe)) {
     decode(index, load_wqe(index, wqe), wqe);

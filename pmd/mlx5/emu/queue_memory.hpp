@@ -36,7 +36,8 @@ class QueueMemory {
   QueueMemory() = default;
 
   std::byte* locate(uint64_t offset, bool write) {
-    if (offset - piece_.offset >= piece_.length || piece_.epoch != host_->dma_epoch()) [[unlikely]] {
+    if (offset - piece_.offset >= piece_.length || piece_.epoch != host_->dma_epoch())
+        [[unlikely]] {
       if (!find_piece(offset)) {
         return nullptr;
       }

@@ -70,7 +70,7 @@ bool QueuePair::ring_receive(uint32_t dpi, uint16_t producer) {
   return !receive_queue_ || dpi == responder_.dpi;
 }
 
-[[gnu::flatten]] bool QueuePair::fetch_send(generic::SendWqe& wqe) {
+[[gnu::flatten, gnu::hot]] bool QueuePair::fetch_send(generic::SendWqe& wqe) {
   if (!send_queue_ || !send_queue_->ready()) {
     return false;
   }

@@ -83,7 +83,9 @@ class Cq : public Object {
   void take_context();
   uint32_t outstanding() const { return (produced_ - consumed_) & hw::cq_counter_mask; }
   bool has_room();
-  uint64_t next_offset() const { return uint64_t{produced_ & ((1U << log_size_) - 1)} * entry_size_; }
+  uint64_t next_offset() const {
+    return uint64_t{produced_ & ((1U << log_size_) - 1)} * entry_size_;
+  }
   hw::Cqe* clear_next();
   hw::Cqe* claim();
   bool commit(hw::Cqe& cqe, uint8_t op_own, bool solicited, std::span<const std::byte> payload);

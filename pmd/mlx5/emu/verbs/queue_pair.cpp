@@ -129,7 +129,9 @@ void QueuePair::query(View<Qpc> context) const {
   return false;
 }
 
-[[gnu::flatten, gnu::hot]] void QueuePair::reload_send(generic::SendWqe& wqe) { send_queue_->reload(wqe); }
+[[gnu::flatten, gnu::hot]] void QueuePair::reload_send(generic::SendWqe& wqe) {
+  send_queue_->reload(wqe);
+}
 
 Status QueuePair::execute_local(const generic::SendWqe& wqe) {
   switch (SendCookie::from(wqe.cookie).opcode) {
@@ -154,7 +156,8 @@ void QueuePair::push(Cq& cq, const Entry&... entry) {
 
 void QueuePair::push_whole(Cq& cq, const hw::Cqe& cqe, bool solicited) { push(cq, cqe, solicited); }
 
-[[gnu::flatten, gnu::hot]] void QueuePair::complete_send(const generic::SendCompletion& completion) {
+[[gnu::flatten, gnu::hot]] void QueuePair::complete_send(
+    const generic::SendCompletion& completion) {
   const auto cookie = SendCookie::from(completion.cookie);
   const auto name_request = [&](hw::Cqe& cqe) {
     cqe.srqn_uidx = user_index_ == hw::no_user_index ? 0 : user_index_;
@@ -211,7 +214,8 @@ std::optional<uint32_t> QueuePair::xrc_srq_pd(uint32_t srq) {
                                 std::max(wqe.segments.count, 1U) * sizeof(hw::DataSegment));
 }
 
-[[gnu::noinline]] Take QueuePair::take_shared(Srq& srq, const generic::Arrival& arrival, generic::ReceiveWqe& wqe) {
+[[gnu::noinline]] Take QueuePair::take_shared(Srq& srq, const generic::Arrival& arrival,
+                                              generic::ReceiveWqe& wqe) {
   if (srq.tags() != nullptr) {
     return take_tagged(srq, arrival, wqe);
   }
