@@ -32,21 +32,30 @@ bool has_free_hugepages() {
 
 bool is_card(const std::string& spec) { return !spec.empty() && !spec.starts_with("emu_"); }
 
+// From 25.11 on, the EAL refuses an option that comes twice, unless it takes a list as --log-level
+// does. So a default is left out if the user has given that option, or one that conflicts with it.
 std::vector<std::string> eal_words(const EalOptions& options) {
-  std::vector<std::string> words = {options.program, "--no-shconf", "--log-level=lib.*:error",
+  std::vector<std::string> words = {options.program, "--log-level=lib.*:error",
                                     "--log-level=pmd.*:error", "--log-level=lib.rdmadev:warning"};
-  if (!options.telemetry) {
+  if (!mentions(options, {"--no-shconf"})) {
+    words.emplace_back("--no-shconf");
+  }
+  if (!options.telemetry && !mentions(options, {"--no-telemetry", "--telemetry"})) {
     words.emplace_back("--no-telemetry");
   }
   const bool allows_pci = mentions(options, {"-a", "--allow", "-b", "--block"});
-  if (!allows_pci) {
+  if (!allows_pci && !mentions(options, {"--no-pci"})) {
     words.emplace_back("--no-pci");
   }
-  if (!mentions(options, {"--no-huge", "--in-memory", "--huge-", "--socket-mem", "--legacy-mem"})) {
+  if (!mentions(options, {"--no-huge", "--in-memory", "--huge-", "--socket-mem", "--numa-mem",
+                          "--legacy-mem"})) {
     if ((allows_pci || std::ranges::any_of(options.devices, is_card)) && has_free_hugepages()) {
       words.emplace_back("--in-memory");
     } else {
-      words.insert(words.end(), {"--no-huge", "-m", "1024"});
+      words.emplace_back("--no-huge");
+      if (!mentions(options, {"-m", "--memory-size"})) {
+        words.insert(words.end(), {"-m", "1024"});
+      }
     }
   }
   words.insert(words.end(), options.words.begin(), options.words.end());

@@ -29,8 +29,16 @@ struct Options {
 };
 
 Result<> start_eal(const std::string& options) {
-  std::vector<std::string> words = CLI::detail::split_up(
-      "rdmadev-emu --no-shconf --no-telemetry --log-level=lib.eal:error " + options);
+  std::vector<std::string> words =
+      CLI::detail::split_up("rdmadev-emu --log-level=lib.eal:error " + options);
+  // From 25.11 on, the EAL refuses an option that comes twice, or with its opposite.
+  const auto has = [&](const char* option) { return std::ranges::count(words, option) != 0; };
+  if (!has("--no-shconf")) {
+    words.emplace_back("--no-shconf");
+  }
+  if (!has("--no-telemetry") && !has("--telemetry")) {
+    words.emplace_back("--no-telemetry");
+  }
   std::vector<char*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
 
