@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -71,7 +72,7 @@ fs::path add_infiniband_to(const fs::path& folder) {
   return folder / "infiniband";
 }
 
-bool open_device_with(const fs::path& libibverbs) {
+bool open_devices_with(const fs::path& libibverbs) {
   void* const library = dlopen(libibverbs.c_str(), RTLD_NOW);
   if (library == nullptr) {
     fmt::print(stderr, "rdmadev-run: {}\n", dlerror());
@@ -80,16 +81,17 @@ bool open_device_with(const fs::path& libibverbs) {
   const auto list =
       reinterpret_cast<decltype(&ibv_get_device_list)>(dlsym(library, "ibv_get_device_list"));
   const auto open = reinterpret_cast<decltype(&ibv_open_device)>(dlsym(library, "ibv_open_device"));
-  static ibv_device** const devices = list(nullptr);
-  return devices != nullptr && open(*devices) != nullptr;
+  int count = 0;
+  static ibv_device** const devices = list(&count);
+  return devices != nullptr && std::all_of(devices, devices + count, open);
 }
 
-// Whoever opens the device writes its files. A script may read them before any program has, so a
-// child opens it once, and gives it up again by ending.
-void describe_device(const fs::path& libibverbs) {
+// Whoever opens a device writes its files. A script may read them before any program has, so a
+// child opens each once, and gives them up again by ending.
+void describe_devices(const fs::path& libibverbs) {
   const pid_t child = fork();
   if (child == 0) {
-    std::exit(open_device_with(libibverbs) ? 0 : 1);
+    std::exit(open_devices_with(libibverbs) ? 0 : 1);
   }
   int status = 0;
   insist(child > 0 && waitpid(child, &status, 0) == child, "start a process");
@@ -100,11 +102,14 @@ void describe_device(const fs::path& libibverbs) {
 
 }  // namespace
 
-void show_kernel_paths(const std::string& device_name, const fs::path& libibverbs) {
+void show_kernel_paths(const std::vector<std::string>& device_names, const fs::path& libibverbs) {
   enter_namespace();
-  fs::create_symlink("/dev/null", add_infiniband_to("/dev") / device_name);
+  const fs::path nodes = add_infiniband_to("/dev");
+  for (const std::string& name : device_names) {
+    fs::create_symlink("/dev/null", nodes / name);
+  }
   add_infiniband_to("/sys/class");
-  describe_device(libibverbs);
+  describe_devices(libibverbs);
 }
 
 }  // namespace run

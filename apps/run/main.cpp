@@ -12,12 +12,10 @@
 
 #include "apps/common/failure.hpp"
 #include "apps/fabric/names.hpp"
-#include "apps/run/addresses.hpp"
+#include "apps/run/devices.hpp"
 #include "apps/run/kernel_paths.hpp"
-#include "apps/run/place.hpp"
 #include "apps/run/verdict.hpp"
 #include "lib/compat/environment.hpp"
-#include "lib/compat/fabric_sockets.hpp"
 #include "lib/compat/loader_hook.hpp"
 
 namespace run {
@@ -32,18 +30,22 @@ constexpr const char* usage = R"(Usage: rdmadev-run [OPTION]... -- PROGRAM [ARGU
 
 Runs an unmodified libibverbs, librdmacm or libibumad program on rdmadev.
 
-  --dev SPEC     the device: a card, as in 0000:3b:00.0,ip=192.0.2.1/24, or an emulator
-                 with any keys, as in emu_mlx4 or emu_mlx5,drop=0.01 (emu_mlx5)
+  --dev SPEC     a device: a card, as in 0000:3b:00.0,ip=192.0.2.1/24, or an emulator
+                 with any keys, as in emu_mlx4 or emu_mlx5,drop=0.01 (emu_mlx5); give it up
+                 to 8 times for as many devices
   --fabric NAME  joins the other runs that give this name, or this folder if it has a '/'
                  (the name 'default')
   --address IP   the address on the fabric, from 192.0.2.1 to 192.0.2.250 (the first free)
-  --name NAME    what programs know the device by, as in mlx5_0 (rdmadev0)
+  --name NAME    what programs know the device by, as in mlx5_0 (rdmadev0, rdmadev1...)
+                 The Nth --address and the Nth --name are for the Nth device.
   --link eth|ib  the emulated port's kind (eth)
   --wait-active  the program's first use of the device waits for an active port
   --sysfs        shows the device in /sys and /dev, in a mount namespace; UCX needs it
   --progress-cpu N
-                 the CPU for the thread that keeps the device going (any of the program's
+                 the CPU for the threads that keep devices going (any of the program's
                  to which none of its threads is pinned)
+  --counters FOLDER
+                 keeps a file of each device's counters there, rewritten once a second
   --stats        prints packets, retries, errors and objects never destroyed, at the end
   --require-traffic
                  fails with status 125 if the program passes but sends no RDMA packet
@@ -60,11 +62,8 @@ a run's processes open the device, each takes the next free address:
 )";
 
 struct Options {
-  std::string dev = "emu_mlx5";
-  std::string name = compat::environment::default_name;
-  std::optional<std::string> fabric;
-  std::optional<unsigned> place;
-  std::optional<std::string> link;
+  DeviceOptions devices;
+  std::optional<std::string> counters;
   std::optional<unsigned> progress_cpu;
   bool wait_active = false;
   bool sysfs = false;
@@ -88,9 +87,17 @@ unsigned usable_cpu(std::string_view text) {
   return cpu;
 }
 
+unsigned place_of_address(const char* text) {
+  const std::optional<unsigned> place = fabric_names::place_of_member(text);
+  if (!place) {
+    app::fail("--address is '{}', and must be from 192.0.2.1 to 192.0.2.250", text);
+  }
+  return *place;
+}
+
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 14> known{{{"dev", required_argument, nullptr, 'd'},
+  constexpr std::array<option, 15> known{{{"dev", required_argument, nullptr, 'd'},
                                           {"name", required_argument, nullptr, 'n'},
                                           {"fabric", required_argument, nullptr, 'f'},
                                           {"address", required_argument, nullptr, 'a'},
@@ -98,6 +105,7 @@ Options parse_options(int argc, char** argv) {
                                           {"wait-active", no_argument, nullptr, 'w'},
                                           {"sysfs", no_argument, nullptr, 's'},
                                           {"progress-cpu", required_argument, nullptr, 'p'},
+                                          {"counters", required_argument, nullptr, 'c'},
                                           {"stats", no_argument, nullptr, 'S'},
                                           {"require-traffic", no_argument, nullptr, 'r'},
                                           {"verbose", no_argument, nullptr, 'v'},
@@ -106,29 +114,27 @@ Options parse_options(int argc, char** argv) {
   Options options;
   std::set<int> given;
   for (int letter = 0; (letter = getopt_long(argc, argv, "+h", known.data(), nullptr)) != -1;) {
-    if (!given.insert(letter).second) {
+    const bool is_for_one_device = letter == 'd' || letter == 'n' || letter == 'a';
+    if (!is_for_one_device && !given.insert(letter).second) {
       app::fail("--{} is given twice, and a run takes one",
                 std::ranges::find(known, letter, &option::val)->name);
     }
     switch (letter) {
       case 'd':
-        options.dev = optarg;
+        options.devices.specs.emplace_back(optarg);
         break;
       case 'n':
-        options.name =
-            fabric_names::plain_name("--name", optarg, compat::environment::longest_name);
+        options.devices.names.push_back(
+            fabric_names::plain_name("--name", optarg, compat::environment::longest_name));
         break;
       case 'f':
-        options.fabric = optarg;
+        options.devices.fabric = optarg;
         break;
       case 'a':
-        options.place = fabric_names::place_of_member(optarg);
-        if (!options.place) {
-          app::fail("--address is '{}', and must be from 192.0.2.1 to 192.0.2.250", optarg);
-        }
+        options.devices.places.push_back(place_of_address(optarg));
         break;
       case 'l':
-        options.link = optarg;
+        options.devices.link = optarg;
         break;
       case 'w':
         options.wait_active = true;
@@ -138,6 +144,9 @@ Options parse_options(int argc, char** argv) {
         break;
       case 'p':
         options.progress_cpu = usable_cpu(optarg);
+        break;
+      case 'c':
+        options.counters = optarg;
         break;
       case 'S':
         options.verdict.stats = true;
@@ -158,10 +167,8 @@ Options parse_options(int argc, char** argv) {
         app::fail("run with --help for usage");
     }
   }
-  if (options.link && options.link != "eth" && options.link != "ib") {
-    app::fail("--link is '{}', and must be eth or ib", *options.link);
-  }
-  options.verdict.counts_packets = options.dev.starts_with("emu_");
+  complete(options.devices);
+  options.verdict.counts_packets = std::ranges::all_of(options.devices.specs, is_emulated);
   if (options.verdict.require_traffic && !options.verdict.counts_packets) {
     app::fail("--require-traffic is for an emulated device, and --dev names a card");
   }
@@ -171,84 +178,11 @@ Options parse_options(int argc, char** argv) {
   return options;
 }
 
-// The KEY=VALUE parts of a specification, without spaces and without what stands in brackets.
-class Keys {
- public:
-  explicit Keys(std::string_view spec) {
-    int depth = 0;
-    for (const char letter : spec) {
-      depth += (letter == '[' ? 1 : 0) - (letter == ']' ? 1 : 0);
-      if (depth == 0 && letter != ' ') {
-        text_ += letter;
-      }
-    }
-  }
-
-  bool has(std::string_view key, std::string_view value = {}) const {
-    return text_.find(fmt::format(",{}={}", key, value)) != std::string::npos;
-  }
-
- private:
-  std::string text_;
-};
-
-// Keys that two devices cannot share.
-bool is_for_one_process(const Keys& keys) {
-  return std::ranges::any_of(std::array{"ip", "mac", "lid", "capture", "log"},
-                             [&](const char* key) { return keys.has(key); });
-}
-
 std::filesystem::path library_folder() {
   const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   const auto in_build_tree = here / "../../lib/compat";
   return weakly_canonical(exists(in_build_tree / "libibverbs.so.1") ? in_build_tree
                                                                     : here / INSTALLED_LIBRARIES);
-}
-
-// An emulator with no link of its own joins the fabric. The user's keys win over the place's.
-std::string device_spec(const Options& options) {
-  unsetenv(compat::environment::fabric);
-  unsetenv(compat::environment::further_device);
-  unsetenv(compat::fabric_sockets::variable);
-  std::string spec = options.dev;
-  if (!spec.starts_with("emu_")) {
-    if (options.fabric || options.link || options.place) {
-      app::fail(
-          "--fabric, --address and --link are for an emulated device, and --dev names a card");
-    }
-    return spec;
-  }
-  if (options.link) {
-    spec += ",link=" + *options.link;
-  }
-  const Keys keys{spec};
-  if (keys.has("port") || keys.has("cable") || keys.has("fd") || keys.has("fabric")) {
-    if (options.fabric || options.place) {
-      app::fail("--dev gives the device a link already, so it takes no --fabric or --address");
-    }
-    return spec;
-  }
-  if (options.place && keys.has("ip")) {
-    app::fail("give --address or ip=, and not both");
-  }
-  const Place place =
-      reserve_place(options.fabric.value_or(fabric_names::default_fabric), options.place);
-  const std::string folder = place.fabric;
-  if (folder.find_first_of("[]") != std::string::npos) {
-    app::fail("--fabric takes no folder with '[' or ']' in its path, as {} has", folder);
-  }
-  spec += fmt::format(",fabric=[{}]", folder);
-  const bool is_infiniband = keys.has("link", "ib");
-  spec += is_infiniband && !keys.has("lid") ? ",lid=0" : "";
-  setenv(compat::environment::fabric, folder.c_str(), 1);
-  if (!is_for_one_process(keys)) {
-    setenv(compat::environment::further_device, spec.c_str(), 1);
-  }
-  const bool has_fabric_address = !is_infiniband && !keys.has("ip");
-  if (has_fabric_address) {
-    serve_addresses(place, library_folder());
-  }
-  return spec + compat::environment::keys_of_place(place.number, has_fabric_address);
 }
 
 // To a list whose parts are separated by colons.
@@ -281,14 +215,32 @@ void set_switch(const char* variable, bool on) {
   on ? setenv(variable, "1", 1) : unsetenv(variable);
 }
 
+// It gives the absolute path, since the program may change its working folder.
+std::string make_counters_folder(const std::string& given) {
+  std::error_code error;
+  const std::string folder = std::filesystem::absolute(given, error);
+  if (folder.empty() || folder.size() > compat::environment::longest_counters_folder) {
+    app::fail("--counters takes a folder whose whole path has 1 to {} bytes",
+              compat::environment::longest_counters_folder);
+  }
+  std::filesystem::create_directories(folder, error);
+  if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
+    app::fail("--counters cannot write in {}: {}", folder,
+              error ? error.message() : std::strerror(errno));
+  }
+  return folder;
+}
+
 void prepare(const Options& options) {
   put_libraries_first();
-  const std::string spec = device_spec(options);
-  if (options.verbose) {
-    fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);
+  for (const std::string& spec : publish_devices(options.devices, library_folder())) {
+    if (options.verbose) {
+      fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);
+    }
   }
-  setenv(compat::environment::device, spec.c_str(), 1);
-  setenv(compat::environment::name, options.name.c_str(), 1);
+  options.counters
+      ? setenv(compat::environment::counters, make_counters_folder(*options.counters).c_str(), 1)
+      : unsetenv(compat::environment::counters);
   set_switch(compat::environment::wait_active, options.wait_active);
   set_switch(compat::environment::verbose, options.verbose);
   set_switch(compat::environment::sysfs, options.sysfs);
@@ -296,7 +248,7 @@ void prepare(const Options& options) {
       ? setenv(compat::environment::progress_cpu, std::to_string(*options.progress_cpu).c_str(), 1)
       : unsetenv(compat::environment::progress_cpu);
   if (options.sysfs) {
-    show_kernel_paths(options.name, library_folder() / "libibverbs.so.1");
+    show_kernel_paths(options.devices.names, library_folder() / "libibverbs.so.1");
   }
   const char* const fabric = std::getenv(compat::environment::fabric);
   arrange_verdict(options.verdict,

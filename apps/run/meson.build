@@ -1,5 +1,5 @@
-rdmadev_run = executable('rdmadev-run', 'addresses.cpp', 'kernel_paths.cpp', 'main.cpp', 'place.cpp',
-  'verdict.cpp',
+rdmadev_run = executable('rdmadev-run', 'addresses.cpp', 'devices.cpp', 'kernel_paths.cpp', 'main.cpp',
+  'place.cpp', 'verdict.cpp',
   cpp_args: '-DINSTALLED_LIBRARIES="../@0@"'.format(compat_folder),
   include_directories: includes,
   dependencies: fmt,

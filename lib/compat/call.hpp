@@ -94,6 +94,7 @@ template <class Body>
 int errno_of(const Body& body, const Call& call = {__builtin_FUNCTION()}) {
   const Uncancellable scope;
   const HiddenAccesses hidden;
+  const DeviceScope selection;
   const auto failed = [&](int code, const char* reason) {
     if (*reason != '\0') {
       call.say(reason);

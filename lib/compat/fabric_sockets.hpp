@@ -22,5 +22,5 @@ inline constexpr const char* sanitizer_option = "verify_asan_link_order=0";
 
 }  // namespace compat::fabric_sockets
 
-// In libibverbs: the number of this process on its fabric, or 0 if the device cannot be opened.
+// In libibverbs: the number of the first device on its fabric, or 0 if it cannot be opened.
 extern "C" unsigned rdmadev_compat_member_number();

@@ -9,6 +9,7 @@ compat_parts = {
       'verbs/memory.cpp', 'verbs/names.cpp', 'verbs/post.cpp', 'verbs/post_builder.cpp',
       'verbs/progress.cpp', 'verbs/query.cpp', 'verbs/queue_pair.cpp', 'verbs/resource.cpp',
       'verbs/memory_hooks.cpp', 'verbs/memory_monitor.cpp', 'verbs/private_eal.cpp',
+      'verbs/counter_file.cpp', 'verbs/selection.cpp',
       'verbs/reporting.cpp', 'verbs/session.cpp', 'verbs/shared_queue.cpp', 'verbs/stalls.cpp', 'verbs/unsupported.cpp',
       'verbs/later_calls.cpp', 'verbs/progress_cpus.cpp', 'verbs/shift.cpp', 'verbs/sysfs.cpp',
       'verbs/gate.cpp', '../../pmd/providers.cpp',
@@ -20,7 +21,7 @@ compat_parts = {
     'refused': 'r(?!dma_)|.*_multicast|.*_ece@',
     'sources': files(
       'cm/address_info.cpp', 'cm/addresses.cpp', 'cm/connection.cpp', 'cm/endpoint.cpp',
-      'cm/events.cpp', 'cm/hub.cpp', 'cm/narration.cpp',
+      'cm/devices.cpp', 'cm/events.cpp', 'cm/hub.cpp', 'cm/narration.cpp',
     ),
   },
   'ibumad': {
@@ -34,7 +35,8 @@ compat_parts = {
 # it neither loads nor meets another DPDK, whatever the program has.
 private_dpdk = ['bus_pci', 'bus_vdev', 'eal', 'ethdev', 'gso', 'hash', 'kvargs', 'mbuf', 'mempool',
   'mempool_ring', 'meter', 'net', 'net_af_packet', 'net_null', 'net_tap', 'net_virtio', 'pci', 'rcu',
-  'ring', 'telemetry'] + (dpdk.version().version_compare('>= 23.11') ? ['log'] : [])
+  'ring', 'telemetry'] + (dpdk.version().version_compare('>= 23.11') ? ['log'] : []) + (
+  dpdk.version().version_compare('>= 25.11') ? ['argparse'] : [])
 private_link_args = ['-L' + dpdk.get_variable('libdir'), '-Wl,--whole-archive']
 foreach name : private_dpdk
   private_link_args += '-l:librte_@0@.a'.format(name)

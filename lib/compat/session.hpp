@@ -1,4 +1,5 @@
-// The one device of this process, which the three libraries share. It lives in libibverbs.
+// The devices of this process, which the three libraries share. They live in libibverbs. Each
+// function here is about the selected device (see selection.hpp).
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -6,15 +7,17 @@
 
 #include <functional>
 
-#include "lib/compat/environment.hpp"
+#include "lib/compat/selection.hpp"
 
 namespace compat {
 
-using environment::device_name;
 inline constexpr uint8_t only_port = 1;
 
 // Whether rdmadev-run has named a device.
-bool has_device();
+inline bool has_device() { return device_count() != 0; }
+inline const char* device_name() { return environment::name_of_device(selected_device()); }
+// What ibv_get_device_list() shows of it.
+ibv_device* visible_device();
 // The first call opens it. This throws a Failure.
 rdmadev_device* device();
 const rdmadev_info& device_info();
@@ -23,6 +26,9 @@ bool is_infiniband();
 bool is_further_member();
 // It has raised IBV_EVENT_DEVICE_FATAL, and will not come back.
 bool device_has_failed();
+// How many leading bits of this address make it a neighbour of the port: all 128 for one of the
+// port's own, and 0 for one that lies in none of its subnets.
+unsigned subnet_match(const ibv_gid& address);
 
 // The hold that a context or a umad port has on the device. If the device has been used only under
 // such holds and none is left, fork() closes it, so that either process may open it next.
@@ -30,6 +36,8 @@ struct DeviceUse {
   DeviceUse();
   DeviceUse(const DeviceUse&) = delete;
   ~DeviceUse();
+
+  const DeviceNumber device = selected_device();
 };
 
 // librdmacm never closes its context. If nothing lives on it, the first call gives up its hold for
@@ -39,7 +47,7 @@ void resume_use_of_device(ibv_context* context);
 // Whether the program has threads other than the caller.
 bool has_other_threads();
 
-// From now on the progress thread calls this after each step, also once the device has been closed
+// From now on its progress thread calls this after each step, also once the device has been closed
 // and opened again. It says whether it found anything.
 void watch(std::function<bool()> look);
 

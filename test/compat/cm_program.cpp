@@ -55,6 +55,13 @@ void connect_and_wait(int count) {
   pause();
 }
 
+// Its device answers ARP meanwhile.
+void idle(int /*count*/) {
+  rdma_free_devices(made(rdma_get_devices(nullptr)));
+  say("idle");
+  pause();
+}
+
 // Its device must be set to crash at a later ibv_alloc_pd().
 void lose_the_device(int /*count*/) {
   rdma_event_channel* const channel = made(rdma_create_event_channel());
@@ -73,6 +80,7 @@ int main(int argc, char** argv) try {
                                                       {"connect_and_exit", connect_and_exit},
                                                       {"connect_and_destroy", connect_and_destroy},
                                                       {"connect_and_wait", connect_and_wait},
+                                                      {"idle", idle},
                                                       {"lose_the_device", lose_the_device}};
   programs.at(argc > 1 ? argv[1] : "")(argc > 2 ? std::stoi(argv[2]) : 1);
   return 0;

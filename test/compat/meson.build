@@ -35,6 +35,22 @@ foreach family : ['mlx5', 'mlx4', 'qedr']
     get_option('b_sanitize') == 'none' ? [] : '--gtest_filter=-LostPages.Freed'])
 endforeach
 
+# The first device cannot be opened, so any call that strays to it fails.
+foreach name, program : {'verbs': [test_compat, '--gtest_filter=Verbs.*'],
+                         'memory': [test_memory, '--gtest_filter=LostPages.*-*.Freed']}
+  test('second-device-' + name, rdmadev_run, timeout: 600, args: [
+    '--dev', 'emu_mlx4,cable=none,colour=red', '--dev', 'emu_mlx5,cable=none,ip=192.0.2.1/24', '--',
+    program, '--gtest_brief=1'])
+endforeach
+
+# test_several_devices.py runs this.
+executable('several_devices', 'several_devices.cpp',
+  include_directories: includes,
+  link_with: [compat_libraries['ibverbs'], compat_libraries['rdmacm']],
+  dependencies: dependency('gtest_main'),
+  override_options: unoptimised,
+)
+
 # test_own_dpdk.py runs this.
 executable('own_dpdk', 'own_dpdk.c', link_with: compat_libraries['ibverbs'], dependencies: dpdk)
 

@@ -48,9 +48,11 @@ inline ibv_wc next_completion(ibv_cq* cq) {
   return completion;
 }
 
+// On the run's last device, so that a test may have others that must stay untouched.
 inline ibv_context* open_context() {
-  ibv_device** const list = made(ibv_get_device_list(nullptr));
-  ibv_context* const context = ibv_open_device(made(list[0]));
+  int count = 0;
+  ibv_device** const list = made(ibv_get_device_list(&count));
+  ibv_context* const context = ibv_open_device(made(list[std::max(count, 1) - 1]));
   ibv_free_device_list(list);
   return made(context);
 }

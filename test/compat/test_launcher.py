@@ -53,7 +53,11 @@ def test_the_status_is_the_programs(fabric):
 @pytest.mark.parametrize("words, status, cause", [
     ("", 125, "name a program"),
     ("--link token true", 125, "must be eth or ib"),
-    ("--dev emu_mlx5 --dev emu_mlx4 true", 125, "--dev is given twice"),
+    ("--dev emu_mlx5 " * 9 + "true", 125, "a run takes up to 8"),
+    ("--name a --name b true", 125, "--name is given more often than there are devices"),
+    ("--address 1 --address 2 true", 125, "--address is given more often"),
+    ("--dev emu_mlx5 --dev emu_mlx4 --name rdmadev1 true", 125, "two devices have the name"),
+    ("--counters /proc/none true", 125, "--counters cannot write in /proc/none"),
     ("--fabric a --fabric b true", 125, "--fabric is given twice"),
     ("--name ../mlx5_0 true", 125, "--name takes 1 to 19"),
     ("--fabric a,b true", 125, "--fabric takes"),

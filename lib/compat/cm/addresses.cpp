@@ -73,9 +73,10 @@ rdmadev_cm_info query_id(const Id& id) {
 }
 
 void tie_to_device(Id& id) {
+  const DeviceScope on{id.device};
   id.is_on_device = true;
-  id.verbs = hub().verbs;
-  id.pd = id.pd != nullptr ? id.pd : hub().pd;
+  id.verbs = adapter().verbs;
+  id.pd = id.pd != nullptr ? id.pd : adapter().pd;
   id.port_num = only_port;
   id.route.addr.addr.ibaddr.sgid = gid_of({id.route.addr.src_storage});
   id.route.addr.addr.ibaddr.pkey = is_infiniband() ? default_pkey : 0;
@@ -95,13 +96,31 @@ void check_claim(int result, const Id& id, const Address& wanted) {
   check(result);
 }
 
+// Under REUSEADDR others may share a wildcard's port on some devices alone. A listen that failed on
+// one of those could not be taken back on the rest.
+void check_no_rival_to_listen(const Id& id) {
+  if (!id.reuses_address || std::ranges::distance(natives_of(id)) == 1) {
+    return;
+  }
+  const sockaddr_in& own = id.route.addr.src_sin;
+  const auto is_rival = [&](const auto& entry) {
+    const Id& other = *entry.second;
+    const sockaddr_in& held = other.route.addr.src_sin;
+    const bool takes_both_families = own.sin_family == AF_INET6 && !id.is_ipv6_only;
+    return &other != &id && other.reuses_address && other.ps == id.ps &&
+           held.sin_port == own.sin_port &&
+           (held.sin_family == own.sin_family || takes_both_families);
+  };
+  require(std::ranges::none_of(hub().ids, is_rival), EADDRNOTAVAIL, "another id has the port");
+}
+
 void bind_to(Id& id, Address address) {
   require(id.stage == Stage::idle, EINVAL, "the id is bound already");
   const bool to_device = !names_no_device(address);
-  require(!to_device || !device_has_failed(), ENODEV, "the device has gone");
-  const Address native =
-      to_device ? address : wildcard(address.any.sa_family, address.ipv4.sin_port);
-  check_claim(rdmadev_cm_bind(id.native, &native.any), id, address);
+  const Address everywhere = wildcard(address.any.sa_family, address.ipv4.sin_port);
+  check_claim(to_device ? bind_to_owner(id, address.any, gid_of(address))
+                        : bind_everywhere(id, everywhere.storage),
+              id, address);
   id.stage = Stage::bound;
   address.ipv4.sin_port = Address{query_id(id).local}.ipv4.sin_port;
   id.route.addr.src_storage = address.storage;
@@ -112,7 +131,7 @@ void bind_to(Id& id, Address address) {
 }
 
 void resolve_address(Id& id, const sockaddr* source, const Address& peer, int timeout_ms) {
-  require(!device_has_failed(), ENODEV, "the device has gone");
+  require(std::ranges::any_of(all_devices(), is_present), ENODEV, "the device has gone");
   const sa_family_t family = peer.any.sa_family;
   const Address own = source != nullptr ? read_address(source) : wildcard(family);
   if (id.stage != Stage::bound) {
@@ -120,8 +139,9 @@ void resolve_address(Id& id, const sockaddr* source, const Address& peer, int ti
   }
   require(id.route.addr.src_addr.sa_family == family, EINVAL,
           "of the two addresses, one is IPv4 and the other IPv6");
+  const DeviceScope on{id.device};
   const Address reached = names_no_device(peer) ? own_address_for(peer) : peer;
-  check(rdmadev_cm_resolve(id.native, &reached.any, std::max(timeout_ms, 1)));
+  resolve_on_best_device(id, reached.any, gid_of(reached), std::max(timeout_ms, 1));
   id.stage = Stage::resolving;
   id.route.addr.dst_storage = peer.storage;
 }
@@ -145,12 +165,19 @@ void set_id_option(Id& id, int option, const void* value, size_t length) {
       id.ack_timeout = std::min<uint8_t>(option_value<uint8_t>(value, length), 31);
       return;
     case RDMA_OPTION_ID_AFONLY:
-      return check(rdmadev_cm_set_option(id.native, RDMADEV_CM_OPT_IPV6_ONLY, is_on()));
+      for (rdmadev_cm_id* const native : natives_of(id)) {
+        check(rdmadev_cm_set_option(native, RDMADEV_CM_OPT_IPV6_ONLY, is_on()));
+      }
+      id.is_ipv6_only = is_on() != 0;
+      return;
     case RDMA_OPTION_ID_REUSEADDR:
       require(id.stage == Stage::idle || (is_on() != 0 && id.stage != Stage::listening), EINVAL,
               "REUSEADDR cannot be cleared once the id is bound, or set once it listens");
-      // A connected id refuses options, and Linux does not.
-      (void)rdmadev_cm_set_option(id.native, RDMADEV_CM_OPT_REUSE_ADDRESS, is_on());
+      for (rdmadev_cm_id* const native : natives_of(id)) {
+        // A connected id refuses options, and Linux does not.
+        (void)rdmadev_cm_set_option(native, RDMADEV_CM_OPT_REUSE_ADDRESS, is_on());
+      }
+      id.reuses_address = is_on() != 0;
       return;
     default:
       fail(ENOSYS, "the options are TOS, ACK_TIMEOUT, AFONLY and REUSEADDR");
@@ -214,9 +241,12 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
     if (listener->stage != Stage::bound) {
       bind_to(*listener, wildcard(AF_INET));
     }
-    const int result = rdmadev_cm_listen(
-        listener->native, backlog > 0 ? std::min(backlog, longest_backlog) : longest_backlog);
-    check_claim(result, *listener, {id->route.addr.src_storage});
+    check_no_rival_to_listen(*listener);
+    for (rdmadev_cm_id* const native : natives_of(*listener)) {
+      const int result = rdmadev_cm_listen(
+          native, backlog > 0 ? std::min(backlog, longest_backlog) : longest_backlog);
+      check_claim(result, *listener, {id->route.addr.src_storage});
+    }
     listener->stage = Stage::listening;
     narrate("listening on port {}", be16toh(rdma_get_src_port(id)));
   });

@@ -156,6 +156,7 @@ int conclude(rdma_cm_id* id, int error, const char* function) {
   if (error != 0) {
     return -1;
   }
+  const DeviceScope on{self(id).device};
   step_now();
   if (!self(id).own_channel) {
     return 0;
@@ -206,9 +207,9 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
     made->ps = ps;
     made->qp_type = ps == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC;
     const std::lock_guard lock{hub().mutex};
-    check(rdmadev_cm_create_id(hub().events, ps, nullptr, &made->native));
+    made->device = first_attached_device();
+    made->native = make_native(*made, made->device);
     try {
-      hub().ids.emplace(made->native, made.get());
       migrate(*made, channel);
     } catch (...) {
       withdraw(*made);
@@ -224,6 +225,7 @@ int rdma_destroy_id(rdma_cm_id* id) {
   }
   const Line name = name_of_call(__func__, id);
   const auto destroy = [&] {
+    select_device(self(id).device);
     release_last_event(id);
     const std::unique_ptr<Id> gone{&self(id)};
     std::unique_lock lock{hub().mutex};
@@ -262,10 +264,19 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
   return 0;
 }
 
+// As under Linux, a device that has been removed is no longer listed.
 ibv_context** rdma_get_devices(int* num_devices) {
-  ibv_context** const list = result_or_null([] { return new ibv_context*[2]{hub().verbs}; });
+  int count = 0;
+  ibv_context** const list = result_or_null([&] {
+    const Hub& attached = hub();
+    auto contexts = std::make_unique<ibv_context*[]>(device_count() + 1);
+    for (const DeviceNumber number : all_devices() | std::views::filter(is_present)) {
+      contexts[count++] = attached.adapters[number].verbs;
+    }
+    return contexts.release();
+  });
   if (num_devices != nullptr) {
-    *num_devices = list != nullptr ? 1 : 0;
+    *num_devices = count;
   }
   return list;
 }

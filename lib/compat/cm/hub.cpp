@@ -1,4 +1,4 @@
-// Carries the native connection manager's events to the program's channels, on the progress thread.
+// Carries the native connection manager's events to the program's channels, on progress threads.
 #include "lib/compat/cm/id.hpp"
 #include "lib/compat/verbs/reporting.hpp"
 
@@ -7,8 +7,8 @@ namespace {
 
 Hub& the_hub() { return process_wide<Hub>(); }
 
-// The context whose hold on the device a fork() has paused.
-thread_local ibv_context* paused_context = nullptr;
+// The contexts whose holds on their devices a fork() has paused.
+thread_local std::array<ibv_context*, most_devices> paused_contexts{};
 
 void fill_private_data(Event& event, const rdmadev_cm_event& from) {
   std::copy_n(from.private_data, from.private_data_len, event.data.begin());
@@ -86,14 +86,17 @@ void deliver(const rdmadev_cm_event& from) {
   id.home->events.push(event_for(id, from), &id);
   if (id.stage == Stage::resolving) {
     id.stage = from.status == 0 ? Stage::address_resolved : Stage::bound;
-    id.is_on_device = id.is_on_device || from.status == 0;
+    if (from.status == 0) {
+      id.is_on_device = true;
+      drop_siblings(id);
+    }
   }
 }
 
 // A listener on a wildcard address belongs to no device, and so hears nothing.
 void tell_of_removal() {
   for (auto next = hub().ids.begin(); next != hub().ids.end();) {
-    if (Id& id = *(next++)->second; id.is_on_device) {
+    if (Id& id = *(next++)->second; id.is_on_device && id.device == selected_device()) {
       if (id.stage != Stage::requested) {
         announce(id, RDMA_CM_EVENT_DEVICE_REMOVAL);
       }
@@ -110,25 +113,28 @@ void tell_peers() {
   size_t told = 0;
   bool link_works = true;
   for (const auto& [native, id] : hub().ids) {
+    if (id->device != selected_device()) {
+      continue;
+    }
     if (id->stage >= Stage::requested && rdmadev_cm_disconnect(native) != 0) {
       rdmadev_cm_reject(native, nullptr, 0);
     }
     if (++told % ids_per_flush == 0) {
-      link_works = link_works && rdmadev_cm_flush(hub().events) == 0;
+      link_works = link_works && rdmadev_cm_flush(adapter().events) == 0;
     }
   }
   if (link_works) {
-    rdmadev_cm_flush(hub().events);
+    rdmadev_cm_flush(adapter().events);
   }
 }
 
 // With a full heap it throws, and goes on from there at its next call.
 bool deliver_events() {
-  std::optional<rdmadev_cm_event>& next = hub().undelivered;
+  std::optional<rdmadev_cm_event>& next = adapter().undelivered;
   for (bool found = false;; found = true) {
     if (!next) {
       rdmadev_cm_event event;
-      if (rdmadev_cm_get_event(hub().events, &event) != 0) {
+      if (rdmadev_cm_get_event(adapter().events, &event) != 0) {
         return found;
       }
       next = event;
@@ -150,48 +156,51 @@ bool deliver_events() {
 
 bool forward_events() {
   const std::lock_guard lock{the_hub().mutex};
-  if (!the_hub().is_attached) {
+  if (!the_hub().is_attached || adapter().events == nullptr) {
     return false;
   }
   if (is_exiting()) {
-    if (!std::exchange(hub().has_told_peers, true)) {
+    if (!std::exchange(adapter().has_told_peers, true)) {
       tell_peers();
     }
     return false;
   }
   const bool found = deliver_events();
-  if (device_has_failed() && !hub().has_told_of_removal) {
+  if (device_has_failed() && !adapter().has_told_of_removal) {
     tell_of_removal();
-    hub().has_told_of_removal = true;
+    adapter().has_told_of_removal = true;
   }
   return found;
 }
 
-// Gives back what the hub itself has on the device, unless the program still uses any of it.
-bool detach(Hub& idle) {
+// Gives back what the hub itself has on a device, unless the program still uses any of it.
+bool detach(Hub& idle, Adapter& held) {
   if (const std::lock_guard lock{idle.mutex}; !idle.ids.empty() || device_has_failed()) {
     return false;
   }
-  if (ibv_dealloc_pd(idle.pd) != 0) {
+  if (ibv_dealloc_pd(held.pd) != 0) {
     return false;
   }
   const std::lock_guard lock{idle.mutex};
   idle.is_attached = false;
-  rdmadev_cm_destroy_channel(idle.events);
+  rdmadev_cm_destroy_channel(std::exchange(held.events, nullptr));
   return true;
 }
 
-// A daemon may look around, release everything, fork, and use the device in the child. This runs
-// before libibverbs' handler, which closes the device if nobody holds it.
+// A daemon may look around, release everything, fork, and use the devices in the child. This runs
+// before libibverbs' handler, which closes those that nobody holds.
 void before_fork() {
   const int error = errno;
   errno_of(
       [] {
-        Hub& current = the_hub();
-        if (current.verbs != nullptr && !has_other_threads() &&
-            (!current.is_attached || detach(current))) {
-          paused_context = current.verbs;
-          pause_use_of_device(paused_context);
+        for (const DeviceNumber number : all_devices()) {
+          const DeviceScope on{number};
+          Adapter& held = the_hub().adapters[number];
+          if (held.verbs != nullptr && !has_other_threads() &&
+              (held.events == nullptr || detach(the_hub(), held))) {
+            paused_contexts[number] = held.verbs;
+            pause_use_of_device(held.verbs);
+          }
         }
       },
       {"fork"});
@@ -199,28 +208,24 @@ void before_fork() {
 }
 
 void after_fork() {
-  if (paused_context != nullptr) {
-    resume_use_of_device(std::exchange(paused_context, nullptr));
+  for (ibv_context*& context : paused_contexts) {
+    if (context != nullptr) {
+      resume_use_of_device(std::exchange(context, nullptr));
+    }
   }
 }
 
 // The context stays for ever, since programs keep the pointer.
-void open_context(Hub& fresh) {
-  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices{
-      made_by_verb(ibv_get_device_list(nullptr)), ibv_free_device_list};
+void open_context(Adapter& fresh) {
   std::unique_ptr<ibv_context, decltype(&ibv_close_device)> verbs{
-      made_by_verb(ibv_open_device(*devices)), ibv_close_device};
+      made_by_verb(ibv_open_device(visible_device())), ibv_close_device};
   watch(forward_events);
   fresh.verbs = verbs.release();
   static std::once_flag once;
   std::call_once(once, [] { pthread_atfork(before_fork, after_fork, after_fork); });
 }
 
-void attach(Hub& detached) {
-  const std::lock_guard lock{detached.attaching};
-  if (detached.is_attached) {
-    return;
-  }
+void attach(Adapter& detached) {
   if (detached.verbs == nullptr) {
     open_context(detached);
   }
@@ -229,6 +234,18 @@ void attach(Hub& detached) {
   check(rdmadev_cm_create_channel(device(), &detached.events));
   reporting::leave_out(pd.get());
   detached.pd = pd.release();
+}
+
+void attach(Hub& detached) {
+  require(has_device(), ENODEV, "start the program with rdmadev-run");
+  const std::lock_guard lock{detached.attaching};
+  for (const DeviceNumber number : all_devices()) {
+    // A device that has gone before the first id must not keep the program from the others.
+    if (const DeviceScope on{number};
+        detached.adapters[number].events == nullptr && !device_has_failed()) {
+      attach(detached.adapters[number]);
+    }
+  }
   detached.is_attached = true;
 }
 
@@ -252,21 +269,6 @@ void step_now() {
     // The progress thread delivers them once there is room.
     return;
   }
-}
-
-void withdraw(Id& id) {
-  rdmadev_cm_id* const native = std::exchange(id.native, nullptr);
-  if (native == nullptr) {
-    return;
-  }
-  if (auto& next = hub().undelivered; next && (next->id == native || next->listen_id == native)) {
-    if (next->id != native) {
-      rdmadev_cm_destroy_id(next->id);
-    }
-    next.reset();
-  }
-  hub().ids.erase(native);
-  rdmadev_cm_destroy_id(native);
 }
 
 void announce(Id& id, rdma_cm_event_type type) {

@@ -2,6 +2,7 @@
 //
 //   hub.cpp           the part of Linux's ucma.c: native events go to the program's channels
 //   events.cpp        channels, taking events, and the life of an id
+//   devices.cpp       an id's native ids, and the choice of its device
 //   addresses.cpp     binding, listening, resolving and options
 //   connection.cpp    connecting, and the QP's states
 //   endpoint.cpp      an id's queues, and the calls that make a whole endpoint
@@ -62,7 +63,13 @@ struct Id final : rdma_cm_id {
   Origin origin;
 
   // The hub's lock guards these.
-  rdmadev_cm_id* native = nullptr;  // null once the device or the channel has gone
+  rdmadev_cm_id* native = nullptr;          // null once the device or the channel has gone
+  DeviceNumber device = selected_device();  // that of `native`
+  // By device. An id on a wildcard address holds its port on the other devices too, until it has
+  // found a peer.
+  std::array<rdmadev_cm_id*, most_devices> siblings{};
+  bool is_ipv6_only = false;
+  bool reuses_address = false;
   Stage stage = Stage::idle;
   bool is_on_device = false;
   Channel* home = nullptr;        // null for an unseen request, and once the channel has gone
@@ -82,25 +89,39 @@ inline Id& self(rdma_cm_id* id) { return static_cast<Id&>(*id); }
 inline Channel& self(rdma_event_channel* channel) { return static_cast<Channel&>(*channel); }
 inline Id& Event::owner() const { return self(listen_id != nullptr ? listen_id : id); }
 
-// What the process's ids share. All their events come through one channel of rdmadev's.
-struct Hub {
+// What the ids of one device share. All their events come through one channel of rdmadev's.
+struct Adapter {
   ibv_context* verbs = nullptr;
   ibv_pd* pd = nullptr;
-  rdmadev_cm_channel* events = nullptr;
-  std::atomic<bool> is_attached = false;  // it has its PD and its channel
-  std::mutex attaching;
+  rdmadev_cm_channel* events = nullptr;  // null until it has its PD and its channel
 
-  // Held from taking an event to delivering it, and for each use of a native id. It is never held
-  // over a verb, which may wait for the progress thread.
-  std::mutex mutex;
-  std::unordered_map<rdmadev_cm_id*, Id*> ids;
+  // The hub's lock guards the rest.
   // Taken from the native channel. It stays here while the heap has no room to deliver it.
   std::optional<rdmadev_cm_event> undelivered;
   bool has_told_of_removal = false;
   bool has_told_peers = false;
 };
-// The first call opens the device, and so does the first after a fork() that found no id.
+
+// What the process's ids share.
+struct Hub {
+  std::array<Adapter, most_devices> adapters;
+  std::atomic<bool> is_attached = false;  // every adapter has its PD and its channel
+  std::mutex attaching;
+
+  // Held from taking an event to delivering it, and for each use of a native id. It is never held
+  // over a verb, which may wait for a progress thread.
+  std::mutex mutex;
+  std::unordered_map<rdmadev_cm_id*, Id*> ids;  // siblings too
+};
+// The first call opens every device, and so does the first after a fork() that found no id.
 Hub& hub();
+// The selected device's.
+inline Adapter& adapter() { return hub().adapters[selected_device()]; }
+
+// Whether it has not failed or been removed.
+bool is_present(DeviceNumber device);
+// Where an idle id has its native id. It is one that is present, if there is any.
+DeviceNumber first_attached_device();
 
 // Holds the hub's lock, and throws if the id's device or channel has gone.
 class LockedId {
@@ -119,14 +140,30 @@ class LockedId {
 };
 
 // These need the hub's lock.
-// Destroys the native id, which tells its peer.
+// A native id on that device, with the id's options.
+rdmadev_cm_id* make_native(Id& id, DeviceNumber device);
+// Destroys the native ids, which tells the peer.
 void withdraw(Id& id);
+void drop_siblings(Id& id);
+// These two are for an idle id. They give a native result, and leave the id idle if they fail.
+int bind_to_owner(Id& id, const sockaddr& address, const ibv_gid& as_gid);
+int bind_everywhere(Id& id, sockaddr_storage wildcard);
+// Starts a bound id's resolution, on the device whose route to the peer is best.
+void resolve_on_best_device(Id& id, const sockaddr& peer, const ibv_gid& as_gid, int timeout_ms);
+// The native id and its siblings.
+inline auto natives_of(const Id& id) {
+  const auto on_device = [&id](DeviceNumber number) {
+    return number == id.device ? id.native : id.siblings[number];
+  };
+  return all_devices() | std::views::transform(on_device) | std::views::filter(std::identity{});
+}
 void announce(Id& id, rdma_cm_event_type type);
 // They copy what the native id knows to where programs read it.
 void show_addresses(Id& id);
 void show_path(Id& id);
 
-// Sends what a call has queued, and delivers its event. The progress thread may be asleep.
+// Sends what a call has queued on the selected device, and delivers its event. The progress thread
+// may be asleep.
 void step_now();
 
 // Acknowledges the event that a synchronous call has left in the id.
@@ -150,12 +187,13 @@ Line name_of_call(const char* function, const rdma_cm_id* id);
 // Says why a connection has failed or ended.
 void narrate_event(const rdma_cm_event& event);
 
-// Runs the body of a public function that is given an id.
+// Runs the body of a public function that is given an id, with the id's device selected.
 template <class Body>
 int errno_on(const rdma_cm_id* id, const Body& body, const char* function = __builtin_FUNCTION()) {
   const Line name = name_of_call(function, id);
   const auto checked_body = [&] {
     require_own(static_cast<const Id*>(id)->origin);
+    select_device(static_cast<const Id*>(id)->device);
     body();
   };
   return errno_of(checked_body, {name.data()});

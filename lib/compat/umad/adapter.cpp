@@ -6,11 +6,14 @@
 #include <rdmadev_mad.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "lib/compat/link_rate.hpp"
 #include "lib/compat/umad/port.hpp"
@@ -103,7 +106,37 @@ class IssmFile {
   bool announced_ = false;
 };
 
+// The first active InfiniBand port, or else the first InfiniBand port, or else the first.
+DeviceNumber default_adapter() {
+  const auto merit = [](DeviceNumber number) {
+    const DeviceScope on{number};
+    const DeviceUse use;
+    const bool is_usable = is_infiniband() && !device_has_failed();
+    return std::pair{is_usable, is_usable && describe_port(only_port).state == IBV_PORT_ACTIVE};
+  };
+  return device_count() == 1 ? 0 : std::ranges::max(all_devices(), {}, merit);
+}
+
+std::string names_of_adapters() {
+  return fmt::format(
+      "{}", fmt::join(all_devices() | std::views::transform(environment::name_of_device), ", "));
+}
+
 }  // namespace
+
+void select_adapter(const char* ca_name, int port_number, int not_found) {
+  const auto devices = all_devices();
+  const auto named = std::ranges::find_if(devices, [&](DeviceNumber number) {
+    return ca_name == nullptr || std::strcmp(ca_name, environment::name_of_device(number)) == 0;
+  });
+  if (named == devices.end()) {
+    fail(port_number == UMAD_ANY_PORT ? ENODEV : not_found,
+         line_of("the adapters are: {}; --name gives other names", names_of_adapters()).data());
+  }
+  require(port_number == UMAD_ANY_PORT || port_number == only_port, not_found, "its one port is 1");
+  select_device(ca_name != nullptr ? *named : default_adapter());
+}
+
 }  // namespace compat::umad
 
 using namespace compat;
@@ -113,27 +146,50 @@ int umad_init() { return 0; }
 int umad_done() { return 0; }
 
 int umad_get_cas_names(char cas[][UMAD_CA_NAME_LEN], int max) {
-  if (!has_device() || max < 1) {
-    return 0;
+  int count = 0;
+  for (const DeviceNumber number : all_devices() | std::views::take(std::max(max, 0))) {
+    set_text(cas[count++], environment::name_of_device(number));
   }
-  set_text(cas[0], device_name());
-  return 1;
+  return count;
 }
 
 umad_device_node* umad_get_ca_device_list() {
   errno = 0;
-  return result_or_null(
-      [] { return has_device() ? new umad_device_node{nullptr, device_name()} : nullptr; });
+  return result_or_null([] {
+    std::unique_ptr<umad_device_node, decltype(&umad_free_ca_device_list)> list{
+        nullptr, umad_free_ca_device_list};
+    for (const DeviceNumber number : all_devices() | std::views::reverse) {
+      auto* const node = new umad_device_node{nullptr, environment::name_of_device(number)};
+      node->next = list.release();
+      list.reset(node);
+    }
+    return list.release();
+  });
 }
 
-void umad_free_ca_device_list(umad_device_node* head) { delete head; }
+void umad_free_ca_device_list(umad_device_node* head) {
+  while (head != nullptr) {
+    delete std::exchange(head, head->next);
+  }
+}
 
-// A list of one is in order.
-int umad_sort_ca_device_list(umad_device_node** /*head*/, size_t /*size*/) { return 0; }
+// The nodes stay where they are, and exchange their names.
+int umad_sort_ca_device_list(umad_device_node** head, size_t /*size*/) {
+  return errno_of([&] {
+    std::vector<std::string_view> names;
+    for (const umad_device_node* node = *head; node != nullptr; node = node->next) {
+      names.emplace_back(node->ca_name);
+    }
+    std::ranges::sort(names);
+    for (umad_device_node* node = *head; const std::string_view name : names) {
+      std::exchange(node, node->next)->ca_name = name.data();
+    }
+  });
+}
 
 int umad_get_ca(const char* ca_name, umad_ca_t* ca) {
   return -errno_of([&] {
-    check_names(ca_name, only_port, ENOENT);
+    select_adapter(ca_name, only_port, ENOENT);
     *ca = describe_adapter();
   });
 }
@@ -147,7 +203,7 @@ int umad_release_ca(umad_ca_t* ca) {
 
 int umad_get_port(const char* ca_name, int portnum, umad_port_t* port) {
   return -errno_of([&] {
-    check_names(ca_name, portnum, EIO);
+    select_adapter(ca_name, portnum, EIO);
     *port = describe_for_umad();
   });
 }
@@ -186,22 +242,25 @@ struct AdapterPair {
   uint32_t gsi_preferred_port;
 };
 
+static AdapterPair pair_of(DeviceNumber number) {
+  AdapterPair pair{.smi_preferred_port = only_port, .gsi_preferred_port = only_port};
+  set_text(pair.gsi_name, environment::name_of_device(number));
+  set_text(pair.smi_name, environment::name_of_device(number));
+  return pair;
+}
+
 int get_pairs(AdapterPair* pairs, size_t max) asm("umad_get_smi_gsi_pairs");
 int get_pairs(AdapterPair* pairs, size_t max) {
-  if (!has_device() || max == 0) {
-    return 0;
-  }
-  *pairs = {.smi_preferred_port = only_port, .gsi_preferred_port = only_port};
-  set_text(pairs->gsi_name, device_name());
-  set_text(pairs->smi_name, device_name());
-  return 1;
+  const size_t count = std::min<size_t>(device_count(), max);
+  std::ranges::transform(all_devices() | std::views::take(count), pairs, pair_of);
+  return static_cast<int>(count);
 }
 
 int get_pair(const char*, uint8_t, AdapterPair*, unsigned) asm("umad_get_smi_gsi_pair_by_ca_name");
 int get_pair(const char* name, uint8_t port_number, AdapterPair* pair, unsigned /*enforce_smi*/) {
   const auto find = [&] {
-    check_names(name, port_number, ENODEV);
-    get_pairs(pair, 1);
+    select_adapter(name, port_number, ENODEV);
+    *pair = pair_of(selected_device());
   };
   return -errno_of(find, {"umad_get_smi_gsi_pair_by_ca_name"});
 }
@@ -213,13 +272,13 @@ int open_smi_port(const char* name, int port_number) { return umad_open_port(nam
 
 int umad_get_issm_path(const char* ca_name, int portnum, char path[], int max) {
   return -errno_of([&] {
-    check_names(ca_name, portnum, EINVAL);
+    select_adapter(ca_name, portnum, EINVAL);
     require(is_infiniband(), EOPNOTSUPP, "an Ethernet port has no subnet manager");
     struct Issm {
       std::once_flag once;
       std::optional<IssmFile> file;
     };
-    Issm& issm = process_wide<Issm>();
+    Issm& issm = per_device<Issm>();
     std::call_once(issm.once, [&] { issm.file.emplace(); });
     std::snprintf(path, max, "%s", issm.file->path().data());
   });

@@ -58,16 +58,17 @@ struct OpenPort {
 struct Ports {
   std::mutex mutex;  // guards the agents too
   std::map<int, std::shared_ptr<OpenPort>> by_descriptor;
-  std::once_flag is_watched;
+  std::array<std::once_flag, most_devices> is_watched;
 };
 
 Ports& ports() { return process_wide<Ports>(); }
 
-// These two need the lock.
+// These two need the lock, and select the port's device.
 const std::shared_ptr<OpenPort>& port_at(int descriptor) {
   const auto found = ports().by_descriptor.find(descriptor);
   require(found != ports().by_descriptor.end(), EBADF,
           "umad_open_port() did not give this process that port");
+  select_device(found->second->device_use.device);
   return found->second;
 }
 
@@ -150,10 +151,14 @@ bool forward_arrivals_of(OpenPort& port, uint32_t agent_id, Agent& agent) {
   }
 }
 
+// For the selected device's ports.
 bool forward_arrivals() {
   const std::lock_guard lock{ports().mutex};
   bool found = false;
   for (const auto& [descriptor, port] : ports().by_descriptor) {
+    if (port->device_use.device != selected_device()) {
+      continue;
+    }
     for (auto& [id, agent] : port->agents) {
       found |= forward_arrivals_of(*port, id, agent);
     }
@@ -181,6 +186,8 @@ int register_agent(int descriptor, umad_reg_attr attr,
                    const char* function = __builtin_FUNCTION()) {
   int id = 0;
   const auto add = [&] {
+    const std::lock_guard lock{ports().mutex};
+    auto& agents = port_at(descriptor)->agents;
     check_registration(attr);
     if (attr.mgmt_class == 0) {
       attr.method_mask[0] = attr.method_mask[1] = 0;
@@ -195,8 +202,6 @@ int register_agent(int descriptor, umad_reg_attr attr,
                                         .oui = has_oui ? attr.oui : 0,
                                         .mgmt_class = attr.mgmt_class,
                                         .class_version = attr.mgmt_class_version};
-    const std::lock_guard lock{ports().mutex};
-    auto& agents = port_at(descriptor)->agents;
     while (agents.contains(id)) {
       ++id;
     }
@@ -282,10 +287,10 @@ using namespace compat::umad;
 int umad_open_port(const char* ca_name, int portnum) {
   int descriptor = -1;
   const int error = errno_of([&] {
-    check_names(ca_name, portnum, EINVAL);
+    select_adapter(ca_name, portnum, EINVAL);
     auto port = std::make_shared<OpenPort>();
     check(rdmadev_mad_start(device()));
-    std::call_once(ports().is_watched, [] { watch(forward_arrivals); });
+    std::call_once(ports().is_watched[selected_device()], [] { watch(forward_arrivals); });
     descriptor = port->arrivals.descriptor();
     fcntl(descriptor, F_SETFL, O_NONBLOCK);
     const std::lock_guard lock{ports().mutex};
@@ -365,15 +370,18 @@ int umad_send(int portid, int agentid, void* umad, int length, int timeout_ms, i
   sent.agent_id = agentid;
   sent.timeout_ms = timeout_ms;
   sent.retries = retries;
+  DeviceNumber sender = 0;
   const int error = errno_of(
       [&] {
         const std::lock_guard lock{ports().mutex};
         send_mad(agent_at(portid, agentid, EIO), sent, std::max(length, 0), timeout_ms, retries);
         // A MAD for this port's own agents never reaches the device, so it wakes nobody.
         rdmadev_progress(device());
+        sender = selected_device();
       },
       call_on_port(portid));
-  errno_of([] {
+  errno_of([&] {
+    select_device(sender);
     // With a full heap, the progress thread delivers them later.
     forward_arrivals();
   });

@@ -1,23 +1,16 @@
-// The one adapter and port that libibumad's names can mean.
+// What libibumad's names of adapters and ports mean.
 #pragma once
 
 #include <infiniband/umad.h>
-
-#include <cstring>
 
 #include "lib/compat/call.hpp"
 
 namespace compat::umad {
 
-// As in libibumad, the name is looked up only when the port is left open. Otherwise a wrong name or
-// port shows later, as `not_found`.
-inline void check_names(const char* ca_name, int port_number, int not_found) {
-  const bool is_ours =
-      has_device() && (ca_name == nullptr || std::strcmp(ca_name, device_name()) == 0);
-  require(is_ours, port_number == UMAD_ANY_PORT ? ENODEV : not_found,
-          line_of("the one adapter is {}; --name gives it another name", device_name()).data());
-  require(port_number == UMAD_ANY_PORT || port_number == only_port, not_found, "its one port is 1");
-}
+// Selects the adapter of that name, or with no name the one that libibumad would choose. It throws
+// a Failure. As in libibumad, the name is looked up only when the port is left open. Otherwise a
+// wrong name or port shows later, as `not_found`.
+void select_adapter(const char* ca_name, int port_number, int not_found);
 
 inline Call call_on_port(int descriptor, const char* function = __builtin_FUNCTION()) {
   return {function, "descriptor", static_cast<uint32_t>(descriptor)};

@@ -6,6 +6,7 @@
 
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/query.hpp"
+#include "lib/rdmadev/device.hpp"
 
 namespace compat {
 namespace {
@@ -70,6 +71,23 @@ rdmadev_path path_to(const ibv_ah_attr& address) {
   }
   check(result);
   return path;
+}
+
+unsigned subnet_match(const ibv_gid& address) {
+  // That of a link-local address, and of an InfiniBand subnet.
+  constexpr unsigned usual_prefix_length = 64;
+  const auto& prefix_lengths = device()->settings().prefix_lengths;
+  unsigned longest = 0;
+  rdmadev_gid own;
+  for (uint32_t index = 0; rdmadev_query_gid(device(), index, &own) == 0; ++index) {
+    const unsigned length = std::bit_cast<ibv_gid>(own) == address ? 8 * sizeof own
+                            : index < prefix_lengths.size()        ? prefix_lengths[index]
+                                                                   : usual_prefix_length;
+    if (rdmadev::share_prefix(own, std::bit_cast<rdmadev_gid>(address), length)) {
+      longest = std::max(longest, length);
+    }
+  }
+  return longest;
 }
 
 ibv_ah_attr address_of(const rdmadev_path& path) {

@@ -1,4 +1,4 @@
-// Finding and opening the device.
+// Finding and opening devices.
 #include <endian.h>
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -16,18 +16,28 @@ namespace {
 struct PaddedDevice {
   ibv_device visible;
   std::array<void*, 16> none{};
+  DeviceNumber number = 0;
 };
 
-ibv_device* the_device() {
-  static PaddedDevice device = [] {
-    PaddedDevice made{{.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB}};
-    std::strcpy(made.visible.name, device_name());
-    std::strcpy(made.visible.dev_name, device_name());
-    fmt::format_to(made.visible.dev_path, "/sys/class/infiniband_verbs/{}", device_name());
-    fmt::format_to(made.visible.ibdev_path, "/sys/class/infiniband/{}", device_name());
-    return made;
+ibv_device* listed_device(DeviceNumber number) {
+  static std::array<PaddedDevice, most_devices> devices = [] {
+    std::array<PaddedDevice, most_devices> all{};
+    for (DeviceNumber each = 0; PaddedDevice & made : all) {
+      made = {.visible = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB},
+              .number = each++};
+      const char* const name = environment::name_of_device(made.number);
+      std::strcpy(made.visible.name, name);
+      std::strcpy(made.visible.dev_name, name);
+      fmt::format_to(made.visible.dev_path, "/sys/class/infiniband_verbs/{}", name);
+      fmt::format_to(made.visible.ibdev_path, "/sys/class/infiniband/{}", name);
+    }
+    return all;
   }();
-  return &device.visible;
+  return &devices[number].visible;
+}
+
+DeviceNumber number_of(const ibv_device* device) {
+  return reinterpret_cast<const PaddedDevice*>(device)->number;
 }
 
 int read_attribute(const char* folder, const char* file, char* text, size_t size) {
@@ -51,6 +61,8 @@ int read_attribute(const char* folder, const char* file, char* text, size_t size
 
 }  // namespace
 
+ibv_device* visible_device() { return listed_device(selected_device()); }
+
 void pause_use_of_device(ibv_context* context) {
   if (self(context).resources.empty()) {
     self(context).device_use.reset();
@@ -58,6 +70,7 @@ void pause_use_of_device(ibv_context* context) {
 }
 
 void resume_use_of_device(ibv_context* context) {
+  const DeviceScope on{self(context).device};
   if (!self(context).device_use && !self(context).events.origin().is_inherited()) {
     self(context).device_use.emplace();
   }
@@ -67,15 +80,22 @@ void resume_use_of_device(ibv_context* context) {
 
 using namespace compat;
 
-// This opens nothing, so a program may still fork and use the device in the child.
+// This opens nothing, so a program may still fork and use a device in the child. As under Linux, a
+// device that has been removed is no longer listed.
 ibv_device** ibv_get_device_list(int* num_devices) {
-  auto* list = new (std::nothrow) ibv_device*[2]{has_device() ? the_device() : nullptr, nullptr};
-  if (list == nullptr) {
-    errno = ENOMEM;
-  } else if (num_devices != nullptr) {
-    *num_devices = has_device() ? 1 : 0;
-  }
-  return list;
+  return result_or_null([&] {
+    auto list = std::make_unique<ibv_device*[]>(device_count() + 1);
+    int count = 0;
+    for (const DeviceNumber number : all_devices()) {
+      if (const DeviceScope on{number}; !device_has_failed()) {
+        list[count++] = listed_device(number);
+      }
+    }
+    if (num_devices != nullptr) {
+      *num_devices = count;
+    }
+    return list.release();
+  });
 }
 
 void ibv_free_device_list(ibv_device** list) { delete[] list; }
@@ -85,12 +105,16 @@ const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 // The kernel has no index for it.
 int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
 
-__be64 ibv_get_device_guid(ibv_device* /*device*/) {
-  return result_or_null([] { return htobe64(device_info().node_guid); });
+__be64 ibv_get_device_guid(ibv_device* device) {
+  return result_or_null([&] {
+    select_device(number_of(device));
+    return htobe64(device_info().node_guid);
+  });
 }
 
 ibv_context* ibv_open_device(ibv_device* opened) {
   return result_or_null([&] {
+    select_device(number_of(opened));
     auto made = std::make_unique<Context>();
     device();
     refresh_sysfs();
@@ -113,6 +137,7 @@ ibv_context* ibv_open_device(ibv_device* opened) {
 
 int ibv_close_device(ibv_context* context) {
   const int error = errno_of_cleanup(self(context).events.origin(), [&] {
+    select_device(self(context).device);
     destroy_all_of(self(context).resources);
     listen_to_port(self(context), false);
     delete &self(context);

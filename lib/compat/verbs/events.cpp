@@ -21,7 +21,7 @@ struct Switchboard {
   std::atomic<bool> device_failed = false;
 };
 
-Switchboard& switchboard() { return process_wide<Switchboard>(); }
+Switchboard& switchboard() { return per_device<Switchboard>(); }
 
 enum class Subject : uint8_t { cq, srq, qp, port };
 
@@ -97,6 +97,7 @@ void step_card_before_sleeping(Channel& channel) {
   if (channel.origin.is_inherited() || channel.armed_cqs == 0 || channel.events.size() != 0) {
     return;
   }
+  const DeviceScope on{channel.device};
   if (Shift shift{progress()}; is_blocking(channel)) {
     progress().expect_sleep();
     shift.await([&] { return channel.events.size() != 0; });
@@ -106,6 +107,7 @@ void step_card_before_sleeping(Channel& channel) {
 // The lock keeps out an event that has disarmed its CQ and is not yet on the channel.
 void warn_if_nothing_is_armed(Channel& channel) {
   const Uncancellable scope;
+  const DeviceScope on{channel.device};
   const std::lock_guard lock{switchboard().mutex};
   if (channel.armed_cqs == 0 && channel.events.size() == 0 && is_blocking(channel)) {
     Call{"ibv_get_cq_event", "descriptor", static_cast<uint32_t>(channel.fd)}.say(

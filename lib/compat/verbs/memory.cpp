@@ -32,9 +32,9 @@ ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_at
   constexpr uint32_t with_context = IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
   require(attr.pd != nullptr && (attr.comp_mask & ~(allocators | with_context)) == 0, EINVAL,
           "a parent domain needs a pd, and a comp_mask of known bits");
-  auto domain = std::make_unique<Pd>();
   require_own(context);
   require_own(attr.pd->context);
+  auto domain = std::make_unique<Pd>();
   domain->context = context;
   domain->native = native_of(attr.pd);
   // Older programs pass a structure that ends after comp_mask.
@@ -50,8 +50,9 @@ ibv_pd* make_parent_domain(ibv_context* context, const ibv_parent_domain_init_at
 }
 
 ibv_mw* make_window(ibv_pd* pd, ibv_mw_type type) {
+  const Pd& domain = checked(pd);
   auto window = std::make_unique<Mw>();
-  check(rdmadev_alloc_mw(checked(pd).native, type, &window->native));
+  check(rdmadev_alloc_mw(domain.native, type, &window->native));
   static_cast<ibv_mw&>(*window) = {
       .context = pd->context, .pd = pd, .rkey = rdmadev_mw_rkey(window->native), .type = type};
   return adopt(std::move(window), pd->context, {&self(pd)});
@@ -142,6 +143,7 @@ int ibv_dealloc_pd(ibv_pd* pd) { return destroy_checked(pd); }
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
   return result_or_null(
       [&]() -> ibv_mr* {
+        select_device(self(pd).device);
         auto region = std::make_unique<Mr>();
         region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
         region->access = native_access(access);

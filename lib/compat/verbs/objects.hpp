@@ -19,6 +19,7 @@ class Progress;
 struct Context final : verbs_context {
   Context() : verbs_context{} {}
 
+  const DeviceNumber device = selected_device();
   std::optional<DeviceUse> device_use{std::in_place};
   Mailbox<ibv_async_event> events;
   uint64_t last_port_event = 0;  // the serial number of the last that it was given
@@ -154,7 +155,11 @@ inline Srq& self(ibv_srq* srq) { return static_cast<Srq&>(*srq); }
 inline Qp& self(ibv_qp_ex* qp) { return static_cast<Qp&>(*qp); }
 inline Qp& self(ibv_qp* qp) { return self(reinterpret_cast<ibv_qp_ex*>(qp)); }
 
-inline void require_own(ibv_context* context) { require_own(self(context).events.origin()); }
+// It also selects the context's device.
+inline void require_own(ibv_context* context) {
+  require_own(self(context).events.origin());
+  select_device(self(context).device);
+}
 
 // These two let a null handle through.
 template <class Handle>
@@ -179,10 +184,12 @@ T* adopt(std::unique_ptr<T> resource, ibv_context* owner, const Uses& uses = {})
   return object;
 }
 
-// As self(), for a call that Linux would serve. It finds an object by its `handle` field.
+// As self(), for a call that Linux would serve. It finds an object by its `handle` field. This
+// selects the object's device.
 template <class Handle>
 auto& checked(Handle* object) {
   require_own(self(object).origin);
+  select_device(self(object).device);
   require(object->handle == self(object).kernel_handle, ENOENT,
           "the object's handle field has been overwritten");
   return self(object);

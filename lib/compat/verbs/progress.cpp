@@ -10,6 +10,7 @@
 
 #include "lib/compat/hidden_accesses.hpp"
 #include "lib/compat/origin.hpp"
+#include "lib/compat/verbs/counter_file.hpp"
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/reporting.hpp"
 #include "lib/compat/verbs/spin_forecast.hpp"
@@ -62,10 +63,11 @@ bool found_something(const std::function<bool()>& watcher) {
 
 }  // namespace
 
-Progress& progress() { return process_wide<Progress>(); }
+Progress& progress() { return per_device<Progress>(); }
 
 void Progress::run(rdmadev_device* device) {
   const HiddenAccesses hidden;
+  number_ = selected_device();
   card_ = dynamic_cast<rdmadev::emu::SteppedCard*>(&device->function());
   device_ = device;
   cpus_.emplace().follow_program(Clock::now());
@@ -104,7 +106,8 @@ void Progress::expect_sleep() {
   }
 }
 
-void Progress::send_posted() {
+void Progress::send_posted(DeviceNumber number) {
+  const DeviceScope on{number};
   const Uncancellable scope;
   const HiddenAccesses hidden;
   const int error = errno;
@@ -113,6 +116,7 @@ void Progress::send_posted() {
 }
 
 bool Progress::deliver_verbs_events() {
+  const DeviceScope on{number_};
   reporting::count_traffic(device_);
   return forward_events(device_);
 }
@@ -123,6 +127,7 @@ bool Progress::look() {
     if (is_verbose()) {
       look_for_stalls();
     }
+    refresh_counter_file();
     return deliver_verbs_events();
   });
   const std::lock_guard lock{watchers_mutex_};
@@ -139,7 +144,7 @@ bool Progress::program_is_polling() const {
 void Progress::stand_by() {
   rdmadev::emu::SteppedCard& card = *card_;
   const Clock::time_point start = Clock::now();
-  on_call_ = nullptr;
+  on_call_[number_] = nullptr;
   card.set_polled(true);
   is_standing_by_ = true;
   for (auto tick = first_standby_tick; !stopping_ && !expects_sleep_;
@@ -153,7 +158,7 @@ void Progress::stand_by() {
   }
   is_standing_by_ = false;
   card.set_polled(false);
-  on_call_ = this;
+  on_call_[number_] = this;
 
   const bool work_was_waiting = device_.load()->function().step();
   const Clock::time_point end = Clock::now();
@@ -167,7 +172,7 @@ void Progress::stand_by() {
 void Progress::serve_emulator() {
   // ARP, MADs and connections also advance in the program's polls, and the watchers must follow.
   device_.load()->management().on_work([card = card_.load()] { card->wake_sleeper(); });
-  on_call_ = this;
+  on_call_[number_] = this;
   pause_after_standby_ = shortest_pause_after_standby;
   Clock::time_point woken = Clock::now();
   Clock::time_point worked = woken;
@@ -195,7 +200,7 @@ void Progress::serve_emulator() {
       quiet_since = woken - now < sleep / 2 ? woken : quiet_since;
     }
   }
-  on_call_ = nullptr;
+  on_call_[number_] = nullptr;
 }
 
 // A card raises no interrupt, so the longer it has been quiet, the less often this looks.

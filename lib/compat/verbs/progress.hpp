@@ -1,4 +1,4 @@
-// The progress thread keeps the device going while the program does something else.
+// A device's progress thread keeps it going while the program does something else.
 //
 // An emulated card has no processor, so some thread must step it. The progress thread is in one of
 // two states:
@@ -14,6 +14,7 @@
 #include <rdmadev.h>
 #include <rte_cycles.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -21,6 +22,7 @@
 #include <optional>
 #include <vector>
 
+#include "lib/compat/selection.hpp"
 #include "lib/compat/verbs/progress_cpus.hpp"
 #include "lib/compat/verbs/reply_forecast.hpp"
 
@@ -43,15 +45,16 @@ class Progress {
   // The program polls, which steps an emulated card.
   void note_poll() {
     last_poll_.store(rte_rdtsc(), std::memory_order_relaxed);
-    posts_until_step_.store(0, std::memory_order_relaxed);
+    posts_[number_].until_step.store(0, std::memory_order_relaxed);
   }
   // The program has posted a send in standby. The first after a poll goes out at once, since the
   // next poll may be far off. Those that follow it go out in batches.
-  static void follow_post() {
-    const unsigned left = posts_until_step_.load(std::memory_order_relaxed);
-    posts_until_step_.store(left != 0 ? left - 1 : posts_per_step - 1, std::memory_order_relaxed);
+  static void follow_post(DeviceNumber number) {
+    std::atomic<unsigned>& until_step = posts_[number].until_step;
+    const unsigned left = until_step.load(std::memory_order_relaxed);
+    until_step.store(left != 0 ? left - 1 : posts_per_step - 1, std::memory_order_relaxed);
     if (left == 0) {
-      send_posted();
+      send_posted(number);
     }
   }
   // A CQ has been armed (1) or has fired (-1).
@@ -64,9 +67,11 @@ class Progress {
   // one, leaves a CQ armed.
   void expect_sleep();
 
-  // The process's instance while it is on call, and otherwise null.
-  static Progress* on_call() { return on_call_.load(std::memory_order_acquire); }
-  static void forget_in_forked_child() { on_call_ = nullptr; }
+  // The device's instance while it is on call, and otherwise null.
+  static Progress* on_call(DeviceNumber number) {
+    return on_call_[number].load(std::memory_order_acquire);
+  }
+  static void forget_in_forked_child() { std::ranges::fill(on_call_, nullptr); }
 
  private:
   friend class Shift;
@@ -86,7 +91,7 @@ class Progress {
     unsigned skips_after_failure = 0;
   };
 
-  static void send_posted();
+  static void send_posted(DeviceNumber number);
   bool look();
   bool deliver_verbs_events();
   bool program_is_polling() const;
@@ -94,9 +99,14 @@ class Progress {
   void serve_emulator();
   void serve_card();
 
-  static inline std::atomic<Progress*> on_call_ = nullptr;
-  alignas(64) static inline std::atomic<unsigned> posts_until_step_ = 0;
+  struct alignas(64) PostCount {
+    std::atomic<unsigned> until_step;
+  };
 
+  static inline std::array<std::atomic<Progress*>, most_devices> on_call_{};
+  static inline std::array<PostCount, most_devices> posts_{};
+
+  std::atomic<DeviceNumber> number_ = 0;
   std::atomic<rdmadev_device*> device_ = nullptr;
   std::atomic<rdmadev::emu::SteppedCard*> card_ = nullptr;  // null on a real card
   std::atomic<bool> stopping_ = false;
@@ -113,6 +123,7 @@ class Progress {
   alignas(64) std::atomic<uint64_t> last_poll_ = 0;
 };
 
+// The selected device's.
 Progress& progress();
 
 }  // namespace compat

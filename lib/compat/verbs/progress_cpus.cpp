@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "lib/compat/call.hpp"
@@ -21,11 +22,14 @@ cpu_set_t cpus_of(pid_t thread) noexcept {
 // what taskset or mpirun has granted.
 const cpu_set_t cpus_of_process = cpus_of(0);
 
+// These may have just one CPU too, and can share it.
+std::array<std::atomic<pid_t>, most_devices> progress_threads{};
+
 void remove_cpus_of_pinned_threads(cpu_set_t& cpus) {
   const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
   while (const dirent* const entry = threads ? readdir(threads.get()) : nullptr) {
     const auto thread = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
-    if (thread == 0 || thread == gettid()) {
+    if (thread == 0 || std::count(progress_threads.begin(), progress_threads.end(), thread) != 0) {
       continue;
     }
     if (cpu_set_t pinned = cpus_of(thread); CPU_COUNT(&pinned) == 1) {
@@ -38,6 +42,7 @@ void remove_cpus_of_pinned_threads(cpu_set_t& cpus) {
 }  // namespace
 
 ProgressCpus::ProgressCpus() : allowed_(cpus_of_process), chosen_(cpus_of(0)) {
+  progress_threads[selected_device()] = gettid();
   if (const char* const given = std::getenv(environment::progress_cpu)) {
     cpu_set_t cpus{};
     CPU_SET(std::strtoul(given, nullptr, 10), &cpus);

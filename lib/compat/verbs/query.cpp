@@ -6,6 +6,7 @@
 #include <rdmadev_mad.h>
 
 #include <climits>
+#include <mutex>
 
 #include "lib/compat/verbs/objects.hpp"
 
@@ -95,8 +96,13 @@ GidTable read_gid_table() {
 }
 
 const GidTable& gid_table() {
-  static const GidTable table = read_gid_table();
-  return table;
+  struct KnownTable {
+    std::once_flag is_read;
+    GidTable table;
+  };
+  KnownTable& known = per_device<KnownTable>();
+  std::call_once(known.is_read, [&] { known.table = read_gid_table(); });
+  return known.table;
 }
 
 }  // namespace

@@ -10,14 +10,18 @@ namespace {
 struct ReportedCounter {
   std::string_view name;
   std::atomic<uint64_t> RunReport::* total;
-  uint64_t reported = 0;
 };
 
 std::atomic<RunReport*> run_report = nullptr;
-std::array reported_counters{ReportedCounter{"emu_packets_sent", &RunReport::packets},
-                             ReportedCounter{"emu_retries", &RunReport::retries},
-                             ReportedCounter{"emu_failed_requests", &RunReport::errors}};
-std::atomic<rdmadev::Time> next_count;
+constexpr std::array reported_counters{ReportedCounter{"emu_packets_sent", &RunReport::packets},
+                                       ReportedCounter{"emu_retries", &RunReport::retries},
+                                       ReportedCounter{"emu_failed_requests", &RunReport::errors}};
+
+struct ReportedTraffic {
+  std::mutex mutex;
+  std::array<uint64_t, reported_counters.size()> values{};
+  std::atomic<rdmadev::Time> next_count;
+};
 
 // In the order of RunReport::object_kinds.
 template <class... Kinds>
@@ -35,29 +39,28 @@ void count_opening() {
   if (RunReport* const report = run_report) {
     ++report->openings;
   }
-  for (ReportedCounter& counter : reported_counters) {
-    counter.reported = 0;
-  }
+  per_device<ReportedTraffic>().values = {};
 }
 
 void count_traffic(rdmadev_device* device) {
-  struct CountingMutex : std::mutex {};
   using namespace std::chrono_literals;
   RunReport* const report = run_report;
   const rdmadev::Time now = rdmadev::Clock::now();
-  if (report == nullptr || (now < next_count.load() && !is_exiting())) {
+  ReportedTraffic& reported = per_device<ReportedTraffic>();
+  if (report == nullptr || (now < reported.next_count.load() && !is_exiting())) {
     return;
   }
-  const std::lock_guard lock{process_wide<CountingMutex>()};
+  const std::lock_guard lock{reported.mutex};
   for (const auto& [name, value] : device->function().own_counters()) {
     const auto counter = std::ranges::find(reported_counters, name, &ReportedCounter::name);
     // A reset of the card starts them again.
     if (counter != reported_counters.end()) {
-      report->*counter->total += value - std::min(value, std::exchange(counter->reported, value));
+      uint64_t& before = reported.values[counter - reported_counters.begin()];
+      report->*counter->total += value - std::min(value, std::exchange(before, value));
     }
   }
   // A process may be killed, and must by then have told of the run's first packet.
-  next_count = now + (report->packets == 0 ? 1ms : 100ms);
+  reported.next_count = now + (report->packets == 0 ? 1ms : 100ms);
 }
 
 void count_object(Resource& object, bool is_living) {

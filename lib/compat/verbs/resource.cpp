@@ -73,6 +73,7 @@ void set_uses(Resource& resource, const Uses& uses) {
 }
 
 void destroy(Resource& resource, const Call& call) {
+  select_device(resource.device);
   std::unique_lock lock{registry().mutex};
   require(resource.users == 0, EBUSY, "other objects still use it: destroy those first");
   if (resource.owner != &registry().orphans) {

@@ -31,6 +31,7 @@ struct Resource {
   virtual ClosingStage closing_stage() const { return ClosingStage::others; }
 
   Origin origin;
+  const DeviceNumber device = selected_device();
   Unacknowledged held_events;
   // What the kernel would know it by. Programs see it in the `handle` field.
   uint32_t kernel_handle = 0;

@@ -1,4 +1,4 @@
-// Opens the device when the program first needs it.
+// Opens each device when the program first needs it.
 #include "lib/compat/session.hpp"
 
 #include <fmt/core.h>
@@ -36,7 +36,6 @@ constexpr const char* thread_name = "rdmadev";
 thread_local bool is_progress_thread = false;
 
 struct Session {
-  std::mutex mutex;  // for opening and closing
   std::atomic<bool> has_tried = false;
   int error = 0;
   rdmadev_device* device = nullptr;
@@ -49,15 +48,27 @@ struct Session {
   std::atomic<unsigned> contexts = 0;
   // It has been used with no DeviceUse, so it is never closed.
   std::atomic<bool> stays_open = false;
-  bool has_eal = false;
+  bool needs_eal = false;
   bool is_further_member = false;
+  // The progress thread has been started, and has not been joined.
+  std::atomic<bool> is_running = false;
+  // It was open at the fork() that made this process, or an ancestor.
+  bool is_inherited = false;
 };
 
-Session& session() {
+struct Sessions {
+  std::mutex mutex;           // for opening and closing
+  std::optional<Origin> eal;  // once the hidden EAL has been started
+  std::array<Session, most_devices> of_device;
+};
+
+Sessions& sessions() {
   // Never destroyed: the program's threads may go on calling while it exits.
-  static auto* const instance = new Session;
+  static auto* const instance = new Sessions;
   return *instance;
 }
+
+Session& session() { return sessions().of_device[selected_device()]; }
 
 void tell(std::string_view text) {
   std::fprintf(stderr, "rdmadev: %.*s\n", static_cast<int>(text.size()), text.data());
@@ -117,26 +128,32 @@ int open_at_free_place(Session& session, const char* fabric, const std::string& 
 }
 
 void open_device(Session& session) {
-  if (!has_device()) {
+  const char* const spec = environment::value_for(environment::device, selected_device());
+  if (spec == nullptr) {
     give_up(ENODEV, "there is no device: start the program with rdmadev-run");
   }
   const char* const fabric = std::getenv(environment::fabric);
-  const char* const further = std::getenv(environment::further_device);
+  const char* const further =
+      environment::value_for(environment::further_device, selected_device());
   const bool has_further_places = fabric != nullptr && further != nullptr;
-  if (fork_count() != 0 && !has_further_places) {
+  if (session.is_inherited && !has_further_places) {
     give_up(ENODEV,
             "the device belongs to the parent process, which had it open at fork(): open it only "
             "after forking, or use threads");
   }
-  const std::string spec = std::getenv(environment::device);
   rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_ERR);
-  if (needs_eal(spec) && !std::exchange(session.has_eal, true)) {
+  session.needs_eal = needs_eal(spec);
+  if (session.needs_eal && sessions().eal && sessions().eal->is_inherited()) {
+    give_up(ENODEV, "port= needs the EAL, which belongs to the parent process");
+  }
+  if (session.needs_eal && !sessions().eal) {
+    sessions().eal.emplace();
     if (const std::string trouble = start_private_eal(); !trouble.empty()) {
       give_up(ENODEV, trouble);
     }
   }
   session.is_further_member = false;
-  const int opened = rdmadev_open(spec.c_str(), &session.device);
+  const int opened = rdmadev_open(spec, &session.device);
   insist(opened == -EBUSY && has_further_places ? open_at_free_place(session, fabric, further)
                                                 : opened);
   memory_monitor::start(session.device);
@@ -160,7 +177,7 @@ void close_device(Session& session) {
 }
 
 // The program's signals are for its own threads. The EAL's threads inherit this one's mask.
-void start_without_signals(pthread_t& thread, void* (*work)(void*)) {
+void start_without_signals(pthread_t& thread, void* (*work)(void*), void* argument) {
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
@@ -168,37 +185,42 @@ void start_without_signals(pthread_t& thread, void* (*work)(void*)) {
     sigdelset(&blocked, fault);
   }
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  const int error = pthread_create(&thread, nullptr, work, nullptr);
+  const int error = pthread_create(&thread, nullptr, work, argument);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   require(error == 0, error, "cannot start a thread");
 }
 
-// Whether the progress thread has been started, and has not been joined.
-std::atomic<bool> is_running = false;
+// Whether any device has been opened. Until then, exit() has nothing to stop.
+std::atomic<bool> has_started_any = false;
 
 // As a destructor it follows the program's own exit handlers, which may still wait for events. The
-// device stays open, since other threads may be using it. The kernel resets a card afterwards.
+// devices stay open, since other threads may be using them. The kernel resets a card afterwards.
 [[gnu::destructor]] void stop_at_exit() {
-  if (is_running) {
-    const Uncancellable scope;
-    progress().stop();
-    // A signal handler may have called exit() on a thread that holds a lock which it needs.
-    const timespec deadline{.tv_sec = std::time(nullptr) + 3};
-    pthread_timedjoin_np(session().thread, nullptr, &deadline);
+  if (!has_started_any) {
+    return;
+  }
+  const Uncancellable scope;
+  // A signal handler may have called exit() on a thread that holds a lock which a stop needs.
+  const timespec deadline{.tv_sec = std::time(nullptr) + 3};
+  for (const DeviceNumber number : all_devices()) {
+    if (const DeviceScope on{number}; session().is_running) {
+      progress().stop();
+    }
+  }
+  for (const Session& each : sessions().of_device) {
+    if (each.is_running) {
+      pthread_timedjoin_np(each.thread, nullptr, &deadline);
+    }
   }
 }
 
-// A daemon may look at the device, close it, fork, and open it in the child. Closing waits until
-// the fork, since many programs open and close it again and again, and a card takes seconds.
-void before_fork() {
-  Session& current = session();
-  current.mutex.lock();
-  if (current.contexts != 0 || current.stays_open || current.has_eal) {
+void close_if_unused(Session& current) {
+  if (current.contexts != 0 || current.stays_open || current.needs_eal) {
     return;
   }
   const Uncancellable scope;
   const HiddenAccesses hidden;
-  if (is_running.exchange(false)) {
+  if (current.is_running.exchange(false)) {
     progress().stop();
     pthread_join(current.thread, nullptr);
     progress().reset();
@@ -207,20 +229,35 @@ void before_fork() {
   current.has_tried = false;
 }
 
+// A daemon may look at a device, close it, fork, and open it in the child. Closing waits until
+// the fork, since many programs open and close it again and again, and a card takes seconds.
+void before_fork() {
+  sessions().mutex.lock();
+  for (const DeviceNumber number : all_devices()) {
+    const DeviceScope on{number};
+    close_if_unused(session());
+  }
+}
+
 void after_fork_in_child() {
   memory_monitor::stop_in_forked_child();
   Progress::forget_in_forked_child();
-  session().mutex.unlock();
-  if (session().device != nullptr || session().has_eal) {
-    ++forks_with_open_device;
-    is_running = false;
-    std::construct_at(&session());
+  sessions().mutex.unlock();
+  const auto is_open = [](const Session& each) { return each.device != nullptr || each.needs_eal; };
+  if (std::ranges::none_of(sessions().of_device, is_open)) {
+    return;
+  }
+  ++forks_with_open_device;
+  for (Session& each : sessions().of_device) {
+    const bool is_inherited = each.is_inherited || is_open(each);
+    std::construct_at(&each)->is_inherited = is_inherited;
   }
 }
 
 // The progress thread opens the device, so that an EAL changes nothing about the program's threads.
-void* run_progress_thread(void* /*unused*/) {
-  Session& started = session();
+void* run_progress_thread(void* its_session) {
+  Session& started = *static_cast<Session*>(its_session);
+  const DeviceScope on{static_cast<DeviceNumber>(&started - sessions().of_device.data())};
   pthread_setname_np(pthread_self(), thread_name);
   is_progress_thread = true;
   const int error = started.error = errno_of([&] {
@@ -241,17 +278,18 @@ void* run_progress_thread(void* /*unused*/) {
 void start_session(Session& started) {
   static std::once_flag once;
   std::call_once(once, [] {
-    pthread_atfork(before_fork, [] { session().mutex.unlock(); }, after_fork_in_child);
+    pthread_atfork(before_fork, [] { sessions().mutex.unlock(); }, after_fork_in_child);
   });
   sem_init(&started.has_finished_opening, 0, 0);
-  start_without_signals(started.thread, run_progress_thread);
+  has_started_any = true;
+  start_without_signals(started.thread, run_progress_thread, &started);
   // A signal interrupts the wait.
   while (sem_wait(&started.has_finished_opening) != 0) {
   }
   if (started.error != 0) {
     pthread_join(started.thread, nullptr);
   }
-  is_running = started.error == 0;
+  started.is_running = started.error == 0;
   // The heap may have room the next time.
   started.has_tried = started.error != ENOMEM;
 }
@@ -259,7 +297,7 @@ void start_session(Session& started) {
 Session& open_session() {
   Session& current = session();
   if (!current.has_tried || current.error != 0) {
-    const std::lock_guard lock{current.mutex};
+    const std::lock_guard lock{sessions().mutex};
     if (!current.has_tried) {
       start_session(current);
     }
@@ -273,13 +311,11 @@ Session& open_session() {
 unsigned fork_count() { return forks_with_open_device; }
 
 DeviceUse::DeviceUse() {
-  const std::lock_guard lock{session().mutex};
+  const std::lock_guard lock{sessions().mutex};
   ++session().contexts;
 }
 
-DeviceUse::~DeviceUse() { --session().contexts; }
-
-bool has_device() { return std::getenv(environment::device) != nullptr; }
+DeviceUse::~DeviceUse() { --sessions().of_device[device].contexts; }
 
 rdmadev_device* device() {
   if (session().contexts == 0 && !is_progress_thread) {
@@ -316,6 +352,7 @@ void explain(const char* reason) {
 
 unsigned rdmadev_compat_member_number() {
   const auto last_byte_of_ipv4_address = []() -> unsigned {
+    compat::select_device(0);
     const compat::DeviceUse use;
     rdmadev_gid gid;
     for (uint32_t index = 0; rdmadev_query_gid(compat::device(), index, &gid) == 0; ++index) {

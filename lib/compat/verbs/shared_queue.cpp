@@ -17,7 +17,7 @@ struct XrcFiles {
   std::map<Inode, std::weak_ptr<XrcDomain>> domains;
 };
 
-XrcFiles& xrc_files() { return process_wide<XrcFiles>(); }
+XrcFiles& xrc_files() { return per_device<XrcFiles>(); }
 
 }  // namespace
 

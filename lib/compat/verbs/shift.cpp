@@ -30,7 +30,7 @@ Shift::Shift(Progress& progress) : progress_(progress), memory_(progress.shifts_
     return;
   }
   // Progress::reset() relies on this look coming after the exchange.
-  if (Progress::on_call_ != &progress) {
+  if (Progress::on_call_[progress.number_] != &progress) {
     memory_.is_taken = false;
     return;
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "lib/compat/call.hpp"
+#include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/progress.hpp"
 
 namespace compat {
@@ -68,16 +69,26 @@ decltype(function) with_shift() {
   if (device_info().doorbell != RDMADEV_DOORBELL_TRAPPED) {
     return function;
   }
-  return [](auto... arguments) {
-    Progress* const progress = Progress::on_call();
-    if (progress != nullptr) {
-      return call_in_shift<verb, function>(*progress, arguments...);
+  return [](auto* queue, auto... arguments) {
+    const DeviceNumber number = self(queue).device;
+    const auto call = [&] {
+      Progress* const progress = Progress::on_call(number);
+      if (progress != nullptr) {
+        return call_in_shift<verb, function>(*progress, queue, arguments...);
+      }
+      const int result = function(queue, arguments...);
+      if (verb == Verb::send && result == 0) {
+        Progress::follow_post(number);
+      }
+      return result;
+    };
+    // Arming a CQ speaks to progress(). Posts and polls need no selected device.
+    if constexpr (verb == Verb::other && std::is_same_v<decltype(queue), ibv_cq*>) {
+      const DeviceScope on{number};
+      return call();
+    } else {
+      return call();
     }
-    const int result = function(arguments...);
-    if (verb == Verb::send && result == 0) {
-      Progress::follow_post();
-    }
-    return result;
   };
 }
 

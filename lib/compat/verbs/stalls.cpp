@@ -29,7 +29,7 @@ struct WatchedQps {
   Clock::time_point next_look;
 };
 
-WatchedQps& watched_qps() { return process_wide<WatchedQps>(); }
+WatchedQps& watched_qps() { return per_device<WatchedQps>(); }
 
 // Whether the program has waited in vain for the QP's newest request since the last look.
 bool is_stalled(Qp& qp, Sighting& last) {

@@ -4,28 +4,18 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <fstream>
 #include <mutex>
 
 #include "lib/compat/call.hpp"
 #include "lib/compat/link_rate.hpp"
 #include "lib/compat/name_table.hpp"
 #include "lib/compat/verbs/query.hpp"
+#include "lib/compat/verbs/replace_file.hpp"
 
 namespace compat {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A reader sees the old line or the new one, and never a part.
-void write_attribute(const fs::path& file, std::string_view line) {
-  const fs::path draft = fs::path{file}.replace_filename(".draft");
-  fs::create_directories(file.parent_path());
-  require(static_cast<bool>(std::ofstream{draft} << line << '\n'
-                                                 << std::flush),
-          EIO, "--sysfs cannot write its files");
-  fs::rename(draft, file);
-}
 
 std::string guid_text(__be64 guid) {
   const uint64_t value = be64toh(guid);
@@ -37,9 +27,9 @@ std::string guid_text(__be64 guid) {
 void show_pci_function(const fs::path& folder) {
   const rdmadev_info& info = device_info();
   if (info.doorbell == RDMADEV_DOORBELL_TRAPPED) {
-    write_attribute(folder / "numa_node", std::to_string(info.numa_node));
-    write_attribute(folder / "vendor", fmt::format("{:#06x}", info.vendor_id));
-    write_attribute(folder / "device", fmt::format("{:#06x}", info.device_id));
+    replace_file(folder / "numa_node", std::to_string(info.numa_node));
+    replace_file(folder / "vendor", fmt::format("{:#06x}", info.vendor_id));
+    replace_file(folder / "device", fmt::format("{:#06x}", info.device_id));
   } else if (!is_symlink(folder)) {
     fs::create_symlink(fs::path{"/sys/bus/pci/devices"} / info.name, folder);
   }
@@ -47,12 +37,12 @@ void show_pci_function(const fs::path& folder) {
 
 void show_adapter(const fs::path& folder) {
   const ibv_device_attr attr = describe_device().orig_attr;
-  write_attribute(folder / "node_type", "1: CA");
-  write_attribute(folder / "node_guid", guid_text(attr.node_guid));
-  write_attribute(folder / "sys_image_guid", guid_text(attr.sys_image_guid));
-  write_attribute(folder / "fw_ver", attr.fw_ver);
-  write_attribute(folder / "hca_type", adapter_type());
-  write_attribute(folder / "hw_rev", fmt::format("{:#x}", attr.hw_ver));
+  replace_file(folder / "node_type", "1: CA");
+  replace_file(folder / "node_guid", guid_text(attr.node_guid));
+  replace_file(folder / "sys_image_guid", guid_text(attr.sys_image_guid));
+  replace_file(folder / "fw_ver", attr.fw_ver);
+  replace_file(folder / "hca_type", adapter_type());
+  replace_file(folder / "hw_rev", fmt::format("{:#x}", attr.hw_ver));
   show_pci_function(folder / "device");
 }
 
@@ -71,30 +61,29 @@ void show_link(const fs::path& folder, const ibv_port_attr& port) {
                                               {7, "Phy Test"}},
                                              port.phys_state, "<unknown>");
   const LinkRate rate = link_rate_of(port);
-  write_attribute(folder / "state", fmt::format("{}: {}", static_cast<int>(port.state), state));
-  write_attribute(folder / "phys_state", fmt::format("{}: {}", port.phys_state, physical_state));
-  write_attribute(folder / "rate", fmt::format("{} Gb/sec ({}X {})", rate.tenths_of_gbps / 10.0,
-                                               rate.lanes, rate.lane_speed));
-  write_attribute(folder / "link_layer", is_infiniband() ? "InfiniBand" : "Ethernet");
-  write_attribute(folder / "lid", fmt::format("{:#x}", port.lid));
-  write_attribute(folder / "lid_mask_count", std::to_string(port.lmc));
-  write_attribute(folder / "sm_lid", fmt::format("{:#x}", port.sm_lid));
-  write_attribute(folder / "sm_sl", std::to_string(port.sm_sl));
-  write_attribute(folder / "cap_mask", fmt::format("{:#010x}", port.port_cap_flags));
+  replace_file(folder / "state", fmt::format("{}: {}", static_cast<int>(port.state), state));
+  replace_file(folder / "phys_state", fmt::format("{}: {}", port.phys_state, physical_state));
+  replace_file(folder / "rate", fmt::format("{} Gb/sec ({}X {})", rate.tenths_of_gbps / 10.0,
+                                            rate.lanes, rate.lane_speed));
+  replace_file(folder / "link_layer", is_infiniband() ? "InfiniBand" : "Ethernet");
+  replace_file(folder / "lid", fmt::format("{:#x}", port.lid));
+  replace_file(folder / "lid_mask_count", std::to_string(port.lmc));
+  replace_file(folder / "sm_lid", fmt::format("{:#x}", port.sm_lid));
+  replace_file(folder / "sm_sl", std::to_string(port.sm_sl));
+  replace_file(folder / "cap_mask", fmt::format("{:#010x}", port.port_cap_flags));
 }
 
 void show_tables(const fs::path& folder, const ibv_port_attr& port) {
   for (int index = 0; index < port.gid_tbl_len; ++index) {
     const ibv_gid_entry entry = describe_gid(only_port, index);
-    write_attribute(folder / "gids" / std::to_string(index),
-                    fmt::format("{}:{}", guid_text(entry.gid.global.subnet_prefix),
-                                guid_text(entry.gid.global.interface_id)));
-    write_attribute(folder / "gid_attrs/types" / std::to_string(index),
-                    entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+    replace_file(folder / "gids" / std::to_string(index),
+                 fmt::format("{}:{}", guid_text(entry.gid.global.subnet_prefix),
+                             guid_text(entry.gid.global.interface_id)));
+    replace_file(folder / "gid_attrs/types" / std::to_string(index),
+                 entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
   }
   for (int index = 0; index < port.pkey_tbl_len; ++index) {
-    write_attribute(folder / "pkeys" / std::to_string(index),
-                    fmt::format("{:#06x}", pkey_at(index)));
+    replace_file(folder / "pkeys" / std::to_string(index), fmt::format("{:#06x}", pkey_at(index)));
   }
 }
 
