@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "apps/common/failure.hpp"
 
@@ -38,6 +39,67 @@ std::string row(int depth, std::string_view name, const Value& value) {
                      value);
 }
 
+// One text, unless the two directions differ.
+std::string each_way(const std::string& rx, const std::string& tx) {
+  return rx == tx ? rx : fmt::format("rx {}, tx {}", rx, tx);
+}
+
+std::string priority_list(uint8_t bits) {
+  std::vector<unsigned> priorities;
+  for (unsigned priority = 0; bits >> priority != 0; ++priority) {
+    if ((bits >> priority & 1) != 0) {
+      priorities.push_back(priority);
+    }
+  }
+  return priorities.empty() ? "off" : fmt::format("{}", fmt::join(priorities, ","));
+}
+
+// As "0-7:0 8-15:1 16:3".
+std::string dscp_runs(std::span<const uint8_t> priorities) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < priorities.size(); first = ++last) {
+    while (last + 1 < priorities.size() && priorities[last + 1] == priorities[first]) {
+      ++last;
+    }
+    runs.push_back(first == last ? fmt::format("{}:{}", first, priorities[first])
+                                 : fmt::format("{}-{}:{}", first, last, priorities[first]));
+  }
+  return fmt::format("{}", fmt::join(runs, " "));
+}
+
+// The rows bear the names of the device keys, and the counters those of ethtool -S.
+std::string describe_ethernet(const rdmadev_ethernet_info& port, uint32_t speed_mbps) {
+  constexpr std::array fec_names = {"auto", "off", "baser", "rs", "llrs"};
+  const auto on_off = [](uint8_t flag) { return flag != 0 ? "on" : "off"; };
+  std::string text =
+      row(2, "speed", speed_mbps != 0 ? fmt::format("{} Mb/s", speed_mbps) : "unknown");
+  if ((port.known & RDMADEV_ETHERNET_LINK_MODES) != 0) {
+    const std::span speeds{port.speeds_mbps, std::ranges::find(port.speeds_mbps, 0U)};
+    text += row(2, "allowed_speeds", fmt::format("{}", fmt::join(speeds, " ")));
+    text += row(2, "autoneg", on_off(port.autoneg));
+  }
+  if ((port.known & RDMADEV_ETHERNET_FEC) != 0) {
+    text += row(2, "fec", fec_names.at(port.fec));
+    text += row(2, "active_fec",
+                port.active_fec == RDMADEV_FEC_AUTO ? "unknown" : fec_names.at(port.active_fec));
+  }
+  if ((port.known & RDMADEV_ETHERNET_FLOW_CONTROL) != 0) {
+    text += row(2, "pfc", each_way(priority_list(port.pfc_rx), priority_list(port.pfc_tx)));
+    text += row(2, "global_pause", each_way(on_off(port.pause_rx), on_off(port.pause_tx)));
+  }
+  if ((port.known & RDMADEV_ETHERNET_TRUST) != 0) {
+    text += row(2, "trust", port.trust == RDMADEV_TRUST_DSCP ? "dscp" : "pcp");
+  }
+  text += row(2, "dscp_map", dscp_runs(port.dscp_priority));
+  if ((port.known & RDMADEV_ETHERNET_PAUSE_COUNTS) != 0) {
+    text += row(2, "rx_pause_ctrl_phy", port.rx_pause_ctrl_phy);
+    text += row(2, "tx_pause_ctrl_phy", port.tx_pause_ctrl_phy);
+    text += row(2, "rx_prio0-7_pause", fmt::format("{}", fmt::join(port.rx_prio_pause, " ")));
+    text += row(2, "tx_prio0-7_pause", fmt::format("{}", fmt::join(port.tx_prio_pause, " ")));
+  }
+  return text;
+}
+
 std::string describe_port(const Device& device) {
   constexpr std::array states = {"DOWN", "INIT", "ARMED", "ACTIVE"};
   const rdmadev_port_info port = device.port();
@@ -48,6 +110,9 @@ std::string describe_port(const Device& device) {
   text += row(2, "link_layer", ethernet ? "Ethernet" : "InfiniBand");
   text += ethernet ? row(2, "mac", fmt::format("{:02x}", fmt::join(port.mac, ":")))
                    : row(2, "port_lid", port.lid);
+  if (ethernet) {
+    text += describe_ethernet(device.ethernet(), port.speed_mbps);
+  }
   for (uint32_t index = 0; index < port.gid_count; ++index) {
     rdmadev_gid gid{};
     check(rdmadev_query_gid(device.handle(), index, &gid));

@@ -38,6 +38,12 @@ rdmadev_port_info Device::port() const {
   return port;
 }
 
+rdmadev_ethernet_info Device::ethernet() const {
+  rdmadev_ethernet_info ethernet{.size = sizeof ethernet};
+  check(rdmadev_query_ethernet(handle_, &ethernet));
+  return ethernet;
+}
+
 rdmadev_path Device::path() const {
   const rdmadev_port_info own = port();
   rdmadev_path path{.dlid = own.lid};

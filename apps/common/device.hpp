@@ -1,7 +1,7 @@
 // An RDMA device with one protection domain. It owns all that is made on it, buffers too.
 #pragma once
 
-#include <rdmadev.h>
+#include <rdmadev_ethernet.h>
 
 #include <array>
 #include <chrono>
@@ -43,6 +43,8 @@ class Device {
   rdmadev_pd* pd() const { return pd_; }
   const rdmadev_info& info() const { return info_; }
   rdmadev_port_info port() const;
+  // For an Ethernet port.
+  rdmadev_ethernet_info ethernet() const;
   // How a neighbour reaches its first address.
   rdmadev_path path() const;
 

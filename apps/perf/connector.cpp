@@ -50,6 +50,9 @@ rdmadev_cm_id* Connector::create_id(bool datagram, Call* call) {
   check(
       rdmadev_cm_create_id(channel_, datagram ? RDMADEV_CM_PS_UDP : RDMADEV_CM_PS_TCP, call, &id));
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MAX_MTU, mtu_));
+  if (options_.tos != 0) {
+    check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_TOS, options_.tos));
+  }
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_ACK_TIMEOUT, options_.qp_timeout));
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, response_timeout));
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MIN_RNR_TIMER, 1));

@@ -200,6 +200,7 @@ rdmadev_qp_attr Endpoint::attributes_for(const Address& peer) const {
                        .rnr_retry = 7};
   std::ranges::copy(peer.gid, attr.path.dgid.raw);
   std::ranges::copy(peer.mac, attr.path.dmac);
+  device_.mark(attr.path, options_.tos);
   return attr;
 }
 

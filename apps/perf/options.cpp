@@ -81,6 +81,10 @@ void add_traffic_options(CLI::App& app, Options& options, std::string& srq) {
       ->check(CLI::Range(1, 4096).description(""));
   app.add_option("--mtu", options.mtu, "Path MTU (the largest that both ports have)")
       ->check(CLI::IsMember({256, 512, 1024, 2048, 4096}));
+  app.add_option("--tos", options.tos,
+                 "The IP type of service of its packets: 4 times the DSCP (0)")
+      ->check(CLI::Range(0, UINT8_MAX).description(""))
+      ->type_name("N");
   app.add_option("--srq", srq, "Send tests: receive through a shared queue")
       ->check(CLI::IsMember(srq_names));
   app.add_flag("--ud", options.ud, "Send tests: use unreliable datagrams");
@@ -217,6 +221,9 @@ void check_combination(const Options& options) {
   if (test.has(Test::bare_wire) && options.emu != Options{}.emu) {
     fail("{} uses no emulator, so --emu does not apply", test.name);
   }
+  if (test.has(Test::bare_wire) && options.tos != 0) {
+    fail("{} sends no IP packets, so --tos does not apply", test.name);
+  }
   if (test.has(Test::bare_wire) && options.via != "memif") {
     fail("{} times a bare port, which a fabric lacks: use --via memif", test.name);
   }
@@ -293,6 +300,7 @@ std::map<std::string, std::string> Options::shared() const {
           {"--histogram", on_off(histogram)},
           {"--depth", std::to_string(depth)},
           {"--mtu", mtu == 0 ? "unset" : std::to_string(mtu)},
+          {"--tos", std::to_string(tos)},
           {"--srq", srq_name == srq_names.end() ? "unset" : srq_name->first},
           {"--ud", on_off(ud)},
           {"--cm", on_off(cm)},

@@ -25,6 +25,7 @@ struct Options {
   bool bidir = false;
   uint32_t depth = 256;
   uint32_t mtu = 0;  // 0 takes the largest that both ports have
+  unsigned tos = 0;
   Srq srq = Srq::none;
   bool ud = false;
   bool verify = false;

@@ -66,6 +66,7 @@ class MadSide : public Side, private Link {
     peer_.path.dlid = peer.lid;
     std::ranges::copy(peer.gid, peer_.path.dgid.raw);
     std::ranges::copy(peer.mac, peer_.path.dmac);
+    device_.mark(peer_.path, options_.tos);
   }
 
   void disconnect() override { check(rdmadev_mad_unregister(agent_)); }

@@ -104,12 +104,25 @@ uint32_t rdmadev_cm_id::offered_mtu() const {
   return std::bit_floor(std::min(route_.mtu, limit));
 }
 
+// On Ethernet the type of service also gives the priority. Linux's iboe_tos_to_sl() looks it up in
+// the interface's egress map or traffic classes. There is no interface here, so the port's DSCP map
+// serves, and the VLAN tag agrees with what a port that trusts DSCP makes of the packet.
+void rdmadev_cm_id::apply_type_of_service(rdmadev_path& path) const {
+  if (!options_[RDMADEV_CM_OPT_TOS] && is_in(State::request_received)) {
+    return;
+  }
+  path.traffic_class = options_[RDMADEV_CM_OPT_TOS].value_or(path.traffic_class);
+  if (manager.net() != nullptr) {
+    path.sl = manager.device().hca().dscp_map()[path.traffic_class >> 2];
+  }
+}
+
 // Only what the application has set, so that a server otherwise follows its client.
 void rdmadev_cm_id::apply_options(Terms& terms) const {
   const auto apply = [this](rdmadev_cm_option which, uint8_t& value) {
     value = options_[which].value_or(value);
   };
-  apply(RDMADEV_CM_OPT_TOS, terms.route.peer.path.traffic_class);
+  apply_type_of_service(terms.route.peer.path);
   apply(RDMADEV_CM_OPT_ACK_TIMEOUT, terms.ack_timeout);
   apply(RDMADEV_CM_OPT_RESPONSE_TIMEOUT, terms.response_timeout);
   apply(RDMADEV_CM_OPT_RETRIES, terms.max_retries);
@@ -117,10 +130,14 @@ void rdmadev_cm_id::apply_options(Terms& terms) const {
 
 rdmadev_cm_info rdmadev_cm_id::describe() const {
   const Route& route = connection_ != nullptr ? connection_->route : route_;
+  rdmadev_path path = route.peer.path;
+  if (connection_ == nullptr) {
+    apply_type_of_service(path);
+  }
   return {.path_mtu = connection_ != nullptr ? route.mtu : offered_mtu(),
           .local = local_ ? local_->write() : sockaddr_storage{},
           .remote = remote_ ? remote_->write() : sockaddr_storage{},
-          .path = route.peer.path};
+          .path = path};
 }
 
 Result<> rdmadev_cm_id::bind(const SocketAddress& address) {

@@ -65,6 +65,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   }
   uint32_t option(rdmadev_cm_option which) const;
   uint32_t offered_mtu() const;
+  void apply_type_of_service(rdmadev_path& path) const;
   void apply_options(rdmadev::cm::Terms& terms) const;
   void reserve_events(size_t count);
   void post(const rdmadev::cm::News& news);

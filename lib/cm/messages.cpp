@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
+#include "lib/rdmadev/ethernet_settings.hpp"
 
 namespace rdmadev::cm {
 
@@ -41,7 +42,6 @@ void write_path(View<CmReq> request, const Route& route) {
 
 // The way back is that of the packet, whatever addresses the request claims.
 void read_path(ConstView<CmReq> request, Route& route) {
-  constexpr uint8_t ethernet_priorities = 8;
   rdmadev_path& path = route.peer.path;
   route.mtu = mtu_bytes(request.get(CmReq::mtu));
   path.flow_label = request.get(CmReq::flow_label);

@@ -1,4 +1,4 @@
-// ARP (RFC 826), ICMP (RFC 792 and 4443) and neighbour discovery (RFC 4861).
+// ARP (RFC 826), ICMP (RFC 792 and 4443), neighbour discovery (RFC 4861) and MLD (RFC 3810).
 #pragma once
 
 #include <rte_ip.h>
@@ -34,8 +34,12 @@ struct Icmp {
   static constexpr uint8_t echo_request = 8;
   static constexpr uint8_t echo_request_v6 = 128;
   static constexpr uint8_t echo_reply_v6 = 129;
+  static constexpr uint8_t listener_query = 130;
+  static constexpr uint8_t listener_report = 131;
+  static constexpr uint8_t listener_done = 132;
   static constexpr uint8_t solicitation = 135;
   static constexpr uint8_t advertisement = 136;
+  static constexpr uint8_t listener_report_v2 = 143;
 
   // An advertisement's flags.
   static constexpr uint8_t solicited = 0x40;
@@ -66,6 +70,52 @@ struct MacOption {
   wire::Mac mac;
 };
 static_assert(sizeof(MacOption) == 8);
+
+// Any message of MLD's version 1, and the start of a query of version 2.
+struct Mld {
+  static constexpr uint8_t hop_limit = 1;
+  // The least by which a query of version 2 is longer.
+  static constexpr size_t version_2_extra = 4;
+
+  uint8_t type;
+  uint8_t code;
+  uint16_t checksum;
+  Be16 max_response_code;
+  uint16_t reserved;
+  wire::Gid group;  // zero in a query for all groups
+};
+static_assert(sizeof(Mld) == 24);
+
+// Of version 2. The records follow it.
+struct MldReport {
+  uint8_t type;
+  uint8_t code;
+  uint16_t checksum;
+  uint16_t reserved;
+  Be16 records;
+};
+
+struct MldRecord {
+  static constexpr uint8_t mode_is_exclude = 2;
+  static constexpr uint8_t change_to_include = 3;
+  static constexpr uint8_t change_to_exclude = 4;
+
+  uint8_t type;
+  uint8_t auxiliary_words;
+  Be16 sources;
+  wire::Gid group;
+};
+static_assert(sizeof(MldRecord) == 20);
+
+// The first eight bytes of IPv6's hop-by-hop header.
+struct HopByHop {
+  uint8_t next_header;
+  uint8_t more_units;  // of this structure's size
+  std::array<uint8_t, 6> options;
+};
+
+// What precedes every MLD message: the Router Alert option (RFC 2711), and padding.
+inline constexpr HopByHop mld_router_alert{IPPROTO_ICMPV6, 0, {5, 2, 0, 0, 1, 0}};
 
 constexpr wire::Gid solicited_node_group(const wire::Gid& ip) {
   return {0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, ip[13], ip[14], ip[15]};

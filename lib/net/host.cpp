@@ -40,6 +40,16 @@ bool find_mac_option(Host::Bytes options, uint8_t type, std::optional<Mac>& mac)
   return options.empty();
 }
 
+// Removes the hop-by-hop header, which an MLD query has, and gives the protocol that follows it.
+std::optional<uint8_t> skip_hop_by_hop(Host::Bytes& payload) {
+  const auto header = take<HopByHop>(payload);
+  if (!header || header->more_units * sizeof(HopByHop) > payload.size()) {
+    return std::nullopt;
+  }
+  payload = payload.subspan(header->more_units * sizeof(HopByHop));
+  return header->next_header;
+}
+
 }  // namespace
 
 Host::Host(Interface interface, Transmit transmit)
@@ -48,6 +58,15 @@ Host::Host(Interface interface, Transmit transmit)
       neighbours_([this](const Gid& neighbour) { ask_for(neighbour); }) {
   interface_.addresses.reserve(max_addresses);
   announcements_left_.fill(announcements);
+  report_groups();
+}
+
+void Host::report_groups() {
+  for (size_t index = 0; index < interface_.addresses.size(); ++index) {
+    if (!interface_.addresses[index].is_removed) {
+      reports_.note_change(index);
+    }
+  }
 }
 
 std::vector<Mac> Host::groups(const Interface& interface) {
@@ -67,13 +86,18 @@ void Host::set_address(size_t index, const Address& address) {
   interface_.addresses.resize(std::max(interface_.addresses.size(), index + 1));
   interface_.addresses[index] = address;
   announcements_left_.at(index) = address.is_removed ? 0 : announcements;
+  reports_.note_change(index);
   if (!address.is_removed) {
     next_announcement_ = {};
   }
 }
 
 bool Host::step(Time now) {
-  bool announces = false;
+  std::optional<GroupReports::Report> report = reports_.next(now);
+  bool announces = report.has_value();
+  if (report) {
+    send_report(*std::move(report));
+  }
   if (now >= next_announcement_) {
     next_announcement_ = now + announcement_interval;
     for (size_t index = 0; index < interface_.addresses.size(); ++index) {
@@ -208,16 +232,24 @@ Host::Verdict Host::take_ipv6(const Mac& from, Bytes packet, Time now) {
       wire::is_ipv4(ip->source) || wire::is_ipv4(ip->destination)) {
     return Verdict::malformed;
   }
-  if (ip->next_header != IPPROTO_ICMPV6) {
-    return Verdict::ignored;
+  Bytes message = packet.first(ip->payload_length);
+  const std::optional<uint8_t> protocol =
+      ip->next_header == IPPROTO_HOPOPTS ? skip_hop_by_hop(message) : ip->next_header;
+  if (protocol != IPPROTO_ICMPV6) {
+    return protocol ? Verdict::ignored : Verdict::malformed;
   }
-  const Bytes message = packet.first(ip->payload_length);
   if (message.size() < sizeof(Icmp) || icmpv6_checksum(message, ip->source, ip->destination) != 0) {
     return Verdict::malformed;
   }
   if (message[0] == Icmp::solicitation || message[0] == Icmp::advertisement) {
     return ip->hop_limit == Discovery::hop_limit ? take_discovery(from, ip->source, message, now)
                                                  : Verdict::malformed;
+  }
+  if (message[0] == Icmp::listener_query) {
+    // Only a querier on the link is heard (RFC 3810, 6.2).
+    const bool is_local = ip->hop_limit == Mld::hop_limit && is_link_local(ip->source) &&
+                          ip->next_header == IPPROTO_HOPOPTS;
+    return is_local && reports_.take_query(message, now) ? Verdict::handled : Verdict::malformed;
   }
   if (message[0] != Icmp::echo_request_v6 || !interface_.index_of(ip->destination) ||
       !is_unicast(ip->source)) {
@@ -305,6 +337,20 @@ void Host::send_icmpv6(reserve::Vector<uint8_t> message, const Gid& source, cons
        bytes_of(wire::Grh{6U << 28, static_cast<uint16_t>(message.size()), IPPROTO_ICMPV6, hops,
                           source, destination}),
        message);
+}
+
+// The source must be link-local, whatever addresses the port has, so it is the one of its MAC.
+void Host::send_report(GroupReports::Report report) {
+  const Gid source = wire::link_local_gid(wire::guid_of(interface_.mac));
+  store(&report.message[offsetof(Icmp, checksum)],
+        icmpv6_checksum(report.message, source, report.destination));
+  const struct {
+    wire::Grh ip;
+    HopByHop options;
+  } header{{6U << 28, static_cast<uint16_t>(sizeof(HopByHop) + report.message.size()),
+            IPPROTO_HOPOPTS, Mld::hop_limit, source, report.destination},
+           mld_router_alert};
+  send(mac_of_group(report.destination), wire::ether_type_ipv6, bytes_of(header), report.message);
 }
 
 void Host::send(const Mac& to, uint16_t ether_type, Bytes header, Bytes payload) {

@@ -1,9 +1,10 @@
-// ARP, IPv6 neighbour discovery and ping. It takes frames and the time, and gives frames.
+// ARP, IPv6 neighbour discovery, MLD and ping. It takes frames and the time, and gives frames.
 #pragma once
 
 #include <span>
 
 #include "lib/net/counters.hpp"
+#include "lib/net/group_reports.hpp"
 #include "lib/net/neighbours.hpp"
 
 namespace rdmadev::net {
@@ -31,6 +32,9 @@ class Host {
   // marked as removed, the next steps announce it. It allocates nothing.
   void set_address(size_t index, const Address& address);
 
+  // For a link that has come up: the switch has forgotten the port's groups.
+  void report_groups();
+
   const Interface& interface() const { return interface_; }
   const Counters& counters() const { return counters_; }
 
@@ -52,11 +56,13 @@ class Host {
                       const Gid& destination, const Mac& to);
   void send_icmpv6(reserve::Vector<uint8_t> message, const Gid& source, const Gid& destination,
                    const Mac& to);
+  void send_report(GroupReports::Report report);
   void send(const Mac& to, uint16_t ether_type, Bytes header, Bytes payload = {});
 
   Interface interface_;
   Transmit transmit_;
   Neighbours neighbours_;
+  GroupReports reports_{interface_};
   std::array<uint8_t, max_addresses> announcements_left_{};  // by GID index
   Time next_announcement_{};
   Counters counters_{};

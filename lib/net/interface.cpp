@@ -16,9 +16,9 @@ bool holds(const Address& subnet, const Gid& ip) {
                       subnet.prefix_length);
 }
 
-bool is_link_local(const Gid& ip) { return holds({{0xfe, 0x80}, 10}, ip); }
-
 }  // namespace
+
+bool is_link_local(const Gid& ip) { return holds({{0xfe, 0x80}, 10}, ip); }
 
 std::optional<uint8_t> Interface::index_of(const Gid& ip) const {
   const auto found = std::ranges::find(addresses, ip, &Address::ip);

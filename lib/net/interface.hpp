@@ -38,6 +38,7 @@ struct Interface {
 // Neither a group, a broadcast nor the unspecified address.
 bool is_unicast(const Gid& ip);
 bool is_unicast(const Mac& mac);
+bool is_link_local(const Gid& ip);
 std::string to_text(const Gid& ip);
 
 }  // namespace rdmadev::net

@@ -1,1 +1,3 @@
-core_parts += {'net': files('host.cpp', 'interface.cpp', 'neighbours.cpp', 'net.cpp')}
+core_parts += {'net': files(
+  'group_reports.cpp', 'host.cpp', 'interface.cpp', 'neighbours.cpp', 'net.cpp',
+)}

@@ -143,6 +143,10 @@ bool Net::step(Time now) {
   if (frames_.device.has_failed()) {
     return false;
   }
+  if (const uint32_t count = frames_.device.activations();
+      std::exchange(activations_seen_, count) != count) {
+    host_.report_groups();
+  }
   unsigned received = 0;
   for (Host::Bytes frame; received < most_per_step && !(frame = frames_.receive()).empty();
        ++received) {

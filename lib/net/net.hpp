@@ -33,6 +33,7 @@ class Net final : public Task {
 
   FrameQueue& frames_;
   Host host_;
+  uint32_t activations_seen_ = frames_.device.activations();
   ShownCounters counters_{static_cast<rdmadev_device&>(frames_.device), host_.counters()};
 };
 

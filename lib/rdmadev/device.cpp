@@ -238,6 +238,9 @@ void Device::raise(Object& source, const rdmadev_event& event) {
 }
 
 void Device::report(rdmadev_event_type type) {
+  if (type == RDMADEV_EVENT_PORT_ACTIVE) {
+    ++activations_;
+  }
   events_.push(type);
   for (rdmadev_event_channel& channel : channels_) {
     channel.events.push(type);

@@ -52,6 +52,8 @@ class Device {
   // Whether start() could reset the PCI function.
   bool was_reset() const { return was_reset_; }
   bool has_failed() const { return has_failed_; }
+  // How often the port has become active.
+  uint32_t activations() const { return activations_; }
   // Whether close() is destroying the objects that are left.
   bool is_closing() const { return is_closing_; }
   PciFunction& function() { return *function_; }
@@ -171,6 +173,7 @@ class Device {
   IntrusiveList<rdmadev_event_channel> channels_;
   std::optional<Error> failure_;
   std::atomic<bool> has_failed_ = false;
+  std::atomic<uint32_t> activations_ = 0;
   HealthTimer removal_timer_;
   Settings settings_{};
   rdmadev_info info_{};

@@ -30,6 +30,19 @@ int rdmadev_query_port(rdmadev_device* dev, rdmadev_port_info* info) {
   });
 }
 
+int rdmadev_query_ethernet(rdmadev_device* dev, rdmadev_ethernet_info* info) {
+  return api_call(__func__, {dev, info}, [&]() -> Result<> {
+    const auto lock = dev->lock();
+    if (dev->port().link_layer != RDMADEV_LINK_LAYER_ETHERNET) {
+      return fail(EOPNOTSUPP, "{} has an InfiniBand port", dev->info().name);
+    }
+    rdmadev_ethernet_info port{};
+    std::ranges::copy(dev->hca().dscp_map(), port.dscp_priority);
+    RDMADEV_TRY(dev->hca().query_ethernet(port));
+    return write_sized(*info, port);
+  });
+}
+
 int rdmadev_query_gid(rdmadev_device* dev, uint32_t index, rdmadev_gid* gid) {
   return api_call(__func__, {dev, gid}, [&]() -> Result<> {
     const auto lock = dev->lock();

@@ -5,6 +5,7 @@ core_parts += {'rdmadev': files(
   'counters_api.cpp',
   'device.cpp',
   'device_api.cpp',
+  'ethernet_settings.cpp',
   'event_api.cpp',
   'event_descriptor.cpp',
   'event_queue.cpp',

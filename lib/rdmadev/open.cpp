@@ -42,6 +42,12 @@ Result<std::unique_ptr<PciFunction>> open_card(DeviceArgs& args, const Pmd& pmd,
   return open_vfio_function(args.name(), settings.blueflame ? pmd.blueflame_bar : std::nullopt);
 }
 
+// To the driver, the link's MTU looks like any other that it is asked to set.
+Result<std::unique_ptr<PciFunction>> open_emulator(DeviceArgs& args, const Pmd& pmd,
+                                                   Settings& settings) {
+  return pmd.emulate(args, settings.mtu_is_given ? nullptr : &settings.ethernet_mtu);
+}
+
 Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
   DeviceArgs args = RDMADEV_TRY(DeviceArgs::parse(spec));
   Settings settings = RDMADEV_TRY(Settings::take(args));
@@ -50,8 +56,12 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
   if (pmd->loads_firmware) {
     settings.firmware_file = RDMADEV_TRY(args.take("firmware_file")).value_or("");
   }
-  auto device = std::make_unique<rdmadev_device>(
-      RDMADEV_TRY(emulated ? pmd->emulate(args) : open_card(args, *pmd, settings)));
+  if (!pmd->sets_up_ethernet && !settings.ethernet.given_key.empty()) {
+    return fail(EOPNOTSUPP, "{}: the {} driver cannot set {}=, which is for ConnectX-4 and later",
+                args.name(), pmd->name, settings.ethernet.given_key);
+  }
+  auto device = std::make_unique<rdmadev_device>(RDMADEV_TRY(
+      emulated ? open_emulator(args, *pmd, settings) : open_card(args, *pmd, settings)));
   RDMADEV_TRY(args.check_all_taken());
   if (const Result<> started = device->start(*pmd, std::move(settings)); !started) {
     return fail(started.error().code, "{}: {}", args.name(), started.error().message);

@@ -43,6 +43,10 @@ class Hca {
   virtual Result<rdmadev_port_info> query_port() = 0;
   // In Mb/s, for an Ethernet port whose link is up. 0 for a mode that the driver does not know.
   virtual Result<uint32_t> query_speed() = 0;
+  // Adds the parts that the driver can read.
+  virtual Result<> query_ethernet(rdmadev_ethernet_info& /*info*/) { return {}; }
+  // As it was at the end of start(). It takes no lock.
+  virtual const DscpMap& dscp_map() const { return default_dscp_map; }
   // On Ethernet it asks no firmware, and the management lock may stand in for the device's.
   virtual Result<rdmadev_gid> query_gid(uint32_t index) = 0;
   // On Ethernet, with the management lock too. The index is below max_gids, and at most one past
@@ -95,11 +99,19 @@ struct Pmd {
   bool (*drives)(PciId id);
   // Leaves the device alone until start().
   std::unique_ptr<Hca> (*make_hca)(Device& device, Settings settings);
-  // The function that "emu_NAME" opens.
-  Result<std::unique_ptr<PciFunction>> (*emulate)(DeviceArgs& args);
+  Result<std::unique_ptr<PciFunction>> (*make_emulator)(DeviceArgs& args, uint32_t* link_mtu);
   bool loads_firmware = false;
   // For a family with BlueFlame: the BAR that holds those registers.
   std::optional<unsigned> blueflame_bar;
+  // Whether the driver honours Settings::ethernet.
+  bool sets_up_ethernet = false;
+
+  // The function that "emu_NAME" opens. `link_mtu` receives the MTU that its link is known to
+  // carry.
+  Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args,
+                                               uint32_t* link_mtu = nullptr) const {
+    return make_emulator(args, link_mtu);
+  }
 };
 
 // Defined in pmd/.

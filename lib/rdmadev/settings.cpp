@@ -1,6 +1,7 @@
 #include "lib/rdmadev/settings.hpp"
 
 #include <arpa/inet.h>
+#include <rte_ether.h>
 
 #include <algorithm>
 #include <bit>
@@ -139,7 +140,6 @@ bool share_prefix(const rdmadev_gid& one, const rdmadev_gid& other, unsigned len
 
 Result<Settings> Settings::take(DeviceArgs& args) {
   constexpr uint64_t max_vlan = 4094;
-  constexpr uint64_t jumbo_mtu = 9000;
   constexpr uint64_t absent = UINT64_MAX;
   constexpr uint64_t ten_seconds = 10'000;
   constexpr uint64_t one_hour = 3'600'000;
@@ -155,7 +155,8 @@ Result<Settings> Settings::take(DeviceArgs& args) {
   settings.roce_version = roce == "v1" ? 1 : roce == "v2" ? 2 : 0;
   const uint64_t mtu = RDMADEV_TRY(args.take_number("mtu", absent, UINT16_MAX));
   settings.mtu_is_given = mtu != absent;
-  settings.ethernet_mtu = settings.mtu_is_given ? mtu : jumbo_mtu;
+  settings.ethernet_mtu = settings.mtu_is_given ? mtu : RTE_ETHER_MTU;
+  settings.ethernet = RDMADEV_TRY(EthernetSettings::take(args));
   const uint64_t timeout_ms = RDMADEV_TRY(args.take_number("timeout_ms", absent, one_hour));
   settings.timeout_is_given = timeout_ms != absent;
   settings.timeout =

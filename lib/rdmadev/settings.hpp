@@ -9,6 +9,7 @@
 
 #include "lib/base/clock.hpp"
 #include "lib/base/device_args.hpp"
+#include "lib/rdmadev/ethernet_settings.hpp"
 
 namespace rdmadev {
 
@@ -28,6 +29,7 @@ struct Settings {
   std::string firmware_file;    // firmware_file=, for a family that loads one
   bool blueflame = true;        // blueflame=
   bool scatter_to_cqe = false;  // scatter_to_cqe=
+  EthernetSettings ethernet;
 };
 
 struct PortAddress {

@@ -4,6 +4,7 @@
 
 #include <rdmadev.h>
 #include <rdmadev_cm.h>
+#include <rdmadev_ethernet.h>
 #include <rdmadev_mad.h>
 
 #include <algorithm>
@@ -22,6 +23,8 @@ template <>
 inline constexpr size_t first_released_size<rdmadev_cm_param> = 32;
 template <>
 inline constexpr size_t first_released_size<rdmadev_cq_attr> = 16;
+template <>
+inline constexpr size_t first_released_size<rdmadev_ethernet_info> = 288;
 template <>
 inline constexpr size_t first_released_size<rdmadev_info> = 200;
 template <>

@@ -14,6 +14,10 @@ struct PortAddresses {
     if (!settings.addresses.empty() || settings.vlan != 0 || settings.roce_version != 0) {
       return fail(EINVAL, "its port is InfiniBand, which takes no ip=, vlan= or roce=");
     }
+    if (!settings.ethernet.given_key.empty()) {
+      return fail(EINVAL,
+                  "its port is InfiniBand, which takes no {}=", settings.ethernet.given_key);
+    }
     return {};
   }
 

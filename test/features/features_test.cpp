@@ -31,7 +31,7 @@ const std::map<std::string, uint32_t rdmadev_info::*> limits = {
     LIMIT(max_inline_data),    LIMIT(max_qp_rd_atom), LIMIT(max_cqe),   LIMIT(max_mr),
     LIMIT(max_fast_reg_pages), LIMIT(max_srq_wr),     LIMIT(max_tags),  LIMIT(max_mr_ranges)};
 
-const std::array keys = {"link=ib", "roce=v1", "roce=v2"};
+const std::array keys = {"link=ib", "pfc=3", "roce=v1", "roce=v2"};
 
 // Empty if it does not open.
 std::optional<rdmadev_info> report_of(std::string_view family, std::string_view key) {

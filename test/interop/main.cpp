@@ -22,7 +22,7 @@ int main(int argc, char** argv) try {
   if (rte_eal_init(eal.size(), eal.data()) < 0) {
     return 1;
   }
-  const std::string spec = std::string{argv[1]} + ",ip=" + our_ipv4 + ",ip=" + our_ipv6;
+  const std::string spec = std::string{argv[1]} + ",mtu=4200,ip=" + our_ipv4 + ",ip=" + our_ipv6;
   testbed() = {open_our_device(spec, argv[3]), open_linux_device(argv[2]),
                std::string_view{argv[2]}.starts_with("rxe"), std::string_view{argv[4]} == "lossy"};
   const int status = RUN_ALL_TESTS();

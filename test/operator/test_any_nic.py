@@ -34,6 +34,17 @@ def test_two_taps_on_a_bridge(build, tmp_path):
     assert re.search(r"write: [1-9]\d* messages.* 0 errors.*intact", output, re.DOTALL)
 
 
+def test_with_no_key_the_mtu_is_1500_unless_the_link_is_known_to_carry_more(build, tmp_path, family):
+    ports = {"cable=alone": 4096, f"fabric={tmp_path}": 4096, "port=net_null0": 1024,
+             "port=[net_tap0,iface=tap0]": 1024, "port=[net_af_packet0,iface=narrow]": 1024,
+             "port=[net_af_packet0,iface=wide]": 4096, "port=[net_memif0,role=server]": 4096,
+             "port=[net_memif0,role=server,bsize=2400]": 2048, "port=net_null0,mtu=9000": 4096}
+    output = in_namespace(build, tmp_path, f"""
+        ip link add narrow up type veth peer wide mtu 9000
+        {build}/apps/info/rdmadev-info {" ".join(f"--dev '{family},{port}'" for port in ports)}""")
+    assert list(map(int, re.findall(r"active_mtu: +(\d+)", output))) == list(ports.values())
+
+
 def test_af_packet_between_two_namespaces(build, tmp_path):
     # The kernel has addresses of its own, for the benchmark's control connection.
     result = json.loads(in_namespace(build, tmp_path, f"""
@@ -57,7 +68,10 @@ def test_virtio_nics_under_vfio(guest):
     output = guest.run("""
         printf 'sleep 500\\nstart\\nsleep 500\\nstop\\n' >script
         rdmadev-testpmd -a $HCA0 -a $HCA1 -- --cmdline-file script \\
-            --dev emu_mlx5,port=$HCA0,ip=192.0.2.1/24 --dev emu_mlx5,port=$HCA1,ip=192.0.2.2/24
+            --dev emu_mlx5,port=$HCA0,ip=192.0.2.1/24,mtu=9000 \\
+            --dev emu_mlx5,port=$HCA1,ip=192.0.2.2/24,mtu=9000
+        rdmadev-info -a $HCA0 -- --dev emu_mlx5,port=$HCA0
         """, "virtio:vfio", "virtio:vfio").output()
     assert output.count("MTU 4096") == 2
+    assert re.search(r"active_mtu: +1024", output)
     assert re.search(r"write: [1-9]\d* messages.* 0 errors.*intact", output, re.DOTALL)

@@ -26,6 +26,15 @@ def test_it_lists_and_describes(info, family):
     assert ("XRC" in rows["capabilities"]) == (family != "emu_qedr")
 
 
+def test_it_shows_the_ports_settings_and_pause_counters(info):
+    run = info("--dev", "emu_mlx5,pfc=[3,4],trust=dscp,dscp_map=[26:4,63:0],speed=25000,fec=off")
+    assert dict(re.findall(r"^ *(\S+): +(.*)$", run.stdout, re.M)).items() >= {
+        "speed": "25000 Mb/s", "allowed_speeds": "25000", "autoneg": "on", "fec": "off",
+        "active_fec": "off", "pfc": "3,4", "global_pause": "off", "trust": "dscp",
+        "dscp_map": "0-7:0 8-15:1 16-23:2 24-25:3 26:4 27-31:3 32-39:4 40-47:5 48-55:6 56-62:7 63:0",
+        "rx_pause_ctrl_phy": "0", "rx_prio0-7_pause": "0 0 0 0 0 0 0 0"}.items()
+
+
 def test_with_no_options_it_needs_no_firmware_file(info, monkeypatch, tmp_path):
     monkeypatch.setenv("RDMADEV_FIRMWARE", str(tmp_path))
     run = info()

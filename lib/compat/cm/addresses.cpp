@@ -199,7 +199,6 @@ void show_path(Id& id) {
   // CMA_IBOE_PACKET_LIFETIME, and what OpenSM gives: 1.07 s.
   constexpr uint8_t usual_life_time = 18;
   const rdmadev_cm_info info = query_id(id);
-  const bool is_roce_client = !is_infiniband() && id.stage != Stage::requested;
   rdmadev_port_info port{.size = sizeof port};
   if (is_infiniband()) {
     check(rdmadev_query_port(device(), &port));
@@ -211,7 +210,7 @@ void show_path(Id& id) {
              .slid = htobe16(port.lid),
              .flow_label = htobe32(info.path.flow_label),
              .hop_limit = is_infiniband() ? info.path.hop_limit : usual_hop_limit,
-             .traffic_class = is_roce_client ? id.type_of_service : info.path.traffic_class,
+             .traffic_class = info.path.traffic_class,
              .reversible = 1,
              .numb_path = 1,
              .pkey = default_pkey,
@@ -266,6 +265,10 @@ int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
     require(timeout_ms != 0, EINVAL, "the timeout is 0");
     require(client->stage == Stage::address_resolved, EINVAL,
             "it needs an id that has had ADDR_RESOLVED, and has no route yet");
+    // As in Linux, the type of service that the id has now fixes its traffic class and priority.
+    if (!is_infiniband()) {
+      check(rdmadev_cm_set_option(client->native, RDMADEV_CM_OPT_TOS, client->type_of_service));
+    }
     show_path(*client);
     announce(*client, RDMA_CM_EVENT_ROUTE_RESOLVED);
     client->stage = Stage::route_resolved;

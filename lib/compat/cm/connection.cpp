@@ -89,7 +89,6 @@ void propose_terms(const Id& client) {
   const uint32_t ack_timeout = std::max(client.path.packet_life_time + 1U, shortest_ack_timeout);
   check(rdmadev_cm_set_option(client.native, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, response_timeout));
   check(rdmadev_cm_set_option(client.native, RDMADEV_CM_OPT_ACK_TIMEOUT, ack_timeout));
-  check(rdmadev_cm_set_option(client.native, RDMADEV_CM_OPT_TOS, client.path.traffic_class));
 }
 
 // Gives the native result. As in Linux, a reply that cannot be sent becomes a reject.

@@ -26,6 +26,26 @@ Result<Record<Register>> access_register(Firmware& firmware, hw::RegisterId id,
   return Record<Register>{reply.out<Register>(hw::AccessRegisterOut::size_bytes)};
 }
 
+// `index` has the fields that say what to read, such as the port.
+template <class Register>
+Result<Record<Register>> read_register(Firmware& firmware, hw::RegisterId id,
+                                       const Record<Register>& index) {
+  return access_register(firmware, id, hw::AccessRegisterOpMod::read, index);
+}
+
+// Empty if the firmware declines, as it may for a virtual function.
+template <class Register>
+Result<std::optional<Record<Register>>> read_register_if_allowed(Firmware& firmware,
+                                                                 hw::RegisterId id,
+                                                                 const Record<Register>& index) {
+  const std::optional<Command> reply =
+      RDMADEV_TRY(firmware.attempt(register_command(id, hw::AccessRegisterOpMod::read, index)));
+  if (!reply) {
+    return std::nullopt;
+  }
+  return Record<Register>{reply->out<Register>(hw::AccessRegisterOut::size_bytes)};
+}
+
 // For a register that belongs to the physical function. A virtual function goes on without.
 template <class Register>
 Result<> write_register_if_allowed(Firmware& firmware, hw::RegisterId id,

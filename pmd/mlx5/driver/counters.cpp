@@ -1,8 +1,7 @@
 #include "pmd/mlx5/driver/counters.hpp"
 
 #include "lib/rdmadev/jobs.hpp"
-#include "pmd/mlx5/driver/access_register.hpp"
-#include "pmd/mlx5/driver/port.hpp"
+#include "pmd/mlx5/driver/priorities.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -41,21 +40,17 @@ Result<CounterList> read_traffic(Firmware& firmware) {
                      {"port_rcv_data", received(Traffic::octets) / 4}};
 }
 
-Result<uint64_t> read_icrc_errors(Firmware& firmware) {
-  using Group = hw::EthExtendedCntrsGrpDataLayout;
-  Record<hw::PpcntReg> request;
-  request.view()
-      .set(hw::PpcntReg::local_port, port_number)
-      .set(hw::PpcntReg::grp, hw::PpcntGroup::ethernet_extended);
-  const auto reply = RDMADEV_TRY(
-      access_register(firmware, hw::RegisterId::ppcnt, hw::AccessRegisterOpMod::read, request));
-  return ConstView<Group>{reply.view().at(hw::PpcntReg::counter_set).bytes().data()}.get(
-      Group::rx_icrc_encapsulated_high);
+template <class Group>
+Result<Record<Group>> read_group(Firmware& firmware, hw::PpcntGroup group, uint32_t priority = 0) {
+  auto request = for_port<hw::PpcntReg>();
+  request.view().set(hw::PpcntReg::grp, group).set(hw::PpcntReg::prio_tc, priority);
+  const auto reply = RDMADEV_TRY(read_register(firmware, hw::RegisterId::ppcnt, request));
+  return Record<Group>{ConstView<Group>{reply.view().at(hw::PpcntReg::counter_set).bytes().data()}};
 }
 
 }  // namespace
 
-Result<> Counters::start() {
+Result<> Counters::start(const PortFeatures& features) {
   if (caps_[hw::CmdHcaCap::max_qp_cnt] != 0) {
     hw::QueryQCounterOut::each_field([&](std::string_view name, Field<hw::QueryQCounterOut> field) {
       if (has_counter(caps_, field)) {
@@ -65,24 +60,22 @@ Result<> Counters::start() {
     removed_.resize(fields_.size());
     shared_set_ = RDMADEV_TRY(add_set());
   }
-  counts_icrc_errors_ = RDMADEV_TRY(counts_icrc_errors());
+  // A virtual function may know of a counter, and yet lack the register that holds it.
+  const bool has_register = features.has(hw::PcamReg::ppcnt);
+  counts_icrc_errors_ = has_register && features.has(hw::PcamReg::rx_icrc_encapsulated_counter);
+  counts_pauses_ = has_register && caps_.is_ethernet();
+  if (counts_pauses_) {
+    if (const auto flow = RDMADEV_TRY(read_flow_control(firmware_))) {
+      lossless_priorities_ =
+          flow->view().get(hw::PfccReg::pfctx) | flow->view().get(hw::PfccReg::pfcrx);
+    }
+  }
   wire_at_start_ = RDMADEV_TRY(read_wire());
   return {};
 }
 
 Result<> Counters::stop() {
   return shared_set_ != 0 ? remove_set(std::exchange(shared_set_, 0)) : Result<>{};
-}
-
-Result<bool> Counters::counts_icrc_errors() {
-  if (caps_[hw::CmdHcaCap::pcam_reg] == 0) {
-    return false;
-  }
-  const auto features = RDMADEV_TRY(access_register(
-      firmware_, hw::RegisterId::pcam, hw::AccessRegisterOpMod::read, Record<hw::PcamReg>{}));
-  // A virtual function may know of the counter, and yet lack the register that holds it.
-  return features.view().get<bool>(hw::PcamReg::ppcnt) &&
-         features.view().get<bool>(hw::PcamReg::rx_icrc_encapsulated_counter);
 }
 
 Result<uint32_t> Counters::add_set() {
@@ -137,6 +130,31 @@ Result<CounterList> Counters::read_set(uint32_t set) {
   return named(sets_.at(set));
 }
 
+Result<> Counters::read_pauses(uint8_t priorities, rdmadev_ethernet_info& counts) {
+  using All = hw::Eth8023CntrsGrpDataLayout;
+  using Each = hw::EthPerPrioGrpDataLayout;
+  const auto all = RDMADEV_TRY(read_group<All>(firmware_, hw::PpcntGroup::ieee_802_3));
+  counts.rx_pause_ctrl_phy = all.view().get(All::a_pause_mac_ctrl_frames_received_high);
+  counts.tx_pause_ctrl_phy = all.view().get(All::a_pause_mac_ctrl_frames_transmitted_high);
+  for (unsigned priority = 0; priority < ethernet_priorities; ++priority) {
+    if ((priorities >> priority & 1) != 0) {
+      const auto each =
+          RDMADEV_TRY(read_group<Each>(firmware_, hw::PpcntGroup::per_priority, priority));
+      counts.rx_prio_pause[priority] = each.view().get(Each::rx_pause_high);
+      counts.tx_prio_pause[priority] = each.view().get(Each::tx_pause_high);
+    }
+  }
+  return {};
+}
+
+Result<> Counters::describe_pauses(rdmadev_ethernet_info& info) {
+  if (!counts_pauses_) {
+    return {};
+  }
+  info.known |= RDMADEV_ETHERNET_PAUSE_COUNTS;
+  return read_pauses(UINT8_MAX, info);
+}
+
 Result<CounterList> Counters::read_wire() {
   CounterList list;
   if (caps_[hw::CmdHcaCap::vport_counters] != 0) {
@@ -153,8 +171,22 @@ Result<CounterList> Counters::read_wire() {
                  {"rp_cnp_handled", out.get(Out::rp_cnp_handled_high)}});
   }
   if (counts_icrc_errors_) {
-    const uint64_t errors = RDMADEV_TRY(read_icrc_errors(firmware_));
-    list.push_back({"rx_icrc_encapsulated", errors});
+    using Group = hw::EthExtendedCntrsGrpDataLayout;
+    const auto group = RDMADEV_TRY(read_group<Group>(firmware_, hw::PpcntGroup::ethernet_extended));
+    list.push_back({"rx_icrc_encapsulated", group.view().get(Group::rx_icrc_encapsulated_high)});
+  }
+  if (counts_pauses_) {
+    rdmadev_ethernet_info counts{};
+    RDMADEV_TRY(read_pauses(lossless_priorities_, counts));
+    list.push_back({"rx_pause_ctrl_phy", counts.rx_pause_ctrl_phy});
+    list.push_back({"tx_pause_ctrl_phy", counts.tx_pause_ctrl_phy});
+    // Like ethtool -S, this lists only the priorities that have PFC.
+    for (unsigned priority = 0; priority < ethernet_priorities; ++priority) {
+      if ((lossless_priorities_ >> priority & 1) != 0) {
+        list.push_back({fmt::format("rx_prio{}_pause", priority), counts.rx_prio_pause[priority]});
+        list.push_back({fmt::format("tx_prio{}_pause", priority), counts.tx_prio_pause[priority]});
+      }
+    }
   }
   return list;
 }

@@ -1,7 +1,7 @@
 // The port's counters, and the sets in which its QPs count.
 #pragma once
 
-#include "pmd/mlx5/driver/capabilities.hpp"
+#include "pmd/mlx5/driver/port_registers.hpp"
 #include "pmd/mlx5/hw/counters.hpp"
 
 namespace rdmadev::mlx5 {
@@ -10,7 +10,7 @@ class Counters {
  public:
   Counters(Firmware& firmware, const Capabilities& caps) : firmware_(firmware), caps_(caps) {}
 
-  Result<> start();
+  Result<> start(const PortFeatures& features);
   Result<> stop();
 
   // For QPs with no set of their own. 0 on a card that has no sets.
@@ -22,15 +22,16 @@ class Counters {
 
   Result<CounterList> read_port();
   Result<CounterList> read_set(uint32_t set);
+  Result<> describe_pauses(rdmadev_ethernet_info& info);
 
  private:
   // In the order of fields_.
   using Values = reserve::Vector<uint64_t>;
 
-  Result<bool> counts_icrc_errors();
   std::unique_ptr<Job> start_refresh(Values& values, uint32_t set);
   Result<> refresh(uint32_t set, Values& values);
   CounterList named(const Values& values) const;
+  Result<> read_pauses(uint8_t priorities, rdmadev_ethernet_info& counts);
   Result<CounterList> read_wire();
 
   Firmware& firmware_;
@@ -40,7 +41,9 @@ class Counters {
   uint32_t shared_set_ = 0;
   Values removed_;
   bool counts_icrc_errors_ = false;
-  CounterList wire_at_start_;  // these outlive a function's reset
+  bool counts_pauses_ = false;
+  uint8_t lossless_priorities_ = 0;  // a bit for each
+  CounterList wire_at_start_;        // these outlive a function's reset
 };
 
 }  // namespace rdmadev::mlx5

@@ -1,6 +1,7 @@
 #include "pmd/mlx5/driver/driver.hpp"
 
 #include "pmd/mlx5/driver/completion_queue.hpp"
+#include "pmd/mlx5/driver/link_modes.hpp"
 #include "pmd/mlx5/driver/management.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/raw_queues.hpp"
@@ -21,7 +22,7 @@ class Driver final : public Hca {
   Result<> start(rdmadev_info& info) override {
     RDMADEV_TRY(adapter_.lifecycle.bring_up());
     RDMADEV_TRY(adapter_.port.start(settings_));
-    RDMADEV_TRY(adapter_.counters.start());
+    RDMADEV_TRY(adapter_.counters.start(adapter_.port.features()));
     adapter_.caps.describe(info);
     info.node_guid = adapter_.port.node_guid();
     info.max_gids = adapter_.port.max_gids();
@@ -54,7 +55,12 @@ class Driver final : public Hca {
   void attend() override { adapter_.firmware.attend(); }
 
   Result<rdmadev_port_info> query_port() override { return adapter_.port.query(); }
-  Result<uint32_t> query_speed() override { return adapter_.port.speed_mbps(); }
+  Result<uint32_t> query_speed() override { return read_speed(adapter_.firmware); }
+  Result<> query_ethernet(rdmadev_ethernet_info& info) override {
+    RDMADEV_TRY(adapter_.port.describe_ethernet(info));
+    return adapter_.counters.describe_pauses(info);
+  }
+  const DscpMap& dscp_map() const override { return adapter_.port.dscp_map(); }
   Result<rdmadev_gid> query_gid(uint32_t index) override { return adapter_.port.gid(index); }
   Result<> set_gid(uint32_t index, const rdmadev_gid& gid) override {
     return adapter_.port.set_gid(index, gid);

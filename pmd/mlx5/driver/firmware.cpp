@@ -116,16 +116,16 @@ Result<Command> Firmware::run(Command command) {
   return command;
 }
 
-Result<bool> Firmware::attempt(Command command) {
+Result<std::optional<Command>> Firmware::attempt(Command command) {
   const Result<> done = complete(command);
   const bool declined = command.status() != hw::CommandStatus::ok &&
                         command.status() != hw::CommandStatus::internal_error;
   if (done || !declined || device_.has_failed()) {
-    return done.map([] { return true; });
+    return done.map([&] { return std::optional{std::move(command)}; });
   }
   log(LogLevel::info, "{}: going on without {}, which the firmware declined: {}",
       device_.info().name, command.name(), name_of(command.status()));
-  return false;
+  return std::nullopt;
 }
 
 // A failed command may be the first sign that the firmware has crashed.

@@ -28,8 +28,8 @@ class Firmware {
   // Waits for the command, serving events meanwhile, and returns it with its reply.
   Result<Command> run(Command command);
   Result<> execute(Command command);
-  // For a command that some functions may not give. False if the firmware declines it.
-  Result<bool> attempt(Command command);
+  // For a command that some functions may not give. Empty if the firmware declines it.
+  Result<std::optional<Command>> attempt(Command command);
   // For a command that takes something back: a stopped device holds nothing, so then it succeeds.
   Result<> release(Command command);
 

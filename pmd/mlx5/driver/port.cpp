@@ -4,9 +4,10 @@
 
 #include <cstdlib>
 
-#include "pmd/mlx5/driver/access_register.hpp"
+#include "pmd/mlx5/driver/fec.hpp"
 #include "pmd/mlx5/driver/link_modes.hpp"
 #include "pmd/mlx5/driver/nic_vport.hpp"
+#include "pmd/mlx5/driver/priorities.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -20,9 +21,7 @@ using Select = hw::ModifyNicVportFieldSelect;
 constexpr uint32_t ethernet_overhead = 22;
 
 Result<Record<hw::PmtuReg>> read_port_mtu(Firmware& firmware) {
-  Record<hw::PmtuReg> value;
-  value.view().set(hw::PmtuReg::local_port, port_number);
-  return access_register(firmware, hw::RegisterId::pmtu, hw::AccessRegisterOpMod::read, value);
+  return read_register(firmware, hw::RegisterId::pmtu, for_port<hw::PmtuReg>());
 }
 
 // Unicast, and locally administered.
@@ -43,6 +42,7 @@ Command modify_nic(Field<Select> selector, Field<Nic> field, uint32_t value) {
 }  // namespace
 
 Result<> Port::start(const Settings& settings) {
+  features_ = RDMADEV_TRY(PortFeatures::query(firmware_, caps_));
   return caps_.is_ethernet() ? start_ethernet(settings) : start_infiniband(settings);
 }
 
@@ -79,11 +79,14 @@ Result<> Port::start_ethernet(const Settings& settings) {
   own_ = RDMADEV_TRY(
       PortAddresses::for_roce(settings, 2, mac, caps_[hw::RoceCap::roce_address_table_size]));
 
+  RDMADEV_TRY(fit_to_fabric(settings.ethernet));
+  dscp_map_ = RDMADEV_TRY(read_dscp_map(firmware_, features_));
+
   // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
   RDMADEV_TRY(set_allowed_list(firmware_, hw::AllowedListType::uc, {list_entry_of(mac)}));
   RDMADEV_TRY(enable_roce(true));
   RDMADEV_TRY(set_mtu(settings.ethernet_mtu));
-  RDMADEV_TRY(set_link_up());
+  RDMADEV_TRY(set_link(hw::PortStatus::up));
   for (uint32_t index = 0; index < own_.gids.size(); ++index) {
     RDMADEV_TRY(set_address(index, own_.gids[index], settings.vlan));
   }
@@ -122,11 +125,43 @@ Result<> Port::set_mtu(uint32_t limit) {
   return {};
 }
 
-Result<> Port::set_link_up() {
+// The link goes down once for all that needs it, where Linux restarts it for each change. A port
+// that is already as the keys say keeps its link.
+Result<> Port::fit_to_fabric(const EthernetSettings& settings) {
+  if (settings.given_key.empty()) {
+    return {};
+  }
+  // Linux offers DCB and pause settings by the same capability.
+  if (caps_[Cap::vport_group_manager] == 0) {
+    return fail(EPERM,
+                "a virtual function cannot set {}=: set the port up through the physical "
+                "function's interface, with dcb or ethtool",
+                settings.given_key);
+  }
+  PortChanges changes;
+  RDMADEV_TRY(plan_pfc(firmware_, settings, changes));
+  RDMADEV_TRY(plan_trust(firmware_, features_, settings, changes));
+  RDMADEV_TRY(plan_speed(firmware_, settings, changes));
+  RDMADEV_TRY(plan_fec(firmware_, features_, settings, changes));
+  for (auto& [key, command] : changes.writes) {
+    if (const Result<> written = firmware_.execute(std::move(command)); !written) {
+      return fail(written.error().code, "cannot set {}=: {}", key, written.error().message);
+    }
+  }
+  return changes.restarts_link ? set_link(hw::PortStatus::down) : Result<>{};
+}
+
+Result<> Port::describe_ethernet(rdmadev_ethernet_info& info) {
+  RDMADEV_TRY(describe_priorities(firmware_, features_, info));
+  RDMADEV_TRY(describe_link_modes(firmware_, info));
+  return describe_fec(firmware_, features_, info);
+}
+
+Result<> Port::set_link(hw::PortStatus wanted) {
   Record<hw::PaosReg> status;
   status.view()
       .set(hw::PaosReg::local_port, port_number)
-      .set(hw::PaosReg::admin_status, hw::PortStatus::up)
+      .set(hw::PaosReg::admin_status, wanted)
       .set(hw::PaosReg::ase, true);
   return write_register_if_allowed(firmware_, hw::RegisterId::paos, status);
 }
@@ -173,15 +208,6 @@ Result<rdmadev_port_info> Port::query() {
       firmware_.run(Command::make<hw::QueryVportStateIn, Out>(hw::Opcode::query_vport_state)));
   const bool up = reply.out<Out>().get<hw::VportState>(Out::state) == hw::VportState::up;
   return own_.describe_roce(up, active_mtu_);
-}
-
-Result<uint32_t> Port::speed_mbps() {
-  using hw::PtysReg;
-  Record<PtysReg> link;
-  link.view().set(PtysReg::local_port, port_number).set(PtysReg::proto_mask, hw::PtysProtocol::en);
-  link = RDMADEV_TRY(
-      access_register(firmware_, hw::RegisterId::ptys, hw::AccessRegisterOpMod::read, link));
-  return operating_speed(link.view());
 }
 
 Result<rdmadev_gid> Port::gid(uint32_t index) {

@@ -2,15 +2,12 @@
 #pragma once
 
 #include "pmd/common/port_addresses.hpp"
-#include "pmd/mlx5/driver/capabilities.hpp"
+#include "pmd/mlx5/driver/port_registers.hpp"
 #include "pmd/mlx5/hw/qp.hpp"
 #include "pmd/mlx5/hw/vport.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
 namespace rdmadev::mlx5 {
-
-// Every function sees its own port under this number.
-inline constexpr uint32_t port_number = 1;
 
 class Port {
  public:
@@ -22,7 +19,9 @@ class Port {
   uint64_t node_guid() const { return node_guid_; }
   uint32_t largest_frame() const { return largest_frame_; }
   Result<rdmadev_port_info> query();
-  Result<uint32_t> speed_mbps();
+  const PortFeatures& features() const { return features_; }
+  const DscpMap& dscp_map() const { return dscp_map_; }
+  Result<> describe_ethernet(rdmadev_ethernet_info& info);
   Result<Record<hw::HcaVportContext>> query_infiniband();
   Result<rdmadev_gid> gid(uint32_t index);
   Result<> set_gid(uint32_t index, const rdmadev_gid& gid);
@@ -40,12 +39,15 @@ class Port {
   Result<> set_mtu(uint32_t limit);
   Result<> enable_roce(bool enabled);
   Result<> set_address(uint32_t index, const wire::Gid& gid, uint16_t vlan);
-  Result<> set_link_up();
+  Result<> fit_to_fabric(const EthernetSettings& settings);
+  Result<> set_link(hw::PortStatus wanted);
   Result<> check_path(const rdmadev_path& path) const;
   uint16_t udp_source_port(uint32_t flow) const;
 
   Firmware& firmware_;
   const Capabilities& caps_;
+  PortFeatures features_;
+  DscpMap dscp_map_ = default_dscp_map;
   uint64_t node_guid_ = 0;
   uint32_t active_mtu_ = 0;  // Ethernet
   uint32_t largest_frame_ = 0;

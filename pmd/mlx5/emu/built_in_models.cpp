@@ -16,6 +16,15 @@ constexpr std::string_view connectx5 = R"(
   pcam.ppcnt=1
   pcam.rx_icrc_encapsulated_counter=1
   ptys.eth_proto_oper=0x100000  # 100GBASE-CR4
+  ptys.eth_proto_capability=0x48001040  # and 10, 25, 40 and 50 Gb/s on copper
+  ptys.an_disable_cap=1
+  pcam.pplm=1
+  pplm.fec_override_cap_10g_40g=0x3  # none, or BASE-R
+  pplm.fec_override_cap_25g=0x7      # either, or RS
+  pplm.fec_override_cap_50g=0x7
+  pplm.fec_override_cap_100g=0x5     # none, or RS
+  qcam.qpts=1
+  qcam.qpdpm=1
 )";
 
 constexpr std::string_view connectx4_lx = R"(
@@ -23,6 +32,9 @@ constexpr std::string_view connectx4_lx = R"(
   init.fw_rev_major=14
   init.fw_rev_minor=32
   ptys.eth_proto_oper=0x8000000  # 25GBASE-CR
+  ptys.eth_proto_capability=0x1000  # and 10GBASE-CR
+  pplm.fec_override_cap_50g=0
+  pplm.fec_override_cap_100g=0
   general.tag_matching=0
   general.rndv_offload_rc=0
   general.log_tag_matching_list_sz=0
@@ -40,6 +52,12 @@ constexpr std::string_view connectx6_and_later = R"(
   dtor.reclaim_pages_to=0x20000005  # 5 s
   pcam.ptys_extended_ethernet=1
   ptys.eth_proto_oper=0
+  ptys.eth_proto_capability=0
+  ptys.ext_eth_proto_capability=0x17f0  # from 10 to 200 Gb/s
+  pcam.fec_50G_per_lane_in_pplm=1
+  pplm.fec_override_cap_50g_1x=0x280  # RS, or low-latency RS
+  pplm.fec_override_cap_100g_2x=0x280
+  pplm.fec_override_cap_200g_4x=0x280
   ethernet.wqe_inline_mode=2
 )";
 
@@ -71,6 +89,7 @@ constexpr std::string_view virtual_function = R"(
   hca_vport.grh_required=1
   hca_vport.sm_lid=1
   pcam.ppcnt=0
+  pcam.pplm=0
   pcam.rx_icrc_encapsulated_counter=0  # mlx5_ib would read PPCNT for it, and fail to load
   general.cc_query_allowed=0
 )";

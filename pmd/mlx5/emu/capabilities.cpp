@@ -143,6 +143,11 @@ std::span<const std::byte> page_of(const Capabilities& capabilities, CapabilityT
       return offered(CmdHcaCap::eth_net_offloads, capabilities.ethernet.view());
     case CapabilityType::flow_table:
       return offered(CmdHcaCap::nic_flow_table, capabilities.flow_tables.view());
+    case CapabilityType::qos: {
+      // It has neither packet pacing nor schedulers.
+      static const Record<CmdHcaCap> zeros;
+      return offered(CmdHcaCap::qos, zeros.view());
+    }
     default:
       return {};
   }
@@ -155,6 +160,12 @@ CapabilitySettings::CapabilitySettings(hw::PortType port_type, const Options& op
   if (port_type == hw::PortType::eth) {
     advertise_roce(maximum_);
     Ethernet::advertise(maximum_);
+    // Linux offers DCB only with the first two.
+    const bool owns_port = options.model[FunctionTraits::owns_port] != 0;
+    maximum_.general.view()
+        .set(CmdHcaCap::vport_group_manager, owns_port)
+        .set(CmdHcaCap::qos, owns_port)
+        .set(CmdHcaCap::qcam_reg, true);
   }
   Verbs::advertise(maximum_);
   maximum_.general.view()

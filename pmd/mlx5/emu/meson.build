@@ -1,5 +1,5 @@
 core_parts += {'mlx5_emu': files(
-  'built_in_models.cpp', 'model.cpp', 'umem.cpp',
+  'built_in_models.cpp', 'link_settings.cpp', 'model.cpp', 'umem.cpp',
   'capabilities.cpp', 'command_channel.cpp', 'command_queue.cpp',
   'command_table.cpp', 'connectx.cpp', 'data_path.cpp', 'event_queue.cpp', 'firmware.cpp',
   'firmware_pages.cpp', 'hca.cpp', 'life_cycle.cpp', 'options.cpp', 'port_registers.cpp',

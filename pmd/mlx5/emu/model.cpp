@@ -90,6 +90,8 @@ Result<> read_setting(Model& model, std::string_view line) {
   offer("hca_vport", model.hca_vport);
   offer("pcam", model.pcam);
   offer("ptys", model.ptys);
+  offer("pplm", model.pplm);
+  offer("qcam", model.qcam);
   offer("dtor", model.dtor);
   offer("general", model.general);
   offer("roce", model.roce);

@@ -42,6 +42,8 @@ struct Model {
   Record<hw::HcaVportContext> hca_vport;
   Record<hw::PcamReg> pcam;
   Record<hw::PtysReg> ptys;
+  Record<hw::PplmReg> pplm;
+  Record<hw::QcamReg> qcam;
   Record<hw::DtorReg> dtor;
   NamedCapabilities<hw::CmdHcaCap> general;
   NamedCapabilities<hw::RoceCap> roce;

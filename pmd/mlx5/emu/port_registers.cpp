@@ -53,6 +53,14 @@ Outcome<> PortRegisters::access_as(const AccessCall& call) {
   return {};
 }
 
+template <class Register>
+Outcome<> PortRegisters::access_if_listed(bool is_listed, const AccessCall& call) {
+  if (!is_listed) {
+    return refuse(CommandStatus::bad_parameter, "neither PCAM nor QCAM lists the register");
+  }
+  return access_as<Register>(call);
+}
+
 Outcome<> PortRegisters::access(const AccessCall& call) {
   if (name_of(static_cast<hw::AccessRegisterOpMod>(call.op_mod)).empty()) {
     return refuse(CommandStatus::bad_operation, "there is no register operation {}", call.op_mod);
@@ -70,6 +78,14 @@ Outcome<> PortRegisters::access(const AccessCall& call) {
       return access_as<hw::PvlcReg>(call);
     case RegisterId::pfcc:
       return access_as<hw::PfccReg>(call);
+    case RegisterId::qcam:
+      return access_as<hw::QcamReg>(call);
+    case RegisterId::qpts:
+      return access_if_listed<hw::QptsReg>(model_.qcam.view().get<bool>(hw::QcamReg::qpts), call);
+    case RegisterId::qpdpm:
+      return access_if_listed<hw::QpdpmReg>(model_.qcam.view().get<bool>(hw::QcamReg::qpdpm), call);
+    case RegisterId::pplm:
+      return access_if_listed<hw::PplmReg>(model_.pcam.view().get<bool>(hw::PcamReg::pplm), call);
     case RegisterId::ppcnt:
       if (!vport_.owns_port()) {
         return refuse_as_port_is_not_owned();
@@ -153,16 +169,7 @@ void PortRegisters::read(View<hw::NodeDescReg> value) const {
 
 void PortRegisters::read(View<PtysReg> value) const {
   if (vport_.type() == hw::PortType::eth) {
-    // The port has one link mode.
-    const uint32_t mode = model_.ptys.view().get(PtysReg::eth_proto_oper);
-    const uint32_t extended_mode = model_.ptys.view().get(PtysReg::ext_eth_proto_oper);
-    const bool up = vport_.port().link_up();
-    value.set(PtysReg::eth_proto_capability, mode)
-        .set(PtysReg::eth_proto_admin, mode)
-        .set(PtysReg::eth_proto_oper, up ? mode : 0)
-        .set(PtysReg::ext_eth_proto_capability, extended_mode)
-        .set(PtysReg::ext_eth_proto_admin, extended_mode)
-        .set(PtysReg::ext_eth_proto_oper, up ? extended_mode : 0);
+    link_.read(value);
   } else {
     value.set(PtysReg::ib_link_width_capability, infiniband_4x)
         .set(PtysReg::ib_link_width_admin, infiniband_4x)
@@ -173,7 +180,7 @@ void PortRegisters::read(View<PtysReg> value) const {
   }
 }
 
-// The other groups count pauses, symbol errors and the like, which this link never has.
+// The other groups count symbol errors and the like, which this link never has. It sends no pauses.
 void PortRegisters::read(View<hw::PpcntReg> value) const {
   using Set = hw::Eth8023CntrsGrpDataLayout;
   const auto set = value.at(hw::PpcntReg::counter_set);
@@ -186,7 +193,12 @@ void PortRegisters::read(View<hw::PpcntReg> value) const {
         .set(Set::a_frames_received_ok_high,
              counters.rdma_received.packets + counters.raw_received.packets)
         .set(Set::a_octets_received_ok_high,
-             counters.rdma_received.bytes + counters.raw_received.bytes);
+             counters.rdma_received.bytes + counters.raw_received.bytes)
+        .set(Set::a_pause_mac_ctrl_frames_received_high, vport_.pauses_received().frames);
+  } else if (value.get<hw::PpcntGroup>(hw::PpcntReg::grp) == hw::PpcntGroup::per_priority) {
+    using Each = hw::EthPerPrioGrpDataLayout;
+    View<Each>{set.bytes().data()}.set(Each::rx_pause_high, vport_.pauses_received().by_priority.at(
+                                                                value.get(hw::PpcntReg::prio_tc)));
   } else if (value.get<hw::PpcntGroup>(hw::PpcntReg::grp) == hw::PpcntGroup::ethernet_extended) {
     using Extended = hw::EthExtendedCntrsGrpDataLayout;
     View<Extended>{set.bytes().data()}.set(Extended::rx_icrc_encapsulated_high,
@@ -201,6 +213,10 @@ void PortRegisters::read(View<hw::PcamReg> value) const {
   }
 }
 
+void PortRegisters::read(View<hw::QcamReg> value) const {
+  std::ranges::copy(model_.qcam.view().bytes(), value.bytes().begin());
+}
+
 void PortRegisters::read(View<hw::DtorReg> value) const {
   std::ranges::copy(model_.dtor.view().bytes(), value.bytes().begin());
 }
@@ -209,14 +225,6 @@ void PortRegisters::read(View<hw::PvlcReg> value) {
   value.set(hw::PvlcReg::vl_hw_cap, one_virtual_lane)
       .set(hw::PvlcReg::vl_admin, one_virtual_lane)
       .set(hw::PvlcReg::vl_operational, one_virtual_lane);
-}
-
-// The port neither sends nor obeys pause frames.
-void PortRegisters::read(View<hw::PfccReg> value) {
-  for (const auto field :
-       {hw::PfccReg::pptx, hw::PfccReg::pfctx, hw::PfccReg::pprx, hw::PfccReg::pfcrx}) {
-    value.set(field, 0);
-  }
 }
 
 }  // namespace rdmadev::mlx5::emu

@@ -7,6 +7,7 @@
 #include "lib/emu/subnet_agent.hpp"
 #include "pmd/mlx5/emu/command_table.hpp"
 #include "pmd/mlx5/emu/model.hpp"
+#include "pmd/mlx5/emu/pause_counts.hpp"
 #include "pmd/mlx5/hw/capabilities.hpp"
 #include "pmd/mlx5/hw/vport.hpp"
 
@@ -64,6 +65,8 @@ class Vport {
   bool accepts(const wire::Mac& destination) const;
   FrameCounters& frames_sent() { return settings_.sent; }
   FrameCounters& frames_received() { return settings_.received; }
+  // They are the physical port's, so a reset keeps them.
+  PauseCounts& pauses_received() { return pauses_received_; }
 
   // Ports count from 1, and a card with one port also takes 0.
   static Outcome<> check_port(uint32_t port);
@@ -116,6 +119,7 @@ class Vport {
   const Model& model_;
   rdmadev::emu::SubnetAgent subnet_agent_;
   Settings settings_;
+  PauseCounts pauses_received_;
 };
 
 }  // namespace rdmadev::mlx5::emu

@@ -11,7 +11,8 @@ RDMADEV_NAMED_ENUM(CapabilityType, uint16_t,
   (odp, 2)
   (atomic, 3)
   (roce, 4)
-  (flow_table, 7));
+  (flow_table, 7)
+  (qos, 12));
 
 RDMADEV_NAMED_ENUM(CapabilityMode, uint16_t,
   (maximum, 0)
@@ -83,6 +84,7 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, cc_query_allowed, 0x161, 1)
   (Bits, cache_line_128byte, 0x164, 1)
   (Bits, rts2rts_qp_counters_set_id, 0x169, 1)
+  (Bits, qcam_reg, 0x16f, 1)
   (Bits, gid_table_size, 0x170, 16)
   (Bits, out_of_seq_cnt, 0x180, 1)
   (Bits, vport_counters, 0x181, 1)
@@ -110,6 +112,7 @@ RDMADEV_LAYOUT(CmdHcaCap, 0x800,
   (Bits, cmdif_checksum, 0x210, 2)
   (Bits, wq_signature, 0x214, 1)
   (Bits, sctr_data_cqe, 0x215, 1)
+  (Bits, qos, 0x21b, 1)
   (Bits, eth_net_offloads, 0x21c, 1)
   (Bits, roce, 0x21d, 1)
   (Bits, atomic, 0x21e, 1)

@@ -148,11 +148,13 @@ PATTERNS = {
     "TimestampCapability": "MLX5_TIMESTAMP_FORMAT_CAP_{}",
     "TimestampFormat": "MLX5_TIMESTAMP_FORMAT_{}",
     "TircDispType": "MLX5_TIRC_DISP_TYPE_{}",
+    "TrustState": "MLX5_QPTS_TRUST_{}",
     "UmrFence": "MLX5_CAP_UMR_FENCE_{}",
     "VportState": "MLX5_QUERY_VPORT_STATE_OUT_STATE_{}",
     "WqType": "MLX5_WQ_TYPE_{}",
     "WqeOpcode": "MLX5_OPCODE_{}",
     "XrqTopology": "MLX5_XRQC_TOPOLOGY_{}",
+    "fec": linux(f"{CORE}/en/port.h: MLX5E_FEC_*"),
     "mkey_mask": "MLX5_MKEY_MASK_{}",
     "optpar": "MLX5_QP_OPTPAR_{}",
     "": "MLX5_{}",
@@ -188,6 +190,16 @@ EXCEPTIONS = {
     "PcamReg::ptys_extended_ethernet": ifc(
         "pcam_reg", "feature_cap_mask.enhanced_features.ptys_extended_ethernet"),
     "PcamReg::ppcnt": ifc("pcam_reg", "port_access_reg_cap_mask.regs_5000_to_507f.ppcnt"),
+    "PcamReg::pplm": ifc("pcam_reg", "port_access_reg_cap_mask.regs_5000_to_507f.pplm"),
+    "PcamReg::fec_50G_per_lane_in_pplm": ifc(
+        "pcam_reg", "feature_cap_mask.enhanced_features.fec_50G_per_lane_in_pplm"),
+    **{f"QcamReg::{name}": ifc("qcam_reg", f"qos_access_reg_cap_mask.reg_cap.{name}")
+       for name in ("qpts", "qpdpm")},
+    "dscp_entry_enable": "0x8000 >> __mlx5_bit_off(qpdpm_dscp_reg, e)",
+    "dscp_entry_priority": "0xffff >> __mlx5_bit_off(qpdpm_dscp_reg, prio)",
+    **{f"EthPerPrioGrpDataLayout::{name}_high":
+       ifc("eth_per_prio_grp_data_layout", f"{name}_high", f"{name}_low")
+       for name in ("rx_pause", "tx_pause")},
     "CmdHcaCap::mkc_order_write_after_write_ro_only": Unmatched(
         "UCX, commit a95686218a, src/uct/ib/mlx5/dv/ib_mlx5_ifc.h"),
     "TimestampFormat::device_default": "MLX5_TIMESTAMP_FORMAT_DEFAULT",
@@ -210,10 +222,11 @@ EXCEPTIONS = {
        for layout, struct in (("QueryHcaCapOut", "query_hca_cap_out"),
                               ("SetHcaCapIn", "set_hca_cap_in"))
        for page in ("cmd_hca_cap", "roce_cap", "atomic_caps")},
-    **{f"Eth8023CntrsGrpDataLayout::a_{name}_ok_high":
-       ifc("eth_802_3_cntrs_grp_data_layout", f"a_{name}_ok_high", f"a_{name}_ok_low")
-       for name in ("frames_transmitted", "frames_received", "octets_transmitted",
-                    "octets_received")},
+    **{f"Eth8023CntrsGrpDataLayout::a_{name}_high":
+       ifc("eth_802_3_cntrs_grp_data_layout", f"a_{name}_high", f"a_{name}_low")
+       for name in ("frames_transmitted_ok", "frames_received_ok", "octets_transmitted_ok",
+                    "octets_received_ok", "pause_mac_ctrl_frames_received",
+                    "pause_mac_ctrl_frames_transmitted")},
     # Their unions are longer than the events that we read.
     **{f"EventData::{name}": member("union ev_data", name)[:1]
        for name in ("cmd", "req_pages", "xrq_err")},

@@ -216,6 +216,9 @@ bool Ethernet::transmit() {
 }
 
 void Ethernet::receive(std::span<const std::byte> frame, const TransportDomain* sender) {
+  if (sender == nullptr && hca_.vport().pauses_received().count(frame)) {
+    return;
+  }
   if (frame.size() < ethernet_header_size || !hca_.vport().accepts(load<wire::Mac>(frame.data()))) {
     return;
   }
