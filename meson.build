@@ -94,6 +94,15 @@ subdir('lib/emu/qemu')
 subdir('lib/nvmf')
 subdir('lib/compat')
 subdir('apps')
-if get_option('tests')
-  subdir('test')
-endif
+subdir('test')
+
+foreach program : programs
+  custom_target(
+    output: program.name() + '.1',
+    command: [find_program('python3'), files('scripts/tools/manual_page.py'), program,
+      meson.project_version()],
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man1',
+  )
+endforeach

@@ -11,14 +11,3 @@ subdir('info')
 subdir('testpmd')
 subdir('run')
 subdir('fabric')
-
-foreach program : programs
-  custom_target(
-    output: program.name() + '.1',
-    command: [find_program('python3'), files('../scripts/tools/manual_page.py'), program,
-      meson.project_version()],
-    capture: true,
-    install: true,
-    install_dir: get_option('mandir') / 'man1',
-  )
-endforeach

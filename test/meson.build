@@ -1,5 +1,4 @@
 gtest = dependency('gmock')
-rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck')
 
 # The time goes into the library, and optimising the tests' own code doubles their build.
 unoptimised = ['optimization=0']
@@ -8,6 +7,13 @@ unoptimised = ['optimization=0']
 add_test_setup('default', is_default: true,
   env: {'RDMADEV_FIRMWARE': meson.project_build_root() / 'firmware'})
 
+# The conformance suite is a program for users too.
+subdir('conformance')
+if not get_option('tests')
+  subdir_done()
+endif
+
+rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck')
 subdir('support')
 
 subdir('base')
@@ -21,7 +27,6 @@ subdir('mlx5/driver')
 subdir('bus')
 subdir('faults')
 subdir('features')
-subdir('conformance')
 subdir('guest')
 subdir('perf')
 subdir('scaling')

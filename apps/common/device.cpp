@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "apps/common/failure.hpp"
@@ -17,9 +18,18 @@ std::array<std::string, 2> cabled_pair(std::string_view spec) {
   return {end(1), end(2)};
 }
 
+bool allows_no_iommu(const std::string& spec) {
+  std::string keys = spec + ",";
+  std::erase_if(keys, [](unsigned char letter) { return std::isspace(letter) != 0; });
+  return keys.find(",noiommu=1,") != std::string::npos;
+}
+
 // Delegating makes the destructor run if a later step throws.
 Device::Device(const std::string& spec) : Device() {
   check(rdmadev_open(spec.c_str(), &handle_));
+  if (allows_no_iommu(spec)) {
+    Memory::use_hugepages();
+  }
   check(rdmadev_query(handle_, &info_));
   check(rdmadev_alloc_pd(handle_, &pd_));
 }
@@ -50,6 +60,12 @@ rdmadev_path Device::path() const {
   if (own.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
     check(rdmadev_query_gid(handle_, 0, &path.dgid));
     std::memcpy(path.dmac, own.mac, sizeof path.dmac);
+    return path;
+  }
+  rdmadev_subnet_info subnet{.size = sizeof subnet};
+  check(rdmadev_query_subnet(handle_, &subnet));
+  if (subnet.grh_required != 0) {
+    check(rdmadev_query_gid(handle_, 0, &path.dgid));
   }
   return path;
 }

@@ -23,6 +23,9 @@ inline std::string emulator_named(const std::string& family) {
 // it is polled, so a thread that waits on one calls rdmadev_progress() on the other.
 std::array<std::string, 2> cabled_pair(std::string_view spec = "emu_mlx5");
 
+// Whether it has the key noiommu=1.
+bool allows_no_iommu(const std::string& spec);
+
 struct Region {
   std::byte* start = nullptr;
   rdmadev_mr* mr = nullptr;

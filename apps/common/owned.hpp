@@ -37,11 +37,15 @@ class Memory {
   Memory(const Memory&) = delete;
   ~Memory();
 
+  // From now on each takes whole reserved hugepages, which a card behind no IOMMU needs.
+  static void use_hugepages();
+
   std::span<std::byte> bytes() const { return bytes_; }
   uint64_t address() const { return reinterpret_cast<uintptr_t>(bytes_.data()); }
 
  private:
   std::span<std::byte> bytes_;
+  size_t mapped_size_;
 };
 
 // Registered memory.

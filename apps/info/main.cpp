@@ -6,6 +6,7 @@
 #include "apps/common/eal.hpp"
 #include "apps/common/failure.hpp"
 #include "apps/info/preflight.hpp"
+#include "apps/info/qualify.hpp"
 #include "apps/info/report.hpp"
 
 namespace info {
@@ -22,14 +23,9 @@ std::vector<rdmadev_listing> list_devices() {
   return devices;
 }
 
-Specs addresses_of_cards(const Specs& specs) {
-  Specs addresses;
-  for (const std::string& spec : specs) {
-    if (!spec.starts_with("emu_")) {
-      addresses.push_back(spec.substr(0, spec.find(',')));
-    }
-  }
-  return addresses;
+Specs cards_among(Specs specs) {
+  std::erase_if(specs, [](const std::string& spec) { return spec.starts_with("emu_"); });
+  return specs;
 }
 
 // The cards, or the emulators on a machine that has none.
@@ -38,7 +34,7 @@ Specs default_devices() {
   for (const rdmadev_listing& device : list_devices()) {
     all.emplace_back(device.name);
   }
-  const Specs cards = addresses_of_cards(all);
+  const Specs cards = cards_among(all);
   if (cards.empty()) {
     fmt::print("There is no card that rdmadev has a driver for, only its emulators.\n\n");
   }
@@ -91,8 +87,24 @@ bool run(int argc, char** argv) {
           ->type_name("[FILE]")
           ->expected(0, 1)
           ->excludes(list, check);
-  const Specs eal_words = app::parse_command_line(parser, argc, argv);
+  auto* qualifies = parser.add_flag("--qualify")
+                        ->description("Check, bring up, test and measure one device, into a report")
+                        ->excludes(list, check);
+  unsigned time_limit = 300;
+  parser.add_option("--timeout", time_limit, "Give up on a step or a test of --qualify (300)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 86'400).description(""))
+      ->needs(qualifies);
+  const Specs eal_words = app::parse_command_line(parser, argc, argv, [&] {
+    if (*qualifies && specs.size() != 1) {
+      app::fail("--qualify takes one --dev; --list names the devices");
+    }
+  });
+  path = path.empty() ? "rdmadev-report.txt" : path;
 
+  if (*qualifies) {
+    return qualify({specs.front(), path, eal_words, std::chrono::seconds{time_limit}});
+  }
   if (*list) {
     for (const rdmadev_listing& device : list_devices()) {
       fmt::print("{:16}{}\n", device.name, device.driver);
@@ -103,7 +115,7 @@ bool run(int argc, char** argv) {
   if (!is_named) {
     specs = default_devices();
   }
-  const Specs cards = addresses_of_cards(specs);
+  const Specs cards = cards_among(specs);
   const Findings findings = *check || *report ? check_machine(cards) : Findings{};
   if (*check) {
     fmt::print("{}Problems for a card: {}\n", findings.text, findings.problems);
@@ -116,7 +128,6 @@ bool run(int argc, char** argv) {
   if (!*report) {
     return print_devices(specs);
   }
-  path = path.empty() ? "rdmadev-report.txt" : path;
   const bool passed = write_report(path, findings.text, specs);
   fmt::print("Wrote {}. It holds the devices' MAC and IP addresses.\n", path);
   return passed;

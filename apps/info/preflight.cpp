@@ -12,7 +12,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "apps/common/device.hpp"
 #include "apps/common/failure.hpp"
+#include "lib/bus/vfio/physical_dma.hpp"
 #include "lib/bus/vfio/sysfs.hpp"
 #include "pmd/mlx5/hw/pci_ids.hpp"
 
@@ -38,11 +40,11 @@ uint64_t free_hugepage_mib(const fs::path& folder) {
   return kib >> 10;
 }
 
-bool may_lock_any_memory() {
+bool has_capability(unsigned capability) {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
   return syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+         (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability)) != 0;
 }
 
 bool may_run_on(int node) {
@@ -73,22 +75,31 @@ class Checker {
          fmt::format("sudo dpdk-hugepages.py --setup 1G   # a card wants {} MiB", wanted_mib));
   }
 
-  void check_card(const SysfsFunction& card) {
+  void check_card(const SysfsFunction& card, bool may_lack_iommu) {
     findings.text +=
         fmt::format("{} ({:04x}:{:04x})\n", card.address, card.id.vendor, card.id.device);
     check_sharing(card);
     const bool has_group = !card.iommu_group.empty();
-    note("IOMMU", has_group ? "group " + card.iommu_group : "none", has_group,
-         "enable VT-d or AMD-Vi in the machine's firmware, and on Intel boot with intel_iommu=on");
-    if (has_group) {
+    if (card.has_iommu()) {
+      note("IOMMU", "group " + card.iommu_group);
       check_group(card);
+    } else if (may_lack_iommu) {
+      check_noiommu_mode();
+    } else {
+      note(
+          "IOMMU", "none", false,
+          "enable VT-d or AMD-Vi in the machine's firmware, and on Intel boot with intel_iommu=on");
+      explain(
+          fmt::format("If the machine has none, as in most clouds, there is an unsafe way: "
+                      "check --dev {},noiommu=1",
+                      card.address));
     }
     const bool is_bound = rdmadev::vfio::is_vfio_driver(card.driver);
     note("driver", card.driver.empty() ? "none" : card.driver, is_bound,
          bind_command(card.address));
     if (has_group && is_bound) {
       check_access("/dev/vfio/vfio");
-      check_access("/dev/vfio/" + card.iommu_group);
+      check_access(card.group_node());
     }
     check_placement(card.numa_node);
   }
@@ -110,10 +121,43 @@ class Checker {
     }
   }
 
+  void explain(std::string_view text) { findings.text += fmt::format("           {}\n", text); }
+
+  void check_noiommu_mode() {
+    note("IOMMU", "none, as noiommu=1 allows");
+    explain(
+        "Nothing keeps the card from any of this machine's memory, and Linux marks itself "
+        "tainted.");
+    explain("Only writable memory in reserved hugepages can be registered.");
+
+    const std::string switch_file = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode";
+    if (!fs::exists("/sys/module/vfio")) {
+      note("VFIO", "its module is not loaded", false, "sudo modprobe vfio-pci   # and check again");
+    } else if (char state = 0; std::ifstream(switch_file) >> state) {
+      note("VFIO", fmt::format("its no-IOMMU mode is {}", state == 'Y' ? "on" : "off"),
+           state == 'Y', "echo 1 | sudo tee " + switch_file);
+    } else {
+      note("VFIO", "this kernel lacks the no-IOMMU mode, as Debian's does", false,
+           "boot a kernel, or load a vfio.ko, that was built with CONFIG_VFIO_NOIOMMU");
+    }
+
+    const bool is_privileged = has_capability(CAP_SYS_RAWIO) && has_capability(CAP_SYS_ADMIN);
+    note("privileges",
+         fmt::format("this process {} CAP_SYS_RAWIO and CAP_SYS_ADMIN",
+                     is_privileged ? "has" : "needs both"),
+         is_privileged, "run as root");
+    if (is_privileged) {
+      const auto space = rdmadev::vfio::PhysicalDma::create();
+      note("pinning", space ? "io_uring can hold pages in place" : space.error().message,
+           space.has_value(),
+           "sudo sysctl kernel.io_uring_disabled=0   # or run outside the container");
+    }
+  }
+
   void check_memlock() {
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    if (limit.rlim_cur == RLIM_INFINITY || may_lock_any_memory()) {
+    if (limit.rlim_cur == RLIM_INFINITY || has_capability(CAP_IPC_LOCK)) {
       note("memlock", "unlimited");
       return;
     }
@@ -209,15 +253,15 @@ class Checker {
 
 }  // namespace
 
-Findings check_machine(std::span<const std::string> addresses) {
+Findings check_machine(std::span<const std::string> specs) {
   Checker checker;
   checker.check_host();
-  for (const std::string& address : addresses) {
-    const auto card = rdmadev::vfio::find_function(address);
+  for (const std::string& spec : specs) {
+    const auto card = rdmadev::vfio::find_function(spec.substr(0, spec.find(',')));
     if (!card) {
       app::fail("{}", card.error().message);
     }
-    checker.check_card(*card);
+    checker.check_card(*card, app::allows_no_iommu(spec));
   }
   return checker.findings;
 }

@@ -11,7 +11,7 @@ struct Findings {
   unsigned problems = 0;
 };
 
-// The addresses may be those of any PCI functions.
-Findings check_machine(std::span<const std::string> addresses);
+// Each begins with the address of any PCI function. Of its keys, only noiommu= counts.
+Findings check_machine(std::span<const std::string> specs);
 
 }  // namespace info

@@ -13,10 +13,29 @@
 namespace info {
 namespace {
 
+// A card's link takes seconds to come back from the reset.
+void await_link_of_card(std::FILE* out, const app::Device& device) try {
+  if (device.info().doorbell == RDMADEV_DOORBELL_MMIO) {
+    device.await_link(std::chrono::seconds{30});
+  }
+} catch (const std::runtime_error& failure) {
+  fmt::print(out, "{}\n", failure.what());
+}
+
+}  // namespace
+
+std::string describe_system() {
+  utsname system{};
+  uname(&system);
+  return fmt::format("rdmadev {}, {}, Linux {} on {}", RDMADEV_VERSION, rte_version(),
+                     system.release, system.machine);
+}
+
 bool report_device(std::FILE* out, const std::string& spec) {
   try {
     fmt::print(out, "\n== {}: bring-up\n", spec);
     app::Device device(spec);
+    await_link_of_card(out, device);
     fmt::print(out, "\n== {}: capabilities\n{}", spec, app::describe(device));
     fmt::print(out, "\n== {}: self-test\n", spec);
     const bool passed = run_self_test(device, out);
@@ -30,8 +49,6 @@ bool report_device(std::FILE* out, const std::string& spec) {
     return false;
   }
 }
-
-}  // namespace
 
 bool write_report(const std::string& path, const std::string& preflight,
                   std::span<const std::string> specs) {
@@ -49,10 +66,7 @@ bool write_report(const std::string& path, const std::string& preflight,
   rte_openlog_stream(file.get());
   rte_log_set_level_pattern("lib.rdmadev", RTE_LOG_DEBUG);
 
-  utsname system{};
-  uname(&system);
-  fmt::print(file.get(), "rdmadev {}, {}, Linux {} on {}\n\n== preflight\n{}", RDMADEV_VERSION,
-             rte_version(), system.release, system.machine, preflight);
+  fmt::print(file.get(), "{}\n\n== preflight\n{}", describe_system(), preflight);
   bool all_passed = true;
   for (const std::string& spec : specs) {
     const bool passed = report_device(file.get(), spec);

@@ -1,12 +1,17 @@
 // The file that a card's owner attaches to a bug report.
 #pragma once
 
+#include <cstdio>
 #include <span>
 #include <string>
 
 namespace info {
 
-// It needs the EAL. Returns whether every device opened, passed its self-test and closed.
+// The versions of rdmadev, DPDK and Linux.
+std::string describe_system();
+
+// These need the EAL. They return whether every device opened, passed its self-test and closed.
+bool report_device(std::FILE* out, const std::string& spec);
 bool write_report(const std::string& path, const std::string& preflight,
                   std::span<const std::string> specs);
 

@@ -154,8 +154,10 @@ void Endpoint::create_lanes() {
 }
 
 Address Endpoint::address() const {
-  const rdmadev_port_info port = device_.port();
-  Address address{.lid = port.lid,
+  const rdmadev_path own = device_.path();
+  Address address{.gid = std::to_array(own.dgid.raw),
+                  .mac = std::to_array(own.dmac),
+                  .lid = own.dlid,
                   .psn = psn_,
                   .max_reads = max_reads(device_.info()),
                   .slots = reinterpret_cast<uint64_t>(exposed_.start),
@@ -164,12 +166,6 @@ Address Endpoint::address() const {
                   .credits = reinterpret_cast<uint64_t>(credits_.start),
                   .credits_key = credits_.rkey,
                   .listener = connector_ ? connector_->address() : Listener{}};
-  if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
-    rdmadev_gid gid;
-    check(rdmadev_query_gid(device_.handle(), 0, &gid));
-    address.gid = std::to_array(gid.raw);
-    address.mac = std::to_array(port.mac);
-  }
   for (const Lane& lane : lanes_) {
     address.send_qpns.push_back(rdmadev_qp_num(lane.sender));
     address.receive_qpns.push_back(rdmadev_qp_num(lane.receiver));

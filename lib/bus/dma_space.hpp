@@ -33,6 +33,9 @@ class DmaSpace {
  public:
   virtual ~DmaSpace() = default;
 
+  // With no IOMMU at all, map() refuses whatever is not in reserved hugepages.
+  virtual bool takes_only_hugepages() const { return false; }
+
   // Behind a hardware IOMMU, a mapping costs a system call and an IOTLB entry, so the driver's own
   // memory is mapped in hugepages. Otherwise each buffer is mapped alone, and a DMA to one that has
   // been freed faults.

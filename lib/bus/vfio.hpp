@@ -11,10 +11,14 @@
 
 namespace rdmadev {
 
+struct VfioOptions {
+  std::optional<unsigned> combining_bar;  // combine_writes() works only on this one
+  bool may_lack_iommu = false;            // the user has given noiommu=1
+};
+
 // The address is "0000:3b:00.0" or "3b:00.0". The function comes with bus mastering off.
-// combine_writes() works only on the BAR that is named here.
 Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address,
-                                                        std::optional<unsigned> combining_bar = {});
+                                                        const VfioOptions& options = {});
 
 // Reads the function's IDs without taking it.
 Result<PciId> identify_pci_function(std::string_view address);

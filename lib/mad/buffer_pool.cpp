@@ -6,12 +6,13 @@
 #include <cstdlib>
 
 #include "lib/base/endian.hpp"
+#include "lib/mem/dma_chunk.hpp"
 
 namespace rdmadev::mad {
 namespace {
 
 // A slab is aligned to its size, and its first line points to its record.
-constexpr size_t slab_size = size_t{2} << 20;
+constexpr size_t slab_size = hugepage_size;
 constexpr size_t slab_head_size = 64;
 constexpr size_t reclaims_per_step = 2048;
 
@@ -39,9 +40,16 @@ MadBuffer BufferPool::describe(std::byte* buffer) { return {buffer, slab_of(buff
 Result<std::list<BufferPool::Slab>> BufferPool::allocate_slab() const {
   std::list<Slab> fresh(1);
   Slab& slab = fresh.front();
-  slab.memory.reset(static_cast<std::byte*>(std::aligned_alloc(slab_size, slab_size)));
+  const bool needs_hugepages = channel_.geometry().needs_hugepages;
+  if (needs_hugepages) {
+    slab.memory = {map_hugepage_chunk(slab_size, -1).release(),
+                   [](void* start) { munmap(start, slab_size); }};
+  } else {
+    slab.memory.reset(static_cast<std::byte*>(std::aligned_alloc(slab_size, slab_size)));
+  }
   if (!slab.memory) {
-    return fail(ENOMEM, "the process has no memory for more MAD buffers");
+    return fail(ENOMEM, "the process has no {} for more MAD buffers",
+                needs_hugepages ? "hugepage of 2 MiB" : "memory");
   }
   madvise(slab.memory.get(), slab_size, MADV_HUGEPAGE);
   store<void*>(slab.memory.get(), &slab);

@@ -47,9 +47,13 @@ FileMapping map_ordinary_chunk(size_t size) {
   return {padded + lead, Unmap{size}};
 }
 
-FileMapping map_device_chunk(size_t size, int numa_node) {
+FileMapping map_hugepage_chunk(size_t size, int numa_node) {
   constexpr int hugepages = MAP_SHARED | MAP_HUGETLB | log2_floor(hugepage_size) << MAP_HUGE_SHIFT;
-  FileMapping chunk = place_on_node({map_anonymous(size, hugepages), Unmap{size}}, numa_node);
+  return place_on_node({map_anonymous(size, hugepages), Unmap{size}}, numa_node);
+}
+
+FileMapping map_device_chunk(size_t size, int numa_node) {
+  FileMapping chunk = map_hugepage_chunk(size, numa_node);
   // The application's EAL may hold every hugepage. The IOMMU makes any memory do.
   return chunk != nullptr ? std::move(chunk) : place_on_node(map_ordinary_chunk(size), numa_node);
 }

@@ -80,7 +80,15 @@ Result<> DmaMemory::add_chunk(uint64_t wanted_bytes, std::string_view purpose) {
   }
   const uint64_t size = align_up(
       std::max(wanted_bytes, std::min(chunk_bytes_ / 8, largest_shared_chunk)), hugepage_size);
-  Chunk chunk{space_.is_hardware() ? map_device_chunk(size, numa_node_) : map_ordinary_chunk(size)};
+  Chunk chunk{space_.takes_only_hugepages() ? map_hugepage_chunk(size, numa_node_)
+              : space_.is_hardware()        ? map_device_chunk(size, numa_node_)
+                                            : map_ordinary_chunk(size)};
+  if (chunk.memory == nullptr && space_.takes_only_hugepages()) {
+    return fail(ENOMEM,
+                "too few hugepages of 2 MiB are free for {} ({} KiB), and a card behind no IOMMU "
+                "is given no other memory; reserve more with dpdk-hugepages.py",
+                purpose, wanted_bytes / 1024);
+  }
   if (chunk.memory == nullptr) {
     return fail(ENOMEM, "the machine has no memory left for {} ({} KiB)", purpose,
                 wanted_bytes / 1024);

@@ -38,9 +38,10 @@ struct IncomingMad {
 class MadChannel {
  public:
   struct Geometry {
-    uint32_t buffer_size;    // a multiple of 8
-    uint32_t mad_offset;     // of a MAD in the buffer that received it
-    uint32_t receive_depth;  // of QP1
+    uint32_t buffer_size;          // a multiple of 8
+    uint32_t mad_offset;           // of a MAD in the buffer that received it
+    uint32_t receive_depth;        // of QP1
+    bool needs_hugepages = false;  // attach() takes no other memory
   };
 
   // Takes all buffers back from the device, and detaches all memory.

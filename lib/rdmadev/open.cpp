@@ -38,8 +38,10 @@ Result<const Pmd*> find_driver(std::string_view address) {
 Result<std::unique_ptr<PciFunction>> open_card(DeviceArgs& args, const Pmd& pmd,
                                                const Settings& settings) {
   args.take_all("mac");  // the settings have it
+  const VfioOptions options{.combining_bar = settings.blueflame ? pmd.blueflame_bar : std::nullopt,
+                            .may_lack_iommu = RDMADEV_TRY(args.take_number("noiommu", 0, 1)) != 0};
   RDMADEV_TRY(args.check_all_taken());
-  return open_vfio_function(args.name(), settings.blueflame ? pmd.blueflame_bar : std::nullopt);
+  return open_vfio_function(args.name(), options);
 }
 
 // To the driver, the link's MTU looks like any other that it is asked to set.

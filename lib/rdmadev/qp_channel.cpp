@@ -66,7 +66,8 @@ class QpChannel final : public MadChannel {
   }
 
   Geometry geometry() const override {
-    return {SpecialQueue::buffer_size, SpecialQueue::grh_size, qp1_receive_depth};
+    return {SpecialQueue::buffer_size, SpecialQueue::grh_size, qp1_receive_depth,
+            device_.function().dma().takes_only_hugepages()};
   }
 
   Result<uint32_t> attach(std::span<std::byte> memory) override {

@@ -164,6 +164,7 @@ Result<Settings> Settings::take(DeviceArgs& args) {
   // An emulated port takes the same key, so it is read from a copy.
   DeviceArgs copy = args;
   settings.mac = RDMADEV_TRY(take_mac(copy));
+  settings.log_model = RDMADEV_TRY(args.take_number("log_model", 0, 1)) != 0;
   settings.blueflame = RDMADEV_TRY(args.take_number("blueflame", 1, 1)) != 0;
   settings.scatter_to_cqe = RDMADEV_TRY(args.take_number("scatter_to_cqe", 0, 1)) != 0;
   return settings;

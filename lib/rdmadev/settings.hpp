@@ -27,6 +27,7 @@ struct Settings {
   Duration timeout;  // timeout_ms=, for each wait on the firmware
   bool timeout_is_given;
   std::string firmware_file;    // firmware_file=, for a family that loads one
+  bool log_model = false;       // log_model=
   bool blueflame = true;        // blueflame=
   bool scatter_to_cqe = false;  // scatter_to_cqe=
   EthernetSettings ethernet;

@@ -74,6 +74,7 @@ add_hca() {
   local device="/sys/bus/pci/devices/$2" ibdev
   export "HCA$1=$2" "HCA$1_MAC=$3"
   case $4 in
+    nobody) return ;;
     vfio)
       echo vfio-pci >"$device/driver_override"
       [ ! -e "$device/driver" ] || echo "$2" >"$device/driver/unbind"

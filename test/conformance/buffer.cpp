@@ -9,19 +9,27 @@
 #include <stdexcept>
 
 #include "apps/perf/pattern.hpp"
+#include "lib/base/bits.hpp"
+#include "test/conformance/target.hpp"
 
 namespace conformance {
 
-Mapping::Mapping(size_t size) {
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+Mapping::Mapping(size_t size) : mapped_size_(size) {
+  constexpr unsigned hugepage_shift = 21;
+  int kind = MAP_NORESERVE;
+  if (target.takes_only_hugepages()) {
+    kind = MAP_HUGETLB | hugepage_shift << MAP_HUGE_SHIFT;
+    mapped_size_ = rdmadev::align_up(size, size_t{1} << hugepage_shift);
+  }
+  void* start = mmap(nullptr, mapped_size_, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | kind, -1, 0);
   if (start == MAP_FAILED) {
     throw std::runtime_error("cannot map " + std::to_string(size) + " bytes");
   }
   bytes_ = {static_cast<std::byte*>(start), size};
 }
 
-Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
+Mapping::~Mapping() { munmap(bytes_.data(), mapped_size_); }
 
 Buffer::Buffer(size_t size, size_t page_offset)
     : size_(size), start_(page + page_offset), mapping_(start_ + size + page) {

@@ -38,6 +38,7 @@ class Mapping {
 
  private:
   std::span<std::byte> bytes_;
+  size_t mapped_size_;
 };
 
 // Starts with bytes unlike any other buffer's, and has a guard page on each side.

@@ -72,6 +72,7 @@ class FastRegions : public Verbs {
 };
 
 TEST_F(FastRegions, FindTheNewestPagesAtAnAddress) {
+  REQUIRE_ORDINARY_MEMORY();
   const std::vector before(pool->at(), pool->at(page));
   ASSERT_EQ(mmap(pool->at(), page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
                  -1, 0),

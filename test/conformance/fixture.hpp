@@ -15,6 +15,12 @@
     GTEST_SKIP() << "the device lacks " << #capabilities; \
   }
 
+// For a test that registers other memory than a Mapping, or remaps or protects single pages.
+#define REQUIRE_ORDINARY_MEMORY()                            \
+  if (target.takes_only_hugepages()) {                       \
+    GTEST_SKIP() << "noiommu=1 allows only whole hugepages"; \
+  }
+
 namespace conformance {
 
 constexpr auto success = RDMADEV_WC_SUCCESS;

@@ -13,10 +13,12 @@ namespace conformance {
 namespace {
 
 constexpr const char* usage =
+    "Checks an RDMA device through the public interface. rdmadev-info --qualify runs it.\n"
     "Usage: rdmadev-conformance [--dev SPEC] [--quick] [--service-lcore] [GoogleTest options]\n"
     "  --dev SPEC       The device, which loops back to itself (an emulated mlx5)\n"
     "  --quick          Small sizes and few rounds, for a slow machine or little memory\n"
-    "  --service-lcore  Give the device's background work an lcore of its own\n";
+    "  --service-lcore  Give the device's background work an lcore of its own\n"
+    "  --gtest_filter=PATTERN  Only these cases, such as Regions.*\n";
 
 bool parse_options(int argc, char** argv) {
   const option options[] = {{"dev", required_argument, nullptr, 'd'},
@@ -98,6 +100,10 @@ int run() {
 }  // namespace conformance
 
 int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "--help") {
+    std::fputs(conformance::usage, stdout);
+    return 0;
+  }
   testing::InitGoogleTest(&argc, argv);
   if (!conformance::parse_options(argc, argv)) {
     std::fputs(conformance::usage, stderr);

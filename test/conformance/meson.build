@@ -16,7 +16,9 @@ conformance = executable('rdmadev-conformance',
   'transfer_test.cpp', 'window_test.cpp',
   dependencies: [conformance_fixture, rdmadev],
   override_options: unoptimised,
+  kwargs: installed,
 )
+programs += conformance
 
 # Between them these reach all four of mlx5's commands for making a shared receive queue.
 foreach name, arguments : {

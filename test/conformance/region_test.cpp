@@ -39,6 +39,7 @@ TEST_F(Regions, AnyAlignmentAndLengthIsExact) {
 }
 
 TEST_F(Regions, HeapStackAndDpdkMemoryAllWork) {
+  REQUIRE_ORDINARY_MEMORY();
   std::vector<std::byte> heap(10'001);
   std::array<std::byte, 333> stack{};
   const std::unique_ptr<void, decltype(&rte_free)> dpdk(rte_zmalloc(nullptr, 3 << 20, 0), rte_free);
@@ -53,6 +54,7 @@ TEST_F(Regions, HeapStackAndDpdkMemoryAllWork) {
 }
 
 TEST_F(Regions, ReadOnlyMemoryCanBeSentButNotOpenedToWrites) {
+  REQUIRE_ORDINARY_MEMORY();
   const Buffer& from = unregistered(2 * page);
   Buffer& to = buffer(2 * page);
   ASSERT_EQ(mprotect(from.at(), from.size(), PROT_READ), 0);
@@ -85,6 +87,7 @@ TEST_F(Regions, OverlappingRegionsOutliveEachOther) {
 }
 
 TEST_F(Regions, NewMemoryAtAnOldAddressGetsTheData) {
+  REQUIRE_ORDINARY_MEMORY();
   const std::span memory = huge_memory(4 * page);
   for (int round = 0; round < 2; ++round) {
     const rdmadev_mr* mr = make_mr(memory.data(), memory.size(), writable);
@@ -114,6 +117,7 @@ TEST_F(RegionsAtScale, FourGibibytesAndMore) {
 }
 
 TEST_F(Regions, BadRangesAndRightsAreRefused) {
+  REQUIRE_ORDINARY_MEMORY();
   const std::span memory = huge_memory(3 * page);
   rdmadev_mr* mr = nullptr;
   const auto refused = [&](void* start, size_t length, uint32_t access, int error) {
@@ -182,6 +186,7 @@ void replace_pages(std::span<std::byte> memory) {
 }
 
 TEST_F(Regions, ANewRegionTakesThePagesThatAreThereNow) {
+  REQUIRE_ORDINARY_MEMORY();
   const std::span memory = huge_memory(20 * page);
   make_mr(memory.data(), memory.size(), writable);
   replace_pages(memory.subspan(3 * page, 4 * page));
@@ -195,6 +200,7 @@ TEST_F(Regions, ANewRegionTakesThePagesThatAreThereNow) {
 }
 
 TEST_F(Regions, ReregisteringARangeTakesThePagesThatAreThereNow) {
+  REQUIRE_ORDINARY_MEMORY();
   const std::span memory = huge_memory(20 * page);
   rdmadev_mr* const mr = make_mr(memory.data(), memory.size(), local_write);
   const uint32_t key = rdmadev_mr_rkey(mr);

@@ -29,6 +29,7 @@ struct Target {
 
   bool in_process() const { return spec.starts_with("emu_"); }
   bool has_key(std::string_view key) const { return spec.find(key) != std::string::npos; }
+  bool takes_only_hugepages() const { return has_key("noiommu=1"); }
   bool can(uint64_t capabilities) const {
     return (info.capabilities & capabilities) == capabilities;
   }

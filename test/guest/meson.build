@@ -14,3 +14,8 @@ executable('vfio_memory', 'vfio_memory.cpp', dependencies: [rdmadev, dependency(
 executable('await_removal', 'await_removal.cpp', dependencies: rdmadev)
 executable('on_mlx5_vfio', 'on_mlx5_vfio.cpp',
   dependencies: [dependency('libibverbs'), dependency('libmlx5')])
+
+# test_no_iommu.py runs this in a guest.
+executable('no_iommu', 'no_iommu.cpp',
+  dependencies: [rdmadev, dependency('gtest_main'), dependency('numa')],
+  override_options: unoptimised)

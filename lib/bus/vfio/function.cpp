@@ -12,6 +12,7 @@
 #include "lib/bus/vfio.hpp"
 #include "lib/bus/vfio/group.hpp"
 #include "lib/bus/vfio/info.hpp"
+#include "lib/bus/vfio/physical_dma.hpp"
 #include "lib/bus/vfio/sysfs_bar.hpp"
 
 namespace rdmadev {
@@ -108,6 +109,10 @@ class Function final : public PciFunction {
   }
 
   Result<> start(std::optional<unsigned> combining_bar) {
+    if (!sysfs_.has_iommu()) {
+      physical_dma_ = RDMADEV_TRY(PhysicalDma::create());
+      device_ = RDMADEV_TRY(physical_dma_->close_first(device_));
+    }
     vfio_device_info info{.argsz = sizeof info};
     ioctl(device_.get(), VFIO_DEVICE_GET_INFO, &info);
     can_reset_ = (info.flags & VFIO_DEVICE_FLAGS_RESET) != 0;
@@ -195,7 +200,7 @@ class Function final : public PciFunction {
     return fail(errno, "{}: cannot reach its command register: {}", name(), std::strerror(errno));
   }
 
-  DmaSpace& dma() override { return dma_; }
+  DmaSpace& dma() override { return physical_dma_ ? static_cast<DmaSpace&>(*physical_dma_) : dma_; }
 
   bool is_wanted_back() const override {
     pollfd request{.fd = request_.get(), .events = POLLIN};
@@ -208,6 +213,9 @@ class Function final : public PciFunction {
     std::ranges::for_each(bars_, replace_with_memory);
     device_ = {};
     dma_.leave_group();
+    if (physical_dma_) {
+      physical_dma_->release_all();
+    }
   }
 
  private:
@@ -266,6 +274,7 @@ class Function final : public PciFunction {
 
   SysfsFunction sysfs_;
   FunctionDma dma_;
+  std::unique_ptr<PhysicalDma> physical_dma_;  // takes the place of dma_ behind no IOMMU
   CloseOnFork device_;
   CloseOnFork request_;  // an eventfd, which Linux signals when it wants the function back
   std::atomic<bool> given_back_ = false;
@@ -280,13 +289,13 @@ class Function final : public PciFunction {
 }  // namespace vfio
 
 Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address,
-                                                        std::optional<unsigned> combining_bar) {
+                                                        const VfioOptions& options) {
   vfio::SysfsFunction sysfs = RDMADEV_TRY(vfio::find_function(address));
-  vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs));
+  vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs, options.may_lack_iommu));
   CloseOnFork device = RDMADEV_TRY(group->open_device(sysfs.address));
   auto function =
       std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), std::move(device));
-  RDMADEV_TRY(function->start(combining_bar));
+  RDMADEV_TRY(function->start(options.combining_bar));
   return function;
 }
 

@@ -46,6 +46,9 @@ Result<CloseOnFork> open_node(const std::string& path, const std::string& addres
       return fail(code, "{}: this user may not open {}; run as root, or `sudo chown {} {}`",
                   address, path, geteuid(), path);
     }
+    if (code == EPERM && path.find("noiommu") != std::string::npos) {
+      return fail(code, "{}: opening {} takes CAP_SYS_RAWIO; run as root", address, path);
+    }
     if (code != EBUSY) {
       return fail(code, "{}: cannot open {}: {}; load vfio-pci, and give a container /dev/vfio too",
                   address, path, std::strerror(code));
@@ -57,11 +60,18 @@ Result<CloseOnFork> open_node(const std::string& path, const std::string& addres
   }
 }
 
-Result<> check_ready_for_vfio(const SysfsFunction& function) {
+Result<> check_ready_for_vfio(const SysfsFunction& function, bool may_lack_iommu) {
+  if (!function.has_iommu() && !may_lack_iommu) {
+    return fail(ENODEV,
+                "{0} is behind no IOMMU; enable VT-d or AMD-Vi in the machine's firmware, and on "
+                "Intel boot Linux with intel_iommu=on. If the machine has none, `rdmadev-info "
+                "--check --dev {0},noiommu=1` explains the unsafe way without",
+                function.address);
+  }
   if (function.iommu_group.empty()) {
     return fail(ENODEV,
-                "{} is behind no IOMMU; enable VT-d or AMD-Vi in the machine's firmware, and on "
-                "Intel boot Linux with intel_iommu=on",
+                "{0} is not bound to vfio-pci in its no-IOMMU mode; `rdmadev-info --check --dev "
+                "{0},noiommu=1` gives the steps",
                 function.address);
   }
   if (!is_vfio_driver(function.driver)) {
@@ -75,8 +85,8 @@ Result<> check_ready_for_vfio(const SysfsFunction& function) {
 
 }  // namespace
 
-Result<Group::Membership> Group::join(const SysfsFunction& function) {
-  RDMADEV_TRY(check_ready_for_vfio(function));
+Result<Group::Membership> Group::join(const SysfsFunction& function, bool may_lack_iommu) {
+  RDMADEV_TRY(check_ready_for_vfio(function, may_lack_iommu));
   const std::scoped_lock lock{registry().mutex};
   const auto [entry, is_new] = registry().groups.try_emplace(function.iommu_group);
   Group& group = entry->second;
@@ -101,7 +111,7 @@ void Group::Leave::operator()(Group* group) const {
 
 Result<> Group::open(const SysfsFunction& function) {
   container_ = RDMADEV_TRY(open_node("/dev/vfio/vfio", function.address));
-  group_ = RDMADEV_TRY(open_node("/dev/vfio/" + function.iommu_group, function.address));
+  group_ = RDMADEV_TRY(open_node(function.group_node(), function.address));
 
   vfio_group_status status{.argsz = sizeof status};
   if (ioctl(group_.get(), VFIO_GROUP_GET_STATUS, &status) != 0 ||
@@ -112,13 +122,27 @@ Result<> Group::open(const SysfsFunction& function) {
                 function.address, function.iommu_group,
                 fmt::join(members_in_use(function.iommu_group), ", "));
   }
-  return attach_iommu(function);
+  return function.has_iommu() ? attach_iommu(function) : attach_without_iommu(function);
+}
+
+bool Group::attach(unsigned iommu_type) const {
+  const int container = container_.get();
+  return ioctl(group_.get(), VFIO_GROUP_SET_CONTAINER, &container) == 0 &&
+         ioctl(container, VFIO_SET_IOMMU, iommu_type) == 0;
+}
+
+Result<> Group::attach_without_iommu(const SysfsFunction& function) const {
+  if (!attach(VFIO_NOIOMMU_IOMMU)) {
+    return fail(errno,
+                "{}: VFIO refuses its no-IOMMU mode: {}; write 1 to "
+                "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode",
+                function.address, std::strerror(errno));
+  }
+  return {};
 }
 
 Result<> Group::attach_iommu(const SysfsFunction& function) {
-  const int container = container_.get();
-  if (ioctl(group_.get(), VFIO_GROUP_SET_CONTAINER, &container) != 0 ||
-      ioctl(container, VFIO_SET_IOMMU, VFIO_TYPE1v2_IOMMU) != 0) {
+  if (!attach(VFIO_TYPE1v2_IOMMU)) {
     const int code = errno;
     return fail(code, "{}: VFIO cannot use the IOMMU: {}; {}", function.address,
                 std::strerror(code),

@@ -22,17 +22,19 @@ class Group {
   using Membership = std::unique_ptr<Group, Leave>;
 
   // Takes the function's group, unless this process has it already. A function can join only once.
-  static Result<Membership> join(const SysfsFunction& function);
+  static Result<Membership> join(const SysfsFunction& function, bool may_lack_iommu);
 
   Result<CloseOnFork> open_device(const std::string& address) const;
 
-  // Any thread may call these.
+  // For a group with an IOMMU. Any thread may call these.
   Result<DmaRun> map(std::span<std::byte> pages, DmaAccess access);
   void unmap(DmaRun run);
 
  private:
   Result<> open(const SysfsFunction& function);
+  bool attach(unsigned iommu_type) const;
   Result<> attach_iommu(const SysfsFunction& function);
+  Result<> attach_without_iommu(const SysfsFunction& function) const;
 
   CloseOnFork container_;
   CloseOnFork group_;

@@ -41,6 +41,8 @@ Result<SysfsFunction> find_function(std::string_view address) {
   if (vendor < 0) {
     return fail(ENODEV, "there is no PCI function at {}; `lspci -D` lists them", name);
   }
+  std::string group_name;
+  std::ifstream{folder / "iommu_group/name"} >> group_name;
   return SysfsFunction{
       .address = name,
       .id = {static_cast<uint16_t>(vendor),
@@ -50,6 +52,7 @@ Result<SysfsFunction> find_function(std::string_view address) {
       .iommu_group = link_target(folder / "iommu_group"),
       .physical_function = link_target(folder / "physfn"),
       .virtual_functions = read_number(folder / "sriov_numvfs", 0),
+      .is_in_noiommu_group = group_name == "vfio-noiommu",
   };
 }
 

@@ -18,6 +18,13 @@ struct SysfsFunction {
   // The address of a virtual function's physical one. A virtual machine does not show it.
   std::string physical_function;
   int virtual_functions;  // that a physical function has now
+  // Its group is one that VFIO has made up, in its no-IOMMU mode.
+  bool is_in_noiommu_group;
+
+  bool has_iommu() const { return !iommu_group.empty() && !is_in_noiommu_group; }
+  std::string group_node() const {
+    return (is_in_noiommu_group ? "/dev/vfio/noiommu-" : "/dev/vfio/") + iommu_group;
+  }
 };
 
 // vfio-pci, or one of its variants for a certain device, such as mlx5_vfio_pci.

@@ -1,6 +1,7 @@
 // Protection, thread and parent domains, regions and windows.
 #include "lib/compat/verbs/memory_monitor.hpp"
 #include "lib/compat/verbs/objects.hpp"
+#include "lib/rdmadev/device.hpp"
 
 namespace compat {
 namespace {
@@ -15,6 +16,21 @@ uint32_t native_access(unsigned access) {
   require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP, "there is no on-demand paging");
   return (access & ~(optional_access | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED)) |
          ((access & IBV_ACCESS_RELAXED_ORDERING) != 0 ? RDMADEV_ACCESS_RELAXED_ORDERING : 0);
+}
+
+// Few programs expect a registration to fail for the kind of its memory, so the first such failure
+// is explained even without --verbose.
+void check_registration(int result) {
+  static std::atomic<bool> explained = false;
+  if (result == -EFAULT && device()->function().dma().takes_only_hugepages() &&
+      !explained.exchange(true)) {
+    std::fputs(
+        "rdmadev: a card behind no IOMMU registers only writable memory in reserved hugepages: use "
+        "the program's option for them, or set GLIBC_TUNABLES=glibc.malloc.hugetlb=2 to put its "
+        "heap there\n",
+        stderr);
+  }
+  check(result);
 }
 
 void show_region(Mr& region, ibv_pd* pd, void* address, size_t length) {
@@ -148,8 +164,8 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
         region->iova = (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova;
         region->access = native_access(access);
         memory_monitor::prepare();
-        check(rdmadev_reg_mr_iova(checked(pd).native, addr, length, region->iova, region->access,
-                                  &region->native));
+        check_registration(rdmadev_reg_mr_iova(checked(pd).native, addr, length, region->iova,
+                                               region->access, &region->native));
         show_region(*region, pd, addr, length);
         return adopt(std::move(region), pd->context, {&self(pd)});
       },
@@ -182,8 +198,8 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
     Pd* const domain = checked_in(mr->context, (flags & IBV_REREG_MR_CHANGE_PD) != 0 ? pd : mr->pd);
     require(domain != nullptr, EINVAL, "the new pd is NULL");
     const uint32_t rights = changes_rights ? native_access(access) : region.access;
-    check(rdmadev_rereg_mr(region.native, domain->native, moves ? addr : nullptr,
-                           moves ? length : 0, rights));
+    check_registration(rdmadev_rereg_mr(region.native, domain->native, moves ? addr : nullptr,
+                                        moves ? length : 0, rights));
     region.iova = moves ? reinterpret_cast<uintptr_t>(addr) : region.iova;
     region.access = rights;
     show_region(region, domain, moves ? addr : mr->addr, moves ? length : mr->length);

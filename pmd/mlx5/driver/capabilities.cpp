@@ -15,14 +15,6 @@ constexpr uint32_t log_max_queue_size = 15;
 constexpr uint32_t max_read_wqe = 512;
 
 template <class Layout>
-Result<Record<Layout>> query_one(Firmware& firmware, CapabilityType type, CapabilityMode mode) {
-  Command query = Command::make<hw::QueryHcaCapIn, hw::QueryHcaCapOut>(hw::Opcode::query_hca_cap);
-  query.set_op_mod(capability_op_mod(type, mode));
-  const Command reply = RDMADEV_TRY(firmware.run(std::move(query)));
-  return Record<Layout>{reply.out<Layout>(hw::QueryHcaCapOut::capability.bit / 8)};
-}
-
-template <class Layout>
 Result<> set_one(Firmware& firmware, CapabilityType type, const Record<Layout>& values) {
   Command command = Command::make<hw::SetHcaCapIn>(hw::Opcode::set_hca_cap);
   command.set_op_mod(capability_op_mod(type, CapabilityMode::maximum));
@@ -33,8 +25,8 @@ Result<> set_one(Firmware& firmware, CapabilityType type, const Record<Layout>& 
 
 Result<> negotiate_atomics(Firmware& firmware) {
   using Atomic = hw::AtomicCaps;
-  const auto offered =
-      RDMADEV_TRY(query_one<Atomic>(firmware, CapabilityType::atomic, CapabilityMode::current));
+  const auto offered = RDMADEV_TRY(
+      query_capabilities<Atomic>(firmware, CapabilityType::atomic, CapabilityMode::current));
   if (offered.view().get(Atomic::supported_atomic_req_8B_endianness_mode_1) == 0) {
     return {};
   }
@@ -46,10 +38,10 @@ Result<> negotiate_atomics(Firmware& firmware) {
 // Lets each QP have its own UDP source port, which spreads flows over a network's paths.
 Result<> negotiate_roce(Firmware& firmware) {
   using Roce = hw::RoceCap;
-  const auto maximum =
-      RDMADEV_TRY(query_one<Roce>(firmware, CapabilityType::roce, CapabilityMode::maximum));
-  auto current =
-      RDMADEV_TRY(query_one<Roce>(firmware, CapabilityType::roce, CapabilityMode::current));
+  const auto maximum = RDMADEV_TRY(
+      query_capabilities<Roce>(firmware, CapabilityType::roce, CapabilityMode::maximum));
+  auto current = RDMADEV_TRY(
+      query_capabilities<Roce>(firmware, CapabilityType::roce, CapabilityMode::current));
   if (maximum.view().get(Roce::sw_r_roce_src_udp_port) <=
       current.view().get(Roce::sw_r_roce_src_udp_port)) {
     return {};
@@ -73,10 +65,10 @@ uint32_t power_of_two(uint32_t log, uint32_t largest_log = 31) {
 
 Result<> Capabilities::negotiate(Firmware& firmware) {
   constexpr uint32_t log_qps_wanted = 18;
-  const auto maximum =
-      RDMADEV_TRY(query_one<Cap>(firmware, CapabilityType::general, CapabilityMode::maximum));
-  auto current =
-      RDMADEV_TRY(query_one<Cap>(firmware, CapabilityType::general, CapabilityMode::current));
+  const auto maximum = RDMADEV_TRY(
+      query_capabilities<Cap>(firmware, CapabilityType::general, CapabilityMode::maximum));
+  auto current = RDMADEV_TRY(
+      query_capabilities<Cap>(firmware, CapabilityType::general, CapabilityMode::current));
   const View<Cap> wanted = current.view();
   // Mailboxes go unsigned, and UARs lie 4 KiB apart whatever the host's page size.
   wanted.set(Cap::cmdif_checksum, 0)
@@ -98,13 +90,14 @@ Result<Capabilities> Capabilities::query(Firmware& firmware, uint32_t issi) {
   constexpr CapabilityMode current = CapabilityMode::current;
   Capabilities caps;
   caps.issi_ = issi;
-  caps.general_ = RDMADEV_TRY(query_one<Cap>(firmware, CapabilityType::general, current));
+  caps.general_ = RDMADEV_TRY(query_capabilities<Cap>(firmware, CapabilityType::general, current));
   if (caps[Cap::atomic] != 0) {
     caps.atomic_ =
-        RDMADEV_TRY(query_one<hw::AtomicCaps>(firmware, CapabilityType::atomic, current));
+        RDMADEV_TRY(query_capabilities<hw::AtomicCaps>(firmware, CapabilityType::atomic, current));
   }
   if (caps[Cap::roce] != 0) {
-    caps.roce_ = RDMADEV_TRY(query_one<hw::RoceCap>(firmware, CapabilityType::roce, current));
+    caps.roce_ =
+        RDMADEV_TRY(query_capabilities<hw::RoceCap>(firmware, CapabilityType::roce, current));
   }
   return caps;
 }

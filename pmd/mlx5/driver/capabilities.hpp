@@ -6,6 +6,15 @@
 
 namespace rdmadev::mlx5 {
 
+template <class Layout>
+Result<Record<Layout>> query_capabilities(Firmware& firmware, hw::CapabilityType type,
+                                          hw::CapabilityMode mode) {
+  Command query = Command::make<hw::QueryHcaCapIn, hw::QueryHcaCapOut>(hw::Opcode::query_hca_cap);
+  query.set_op_mod(capability_op_mod(type, mode));
+  const Command reply = RDMADEV_TRY(firmware.run(std::move(query)));
+  return Record<Layout>{reply.out<Layout>(hw::QueryHcaCapOut::capability.bit / 8)};
+}
+
 class Capabilities {
  public:
   // Before INIT_HCA: asks for the settings that the driver relies on.

@@ -20,7 +20,7 @@ class Driver final : public Hca {
                  [this](const hw::Eqe& event) { forward(event); }) {}
 
   Result<> start(rdmadev_info& info) override {
-    RDMADEV_TRY(adapter_.lifecycle.bring_up());
+    RDMADEV_TRY(adapter_.lifecycle.bring_up(settings_.log_model));
     RDMADEV_TRY(adapter_.port.start(settings_));
     RDMADEV_TRY(adapter_.counters.start(adapter_.port.features()));
     adapter_.caps.describe(info);

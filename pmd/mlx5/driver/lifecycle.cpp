@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "pmd/mlx5/driver/access_register.hpp"
+#include "pmd/mlx5/driver/model_log.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -25,7 +26,7 @@ uint64_t events_of_interest(const Capabilities& caps) {
 
 }  // namespace
 
-Result<> Lifecycle::bring_up() {
+Result<> Lifecycle::bring_up(bool logs_model) {
   RDMADEV_TRY(firmware_.connect());
   RDMADEV_TRY(firmware_.execute(Command::naming(hw::Opcode::enable_hca,
                                                 hw::EnableHcaIn::embedded_cpu_function,
@@ -35,6 +36,9 @@ Result<> Lifecycle::bring_up() {
 
   // The firmware needs a few pages before it can even be configured.
   RDMADEV_TRY(firmware_.give_pages(hw::QueryPagesOpMod::boot_pages));
+  if (logs_model) {
+    log_model_of_function(firmware_, function_.id(), issi);
+  }
   if (firmware_.timeouts().are_stated_by_card()) {
     const auto limits = RDMADEV_TRY(access_register(
         firmware_, hw::RegisterId::dtor, hw::AccessRegisterOpMod::read, Record<hw::DtorReg>{}));
@@ -49,6 +53,9 @@ Result<> Lifecycle::bring_up() {
   RDMADEV_TRY(initialise());
   // Some capabilities settle only in INIT_HCA.
   capabilities_ = RDMADEV_TRY(Capabilities::query(firmware_, issi));
+  if (logs_model) {
+    log_model_of_port(firmware_, capabilities_);
+  }
 
   // From here on it asks for pages through events.
   uar_ = RDMADEV_TRY(allocate_uar());

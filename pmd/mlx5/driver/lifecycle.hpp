@@ -9,7 +9,7 @@ class Lifecycle {
  public:
   Lifecycle(PciFunction& function, Firmware& firmware) : function_(function), firmware_(firmware) {}
 
-  Result<> bring_up();
+  Result<> bring_up(bool logs_model = false);
   // Undoes as much as bring_up() did.
   Result<> tear_down();
   // The end of that, which also does away with whatever objects the function still has.

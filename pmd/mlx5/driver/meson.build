@@ -17,6 +17,7 @@ core_parts += {'mlx5_driver': files(
   'link_modes.cpp',
   'management.cpp',
   'memory_keys.cpp',
+  'model_log.cpp',
   'nic_vport.cpp',
   'poll.cpp',
   'port.cpp',

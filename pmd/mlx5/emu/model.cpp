@@ -12,7 +12,12 @@
 namespace rdmadev::mlx5::emu {
 namespace {
 
-constexpr size_t max_model_file_size = 256 << 10;
+constexpr size_t max_model_file_size = 4 << 20;
+
+// As `rdmadev-info --qualify` writes them. Every other line of a report is indented.
+constexpr std::string_view report_title = "rdmadev qualification report";
+constexpr std::string_view report_heading = "== ";
+constexpr std::string_view model_heading = "== model";
 
 std::string_view without_blanks(std::string_view text) {
   constexpr std::string_view blanks = " \t\r";
@@ -115,7 +120,7 @@ Result<std::string> read_model_file(const std::string& path) {
     return fail(errno, "model_file={} cannot be read: {}", path, std::strerror(errno));
   }
   if (text.size() > max_model_file_size) {
-    return fail(EFBIG, "model_file={} is larger than {} KiB", path, max_model_file_size >> 10);
+    return fail(EFBIG, "model_file={} is larger than {} MiB", path, max_model_file_size >> 20);
   }
   if (text.find('\0') != std::string::npos) {
     return fail(EINVAL, "model_file={} is not plain text: save it as UTF-8, not UTF-16", path);
@@ -140,13 +145,29 @@ Result<Model> Model::take_from(DeviceArgs& args) {
 }
 
 Result<> Model::read(std::string_view text, std::string_view origin) {
+  bool is_report = false;
+  bool is_in_model = true;
+  bool has_settings = false;
   for (unsigned number = 1; !text.empty(); ++number) {
+    const bool is_heading = is_report && text.starts_with(report_heading);
     std::string_view line = cut_at(text, '\n');
     const std::string_view setting = cut_at(line, '#');
-    if (const Result<> taken = setting.empty() ? Result<>{} : read_setting(*this, setting);
-        !taken) {
-      return fail(EINVAL, "{}, line {}: {}", origin, number, taken.error().message);
+    if (is_heading || same_word(setting, report_title)) {
+      is_report = true;
+      is_in_model = same_word(setting, model_heading);
+    } else if (is_in_model && !setting.empty()) {
+      if (const Result<> taken = read_setting(*this, setting); !taken) {
+        return fail(EINVAL, "{}, line {}: {}", origin, number, taken.error().message);
+      }
+      has_settings = true;
     }
+  }
+  if (is_report && !has_settings) {
+    return fail(
+        EINVAL,
+        "the report {} holds no model: its card is no ConnectX-4 or later, or failed before "
+        "it could describe itself",
+        origin);
   }
   return {};
 }

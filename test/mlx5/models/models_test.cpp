@@ -240,7 +240,7 @@ TEST(ModelFiles, AMistakeIsNamed) {
         {"\xff\xfeg\0e\0"sv, "UTF-16"}}) {
     EXPECT_TRUE(refused(open(ModelFile{text}.key()), EINVAL, cause));
   }
-  EXPECT_TRUE(refused(open("model_file=/dev/zero"), EFBIG, "larger than 256 KiB"));
+  EXPECT_TRUE(refused(open("model_file=/dev/zero"), EFBIG, "larger than 4 MiB"));
   EXPECT_TRUE(refused(open("model_file=/"), EISDIR, "cannot be read"));
   EXPECT_TRUE(refused(open("model=cx3"), EINVAL, "cx5, cx4lx, cx6dx, cx7, vf"));
 }
