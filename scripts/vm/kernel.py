@@ -1,10 +1,10 @@
 """Debian's kernel, unpacked once into the user's cache and never installed."""
 
 import fcntl
-import lzma
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -14,7 +14,9 @@ from pathlib import Path
 
 from . import GuestError
 
-XZ_MAGIC = b"\xfd7zXZ\0"
+# For each version, the package that depends on its newest build.
+PACKAGES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+DEFAULT_VERSION = "6.1"
 # What it takes to mount the host's files.
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 
@@ -42,7 +44,7 @@ class Kernel:
         """Packs init with busybox and the boot modules, named in the order of their loading."""
         plan = output_of(["/sbin/modprobe", "-C", "/dev/null", "-d", self.folder, "-S",
                           self.modules.name, "-a", "--show-depends", *BOOT_MODULES], scratch)
-        modules = dict.fromkeys(re.findall(r"^insmod (.*\.ko)", os.fsdecode(plan), re.MULTILINE))
+        modules = dict.fromkeys(re.findall(r"^insmod (.*\.ko(?:\.xz)?)", os.fsdecode(plan), re.M))
         files = {"init": init, "busybox": Path("/bin/busybox")}
         files |= {f"{order:02}.ko": Path(module) for order, module in enumerate(modules)}
         tree = scratch / "initramfs"
@@ -55,38 +57,50 @@ class Kernel:
         return archive
 
 
-def download(folder: Path, apt_options: list[str]) -> Path:
-    dependencies = output_of(["apt-cache", *apt_options, "depends", "linux-image-amd64"], folder)
+def download(name: str, folder: Path, apt_options: list[str]) -> Path:
+    dependencies = output_of(["apt-cache", *apt_options, "depends", name], folder)
     package = re.search(r"Depends: (linux-image-\S+)", dependencies.decode())
     if not package:
-        raise GuestError("apt knows no linux-image-amd64; the guest needs Debian's kernel")
+        raise GuestError(f"apt knows no {name}; the guest needs Debian's kernel")
     output_of(["apt-get", *apt_options, "download", package[1]], folder)
     return next(folder.glob("*.deb"))
 
 
-def download_package(folder: Path) -> Path:
+def download_package(name: str, folder: Path) -> Path:
     try:
-        return download(folder, [])
+        return download(name, folder, [])
     except GuestError:
         # The system's package lists are stale or absent, and only root may refresh those.
         (folder / "lists/partial").mkdir(parents=True)
         options = ["-o", f"Dir::State::lists={folder / 'lists'}", "-o", f"Dir::Cache={folder}"]
         subprocess.run(["apt-get", *options, "-qq", "update"], stdout=sys.stderr, check=False)
-        return download(folder, options)
+        return download(name, folder, options)
+
+
+def payload_of(image: bytes) -> bytes:
+    """The compressed kernel in a bzImage, by the header of Linux's x86 boot protocol."""
+    setup_sectors = image[0x1f1]
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    start = (setup_sectors + 1) * 512 + offset
+    return image[start:start + length - 4]  # without the size that follows it
 
 
 def unpack(package: Path, kernel: Kernel) -> None:
     output_of(["dpkg", "-x", package, kernel.folder], package.parent)
     output_of(["/sbin/depmod", "-b", kernel.folder, kernel.modules.name], package.parent)
     # An emulated CPU takes seconds to decompress the kernel, and QEMU can boot the plain one.
+    # Debian's zstd reads xz too.
     packed = next((kernel.folder / "boot").glob("vmlinuz-*")).read_bytes()
-    kernel.image.write_bytes(lzma.LZMADecompressor().decompress(packed[packed.index(XZ_MAGIC):]))
+    kernel.image.write_bytes(output_of(["zstd", "-d"], package.parent, payload_of(packed)))
     shutil.rmtree(kernel.folder / "usr")
 
 
-def cached_kernel() -> Kernel:
+def cached_kernel(version: str) -> Kernel:
+    if version not in PACKAGES:
+        raise GuestError(f"unknown kernel '{version}'; the versions are: {', '.join(PACKAGES)}")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "rdmadev"
-    kernel = Kernel(cache / "guest-kernel")
+    suffix = "" if version == DEFAULT_VERSION else f"-{version}"
+    kernel = Kernel(cache / f"guest-kernel{suffix}")
     if kernel.image.exists():
         return kernel
     cache.mkdir(parents=True, exist_ok=True)
@@ -95,6 +109,6 @@ def cached_kernel() -> Kernel:
         if not kernel.image.exists():
             print(f"guest: fetching Debian's kernel into {kernel.folder}", file=sys.stderr)
             unpacked = Kernel(Path(scratch) / "kernel")
-            unpack(download_package(Path(scratch)), unpacked)
+            unpack(download_package(PACKAGES[version], Path(scratch)), unpacked)
             unpacked.folder.rename(kernel.folder)
     return kernel
