@@ -38,7 +38,7 @@ Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args, uint32_t* link_mt
 constexpr std::array pmds = {
     Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>, false, 0, true},
     Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>, false,
-        mlx4::hw::doorbell_bar},
+        mlx4::hw::doorbell_bar, true},
     Pmd{"qedr", qedr::drives, qedr::make_hca, emulate<qedr::emu::make_fastlinq>, true},
 };
 

@@ -49,9 +49,17 @@ class PciFunction {
   }
   // Whether the platform has left Enable Relaxed Ordering set in PCI Express's Device Control.
   virtual bool allows_relaxed_ordering() const { return true; }
+  // Lets the function send PCI Express's 64-bit AtomicOps to memory. False if the platform does not
+  // carry them, or cannot be seen to.
+  virtual bool enable_atomic_operations() { return true; }
 
   // Function-level reset. It leaves memory decoding on and bus mastering off.
   virtual Result<> reset() = 0;
+  // For a driver that has just reset the chip through one of its registers, which makes it forget
+  // its PCI configuration. Leaves it alone for `silence`, waits until it answers, and gives it the
+  // state that it has after reset(). The BARs' mappings may move. A function with no processor of
+  // its own has restarted as soon as it has taken the write.
+  virtual Result<> recover_from_chip_reset(Duration /*silence*/) { return set_bus_master(false); }
   virtual Result<> set_bus_master(bool enabled) = 0;
   virtual DmaSpace& dma() = 0;
 

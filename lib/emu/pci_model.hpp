@@ -40,6 +40,10 @@ class PciHost {
   // Raises an MSI-X vector. Memory written before is visible to the handler.
   virtual void interrupt(unsigned vector) = 0;
 
+  // For a chip that a write to its own register has reset. Its configuration space is silent for a
+  // while, and then has the values of power-on.
+  virtual void forget_configuration() {}
+
   // Whether other engines may be stepping now.
   bool engines_overlap() const { return engines_overlap_; }
 

@@ -46,6 +46,7 @@ void SubnetAgent::reset() {
   guids_ = {port_.guid()};
   performance_ = {};
   info_ = port_info_at_power_on(speed_);
+  info_.view().set(PortInfo::local_port, port_number_);
   port_.subnet = {};
   link_changed();
 }
@@ -56,7 +57,7 @@ Record<PortInfo> SubnetAgent::port_info_at_power_on(ExtendedSpeed speed) {
   info.view()
       .set(PortInfo::gid_prefix, default_prefix)
       .set(PortInfo::capability_mask, fixed_capabilities)
-      .set(PortInfo::local_port, only_port)
+      .set(PortInfo::local_port, 1)
       .set(PortInfo::width_enabled, widths_1x_and_4x)
       .set(PortInfo::width_supported, widths_1x_and_4x)
       .set(PortInfo::width_active, width_4x)
@@ -144,7 +145,7 @@ bool SubnetAgent::answer(std::span<std::byte, wire::mad_size> mad, bool check_m_
     status = performance_.answer(
         header.get<wire::PerformanceAttribute>(MadHeader::attribute), set,
         mad.subspan(wire::performance_data_offset),
-        {counts.rdma_sent, counts.rdma_received, counts.malformed + counts.bad_icrc}, only_port);
+        {counts.rdma_sent, counts.rdma_received, counts.malformed + counts.bad_icrc}, port_number_);
   }
   header.set(MadHeader::method, wire::mad_method::get_response).set(MadHeader::status, status);
   return true;
@@ -170,7 +171,7 @@ uint16_t SubnetAgent::answer_subnet(wire::SubnetAttribute attribute, uint32_t mo
     return access_guids(modifier, set, data);
   }
   if (attribute == port_info) {
-    if ((modifier & UINT8_MAX) > only_port) {
+    if (const uint32_t asked = modifier & UINT8_MAX; asked != 0 && asked != port_number_) {
       return mad_status::invalid_value;
     }
     const uint16_t status = set ? set_port_info(ConstView<PortInfo>{data.data()}) : 0;
@@ -186,7 +187,11 @@ uint16_t SubnetAgent::answer_subnet(wire::SubnetAttribute attribute, uint32_t mo
     return mad_status::unsupported_attribute;
   }
   if (attribute == node_info) {
-    describe_node(data, port_.guid()).set(wire::NodeInfo::device_id, device_id_);
+    describe_node(data, node_guid_)
+        .set(wire::NodeInfo::device_id, device_id_)
+        .set(wire::NodeInfo::port_count, port_count_)
+        .set(wire::NodeInfo::port_guid, port_.guid())
+        .set(wire::NodeInfo::local_port, port_number_);
   } else {
     std::ranges::copy(description_, data.begin());
   }
@@ -205,7 +210,7 @@ View<wire::NodeInfo> SubnetAgent::describe_node(std::span<std::byte> data, uint6
       .set(NodeInfo::node_guid, guid)
       .set(NodeInfo::port_guid, guid)
       .set(NodeInfo::partition_cap, pkey_table_size)
-      .set(NodeInfo::local_port, only_port)
+      .set(NodeInfo::local_port, 1)
       .set(NodeInfo::vendor_id, mellanox_oui);
 }
 

@@ -30,6 +30,13 @@ class SubnetAgent {
   // Writes the NodeInfo of a channel adapter with one port.
   static View<wire::NodeInfo> describe_node(std::span<std::byte> data, uint64_t guid);
 
+  // For a card with several ports. It takes effect at the next reset().
+  void share_node(uint64_t node_guid, uint32_t port_number, uint32_t port_count) {
+    node_guid_ = node_guid;
+    port_number_ = port_number;
+    port_count_ = port_count;
+  }
+
   // After Port::reset(). The handler stays.
   void reset();
   // What a subnet manager's Set has changed. The family reports the link itself.
@@ -48,8 +55,6 @@ class SubnetAgent {
   uint32_t capabilities() const;
 
  private:
-  static constexpr uint32_t only_port = 1;
-
   using Data = std::span<std::byte>;
   // Each returns the MAD's status.
   uint16_t answer_subnet(wire::SubnetAttribute attribute, uint32_t modifier, bool set, Data data);
@@ -62,6 +67,9 @@ class SubnetAgent {
   void raise_if(bool happened, SubnetEvent event) const;
 
   Port& port_;
+  uint64_t node_guid_ = port_.guid();
+  uint32_t port_number_ = 1;
+  uint32_t port_count_ = 1;
   uint16_t device_id_;
   ExtendedSpeed speed_;
   std::string first_description_;

@@ -6,7 +6,6 @@ namespace {
 using wire::Smp;
 
 constexpr uint32_t max_hops = 63;
-constexpr uint32_t own_port = 1;
 
 bool is_permissive(ConstView<Smp> smp, Field<Smp> lid) {
   return smp.get(lid) == wire::permissive_lid;
@@ -14,7 +13,7 @@ bool is_permissive(ConstView<Smp> smp, Field<Smp> lid) {
 
 }  // namespace
 
-Hop leave_port(MadBytes& smp) {
+Hop leave_port(MadBytes& smp, uint32_t own_port) {
   const View<Smp> route{smp.data()};
   const bool returning = route.get<bool>(Smp::returning);
   const uint32_t hops = route.get(Smp::hop_count);
@@ -34,7 +33,7 @@ Hop leave_port(MadBytes& smp) {
   return port == own_port ? Hop::link : Hop::invalid;
 }
 
-bool reach_port(MadBytes& smp) {
+bool reach_port(MadBytes& smp, uint32_t own_port) {
   const View<Smp> route{smp.data()};
   const uint32_t hops = route.get(Smp::hop_count);
   const uint32_t pointer = route.get(Smp::hop_pointer);

@@ -8,9 +8,9 @@ namespace rdmadev::mad {
 enum class Hop : uint8_t { link, local, invalid };
 
 // Each moves the SMP's hop pointer.
-Hop leave_port(MadBytes& smp);
+Hop leave_port(MadBytes& smp, uint32_t own_port);
 // False if the route does not end here.
-bool reach_port(MadBytes& smp);
+bool reach_port(MadBytes& smp, uint32_t own_port);
 
 // Where an SMP that never left the port appears to come from.
 rdmadev_mad_address local_source(const MadBytes& smp);

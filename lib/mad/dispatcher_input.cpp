@@ -111,7 +111,8 @@ bool Dispatcher::take(const IncomingMad& incoming, Time now) {
     return take_rmpp(header, incoming, now);
   }
   auto mad = load<MadBytes>(header.bytes().data());
-  if (class_of(header) == wire::mad_class::subnet_directed && !reach_port(mad)) {
+  if (class_of(header) == wire::mad_class::subnet_directed &&
+      !reach_port(mad, channel_->port_number())) {
     ++counters_.malformed;
   } else {
     take_single(mad, incoming.source, now);

@@ -24,10 +24,11 @@ Result<> Outbox::add(Outgoing outgoing, uint32_t window_last, Time now) {
   const Header header = header_of(outgoing.mad);
   Hop hop = Hop::link;
   if (class_of(header) == wire::mad_class::subnet_directed) {
-    hop = leave_port(outgoing.mad);
+    hop = leave_port(outgoing.mad, channel_.port_number());
   }
   if (hop == Hop::invalid) {
-    return fail(EINVAL, "the directed route does not start at port 1, or its hop pointer is wrong");
+    return fail(EINVAL, "the directed route does not start at port {}, or its hop pointer is wrong",
+                channel_.port_number());
   }
   outgoing.to.qp_num =
       wire::mad_class::is_subnet(class_of(header)) ? 0 : std::max(outgoing.to.qp_num, 1U);

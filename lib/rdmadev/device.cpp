@@ -23,7 +23,6 @@ Result<> Device::start(const Pmd& pmd, Settings settings) {
   if (!reset && reset.error().code != EOPNOTSUPP) {
     return reset;
   }
-  was_reset_ = reset.has_value();
   RDMADEV_TRY(function_->set_bus_master(true));
 
   const bool mapped = function_->bar_mapping(0) != nullptr;

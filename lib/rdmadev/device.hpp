@@ -49,8 +49,6 @@ class Device {
   const rdmadev_port_info& port() const { return port_; }
   const Settings& settings() const { return settings_; }
   Management& management() { return management_; }
-  // Whether start() could reset the PCI function.
-  bool was_reset() const { return was_reset_; }
   bool has_failed() const { return has_failed_; }
   // How often the port has become active.
   uint32_t activations() const { return activations_; }
@@ -161,7 +159,6 @@ class Device {
 
   // Members go in reverse order: objects and the driver free their memory before the function goes.
   std::unique_ptr<PciFunction> function_;
-  bool was_reset_ = false;
   bool steps_in_poll_ = false;
   bool is_closing_ = false;
   AddedCounters added_counters_;

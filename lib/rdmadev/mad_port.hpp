@@ -48,6 +48,8 @@ class MadChannel {
   virtual ~MadChannel() = default;
 
   virtual Geometry geometry() const = 0;
+  // As the subnet knows the port, and directed routes name it.
+  virtual uint32_t port_number() const { return 1; }
   virtual Result<uint32_t> attach(std::span<std::byte> memory) = 0;
   // These two do not wait for the firmware. Repeat the call, with the same argument, until it gives
   // a result.
@@ -120,6 +122,7 @@ struct QpChannelOptions {
   bool sender_for_each_pkey = false;
   // Index 0 needs one too.
   bool qp1_only_receives = false;
+  uint32_t port_number = 1;
 };
 
 Result<std::unique_ptr<MadChannel>> open_qp_channel(Device& device, QpChannelOptions options);

@@ -58,6 +58,9 @@ Result<std::unique_ptr<rdmadev_device>> open_device(std::string_view spec) {
   if (pmd->loads_firmware) {
     settings.firmware_file = RDMADEV_TRY(args.take("firmware_file")).value_or("");
   }
+  if (pmd->ports_share_function) {
+    RDMADEV_TRY(settings.take_port_choice(args));
+  }
   if (!pmd->sets_up_ethernet && !settings.ethernet.given_key.empty()) {
     return fail(EOPNOTSUPP, "{}: the {} driver cannot set {}=, which is for ConnectX-4 and later",
                 args.name(), pmd->name, settings.ethernet.given_key);

@@ -105,6 +105,7 @@ struct Pmd {
   std::optional<unsigned> blueflame_bar;
   // Whether the driver honours Settings::ethernet.
   bool sets_up_ethernet = false;
+  bool ports_share_function = false;
 
   // The function that "emu_NAME" opens. `link_mtu` receives the MTU that its link is known to
   // carry.

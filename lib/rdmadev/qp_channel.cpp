@@ -70,6 +70,8 @@ class QpChannel final : public MadChannel {
             device_.function().dma().takes_only_hugepages()};
   }
 
+  uint32_t port_number() const override { return options_.port_number; }
+
   Result<uint32_t> attach(std::span<std::byte> memory) override {
     rdmadev_mr* region = nullptr;
     RDMADEV_TRY(result_of(

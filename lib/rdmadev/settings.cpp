@@ -170,4 +170,13 @@ Result<Settings> Settings::take(DeviceArgs& args) {
   return settings;
 }
 
+Result<> Settings::take_port_choice(DeviceArgs& args) {
+  physical_port = RDMADEV_TRY(args.take_choice("phys_port", {"1", "2"})) == "2" ? 2 : 1;
+  const std::string type = RDMADEV_TRY(args.take_choice("port_type", {"auto", "ib", "eth"}));
+  if (type != "auto") {
+    link_layer = type == "ib" ? RDMADEV_LINK_LAYER_INFINIBAND : RDMADEV_LINK_LAYER_ETHERNET;
+  }
+  return {};
+}
+
 }  // namespace rdmadev

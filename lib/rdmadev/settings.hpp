@@ -15,6 +15,8 @@ namespace rdmadev {
 
 struct Settings {
   static Result<Settings> take(DeviceArgs& args);
+  // The keys of a family whose ports share one PCI function.
+  Result<> take_port_choice(DeviceArgs& args);
 
   std::vector<rdmadev_gid> addresses;         // ip=
   std::vector<uint8_t> prefix_lengths;        // of each address, in bits of its GID
@@ -26,10 +28,12 @@ struct Settings {
   bool mtu_is_given;
   Duration timeout;  // timeout_ms=, for each wait on the firmware
   bool timeout_is_given;
-  std::string firmware_file;    // firmware_file=, for a family that loads one
-  bool log_model = false;       // log_model=
-  bool blueflame = true;        // blueflame=
-  bool scatter_to_cqe = false;  // scatter_to_cqe=
+  std::string firmware_file;                     // firmware_file=, for a family that loads one
+  bool log_model = false;                        // log_model=
+  bool blueflame = true;                         // blueflame=
+  bool scatter_to_cqe = false;                   // scatter_to_cqe=
+  uint32_t physical_port = 1;                    // phys_port=
+  std::optional<rdmadev_link_layer> link_layer;  // port_type=
   EthernetSettings ethernet;
 };
 

@@ -44,6 +44,11 @@ class Hca:
     def mac(self) -> str:
         return self.value_of("mac") or f"02:00:00:00:00:{self.index + 1:02x}"
 
+    @property
+    def port(self) -> str:
+        """The number of the port that has the cable."""
+        return "2" if self.value_of("cabled_port") == "2" else "1"
+
     def value_of(self, key: str) -> str:
         outside_brackets = re.sub(r"\[[^\]]*\]", "[]", self.keys)
         found = re.search(rf"(?:^|,)\s*{key}\s*=([^,]*)", outside_brackets)

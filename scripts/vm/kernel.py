@@ -1,6 +1,7 @@
 """Debian's kernel, unpacked once into the user's cache and never installed."""
 
 import fcntl
+import lzma
 import os
 import re
 import shutil
@@ -50,7 +51,10 @@ class Kernel:
         tree = scratch / "initramfs"
         tree.mkdir()
         for name, source in files.items():
-            (tree / name).symlink_to(source)
+            if source.suffix == ".xz":
+                (tree / name).write_bytes(lzma.decompress(source.read_bytes()))
+            else:
+                (tree / name).symlink_to(source)
         archive = scratch / "initramfs.cpio"
         output_of(["cpio", "-o", "-L", "-H", "newc", "-O", archive], tree,
                   "\n".join(files).encode())

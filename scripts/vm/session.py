@@ -52,7 +52,8 @@ def job_script(machine: Machine, kernel: Kernel, job: Job) -> str:
     calls.append(["reserve_hugepages", str(job.hugepages)])
     # vfio-pci goes first, as a kernel driver takes every card that is still free.
     calls += [["add_hca", str(hca.index), machine.pci_address(hca), hca.mac,
-               "nobody" if hca.owner == "vfio" and not machine.iommu else hca.owner, hca.link]
+               "nobody" if hca.owner == "vfio" and not machine.iommu else hca.owner, hca.link,
+               hca.port]
               for hca in sorted(machine.hcas, key=lambda hca: hca.owner != "vfio")]
     if sum(hca.owner != "vfio" and hca.link == "ethernet" for hca in machine.hcas[:2]) == 2:
         calls.append(["route_over_cable"])

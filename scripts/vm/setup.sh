@@ -60,16 +60,17 @@ entry_of() {
   [ -e "$1" ] && echo "${1##*/}"
 }
 
-# INDEX FOLDER: brings up the Ethernet interface that sysfs lists in the folder.
+# INDEX FOLDER PORT: brings up that port's Ethernet interface, which sysfs lists in the folder.
 start_interface() {
-  netdev=$(entry_of "$2") || die "Linux made no network interface for HCA$1"
+  netdev=$(grep -lx $(($3 - 1)) "$2"/*/dev_port) || die "Linux made no network interface for HCA$1"
+  netdev=$(basename "${netdev%/dev_port}")
   export "HCA$1_NETDEV=$netdev"
   ip address add "192.0.2.$(($1 + 1))/24" dev "$netdev"
   ip address add "2001:db8::$(($1 + 1))/64" dev "$netdev"
   ip link set "$netdev" up
 }
 
-# INDEX ADDRESS MAC OWNER LINK
+# INDEX ADDRESS MAC OWNER LINK PORT
 add_hca() {
   local device="/sys/bus/pci/devices/$2" ibdev
   export "HCA$1=$2" "HCA$1_MAC=$3"
@@ -86,18 +87,18 @@ add_hca() {
     rxe)
       ibdev=rxe$1
       /sbin/modprobe -a virtio_net crc32_generic rdma_rxe rdma_ucm
-      start_interface "$1" "$device"/virtio*/net
+      start_interface "$1" "$device"/virtio*/net 1
       /usr/bin/rdma link add "$ibdev" type rxe netdev "$netdev"
       ;;
     *)
       [ "$4 $5" != "mlx4_ib ethernet" ] || /sbin/modprobe mlx4_en
       /sbin/modprobe -a "$4" rdma_ucm ib_umad
       ibdev=$(entry_of "$device/infiniband") || die "$4 did not take HCA$1"
-      [ "$5" != ethernet ] || start_interface "$1" "$device/net"
+      [ "$5" != ethernet ] || start_interface "$1" "$device/net" "$6"
       ;;
   esac
   export "HCA$1_IBDEV=$ibdev"
-  ports="$ports $ibdev"
+  ports="$ports $ibdev/ports/$6"
 }
 
 # LOCAL REMOTE NETDEV TABLE IP_OPTION: sends the remote address's traffic out of this interface.
@@ -123,8 +124,8 @@ route_over_cable() {
 }
 
 wait_for_ports() {
-  for ibdev in $ports; do
-    local port="/sys/class/infiniband/$ibdev/ports/1"
+  for name in $ports; do
+    local port="/sys/class/infiniband/$name" ibdev="${name%%/*}"
     wait_until "$ibdev's port is not active" grep ACTIVE "$port/state"
     if grep -q Ethernet "$port/link_layer"; then
       wait_until "$ibdev has no IPv4 GID" grep ffff:c000:02 "$port"/gids/?

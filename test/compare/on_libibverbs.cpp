@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <array>
 #include <string_view>
 
 namespace {
@@ -41,6 +42,14 @@ ibv_ah_attr linux_path(const rdmadev_path& path) {
     std::ranges::copy(path.dgid.raw, attr.grh.dgid.raw);
   }
   return attr;
+}
+
+// Linux 6.12 makes its QP for UMRs at the first registration, and 6.1 when it loads.
+void register_once() {
+  std::array<char, 8> bytes{};
+  ibv_pd* const pd = ibv_alloc_pd(context);
+  ibv_dereg_mr(ibv_reg_mr(pd, bytes.data(), bytes.size(), 0));
+  ibv_dealloc_pd(pd);
 }
 
 }  // namespace
@@ -78,6 +87,7 @@ int rdmadev_open(const char* spec, rdmadev_device** dev) {
     return result_of(ENODEV);
   }
   choose_gid();
+  register_once();
   return made(dev, context);
 }
 

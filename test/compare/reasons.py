@@ -26,4 +26,5 @@ def unexplained(family, linux, ours):
 def needless(family, pairs):
     found = [difference for pair in pairs for difference in differences(*pair)]
     return [known["reason"] for known in reasons_of(family)
-            if not any(explains(known, difference) for difference in found)]
+            if not known.get("by_chance")
+            and not any(explains(known, difference) for difference in found)]

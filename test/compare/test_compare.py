@@ -174,19 +174,19 @@ def test_so_has_every_difference_under_issi_0(guest, build):
     assert unexplained("mlx5", linux, ours) == []
 
 
-def our_setup(build, folder, link):
+def our_setup(build, folder, family, link):
     """With QP0, QP1 and the IP host started, and with the addresses of Linux's port."""
     port = "link=ib" if link == "infiniband" else "ip=192.0.2.2/24,mtu=1500"
     subprocess.run([build / "test/compare/scenario-rdmadev", "--gtest_filter=*.Connected", "--dev",
-                    f"emu_mlx5,{port},mac=02:00:00:00:00:02,log={folder}/{link}"], check=True)
-    return read_setup((folder / link).read_text())
+                    f"emu_{family},{port},mac=02:00:00:00:00:02,log={folder}/{link}"], check=True)
+    return read_setup(family, (folder / link).read_text())
 
 
-@pytest.mark.parametrize("family", ["mlx5"], indirect=True)
-def test_so_has_every_difference_in_setting_up_the_port(boots, build, tmp_path):
-    pairs = {link: (read_setup((boot.folder / "linux.log").read_text()),
-                    our_setup(build, tmp_path, link)) for link, boot in boots.items()}
+def test_so_has_every_difference_in_setting_up_the_port(family, boots, build, tmp_path):
+    pairs = {link: (read_setup(family, (boot.folder / "linux.log").read_text()),
+                    our_setup(build, tmp_path, family, link)) for link, boot in boots.items()}
     for link, (linux, ours) in pairs.items():
-        assert {step for step, _, _ in ours} == {step for step, _, _ in linux} == EXPECTED[link]
-        assert unexplained("mlx5-setup", linux, ours) == []
-    assert needless("mlx5-setup", pairs.values()) == []
+        parts = [{part for part, _, _ in setup} for setup in (linux, ours)]
+        assert parts == [EXPECTED[family][link]] * 2
+        assert unexplained(f"{family}-setup", linux, ours) == []
+    assert needless(f"{family}-setup", pairs.values()) == []

@@ -44,6 +44,7 @@ foreach name, arguments : {
   'awkward': ['emu_mlx4,ip=2001:db8::1/64,vlan=7,iova=scattered,firmware=awkward', '--quick'],
   'no-offloads': ['emu_mlx4,ip=192.0.2.1/24,offloads=off', '--quick'],
   'roce-v1': ['emu_mlx4,ip=192.0.2.1/24,model=plain', '--quick'],
+  'second-port': ['emu_mlx4,ip=192.0.2.1/24,vpi=sense,cabled_port=2,phys_port=2', '--quick'],
   'infiniband': ['emu_mlx4,link=ib,prefetch=early', '--quick'],
   'service-lcore': ['emu_mlx4,ip=192.0.2.1/24,prefetch=early', '--quick', '--service-lcore'],
 }

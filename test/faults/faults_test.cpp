@@ -153,8 +153,9 @@ class Faults : public testing::TestWithParam<Family> {
             has_injected_failure(take_log()) || !GetParam().counts_vary || nth == 1;
         // Random object numbers make the count of some commands vary. The last look at a counter
         // set is not worth keeping its QP or its device for. And what the agent's queues could
-        // not give back, closing takes by a second try or by a reset.
-        const bool excused = !reached || name == "query_q_counter" ||
+        // not give back, closing takes by a second try or by a reset. MOD_STAT_CFG only asks
+        // for what the capabilities then confirm.
+        const bool excused = !reached || name == "query_q_counter" || name == "mod_stat_cfg" ||
                              (starts_mads && !failed_before_close && error.empty());
         if (excused) {
           EXPECT_EQ(error, "") << key;

@@ -34,7 +34,7 @@ PERFTESTS = ["ib_write_bw", "ib_read_bw", "ib_send_bw"]
 MODULES = {"mlx5": "mlx5_ib mlx5_core", "mlx4": "mlx4_ib mlx4_en mlx4_core"}
 # The second card is as awkward as a card may be. An mlx5 makes Linux register without UMR.
 AWKWARD = {"mlx5": "umr=limited", "mlx5-ib": "umr=limited,issi=0",
-           "mlx4": "prefetch=early", "mlx4-ib": "prefetch=early,model=plain"}
+           "mlx4": "prefetch=early,vpi=sense", "mlx4-ib": "prefetch=early,model=plain"}
 
 RELOAD = """
 modprobe -r $modules

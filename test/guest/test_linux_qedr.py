@@ -36,6 +36,7 @@ LONG_PERFTESTS = {
 
 QUICK = {
     "devinfo": "ibv_devinfo -v -d $HCA0_IBDEV",
+    "firmware": "modinfo -F firmware qed",
     "ping": ETHERNET_STEPS["ping"],
     **PINGPONGS,
     **{name: f"pair {command} -F -x {IPV4}" for name, command in PERFTESTS.items()},
@@ -108,7 +109,7 @@ def check_perftest(step, command):
 def test_the_port_is_active(quick):
     report = quick["devinfo"].output()
     assert "PORT_ACTIVE" in report and re.search(r"vendor_part_id:\s+32880", report)
-    assert "direct-loading firmware qed/qed_init_values_zipped-8.59.1.0.bin" in quick.kernel_log
+    assert quick["firmware"].output() == "qed/qed_init_values_zipped-8.59.1.0.bin\n"
 
 
 def test_ping(quick):

@@ -29,6 +29,7 @@ def test_command_is_run_faithfully(guest, tmp_path):
                                   *(f"{n}\n" for n in range(1, 100001))])
     assert run.stderr.endswith("first\nsecond\n")
     assert "marker" in run.kernel_log
+    assert f"Linux version {os.environ.get('RDMADEV_GUEST_KERNEL') or '6.1'}." in run.kernel_log
     assert (shared / "file").read_text() == "kept\n"
     assert not unshared.exists()
 
@@ -88,6 +89,7 @@ def test_time_limit(guest):
     (["rxe", "mlx5-ib:vfio"], [], "cannot be cabled"),
     (["mlx5:vfio,colour=red"], [], "unknown key 'colour'"),
     (["mlx5:vfio,drop=2"], [], "not a probability"),
+    ([], ["--kernel=5.4"], "unknown kernel '5.4'; the versions are: 6.1, 6.12"),
     ([], ["--memory=1"], "at least 256 MiB"),
     ([], ["--hugepages=100000"], "give more --memory"),
     ([], ["--device=nothing"], "'nothing' is not a valid device"),

@@ -145,7 +145,10 @@ class Scenario : public testing::TestWithParam<Roles> {
         if (is_send || immediate) {
           responder->peer->post_receive(responder->at(is_send ? slot : Slot{}));
         }
-        requester->peer->post(request(opcode, slot));
+        // Linux 6.12's rxe notes key 0 for an empty READ, and drops a repeat that has another.
+        const bool needs_key_0 =
+            opcode == RDMADEV_WR_RDMA_READ && slot.length == 0 && rxe_responds() && testbed().lossy;
+        requester->peer->post(request(opcode, slot, needs_key_0 ? 0 : responder->peer->rkey()));
       }
       for (const Slot slot : slots) {
         requester->complete();

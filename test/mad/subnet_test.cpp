@@ -220,6 +220,24 @@ TEST_P(Subnet, AnAnswerKeepsThePartitionAndTheLidOfItsRequest) {
   EXPECT_EQ(next(manager).event.status, -EINVAL);
 }
 
+class SecondPort : public Subnet {
+ protected:
+  void SetUp() override {
+    plug("ib", ",lid=0,cabled_port=2,phys_port=2");
+    manager = agent(*a, serving(directed_class, {}));
+  }
+};
+
+TEST_P(SecondPort, ADirectedRouteNamesItByTheCardsNumber) {
+  constexpr Place port_count{67, 1}, local_port{100, 1}, first_hop_back{193, 1};
+  const Bytes answer = ask(manager, permissive, with(smp(get, node_info, 1), in_smp::first_hop, 2));
+  EXPECT_EQ(field(answer, port_count), 2);
+  EXPECT_EQ(field(answer, local_port), 2);
+  EXPECT_EQ(field(answer, first_hop_back), 2);
+  EXPECT_TRUE(refused(send(manager, permissive, smp(get, node_info, 1)), EINVAL, "port 2"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, SecondPort, testing::Values("emu_mlx4"), family_name);
 INSTANTIATE_TEST_SUITE_P(, Subnet, testing::ValuesIn(infiniband_families), family_name);
 
 }  // namespace

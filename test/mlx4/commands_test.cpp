@@ -4,7 +4,6 @@
 
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "test/mlx4/rig.hpp"
-#include "test/support/forwarding_function.hpp"
 
 namespace rdmadev::mlx4 {
 namespace {
@@ -142,27 +141,6 @@ TEST_F(Commands, TheRegisterTakesWholeWordsAndAFreshToggle) {
 TEST_F(Commands, TheCardHasOneOwner) {
   Firmware second{adapter().device, std::chrono::seconds{1}};
   EXPECT_EQ(second.connect().error().code, EBUSY);
-}
-
-// A function on a bus that has no reset for it.
-struct WithoutReset final : test::ForwardingFunction {
-  using ForwardingFunction::ForwardingFunction;
-  Result<> reset() override { return fail(EOPNOTSUPP, "it has no reset"); }
-};
-
-TEST(Reset, ACardLeftRunningIsResetThroughItsRegister) {
-  const Pmd& pmd = *std::ranges::find(pmd_table(), "mlx4", &Pmd::name);
-  DeviceArgs args = must(DeviceArgs::parse("emu_mlx4"));
-  const std::shared_ptr<PciFunction> card = must(pmd.emulate(args));
-  for (const bool closes : {false, true}) {
-    Device device{std::make_unique<WithoutReset>(card)};
-    must(device.start(pmd, must(Settings::take(args))));
-    if (closes) {
-      must(device.close());
-    } else {
-      device.fail({EIO, "abandoned by the test"});
-    }
-  }
 }
 
 TEST_F(Commands, IcmGrowsWithUseAndNumbersComeBack) {

@@ -135,6 +135,8 @@ TEST_P(NetOnDevice, RefusesKeysThatCannotWork) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, NetOnDevice, testing::ValuesIn(families), family_name);
+INSTANTIATE_TEST_SUITE_P(SecondPort, NetOnDevice,
+                         testing::Values("emu_mlx4,cabled_port=2,phys_port=2"), family_name);
 
 }  // namespace
 }  // namespace rdmadev::test

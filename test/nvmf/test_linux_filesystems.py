@@ -20,7 +20,7 @@ allow_host = {PREFIX}:linux
     ("file", "file = /run/outer/disk"),
     ("ram", f"ram = {DISK_BYTES}"),
     ("device", "file = /dev/loop0"),
-    ("plain", "file = /dev/ram0"),
+    ("plain", "file = /dev/loop7"),
     ("mixed", "file = /run/mixed", "file = /dev/mapper/stalled", "file = /run/outer/frozen")])
 
 # KIND.stat gets the block device's statistics before and after blkdiscard.
@@ -57,7 +57,7 @@ STEPS = {
         mount -t tmpfs none /usr/lib/x86_64-linux-gnu/dpdk/pmds-*
         modprobe -a nvme-rdma loop dm-mod crc32c_generic ext4
         modprobe brd rd_nr=2 rd_size=1024
-        mkdir /run/fs /run/outer
+        mkdir /run/fs /run/outer /run/plain
         truncate -s 64M /run/outer.img
         truncate -s {DISK_BYTES} /run/mixed /run/stalled
         mkfs.ext4 -q /run/outer.img
@@ -65,6 +65,10 @@ STEPS = {
         mount /dev/loop1 /run/outer
         truncate -s {DISK_BYTES} /run/outer/disk /run/outer/device /run/outer/frozen
         losetup /dev/loop0 /run/outer/device
+        # ramfs cannot punch holes, so this device has no discard.
+        mount -t ramfs none /run/plain
+        truncate -s 1M /run/plain/disk
+        losetup /dev/loop7 /run/plain/disk
         loop=$(losetup -f --show /run/stalled)
         dmsetup create stalled --noudevsync --table "0 2048 linear $loop 0"
         dmsetup mknodes
@@ -83,16 +87,19 @@ STEPS = {
     "stall": """
         connect mixed --nr-io-queues 1
         await test -e /dev/nvme0n2 -a -e /dev/nvme0n3
+        # NSID: Linux 6.12 numbers the disks in the order in which their scans end.
+        number() { grep -lx $1 /sys/block/nvme0n?/nsid | sed 's/.*n\\(.\\).nsid/\\1/'; }
         dmsetup suspend --noudevsync stalled
         fsfreeze -f /run/outer
-        for disk in 2 3; do
+        for disk in $(number 2) $(number 3); do
           dd if=/dev/zero of=/dev/nvme0n$disk bs=64k count=1 oflag=direct &
           await grep -q '[1-9]' /sys/block/nvme0c*n$disk/inflight
         done
+        healthy=/dev/nvme0n$(number 1)
         dd if=/dev/urandom of=/run/written bs=64k count=1
-        dd if=/run/written of=/dev/nvme0n1 bs=64k oflag=direct conv=fsync
-        dd if=/dev/nvme0n1 bs=64k count=1 iflag=direct | cmp - /run/written
-        cat /sys/block/nvme0c*n[23]/inflight
+        dd if=/run/written of=$healthy bs=64k oflag=direct conv=fsync
+        dd if=$healthy bs=64k count=1 iflag=direct | cmp - /run/written
+        cat /sys/block/nvme0c*n[$(number 2)$(number 3)]/inflight
         dmsetup resume --noudevsync stalled
         fsfreeze -u /run/outer
         wait

@@ -4,7 +4,7 @@ import pytest
 
 import judge
 
-pytestmark = pytest.mark.guest
+pytestmark = [pytest.mark.guest, pytest.mark.linux_6_1]
 
 EVERY_PROBE = "."
 

@@ -27,6 +27,9 @@ class ForwardingFunction : public PciFunction {
     card->write64(bar, offset, value);
   }
   Result<> reset() override { return card->reset(); }
+  Result<> recover_from_chip_reset(Duration silence) override {
+    return card->recover_from_chip_reset(silence);
+  }
   Result<> set_bus_master(bool enabled) override { return card->set_bus_master(enabled); }
   DmaSpace& dma() override { return card->dma(); }
   bool step() override { return card->step(); }

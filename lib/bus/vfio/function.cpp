@@ -10,6 +10,7 @@
 
 #include "lib/base/log.hpp"
 #include "lib/bus/vfio.hpp"
+#include "lib/bus/vfio/express.hpp"
 #include "lib/bus/vfio/group.hpp"
 #include "lib/bus/vfio/info.hpp"
 #include "lib/bus/vfio/physical_dma.hpp"
@@ -44,6 +45,10 @@ class FunctionDma final : public DmaSpace {
         group_->unmap(run);
       }
     }
+  }
+
+  Result<CloseOnFork> open_device(const std::string& address) const {
+    return group_->open_device(address);
   }
 
   void leave_group() {
@@ -97,8 +102,8 @@ FileMapping map_region(const CloseOnFork& device, const RegionInfo& info) {
 
 class Function final : public PciFunction {
  public:
-  Function(SysfsFunction sysfs, Group::Membership group, CloseOnFork device)
-      : sysfs_(std::move(sysfs)), dma_(std::move(group)), device_(std::move(device)) {}
+  Function(SysfsFunction sysfs, Group::Membership group, std::optional<unsigned> combining_bar)
+      : sysfs_(std::move(sysfs)), dma_(std::move(group)), combining_bar_(combining_bar) {}
 
   // Closing the device would do this too, but a child that has just been forked may still have it
   // open.
@@ -108,9 +113,12 @@ class Function final : public PciFunction {
     }
   }
 
-  Result<> start(std::optional<unsigned> combining_bar) {
-    if (!sysfs_.has_iommu()) {
+  Result<> open() {
+    if (!sysfs_.has_iommu() && !physical_dma_) {
       physical_dma_ = RDMADEV_TRY(PhysicalDma::create());
+    }
+    device_ = RDMADEV_TRY(dma_.open_device(name()));
+    if (physical_dma_) {
       device_ = RDMADEV_TRY(physical_dma_->close_first(device_));
     }
     vfio_device_info info{.argsz = sizeof info};
@@ -119,21 +127,23 @@ class Function final : public PciFunction {
     config_offset_ = RDMADEV_TRY(query_region(VFIO_PCI_CONFIG_REGION_INDEX)).header().offset;
     RDMADEV_TRY(set_bus_master(false));
     RDMADEV_TRY(listen_for_request());
-    allows_relaxed_ordering_ = (read_device_control() & PCI_EXP_DEVCTL_RELAX_EN) != 0;
+    allows_relaxed_ordering_ =
+        (express().read(PCI_EXP_DEVCTL).value_or(0) & PCI_EXP_DEVCTL_RELAX_EN) != 0;
 
     for (unsigned bar = 0; bar < bars_.size(); ++bar) {
       const RegionInfo region = RDMADEV_TRY(query_region(VFIO_PCI_BAR0_REGION_INDEX + bar));
       if ((region.header().flags & VFIO_REGION_INFO_FLAG_MMAP) == 0) {
         continue;
       }
-      if (bar == combining_bar && map_through_sysfs(bar, region.header().size)) {
+      if (bar == combining_bar_ && map_through_sysfs(bar, region.header().size)) {
         continue;
       }
-      bars_[bar] = map_region(device_, region);
-      if (!bars_[bar]) {
+      FileMapping mapping = map_region(device_, region);
+      if (!mapping) {
         return fail(errno, "{}: cannot map BAR {}: {}; /proc/iomem shows if something else has it",
                     name(), bar, std::strerror(errno));
       }
+      bars_[bar] = std::move(mapping);
     }
     return {};
   }
@@ -168,6 +178,15 @@ class Function final : public PciFunction {
 
   bool allows_relaxed_ordering() const override { return allows_relaxed_ordering_; }
 
+  // Where the root port is out of sight, Linux trusts whoever has set the bit already.
+  bool enable_atomic_operations() override {
+    const ExpressCapability own = express();
+    const uint16_t control = own.read(PCI_EXP_DEVCTL2).value_or(0);
+    const std::optional<bool> reach = atomics_reach_root_port("/sys/bus/pci/devices/" + name());
+    return reach ? *reach && own.write(PCI_EXP_DEVCTL2, control | PCI_EXP_DEVCTL2_ATOMIC_REQ)
+                 : (control & PCI_EXP_DEVCTL2_ATOMIC_REQ) != 0;
+  }
+
   Result<> reset() override {
     if (given_back_) {
       return {};
@@ -182,6 +201,17 @@ class Function final : public PciFunction {
                   std::strerror(errno));
     }
     return {};
+  }
+
+  // VFIO keeps the payload size and the link's settings from us, so we cannot write them back. But
+  // when the device is closed, Linux restores the whole configuration that it saved at the opening.
+  Result<> recover_from_chip_reset(Duration silence) override {
+    // A mapping would keep the device open.
+    std::ranges::for_each(bars_, replace_with_memory);
+    sleep_for(silence);
+    RDMADEV_TRY(await_configuration_space());
+    device_ = {};
+    return open();
   }
 
   Result<> set_bus_master(bool enabled) override {
@@ -244,23 +274,20 @@ class Function final : public PciFunction {
     return sysfs_bar_.has_value();
   }
 
-  // 0 for a function without the PCI Express capability.
-  uint16_t read_device_control() const {
-    const auto word_at = [&](uint64_t offset) {
-      uint16_t word = 0;
-      const auto place = static_cast<off_t>(config_offset_ + offset);
-      return pread(device_.get(), &word, sizeof word, place) == sizeof word ? word : uint16_t{0};
-    };
-    // A capability opens with its ID, and then the offset of the next.
-    uint8_t offset = word_at(PCI_CAPABILITY_LIST);
-    for (unsigned left = PCI_CFG_SPACE_SIZE / 4; offset != 0 && left != 0; --left) {
-      const uint16_t header = word_at(offset);
-      if ((header & UINT8_MAX) == PCI_CAP_ID_EXP) {
-        return word_at(offset + PCI_EXP_DEVCTL);
+  ExpressCapability express() const { return {device_.get(), config_offset_}; }
+
+  // For as long as Linux's mlx4_reset() waits. VFIO would answer for the vendor's ID itself.
+  Result<> await_configuration_space() const {
+    using namespace std::chrono_literals;
+    const auto place = static_cast<off_t>(config_offset_ + PCI_CLASS_REVISION);
+    for (Duration waited{}; waited < 2s; waited += 1ms) {
+      uint32_t word = 0;
+      if (pread(device_.get(), &word, sizeof word, place) == sizeof word && word != UINT32_MAX) {
+        return {};
       }
-      offset = header >> 8;
+      sleep_for(1ms);
     }
-    return 0;
+    return fail(ENODEV, "{} did not come back from its reset: power-cycle the card", name());
   }
 
   Result<RegionInfo> query_region(uint32_t index) const {
@@ -275,6 +302,7 @@ class Function final : public PciFunction {
   SysfsFunction sysfs_;
   FunctionDma dma_;
   std::unique_ptr<PhysicalDma> physical_dma_;  // takes the place of dma_ behind no IOMMU
+  std::optional<unsigned> combining_bar_;
   CloseOnFork device_;
   CloseOnFork request_;  // an eventfd, which Linux signals when it wants the function back
   std::atomic<bool> given_back_ = false;
@@ -292,10 +320,9 @@ Result<std::unique_ptr<PciFunction>> open_vfio_function(std::string_view address
                                                         const VfioOptions& options) {
   vfio::SysfsFunction sysfs = RDMADEV_TRY(vfio::find_function(address));
   vfio::Group::Membership group = RDMADEV_TRY(vfio::Group::join(sysfs, options.may_lack_iommu));
-  CloseOnFork device = RDMADEV_TRY(group->open_device(sysfs.address));
   auto function =
-      std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), std::move(device));
-  RDMADEV_TRY(function->start(options.combining_bar));
+      std::make_unique<vfio::Function>(std::move(sysfs), std::move(group), options.combining_bar);
+  RDMADEV_TRY(function->open());
   return function;
 }
 

@@ -1,2 +1,2 @@
-core_parts += {'bus_vfio': files('dma.cpp', 'function.cpp', 'group.cpp', 'physical_dma.cpp',
-  'sysfs.cpp', 'sysfs_bar.cpp')}
+core_parts += {'bus_vfio': files('dma.cpp', 'express.cpp', 'function.cpp', 'group.cpp',
+  'physical_dma.cpp', 'sysfs.cpp', 'sysfs_bar.cpp')}

@@ -51,12 +51,19 @@ void Slot::flush_writes() {
 uint32_t Slot::config_read(uint32_t offset, unsigned size) {
   flush_writes();
   drop_translations();
+  if (silent_reads_ != 0) {
+    --silent_reads_;
+    return ~uint32_t{0};
+  }
   return config_->read(offset, size);
 }
 
 void Slot::config_write(uint32_t offset, uint32_t value, unsigned size) {
   flush_writes();
   drop_translations();
+  if (silent_reads_ != 0) {
+    return;
+  }
   const bool was_master = config_->bus_master();
   config_->write(offset, value, size);
   if (config_->reset_requested()) {
@@ -95,9 +102,18 @@ void Slot::reset() {
   posted_.clear();
   combiner_ = {};
   faults_ = 0;
+  silent_reads_ = 0;
   config_->reset();
   msix_->reset();
   enter_model().reset();
+}
+
+// The silence is counted in reads, since on a busy host no time would be safe.
+void Slot::forget_configuration() {
+  silent_reads_ = 3;
+  config_->reset();
+  msix_->reset();
+  drop_translations();
 }
 
 bool Slot::take_iommu_request() {

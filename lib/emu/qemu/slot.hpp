@@ -46,6 +46,7 @@ class Slot final : public PciHost {
 
   DmaWindow translate(Iova iova) override;
   void interrupt(unsigned vector) override;
+  void forget_configuration() override;
 
  private:
   enum class IommuState : uint8_t { known, wanted, requested };
@@ -71,6 +72,7 @@ class Slot final : public PciHost {
   std::vector<PostedWrite> posted_;
   WriteCombiner combiner_;
   unsigned faults_ = 0;
+  unsigned silent_reads_ = 0;  // of the configuration space, until it answers again
   std::unique_ptr<ConfigSpace> config_;
   std::unique_ptr<MsixTable> msix_;
   std::unique_ptr<PciModel> model_;

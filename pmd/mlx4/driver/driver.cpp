@@ -12,10 +12,14 @@
 namespace rdmadev::mlx4 {
 namespace {
 
+// As Linux's MLX4_CMD_TIME_CLASS_A, B and C.
+constexpr Duration command_timeout = std::chrono::minutes{1};
+
 class Driver final : public Hca {
  public:
   Driver(Device& device, Settings settings)
-      : settings_(std::move(settings)), adapter_(device, settings_.timeout) {}
+      : settings_(std::move(settings)),
+        adapter_(device, settings_.timeout_is_given ? settings_.timeout : command_timeout) {}
 
   Result<> start(rdmadev_info& info) override {
     RDMADEV_TRY(adapter_.bring_up());
@@ -30,6 +34,12 @@ class Driver final : public Hca {
     RDMADEV_TRY(spare_cq_ ? spare_cq_->destroy() : Result<>{});
     RDMADEV_TRY(adapter_.port.stop());
     return adapter_.tear_down();
+  }
+
+  // Linux resets the chip itself, but leaves alone a card that has an owner.
+  Result<> halt() override {
+    adapter_.firmware.give_up();
+    return {};
   }
 
   bool needs_attention() override {
@@ -151,7 +161,7 @@ class Driver final : public Hca {
       case srq_catas_error:
         return report(RDMADEV_EVENT_SRQ_ERR, adapter_.srqs);
       case port_change:
-        if (event.get(hw::Eqe::port) == port_number) {
+        if (event.get(hw::Eqe::port) == adapter_.port.number()) {
           const bool down =
               event.get<hw::PortChangeSubtype>(hw::Eqe::subtype) == hw::PortChangeSubtype::down;
           management_.report(down ? RDMADEV_EVENT_PORT_ERR : RDMADEV_EVENT_PORT_ACTIVE);

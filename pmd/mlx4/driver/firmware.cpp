@@ -101,9 +101,8 @@ Result<Record<hw::QueryFwOut>> Firmware::connect() {
         "another driver owns the card, or died with it: stop that one, or power-cycle the card");
   }
   owned_ = true;
-  if (!device_.was_reset()) {
-    RDMADEV_TRY(reset_chip());
-  }
+  RDMADEV_TRY(reset_chip());
+  RDMADEV_TRY(await_command_register());
   mailboxes_ =
       RDMADEV_TRY(device_.memory().allocate(uint64_t{2} * hw::mailbox_size, "command mailboxes"));
   const auto record = RDMADEV_TRY(query<QueryFwOut>({hw::Opcode::query_fw}));
@@ -123,8 +122,8 @@ Result<Record<hw::QueryFwOut>> Firmware::connect() {
   return record;
 }
 
-// The bus's own reset is better, since Linux then restores all of the PCI configuration. Here VFIO
-// restores only the BARs, when the command register is written.
+// As Linux's mlx4_reset(), whatever reset the bus has done: a boot ROM may have left the chip in an
+// undefined state.
 Result<> Firmware::reset_chip() {
   using namespace std::chrono_literals;
   for (Deadline deadline{timeout_}; read(hw::flash_semaphore_offset) != 0; sleep_for(1ms)) {
@@ -133,12 +132,37 @@ Result<> Firmware::reset_chip() {
     }
   }
   write(hw::reset_offset, hw::reset_value);
-  sleep_for(1s);
+  RDMADEV_TRY(device_.function().recover_from_chip_reset(1s));
+  // The bus may have reset the function once more, and so have freed the semaphore.
+  read(hw::owner_semaphore_offset);
   return device_.function().set_bus_master(true);
 }
 
-Firmware::~Firmware() {
-  if (owned_) {
+// The go bit alone may read as clear while a command is still on its way.
+bool Firmware::is_command_register_free() const {
+  Record<Hcr> record;
+  const auto hcr = record.view();
+  store(&hcr.bytes()[hw::hcr_control_offset - hw::hcr_offset], Be32{read(hw::hcr_control_offset)});
+  return !hcr.get<bool>(Hcr::go) && hcr.get<bool>(Hcr::toggle) == toggle_;
+}
+
+// Each later command is posted when the one before it has freed the register.
+Result<> Firmware::await_command_register() {
+  using namespace std::chrono_literals;
+  for (Deadline deadline{timeout_}; !is_command_register_free(); sleep_for(1ms)) {
+    RDMADEV_TRY(check_health());
+    if (deadline.has_passed()) {
+      return fail(ETIMEDOUT,
+                  "its command register is still busy {} ms after the reset: give a larger "
+                  "timeout_ms=, or power-cycle the card",
+                  timeout_ / 1ms);
+    }
+  }
+  return {};
+}
+
+void Firmware::give_up() {
+  if (std::exchange(owned_, false)) {
     write(hw::owner_semaphore_offset, 0);
   }
 }
@@ -197,17 +221,16 @@ void Firmware::post(const Command& command) {
 }
 
 std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
+  if (!is_command_register_free()) {
+    return std::nullopt;
+  }
   Record<Hcr> record;
   const auto hcr = record.view();
   const auto fetch = [&](uint64_t bit) {
     const size_t offset = bit / 32 * sizeof(Be32);
     store(&hcr.bytes()[offset], Be32{read(hw::hcr_offset + offset)});
   };
-  // The go bit alone may read as clear while the command is still on its way.
-  fetch(Hcr::go.bit);
-  if (hcr.get<bool>(Hcr::go) || hcr.get<bool>(Hcr::toggle) != toggle_) {
-    return std::nullopt;
-  }
+  fetch(Hcr::status.bit);
   if (const auto status = hcr.get<CommandStatus>(Hcr::status); status != CommandStatus::ok) {
     return catch_bad_alloc([&, verdict = code_and_remedy(status)]() -> Result<Reply> {
       return fail(verdict.first, "firmware command {} failed: status {} ({:#x}); {}",

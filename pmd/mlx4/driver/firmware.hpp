@@ -49,11 +49,12 @@ class Firmware {
   using Continuation = std::function<void(const Reply&)>;
 
   Firmware(Device& device, Duration timeout) : device_(device), timeout_(timeout) {}
-  // Gives the card up, also after a failure.
-  ~Firmware();
+  ~Firmware() { give_up(); }
 
-  // Takes the card, resets it if the bus could not, and asks for its firmware's description.
+  // Takes the card, resets it, and asks for its firmware's description.
   Result<Record<hw::QueryFwOut>> connect();
+  // Lets another driver take the card, also after a failure.
+  void give_up();
 
   // The continuation runs when the job is polled and has succeeded.
   std::unique_ptr<Job> start(Command command, Continuation then = {});
@@ -83,6 +84,8 @@ class Firmware {
   uint32_t read(uint64_t offset, unsigned bar = 0) const;
   void write(uint64_t offset, uint32_t value) const;
   Result<> reset_chip();
+  Result<> await_command_register();
+  bool is_command_register_free() const;
   void post(const Command& command);
   std::optional<Result<Reply>> collect(const Command& command) const;
   Result<> check_health() const;

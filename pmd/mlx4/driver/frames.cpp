@@ -22,12 +22,12 @@ class EthernetQueue final : public FrameQueue {
     for (uint32_t slot = 0; slot < receive_slots; ++slot) {
       supply(slot);
     }
-    RDMADEV_TRY(
-        adapter_.firmware.execute({hw::Opcode::set_mcast_fltr, port_number, hw::mcast_filter_off}));
+    RDMADEV_TRY(adapter_.firmware.execute(
+        {hw::Opcode::set_mcast_fltr, adapter_.port.number(), hw::mcast_filter_off}));
     if (adapter_.port.has_vlan()) {
       RDMADEV_TRY(
           adapter_.firmware.execute({.opcode = hw::Opcode::set_vlan_fltr,
-                                     .modifier = port_number,
+                                     .modifier = adapter_.port.number(),
                                      .input = Mailbox(hw::vlan_filter_size, std::byte{0xff})}));
     }
     return set_groups(groups);
@@ -142,7 +142,7 @@ class EthernetQueue final : public FrameQueue {
     using hw::EthernetMgid;
     Record<EthernetMgid> key;
     key.view()
-        .set(EthernetMgid::port, port_number)
+        .set(EthernetMgid::port, adapter_.port.number())
         .set(EthernetMgid::steer, (address[0] & 1) != 0 ? hw::SteerType::mc : hw::SteerType::uc);
     store(key.view().at(EthernetMgid::mac).data(), address);
     const auto head =

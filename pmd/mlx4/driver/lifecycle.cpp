@@ -1,5 +1,6 @@
 #include "pmd/mlx4/driver/lifecycle.hpp"
 
+#include "lib/base/log.hpp"
 #include "pmd/mlx4/hw/port.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 #include "pmd/mlx4/hw/uar.hpp"
@@ -13,6 +14,8 @@ Result<> Lifecycle::bring_up() {
   RDMADEV_TRY(start_firmware());
   caps = Capabilities{RDMADEV_TRY(firmware.query<hw::QueryDevCapOut>({Opcode::query_dev_cap}))};
   profile = RDMADEV_TRY(Profile::lay_out(caps));
+  // Linux takes the larger of this and rsvd_uar, whose four bits never make it so.
+  static_assert(hw::QueryDevCapOut::rsvd_uar.max() < hw::eq_uars);
   uar = hw::eq_uars;
   if (uar_offset() + hw::uar_page_size >
       std::min(device.function().bar_size(hw::doorbell_bar), caps.uar_area_size())) {
@@ -37,7 +40,14 @@ Result<> Lifecycle::start_firmware() {
   RDMADEV_TRY(firmware.execute({Opcode::run_fw}));
   Record<hw::ModStatCfgIn> small_pages;
   small_pages.view().set(hw::ModStatCfgIn::pg_sz_m, true);
-  return firmware.execute({.opcode = Opcode::mod_stat_cfg, .input = mailbox_of(small_pages)});
+  // Linux, too, only warns. The capabilities then say whether the card takes such pages.
+  if (const Result<> set =
+          firmware.execute({.opcode = Opcode::mod_stat_cfg, .input = mailbox_of(small_pages)});
+      !set) {
+    RDMADEV_TRY(device.check_running());
+    log(LogLevel::warning, "going on with the firmware's own page size: {}", set.error().message);
+  }
+  return {};
 }
 
 // The firmware keeps the first entries of each table for itself, and wants them before INIT_HCA.

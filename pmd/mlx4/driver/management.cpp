@@ -23,7 +23,8 @@ ConstView<PortInfo> port_info_in(const MadBytes& mad) {
 // A QP computes the ICRC of one version of RoCE, and QP1 that of v1.
 Result<std::unique_ptr<MadChannel>> ManagementPort::open_channel() {
   return open_qp_channel(adapter_.device, {.has_qp0 = !adapter_.port.is_ethernet(),
-                                           .qp1_only_receives = adapter_.port.is_roce_v2()});
+                                           .qp1_only_receives = adapter_.port.is_roce_v2(),
+                                           .port_number = adapter_.port.number()});
 }
 
 Result<rdmadev_subnet_info> ManagementPort::query_subnet() {
@@ -78,18 +79,18 @@ Result<std::unique_ptr<Job>> ManagementPort::start_relay(MadBytes& mad,
       .set(MadIfcIn::sl, source.path.sl)
       .set(MadIfcIn::path_bits, source.path_bits)
       .set(MadIfcIn::pkey_index, source.pkey_index);
-  return adapter_.firmware.start({.opcode = hw::Opcode::mad_ifc,
-                                  .modifier = uint32_t{source.path.dlid} << 16 | port_number,
-                                  .op_modifier = hw::mad_ifc::with_source,
-                                  .input = mailbox_of(request),
-                                  .output_size = mad.size()},
-                                 [this, &mad, old_lid](const Reply& reply) {
-                                   const MadBytes asked =
-                                       std::exchange(mad, load<MadBytes>(reply.output.data()));
-                                   if (is_subnet_setting(asked)) {
-                                     note_setting(asked, mad, old_lid);
-                                   }
-                                 });
+  return adapter_.firmware.start(
+      {.opcode = hw::Opcode::mad_ifc,
+       .modifier = uint32_t{source.path.dlid} << 16 | adapter_.port.number(),
+       .op_modifier = hw::mad_ifc::with_source,
+       .input = mailbox_of(request),
+       .output_size = mad.size()},
+      [this, &mad, old_lid](const Reply& reply) {
+        const MadBytes asked = std::exchange(mad, load<MadBytes>(reply.output.data()));
+        if (is_subnet_setting(asked)) {
+          note_setting(asked, mad, old_lid);
+        }
+      });
 }
 
 // Not every firmware has events for these, but all of them pass through here.

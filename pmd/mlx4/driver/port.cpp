@@ -8,32 +8,40 @@ using wire::PortInfo;
 using wire::SubnetAttribute;
 
 Result<> Port::start(const Settings& settings) {
-  limits_ = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, port_number}));
+  number_ = settings.physical_port;
+  if (number_ > caps_[Capabilities::Fields::num_ports]) {
+    return fail(EINVAL, "the card has no port {}: leave out phys_port=", number_);
+  }
+  limits_ = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, number_}));
   node_guid_ = RDMADEV_TRY(get<wire::NodeInfo>(SubnetAttribute::node_info))
                    .view()
                    .get(wire::NodeInfo::node_guid);
-  const auto types = limits_.view().get<hw::PortType>(QueryPortOut::supported_type);
-  // A port that can be either is what the firmware's configuration suggests.
-  if (types == hw::PortType::eth ||
-      (types != hw::PortType::ib && limits_.view().get<bool>(QueryPortOut::suggests_eth))) {
-    RDMADEV_TRY(start_ethernet(settings));
-  } else {
-    RDMADEV_TRY(PortAddresses::check_infiniband(settings));
-    own_.gids.resize(1);
-    pkeys_.resize(1U << limits_.view().get(QueryPortOut::log_max_pkeys));
-    RDMADEV_TRY(
-        set_capabilities(RDMADEV_TRY(port_info()).view().get(PortInfo::capability_mask), true));
-    RDMADEV_TRY(read_subnet_tables());
-  }
-  RDMADEV_TRY(firmware_.execute({Opcode::init_port, port_number}));
+  // No command sets the type. Like Linux, we only go on with the SET_PORT of the one or the other.
+  const hw::PortType type = RDMADEV_TRY(choose_type(settings));
+  RDMADEV_TRY(type == hw::PortType::eth ? start_ethernet(settings) : start_infiniband(settings));
+  RDMADEV_TRY(firmware_.execute({Opcode::init_port, number_}));
   up_ = true;
   return {};
 }
 
 Result<> Port::stop() {
   return up_ ? firmware_.execute(
-                   {.opcode = Opcode::close_port, .modifier = port_number, .releases = true})
+                   {.opcode = Opcode::close_port, .modifier = number_, .releases = true})
              : Result<>{};
+}
+
+Result<> Port::start_infiniband(const Settings& settings) {
+  if (const Result<> fits = PortAddresses::check_infiniband(settings); !fits) {
+    const bool can_be_ethernet =
+        limits_.view().get<hw::PortType>(QueryPortOut::supported_type) != hw::PortType::ib;
+    return fail(fits.error().code, "{}{}", fits.error().message,
+                can_be_ethernet ? "; port_type=eth makes it Ethernet" : "");
+  }
+  own_.gids.resize(1);
+  pkeys_.resize(1U << limits_.view().get(QueryPortOut::log_max_pkeys));
+  RDMADEV_TRY(
+      set_capabilities(RDMADEV_TRY(port_info()).view().get(PortInfo::capability_mask), true));
+  return read_subnet_tables();
 }
 
 Result<> Port::start_ethernet(const Settings& settings) {
@@ -77,7 +85,7 @@ Result<> Port::start_ethernet(const Settings& settings) {
 
 Result<> Port::set(hw::SetPortPart part, Mailbox contents) {
   return firmware_.execute({.opcode = Opcode::set_port,
-                            .modifier = uint32_t{to_underlying(part)} << 8 | port_number,
+                            .modifier = uint32_t{to_underlying(part)} << 8 | number_,
                             .op_modifier = hw::set_port_eth,
                             .input = std::move(contents)});
 }
@@ -125,7 +133,7 @@ Result<uint32_t> Port::speed_mbps() {
   using enum hw::EthernetSpeed;
   // Linux's MLX4_EN_SPEED_MASK. The other bits are not part of the speed.
   constexpr uint32_t speed_bits = 0x6f;
-  const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, port_number}));
+  const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, number_}));
   switch (static_cast<hw::EthernetSpeed>(now.view().get(QueryPortOut::link_speed) & speed_bits)) {
     case speed_100m:
       return 100;
@@ -146,7 +154,7 @@ Result<uint32_t> Port::speed_mbps() {
 
 Result<rdmadev_port_info> Port::query() {
   if (is_ethernet()) {
-    const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, port_number}));
+    const auto now = RDMADEV_TRY(firmware_.query<QueryPortOut>({Opcode::query_port, number_}));
     return own_.describe_roce(now.view().get<bool>(QueryPortOut::link_up), active_mtu_);
   }
   const auto now = RDMADEV_TRY(port_info());

@@ -1,4 +1,4 @@
-// The card's first port: its addresses, and the forms that a path takes on it.
+// The one port of the card that is in use: its addresses, and the forms that a path takes on it.
 #pragma once
 
 #include "lib/rdmadev/mad_port.hpp"
@@ -11,8 +11,6 @@
 
 namespace rdmadev::mlx4 {
 
-inline constexpr uint32_t port_number = 1;
-
 class Port {
  public:
   Port(Firmware& firmware, const Capabilities& caps) : firmware_(firmware), caps_(caps) {}
@@ -23,6 +21,9 @@ class Port {
   Result<uint32_t> speed_mbps();
   Result<> set_gid(uint32_t index, const rdmadev_gid& gid);
 
+  uint32_t number() const { return number_; }
+  // A value for QpPath::sched_queue, on this port.
+  uint32_t schedule(uint32_t queue) const { return queue | (number_ - 1) << hw::sched_port_shift; }
   const PortAddresses& own() const { return own_; }
   bool is_ethernet() const { return own_.roce_version != 0; }
   bool is_roce_v2() const { return own_.roce_version == 2; }
@@ -38,7 +39,7 @@ class Port {
     return Record<Attribute>{ConstView<Attribute>{data.data()}};
   }
   Result<Record<wire::PortInfo>> port_info() {
-    return get<wire::PortInfo>(wire::SubnetAttribute::port_info, port_number);
+    return get<wire::PortInfo>(wire::SubnetAttribute::port_info, number_);
   }
   Result<> set_capabilities(uint32_t mask, bool first_time = false);
   // The P_Keys and the GID, which software puts into the headers of QP0 and QP1.
@@ -51,6 +52,8 @@ class Port {
 
  private:
   Result<std::array<std::byte, 64>> get_data(wire::SubnetAttribute attribute, uint32_t modifier);
+  Result<hw::PortType> choose_type(const Settings& settings);
+  Result<> start_infiniband(const Settings& settings);
   Result<> start_ethernet(const Settings& settings);
   Result<> set(hw::SetPortPart part, Mailbox contents);
   Result<> set_addresses();
@@ -58,6 +61,7 @@ class Port {
 
   Firmware& firmware_;
   const Capabilities& caps_;
+  uint32_t number_ = 1;
   Record<hw::QueryPortOut> limits_;
   bool up_ = false;
   uint64_t node_guid_ = 0;

@@ -15,11 +15,11 @@ void Port::encode(const rdmadev_path& path, View<hw::QpPath> to) const {
   }
   if (!is_ethernet()) {
     to.set(QpPath::rlid, path.dlid)
-        .set(QpPath::sched_queue, hw::sched_default | path.sl << hw::sched_ib_sl_shift);
+        .set(QpPath::sched_queue, schedule(hw::sched_default | path.sl << hw::sched_ib_sl_shift));
     return;
   }
   to.set(QpPath::link_type, hw::PathLinkType::eth)
-      .set(QpPath::sched_queue, hw::sched_default | path.sl << hw::sched_priority_shift)
+      .set(QpPath::sched_queue, schedule(hw::sched_default | path.sl << hw::sched_priority_shift))
       .set(QpPath::feup, hw::feup_force_priority | (own_.vlan ? hw::feup_force_vlan : 0))
       .set(QpPath::fl, own_.vlan ? hw::path_cvlan : 0)
       .set(QpPath::vlan_index, own_.vlan ? hw::first_regular_vlan_index : 0);
@@ -39,7 +39,7 @@ hw::DatagramSegment Port::datagram_segment(const rdmadev_path& path) const {
     levels |= uint32_t{path.traffic_class} << hw::av_tclass_shift | path.flow_label;
   }
   av.sl_tclass_flowlabel = levels;
-  av.port_pd = port_number << hw::av_port_shift | (own_.vlan ? hw::av_vlan_present : 0);
+  av.port_pd = number_ << hw::av_port_shift | (own_.vlan ? hw::av_vlan_present : 0);
   if (is_ethernet()) {
     segment.mac = std::to_array(path.dmac);
     segment.vlan = own_.vlan ? *own_.vlan | path.sl << wire::vlan_priority_shift : 0;

@@ -21,7 +21,7 @@ Result<std::array<std::byte, 64>> Port::get_data(SubnetAttribute attribute, uint
       .set(MadHeader::modifier, modifier);
   const auto reply = RDMADEV_TRY(firmware_.query<wire::Smp>(
       {.opcode = Opcode::mad_ifc,
-       .modifier = port_number,
+       .modifier = number_,
        .op_modifier = hw::mad_ifc::ignore_mkey | hw::mad_ifc::ignore_bkey,
        .input = std::move(request)}));
   if (const uint32_t status =
@@ -45,7 +45,7 @@ Result<> Port::set_capabilities(uint32_t mask, bool first_time) {
         .set(SetPortIb::vl_cap, 1);
   }
   return firmware_.execute({.opcode = Opcode::set_port,
-                            .modifier = port_number,
+                            .modifier = number_,
                             .op_modifier = hw::set_port_ib,
                             .input = mailbox_of(request)});
 }

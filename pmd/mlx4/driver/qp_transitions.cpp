@@ -178,7 +178,7 @@ uint32_t QueuePair::write_route(View<QpContext> context, const rdmadev_qp_attr& 
   }
   if (to_rtr && datagrams) {
     path.set(QpPath::sched_queue,
-             special_type == special_qp::smi ? hw::sched_qp0 : hw::sched_default);
+             port.schedule(special_type == special_qp::smi ? hw::sched_qp0 : hw::sched_default));
     if (port.is_ethernet() && !builds_headers()) {
       path.set(QpPath::grh, true).set(QpPath::link_type, hw::PathLinkType::eth);
       optional = to_underlying(Optional::primary_addr_path);

@@ -87,8 +87,8 @@ Result<> QueuePair::allocate_rings() {
 
 Result<> QueuePair::take_number() {
   if (special_type == special_qp::smi || special_type == special_qp::gsi) {
-    number =
-        hw::special_qp(adapter.special_qps, special_type == special_qp::gsi ? 1 : 0, port_number);
+    number = hw::special_qp(adapter.special_qps, special_type == special_qp::gsi ? 1 : 0,
+                            adapter.port.number());
     return {};
   }
   number_ = RDMADEV_TRY(adapter.take_qp());

@@ -187,13 +187,14 @@ Record<Caps> describe_capabilities(const Options& options) {
   Record<Caps> reply;
   describe_tables(reply.view());
   reply.view()
-      .set(Caps::flags, flags | (options.pro ? eqe_64b | cqe_64b : 0))
+      .set(Caps::flags, flags | (options.pro ? eqe_64b | cqe_64b : 0) |
+                            (options.is_vpi() ? dpdp | sense_support : 0))
       .set(Caps::bmme_flags, extensions | (options.pro ? bmme::roce_v1_v2 | bmme::config_dev : 0))
       .set(Caps::num_sys_eq, options.pro ? 1U << eq_limits.log_max : 0)
       .set(Caps::sw_cq_init, !options.pro)
       .set(Caps::bf, options.blueflame)
       .set(Caps::rsvd_lkey, reserved_lkey)
-      .set(Caps::num_ports, 1)
+      .set(Caps::num_ports, options.port_count)
       .set(Caps::log_max_qp_sz, log_max_queue_size)
       .set(Caps::log_max_srq_sz, log_max_queue_size)
       .set(Caps::log_max_cq_sz, log_max_cq_size)

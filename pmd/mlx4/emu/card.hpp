@@ -1,10 +1,9 @@
 // What the parts of an open card may use.
 #pragma once
 
-#include "lib/emu/transport.hpp"
 #include "pmd/mlx4/emu/events.hpp"
 #include "pmd/mlx4/emu/keys.hpp"
-#include "pmd/mlx4/emu/port_control.hpp"
+#include "pmd/mlx4/emu/ports.hpp"
 
 namespace rdmadev::mlx4::emu {
 
@@ -14,8 +13,7 @@ struct Chip {
   generic::CommandLog& log;
   Icm& icm;
   Keys& keys;
-  PortControl& port;
-  generic::Transport& transport;
+  Ports& ports;
 };
 
 // And these from INIT_HCA.

@@ -16,15 +16,15 @@ constexpr uint32_t crash_syndrome = 0x1000dead;
 
 class ConnectX3 final : public generic::PciModel {
  public:
-  ConnectX3(generic::PciHost& host, Options options, std::unique_ptr<generic::Port> port,
-            generic::CommandLog log)
-      : options_(std::move(options)),
+  ConnectX3(generic::PciHost& host, Options options, NetworkPorts ports, generic::CommandLog log)
+      : host_(host),
+        options_(std::move(options)),
         whim_(options_.awkward, options_.seed),
-        port_(std::move(port)),
-        firmware_(host, *port_, options_, std::move(log)) {}
+        ports_(std::move(ports)),
+        firmware_(host, ports_, options_, std::move(log)) {}
 
   generic::PciDescription description() const override {
-    const bool ethernet = port_->link_layer() == generic::LinkLayer::ethernet;
+    const bool ethernet = cabled().link_layer() == generic::LinkLayer::ethernet;
     return {.id = {hw::pci_vendor_mellanox, options_.device_id()},
             .subsystem = {hw::pci_vendor_mellanox, 0x0001},
             .class_code = ethernet ? ethernet_class : network_class,
@@ -64,6 +64,7 @@ class ConnectX3 final : public generic::PciModel {
         warn("the chip was reset without the flash semaphore");
       }
       restart();
+      host_.forget_configuration();
     }
   }
 
@@ -95,10 +96,12 @@ class ConnectX3 final : public generic::PciModel {
     return std::min(pending_ ? due_.value_or(Time{}) : never, firmware_.next_deadline());
   }
 
-  int wake_descriptor() const override { return port_->wake_descriptor(); }
-  generic::Port* network_port() override { return port_.get(); }
+  int wake_descriptor() const override { return cabled().wake_descriptor(); }
+  generic::Port* network_port() override { return &cabled(); }
 
  private:
+  generic::Port& cabled() const { return *ports_[options_.cabled_port - 1]; }
+
   uint32_t* semaphore_at(uint64_t offset) {
     if (offset == hw::owner_semaphore_offset) {
       return &owner_;
@@ -143,9 +146,10 @@ class ConnectX3 final : public generic::PciModel {
     return true;
   }
 
+  generic::PciHost& host_;
   Options options_;
   generic::Whim whim_;
-  std::unique_ptr<generic::Port> port_;
+  NetworkPorts ports_;
   Firmware firmware_;
   Record<Hcr> hcr_;
   uint32_t owner_ = 0;
@@ -163,15 +167,23 @@ Result<Options> Options::take_from(DeviceArgs& args) {
   options.early_prefetch =
       RDMADEV_TRY(args.take_choice("prefetch", {"doorbell", "early"})) == "early";
   options.blueflame = RDMADEV_TRY(args.take_number("bf", 1, 1)) != 0;
+  const std::string cabled = RDMADEV_TRY(args.take_choice("cabled_port", {"only", "1", "2"}));
+  options.port_count = cabled == "only" ? 1 : 2;
+  options.cabled_port = cabled == "2" ? 2 : 1;
+  if (const std::string vpi = RDMADEV_TRY(args.take_choice("vpi", {"off", "sense", "ib", "eth"}));
+      vpi != "off") {
+    options.suggested_type = vpi == "eth" ? hw::PortType::eth : hw::PortType::ib;
+    options.senses = vpi == "sense";
+  }
   return options;
 }
 
 Result<std::unique_ptr<generic::PciModel>> make_connectx3(DeviceArgs& args,
                                                           generic::PciHost& host) {
   Options options = RDMADEV_TRY(Options::take_from(args));
-  auto port = RDMADEV_TRY(generic::Port::open(args));
+  auto ports = RDMADEV_TRY(open_network_ports(args, options));
   auto log = RDMADEV_TRY(generic::CommandLog::open(args, options.log_path));
-  return std::make_unique<ConnectX3>(host, std::move(options), std::move(port), std::move(log));
+  return std::make_unique<ConnectX3>(host, std::move(options), std::move(ports), std::move(log));
 }
 
 }  // namespace rdmadev::mlx4::emu

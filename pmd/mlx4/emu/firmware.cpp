@@ -33,17 +33,16 @@ std::string name_or_number(Opcode opcode) {
 
 }  // namespace
 
-Firmware::Firmware(generic::PciHost& host, generic::Port& port, const Options& options,
+Firmware::Firmware(generic::PciHost& host, const NetworkPorts& ports, const Options& options,
                    generic::CommandLog log)
     : host_(host),
       options_(options),
       faults_(options.faults),
       log_(std::move(log)),
       dma_(host),
-      port_(port, options) {
+      ports_(ports, keys_, options) {
   dma_.count_in(log_.bus_counts());
   keys_.payload_counts = log_.bus_counts();
-  transport_ = generic::make_transport(port, keys_);
   add_queries();
   add_bring_up();
   reset();
@@ -59,8 +58,14 @@ void Firmware::reset() {
 }
 
 Time Firmware::next_deadline() const {
-  return silence_ ? never
-                  : std::min(transport_->next_deadline(), hca_ ? hca_->next_deadline() : never);
+  if (silence_) {
+    return never;
+  }
+  Time first = hca_ ? hca_->next_deadline() : never;
+  for (const auto& port : ports_.all()) {
+    first = std::min(first, port->transport().next_deadline());
+  }
+  return first;
 }
 
 void Firmware::add(Opcode opcode, Stage first, Stage last, CommandTable::Handler handler) {
@@ -82,7 +87,10 @@ void Firmware::add_queries() {
       [](Command& command) { return command.output(describe_firmware()); });
   add(Opcode::query_dev_cap, running, open,
       [this](Command& command) { return command.output(describe_capabilities(options_)); });
-  add(Opcode::query_port, running, open, [this](Command& command) { return port_.query(command); });
+  add(Opcode::query_port, running, open, ports_.for_named_port(&PortControl::query));
+  if (options_.is_vpi()) {
+    add(Opcode::sense_port, running, open, ports_.for_named_port(&PortControl::sense));
+  }
   add(Opcode::query_hca, open, open,
       [this](Command& command) { return command.output(hca_->profile().request); });
   add(Opcode::query_func, open, open, [this](Command& command) {
@@ -106,7 +114,7 @@ void Firmware::add_queries() {
       return check_limit("pg_sz", request.view().get(hw::ModStatCfgIn::pg_sz), 0);
     }
     Record<hw::ModStatCfgOut> reply;
-    const uint64_t guid = port_.port().guid();
+    const uint64_t guid = RDMADEV_TRY(ports_.find(command.modifier >> 8))->port().guid();
     reply.view().set(hw::ModStatCfgOut::guid_h, guid >> 32).set(hw::ModStatCfgOut::guid_l, guid);
     return command.output(reply);
   });
@@ -165,15 +173,15 @@ Result<> Firmware::size_icm(Command& command) {
 Result<> Firmware::open(Command& command) {
   const auto request = RDMADEV_TRY(command.input<hw::InitHca>());
   Profile profile = RDMADEV_TRY(Profile::from(request.view(), options_, icm_, icm_size_));
-  hca_ = std::make_unique<Hca>(host_, Chip{options_, log_, icm_, keys_, port_, *transport_},
-                               std::move(profile));
+  hca_ =
+      std::make_unique<Hca>(host_, Chip{options_, log_, icm_, keys_, ports_}, std::move(profile));
   stage_ = Stage::open;
   return {};
 }
 
 void Firmware::close() {
   hca_.reset();
-  port_.reset();
+  ports_.reset();
 }
 
 Result<> Firmware::dispatch(Command& command) try {

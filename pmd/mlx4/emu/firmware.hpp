@@ -8,7 +8,7 @@ namespace rdmadev::mlx4::emu {
 
 class Firmware {
  public:
-  Firmware(generic::PciHost& host, generic::Port& port, const Options& options,
+  Firmware(generic::PciHost& host, const NetworkPorts& ports, const Options& options,
            generic::CommandLog log);
 
   void reset();
@@ -22,12 +22,17 @@ class Firmware {
     if (silence_) [[unlikely]] {
       return false;
     }
-    const bool worked = hca_ && hca_->step();
-    return transport_->step(now) || worked;
+    bool worked = hca_ && hca_->step();
+    for (const auto& port : ports_.all()) {
+      worked |= port->transport().step(now);
+    }
+    return worked;
   }
   void catch_up(Time now) {
     if (!silence_) {
-      transport_->catch_up(now);
+      for (const auto& port : ports_.all()) {
+        port->transport().catch_up(now);
+      }
     }
   }
   Time next_deadline() const;
@@ -53,8 +58,7 @@ class Firmware {
   generic::Dma dma_;
   Icm icm_{dma_};
   Keys keys_{icm_};
-  PortControl port_;
-  std::unique_ptr<generic::Transport> transport_;
+  Ports ports_;
   CommandTable commands_;
   Stage stage_ = Stage::powered;
   std::optional<generic::CommandFault> silence_;

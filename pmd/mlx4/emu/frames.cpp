@@ -56,7 +56,7 @@ generic::Protection QueuePair::protection(uint32_t pd) const {
 }
 
 Verdict QueuePair::send_frame(std::span<const std::byte> wqe) {
-  FrameBacklog::Entry entry{.transport_packet = !ethernet_};
+  FrameBacklog::Entry entry{.transport_packet = !ethernet_, .port = &port_->port()};
   offloads::Frame& frame = entry.frame;
   Verdict verdict;
   bool ends_with_icrc = false;
@@ -109,7 +109,8 @@ Verdict QueuePair::send_frame(std::span<const std::byte> wqe) {
   } else {
     for (offloads::Frame& part :
          lso.mss != 0 ? offloads::segment(frame, lso.mss) : offloads::Frames(1, frame)) {
-      finish_ethernet(control, backlog_.entries.emplace_back(FrameBacklog::Entry{std::move(part)}));
+      finish_ethernet(control, backlog_.entries.emplace_back(FrameBacklog::Entry{
+                                   .frame = std::move(part), .port = entry.port}));
     }
     return {};
   }
@@ -123,11 +124,11 @@ Verdict QueuePair::finish_packet(const hw::MlxSegment& control, FrameBacklog::En
   const auto malformed = [](const char* reason) {
     return Verdict{Status::local_qp_operation, reason};
   };
-  const generic::Port& port = card_.port.port();
+  const generic::Port& port = port_->port();
   offloads::Frame& frame = entry.frame;
   wire::Packet packet;
-  const auto parsed = card_.port.ethernet() ? wire::parse_ethernet(frame, packet)
-                                            : wire::parse_infiniband(frame, packet);
+  const auto parsed = port_->ethernet() ? wire::parse_ethernet(frame, packet)
+                                        : wire::parse_infiniband(frame, packet);
   if (parsed != wire::Parsed::packet || packet.icrc != &frame[frame.size() - wire::icrc_size]) {
     return malformed("its headers are malformed, or give another length");
   }
@@ -169,7 +170,7 @@ void QueuePair::finish_ethernet(const hw::ControlSegment& control,
   store(destination.data(), Be16{static_cast<uint16_t>(flags >> 16)});
   store(&destination[2], control.imm);
   entry.loop_back =
-      (flags & hw::control::force_loopback) != 0 || card_.port.port().has_mac(destination);
+      (flags & hw::control::force_loopback) != 0 || port_->port().has_mac(destination);
 }
 
 std::optional<uint32_t> QueuePair::spread(const FrameHeaders& headers, uint32_t& hash) const {

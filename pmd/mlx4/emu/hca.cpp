@@ -31,17 +31,17 @@ Hca::Hca(generic::PciHost& host, const Chip& chip, Profile profile)
       steering_(card_, qps_, commands_) {
   try {
     card_.keys.open(profile_, commands_);
-    card_.port.open(events_, commands_);
+    card_.ports.open(events_, commands_);
   } catch (const std::bad_alloc&) {
     // No destructor runs, and these two outlive what they have been given.
-    card_.port.close();
+    card_.ports.close();
     card_.keys.close();
     throw;
   }
 }
 
 Hca::~Hca() {
-  card_.port.close();
+  card_.ports.close();
   card_.keys.close();
 }
 

@@ -7,15 +7,6 @@ namespace {
 
 using hw::SetPortGeneral;
 
-constexpr uint32_t port_mask = 0xff;
-
-Result<> check_port(uint32_t modifier) {
-  if ((modifier & port_mask) != only_port) {
-    return refuse(CommandStatus::bad_param, "there is no port {}", modifier & port_mask);
-  }
-  return {};
-}
-
 // Calls visit(index, entry) for a whole table in the mailbox.
 template <class Entry, class Visit>
 Result<> each_entry(const Command& command, const Visit& visit) {
@@ -29,8 +20,14 @@ Result<> each_entry(const Command& command, const Visit& visit) {
 
 }  // namespace
 
-PortControl::PortControl(generic::Port& port, const Options& options)
-    : port_(port), options_(options), agent_(port, options.device_id(), "emulated ConnectX-3") {
+PortControl::PortControl(generic::Port& port, uint32_t number, uint64_t node_guid,
+                         generic::MemoryKeys& keys, const Options& options)
+    : port_(port),
+      number_(number),
+      options_(options),
+      agent_(port, options.device_id(), "emulated ConnectX-3"),
+      transport_(generic::make_transport(port, keys)) {
+  agent_.share_node(node_guid, number, options.port_count);
   port_.on_link_change([this](bool up) {
     agent_.link_changed();
     if (!up || ethernet() || agent_.active()) {
@@ -56,26 +53,12 @@ void PortControl::reset() {
   cleared_ = {};
 }
 
-void PortControl::open(const Events& events, CommandTable& commands) {
-  events_ = &events;
-  commands.add(Opcode::init_port, this, &PortControl::enable);
-  commands.add(Opcode::close_port, this, &PortControl::enable);
-  commands.add(Opcode::set_port, this, &PortControl::set);
-  commands.add(Opcode::mad_ifc, this, &PortControl::answer_mad);
-  commands.add(Opcode::diag_rprt, this, &PortControl::report_errors);
-  commands.add(Opcode::set_node,
-               [this](Command& command) { return command.read(agent_.description()); });
-  if (options_.pro) {
-    commands.add(Opcode::config_dev, this, &PortControl::configure);
-  }
-  if (ethernet()) {
-    commands.add(Opcode::dump_eth_stats, this, &PortControl::dump_statistics);
-    // These filters only spare the host work, and the steering table decides the same again.
-    for (const Opcode filter : {Opcode::set_vlan_fltr, Opcode::set_mcast_fltr}) {
-      commands.add(filter, [](Command& command) { return check_port(command.modifier); });
-    }
-  }
+Result<> PortControl::check_ethernet() const {
+  return ethernet() ? Result<>{} : refuse(CommandStatus::bad_op, "the port is not Ethernet");
 }
+
+// These filters only spare the host work, and the steering table decides the same again.
+Result<> PortControl::set_filter(const Command& /*command*/) const { return check_ethernet(); }
 
 uint32_t PortControl::pkey_index(uint16_t pkey) const {
   const auto& table = port_.subnet.pkeys;
@@ -88,21 +71,24 @@ void PortControl::announce(bool up) const {
     auto event = make_event(hw::EventType::port_change);
     event.view()
         .set(hw::Eqe::subtype, up ? hw::PortChangeSubtype::active : hw::PortChangeSubtype::down)
-        .set(hw::Eqe::port, only_port);
+        .set(hw::Eqe::port, number_);
     events_->post(event);
   }
 }
 
 Result<> PortControl::query(Command& command) const {
   using Out = hw::QueryPortOut;
-  RDMADEV_TRY(check_port(command.modifier));
   constexpr uint32_t mtu_4096 = 5;
   constexpr uint32_t widths_1x_4x = 3;
+  constexpr uint32_t either_type =
+      to_underlying(hw::PortType::ib) | to_underlying(hw::PortType::eth);
   Record<Out> reply;
   reply.view()
       .set(Out::link_up, port_.link_up())
-      .set(Out::supported_type, ethernet() ? hw::PortType::eth : hw::PortType::ib)
-      .set(Out::suggests_eth, ethernet())
+      .set(Out::supported_type, options_.is_vpi() ? either_type : to_underlying(type()))
+      .set(Out::suggests_eth,
+           (options_.is_vpi() ? options_.suggested_type : type()) == hw::PortType::eth)
+      .set(Out::default_sense, options_.senses)
       .set(Out::ib_mtu, mtu_4096)
       .set(Out::eth_mtu, port_.largest_mtu() + hw::ethernet_frame_overhead)
       .set(Out::link_speed, hw::EthernetSpeed::speed_40g)
@@ -117,14 +103,17 @@ Result<> PortControl::query(Command& command) const {
   return command.output(reply);
 }
 
+Result<> PortControl::sense(Command& command) const {
+  command.out_param = to_underlying(is_cabled() ? type() : hw::PortType::none);
+  return {};
+}
+
 Result<> PortControl::enable(const Command& command) {
-  RDMADEV_TRY(check_port(command.modifier));
-  port_.set_enabled(command.opcode == Opcode::init_port);
+  port_.set_enabled(command.opcode == Opcode::init_port && is_cabled());
   return {};
 }
 
 Result<> PortControl::set(Command& command) {
-  RDMADEV_TRY(check_port(command.modifier));
   if (command.op_modifier != (ethernet() ? hw::set_port_eth : hw::set_port_ib)) {
     return refuse(CommandStatus::bad_param, "the op-modifier is for another type of port");
   }
@@ -210,7 +199,6 @@ Result<> PortControl::set_gids(const Command& command, bool versioned) {
 }
 
 Result<> PortControl::answer_mad(Command& command) {
-  RDMADEV_TRY(check_port(command.modifier));
   std::array<std::byte, wire::mad_size> mad;
   RDMADEV_TRY(command.read(mad));
   if (!agent_.answer(mad, (command.op_modifier & hw::mad_ifc::ignore_mkey) == 0)) {
@@ -219,26 +207,11 @@ Result<> PortControl::answer_mad(Command& command) {
   return command.write(mad);
 }
 
-Result<> PortControl::configure(Command& command) const {
-  using hw::ConfigDev;
-  if (command.op_modifier == hw::config_dev_get) {
-    Record<ConfigDev> reply;
-    reply.view().set(ConfigDev::roce_v2_udp_dport, wire::roce_udp_port);
-    return command.output(reply);
-  }
-  const auto request = RDMADEV_TRY(command.input<ConfigDev>());
-  if (request.view().get<bool>(ConfigDev::update_roce_v2_udp_dport) &&
-      request.view().get(ConfigDev::roce_v2_udp_dport) != wire::roce_udp_port) {
-    return refuse(CommandStatus::bad_param, "RoCE v2 has UDP port {}", wire::roce_udp_port);
-  }
-  return {};
-}
-
 Result<> PortControl::dump_statistics(Command& command) {
   using generic::PortCounters;
   using generic::TrafficCount;
   using hw::EthStats;
-  RDMADEV_TRY(check_port(command.modifier));
+  RDMADEV_TRY(check_ethernet());
   const PortCounters& now = port_.counters();
   const auto received = [](const PortCounters& counters, uint64_t TrafficCount::* unit) {
     return counters.raw_received.*unit + counters.rdma_received.*unit;
@@ -262,43 +235,6 @@ Result<> PortControl::dump_statistics(Command& command) {
     cleared_ = now;
     dropped_frames_ = 0;
   }
-  return command.output(reply);
-}
-
-Result<> PortControl::report_errors(Command& command) const {
-  using hw::DiagCounters;
-  if (command.op_modifier != hw::diag_transport_errors) {
-    return refuse(CommandStatus::bad_op, "there is no report {}", command.op_modifier);
-  }
-  using enum generic::Status;
-  const auto counters = generic::combine_counters(port_.counters(), at_reset_, std::minus{});
-  const generic::ErrorCounts& sends = counters.failed_sends;
-  const generic::ErrorCounts& receives = counters.failed_receives;
-  Record<DiagCounters> reply;
-  reply.view()
-      .set(DiagCounters::rq_num_lle, receives[local_length])
-      .set(DiagCounters::sq_num_lle, sends[local_length])
-      .set(DiagCounters::rq_num_lqpoe, receives[local_qp_operation])
-      .set(DiagCounters::sq_num_lqpoe, sends[local_qp_operation])
-      .set(DiagCounters::rq_num_lpe, receives[local_protection])
-      .set(DiagCounters::sq_num_lpe, sends[local_protection])
-      .set(DiagCounters::rq_num_wrfe, receives[flushed])
-      .set(DiagCounters::sq_num_wrfe, sends[flushed])
-      .set(DiagCounters::sq_num_mwbe, sends[bind_error])
-      .set(DiagCounters::sq_num_bre, sends[bad_response])
-      .set(DiagCounters::rq_num_rire, receives[remote_invalid_request] + counters.refused_requests)
-      .set(DiagCounters::sq_num_rire, sends[remote_invalid_request])
-      .set(DiagCounters::rq_num_rae, receives[local_access] + counters.refused_accesses)
-      .set(DiagCounters::sq_num_rae, sends[remote_access])
-      .set(DiagCounters::sq_num_roe, sends[remote_operation])
-      .set(DiagCounters::sq_num_tree, sends[retry_exceeded])
-      .set(DiagCounters::sq_num_rree, sends[rnr_retry_exceeded])
-      .set(DiagCounters::rq_num_rnr, counters.out_of_buffer)
-      .set(DiagCounters::sq_num_rnr, counters.rnr_naks_received)
-      .set(DiagCounters::rq_num_oos, counters.out_of_sequence)
-      .set(DiagCounters::sq_num_oos, counters.sequence_naks_received)
-      .set(DiagCounters::rq_num_dup, counters.duplicate_requests)
-      .set(DiagCounters::sq_num_to, counters.ack_timeouts);
   return command.output(reply);
 }
 

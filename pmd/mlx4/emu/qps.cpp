@@ -31,12 +31,11 @@ Qps::Qps(const Card& card, const Cqs& cqs, const Srqs& srqs, CommandTable& comma
 }
 
 bool Qps::do_background_work() {
-  generic::Port& port = card_.port.port();
   bool sent = false;
   for (auto& entries = backlog_.entries; !entries.empty(); entries.pop_front()) {
-    const auto& [frame, transport_packet, loop_back] = entries.front();
-    if (!(transport_packet ? port.send_packet(frame, loop_back)
-                           : port.send_raw(frame, loop_back))) {
+    const auto& [frame, transport_packet, loop_back, port] = entries.front();
+    if (!(transport_packet ? port->send_packet(frame, loop_back)
+                           : port->send_raw(frame, loop_back))) {
       break;
     }
     sent = true;
@@ -70,14 +69,13 @@ Result<QueuePair*> Qps::get(const Command& command) const {
   return refuse(CommandStatus::bad_qp_state, "the QP is in state rst");
 }
 
-Result<QpType> Qps::type_of(uint32_t number, ConstView<QpContext> context) const {
+Result<QpType> Qps::type_of(uint32_t number, const PortControl& port,
+                            ConstView<QpContext> context) const {
   const auto service = context.get<hw::QpService>(QpContext::st);
-  const bool special = special_base_ != 0 && number - special_base_ < hw::special_qp_block;
-  if (special) {
-    const bool smi =
-        number == hw::special_qp(special_base_, 0, only_port) && !card_.port.ethernet();
+  if (is_special(number)) {
+    const bool smi = number == hw::special_qp(special_base_, 0, port.number()) && !port.ethernet();
     if (service != hw::QpService::mlx ||
-        (!smi && number != hw::special_qp(special_base_, 1, only_port))) {
+        (!smi && number != hw::special_qp(special_base_, 1, port.number()))) {
       return refuse(CommandStatus::bad_param,
                     "the port has no such special QP, or its service is not mlx");
     }
@@ -93,7 +91,7 @@ Result<QpType> Qps::type_of(uint32_t number, ConstView<QpContext> context) const
     case hw::QpService::xrc:
       return (number & hw::qpn_xrc_target) != 0 ? QpType::xrc_target : QpType::xrc_initiator;
     case hw::QpService::mlx:
-      if (card_.port.ethernet()) {
+      if (card_.ports.has_ethernet()) {
         return QpType::local;
       }
   }
@@ -154,7 +152,9 @@ Result<> Qps::create(Command& command) {
     RDMADEV_TRY(table->hold(card_.icm, lease, index));
   }
   auto home = RDMADEV_TRY(table_.reserve<QpContext>(index, std::move(lease)));
-  const QpType type = RDMADEV_TRY(type_of(number, request));
+  // The special QPs alternate between the ports.
+  PortControl* const port = RDMADEV_TRY(card_.ports.find(is_special(number) ? 1 + number % 2 : 1));
+  const QpType type = RDMADEV_TRY(type_of(number, *port, request));
   RDMADEV_TRY(profile.check_uar(request.get(QpContext::usr_page)));
 
   QueuePair::Parts parts;
@@ -168,7 +168,7 @@ Result<> Qps::create(Command& command) {
   }
   auto qp = std::make_shared<QueuePair>(card_, srqs_, backlog_, number, type, std::move(home),
                                         request, std::move(parts));
-  if (!qp->join()) {
+  if (!qp->join(*port)) {
     return refuse(CommandStatus::bad_res_state, "the port has such a special QP already");
   }
   RDMADEV_TRY(qp->start());

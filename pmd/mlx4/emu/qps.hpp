@@ -27,7 +27,11 @@ class Qps {
   uint32_t index_of(uint32_t number) const { return number & (card_.profile.qpc.count - 1); }
   bool do_background_work();
   Result<QueuePair*> get(const Command& command) const;
-  Result<generic::QpType> type_of(uint32_t number, ConstView<hw::QpContext> context) const;
+  bool is_special(uint32_t number) const {
+    return special_base_ != 0 && number - special_base_ < hw::special_qp_block;
+  }
+  Result<generic::QpType> type_of(uint32_t number, const PortControl& port,
+                                  ConstView<hw::QpContext> context) const;
   Result<> make_queues(uint32_t number, generic::QpType type, ConstView<hw::QpContext> context,
                        QueuePair::Parts& parts) const;
   Result<> create(Command& command);

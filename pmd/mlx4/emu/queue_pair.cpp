@@ -32,8 +32,9 @@ QueuePair::QueuePair(const Card& card, const Srqs& srqs, FrameBacklog& backlog, 
       builds_headers_(context.get<hw::QpService>(QpContext::st) == hw::QpService::mlx),
       ethernet_(builds_headers_ && context.get(QpContext::mtu) == hw::qp_mtu_raw_ethernet) {}
 
-bool QueuePair::join() {
-  transport_ = card_.transport.create_qp(type_, number_, *this);
+bool QueuePair::join(PortControl& port) {
+  transport_ = port.transport().create_qp(type_, number_, *this);
+  port_ = &port;
   return transport_ != nullptr;
 }
 
@@ -136,15 +137,15 @@ void QueuePair::describe_source(const generic::ReceiveCompletion& completion, hw
   const generic::Source& source = completion.source;
   const bool datagram = builds_headers_ || type_ == generic::QpType::ud;
   const bool has_grh = datagram && source.network != wire::Network::infiniband;
-  const uint32_t path_bits = card_.port.port().path_bits(source.destination_low_bits);
+  const uint32_t path_bits = port_->port().path_bits(source.destination_low_bits);
   cqe.g_mlpath_rqpn =
       (has_grh ? hw::cqe_grh : 0) | path_bits << hw::cqe_path_bits_shift | source.qp;
   if (completion.opcode != generic::ReceiveOpcode::send) {
     cqe.immed_rss_invalid = completion.immediate;
   } else if (type_ == generic::QpType::gsi) {
-    cqe.immed_rss_invalid = card_.port.pkey_index(source.pkey);
+    cqe.immed_rss_invalid = port_->pkey_index(source.pkey);
   }
-  if (!card_.port.ethernet()) {
+  if (!port_->ethernet()) {
     cqe.sl_vid = static_cast<uint16_t>(source.service_level << hw::cqe_ib_sl_shift);
     cqe.rlid = source.lid;
     return;

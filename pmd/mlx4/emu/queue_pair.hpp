@@ -15,6 +15,7 @@ struct FrameBacklog {
     generic::offloads::Frame frame;
     bool transport_packet;
     bool loop_back;
+    generic::Port* port;
   };
 
   reserve::Deque<Entry> entries;
@@ -37,8 +38,8 @@ class QueuePair final : private generic::WorkQueues {
             generic::QpType type, IcmContext<hw::QpContext> home, ConstView<hw::QpContext> context,
             Parts parts);
 
-  // False if the transport has such a QP already.
-  bool join();
+  // Moves the QP to this port. False if that has such a QP already.
+  bool join(PortControl& port);
   uint32_t number() const { return number_; }
   bool is_ethernet() const { return ethernet_; }
 
@@ -91,6 +92,7 @@ class QueuePair final : private generic::WorkQueues {
 
   // transitions.cpp
   hw::QpState state() const;
+  Result<> follow_schedule(ConstView<hw::QpContext> context);
   Result<generic::Path> path_of(ConstView<hw::QpContext> context) const;
   Result<generic::QpAttributes> attributes_of(ConstView<hw::QpContext> context,
                                               generic::QpState state) const;
@@ -114,6 +116,7 @@ class QueuePair final : private generic::WorkQueues {
   bool builds_headers_;
   bool ethernet_;
   bool broken_ = false;
+  PortControl* port_ = nullptr;
   std::unique_ptr<generic::Qp> transport_;
 };
 

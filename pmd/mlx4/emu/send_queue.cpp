@@ -323,11 +323,11 @@ const char* SendQueue::decode_address(const hw::DatagramSegment& datagram, SendW
               .source_index = av.gid_index,
               .hop_limit = av.hop_limit,
               .traffic_class = static_cast<uint8_t>(levels >> hw::av_tclass_shift)};
-  if (card_.port.ethernet()) {
+  if (port_->ethernet()) {
     wqe.path.mac = datagram.mac;
     wqe.path.udp_source_port = hw::roce_entropy(qpn_, wqe.remote_qp);
     wqe.path.service_level = levels >> hw::av_priority_shift;
-    wqe.path.source_mac = card_.port.mac(source_mac_index_).value_or(wire::Mac{});
+    wqe.path.source_mac = port_->mac(source_mac_index_).value_or(wire::Mac{});
     if ((av.port_pd & hw::av_vlan_present) != 0) {
       wqe.path.vlan = datagram.vlan & wire::vlan_id_mask;
     }
@@ -337,7 +337,7 @@ const char* SendQueue::decode_address(const hw::DatagramSegment& datagram, SendW
     wqe.path.path_bits = av.g_slid & ~hw::av_grh;
     wqe.path.global = (av.g_slid & hw::av_grh) != 0;
   }
-  if (card_.profile.checks_av_port && (av.port_pd >> hw::av_port_shift & 3) != only_port) {
+  if (card_.profile.checks_av_port && (av.port_pd >> hw::av_port_shift & 3) != port_->number()) {
     return "the address is for another port";
   }
   return (av.port_pd & wire::mask24) != pd_ ? "the address is of another domain" : nullptr;

@@ -22,8 +22,11 @@ class SendQueue {
 
   // Before RST2INIT: every WQE must be the driver's, and stamped.
   Result<> check_initial_state();
-  // The index in the MAC table of a datagram's source.
-  void set_source_mac(uint32_t index) { source_mac_index_ = index; }
+  // Of datagrams: the QP's port, and an index in its MAC table.
+  void set_source(const PortControl& port, uint32_t mac_index) {
+    port_ = &port;
+    source_mac_index_ = mac_index;
+  }
 
   // Whether the next WQE is the card's. If not, the card reads ahead in it.
   bool ready() {
@@ -78,6 +81,7 @@ class SendQueue {
   uint32_t capacity_;       // in strides, less the headroom
   bool has_plain_ = false;  // decode_plain() may take the next WQE
   bool checks_stamps_;
+  const PortControl* port_ = nullptr;
   uint32_t source_mac_index_ = 0;
   uint32_t fetched_ = 0;
   uint32_t reported_ = 0;

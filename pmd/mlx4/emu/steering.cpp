@@ -19,7 +19,16 @@ Steering::Steering(const Card& card, const Qps& qps, CommandTable& commands)
     return command.write(RDMADEV_TRY(entry_at(command.modifier)));
   });
   commands.add(Opcode::write_mcg, this, &Steering::write);
-  card.port.port().on_raw_frame([this](std::span<const std::byte> frame) { deliver(frame); });
+  for (const auto& port : card.ports.all()) {
+    port->port().on_raw_frame(
+        [this, &port = *port](std::span<const std::byte> frame) { deliver(port, frame); });
+  }
+}
+
+Steering::~Steering() {
+  for (const auto& port : card_.ports.all()) {
+    port->port().on_raw_frame({});
+  }
 }
 
 uint32_t Steering::hash_of(std::span<const std::byte> gid) const {
@@ -42,18 +51,19 @@ Result<> Steering::write(const Command& command) {
   RDMADEV_TRY(check_limit("members_count", ConstView<Mgm>{entry.data()}.get(Mgm::members_count),
                           (entry.size() - Mgm::size_bytes) / sizeof(Be32)));
   if (command.op_modifier == hw::write_mcg_default) {
-    defaults_.at(command.modifier >> 1 & 1) = std::move(entry);
+    const uint32_t port = RDMADEV_TRY(card_.ports.find(command.modifier >> 16))->number();
+    defaults_.at(port - 1).at(command.modifier >> 1 & 1) = std::move(entry);
   } else {
     std::ranges::copy(entry, RDMADEV_TRY(entry_at(command.modifier)).begin());
   }
   return {};
 }
 
-std::span<const std::byte> Steering::entry_for(const wire::Mac& destination) const {
+std::span<const std::byte> Steering::entry_for(uint32_t port, const wire::Mac& destination) const {
   const auto type = (destination[0] & 1) != 0 ? hw::SteerType::mc : hw::SteerType::uc;
   Record<hw::EthernetMgid> record;
   const auto key =
-      record.view().set(hw::EthernetMgid::port, only_port).set(hw::EthernetMgid::steer, type);
+      record.view().set(hw::EthernetMgid::port, port).set(hw::EthernetMgid::steer, type);
   store(key.at(hw::EthernetMgid::mac).data(), destination);
   uint32_t index = hash_of(key.bytes());
   // The host may have made a loop of the chain.
@@ -72,12 +82,12 @@ std::span<const std::byte> Steering::entry_for(const wire::Mac& destination) con
       break;
     }
   }
-  return defaults_.at(to_underlying(type));
+  return defaults_.at(port - 1).at(to_underlying(type));
 }
 
-void Steering::deliver(std::span<const std::byte> frame) const {
+void Steering::deliver(PortControl& port, std::span<const std::byte> frame) const {
   const generic::offloads::FrameHeaders headers{frame};
-  const auto bytes = entry_for(headers.destination);
+  const auto bytes = entry_for(port.number(), headers.destination);
   if (bytes.empty()) {
     return;
   }
@@ -91,7 +101,7 @@ void Steering::deliver(std::span<const std::byte> frame) const {
       qp = qps_.find(*chosen);
     }
     if (qp == nullptr || !qp->is_ethernet() || !qp->receive_frame(frame, headers, hash)) {
-      card_.port.count_drop();
+      port.count_drop();
     }
   }
 }

@@ -9,18 +9,18 @@ namespace rdmadev::mlx4::emu {
 class Steering {
  public:
   Steering(const Card& card, const Qps& qps, CommandTable& commands);
-  ~Steering() { card_.port.port().on_raw_frame({}); }
+  ~Steering();
 
  private:
   uint32_t hash_of(std::span<const std::byte> gid) const;
   Result<std::span<std::byte>> entry_at(uint32_t index) const;
   Result<> write(const Command& command);
-  std::span<const std::byte> entry_for(const wire::Mac& destination) const;
-  void deliver(std::span<const std::byte> frame) const;
+  std::span<const std::byte> entry_for(uint32_t port, const wire::Mac& destination) const;
+  void deliver(PortControl& port, std::span<const std::byte> frame) const;
 
   const Card& card_;
   const Qps& qps_;
-  std::array<reserve::Vector<std::byte>, 2> defaults_;  // by SteerType
+  std::array<std::array<reserve::Vector<std::byte>, 2>, 2> defaults_;  // by port and SteerType
 };
 
 }  // namespace rdmadev::mlx4::emu

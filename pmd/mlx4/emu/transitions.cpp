@@ -94,16 +94,16 @@ Result<generic::Path> QueuePair::path_of(ConstView<QpContext> context) const {
                      .hop_limit = given.get<uint8_t>(QpPath::hop_limit),
                      .traffic_class = given.get<uint8_t>(QpPath::tclass),
                      .global = given.get<bool>(QpPath::grh)};
-  if (!card_.port.ethernet()) {
+  if (!port_->ethernet()) {
     path.lid = given.get(QpPath::rlid);
     path.path_bits = given.get(QpPath::mlid);
     path.service_level = schedule >> hw::sched_ib_sl_shift & 0xf;
     return path;
   }
-  const generic::LocalAddress* source = card_.port.port().address(path.source_index);
-  const auto& source_mac = card_.port.mac(given.get(QpPath::mlid));
+  const generic::LocalAddress* source = port_->port().address(path.source_index);
+  const auto& source_mac = port_->mac(given.get(QpPath::mlid));
   const bool tagged = (given.get(QpPath::fl) & hw::path_cvlan) != 0;
-  path.vlan = tagged ? card_.port.vlan(given.get(QpPath::vlan_index)) : std::nullopt;
+  path.vlan = tagged ? port_->vlan(given.get(QpPath::vlan_index)) : std::nullopt;
   if (!path.global || given.get<hw::PathLinkType>(QpPath::link_type) != hw::PathLinkType::eth) {
     return refuse(CommandStatus::bad_param,
                   "a RoCE path needs a GRH, and Ethernet as its link type");
@@ -134,7 +134,7 @@ Result<generic::QpAttributes> QueuePair::attributes_of(ConstView<QpContext> cont
           static_cast<generic::Rights>(context.get(QpContext::rre) * rights::remote_read |
                                        context.get(QpContext::rwe) * rights::remote_write |
                                        context.get(QpContext::rae) * rights::remote_atomic),
-      .pkey = card_.port.pkey(path.get(QpPath::pkey_index)),
+      .pkey = port_->pkey(path.get(QpPath::pkey_index)),
       .qkey = context.get(QpContext::qkey),
       .remote_qp = context.get(QpContext::remote_qpn),
       .mtu = 128U << context.get(QpContext::mtu),
@@ -157,8 +157,6 @@ Result<generic::QpAttributes> QueuePair::attributes_of(ConstView<QpContext> cont
   RDMADEV_TRY(check_limit("msg_max", context.get(QpContext::msg_max), log_max_message));
   RDMADEV_TRY(check_limit("log_rra_max", context.get(QpContext::log_rra_max),
                           card_.profile.log_reads_per_qp));
-  RDMADEV_TRY(check_limit("the port in sched_queue, from 0,",
-                          path.get(QpPath::sched_queue) >> hw::sched_port_shift & 1, 0));
   if (!builds_headers_ && type_ != generic::QpType::ud) {
     attributes.path = RDMADEV_TRY(path_of(context));
   }
@@ -172,10 +170,29 @@ Result<> QueuePair::enter(generic::QpState state, const Record<QpContext>& conte
   RDMADEV_TRY(home_.store(context));
   context_ = context;
   if (parts_.send_queue) {
-    parts_.send_queue->set_source_mac(context.view().at(QpContext::pri_path).get(QpPath::mlid));
+    parts_.send_queue->set_source(*port_, context.view().at(QpContext::pri_path).get(QpPath::mlid));
   }
   transport_->modify(state, attributes);
   return {};
+}
+
+// Only INIT2RTR says which port a QP is on, but for QP0 and QP1, whose numbers do.
+Result<> QueuePair::follow_schedule(ConstView<QpContext> context) {
+  const uint32_t schedule = context.at(QpContext::pri_path).get(QpPath::sched_queue);
+  PortControl* const named =
+      RDMADEV_TRY(card_.ports.find(1 + (schedule >> hw::sched_port_shift & 1)));
+  if (type_ == generic::QpType::local && !named->ethernet()) {
+    return refuse(CommandStatus::bad_param, "port {} is not Ethernet", named->number());
+  }
+  if (named == port_) {
+    return {};
+  }
+  if (state() != QpState::init || type_ == generic::QpType::smi || type_ == generic::QpType::gsi) {
+    return refuse(CommandStatus::bad_param, "sched_queue names port {}, and the QP is on port {}",
+                  named->number(), port_->number());
+  }
+  join(*named);
+  return enter(generic::QpState::init, context_, false);
 }
 
 Result<> QueuePair::start() {
@@ -211,6 +228,9 @@ Result<> QueuePair::modify(Command& command) {
                  QpContext::next_recv_psn, QpContext::roce_mode});
   } else if (command.opcode == Opcode::rtr2rts_qp) {
     take_fields(context, request, {QpContext::next_send_psn, QpContext::roce_entropy});
+  }
+  if (transition.to != generic::QpState::init && !context.get<bool>(QpContext::rss)) {
+    RDMADEV_TRY(follow_schedule(context));
   }
   return enter(transition.to, record, (command.modifier & hw::qp_drained_event) != 0);
 }

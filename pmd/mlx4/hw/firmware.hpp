@@ -48,6 +48,7 @@ inline constexpr uint64_t srq = uint64_t{1} << 6;
 inline constexpr uint64_t ipoib_csum = uint64_t{1} << 7;
 inline constexpr uint64_t bad_pkey_cntr = uint64_t{1} << 8;
 inline constexpr uint64_t bad_qkey_cntr = uint64_t{1} << 9;
+inline constexpr uint64_t dpdp = uint64_t{1} << 12;  // the two ports may differ in type
 inline constexpr uint64_t lso = uint64_t{1} << 15;
 inline constexpr uint64_t mem_window = uint64_t{1} << 16;
 inline constexpr uint64_t atomic = uint64_t{1} << 18;
@@ -58,6 +59,7 @@ inline constexpr uint64_t udp_rss = uint64_t{1} << 40;
 inline constexpr uint64_t vep_uc_steer = uint64_t{1} << 41;
 inline constexpr uint64_t vep_mc_steer = uint64_t{1} << 42;
 inline constexpr uint64_t counters = uint64_t{1} << 48;
+inline constexpr uint64_t sense_support = uint64_t{1} << 55;
 inline constexpr uint64_t eqe_64b = uint64_t{1} << 61;
 inline constexpr uint64_t cqe_64b = uint64_t{1} << 62;
 }  // namespace dev_cap

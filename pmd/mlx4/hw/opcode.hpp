@@ -56,6 +56,7 @@ RDMADEV_NAMED_ENUM(Opcode, uint16_t,
   (set_vlan_fltr, 0x47)
   (set_mcast_fltr, 0x48)
   (dump_eth_stats, 0x49)
+  (sense_port, 0x4d)
   (hw_health_check, 0x50)
   (query_func, 0x56)
   (set_node, 0x5a)

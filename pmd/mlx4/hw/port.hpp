@@ -5,7 +5,7 @@
 
 namespace rdmadev::mlx4::hw {
 
-// QueryPortOut::supported_type is a mask of these.
+// QueryPortOut::supported_type is a mask of these. SENSE_PORT gives the one on the cable.
 RDMADEV_NAMED_ENUM(PortType, uint8_t,
   (none, 0)
   (ib, 1)

@@ -120,7 +120,10 @@ class Driver final : public Hca {
     constexpr uint32_t most_wqes = INT16_MAX;
     const uint32_t management = adapter_.board.mfw_version;
     info.node_guid = wire::guid_of(adapter_.board.mac);
-    info.capabilities = RDMADEV_CAP_ATOMIC | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG;
+    // The card does an atomic as an AtomicOp of PCI Express: Linux's qedr_pci_set_atomic().
+    const bool has_atomics = adapter_.device.function().enable_atomic_operations();
+    info.capabilities =
+        (has_atomics ? RDMADEV_CAP_ATOMIC : 0) | RDMADEV_CAP_SRQ | RDMADEV_CAP_FAST_REG;
     info.max_msg_sz = max_message_bytes;
     info.max_qp = Adapter::qp_count;
     info.max_pd = adapter_.pd_numbers.size();
