@@ -10,6 +10,8 @@
 
 namespace rdmadev {
 
+// The smallest page of every device, and the unit of its buffers. The host's may be larger: see
+// host_page.hpp.
 inline constexpr uint64_t dma_page_size = 4096;
 
 // A device's address for a byte. It is its own type so that a pointer cannot stand in for it.
@@ -41,7 +43,7 @@ class DmaSpace {
   // been freed faults.
   virtual bool is_hardware() const { return true; }
 
-  // Pins whole 4 KiB pages and returns where the device sees them, in order. Mapping a page twice
+  // Pins whole host pages and returns where the device sees them, in order. Mapping a page twice
   // gives it two addresses. On failure nothing stays mapped.
   virtual Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access) = 0;
 

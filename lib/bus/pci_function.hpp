@@ -21,7 +21,8 @@ struct PciId {
 };
 
 // Register values are as a little-endian load or store sees them. Any thread may access a register,
-// and a write neither locks nor allocates.
+// and a write neither locks nor allocates. As with Linux's writel() and readl(), a write follows
+// earlier stores to memory, and a read precedes later loads. Stores to bar_mapping() have no order.
 class PciFunction {
  public:
   // Stops the function's DMA, and drops every mapping that is left.
@@ -41,7 +42,7 @@ class PciFunction {
   virtual void write32(unsigned bar, uint64_t offset, uint32_t value) = 0;
   virtual void write64(unsigned bar, uint64_t offset, uint64_t value) = 0;
 
-  // Lets the processor combine stores to the mapping, from this page-aligned offset to the BAR's
+  // Lets the processor combine stores to the mapping, from this start of a host page to the BAR's
   // end. Such stores are ordered only by a fence. The rest is uncached, as all of it is at first
   // and after a failure. No other thread may use the BAR meanwhile.
   virtual Result<> combine_writes(unsigned /*bar*/, uint64_t /*from*/) {

@@ -31,8 +31,12 @@ class StepLock {
     return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
   }
 
-  // 0 if there is none. On x86-64 Linux, a thread's pointer is its pthread_t.
-  pthread_t holder() const { return reinterpret_cast<pthread_t>(holder_.load()); }
+  // 0 if there is none. Every thread's pthread_t lies at the same distance from its thread pointer.
+  pthread_t holder() const {
+    const auto pointer = reinterpret_cast<pthread_t>(holder_.load());
+    const auto distance = pthread_self() - reinterpret_cast<pthread_t>(__builtin_thread_pointer());
+    return pointer != 0 ? pointer + distance : 0;
+  }
 
  private:
   static constexpr unsigned tries_before_naps = 10'000;

@@ -9,7 +9,8 @@
 
 namespace rdmadev {
 
-// Made from a shift and never from a number of bytes, so that the two cannot be mixed up.
+// Of the pages in a device's list, whatever the host's are. Made from a shift and never from a
+// number of bytes, so that the two cannot be mixed up.
 struct PageSize {
   unsigned shift;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/base/bits.hpp"
+#include "lib/base/host_page.hpp"
 
 namespace rdmadev {
 
@@ -56,8 +56,8 @@ Result<PinnedRange> PinnedRange::pin(DmaSpace& space, std::span<std::byte> bytes
                                      Map map) {
   const auto first = reinterpret_cast<uintptr_t>(bytes.data());
   const uintptr_t last = first + bytes.size();
-  const uintptr_t start = align_down(first, dma_page_size);
-  const uintptr_t end = align_up(last, dma_page_size);
+  const uintptr_t start = host_page().round_down(first);
+  const uintptr_t end = host_page().round_up(last);
   if (last <= first || end < last) {
     return fail(EINVAL, "{} bytes at {:#x} are not a range of memory", bytes.size(), first);
   }

@@ -30,7 +30,7 @@ class PinnedRange {
  public:
   using Map = decltype(&DmaSpace::map);
 
-  // Maps the pages that hold the bytes now. It never reuses another range's mapping, since the
+  // Maps the host pages that hold the bytes now. It never reuses another range's mapping, since the
   // application may have put other pages at the same virtual address.
   static Result<PinnedRange> pin(DmaSpace& space, std::span<std::byte> bytes, DmaAccess access,
                                  Map map = &DmaSpace::map);

@@ -1,9 +1,9 @@
 // Paces the reads of a device's health, each of which crosses the bus.
 #pragma once
 
-#include <rte_cycles.h>
-
 #include <atomic>
+
+#include "lib/base/ticks.hpp"
 
 namespace rdmadev {
 
@@ -15,7 +15,7 @@ class HealthTimer {
     if (now < next_.load(std::memory_order_relaxed)) {
       return false;
     }
-    next_.store(now + ticks_between_turns, std::memory_order_relaxed);
+    next_.store(now + rough_ticks_in(time_between_turns), std::memory_order_relaxed);
     return true;
   }
 
@@ -23,8 +23,7 @@ class HealthTimer {
   void give_back_turn() { next_ = 0; }
 
  private:
-  // A quarter of a second at 1 GHz, and less at a faster TSC. Only an EAL would know its rate.
-  static constexpr uint64_t ticks_between_turns = 250'000'000;
+  static constexpr std::chrono::milliseconds time_between_turns{100};
 
   std::atomic<uint64_t> next_ = 0;
 };

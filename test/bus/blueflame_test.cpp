@@ -3,6 +3,7 @@
 #include <set>
 
 #include "lib/base/endian.hpp"
+#include "lib/base/host_page.hpp"
 #include "lib/emu/local/local_function.hpp"
 #include "lib/rdmadev/device.hpp"
 #include "lib/rdmadev/doorbell_pages.hpp"
@@ -36,13 +37,16 @@ class MappedBar final : public ForwardingFunction {
   volatile std::byte* bar_mapping(unsigned /*bar*/) const override { return memory_.get(); }
 
   Result<> combine_writes(unsigned /*bar*/, uint64_t from) override {
+    EXPECT_EQ(from % host_page().bytes(), 0U) << "mmap() would refuse it";
     combined_from = from;
     return {};
   }
 
   bool step() override {
+    // The rest of the first one's host page may be passed over.
+    const uint64_t count = DoorbellPages::most_pages + host_page().bytes() / dma_page_size;
     for (const uint64_t first : family_.first_pages) {
-      for (uint64_t page = first; page <= first + DoorbellPages::most_pages; ++page) {
+      for (uint64_t page = first; page < first + count; ++page) {
         for (const uint64_t within : family_.registers) {
           pass_on(page * dma_page_size + within);
         }

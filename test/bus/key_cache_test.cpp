@@ -126,7 +126,7 @@ TEST_F(KeyCache, AKeyKeepsNothingOfItsLastRegion) {
 }
 
 TEST_F(KeyCache, AListTooLongForItGoesByCommand) {
-  open(",iova=scattered");
+  open(",iova=scattered,host_page=4096");
   new_lines();
   check(rdmadev_dereg_mr(region(memory.size())));
   EXPECT_THAT(new_commands(), ElementsAre(StartsWith("create_mkey"), StartsWith("destroy_mkey")));

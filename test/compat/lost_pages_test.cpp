@@ -10,6 +10,7 @@
 #include <csetjmp>
 #include <csignal>
 
+#include "lib/compat/verbs/machine_code.hpp"
 #include "test/compat/memory_rig.hpp"
 
 namespace compat_test {
@@ -17,7 +18,7 @@ namespace {
 
 class LostPages : public MemoryRig {
  protected:
-  static constexpr size_t size = 4 * page;
+  static inline const size_t size = 4 * page;
   static constexpr uint8_t old_byte = 0xa1;
   static constexpr uint8_t new_byte = 0xb2;
   static constexpr uint8_t written_byte = 0xc3;
@@ -38,7 +39,7 @@ class LostPages : public MemoryRig {
   }
 
   void expect_no_crash() {
-    for (const uint32_t length : {uint32_t{8}, uint32_t{size}}) {
+    for (const uint32_t length : {uint32_t{8}, static_cast<uint32_t>(size)}) {
       for (const bool is_remote : {true, false}) {
         memory[0] = 0;
         const bool has_read = is_remote ? access_remotely(IBV_WR_RDMA_READ, region, 0, length)
@@ -48,7 +49,7 @@ class LostPages : public MemoryRig {
     }
     std::ranges::fill(memory, written_byte);
     unsigned failures = 0;
-    for (const uint32_t length : {uint32_t{8}, uint32_t{size}}) {
+    for (const uint32_t length : {uint32_t{8}, static_cast<uint32_t>(size)}) {
       failures += static_cast<unsigned>(!access_remotely(IBV_WR_RDMA_WRITE, region, 0, length)) +
                   static_cast<unsigned>(!access_locally(IBV_WR_RDMA_READ, region, 0, length)) +
                   static_cast<unsigned>(!receive_into(region, 0, length));
@@ -74,9 +75,8 @@ class LostPages : public MemoryRig {
 
 // As Go's runtime and the sanitizers make their calls.
 void unmap_without_the_c_library(void* start, size_t size) {
-  long result = SYS_munmap;
-  asm volatile("syscall" : "+a"(result) : "D"(start), "S"(size) : "rcx", "r11", "memory");
-  ASSERT_EQ(result, 0);
+  ASSERT_EQ(compat::machine::system_call(SYS_munmap, {reinterpret_cast<uintptr_t>(start), size}),
+            0);
 }
 
 TEST_F(LostPages, Unmapped) {
@@ -263,14 +263,16 @@ TEST_F(LostPages, AFaultOfTheProgramsOwnStillReachesItsHandler) {
 
 // The test sets the breakpoint as a debugger does, in a function that nothing calls meanwhile.
 TEST_F(LostPages, ADebuggersBreakpointIsNotOverwritten) {
-  constexpr uint8_t breakpoint = 0xcc;
-  auto* const code = static_cast<volatile uint8_t*>(dlsym(dlopen("libc.so.6", RTLD_NOW), "shmdt"));
+  using compat::machine::breakpoint;
+  using Code = std::remove_const_t<decltype(breakpoint)>;
+  auto* const code = static_cast<volatile Code*>(dlsym(dlopen("libc.so.6", RTLD_NOW), "shmdt"));
   const int own_memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
-  const uint8_t before = *code;
-  ASSERT_EQ(pwrite(own_memory, &breakpoint, 1, reinterpret_cast<off_t>(code)), 1);
+  const Code before = *code;
+  ASSERT_EQ(pwrite(own_memory, &breakpoint, sizeof(Code), reinterpret_cast<off_t>(code)),
+            sizeof(Code));
   register_at(map(size));
-  EXPECT_EQ(uint8_t{*code}, breakpoint);
-  ASSERT_EQ(pwrite(own_memory, &before, 1, reinterpret_cast<off_t>(code)), 1);
+  EXPECT_EQ(Code{*code}, breakpoint);
+  ASSERT_EQ(pwrite(own_memory, &before, sizeof(Code), reinterpret_cast<off_t>(code)), sizeof(Code));
   close(own_memory);
 }
 

@@ -17,7 +17,7 @@ class MemoryModel : public MemoryRig, public testing::WithParamInterface<unsigne
   static constexpr size_t most_regions = 8;
   static constexpr int read_write = PROT_READ | PROT_WRITE;
 
-  using Page = std::array<uint8_t, page>;
+  using Page = std::vector<uint8_t>;
 
   // A page of the address space.
   struct Slot {
@@ -40,8 +40,7 @@ class MemoryModel : public MemoryRig, public testing::WithParamInterface<unsigne
   void map_pages(size_t first, size_t count) {
     map(count * page, &arena[first * page]);
     for (size_t index = first; index < first + count; ++index) {
-      slots[index] = {std::make_shared<Page>(), read_write};
-      slots[index].content->fill(static_cast<uint8_t>(random()));
+      slots[index] = {std::make_shared<Page>(page, static_cast<uint8_t>(random())), read_write};
       std::memcpy(&arena[index * page], slots[index].content->data(), page);
     }
   }
@@ -137,7 +136,7 @@ class MemoryModel : public MemoryRig, public testing::WithParamInterface<unsigne
       return;
     }
     const size_t offset = below(region.length);
-    const size_t longest = std::min(region.length - offset, below(3) == 0 ? 64 : half);
+    const size_t longest = std::min<size_t>(region.length - offset, below(3) == 0 ? 64 : half);
     const auto length = static_cast<uint32_t>(1 + below(longest));
     below(2) == 0 ? read_from(region, offset, length) : write_to(region, offset, length);
     ++transfers;

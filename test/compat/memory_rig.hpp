@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <span>
 
+#include "lib/base/host_page.hpp"
 #include "lib/compat/environment.hpp"
 #include "test/compat/rig.hpp"
 
@@ -13,7 +14,7 @@ namespace compat_test {
 
 class MemoryRig : public Rig {
  protected:
-  static constexpr size_t page = 4096;
+  static inline const size_t page = rdmadev::host_page().bytes();
 
   // A card behind VFIO pins a region's pages, so no access to them may fail.
   static bool card_pins() {

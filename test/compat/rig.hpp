@@ -60,7 +60,8 @@ inline ibv_context* open_context() {
 // Closing the context destroys the rest.
 class Rig : public testing::Test {
  protected:
-  static constexpr size_t half = 64 << 10;
+  // It holds a few of the host's pages.
+  static inline const uint32_t half = std::max(64 << 10, 4 * getpagesize());
   static constexpr uint32_t depth = 16;
   static constexpr int rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;

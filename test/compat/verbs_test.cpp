@@ -318,7 +318,7 @@ TEST_F(Verbs, AParentDomainsAllocatorHoldsASharedQueue) {
       .alloc = [](ibv_pd*, void*, size_t size, size_t alignment,
                   uint64_t) { return ++held, operator new(size, std::align_val_t{alignment}); },
       .free = [](ibv_pd*, void*, void* block,
-                 uint64_t) { --held, operator delete(block, std::align_val_t{4096}); }};
+                 uint64_t) { --held, operator delete(block, std::align_val_t(getpagesize())); }};
   ibv_pd* const parent = made(ibv_alloc_parent_domain(context, &attr));
   ibv_srq_init_attr init{.attr = {.max_wr = 8, .max_sge = 1}};
   ibv_srq* const srq = made(ibv_create_srq(parent, &init));

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 #include <rdmadev.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,7 +12,8 @@
 
 namespace conformance {
 
-constexpr size_t page = 4096;
+constexpr size_t page = 4096;  // the device's smallest
+inline const size_t host_page = getpagesize();
 
 using Bytes = std::span<const std::byte>;
 
@@ -51,6 +53,8 @@ class Buffer {
   uint64_t address(size_t offset = 0) const { return address_of(at(offset)); }
   Bytes view(size_t offset, size_t length) const { return {at(offset), length}; }
   Bytes view() const { return view(0, size_); }
+  // It starts on a host page, and shares none with other memory.
+  std::span<std::byte> with_guards() const { return mapping_.bytes(); }
 
   rdmadev_sge sge(size_t offset, size_t length) const {
     return {address(offset), static_cast<uint32_t>(length), rdmadev_mr_lkey(mr)};

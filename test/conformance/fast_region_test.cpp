@@ -73,11 +73,12 @@ class FastRegions : public Verbs {
 
 TEST_F(FastRegions, FindTheNewestPagesAtAnAddress) {
   REQUIRE_ORDINARY_MEMORY();
-  const std::vector before(pool->at(), pool->at(page));
-  ASSERT_EQ(mmap(pool->at(), page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-                 -1, 0),
-            pool->at());
-  pool->store(0, before);
+  std::byte* const first_page = pool->at() - pool->address() % host_page;
+  const std::vector before(first_page, first_page + host_page);
+  ASSERT_EQ(mmap(first_page, host_page, PROT_READ | PROT_WRITE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            first_page);
+  std::ranges::copy(before, first_page);
   pool->mr = make_mr(pool->at(), pool->size(), local_write);
   expect_covers(register_page(make_fast_mr(1)), {{0, page}});
 }

@@ -57,7 +57,7 @@ TEST_F(Regions, ReadOnlyMemoryCanBeSentButNotOpenedToWrites) {
   REQUIRE_ORDINARY_MEMORY();
   const Buffer& from = unregistered(2 * page);
   Buffer& to = buffer(2 * page);
-  ASSERT_EQ(mprotect(from.at(), from.size(), PROT_READ), 0);
+  ASSERT_EQ(mprotect(from.with_guards().data(), from.with_guards().size(), PROT_READ), 0);
   rdmadev_mr* mr = nullptr;
   EXPECT_TRUE(fails_with(rdmadev_reg_mr(pd, from.at(), from.size(), writable, &mr), -EFAULT));
   mr = make_mr(from.at(), from.size(), remote_read);
@@ -118,7 +118,7 @@ TEST_F(RegionsAtScale, FourGibibytesAndMore) {
 
 TEST_F(Regions, BadRangesAndRightsAreRefused) {
   REQUIRE_ORDINARY_MEMORY();
-  const std::span memory = huge_memory(3 * page);
+  const std::span memory = huge_memory(3 * host_page);
   rdmadev_mr* mr = nullptr;
   const auto refused = [&](void* start, size_t length, uint32_t access, int error) {
     return fails_with(rdmadev_reg_mr(pd, start, length, access, &mr), error);
@@ -128,10 +128,10 @@ TEST_F(Regions, BadRangesAndRightsAreRefused) {
   EXPECT_TRUE(refused(memory.data(), page, remote_write, -EINVAL));
   EXPECT_TRUE(refused(memory.data(), page, remote_atomic, -EINVAL));
   EXPECT_TRUE(refused(memory.data(), page, 1 << 20, -EINVAL));
-  ASSERT_EQ(mprotect(&memory[2 * page], page, PROT_NONE), 0);
-  EXPECT_TRUE(refused(memory.data(), 3 * page, writable, -EFAULT));
+  ASSERT_EQ(mprotect(&memory[2 * host_page], host_page, PROT_NONE), 0);
+  EXPECT_TRUE(refused(memory.data(), memory.size(), writable, -EFAULT));
   EXPECT_EQ(mr, nullptr);
-  expect_writable(memory.first(2 * page), make_mr(memory.data(), 2 * page, writable));
+  expect_writable(memory.first(2 * host_page), make_mr(memory.data(), 2 * host_page, writable));
 }
 
 // The card picks a key's index. Its low byte is ours, and must not follow from earlier keys.
@@ -187,9 +187,9 @@ void replace_pages(std::span<std::byte> memory) {
 
 TEST_F(Regions, ANewRegionTakesThePagesThatAreThereNow) {
   REQUIRE_ORDINARY_MEMORY();
-  const std::span memory = huge_memory(20 * page);
+  const std::span memory = huge_memory(20 * host_page);
   make_mr(memory.data(), memory.size(), writable);
-  replace_pages(memory.subspan(3 * page, 4 * page));
+  replace_pages(memory.subspan(3 * host_page, 4 * host_page));
   expect_writable(memory, make_mr(memory.data(), memory.size(), writable));
 
   ASSERT_EQ(mprotect(memory.data(), page, PROT_READ), 0);

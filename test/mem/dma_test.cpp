@@ -285,7 +285,10 @@ TEST(Pbl, FreesEachTableOnceWhenAllocationFailsMidway) {
 TEST(Pbl, RefusesATableThatIsNotConsecutive) {
   CountingSpace space{IovaLayout::scattered};
   DmaMemory memory{space, 0};
-  EXPECT_TRUE(fails_with(Pbl::allocate(memory, 513, largest_table), ENOMEM, "consecutive"));
+  const PageSize two_host_pages{log2_floor(2 * host_page().bytes())};
+  EXPECT_TRUE(
+      fails_with(Pbl::allocate(memory, host_page().bytes() / sizeof(Iova) + 1, two_host_pages),
+                 ENOMEM, "consecutive"));
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ void begin_world(uint64_t seed) {
 void pass_time(Duration time) {
   world_time += time;
   // An emulated card looks at the clock again only after this many ticks.
-  for (const uint64_t start = rte_rdtsc(); rte_rdtsc() - start <= emu::QuickClock::largest_lag;) {
+  for (const uint64_t start = rte_rdtsc(); rte_rdtsc() - start <= emu::QuickClock::largest_lag();) {
   }
 }
 

@@ -1,6 +1,7 @@
 // A PCI function behind vfio-pci: its BARs, its command register and its reset.
 #include <linux/pci_regs.h>
 #include <poll.h>
+#include <rte_atomic.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -158,15 +159,19 @@ class Function final : public PciFunction {
   volatile std::byte* bar_mapping(unsigned bar) const override {
     return bar < bars_.size() ? bars_[bar].get() : nullptr;
   }
-  uint32_t read32(unsigned bar, uint64_t offset) override { return *at<uint32_t>(bar, offset); }
+  uint32_t read32(unsigned bar, uint64_t offset) override {
+    const uint32_t value = *at<uint32_t>(bar, offset);
+    rte_io_rmb();
+    return value;
+  }
   void write16(unsigned bar, uint64_t offset, uint16_t value) override {
-    *at<uint16_t>(bar, offset) = value;
+    write(bar, offset, value);
   }
   void write32(unsigned bar, uint64_t offset, uint32_t value) override {
-    *at<uint32_t>(bar, offset) = value;
+    write(bar, offset, value);
   }
   void write64(unsigned bar, uint64_t offset, uint64_t value) override {
-    *at<uint64_t>(bar, offset) = value;
+    write(bar, offset, value);
   }
 
   Result<> combine_writes(unsigned bar, uint64_t from) override {
@@ -297,6 +302,12 @@ class Function final : public PciFunction {
   template <class T>
   volatile T* at(unsigned bar, uint64_t offset) const {
     return reinterpret_cast<volatile T*>(bars_[bar].get() + offset);
+  }
+
+  template <class T>
+  void write(unsigned bar, uint64_t offset, T value) const {
+    rte_io_wmb();
+    *at<T>(bar, offset) = value;
   }
 
   SysfsFunction sysfs_;

@@ -9,6 +9,7 @@
 
 #include "lib/base/bits.hpp"
 #include "lib/base/deadline.hpp"
+#include "lib/base/host_page.hpp"
 #include "lib/bus/vfio/info.hpp"
 
 namespace rdmadev::vfio {
@@ -154,14 +155,16 @@ Result<> Group::attach_iommu(const SysfsFunction& function) {
       RDMADEV_TRY(Info<vfio_iommu_type1_info>::query(container_, VFIO_IOMMU_GET_INFO, {}));
   const auto ranges =
       info.list<Ranges, vfio_iova_range>(VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, &Ranges::nr_iovas);
-  if (ranges.empty() || (info.header().iova_pgsizes & dma_page_size) == 0) {
-    return fail(EOPNOTSUPP, "{}: it takes an IOMMU with 4 KiB pages, and Linux 5.4 or later",
-                function.address);
+  // VFIO counts an IOMMU's smaller pages as the host's.
+  const HostPageSize page = host_page();
+  if (ranges.empty() || (info.header().iova_pgsizes & page.bytes()) == 0) {
+    return fail(EOPNOTSUPP, "{}: it takes an IOMMU with {} KiB pages, and Linux 5.4 or later",
+                function.address, page.bytes() / 1024);
   }
   for (const vfio_iova_range& range : ranges) {
     // Page 0 stays unmapped, so that a null address faults. The cap keeps sums from overflowing.
-    const uint64_t start = align_up(std::max<uint64_t>(range.start, 1), dma_page_size);
-    const uint64_t end = align_down(std::min<uint64_t>(range.end, ~0ULL >> 2) + 1, dma_page_size);
+    const uint64_t start = page.round_up(std::max<uint64_t>(range.start, 1));
+    const uint64_t end = page.round_down(std::min<uint64_t>(range.end, ~0ULL >> 2) + 1);
     if (start < end) {
       addresses_.add_window({Iova{start}, end - start});
     }

@@ -11,30 +11,19 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <mutex>
 #include <span>
 
-#include "lib/base/bits.hpp"
+#include "lib/base/host_page.hpp"
+#include "lib/compat/verbs/machine_code.hpp"
 
 // The C library's record of the heap's end, which sbrk() reads.
 extern "C" void* __curbrk;
 
 namespace compat {
 
-long SystemCall::make() const {
-  register unsigned long fourth asm("r10") = arguments[3];
-  register unsigned long fifth asm("r8") = arguments[4];
-  register unsigned long sixth asm("r9") = arguments[5];
-  long result = number;
-  asm volatile("syscall"
-               : "+a"(result)
-               : "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(fourth), "r"(fifth),
-                 "r"(sixth)
-               : "rcx", "r11", "memory");
-  return result;
-}
+long SystemCall::make() const { return machine::system_call(number, arguments); }
 
 namespace {
 
@@ -110,34 +99,21 @@ struct Hook {
   uintptr_t replacement;
 };
 
-constexpr size_t code_page = 4096;
-constexpr uint8_t near_jump = 0xe9;  // with a 32-bit distance from its end
-constexpr size_t near_jump_size = 5;
+using machine::FarJump;
 
-struct [[gnu::packed]] FarJump {
-  std::array<uint8_t, 6> through_next_word{0xff, 0x25};
-  uintptr_t target;
-};
+// By us, or by another monitor. A breakpoint counts too: its debugger will put the old instruction
+// back, which would break a jump written over it.
+bool is_diverted(const uint8_t* code) { return machine::opens_with_jump_or_breakpoint(code); }
 
-// By us, or by a monitor that jumps directly, through memory, or through RAX or R11. A breakpoint
-// counts too: its debugger will put the old byte back, which would break a jump written over it.
-bool is_diverted(const uint8_t* code) {
-  constexpr std::array<uint8_t, 4> endbr64{0xf3, 0x0f, 0x1e, 0xfa};
-  constexpr uint8_t breakpoint = 0xcc;
-  code += std::equal(endbr64.begin(), endbr64.end(), code) ? endbr64.size() : 0;
-  return code[0] == near_jump || code[0] == breakpoint || (code[0] == 0xff && code[1] == 0x25) ||
-         (code[0] == 0x48 && code[1] == 0xb8) || (code[0] == 0x49 && code[1] == 0xbb);
-}
-
-// A short jump is written with one store, while other threads may run. It reaches only 2 GiB, so it
-// goes to a far jump in a page near the C library.
+// In a page near the C library. Half of the reach is left for that library's own length.
 const FarJump* make_far_jumps(std::span<const Hook> hooks) {
-  constexpr intptr_t stride = 16 << 20;
-  constexpr intptr_t reach = 1 << 30;
+  constexpr intptr_t reach = machine::near_jump_reach / 2;
+  constexpr intptr_t stride = reach / 64;
+  const size_t size = rdmadev::host_page().bytes();
   const auto centre = static_cast<intptr_t>(
-      rdmadev::align_down(reinterpret_cast<uintptr_t>(hooks[0].entry), code_page));
+      rdmadev::host_page().round_down(reinterpret_cast<uintptr_t>(hooks[0].entry)));
   for (intptr_t distance = -reach; distance <= reach; distance += stride) {
-    void* const page = mmap(reinterpret_cast<void*>(centre + distance), code_page,
+    void* const page = mmap(reinterpret_cast<void*>(centre + distance), size,
                             PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) {
       break;
@@ -146,25 +122,24 @@ const FarJump* make_far_jumps(std::span<const Hook> hooks) {
       auto* const jumps = static_cast<FarJump*>(page);
       std::ranges::transform(hooks, jumps,
                              [](const Hook& hook) { return FarJump{.target = hook.replacement}; });
-      return mprotect(page, code_page, PROT_READ | PROT_EXEC) == 0 ? jumps : nullptr;
+      machine::publish_code(jumps, hooks.size() * sizeof(FarJump));
+      return mprotect(page, size, PROT_READ | PROT_EXEC) == 0 ? jumps : nullptr;
     }
-    munmap(page, code_page);
+    munmap(page, size);
   }
   return nullptr;
 }
 
 bool divert(uint8_t* entry, const FarJump* target) {
-  const uintptr_t page = rdmadev::align_down(reinterpret_cast<uintptr_t>(entry), code_page);
+  const uintptr_t page = rdmadev::host_page().round_down(reinterpret_cast<uintptr_t>(entry));
   const auto protect = [&](Word rights) {
-    return SystemCall{SYS_mprotect, {page, code_page, rights}}.make() == 0;
+    return SystemCall{SYS_mprotect, {page, rdmadev::host_page().bytes(), rights}}.make() == 0;
   };
   if (!protect(PROT_READ | PROT_WRITE | PROT_EXEC)) {
     return false;
   }
-  const auto distance =
-      static_cast<uint32_t>(reinterpret_cast<const uint8_t*>(target) - (entry + near_jump_size));
-  const std::atomic_ref code{*reinterpret_cast<uint64_t*>(entry)};
-  code = (code >> 8 * near_jump_size << 8 * near_jump_size) | uint64_t{distance} << 8 | near_jump;
+  machine::write_near_jump(entry, target);
+  machine::publish_code(entry, sizeof(uint64_t));
   return protect(PROT_READ | PROT_EXEC);
 }
 

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <span>
 
+#include "lib/base/host_page.hpp"
 #include "lib/compat/call.hpp"
 #include "lib/compat/verbs/memory_hooks.hpp"
 #include "lib/compat/verbs/process_maps.hpp"
@@ -65,8 +66,7 @@ class Cards {
 };
 
 PageRange pages_of(uintptr_t start, size_t length) {
-  return {rdmadev::align_down(start, rdmadev::dma_page_size),
-          rdmadev::align_up(start + length, rdmadev::dma_page_size)};
+  return {rdmadev::host_page().round_down(start), rdmadev::host_page().round_up(start + length)};
 }
 
 // Addresses are below 2^63, so only a failure is negative.
@@ -199,8 +199,8 @@ long on_shmdt(const Cards& cards, const SystemCall& call) {
 // For a call that takes a file's pages between two offsets out of every mapping of it.
 long make_cutting(const Cards& cards, const SystemCall& call, const struct stat& file,
                   uint64_t from, uint64_t to) {
-  from = rdmadev::align_up(from, rdmadev::dma_page_size);
-  to = rdmadev::align_down(to, rdmadev::dma_page_size);
+  from = rdmadev::host_page().round_up(from);
+  to = rdmadev::host_page().round_down(to);
   if (from >= std::min<uint64_t>(to, file.st_size)) {
     return call.make();
   }
@@ -233,11 +233,11 @@ long make_cutting(const Cards& cards, const SystemCall& call, const struct stat&
 
 long on_truncate(const Cards& cards, const SystemCall& call) {
   struct stat file{};
-  const long found = SystemCall{call.number == SYS_truncate ? SYS_stat : SYS_fstat,
-                                {call.arguments[0], reinterpret_cast<uintptr_t>(&file)}}
-                         .make();
-  return has_succeeded(found) ? make_cutting(cards, call, file, call.arguments[1], UINT64_MAX)
-                              : call.make();
+  const int failure = call.number == SYS_truncate
+                          ? stat(reinterpret_cast<const char*>(call.arguments[0]), &file)
+                          : fstat(static_cast<int>(call.arguments[0]), &file);
+  return failure == 0 ? make_cutting(cards, call, file, call.arguments[1], UINT64_MAX)
+                      : call.make();
 }
 
 long on_fallocate(const Cards& cards, const SystemCall& call) {

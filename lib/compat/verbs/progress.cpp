@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <new>
 
+#include "lib/base/ticks.hpp"
 #include "lib/compat/hidden_accesses.hpp"
 #include "lib/compat/origin.hpp"
 #include "lib/compat/verbs/counter_file.hpp"
@@ -29,7 +30,7 @@ constexpr std::chrono::microseconds longest_idle_sleep = 250ms;
 constexpr int quiet_time_per_sleep = 10;
 constexpr std::chrono::microseconds first_standby_tick = 250us;
 constexpr std::chrono::microseconds longest_standby_tick = 1ms;
-constexpr uint64_t longest_gap_between_polls = 250'000;  // in TSC ticks: about 100 µs
+constexpr auto longest_gap_between_polls = 100us;
 constexpr auto worthwhile_standby = 10ms;
 constexpr auto shortest_pause_after_standby = 2ms;
 constexpr auto longest_pause_after_standby = 32ms;
@@ -136,7 +137,7 @@ bool Progress::look() {
 
 bool Progress::program_is_polling() const {
   const uint64_t last = last_poll_.load(std::memory_order_relaxed);
-  return !expects_sleep_ && rte_rdtsc() < last + longest_gap_between_polls;
+  return !expects_sleep_ && rte_rdtsc() < last + rdmadev::rough_ticks_in(longest_gap_between_polls);
 }
 
 // Nothing says whether a program that has just polled will go on, or will now watch its memory. So

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "lib/base/host_page.hpp"
 #include "lib/compat/verbs/objects.hpp"
 
 namespace compat {
@@ -94,14 +95,13 @@ ibv_xrcd* open_xrcd(ibv_context* context, const ibv_xrcd_init_attr& attr) {
 
 // Null leaves the memory to the driver.
 void* borrow_buffer(Pd& pd, const rdmadev_srq_attr& attr) {
-  constexpr size_t page_size = 4096;
   if (!pd.parent || pd.parent->alloc == nullptr) {
     return nullptr;
   }
   size_t bytes = 0;
   check(rdmadev_srq_buffer_size(device(), &attr, &bytes));
-  void* const buffer =
-      pd.parent->alloc(&pd, pd.parent->pd_context, bytes, page_size, srq_resource_type);
+  void* const buffer = pd.parent->alloc(&pd, pd.parent->pd_context, bytes,
+                                        rdmadev::host_page().bytes(), srq_resource_type);
   require(buffer != nullptr, ENOMEM, "the parent domain's allocator has no memory");
   return buffer == IBV_ALLOCATOR_USE_DEFAULT ? nullptr : buffer;
 }

@@ -178,9 +178,24 @@ struct Protection {
     }
     const size_t head = size - sizeof(uint64_t);
     if (head != 0) {
+      // No part of a message lands before an earlier message.
+      std::atomic_thread_fence(std::memory_order_release);
       std::memcpy(to, from, head);
     }
     std::atomic_thread_fence(std::memory_order_release);
+#ifndef __x86_64__
+    // The bytes of an unaligned store may land in any order, so the aligned end of it goes last.
+    if (const size_t last = size_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(to + size));
+        last < sizeof(uint64_t)) {
+      std::memcpy(to + head, from + head, sizeof(uint64_t) - last);
+      std::atomic_thread_fence(std::memory_order_release);
+      const auto copy_last = [&]<class Word>(Word) {
+        store(to + size - sizeof(Word), load<Word>(from + size - sizeof(Word)));
+      };
+      last == 4 ? copy_last(uint32_t{}) : last == 2 ? copy_last(uint16_t{}) : copy_last(uint8_t{});
+      return;
+    }
+#endif
     store(to + head, load<uint64_t>(from + head));
   }
 

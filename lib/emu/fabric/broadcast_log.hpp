@@ -11,7 +11,11 @@ namespace rdmadev::emu::fabric {
 // Positions count bytes from the fabric's start. `end` is that of the last whole frame.
 class alignas(4096) BroadcastLog {
  public:
-  std::byte* claim(const std::atomic<uint64_t>& end) { return record_at(end) + sizeof(uint64_t); }
+  std::byte* claim(const std::atomic<uint64_t>& end) {
+    // A reader that sees any of the new frame must also see the `end` that allowed its place.
+    std::atomic_thread_fence(std::memory_order_release);
+    return record_at(end) + sizeof(uint64_t);
+  }
 
   void commit(std::atomic<uint64_t>& end, size_t size) {
     store<uint64_t>(record_at(end), size);

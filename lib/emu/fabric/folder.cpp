@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "lib/base/host_page.hpp"
+
 namespace rdmadev::emu::fabric {
 namespace {
 
@@ -26,7 +28,8 @@ void forget_earlier_use(SharedState& shared) {
 }  // namespace
 
 bool give_memory(void* start, size_t size) {
-  return madvise(start, size, MADV_POPULATE_WRITE) == 0;
+  const size_t lead = reinterpret_cast<uintptr_t>(start) % host_page().bytes();
+  return madvise(static_cast<std::byte*>(start) - lead, lead + size, MADV_POPULATE_WRITE) == 0;
 }
 
 Result<Folder> Folder::open(const std::string& path) {

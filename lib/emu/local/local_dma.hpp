@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "lib/base/host_page.hpp"
 #include "lib/bus/iova_allocator.hpp"
 #include "lib/emu/local/watched_pages.hpp"
 #include "lib/emu/pci_model.hpp"
@@ -16,7 +17,7 @@ enum class IovaLayout : uint8_t {
 
 class LocalDma {
  public:
-  explicit LocalDma(IovaLayout layout, uint64_t host_page = dma_page_size);
+  explicit LocalDma(IovaLayout layout, uint64_t host_page = rdmadev::host_page().bytes());
 
   Result<std::vector<DmaRun>> map(std::span<std::byte> pages, DmaAccess access);
   Result<std::vector<DmaRun>> map_whole(std::span<std::byte> pages, DmaAccess access);

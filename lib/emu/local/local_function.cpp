@@ -399,7 +399,8 @@ Result<std::unique_ptr<PciFunction>> make_local_function(DeviceArgs& args,
                                                          const ModelFactory& make_model) {
   const bool scattered =
       RDMADEV_TRY(args.take_choice("iova", {"contiguous", "scattered"})) == "scattered";
-  const uint64_t host_page = RDMADEV_TRY(args.take_number("host_page", dma_page_size, 1U << 30));
+  const uint64_t host_page =
+      RDMADEV_TRY(args.take_number("host_page", rdmadev::host_page().bytes(), 1U << 30));
   if (host_page < dma_page_size || !std::has_single_bit(host_page)) {
     return fail(EINVAL, "host_page={} is not a power of two from {}", host_page, dma_page_size);
   }

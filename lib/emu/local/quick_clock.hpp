@@ -1,18 +1,16 @@
 #pragma once
 
-#include <rte_cycles.h>
-
-#include "lib/base/clock.hpp"
+#include "lib/base/ticks.hpp"
 
 namespace rdmadev::emu {
 
 // Reading the real clock costs as much as an idle step. This one lags by a microsecond or two.
 class QuickClock {
  public:
-  static constexpr uint64_t largest_lag = 4096;  // in ticks
+  static uint64_t largest_lag() { return rough_ticks_in(std::chrono::nanoseconds{1600}); }
 
   Time now() {
-    if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag) [[unlikely]] {
+    if (const uint64_t ticks = rte_rdtsc(); ticks - read_at_ > largest_lag()) [[unlikely]] {
       read_at_ = ticks;
       now_ = Clock::now();
     }

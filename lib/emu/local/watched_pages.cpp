@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <mutex>
 
-#include "lib/base/bits.hpp"
-#include "lib/bus/dma_space.hpp"
+#include "lib/base/host_page.hpp"
 
 namespace rdmadev::emu {
 
 WatchedPages::Entry::Entry(WatchedPages& owner, PageRange range)
-    : owner_(owner), range_(range), states_((range.end - range.start) / dma_page_size) {
+    : owner_(owner), range_(range), states_((range.end - range.start) / host_page().bytes()) {
   std::multimap<uintptr_t, Entry*> made{{range.start, this}};
   const std::lock_guard held{owner_.lock_};
   place_ = owner_.entries_[log2_ceil(range.end - range.start)].insert(made.extract(made.begin()));
@@ -22,7 +21,7 @@ WatchedPages::Entry::~Entry() {
 }
 
 PageState WatchedPages::Entry::state_at(uintptr_t address) const {
-  return states_[(address - range_.start) / dma_page_size];
+  return states_[(address - range_.start) / host_page().bytes()];
 }
 
 // The visitor says whether to go on.
@@ -58,8 +57,9 @@ void WatchedPages::change(PageRange range, PageState state) {
   each_overlap(range, [&](Entry& entry) {
     const uintptr_t end = std::min(range.end, entry.range_.end);
     for (uintptr_t page = std::max(range.start, entry.range_.start); page < end;
-         page += dma_page_size) {
-      std::atomic<PageState>& known = entry.states_[(page - entry.range_.start) / dma_page_size];
+         page += host_page().bytes()) {
+      std::atomic<PageState>& known =
+          entry.states_[(page - entry.range_.start) / host_page().bytes()];
       if (known != PageState::gone && known != state) {
         known.store(state, std::memory_order_relaxed);
         entry.has_changed_.store(true, std::memory_order_relaxed);

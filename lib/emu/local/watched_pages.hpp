@@ -10,7 +10,7 @@
 
 namespace rdmadev::emu {
 
-// Virtual addresses of whole 4 KiB pages.
+// Virtual addresses of whole host pages.
 struct PageRange {
   uintptr_t start = 0;
   uintptr_t end = 0;

@@ -1,5 +1,6 @@
 #include "pmd/mlx5/driver/uars.hpp"
 
+#include "lib/base/host_page.hpp"
 #include "lib/rdmadev/blueflame.hpp"
 #include "pmd/mlx5/driver/completion_queue.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
@@ -34,13 +35,19 @@ Result<> Uars::start(rdmadev_info& info) {
   while (can_grow_ && pages_.pages().size() < pages_at_start) {
     add_page();
   }
-  // The firmware gives out the lowest free UAR, so these pages follow the shared one.
   const BlueFlameArea area{
       .bar = 0,
-      .start = (uint64_t{adapter_.lifecycle.uar()} + 1) * hw::uar_page_size,
+      .start = end_of_uncached_part(),
       .wqe_bytes = adapter_.caps[hw::CmdHcaCap::bf] != 0 ? register_size(adapter_.caps) / 2 : 0};
   is_combined_ = start_blueflame(device, area, info, [this] { return prove_blueflame(); });
   return device.check_running();
+}
+
+// The shared UAR is never write-combined, and a host page has one memory type. The firmware gives
+// out the lowest free UAR, so the others follow that one.
+uint64_t Uars::end_of_uncached_part() const {
+  const uint64_t shared_end = (uint64_t{adapter_.lifecycle.uar()} + 1) * hw::uar_page_size;
+  return std::min(host_page().round_up(shared_end), adapter_.device.function().bar_size(0));
 }
 
 Result<> Uars::prove_blueflame() {
@@ -60,13 +67,18 @@ Result<> Uars::stop() {
   for (const DoorbellPages::Page& page : pages_.pages()) {
     RDMADEV_TRY(adapter_.lifecycle.free_uar(page.uar));
   }
+  for (const uint32_t uar : passed_over_) {
+    RDMADEV_TRY(adapter_.lifecycle.free_uar(uar));
+  }
   return {};
 }
 
 // A virtual function may have few UARs. QPs then share those that there are.
 void Uars::add_page() {
   const Result<uint32_t> uar = adapter_.lifecycle.allocate_uar();
-  if (uar) {
+  if (uar && uint64_t{*uar} * hw::uar_page_size < end_of_uncached_part()) {
+    passed_over_.push_back(*uar);
+  } else if (uar) {
     pages_.add(*uar);
   }
   can_grow_ = uar && pages_.pages().size() < DoorbellPages::most_pages;

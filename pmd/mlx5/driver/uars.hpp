@@ -30,11 +30,13 @@ class Uars {
 
  private:
   void add_page();
+  uint64_t end_of_uncached_part() const;
   Doorbell doorbell_at(uint32_t uar, uint32_t register_index, Doorbell::Mode mode) const;
   Result<> prove_blueflame();
 
   Adapter& adapter_;
   DoorbellPages pages_;
+  std::vector<uint32_t> passed_over_;  // those in the shared UAR's host page
   bool can_grow_ = false;
   bool is_combined_ = false;
 };

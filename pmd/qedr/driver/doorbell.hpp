@@ -37,9 +37,9 @@ class Doorbell {
   ~Doorbell() { bar_.all.erase(this); }
 
   void ring(std::unsigned_integral auto word) {
-    // The card reads the ring as soon as it hears.
-    rte_io_wmb();
     last_.store(word, std::memory_order_release);
+    // The card reads the ring as soon as it hears, and ring_again() must know the value by then.
+    rte_io_wmb();
     if (mapping_ != nullptr) [[likely]] {
       *reinterpret_cast<volatile decltype(word)*>(mapping_) = word;
     } else {

@@ -16,9 +16,9 @@ TEST_P(HostPages, EveryRingCarriesTrafficThroughSeveralWraps) {
   constexpr uint32_t burst = 64;
   constexpr uint32_t words = 32;
   constexpr uint32_t bytes = words * sizeof(uint64_t);
-  const auto [host_page, shared] = GetParam();
-  reopen_with("iova=scattered,host_page=" + std::to_string(host_page));
-  const auto depth = std::clamp<uint32_t>(host_page / 32, 2 * burst, target.info.max_qp_wr);
+  const auto [page_bytes, shared] = GetParam();
+  reopen_with("iova=scattered,host_page=" + std::to_string(page_bytes));
+  const auto depth = std::clamp<uint32_t>(page_bytes / 32, 2 * burst, target.info.max_qp_wr);
   Plan plan{.cap = {depth, depth, 4, 4, bytes}, .cq = make_cq(2 * depth)};
   plan.srq = shared ? make_srq({.max_wr = depth, .max_sge = 4}) : nullptr;
   const Pair pair = connect(plan);
