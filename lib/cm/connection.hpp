@@ -62,7 +62,7 @@ inline constexpr size_t most_news = 4;
 class Owner {
  public:
   virtual ~Owner() = default;
-  // It may call the engine, but must not release the connection. Neither of these may throw.
+  // It may call the protocol, but must not release the connection. Neither of these may throw.
   virtual void hear(const News& news, Time now) = 0;
   // The QP must send no more.
   virtual void stop_qp() = 0;
@@ -86,7 +86,7 @@ struct Connection : Terms {
   State state = State::closed;
   Owner* owner = nullptr;
 
-  // The rest is the engine's own.
+  // The rest is the protocol's own.
   uint64_t transaction = 0;
   MadBytes last_sent{};
   Time due = never;

@@ -20,7 +20,7 @@ constexpr std::array<OptionRule, RDMADEV_CM_OPT_REUSE_ADDRESS + 1> option_rules{
     {"RDMADEV_CM_OPT_TOS", 0, UINT8_MAX, 0},
     {"RDMADEV_CM_OPT_ACK_TIMEOUT", 0, 31, 17},
     {"RDMADEV_CM_OPT_MIN_RNR_TIMER", 0, 31, 12},
-    {"RDMADEV_CM_OPT_RESPONSE_TIMEOUT", 0, Engine::max_timeout, 18},
+    {"RDMADEV_CM_OPT_RESPONSE_TIMEOUT", 0, Protocol::max_timeout, 18},
     {"RDMADEV_CM_OPT_RETRIES", 0, 15, 15},
     {"RDMADEV_CM_OPT_MAX_MTU", 256, 4096, 4096},
     {"RDMADEV_CM_OPT_IPV6_ONLY", 0, 1, 0},
@@ -57,7 +57,7 @@ void rdmadev_cm_id::retire(Time now) {
     manager.ports().unbind(*binding_);
   }
   if (connection_ != nullptr) {
-    manager.engine().release(*connection_, now);
+    manager.protocol().release(*connection_, now);
   }
 }
 

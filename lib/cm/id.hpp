@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "lib/cm/channel.hpp"
-#include "lib/cm/engine.hpp"
 #include "lib/cm/ports.hpp"
+#include "lib/cm/protocol.hpp"
 #include "lib/cm/qp_states.hpp"
 #include "lib/mad/manager.hpp"
 

@@ -147,7 +147,7 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
   apply_options(terms);
   describe_qp(param, terms.local);
   reserve_events(most_news);
-  connection_ = &manager.engine().connect(terms, *this, data, now);
+  connection_ = &manager.protocol().connect(terms, *this, data, now);
   phase_ = Phase::connecting;
   return {};
 }
@@ -161,7 +161,7 @@ Result<> rdmadev_cm_id::accept(const rdmadev_cm_param* given, Time now) {
   describe_qp(param, connection_->local);
   RDMADEV_TRY(make_qp_ready());
   leave_backlog();
-  manager.engine().accept(*connection_, private_data_of(param), now);
+  manager.protocol().accept(*connection_, private_data_of(param), now);
   return {};
 }
 
@@ -182,7 +182,7 @@ Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
   // Linux finds a request by its client's ID only for this reason (cm_acquire_rejected_id()).
   const auto reason =
       is_in(State::request_sent) ? wire::CmReason::timeout : wire::CmReason::consumer;
-  manager.engine().reject(*connection_, reason, private_data, now);
+  manager.protocol().reject(*connection_, reason, private_data, now);
   return {};
 }
 
@@ -193,7 +193,7 @@ Result<> rdmadev_cm_id::establish(Time now) {
   if (is_readying_qp() || (!is_in(State::reply_received) && !is_in(State::reply_sent))) {
     return fail(EINVAL, "it needs an id that has had CONNECT_RESPONSE, or has accepted");
   }
-  manager.engine().establish(*connection_, now);
+  manager.protocol().establish(*connection_, now);
   return {};
 }
 
@@ -203,6 +203,6 @@ Result<> rdmadev_cm_id::disconnect(Time now) {
     return fail(ENOTCONN, "the id has not been connected: reject or destroy it");
   }
   RDMADEV_TRY(move_qp_to_error(now));
-  manager.engine().disconnect(*connection_, now);
+  manager.protocol().disconnect(*connection_, now);
   return {};
 }

@@ -100,13 +100,13 @@ void rdmadev_cm_id::on_qp_moved(const Result<>& result, Time now) {
     log_if_enabled(LogLevel::info, [&] {
       return fmt::format("{}: connecting: {}", manager.device().info().name, result.error().text());
     });
-    manager.engine().reject(*connection_, wire::CmReason::no_qp, {}, now);
+    manager.protocol().reject(*connection_, wire::CmReason::no_qp, {}, now);
     stop_qp();
     post({RDMADEV_CM_EVENT_CONNECT_ERROR, -result.error().code});
   } else if (target == RDMADEV_QPS_RTR) {
     moving_qp_to_ = RDMADEV_QPS_RTS;
   } else {
-    manager.engine().establish(*connection_, now);
+    manager.protocol().establish(*connection_, now);
     post({RDMADEV_CM_EVENT_ESTABLISHED, 0, reply_data_});
   }
 }

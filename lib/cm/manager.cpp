@@ -37,7 +37,7 @@ Result<Manager*> Manager::start(rdmadev_device& device) {
 }
 
 Manager::Manager(rdmadev_device& device, mad::Manager& mads, net::Net* net)
-    : device_(device), mads_(mads), net_(net), engine_(*this, device.info().node_guid) {}
+    : device_(device), mads_(mads), net_(net), protocol_(*this, device.info().node_guid) {}
 
 Manager::~Manager() {
   // The MAD agent holds only so many messages.
@@ -81,7 +81,7 @@ void Manager::destroy(rdmadev_cm_id& id, Time now) {
 }
 
 bool Manager::step(Time now) {
-  bool worked = engine_.step(now);
+  bool worked = protocol_.step(now);
   worked |= look_at_qps(now);
   look_at_resolutions(now);
   for (size_t left = std::min(deferred_.size(), looks_per_step); left != 0; --left) {
@@ -137,14 +137,14 @@ void Manager::receive(Received received, Time now) {
   const bool request =
       attribute == wire::CmAttribute::req || attribute == wire::CmAttribute::sidr_req;
   const auto handle = [&]() -> Result<net::Resolution> {
-    if (engine_.is_early(received.mad, received.source)) {
+    if (protocol_.is_early(received.mad, received.source)) {
       return net::Resolution::pending;
     }
     const net::Resolution resolution = net_ != nullptr && request
                                            ? net_->resolve(received.source.path, now)
                                            : net::Resolution::done;
     if (resolution == net::Resolution::done) {
-      engine_.receive(received.mad, received.source, now);
+      protocol_.receive(received.mad, received.source, now);
     }
     return resolution;
   };
@@ -153,7 +153,7 @@ void Manager::receive(Received received, Time now) {
       !reserve::is_low()) {
     deferred_.push_back(received);
   } else if (outcome != net::Resolution::done) {
-    net::count(engine_.counters().requests_dropped);
+    net::count(protocol_.counters().requests_dropped);
   }
 }
 

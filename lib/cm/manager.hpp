@@ -1,4 +1,4 @@
-// A device's connection manager: its ids and channels, and the engine's link to the port.
+// A device's connection manager: its ids and channels, and the protocol's link to the port.
 // Everything here needs the management lock.
 #pragma once
 
@@ -50,7 +50,7 @@ class Manager final : public Task, private Surroundings {
   mad::Manager& mads() const { return mads_; }
   // Null on InfiniBand.
   net::Net* net() const { return net_; }
-  Engine& engine() { return engine_; }
+  Protocol& protocol() { return protocol_; }
   Ports& ports() { return ports_; }
 
  private:
@@ -81,8 +81,8 @@ class Manager final : public Task, private Surroundings {
   mad::Manager& mads_;
   net::Net* net_;
   Subnet subnet_{};
-  Engine engine_;
-  net::ShownCounters counters_{device_, engine_.counters()};
+  Protocol protocol_;
+  net::ShownCounters counters_{device_, protocol_.counters()};
   Ports ports_{arc4random()};
   std::list<rdmadev_cm_channel> channels_;  // those that overflow come first
   std::unordered_map<rdmadev_cm_id*, std::unique_ptr<rdmadev_cm_id>> ids_;

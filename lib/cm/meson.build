@@ -1,5 +1,5 @@
 core_parts += {
-  'cm_engine': files('engine.cpp', 'engine_receive.cpp', 'messages.cpp'),
+  'cm_protocol': files('protocol.cpp', 'protocol_receive.cpp', 'messages.cpp'),
   'cm': files(
     'api.cpp',
     'channel.cpp',

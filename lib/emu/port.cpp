@@ -9,7 +9,7 @@
 
 #include "lib/base/mac_key.hpp"
 #include "lib/emu/fabric/member_file.hpp"
-#include "lib/emu/link/outlet.hpp"
+#include "lib/emu/link/tx_queue.hpp"
 #include "lib/wire/headers.hpp"
 
 namespace rdmadev::emu {
@@ -110,23 +110,24 @@ Result<std::shared_ptr<CaptureFile>> start_capture(DeviceArgs& args, const std::
       link_layer == LinkLayer::infiniband ? CaptureFormat::infiniband : CaptureFormat::ethernet);
 }
 
-void fit(Outlets& outlets, const Fittings& fittings) {
+void apply_conditions(TxQueues& tx_queues, const LinkConditions& conditions) {
   // The capture sits nearer the wire, so it shows what the faults did.
   const auto equip = [&](std::unique_ptr<Link> link, Captured captured) {
-    link->allow_offloads(fittings.offloads && !fittings.capture && !fittings.faults.any());
-    if (fittings.capture) {
-      link = add_capture(std::move(link), fittings.capture, captured);
+    link->allow_offloads(conditions.offloads && !conditions.capture && !conditions.faults.any());
+    if (conditions.capture) {
+      link = add_capture(std::move(link), conditions.capture, captured);
     }
-    return fittings.faults.any() ? add_faults(std::move(link), fittings.faults) : std::move(link);
+    return conditions.faults.any() ? add_faults(std::move(link), conditions.faults)
+                                   : std::move(link);
   };
-  outlets.external.refit([&](std::unique_ptr<Link> link) {
-    link->set_signal(!fittings.unplugged);
-    return fittings.unplugged ? unplug(std::move(link))
-                              : equip(std::move(link), Captured::sent_and_received);
+  tx_queues.external.replace_filters([&](std::unique_ptr<Link> link) {
+    link->set_signal(!conditions.unplugged);
+    return conditions.unplugged ? unplug(std::move(link))
+                                : equip(std::move(link), Captured::sent_and_received);
   });
-  outlets.loopback.refit(
+  tx_queues.loopback.replace_filters(
       [&](std::unique_ptr<Link> link) { return equip(std::move(link), Captured::sent); });
-  outlets.fittings = fittings;
+  tx_queues.conditions = conditions;
 }
 
 }  // namespace
@@ -146,53 +147,54 @@ Result<std::unique_ptr<Port>> Port::open(DeviceArgs& args, Engines engines) {
   Attachment attachment = RDMADEV_TRY(attach(args, link_layer, engines.count));
   const uint64_t lid = RDMADEV_TRY(args.take_number("lid", attachment.lid, wire::max_unicast_lid));
 
-  const Fittings fittings{.faults = faults,
-                          .capture = RDMADEV_TRY(start_capture(args, capture, link_layer)),
-                          .offloads = offloads};
+  const LinkConditions conditions{.faults = faults,
+                                  .capture = RDMADEV_TRY(start_capture(args, capture, link_layer)),
+                                  .offloads = offloads};
   Links externals = steer(std::move(attachment.links), engines);
   externals.resize(engines.count);
   Links loopbacks(engines.count);
   std::ranges::generate(loopbacks, make_loopback_link);
   loopbacks = steer(std::move(loopbacks), engines);
-  std::vector<Outlets> outlets;
+  std::vector<TxQueues> tx_queues;
   for (unsigned engine = 0; engine < engines.count; ++engine) {
-    outlets.push_back({Outlet{std::move(externals[engine])}, Outlet{std::move(loopbacks[engine])}});
-    fit(outlets.back(), fittings);
+    tx_queues.push_back(
+        {TxQueue{std::move(externals[engine])}, TxQueue{std::move(loopbacks[engine])}});
+    apply_conditions(tx_queues.back(), conditions);
   }
-  auto port = std::make_unique<Port>(std::move(outlets), engines, link_layer,
+  auto port = std::make_unique<Port>(std::move(tx_queues), engines, link_layer,
                                      mac.value_or(attachment.mac.value_or(random_mac())), lid);
   port->largest_mtu_ = std::min(attachment.mtu, max_mtu);
   return port;
 }
 
 Result<> Port::adjust(DeviceArgs& settings) {
-  Fittings fittings = outlets_.front().fittings;
-  fittings.faults = RDMADEV_TRY(take_faults(settings, fittings.faults));
-  fittings.offloads = RDMADEV_TRY(take_offloads(settings, fittings.offloads));
+  LinkConditions conditions = tx_queues_.front().conditions;
+  conditions.faults = RDMADEV_TRY(take_faults(settings, conditions.faults));
+  conditions.offloads = RDMADEV_TRY(take_offloads(settings, conditions.offloads));
   const auto capture = RDMADEV_TRY(settings.take("capture"));
   // The first choice is the default.
-  fittings.unplugged =
-      RDMADEV_TRY(fittings.unplugged ? settings.take_choice("carrier", {"down", "up"})
-                                     : settings.take_choice("carrier", {"up", "down"})) == "down";
+  conditions.unplugged =
+      RDMADEV_TRY(conditions.unplugged ? settings.take_choice("carrier", {"down", "up"})
+                                       : settings.take_choice("carrier", {"up", "down"})) == "down";
   RDMADEV_TRY(settings.check_all_taken());
-  if (fittings.unplugged && outlets_.front().external.link() == nullptr) {
+  if (conditions.unplugged && tx_queues_.front().external.link() == nullptr) {
     return fail(EINVAL,
                 "{} has no cable to pull: open it with cable=, port= or fd=", settings.name());
   }
   if (capture) {
-    fittings.capture = RDMADEV_TRY(start_capture(settings, *capture, link_layer_));
+    conditions.capture = RDMADEV_TRY(start_capture(settings, *capture, link_layer_));
   }
-  for (Outlets& outlets : outlets_) {
-    fit(outlets, fittings);
+  for (TxQueues& tx_queues : tx_queues_) {
+    apply_conditions(tx_queues, conditions);
   }
   settings.accept();
   poll_carrier();
   return {};
 }
 
-Port::Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer,
+Port::Port(std::vector<TxQueues> tx_queues, Engines engines, LinkLayer link_layer,
            const wire::Mac& mac, uint16_t lid)
-    : outlets_(std::move(outlets)),
+    : tx_queues_(std::move(tx_queues)),
       engines_(engines),
       link_layer_(link_layer),
       mac_(mac),
@@ -206,8 +208,8 @@ Port::~Port() = default;
 void Port::reset() {
   const bool infiniband = link_layer_ == LinkLayer::infiniband;
   mtu_ = infiniband ? wire::max_payload : RTE_ETHER_MTU;
-  for (Outlets& outlets : outlets_) {
-    outlets.counters = {};
+  for (TxQueues& tx_queues : tx_queues_) {
+    tx_queues.counters = {};
   }
   addresses_.clear();
   macs_.clear();
@@ -242,11 +244,11 @@ void Port::note_new_address() {
 }
 
 void Port::tell_link() const {
-  Link* const link = outlets_.front().external.link();
+  Link* const link = tx_queues_.front().external.link();
   if (link == nullptr) {
     return;
   }
-  const PortCounters& counts = outlets_.front().counters;
+  const PortCounters& counts = tx_queues_.front().counters;
   PortStatus status{.addresses = {.macs = {number_of(mac_)}, .lid = lid_, .lmc = subnet.lmc},
                     .retries = counts.retries,
                     .errors = counts.errors};
@@ -274,14 +276,14 @@ bool Port::has_mac(const wire::Mac& mac) const { return std::ranges::count(macs_
 void Port::set_enabled(bool enabled) {
   const bool was_up = link_up();
   enabled_ = enabled;
-  for (Outlets& outlets : outlets_) {
-    outlets.external.set_open(enabled);
+  for (TxQueues& tx_queues : tx_queues_) {
+    tx_queues.external.set_open(enabled);
   }
   note_carrier(was_up);
 }
 
 void Port::note_carrier(bool was_up) {
-  Link* const link = outlets_.front().external.link();
+  Link* const link = tx_queues_.front().external.link();
   carrier_ = link == nullptr || link->carrier();
   tell_link();
   if (link_up() != was_up && link_handler_) {
@@ -290,48 +292,48 @@ void Port::note_carrier(bool was_up) {
 }
 
 bool Port::send_raw(std::span<const std::byte> frame, bool loop_back) {
-  return send(frame, loop_back, outlets_.front().counters.raw_sent);
+  return send(frame, loop_back, tx_queues_.front().counters.raw_sent);
 }
 
 bool Port::send_packet(std::span<const std::byte> frame, bool loop_back) {
-  return send(frame, loop_back, outlets_.front().counters.rdma_sent);
+  return send(frame, loop_back, tx_queues_.front().counters.rdma_sent);
 }
 
 bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& count) {
   if (frame.size() < sizeof(wire::EthernetHeader) || frame.size() > max_frame_size ||
-      (!loop_back && !admit(frame.size(), outlets_.front().counters))) {
+      (!loop_back && !admit(frame.size(), tx_queues_.front().counters))) {
     return true;
   }
-  Outlet& outlet = loop_back ? outlets_.front().loopback : outlets_.front().external;
+  TxQueue& tx_queue = loop_back ? tx_queues_.front().loopback : tx_queues_.front().external;
   std::byte* const room =
-      outlet.claim({link_layer_ == LinkLayer::infiniband
-                        ? load<wire::Lrh>(frame.data()).destination.value()
-                        : number_of(load<wire::EthernetHeader>(frame.data()).destination),
-                    true});
+      tx_queue.claim({link_layer_ == LinkLayer::infiniband
+                          ? load<wire::Lrh>(frame.data()).destination.value()
+                          : number_of(load<wire::EthernetHeader>(frame.data()).destination),
+                      true});
   if (room == nullptr) {
     return false;
   }
   std::ranges::copy(frame, room);
-  outlet.commit(frame.size());
+  tx_queue.commit(frame.size());
   count.add(frame.size());
   return true;
 }
 
 const PortCounters& Port::counters() const {
-  PortCounters& all = outlets_.front().counters;
-  for (Outlets& other : std::span{outlets_}.subspan(1)) {
+  PortCounters& all = tx_queues_.front().counters;
+  for (TxQueues& other : std::span{tx_queues_}.subspan(1)) {
     all = combine_counters(all, std::exchange(other.counters, {}), std::plus{});
   }
   return all;
 }
 
 bool Port::set_wakeups(bool on) {
-  Link* const link = outlets_.front().external.link();
+  Link* const link = tx_queues_.front().external.link();
   return link == nullptr || link->set_wakeups(on);
 }
 
 int Port::wake_descriptor() const {
-  const Link* link = outlets_.front().external.link();
+  const Link* link = tx_queues_.front().external.link();
   return link != nullptr ? link->descriptor() : -1;
 }
 

@@ -106,7 +106,7 @@ struct PortCounters : QpCounters {
   uint64_t bad_qkey = 0;
 };
 
-struct Outlets;
+struct TxQueues;
 
 // Transport::step() drives the port, and the handlers are called from there.
 class Port {
@@ -126,7 +126,7 @@ class Port {
   // Takes port, cable, fd, mac, link, lid, drop, dup, reorder, corrupt, seed, capture and offloads.
   // Only port= needs the EAL. The caller accepts `args` once the device is sure to open.
   static Result<std::unique_ptr<Port>> open(DeviceArgs& args, Engines engines = {});
-  Port(std::vector<Outlets> outlets, Engines engines, LinkLayer link_layer, const wire::Mac& mac,
+  Port(std::vector<TxQueues> tx_queues, Engines engines, LinkLayer link_layer, const wire::Mac& mac,
        uint16_t lid);
   ~Port();
 
@@ -207,7 +207,7 @@ class Port {
   void poll_carrier() { note_carrier(link_up()); }
 
   // By engine. The first carries raw frames and watches the carrier.
-  mutable std::vector<Outlets> outlets_;
+  mutable std::vector<TxQueues> tx_queues_;
   Engines engines_;
   LinkLayer link_layer_;
   wire::Mac mac_;

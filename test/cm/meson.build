@@ -1,7 +1,7 @@
 cm_host = static_library('cm_host', 'host.cpp',
   include_directories: includes, dependencies: gtest, override_options: unoptimised)
 
-test('cm', executable('test_cm', 'connection_test.cpp', 'engine_test.cpp',
+test('cm', executable('test_cm', 'connection_test.cpp', 'protocol_test.cpp',
   link_with: cm_host, dependencies: [core, test_main], override_options: unoptimised),
   timeout: 300)
 

@@ -1,11 +1,12 @@
-// Engines on a simulated network, with a clock of its own. A seed decides all that happens.
+// CM protocol instances on a simulated network, with a clock of its own. A seed decides all that
+// happens.
 #pragma once
 
 #include <deque>
 #include <memory>
 #include <random>
 
-#include "lib/cm/engine.hpp"
+#include "lib/cm/protocol.hpp"
 
 namespace rdmadev::cm::simulation {
 
@@ -72,22 +73,22 @@ class Node final : public Surroundings {
                       .ack_timeout = 17,
                       .response_timeout = 18,
                       .max_retries = 15};
-    client.connection = &engine->connect(terms, client, {}, cable_.now);
+    client.connection = &protocol->connect(terms, client, {}, cable_.now);
     return client;
   }
   void accept(Application& server, uint32_t qpn) {
     server.connection->local.qpn = qpn;
-    engine->accept(*server.connection, {}, cable_.now);
+    protocol->accept(*server.connection, {}, cable_.now);
   }
   void release(Application& application) {
-    engine->release(*std::exchange(application.connection, nullptr), cable_.now);
+    protocol->release(*std::exchange(application.connection, nullptr), cable_.now);
   }
   // The process dies and starts again, on the same card.
   void restart() {
     for (Application& application : applications) {
       application.connection = nullptr;
     }
-    engine = std::make_unique<Engine>(*this, lid);
+    protocol = std::make_unique<Protocol>(*this, lid);
   }
 
   void send(const MadBytes& mad, const rdmadev_mad_address& to) override {
@@ -110,7 +111,7 @@ class Node final : public Surroundings {
 
   const uint16_t lid;
   uint32_t mtu = 4096;
-  std::unique_ptr<Engine> engine = std::make_unique<Engine>(*this, lid);
+  std::unique_ptr<Protocol> protocol = std::make_unique<Protocol>(*this, lid);
   std::deque<Application> applications;
 
  private:
@@ -122,7 +123,7 @@ struct Network {
 
   void deliver(const Packet& packet) {
     (packet.to == a.lid ? a : b)
-        .engine->receive(packet.mad, {.path = {.dlid = packet.from}}, cable.now);
+        .protocol->receive(packet.mad, {.path = {.dlid = packet.from}}, cable.now);
   }
 
   void pass(Duration time) {
@@ -131,7 +132,7 @@ struct Network {
       while (!cable.flying.empty() && cable.flying.begin()->first <= cable.now) {
         deliver(cable.flying.extract(cable.flying.begin()).mapped());
       }
-      while (a.engine->step(cable.now) || b.engine->step(cable.now)) {
+      while (a.protocol->step(cable.now) || b.protocol->step(cable.now)) {
       }
     }
   }

@@ -19,9 +19,9 @@ namespace {
 
 // Enters as a post does, and says whether the thread was favoured.
 bool work(const Gate& gate, const auto& body) {
-  if (Seat& seat = gate.seat(); seat.enter()) {
+  if (ThreadSlot& slot = gate.slot(); slot.enter()) {
     body();
-    seat.leave();
+    slot.leave();
     return true;
   }
   through(gate, [&] { return body(), 0; });
@@ -86,7 +86,7 @@ TEST(Gate, AForkedChildIsNotFavoured) {
   const Gate gate;
   is_favoured(gate);
   ++forks;
-  EXPECT_FALSE(gate.seat().enter());
+  EXPECT_FALSE(gate.slot().enter());
   EXPECT_EQ(through(gate, [] { return 0; }), ENODEV);
   --forks;
 }

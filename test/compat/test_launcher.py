@@ -13,12 +13,12 @@ def fabric(build, tmp_path):
         yield made
 
 
-def hold_seat(fabric):
+def hold_member(fabric):
     return fabric.start("sleep 600").until_it_says("the device is")
 
 
 def test_runs_get_addresses_in_order_and_take_one_that_is_free_again(fabric):
-    first, second = hold_seat(fabric), hold_seat(fabric)
+    first, second = hold_member(fabric), hold_member(fabric)
     assert "ip=192.0.2.1/24" in first.text()
     assert "ip=192.0.2.2/24" in second.text()
     assert "ip=192.0.2.3/24" in fabric.start("true").output()
@@ -31,13 +31,13 @@ def test_runs_get_addresses_in_order_and_take_one_that_is_free_again(fabric):
 
 
 def test_fabrics_are_apart(fabric, build, tmp_path_factory):
-    hold_seat(fabric)
+    hold_member(fabric)
     with Fabric(build, tmp_path_factory.mktemp("other")) as other:
         assert "ip=192.0.2.1/24" in other.start("true").output()
 
 
 def test_the_fabrics_are_closed_to_other_users(fabric):
-    hold_seat(fabric)
+    hold_member(fabric)
     assert os.stat(f"/dev/shm/rdmadev-{os.geteuid()}").st_mode & 0o777 == 0o700
 
 

@@ -25,18 +25,19 @@ void act(Editor& editor, simulation::Node& node, simulation::Application& applic
   if (choice % 8 == 6) {
     node.release(application);
   } else if (choice % 8 == 5 && may_answer) {
-    node.engine->reject(connection, rdmadev::wire::CmReason::consumer, {}, now);
+    node.protocol->reject(connection, rdmadev::wire::CmReason::consumer, {}, now);
   } else if (application.is_in(State::request_received)) {
     node.accept(application, 77 + choice / 8);
   } else if (application.is_in(State::reply_received)) {
-    node.engine->establish(connection, now);
+    node.protocol->establish(connection, now);
   } else if (application.is_in(State::established) ||
              application.is_in(State::disconnect_received)) {
-    node.engine->disconnect(connection, now);
+    node.protocol->disconnect(connection, now);
   }
 }
 
-// The engines above leave the IP header in a request's private data to a device's manager.
+// The protocol instances above leave the IP header in a request's private data to a device's
+// manager.
 void offer_to_a_listener(Editor& editor, rdmadev::MadBytes request) {
   static rdmadev_cm_channel* channel = nullptr;
   static rdmadev_device* const device = [] {
@@ -88,7 +89,7 @@ void connections(Editor& editor) {
   simulation::Cable& cable = network.cable;
   const auto pass = [&](rdmadev::Duration time) {
     for (cable.now += time;
-         network.a.engine->step(cable.now) || network.b.engine->step(cable.now);) {
+         network.a.protocol->step(cable.now) || network.b.protocol->step(cable.now);) {
     }
   };
   if (editor.take() < 64) {
@@ -120,7 +121,7 @@ void connections(Editor& editor) {
   for (int turn = 0; turn < 20; ++turn) {
     pass(100s);
   }
-  insist(network.a.engine->size() + network.b.engine->size() == 0, "a connection has leaked");
+  insist(network.a.protocol->size() + network.b.protocol->size() == 0, "a connection has leaked");
 }
 
 }  // namespace fuzz

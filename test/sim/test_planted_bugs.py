@@ -32,7 +32,7 @@ BUGS = {
         "lib/mad/rmpp_receiver.cpp", "if (segment == buffers.size() + 1) [[likely]]",
         "if (segment > buffers.size()) [[likely]]", "transfer .* is not what was sent"),
     "a connection request is never repeated or given up": (
-        "lib/cm/engine.cpp",
+        "lib/cm/protocol.cpp",
         "    schedule(connection, now + capped_time(connection.response_timeout));\n"
         "    send(connection, connection.last_sent);", "    schedule(connection, never);",
         "does not resume"),

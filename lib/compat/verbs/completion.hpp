@@ -131,13 +131,13 @@ struct DirectPoller {
 template <class Poller>
 [[gnu::flatten]] int enter_and_poll(ibv_cq* handle, int wanted, ibv_wc* out) {
   const Cq& cq = self(handle);
-  if (Seat& seat = cq.gate.seat(); seat.enter()) [[likely]] {
+  if (ThreadSlot& slot = cq.gate.slot(); slot.enter()) [[likely]] {
     if (--cq.native->polls_until_progress >= 0) [[likely]] {
       const int count = Poller::poll(handle, wanted, out);
-      seat.leave();
+      slot.leave();
       return count;
     }
-    seat.leave();
+    slot.leave();
   }
   return poll_guarded(handle, wanted, out, [](ibv_cq* queue, int most, ibv_wc* to) {
     return Poller::poll(queue, most, to);
@@ -150,17 +150,17 @@ template <class Poller, class... Attribute>
   constexpr bool is_first = sizeof...(attribute) != 0;
   const ibv_poll_cq_attr* const first{attribute...};
   Cq& cq = self(handle);
-  if (Seat& seat = cq.gate.seat(); seat.enter()) [[likely]] {
+  if (ThreadSlot& slot = cq.gate.slot(); slot.enter()) [[likely]] {
     const bool may_read =
         !is_first || (first->comp_mask == 0 && !cq.has_reader.load(std::memory_order_acquire) &&
                       --cq.native->polls_until_progress >= 0);
     const Read result = may_read ? Poller::read(*cq.native, cq.current) : Read::declined;
     if (result == Read::taken) [[likely]] {
       show_current(cq, is_first);
-      seat.leave();
+      slot.leave();
       return 0;
     }
-    seat.leave();
+    slot.leave();
     if (result == Read::empty) {
       return ENOENT;
     }

@@ -20,20 +20,20 @@ struct Membarrier {
 
 void BiasedLock::lock() {
   mutex_.lock();
-  if (favourite_ != nullptr && favourite_->thread_ != Seat::this_thread()) {
+  if (favourite_ != nullptr && favourite_->thread_ != ThreadSlot::this_thread()) {
     withdraw_favour();
   }
 }
 
-Seat* BiasedLock::ask_for_favour() {
-  const uintptr_t caller = Seat::this_thread();
+ThreadSlot* BiasedLock::ask_for_favour() {
+  const uintptr_t caller = ThreadSlot::this_thread();
   streak_ = std::exchange(last_thread_, caller) == caller ? streak_ + 1 : 1;
   if (favourite_ == nullptr && streak_ >= streak_needed_) {
-    const auto seat = std::ranges::find_if(
-        seats_, [&](const Seat& one) { return one.thread_ == caller || one.thread_ == 0; });
-    if (seat != seats_.end()) {
-      favourite_ = &*seat;
-      seat->favoured_ = seat->thread_ = caller;
+    const auto slot = std::ranges::find_if(
+        slots_, [&](const ThreadSlot& one) { return one.thread_ == caller || one.thread_ == 0; });
+    if (slot != slots_.end()) {
+      favourite_ = &*slot;
+      slot->favoured_ = slot->thread_ = caller;
     }
   }
   return favourite_;
@@ -41,12 +41,12 @@ Seat* BiasedLock::ask_for_favour() {
 
 void BiasedLock::withdraw_favour() {
   constexpr uint32_t longest_streak_needed = 1 << 15;
-  Seat* const seat = std::exchange(favourite_, nullptr);
-  if (seat == nullptr) {
+  ThreadSlot* const slot = std::exchange(favourite_, nullptr);
+  if (slot == nullptr) {
     return;
   }
-  seat->favoured_ = 0;
-  if (seat->thread_ == Seat::this_thread()) {
+  slot->favoured_ = 0;
+  if (slot->thread_ == ThreadSlot::this_thread()) {
     return;
   }
   // After this, either that thread sees that it has lost the favour, or we see that it is inside.
@@ -55,7 +55,7 @@ void BiasedLock::withdraw_favour() {
     std::this_thread::sleep_for(std::chrono::milliseconds{20});
   }
   // It sleeps, since a thread of higher priority that only yielded would keep the CPU.
-  while (seat->is_inside_.load(std::memory_order_acquire)) {
+  while (slot->is_inside_.load(std::memory_order_acquire)) {
     std::this_thread::sleep_for(std::chrono::microseconds{1});
   }
   // That took microseconds, so threads that take turns soon stay with the mutex.
@@ -63,7 +63,7 @@ void BiasedLock::withdraw_favour() {
   streak_needed_ = std::min(streak_needed_ * 8, longest_streak_needed);
 }
 
-Seat Gate::no_seat;
+ThreadSlot Gate::no_slot;
 
 // A favoured thread skips what through() guards against. That is safe only where nothing watches
 // or narrates its calls. A poll that steps an emulated card always takes the guarded way.
@@ -82,8 +82,8 @@ Gate::Lock Gate::enter() const {
 
 Gate::Lock Gate::enter_for_work() const {
   Lock lock = enter();
-  if (Seat* const seat = may_favour_ ? lock.mutex()->ask_for_favour() : nullptr) {
-    seat_.store(seat, std::memory_order_release);
+  if (ThreadSlot* const slot = may_favour_ ? lock.mutex()->ask_for_favour() : nullptr) {
+    slot_.store(slot, std::memory_order_release);
   }
   return lock;
 }

@@ -16,9 +16,9 @@ namespace compat {
 
 // A thread's own way into one lock. It is never given to another thread, since a thread that has
 // lost the favour may still write to it.
-class Seat {
+class ThreadSlot {
  public:
-  // It fails unless this is the calling thread's seat, and is favoured.
+  // It fails unless this is the calling thread's slot, and is favoured.
   bool enter() {
     const uintptr_t caller = this_thread();
     if (favoured_.load(std::memory_order_relaxed) != caller) [[unlikely]] {
@@ -37,7 +37,7 @@ class Seat {
  private:
   friend class BiasedLock;
 
-  // In a forked child it differs from the parent's, so that no inherited seat admits the child.
+  // In a forked child it differs from the parent's, so that no inherited slot admits the child.
   static uintptr_t this_thread() {
     return reinterpret_cast<uintptr_t>(__builtin_thread_pointer()) + fork_count();
   }
@@ -52,14 +52,14 @@ class BiasedLock {
   void lock();
   void unlock() { mutex_.unlock(); }
 
-  // The rest need the lock. This one gives the caller's seat if it has earned the favour, or null.
-  Seat* ask_for_favour();
+  // The rest need the lock. This one gives the caller's slot if it has earned the favour, or null.
+  ThreadSlot* ask_for_favour();
   void withdraw_favour();
 
  private:
   std::mutex mutex_;
-  std::array<Seat, 4> seats_;  // further threads always take the mutex
-  Seat* favourite_ = nullptr;
+  std::array<ThreadSlot, 4> slots_;  // further threads always take the mutex
+  ThreadSlot* favourite_ = nullptr;
   uintptr_t last_thread_ = 0;
   uint32_t streak_ = 0;  // how often in a row that thread has asked
   uint32_t streak_needed_ = 1;
@@ -81,8 +81,8 @@ class Gate {
 
   bool is_inherited() const { return origin_.is_inherited(); }
 
-  // The seat of the thread that was last favoured here.
-  Seat& seat() const { return *seat_.load(std::memory_order_acquire); }
+  // The slot of the thread that was last favoured here.
+  ThreadSlot& slot() const { return *slot_.load(std::memory_order_acquire); }
 
   Lock enter() const;
   // The same, for a post or a poll. The thread may earn the favour by it.
@@ -102,9 +102,9 @@ class Gate {
   static bool may_favour();
 
   struct JoiningMutex : std::mutex {};
-  static Seat no_seat;
+  static ThreadSlot no_slot;
 
-  mutable std::atomic<Seat*> seat_ = &no_seat;
+  mutable std::atomic<ThreadSlot*> slot_ = &no_slot;
   bool may_favour_ = may_favour();
   Origin origin_;
   std::mutex* joining_ = &process_wide<JoiningMutex>();

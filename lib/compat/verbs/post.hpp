@@ -106,17 +106,17 @@ template <class Handle, class Request>
 // nothing, and post(), which takes any list.
 template <class Poster, class Handle, class Request>
 [[gnu::flatten]] int enter_and_post(Handle* queue, Request* list, Request** bad) {
-  if (Seat& seat = self(queue).gate.seat(); seat.enter()) [[likely]] {
+  if (ThreadSlot& slot = self(queue).gate.slot(); slot.enter()) [[likely]] {
     if constexpr (std::is_same_v<Request, ibv_send_wr>) {
       if (self(queue).batch.is_open.load(std::memory_order_acquire)) [[unlikely]] {
-        seat.leave();
+        slot.leave();
         return post_guarded(queue, list, bad, Poster::post);
       }
     }
     const bool is_done =
         list != nullptr && list->next == nullptr && Poster::post_alone(self(queue), *list);
     const int result = is_done ? 0 : Poster::post(queue, list, bad);
-    seat.leave();
+    slot.leave();
     return result;
   }
   return post_guarded(queue, list, bad, Poster::post);

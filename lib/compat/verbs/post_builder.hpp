@@ -196,12 +196,12 @@ struct BuilderCalls {
 
   [[gnu::flatten]] static void start(ibv_qp_ex* handle) {
     Qp& qp = self(handle);
-    if (Seat& seat = qp.gate.seat(); seat.enter()) [[likely]] {
+    if (ThreadSlot& slot = qp.gate.slot(); slot.enter()) [[likely]] {
       if (!qp.batch.is_open.load(std::memory_order_acquire)) [[likely]] {
         open(qp);
-        return seat.leave();
+        return slot.leave();
       }
-      seat.leave();
+      slot.leave();
     }
     start_guarded(qp, [](Qp& same) { open(same); });
   }
@@ -336,14 +336,14 @@ struct BuilderCalls {
 
   [[gnu::flatten]] static int complete(ibv_qp_ex* handle) {
     Qp& qp = self(handle);
-    if (Seat& seat = qp.gate.seat(); seat.enter()) [[likely]] {
+    if (ThreadSlot& slot = qp.gate.slot(); slot.enter()) [[likely]] {
       int error = 0;
       if (!is_unfinished(qp) && qp.batch.error == 0 && Builder::post_if_usual(qp)) [[likely]] {
         close(qp);
       } else {
         error = complete_any(qp);
       }
-      seat.leave();
+      slot.leave();
       return error;
     }
     return complete_guarded(qp, complete_any);

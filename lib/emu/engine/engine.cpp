@@ -58,8 +58,8 @@ void Engine::forget(QueuePair& qp) {
   flush();
 
   const uint64_t sent_before = packets_sent_but_acks();
-  bool received = receive(*outlets_.loopback.link());
-  if (Link* link = outlets_.external.link()) {
+  bool received = receive(*tx_queues_.loopback.link());
+  if (Link* link = tx_queues_.external.link()) {
     received = receive(*link) || received;
   }
   // Timers come after input, which may have waited through a pause and make them needless.
@@ -90,11 +90,11 @@ Time Engine::next_deadline() const {
   if (!ready_.empty()) {
     within(link_full_ ? full_link_retry : Duration::zero());
   }
-  for (const Outlet* outlet : {&outlets_.external, &outlets_.loopback}) {
-    if (outlet->unflushed()) {
+  for (const TxQueue* tx_queue : {&tx_queues_.external, &tx_queues_.loopback}) {
+    if (tx_queue->unflushed()) {
       within(full_link_retry);
     }
-    if (const auto interval = outlet->link() ? outlet->link()->poll_interval() : std::nullopt) {
+    if (const auto interval = tx_queue->link() ? tx_queue->link()->poll_interval() : std::nullopt) {
       within(*interval);
     }
   }
@@ -103,8 +103,8 @@ Time Engine::next_deadline() const {
 
 void Engine::flush(bool quietly) {
   writer_.commit();
-  outlets_.external.flush(now_, quietly);
-  outlets_.loopback.flush(now_);
+  tx_queues_.external.flush(now_, quietly);
+  tx_queues_.loopback.flush(now_);
 }
 
 bool Engine::transmit() {
@@ -165,7 +165,7 @@ bool Engine::expire_timers() {
 [[gnu::noinline]] void Engine::poll_carrier() {
   port_.poll_carrier();
   // Asking a real NIC is slow, and asking a socket is free.
-  const Link* link = outlets_.external.link();
+  const Link* link = tx_queues_.external.link();
   const bool polled = link != nullptr && link->poll_interval().has_value();
   carrier_poll_time_ = now_ + (link == nullptr ? 1h : !polled ? 0ms : port_.link_up() ? 10ms : 1ms);
 }

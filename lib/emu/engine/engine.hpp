@@ -40,9 +40,9 @@ class alignas(64) Engine final : public Transport {
  public:
   Engine(Port& port, MemoryKeys& keys, unsigned index)
       : port_(port),
-        outlets_(port.outlets_[index]),
+        tx_queues_(port.tx_queues_[index]),
         keys_(keys),
-        writer_(port, outlets_),
+        writer_(port, tx_queues_),
         carrier_poll_time_(index == 0 ? Time{} : never),
         is_first_(index == 0) {}
 
@@ -54,14 +54,14 @@ class alignas(64) Engine final : public Transport {
   // The rest serves the QPs.
   Time now() const { return now_; }
   MemoryKeys& keys() const { return keys_; }
-  PortCounters& counters() const { return outlets_.counters; }
+  PortCounters& counters() const { return tx_queues_.counters; }
   LoadedWqe& loaded() { return loaded_; }
   PacketWriter& writer() { return writer_; }
   KeyCache& key_cache() { return key_cache_; }
 
   uint32_t address_epoch() const { return port_.address_epoch_; }
   Route route(const Path& path, bool subnet_management) {
-    Route found = find_route(port_, outlets_, path, subnet_management);
+    Route found = find_route(port_, tx_queues_, path, subnet_management);
     found.serial = ++routes_found_;
     return found;
   }
@@ -115,7 +115,7 @@ class alignas(64) Engine final : public Transport {
   uint64_t packets_sent_but_acks() const { return counters().rdma_sent.packets - acks_sent_; }
 
   Port& port_;
-  Outlets& outlets_;
+  TxQueues& tx_queues_;
   MemoryKeys& keys_;
   PacketWriter writer_;
   KeyCache key_cache_;

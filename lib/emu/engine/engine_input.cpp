@@ -51,7 +51,7 @@ bool Engine::receive(Link& link) {
   if (frames.empty()) {
     return false;
   }
-  const bool looped_back = &link == outlets_.loopback.link();
+  const bool looped_back = &link == tx_queues_.loopback.link();
   while (!frames.empty() && (looped_back || port_.enabled())) {
     if (frames.front().is_bundle) {
       receive_bundle(frames.front(), looped_back);

@@ -8,7 +8,7 @@ namespace rdmadev::emu {
   if (unsealed_count_ != 0 && unsealed_count_ != unsealed_.size() &&
       unsealed_[unsealed_count_ - 1].frame == next_ && route.serial == route_serial_ &&
       flow == flow_ && flow != never_bundled) {
-    next_ = outlet_->claim_ahead(unsealed_count_, unsealed_[unsealed_count_ - 1].layout.size());
+    next_ = tx_queue_->claim_ahead(unsealed_count_, unsealed_[unsealed_count_ - 1].layout.size());
     if (next_ != nullptr) [[likely]] {
       return true;
     }
@@ -18,11 +18,11 @@ namespace rdmadev::emu {
   if (next_ == nullptr) [[unlikely]] {
     return false;
   }
-  outlet_ = route.outlet;
+  tx_queue_ = route.tx_queue;
   route_serial_ = route.serial;
   flow_ = flow;
-  largest_frame_ = outlet_ == &outlets_.loopback ? SIZE_MAX : port_.largest_frame();
-  if (const size_t room = flow == never_bundled ? 0 : outlet_->bundle_room(); room != 0) {
+  largest_frame_ = tx_queue_ == &tx_queues_.loopback ? SIZE_MAX : port_.largest_frame();
+  if (const size_t room = flow == never_bundled ? 0 : tx_queue_->bundle_room(); room != 0) {
     open_bundle(route, {next_, room});
   }
   return true;
@@ -35,7 +35,7 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
   room_ = room.data();
   // It keeps its place in a cache line.
   unmoved_ = bundle_ = &stage_[reinterpret_cast<uintptr_t>(room_) % cache_line_size];
-  sent_before_bundle_ = outlets_.counters.rdma_sent;
+  sent_before_bundle_ = tx_queues_.counters.rdma_sent;
   store(bundle_,
         wire::BundleHeader{.mtu = static_cast<uint16_t>(route.mtu),
                            .network = envelope.network(),
@@ -56,16 +56,16 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
                                                   const std::byte* source) {
   const wire::FrameLayout layout = wire::layout_of(next_, route.envelope, payload);
   if (layout.size() > largest_frame_) [[unlikely]] {
-    ++outlets_.counters.oversized;
+    ++tx_queues_.counters.oversized;
     return;
   }
   if (wire::seals_while_copying(payload.size())) {
     commit();
-    route.outlet->commit(wire::seal(next_, layout, source));
+    route.tx_queue->commit(wire::seal(next_, layout, source));
   } else {
     unsealed_[unsealed_count_++] = {next_, layout};
   }
-  outlets_.counters.rdma_sent.add(layout.size());
+  tx_queues_.counters.rdma_sent.add(layout.size());
 }
 
 [[gnu::noinline]] void PacketWriter::copy_past_stage(std::span<std::byte> payload,
@@ -81,23 +81,23 @@ inline void PacketWriter::move_staged_until(std::byte* end) {
 }
 
 [[gnu::hot, gnu::noinline]] void PacketWriter::commit_to_link() {
-  Outlet& outlet = *std::exchange(outlet_, nullptr);
+  TxQueue& tx_queue = *std::exchange(tx_queue_, nullptr);
   if (bundle_ != nullptr) {
-    const TrafficCount& sent = outlets_.counters.rdma_sent;
+    const TrafficCount& sent = tx_queues_.counters.rdma_sent;
     if (const uint64_t packets = sent.packets - sent_before_bundle_.packets; packets != 0) {
       move_staged_until(next_);
       store<uint16_t>(room_ + offsetof(wire::BundleHeader, wire_packets), packets);
       store<uint32_t>(room_ + offsetof(wire::BundleHeader, wire_bytes),
                       sent.bytes - sent_before_bundle_.bytes);
       copier_.finish();
-      outlet.commit_bundle(next_ - bundle_);
+      tx_queue.commit_bundle(next_ - bundle_);
     }
     bundle_ = nullptr;
     bundle_room_ = -1;
   }
   for (const auto& [frame, layout] :
        std::span{unsealed_}.first(std::exchange(unsealed_count_, 0))) {
-    outlet.commit(wire::seal(frame, layout));
+    tx_queue.commit(wire::seal(frame, layout));
   }
 }
 

@@ -24,7 +24,7 @@ class PacketWriter {
     uint8_t opcode;
   };
 
-  PacketWriter(const Port& port, Outlets& outlets) : port_(port), outlets_(outlets) {}
+  PacketWriter(const Port& port, TxQueues& tx_queues) : port_(port), tx_queues_(tx_queues) {}
 
   // Makes room for a packet with that much payload, or with as much as the link allows. False
   // while the link is full.
@@ -66,7 +66,7 @@ class PacketWriter {
       copy_past_stage(draft.payload, source);
     }
     const size_t size = draft.payload.size();
-    TrafficCount& sent = outlets_.counters.rdma_sent;
+    TrafficCount& sent = tx_queues_.counters.rdma_sent;
     if (size > route.mtu) {
       const uint32_t count = divide_up(size, route.mtu);
       sent.packets += count;
@@ -76,7 +76,7 @@ class PacketWriter {
                frame_size <= largest_frame_) [[likely]] {
       sent.add(frame_size);
     } else {
-      ++outlets_.counters.oversized;
+      ++tx_queues_.counters.oversized;
       return;
     }
     next_ = draft.payload.data() + align_up(size, 4);
@@ -85,7 +85,7 @@ class PacketWriter {
 
   // Gives the link all that has been finished. This must come before any other use of the link.
   void commit() {
-    if (outlet_ != nullptr) {
+    if (tx_queue_ != nullptr) {
       commit_to_link();
     }
   }
@@ -106,10 +106,10 @@ class PacketWriter {
   void commit_to_link();
 
   const Port& port_;
-  Outlets& outlets_;
+  TxQueues& tx_queues_;
 
-  // What was claimed last. The outlet is null once all has been committed.
-  Outlet* outlet_ = nullptr;
+  // What was claimed last. The TX queue is null once all has been committed.
+  TxQueue* tx_queue_ = nullptr;
   uint64_t route_serial_ = 0;
   Flow flow_ = 0;
   std::byte* next_ = nullptr;

@@ -31,7 +31,7 @@ class QueuePair final : public Qp, public reserve::Allocated {
   // For the engine.
   Membership& membership() { return membership_; }
   bool is_from_peer(const wire::Packet& packet) {
-    return !is_datagram() && route().outlet != nullptr && route_.envelope.is_answered_by(packet);
+    return !is_datagram() && route().tx_queue != nullptr && route_.envelope.is_answered_by(packet);
   }
   bool is_receiving() const {
     return state_ >= QpState::rtr && state_ != QpState::error && !failing_;

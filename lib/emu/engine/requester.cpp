@@ -305,7 +305,7 @@ Status Requester::send_packet(Facts facts, const Request& request, const LoadedW
   const SendWqe& wqe = loaded.wqe;
   const bool is_datagram = facts.service == wire::Service::ud;
   const Route& route = is_datagram ? qp_.route_to(wqe.path) : qp_.route();
-  if (route.outlet == nullptr || request.error != Status::success) [[unlikely]] {
+  if (route.tx_queue == nullptr || request.error != Status::success) [[unlikely]] {
     return Status::local_qp_operation;
   }
   const uint64_t psn = send_psn_;

@@ -239,7 +239,7 @@ void Responder::refuse(Verdict verdict, uint32_t psn) {
     return Turn::idle;
   }
   const Route& route = qp_.route();
-  if (route.outlet == nullptr) [[unlikely]] {
+  if (route.tx_queue == nullptr) [[unlikely]] {
     reply_cursor_ = replies_.end();  // its address is gone, so the answers are lost
   }
   for (; reply_cursor_ != replies_.end(); ++reply_cursor_) {
@@ -303,7 +303,7 @@ Turn Responder::send_ack(const Route& route, unsigned& budget) {
   if (budget == 0) {
     return Turn::more;
   }
-  if (route.outlet != nullptr) [[likely]] {
+  if (route.tx_queue != nullptr) [[likely]] {
     PacketWriter& writer = qp_.engine().writer();
     if (!writer.claim(route, 0)) [[unlikely]] {
       return Turn::link_full;

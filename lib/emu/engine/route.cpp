@@ -32,7 +32,7 @@ bool leads_back(const Port& port, const Path& path) {
 
 }  // namespace
 
-Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subnet_management) {
+Route find_route(const Port& port, TxQueues& tx_queues, const Path& path, bool subnet_management) {
   const bool directed = subnet_management && path.lid == wire::permissive_lid;
   const auto source_lid = static_cast<uint16_t>(port.lid() | port.path_bits(path.path_bits));
   wire::Addressing addressing{
@@ -56,7 +56,7 @@ Route find_route(const Port& port, Outlets& outlets, const Path& path, bool subn
     addressing.source.mac = source->any_link ? path.source_mac : source->mac;
     addressing.vlan = source->any_link ? path.vlan : source->vlan;
   }
-  return {leads_back(port, path) ? &outlets.loopback : &outlets.external,
+  return {leads_back(port, path) ? &tx_queues.loopback : &tx_queues.external,
           wire::Envelope{addressing},
           {port.link_layer() == LinkLayer::infiniband ? path.lid : number_of(path.mac)}};
 }

@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "lib/base/log.hpp"
-#include "lib/emu/local/engine_crew.hpp"
+#include "lib/emu/local/engine_runner.hpp"
 #include "lib/emu/local/local_dma.hpp"
 #include "lib/emu/local/stepped_card.hpp"
 #include "lib/emu/local/unpinned_card.hpp"
@@ -81,7 +81,7 @@ class LocalFunction final : public PciFunction,
     model_ = RDMADEV_TRY(make_model(*this));
     description_ = model_->description();
     if (model_->engines() > 1) {
-      crew_.emplace(*model_);
+      runner_.emplace(*model_);
       engines_overlap_ = true;
     }
     return {};
@@ -121,17 +121,18 @@ class LocalFunction final : public PciFunction,
 
   bool step() override {
     return run_step(
-        [&] { return crew_ ? step_whole_if_needed() || crew_->step_own() : step_whole(); });
+        [&] { return runner_ ? step_whole_if_needed() || runner_->step_own() : step_whole(); });
   }
 
   unsigned engines() const override { return model_->engines(); }
   bool step_engine(unsigned engine) override {
-    return crew_ ? run_step([&] { return step_whole_if_needed() || crew_->step(engine); }) : step();
+    return runner_ ? run_step([&] { return step_whole_if_needed() || runner_->step(engine); })
+                   : step();
   }
 
   bool await_work(Duration timeout) override {
-    if (const bool stirred = wakeup_.take_stir(); stirred || timeout == Duration::zero()) {
-      return stirred;
+    if (const bool woken = wakeup_.take_wake(); woken || timeout == Duration::zero()) {
+      return woken;
     }
     // A thread that has taken over may be in a step, and have lost its CPU to this one. Waiting for
     // the lock would stall both, so this sleeps until that thread hands back.
@@ -153,7 +154,7 @@ class LocalFunction final : public PciFunction,
     if (substitute_.load(std::memory_order_relaxed) == __builtin_thread_pointer()) {
       substitute_had_work_ = true;
     } else {
-      wakeup_.stir();
+      wakeup_.wake();
     }
   }
 
@@ -180,12 +181,12 @@ class LocalFunction final : public PciFunction,
            model_->next_deadline() >= sleeps_until_.load() && sleeps_until_.load() != never;
   }
 
-  void wake_sleeper() override { wakeup_.stir(); }
+  void wake_sleeper() override { wakeup_.wake(); }
 
   void set_polled(bool is_polled) override { is_polled_ = is_polled; }
 
   void sleep_while_polled(Duration longest) override {
-    if (!wakeup_.take_stir()) {
+    if (!wakeup_.take_wake()) {
       wakeup_.sleep(Clock::now() + longest, -1);
     }
   }
@@ -250,8 +251,10 @@ class LocalFunction final : public PciFunction,
   friend std::unique_lock<LocalFunction>;
 
   // The whole card's, and then each engine's.
-  unsigned step_locks() const { return 1 + (crew_ ? model_->engines() : 0); }
-  StepLock& step_lock(unsigned index) { return index == 0 ? mutex_ : crew_->step_lock(index - 1); }
+  unsigned step_locks() const { return 1 + (runner_ ? model_->engines() : 0); }
+  StepLock& step_lock(unsigned index) {
+    return index == 0 ? mutex_ : runner_->step_lock(index - 1);
+  }
 
   // These two stop and start the whole card.
   void lock() {
@@ -259,28 +262,28 @@ class LocalFunction final : public PciFunction,
     stop_engines();
   }
   void unlock() {
-    if (crew_) {
+    if (runner_) {
       engines_overlap_ = true;
-      crew_->start();
+      runner_->start();
     }
     mutex_.unlock();
   }
 
   void stop_engines() {
-    if (crew_) {
-      crew_->stop();
+    if (runner_) {
+      runner_->stop();
       engines_overlap_ = false;
-      crew_->deliver_writes();
+      runner_->deliver_writes();
     }
   }
 
   void pause_other_engines() override {
-    crew_->pause_others();
+    runner_->pause_others();
     engines_overlap_ = false;
   }
   void resume_other_engines() override {
     engines_overlap_ = true;
-    crew_->resume_others();
+    runner_->resume_others();
   }
 
   bool step_whole() {
@@ -294,7 +297,7 @@ class LocalFunction final : public PciFunction,
   }
 
   bool step_whole_if_needed() {
-    return (!posted_.empty() || crew_->needs_whole_step()) && step_whole();
+    return (!posted_.empty() || runner_->needs_whole_step()) && step_whole();
   }
 
   // A step that runs out of memory, the reserve included, may have lost work. The card then looks
@@ -320,13 +323,13 @@ class LocalFunction final : public PciFunction,
 
   // Several engines cannot be stopped without waiting for them.
   std::unique_lock<StepLock> try_to_pause_card() {
-    return crew_ ? std::unique_lock<StepLock>{} : std::unique_lock{mutex_, std::try_to_lock};
+    return runner_ ? std::unique_lock<StepLock>{} : std::unique_lock{mutex_, std::try_to_lock};
   }
 
   template <class T>
   void post(unsigned bar, uint64_t offset, T value) {
     PostedWrites* const doorbells =
-        crew_ ? crew_->writes_for(bar, offset, value, sizeof value) : nullptr;
+        runner_ ? runner_->writes_for(bar, offset, value, sizeof value) : nullptr;
     while (!(doorbells != nullptr ? *doorbells : posted_)
                 .push({value, static_cast<uint32_t>(offset), static_cast<uint16_t>(bar),
                        sizeof value})) {
@@ -390,7 +393,7 @@ class LocalFunction final : public PciFunction,
   bool bus_master_ = false;
   PciDescription description_{};
   std::unique_ptr<PciModel> model_;
-  std::optional<EngineCrew> crew_;  // with several engines
+  std::optional<EngineRunner> runner_;  // with several engines
 };
 
 }  // namespace

@@ -1,3 +1,3 @@
 core_parts += {'emu_local': files(
-  'engine_crew.cpp', 'local_dma.cpp', 'local_function.cpp', 'watched_pages.cpp',
+  'engine_runner.cpp', 'local_dma.cpp', 'local_function.cpp', 'watched_pages.cpp',
 )}

@@ -19,18 +19,18 @@ class Wakeup {
   explicit operator bool() const { return static_cast<bool>(bell_); }
 
   // Ends the present sleep, or else the next. It costs one load until somebody has slept.
-  void stir() {
+  void wake() {
     if (state_.load(std::memory_order_relaxed) != State::unused &&
-        state_.exchange(State::stirred) == State::asleep) [[unlikely]] {
+        state_.exchange(State::woken) == State::asleep) [[unlikely]] {
       const Uncancellable scope;
       eventfd_write(bell_.get(), 1);
     }
   }
 
-  // Whether stir() has been called since the last sleep, which counts as that sleep.
-  bool take_stir() { return state_.exchange(State::awake) != State::awake; }
+  // Whether wake() has been called since the last sleep, which counts as that sleep.
+  bool take_wake() { return state_.exchange(State::awake) != State::awake; }
 
-  // For one thread at a time, after take_stir() has said no. Input on the descriptor ends it too.
+  // For one thread at a time, after take_wake() has said no. Input on the descriptor ends it too.
   void sleep(Time until, int descriptor) {
     State expected = State::awake;
     if (!state_.compare_exchange_strong(expected, State::asleep)) {
@@ -48,7 +48,7 @@ class Wakeup {
   }
 
  private:
-  enum class State : uint8_t { unused, awake, stirred, asleep };
+  enum class State : uint8_t { unused, awake, woken, asleep };
 
   std::atomic<State> state_ = State::unused;
   FileDescriptor bell_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};

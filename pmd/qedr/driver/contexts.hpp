@@ -24,7 +24,7 @@ class Contexts {
   // The first page of SRQ contexts is for XRC.
   static constexpr uint32_t first_srq = page_size / hw::srq_context_size;
 
-  Contexts(Registers& registers, DmaEngine& dma) : registers_(registers), dma_(dma) {}
+  Contexts(Registers& registers, Dmae& dma) : registers_(registers), dma_(dma) {}
 
   // Allocates all but the pages of RDMA's objects.
   Result<> lay_out(const Board& board);
@@ -57,7 +57,7 @@ class Contexts {
   static void describe_timers(const Board& board, RuntimeValues& values);
 
   Registers& registers_;
-  DmaEngine& dma_;
+  Dmae& dma_;
   QueueManager queue_manager_;
   Client connections_;
   Client tasks_;

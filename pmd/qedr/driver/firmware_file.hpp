@@ -17,7 +17,7 @@ inline constexpr std::string_view firmware_name = "qed/qed_init_values_zipped-8.
 // The program runs once for each, and skips the steps of the others.
 enum class Phase : uint8_t { engine = 0, port = 1, function = 2, function_queues = 4 };
 
-// Addresses are those of registers. A wide one can be written only by the DMA engine.
+// Addresses are those of registers. A wide one can be written only by the DMAE.
 namespace step {
 
 struct Write {

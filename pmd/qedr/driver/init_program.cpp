@@ -20,8 +20,7 @@ Result<> InitProgram::perform(const step::Write& write) {
     return dma_.write(write.address, write.words);
   }
   if (write.wide) {
-    return fail(EINVAL,
-                "the firmware file is damaged: it writes to {:#x} before the DMA engine runs",
+    return fail(EINVAL, "the firmware file is damaged: it writes to {:#x} before the DMAE runs",
                 write.address);
   }
   registers_.write(write.address, std::as_bytes(std::span{write.words}));

@@ -1,7 +1,7 @@
 // Interprets the firmware file.
 #pragma once
 
-#include "pmd/qedr/driver/dma_engine.hpp"
+#include "pmd/qedr/driver/dmae.hpp"
 #include "pmd/qedr/driver/firmware_file.hpp"
 #include "pmd/qedr/hw/runtime.hpp"
 
@@ -27,7 +27,7 @@ class RuntimeValues {
 class InitProgram {
  public:
   // `modes` has a bit for each hw::InitMode that holds.
-  InitProgram(const FirmwareFile& file, Registers& registers, DmaEngine& dma, uint32_t modes)
+  InitProgram(const FirmwareFile& file, Registers& registers, Dmae& dma, uint32_t modes)
       : file_(file), registers_(registers), dma_(dma), modes_(modes) {}
 
   // The unit is the port's or the function's number.
@@ -47,7 +47,7 @@ class InitProgram {
 
   const FirmwareFile& file_;
   Registers& registers_;
-  DmaEngine& dma_;
+  Dmae& dma_;
   uint32_t modes_;
   Phase phase_{};
   uint16_t unit_ = 0;

@@ -23,7 +23,7 @@ class Lifecycle {
   Registers registers;
   Mailbox mailbox{registers};
   Board board;
-  DmaEngine dma{registers};
+  Dmae dma{registers};
   Contexts contexts{registers, dma};
   StatusBlocks status_blocks{registers};
   Attention attention{registers};

@@ -128,7 +128,7 @@ class FastLinq final : public generic::PciModel {
       card_.interrupts.command((address - hw::igu_commands) / 8, value);
       return;
     }
-    // The log has the DMA engine's commands and the mailbox's as what they do.
+    // The log has the DMAE's commands and the mailbox's as what they do.
     const bool commands =
         address - hw::reg::dmae_go_c0 < 4 * hw::dmae_channels ||
         address - hw::reg::dmae_cmd_mem < hw::DmaeCommand::size_bytes * hw::dmae_channels ||
@@ -139,7 +139,7 @@ class FastLinq final : public generic::PciModel {
                           : fmt::format("write {:#x} {:x} as {:#x}", address, value, pretence));
     }
     if (Registers::is_wide(address)) {
-      complain(card_.log, "a write at {:#x}: only the DMA engine may write there", address);
+      complain(card_.log, "a write at {:#x}: only the DMAE may write there", address);
     } else if (pretence == 0) {
       if (size == sizeof(uint16_t)) {
         card_.registers.set<uint16_t>(address, value);
@@ -154,7 +154,7 @@ class FastLinq final : public generic::PciModel {
     Registers& registers = card_.registers;
     if (const uint32_t channel = (address - hw::reg::dmae_go_c0) / 4; channel < hw::dmae_channels) {
       if (const Result<> copied = registers.run_dmae(channel, card_.log); !copied) {
-        complain(card_.log, "a command of the DMA engine: {}", copied.error().message);
+        complain(card_.log, "a command of the DMAE: {}", copied.error().message);
       }
     } else if (address == hw::reg::igu_command_reg_ctrl) {
       card_.interrupts.command(

@@ -31,7 +31,7 @@ constexpr auto ready_values = std::to_array<std::pair<uint32_t, uint32_t>>({
     {0x194065c, 0}, {reg::qm_sdmcmdready, 1},
 });
 
-// The longest copy that the DMA engine takes.
+// The longest copy that the DMAE takes.
 constexpr uint32_t max_dmae_words = 0x2000;
 
 // A run of equal words is written once, with its length.

@@ -1,5 +1,5 @@
 // The chip's address space, which keeps whatever is written to it, and what the card does by the
-// values there alone: the DMA engine's copies, and walks of the ILT.
+// values there alone: the DMAE's copies, and walks of the ILT.
 #pragma once
 
 #include <memory>

@@ -106,7 +106,7 @@ inline constexpr uint32_t dmae_channels = 32;
 RDMADEV_NAMED_ENUM(DmaeSource, uint8_t, (pcie, 0) (grc, 1));
 RDMADEV_NAMED_ENUM(DmaeDestination, uint8_t, (pcie, 1) (grc, 2));
 
-// The DMA engine alone may write a wide register. An address in the chip counts words. When it is
+// The DMAE alone may write a wide register. An address in the chip counts words. When it is
 // done, it writes comp_val to comp_addr.
 RDMADEV_LITTLE_LAYOUT(DmaeCommand, at(0x38),
   (Bits, src, at(0x0), 1)

@@ -231,11 +231,11 @@ TEST_F(Rules, AQpsCqExists) {
   EXPECT_THAT(refusal_of_loopback(), HasSubstr("no such CQ"));
 }
 
-TEST_F(Rules, OnlyTheDmaEngineWritesTheIlt) {
+TEST_F(Rules, OnlyTheDmaeWritesTheIlt) {
   const uint32_t before = card->get(hw::reg::pswrq2_ilt_memory);
   card->set(hw::reg::pswrq2_ilt_memory, before + 1);
   EXPECT_EQ(card->get(hw::reg::pswrq2_ilt_memory), before);
-  EXPECT_THAT(refusals(), HasSubstr("only the DMA engine"));
+  EXPECT_THAT(refusals(), HasSubstr("only the DMAE"));
 }
 
 TEST_F(Rules, AQueueHearsOnlyItsOwnDpi) {

@@ -29,7 +29,7 @@ class QueuePair final : public ScatteredObject, private generic::WorkQueues {
   struct Surroundings {
     Hca& hca;
     const Srqs& srqs;
-    UmrEngine& umr;
+    UmrExecutor& umr;
   };
 
   // Each is there only if the QP needs it.

@@ -85,7 +85,7 @@ const char* check_result(const UmrPoster& poster, const Mkey& key, ConstView<Mkc
 
 }  // namespace
 
-UmrEngine::UmrEngine(Hca& hca, Mkeys& keys)
+UmrExecutor::UmrExecutor(Hca& hca, Mkeys& keys)
     : hca_(hca), keys_(keys), allowed_mask_(mask::start_addr | mask::len) {
   for (const MaskedField& field : masked_fields) {
     allowed_mask_ |= field.bit;
@@ -104,8 +104,8 @@ UmrEngine::UmrEngine(Hca& hca, Mkeys& keys)
   }
 }
 
-const char* UmrEngine::check_key(const UmrPoster& poster, const Mkey& key, uint32_t named,
-                                 const hw::UmrControlSegment& control) const {
+const char* UmrExecutor::check_key(const UmrPoster& poster, const Mkey& key, uint32_t named,
+                                   const hw::UmrControlSegment& control) const {
   if (!key.context.view().get<bool>(Mkc::umr_en) || key.mode == hw::MkeyAccessMode::pa) {
     return "the UMR's key is physical or lacks umr_en";
   }
@@ -131,8 +131,8 @@ const char* UmrEngine::check_key(const UmrPoster& poster, const Mkey& key, uint3
   return nullptr;
 }
 
-Status UmrEngine::fetch_list(const UmrPoster& poster, const hw::UmrControlSegment& control,
-                             std::span<const std::byte> rest) {
+Status UmrExecutor::fetch_list(const UmrPoster& poster, const hw::UmrControlSegment& control,
+                               std::span<const std::byte> rest) {
   list_.resize(control.xlt_octowords);
   const auto bytes = std::as_writable_bytes(std::span{list_});
   if (bytes.empty()) {
@@ -158,7 +158,7 @@ Status UmrEngine::fetch_list(const UmrPoster& poster, const hw::UmrControlSegmen
   return Status::success;
 }
 
-Status UmrEngine::execute(const UmrPoster& poster, std::span<const std::byte> wqe) {
+Status UmrExecutor::execute(const UmrPoster& poster, std::span<const std::byte> wqe) {
   const auto reject = [&](const char* fault) {
     return reject_wqe(poster.qpn, Status::bind_error, fault);
   };

@@ -19,9 +19,9 @@ struct UmrPoster {
   bool reserved_key;       // Qpc::rlky
 };
 
-class UmrEngine {
+class UmrExecutor {
  public:
-  UmrEngine(Hca& hca, Mkeys& keys);
+  UmrExecutor(Hca& hca, Mkeys& keys);
 
   // Takes the whole WQE, of at least umr_header_size bytes. On failure the key is as it was.
   generic::Status execute(const UmrPoster& poster, std::span<const std::byte> wqe);

@@ -40,7 +40,7 @@ class Verbs {
 
  private:
   Mkeys mkeys_;
-  UmrEngine umr_;
+  UmrExecutor umr_;
   Cqs cqs_;
   Srqs srqs_;
   Transports transports_;

@@ -44,7 +44,7 @@ class Protocol : public testing::Test, protected Network {
   void complete() {
     b.accept(*server, 20);
     await([&] { return client->is_in(State::reply_received); });
-    a.engine->establish(*client->connection, cable.now);
+    a.protocol->establish(*client->connection, cable.now);
     await([&] { return server->is_in(State::established); });
   }
   void await(const std::function<bool()>& condition) {
@@ -65,13 +65,13 @@ TEST_P(OneLoss, ChangesNoEvent) {
   lose_first(GetParam());
   request();
   complete();
-  a.engine->disconnect(*client->connection, cable.now);
+  a.protocol->disconnect(*client->connection, cable.now);
   await([&] { return server->is_in(State::disconnect_received); });
-  b.engine->disconnect(*server->connection, cable.now);
+  b.protocol->disconnect(*server->connection, cable.now);
   pass(10s);
   EXPECT_EQ(client->events, (Events{replied, disconnected, waited}));
   EXPECT_EQ(server->events, (Events{requested, established, disconnected, waited}));
-  EXPECT_EQ(a.engine->counters().timeouts + b.engine->counters().timeouts, 0U);
+  EXPECT_EQ(a.protocol->counters().timeouts + b.protocol->counters().timeouts, 0U);
   EXPECT_GE(sent(GetParam()), 2U);
 }
 
@@ -96,7 +96,7 @@ TEST_F(Protocol, ADeadClientEndsAnAcceptAndADisconnect) {
   request(11);
   cut_cable();
   b.accept(*server, 21);
-  b.engine->disconnect(*first->connection, cable.now);
+  b.protocol->disconnect(*first->connection, cable.now);
   pass(18s);
   EXPECT_EQ(server->events, (Events{requested, unreachable}));
   EXPECT_EQ(first->events, (Events{requested, established, disconnected}));
@@ -110,7 +110,7 @@ TEST_F(Protocol, AnMraLetsEitherEndTakeAMinute) {
   b.accept(*server, 20);
   pass(60s);
   EXPECT_EQ(sent(CmAttribute::mra), 2U);
-  a.engine->establish(*client->connection, cable.now);
+  a.protocol->establish(*client->connection, cable.now);
   pass(1s);
   EXPECT_EQ(server->events, (Events{requested, established}));
 }
@@ -123,7 +123,7 @@ TEST_F(Protocol, AClientThatIsOnlyReadyingItsQpSendsNoMra) {
   await([&] { return sent(CmAttribute::rep) == 2; });
   pass(10ms);
   EXPECT_EQ(sent(CmAttribute::mra), 0U);
-  a.engine->establish(*client->connection, cable.now);
+  a.protocol->establish(*client->connection, cable.now);
   pass(10s);
   EXPECT_EQ(server->events, (Events{requested, established}));
 }
@@ -143,7 +143,7 @@ TEST_F(Protocol, ALostRejectIsRepeatedAfterItsIdHasGone) {
   pass(10s);
   EXPECT_EQ(client->status, RDMADEV_CM_REJECT_CONSUMER);
   EXPECT_EQ(b.applications.size(), 1U);
-  EXPECT_EQ(b.engine->size(), 0U);
+  EXPECT_EQ(b.protocol->size(), 0U);
 }
 
 TEST_F(Protocol, ARestartedClientConnectsAtItsFirstTry) {
@@ -187,7 +187,7 @@ TEST_F(Protocol, OnlyThePeersPortCanEndAConnection) {
   request();
   complete();
   cut_cable();
-  a.engine->disconnect(*client->connection, cable.now);
+  a.protocol->disconnect(*client->connection, cable.now);
   Packet forged = cable.sent.back();
   forged.from = 3;
   deliver(forged);
@@ -199,12 +199,12 @@ TEST_F(Protocol, OnlyThePeersPortCanEndAConnection) {
 
 TEST_F(Protocol, WhatLingersIsLimitedAndGoes) {
   cut_cable();
-  for (uint32_t qpn = 1; qpn < Engine::max_lingering + 1000; ++qpn) {
+  for (uint32_t qpn = 1; qpn < Protocol::max_lingering + 1000; ++qpn) {
     a.release(a.connect(b.lid, qpn));
   }
-  EXPECT_EQ(a.engine->size(), Engine::max_lingering);
+  EXPECT_EQ(a.protocol->size(), Protocol::max_lingering);
   pass(3s);
-  EXPECT_EQ(a.engine->size(), 0U);
+  EXPECT_EQ(a.protocol->size(), 0U);
 }
 
 // Applications that do anything allowed at any time, on a network that does its worst.
@@ -269,13 +269,13 @@ class Chaos : public Network {
     if (cable.chance(3)) {
       node.release(application);
     } else if (deciding && cable.chance(10)) {
-      node.engine->reject(connection, wire::CmReason::consumer, {}, cable.now);
+      node.protocol->reject(connection, wire::CmReason::consumer, {}, cable.now);
     } else if (application.is_in(State::request_received)) {
       node.accept(application, qpn);
     } else if (deciding) {
-      node.engine->establish(connection, cable.now);
+      node.protocol->establish(connection, cable.now);
     } else if (!application.is_in(State::request_sent) && cable.chance(15)) {
-      node.engine->disconnect(connection, cable.now);
+      node.protocol->disconnect(connection, cable.now);
     }
   }
 
@@ -332,7 +332,7 @@ TEST(Simulation, EveryWaitEndsEndsAgreeAndNothingIsLeft) {
     pairs += check_applications(chaos.a, chaos.b, damaging);
     pairs += check_applications(chaos.b, chaos.a, damaging);
     chaos.release_all();
-    EXPECT_EQ(chaos.a.engine->size() + chaos.b.engine->size(), 0U);
+    EXPECT_EQ(chaos.a.protocol->size() + chaos.b.protocol->size(), 0U);
   }
   EXPECT_GT(pairs, 100U);
 }

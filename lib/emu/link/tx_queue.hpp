@@ -8,17 +8,17 @@
 
 namespace rdmadev::emu {
 
-class Outlet {
+class TxQueue {
  public:
   // With no link, every frame is lost.
-  explicit Outlet(std::unique_ptr<Link> link) : link_(std::move(link)), open_(link_ != nullptr) {}
+  explicit TxQueue(std::unique_ptr<Link> link) : link_(std::move(link)), open_(link_ != nullptr) {}
 
   Link* link() const { return link_.get(); }
   void set_open(bool open) { open_ = open && link_ != nullptr; }
 
   // Replaces the link's filters by those that `equip` adds to the bare link.
   template <class Equip>
-  void refit(const Equip& equip) {
+  void replace_filters(const Equip& equip) {
     if (link_) {
       link_->flush();
       remove_filters(link_);
@@ -93,7 +93,7 @@ class Outlet {
 };
 
 // What the operator has put on a port's links.
-struct Fittings {
+struct LinkConditions {
   Faults faults;
   std::shared_ptr<CaptureFile> capture;
   bool unplugged = false;
@@ -101,10 +101,10 @@ struct Fittings {
 };
 
 // An engine's two ways out of the port, and what it has counted there.
-struct alignas(64) Outlets {
-  Outlet external;
-  Outlet loopback;
-  Fittings fittings;
+struct alignas(64) TxQueues {
+  TxQueue external;
+  TxQueue loopback;
+  LinkConditions conditions;
   PortCounters counters;
 };
 

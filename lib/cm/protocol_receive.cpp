@@ -1,8 +1,8 @@
-// What the peer's messages do to the engine.
+// What the peer's messages do to the protocol.
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
-#include "lib/cm/engine.hpp"
+#include "lib/cm/protocol.hpp"
 
 namespace rdmadev::cm {
 
@@ -14,7 +14,7 @@ using wire::CmMra;
 using wire::CmReason;
 using wire::CmRej;
 
-void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Time now) {
+void Protocol::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Time now) {
   // Linux's mlx4 driver sends on RoCE v2 from a QP that receives nothing.
   rdmadev_mad_address source = sender;
   source.qp_num = 1;
@@ -23,14 +23,14 @@ void Engine::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Tim
   }
 }
 
-bool Engine::is_early(const MadBytes& mad, const rdmadev_mad_address& source) {
+bool Protocol::is_early(const MadBytes& mad, const rdmadev_mad_address& source) {
   const Connection* const connection =
       attribute_of(mad) == CmAttribute::dreq ? addressee({mad, source, {}}) : nullptr;
   return connection != nullptr && connection->owner != nullptr &&
          connection->owner->is_readying_qp();
 }
 
-bool Engine::dispatch(const Arrival& arrival) {
+bool Protocol::dispatch(const Arrival& arrival) {
   const CmAttribute attribute = attribute_of(arrival.mad);
   if (attribute == CmAttribute::req || attribute == CmAttribute::sidr_req) {
     on_request(arrival);
@@ -65,7 +65,7 @@ bool Engine::dispatch(const Arrival& arrival) {
   }
 }
 
-Connection* Engine::addressee(const Arrival& arrival) {
+Connection* Protocol::addressee(const Arrival& arrival) {
   const auto ids = body<CmIds>(arrival.mad);
   const PeerNumber sender{arrival.source, 0, ids.get(CmIds::local_comm_id)};
   Connection* connection = nullptr;
@@ -84,7 +84,7 @@ Connection* Engine::addressee(const Arrival& arrival) {
   return PeerNumber{connection->route.peer, 0, expected} == sender ? connection : nullptr;
 }
 
-void Engine::on_request(const Arrival& arrival) {
+void Protocol::on_request(const Arrival& arrival) {
   // SIDR's requests name no time.
   constexpr uint8_t four_seconds = 20;
   Terms terms{.response_timeout = four_seconds};
@@ -108,7 +108,7 @@ void Engine::on_request(const Arrival& arrival) {
 }
 
 // A refusal leaves no state, so a flood of requests takes no more than the listeners' backlogs.
-void Engine::admit(const Terms& terms, Bytes private_data, const Arrival& arrival) {
+void Protocol::admit(const Terms& terms, Bytes private_data, const Arrival& arrival) {
   Connection& request = create(terms, State::request_received);
   request.transaction = transaction_of(arrival.mad);
   const Admission admission = offer_to_listener(request, private_data);
@@ -128,7 +128,7 @@ void Engine::admit(const Terms& terms, Bytes private_data, const Arrival& arriva
   forget(request);
 }
 
-Admission Engine::offer_to_listener(Connection& request, Bytes private_data) {
+Admission Protocol::offer_to_listener(Connection& request, Bytes private_data) {
   try {
     PeerEntries entries{request, request};
     const Admission admission = surroundings_.admit(request, private_data);
@@ -142,7 +142,7 @@ Admission Engine::offer_to_listener(Connection& request, Bytes private_data) {
   }
 }
 
-void Engine::on_repeated_request(Connection& connection, const Arrival& arrival) {
+void Protocol::on_repeated_request(Connection& connection, const Arrival& arrival) {
   count(counters_.duplicates);
   const CmAttribute last = attribute_of(connection.last_sent);
   if (connection.state == State::request_received) {
@@ -157,7 +157,7 @@ void Engine::on_repeated_request(Connection& connection, const Arrival& arrival)
   }
 }
 
-void Engine::on_reply(Connection* connection, const Arrival& arrival) {
+void Protocol::on_reply(Connection* connection, const Arrival& arrival) {
   if (connection == nullptr) {
     return refuse(arrival, CmReason::invalid_comm_id);
   }
@@ -176,7 +176,7 @@ void Engine::on_reply(Connection* connection, const Arrival& arrival) {
   tell(*connection, {RDMADEV_CM_EVENT_CONNECT_RESPONSE, 0, private_data}, arrival.now);
 }
 
-void Engine::on_repeated_reply(Connection& connection) {
+void Protocol::on_repeated_reply(Connection& connection) {
   count(counters_.duplicates);
   const CmAttribute last = attribute_of(connection.last_sent);
   if (connection.state == State::reply_received) {
@@ -190,7 +190,7 @@ void Engine::on_repeated_reply(Connection& connection) {
   }
 }
 
-bool Engine::on_sidr_reply(const Arrival& arrival) {
+bool Protocol::on_sidr_reply(const Arrival& arrival) {
   const auto reply = body<wire::SidrRep>(arrival.mad);
   const auto found = connections_.find(reply.get(wire::SidrRep::request_id));
   if (found == connections_.end()) {
@@ -213,7 +213,7 @@ bool Engine::on_sidr_reply(const Arrival& arrival) {
 }
 
 // The peer has the message and needs longer. It gets that once, so the wait stays bounded.
-bool Engine::on_receipt(Connection& connection, const Arrival& arrival) {
+bool Protocol::on_receipt(Connection& connection, const Arrival& arrival) {
   const auto receipt = body<CmMra>(arrival.mad);
   const auto answered = receipt.get<CmAnswered>(CmMra::answered);
   const bool awaited = (connection.state == State::request_sent && answered == CmAnswered::req) ||
@@ -227,7 +227,7 @@ bool Engine::on_receipt(Connection& connection, const Arrival& arrival) {
   return true;
 }
 
-bool Engine::on_reject(Connection& connection, const Arrival& arrival) {
+bool Protocol::on_reject(Connection& connection, const Arrival& arrival) {
   const auto reject = body<CmRej>(arrival.mad);
   const bool of_request = reject.get<CmAnswered>(CmRej::answered) == CmAnswered::req;
   const auto reason = reject.get<CmReason>(CmRej::reason);
@@ -265,7 +265,7 @@ bool Engine::on_reject(Connection& connection, const Arrival& arrival) {
   return true;
 }
 
-bool Engine::on_disconnect_request(Connection* connection, const Arrival& arrival) {
+bool Protocol::on_disconnect_request(Connection* connection, const Arrival& arrival) {
   const MadBytes answer = make_message(CmAttribute::drep, Addressing::answering(arrival.mad));
   if (connection == nullptr || connection->state == State::timewait ||
       connection->state == State::request_sent) {
@@ -297,7 +297,7 @@ bool Engine::on_disconnect_request(Connection* connection, const Arrival& arriva
 }
 
 // A peer that offers a QP which is connected here already has lost that connection's state.
-bool Engine::end_stale_connection(const Terms& newer, Time now) {
+bool Protocol::end_stale_connection(const Terms& newer, Time now) {
   const auto found = remote_qps_.find(remote_qp_of(newer));
   if (found == remote_qps_.end()) {
     return false;
@@ -317,7 +317,7 @@ bool Engine::end_stale_connection(const Terms& newer, Time now) {
 // No kernel disconnects for a process of ours that is killed, and its successor gets the same QP
 // numbers. The server ends the old connection as it refuses, so a later repeat gets through. Linux
 // needs our answer to its disconnect first (cm_match_req() in its cm.c).
-bool Engine::retry_after_stale_reject(Connection& connection, Time now) {
+bool Protocol::retry_after_stale_reject(Connection& connection, Time now) {
   constexpr uint8_t most_stale_rejects = 6;
   constexpr std::chrono::milliseconds first_pause{10};
   if (connection.stale_rejects == most_stale_rejects) {
@@ -328,13 +328,13 @@ bool Engine::retry_after_stale_reject(Connection& connection, Time now) {
   return true;
 }
 
-void Engine::acknowledge(const Connection& connection, CmAnswered answered) {
+void Protocol::acknowledge(const Connection& connection, CmAnswered answered) {
   MadBytes mad = make_message(CmAttribute::mra, Addressing::of(connection));
   body<CmMra>(mad).set(CmMra::answered, answered).set(CmMra::service_timeout, service_timeout);
   surroundings_.send(mad, connection.route.peer);
 }
 
-void Engine::refuse(const Arrival& arrival, CmReason reason, uint32_t supported_mtu) {
+void Protocol::refuse(const Arrival& arrival, CmReason reason, uint32_t supported_mtu) {
   const bool reply = attribute_of(arrival.mad) == CmAttribute::rep;
   MadBytes mad = make_reject(Addressing::answering(arrival.mad),
                              reply ? CmAnswered::rep : CmAnswered::req, reason);

@@ -10,9 +10,9 @@
 
 namespace rdmadev::emu {
 
-class EngineCrew {
+class EngineRunner {
  public:
-  explicit EngineCrew(PciModel& model) : model_(model), seats_(model.engines()) {}
+  explicit EngineRunner(PciModel& model) : model_(model), engines_(model.engines()) {}
 
   // Null unless the write is one engine's, which the calling thread then takes as its own.
   PostedWrites* writes_for(unsigned bar, uint64_t offset, uint64_t value, unsigned size);
@@ -29,14 +29,14 @@ class EngineCrew {
   void start();
 
   // Whoever steps the engine holds it.
-  StepLock& step_lock(unsigned engine) { return seats_[engine].taken; }
+  StepLock& step_lock(unsigned engine) { return engines_[engine].taken; }
 
   // Within a step.
   void pause_others();
   void resume_others();
 
  private:
-  struct Seat {
+  struct EngineState {
     // Other threads read these, so they change seldom.
     alignas(64) std::atomic<std::thread::id> owner;
     std::atomic<Time> stepped_at = Time{};
@@ -49,7 +49,7 @@ class EngineCrew {
   bool step(unsigned engine, Time now);
 
   PciModel& model_;
-  std::vector<Seat> seats_;
+  std::vector<EngineState> engines_;
   std::atomic<bool> needs_whole_step_ = true;
 };
 

@@ -1,4 +1,4 @@
-#include "pmd/qedr/driver/dma_engine.hpp"
+#include "pmd/qedr/driver/dmae.hpp"
 
 #include <rte_atomic.h>
 
@@ -11,16 +11,16 @@ constexpr uint32_t words_per_copy = 0x2000;
 
 }  // namespace
 
-Result<> DmaEngine::open(uint32_t pf, uint32_t port) {
+Result<> Dmae::open(uint32_t pf, uint32_t port) {
   pf_ = pf;
   port_ = port;
   DmaMemory& memory = registers_.device.memory();
-  source_ = RDMADEV_TRY(memory.allocate_table(words_per_copy * sizeof(uint32_t), "the DMA engine"));
-  completion_ = RDMADEV_TRY(memory.allocate(sizeof(uint32_t), "the DMA engine"));
+  source_ = RDMADEV_TRY(memory.allocate_table(words_per_copy * sizeof(uint32_t), "the DMAE"));
+  completion_ = RDMADEV_TRY(memory.allocate(sizeof(uint32_t), "the DMAE"));
   return {};
 }
 
-Result<> DmaEngine::write(uint32_t address, std::span<const uint32_t> words) {
+Result<> Dmae::write(uint32_t address, std::span<const uint32_t> words) {
   for (size_t done = 0; done < words.size(); done += words_per_copy) {
     const auto part = words.subspan(done, std::min<size_t>(words_per_copy, words.size() - done));
     std::memcpy(source_.data(), part.data(), part.size_bytes());
@@ -29,19 +29,19 @@ Result<> DmaEngine::write(uint32_t address, std::span<const uint32_t> words) {
   return {};
 }
 
-Result<> DmaEngine::test() {
+Result<> Dmae::test() {
   constexpr uint32_t bytes = 2048;
   arc4random_buf(source_.data(), bytes);
   RDMADEV_TRY(copy(hw::DmaeDestination::pcie, to_underlying(source_.iova(bytes)),
                    bytes / sizeof(uint32_t)));
   if (std::memcmp(source_.data(), source_.data() + bytes, bytes) != 0) {
-    return fail(EIO, "the card's DMA engine copies host memory wrongly: look for IOMMU faults");
+    return fail(EIO, "the card's DMAE copies host memory wrongly: look for IOMMU faults");
   }
   return {};
 }
 
 // Each function has the channel of its own number.
-Result<> DmaEngine::copy(hw::DmaeDestination kind, uint64_t destination, uint32_t words) {
+Result<> Dmae::copy(hw::DmaeDestination kind, uint64_t destination, uint32_t words) {
   using hw::DmaeCommand;
   constexpr uint32_t done = 0xd1ae;
   constexpr uint32_t little_endian = 2;

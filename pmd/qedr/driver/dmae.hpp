@@ -1,13 +1,13 @@
-// The chip's engine that copies host memory to registers, and that alone may write wide ones.
+// The chip's DMA unit, DMAE, which copies host memory to registers. Only it may write wide ones.
 #pragma once
 
 #include "pmd/qedr/driver/registers.hpp"
 
 namespace rdmadev::qedr {
 
-class DmaEngine {
+class Dmae {
  public:
-  explicit DmaEngine(Registers& registers) : registers_(registers) {}
+  explicit Dmae(Registers& registers) : registers_(registers) {}
 
   Result<> open(uint32_t pf, uint32_t port);
   Result<> write(uint32_t address, std::span<const uint32_t> words);

@@ -55,11 +55,11 @@ class Surroundings {
   // It must not throw.
   virtual void send(const MadBytes& mad, const rdmadev_mad_address& to) = 0;
   virtual uint32_t random() = 0;
-  // To admit a request is to give its connection an owner. It must not call the engine.
+  // To admit a request is to give its connection an owner. It must not call the protocol.
   virtual Admission admit(Connection& request, Bytes private_data) = 0;
 };
 
-class Engine {
+class Protocol {
  public:
   // Connections that finish with no owner. One more, and the oldest is forgotten.
   static constexpr size_t max_lingering = 16384;
@@ -67,7 +67,7 @@ class Engine {
   static constexpr uint8_t max_timeout = 22;
   static constexpr uint8_t service_timeout = 24;
 
-  Engine(Surroundings& surroundings, uint64_t guid) : surroundings_(surroundings), guid_(guid) {}
+  Protocol(Surroundings& surroundings, uint64_t guid) : surroundings_(surroundings), guid_(guid) {}
 
   Connection& connect(const Terms& terms, Owner& owner, Bytes private_data, Time now);
   // In request_received, once the owner has described its QP in `local`.
@@ -78,7 +78,7 @@ class Engine {
   void establish(Connection& connection, Time now);
   // From reply_sent or established on.
   void disconnect(Connection& connection, Time now);
-  // The owner goes. The engine tells the peer, and forgets the connection when that is done.
+  // The owner goes. The protocol tells the peer, and forgets the connection when that is done.
   void release(Connection& connection, Time now);
 
   void receive(const MadBytes& mad, const rdmadev_mad_address& source, Time now);

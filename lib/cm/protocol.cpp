@@ -1,5 +1,5 @@
-// What an owner asks of the engine, and what the passing of time does.
-#include "lib/cm/engine.hpp"
+// What an owner asks of the protocol, and what the passing of time does.
+#include "lib/cm/protocol.hpp"
 
 #include <algorithm>
 
@@ -12,34 +12,34 @@ using wire::CmReason;
 
 namespace {
 
-Duration capped_time(uint8_t code) { return duration_of(std::min(code, Engine::max_timeout)); }
+Duration capped_time(uint8_t code) { return duration_of(std::min(code, Protocol::max_timeout)); }
 
 }  // namespace
 
-Engine::PeerNumber::PeerNumber(const rdmadev_mad_address& peer, uint64_t its_guid,
-                               uint32_t its_number)
+Protocol::PeerNumber::PeerNumber(const rdmadev_mad_address& peer, uint64_t its_guid,
+                                 uint32_t its_number)
     : number(its_number), guid(its_guid), lid(peer.path.dlid) {
   if (lid == 0) {
     gid = std::to_array(peer.path.dgid.raw);
   }
 }
 
-Engine::PeerEntries::PeerEntries(const Terms& terms, Connection& connection)
+Protocol::PeerEntries::PeerEntries(const Terms& terms, Connection& connection)
     : id{{remote_id_of(terms), &connection}} {
   if (!terms.datagram) {
     qp.emplace(remote_qp_of(terms), &connection);
   }
 }
 
-Engine::PeerNumber Engine::remote_id_of(const Terms& terms) {
+Protocol::PeerNumber Protocol::remote_id_of(const Terms& terms) {
   return {terms.route.peer, 0, terms.remote.comm_id};
 }
 
-Engine::PeerNumber Engine::remote_qp_of(const Terms& terms) {
+Protocol::PeerNumber Protocol::remote_qp_of(const Terms& terms) {
   return {terms.route.peer, terms.remote.guid, terms.remote.qpn};
 }
 
-Connection& Engine::connect(const Terms& terms, Owner& owner, Bytes private_data, Time now) {
+Connection& Protocol::connect(const Terms& terms, Owner& owner, Bytes private_data, Time now) {
   Connection& connection = create(terms, State::request_sent);
   connection.owner = &owner;
   connection.transaction = connection.local.comm_id;
@@ -48,7 +48,7 @@ Connection& Engine::connect(const Terms& terms, Owner& owner, Bytes private_data
   return connection;
 }
 
-void Engine::accept(Connection& connection, Bytes private_data, Time now) {
+void Protocol::accept(Connection& connection, Bytes private_data, Time now) {
   if (connection.datagram) {
     send(connection, make_reply(connection, private_data));
     enter_timewait(connection, now);
@@ -57,7 +57,7 @@ void Engine::accept(Connection& connection, Bytes private_data, Time now) {
   }
 }
 
-void Engine::reject(Connection& connection, CmReason reason, Bytes private_data, Time now) {
+void Protocol::reject(Connection& connection, CmReason reason, Bytes private_data, Time now) {
   const CmAnswered answered = connection.state == State::request_received ? CmAnswered::req
                               : connection.state == State::reply_received ? CmAnswered::rep
                                                                           : CmAnswered::other;
@@ -75,7 +75,7 @@ void Engine::reject(Connection& connection, CmReason reason, Bytes private_data,
   enter_timewait(connection, now);
 }
 
-void Engine::establish(Connection& connection, Time now) {
+void Protocol::establish(Connection& connection, Time now) {
   const bool client = connection.state == State::reply_received;
   connection.state = State::established;
   schedule(connection, never);
@@ -87,7 +87,7 @@ void Engine::establish(Connection& connection, Time now) {
   }
 }
 
-void Engine::disconnect(Connection& connection, Time now) {
+void Protocol::disconnect(Connection& connection, Time now) {
   stop_qp(connection);
   free_remote_qp(connection);
   if (connection.state == State::reply_sent || connection.state == State::established) {
@@ -101,7 +101,7 @@ void Engine::disconnect(Connection& connection, Time now) {
   }
 }
 
-void Engine::release(Connection& connection, Time now) {
+void Protocol::release(Connection& connection, Time now) {
   connection.owner = nullptr;
   connection.lingers = true;
   lingering_.splice(lingering_.end(), owned_, connection.place);
@@ -124,7 +124,7 @@ void Engine::release(Connection& connection, Time now) {
   }
 }
 
-bool Engine::step(Time now) {
+bool Protocol::step(Time now) {
   constexpr unsigned most_per_step = 32;
   unsigned done = 0;
   for (; done < most_per_step && !timers_.empty() && timers_.begin()->first <= now; ++done) {
@@ -133,7 +133,7 @@ bool Engine::step(Time now) {
   return done != 0;
 }
 
-void Engine::expire(Connection& connection, Time now) {
+void Protocol::expire(Connection& connection, Time now) {
   if (connection.state == State::timewait) {
     if (connection.owner == nullptr) {
       return forget(connection);
@@ -158,13 +158,13 @@ void Engine::expire(Connection& connection, Time now) {
   }
 }
 
-void Engine::give_up(Connection& connection, Time now) {
+void Protocol::give_up(Connection& connection, Time now) {
   connection.datagram ? enter_timewait(connection, now)
                       : reject(connection, CmReason::timeout, {}, now);
 }
 
 // It outlasts the QP's packets or, if there were none, the peer's next repeat.
-void Engine::enter_timewait(Connection& connection, Time now) {
+void Protocol::enter_timewait(Connection& connection, Time now) {
   constexpr uint8_t shortest = 14;
   const uint8_t code =
       connection.disconnected ? connection.ack_timeout : connection.response_timeout;
@@ -173,7 +173,7 @@ void Engine::enter_timewait(Connection& connection, Time now) {
   schedule(connection, now + 2 * capped_time(std::max(code, shortest)));
 }
 
-void Engine::end_connection(Connection& connection, int status, Time now) {
+void Protocol::end_connection(Connection& connection, int status, Time now) {
   connection.disconnected = true;
   enter_timewait(connection, now);
   count(counters_.disconnected);
@@ -181,7 +181,7 @@ void Engine::end_connection(Connection& connection, int status, Time now) {
 }
 
 // Random IDs keep a restarted process from taking the messages of its former self as its own.
-Connection& Engine::create(const Terms& terms, State state) {
+Connection& Protocol::create(const Terms& terms, State state) {
   constexpr uint32_t psn_mask = 0xffffff;
   uint32_t id = 0;
   while (id == 0 || connections_.contains(id)) {
@@ -199,12 +199,12 @@ Connection& Engine::create(const Terms& terms, State state) {
   return connection;
 }
 
-void Engine::index(PeerEntries& entries) {
+void Protocol::index(PeerEntries& entries) {
   remote_ids_.merge(entries.id);
   remote_qps_.merge(entries.qp);
 }
 
-void Engine::forget(Connection& connection) {
+void Protocol::forget(Connection& connection) {
   const uint32_t id = connection.local.comm_id;
   timers_.erase({connection.due, id});
   free_remote_qp(connection);
@@ -213,45 +213,45 @@ void Engine::forget(Connection& connection) {
   connections_.erase(id);
 }
 
-void Engine::free_remote_qp(const Connection& connection) {
+void Protocol::free_remote_qp(const Connection& connection) {
   if (const auto entry = remote_qps_.find(remote_qp_of(connection));
       entry != remote_qps_.end() && entry->second == &connection) {
     remote_qps_.erase(entry);
   }
 }
 
-void Engine::free_remote_id(const Connection& connection) {
+void Protocol::free_remote_id(const Connection& connection) {
   if (const auto entry = remote_ids_.find(remote_id_of(connection));
       entry != remote_ids_.end() && entry->second == &connection) {
     remote_ids_.erase(entry);
   }
 }
 
-void Engine::schedule(Connection& connection, Time due) {
+void Protocol::schedule(Connection& connection, Time due) {
   auto timer = timers_.extract({connection.due, connection.local.comm_id});
   timer.value().first = connection.due = due;
   timers_.insert(std::move(timer));
 }
 
-void Engine::send(Connection& connection, const MadBytes& mad) {
+void Protocol::send(Connection& connection, const MadBytes& mad) {
   connection.last_sent = mad;
   surroundings_.send(mad, connection.route.peer);
 }
 
-void Engine::ask(Connection& connection, State state, const MadBytes& mad, Time now) {
+void Protocol::ask(Connection& connection, State state, const MadBytes& mad, Time now) {
   connection.state = state;
   connection.retries_left = connection.max_retries;
   schedule(connection, now + capped_time(connection.response_timeout));
   send(connection, mad);
 }
 
-void Engine::tell(const Connection& connection, const News& news, Time now) {
+void Protocol::tell(const Connection& connection, const News& news, Time now) {
   if (connection.owner != nullptr) {
     connection.owner->hear(news, now);
   }
 }
 
-void Engine::stop_qp(const Connection& connection) {
+void Protocol::stop_qp(const Connection& connection) {
   if (connection.owner != nullptr && !connection.datagram) {
     connection.owner->stop_qp();
   }
