@@ -199,10 +199,10 @@ TEST_F(Protocol, OnlyThePeersPortCanEndAConnection) {
 
 TEST_F(Protocol, WhatLingersIsLimitedAndGoes) {
   cut_cable();
-  for (uint32_t qpn = 1; qpn < Protocol::max_lingering + 1000; ++qpn) {
+  for (uint32_t qpn = 1; qpn < cm::Protocol::max_lingering + 1000; ++qpn) {
     a.release(a.connect(b.lid, qpn));
   }
-  EXPECT_EQ(a.protocol->size(), Protocol::max_lingering);
+  EXPECT_EQ(a.protocol->size(), cm::Protocol::max_lingering);
   pass(3s);
   EXPECT_EQ(a.protocol->size(), 0U);
 }
