@@ -1,16 +1,12 @@
 """Sets figures of ours beside their peers', within each placement of the CPUs."""
 
-import re
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from .placement import Sample, by_placement
+from .placement import Sample, by_placement, median_crossing_ns, processor_name
 from .programs import LATENCY, TAIL, UNITS, Program, Ucx, ucx_programs
-from .results import Figure, Goal, Row, Table, markdown, short
-
-NATIVE, STOCK = "native", "stock"
+from .results import Figure, Goal, Row, Table
 
 
 @dataclass(frozen=True)
@@ -44,16 +40,6 @@ class Comparison:
     link: str
     ours: Reading
     peers: dict[Reading, Goal | None]
-    # Where the manual shows it, beside its first peer: NATIVE, STOCK, or None for nowhere.
-    column: str | None = None
-
-
-@dataclass
-class PlacementTable(Table):
-    summary: str = ""
-
-    def for_manual(self) -> str:
-        return f"{self.title}:\n\n{self.summary}"
 
 
 def programs_of(comparisons: Iterable[Comparison]) -> list[Program]:
@@ -66,38 +52,18 @@ def size_name(size: int) -> str:
             else f"{size}-byte")
 
 
-def processor_name() -> str:
-    return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
-
-
-def summary_of(comparisons: list[Comparison], samples: list[Sample]) -> str:
-    """A row for each work and link, with each figure of ours as a multiple of the peer's."""
-    rows: dict[tuple[str, str], dict[str, str]] = {}
-    for comparison in comparisons:
-        peer = next(iter(comparison.peers))
-        ours, theirs = comparison.ours.among(samples), peer.among(samples)
-        if comparison.column and ours and theirs:
-            row = rows.setdefault((comparison.work, comparison.link), {
-                "unit": UNITS[peer.figure], NATIVE: "", STOCK: "", "peer": peer.name,
-                "figure": short(theirs.median)})
-            row[comparison.column] = f"{short(ours.median)} ({ours.median / theirs.median:.2g}×)"
-    heading = ["Work", "Link", "Unit", "Native", "`rdmadev-run`", "Peer", "Its figure"]
-    return markdown([heading, *([*key, *row.values()] for key, row in rows.items())])
-
-
 def tabulate(comparisons: list[Comparison], samples: list[Sample]) -> list[Table]:
     tables: list[Table] = []
     for placement, group in by_placement(samples).items():
-        table = PlacementTable(placement, placement.title())
+        table = Table(placement, placement.title())
         tables.append(table)
         # Some machines have no far placement.
         if not group:
             table.counts = placement == "near"
             table.unmeasured.append("anything, since the CPUs never stayed in this placement")
             continue
-        crossing = statistics.median(ns for sample in group for ns in sample.crossing_ns)
+        crossing = median_crossing_ns(group)
         table.title += f", where a cache line crosses in {crossing:.0f} ns ({processor_name()})"
-        table.summary = summary_of(comparisons, group)
         for comparison in comparisons:
             work = f"{comparison.work}, {comparison.ours.name}"
             for peer, near_goal in comparison.peers.items():

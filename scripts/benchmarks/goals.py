@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import output_of
-from .comparisons import NATIVE, STOCK, Comparison, Reading, reading, size_name, ucx
+from .comparisons import Comparison, Reading, reading, size_name, ucx
 from .programs import (BANDWIDTH, LATENCY, RATE, TAIL, EventPingPong, NvmeReads, Perf, Perftest,
                        PingPong)
 from .results import Goal
@@ -43,29 +43,30 @@ BULK = [bulk(operation, size) for size in (64 << 10, 1 << 20)
         for operation in ("WRITE", "READ", "SEND")]
 WRITE_RATE = Work("8-byte WRITE rate", RATE, "write-bw", 8, "", f"{LISTS_OF_32} -I 8")
 UD_RATE = Work("8-byte UD rate", RATE, "send-bw", 8, "--ud", f"{SENDS_IN_LISTS} -c UD")
-OTHER_RATES = [Work("8-byte SEND rate", RATE, "send-bw", 8, "", SENDS_IN_LISTS),
-               Work("8-byte READ rate", RATE, "read-bw", 8, "", LISTS_OF_32), UD_RATE]
+SEND_RATE = Work("8-byte SEND rate", RATE, "send-bw", 8, "", SENDS_IN_LISTS)
+READ_RATE = Work("8-byte READ rate", RATE, "read-bw", 8, "", LISTS_OF_32)
+OTHER_RATES = [SEND_RATE, READ_RATE, UD_RATE]
+PAGE_WRITES = Work("4 KiB WRITEs", RATE, "write-bw", 4096)
 SEND_LATENCY = Work("8-byte SEND latency", LATENCY, "send-lat", 8)
 WRITE_LATENCY = Work("8-byte WRITE latency", LATENCY, "write-lat", 8)
+UNIX_SOCKET = reading("Unix socket", LATENCY, PingPong("socket"))
 
 
-def against_ucx(work: Work, goal: Goal | None, in_manual: bool = True) -> Iterator[Comparison]:
-    for column, ours in ((NATIVE, work.native()), (STOCK, work.stock())):
-        yield Comparison(work.name, "fabric", ours, {ucx(work.figure, work.size): goal},
-                         column if in_manual else None)
+def against_ucx(work: Work, goal: Goal | None) -> Iterator[Comparison]:
+    for ours in (work.native(), work.stock()):
+        yield Comparison(work.name, "fabric", ours, {ucx(work.figure, work.size): goal})
 
 
 def bandwidth() -> Iterator[Comparison]:
     for work in BULK:
-        yield from against_ucx(work, Goal(2.5, far=1),
-                               in_manual=work.size < 1 << 20 or work.test == "write-bw")
+        yield from against_ucx(work, Goal(2.5, far=1))
 
 
 def rates() -> Iterator[Comparison]:
     writes = list(against_ucx(WRITE_RATE, Goal(1)))
     yield from writes
     for work in OTHER_RATES:
-        for comparison, write in zip(against_ucx(work, None, work != UD_RATE), writes):
+        for comparison, write in zip(against_ucx(work, None), writes):
             yield replace(comparison, peers={**comparison.peers,
                                              replace(write.ours, name="WRITE's rate"): Goal(0.7)})
 
@@ -78,15 +79,15 @@ def waiting() -> Iterator[Comparison]:
     """Programs whose ends do not poll."""
     write_lat = WRITE_LATENCY.stock()
     yield Comparison("`ib_write_lat`, which watches memory", "fabric", write_lat,
-                     {ucx(LATENCY, 8, "tcp"): AT_MOST_TWICE}, STOCK)
+                     {ucx(LATENCY, 8, "tcp"): AT_MOST_TWICE})
     yield Comparison("`ib_write_lat`'s 99th percentile", "fabric", replace(write_lat, figure=TAIL),
-                     {replace(write_lat, name="its median"): Goal(5, at_most=True)}, STOCK)
-    socket = reading("Unix socket", LATENCY, PingPong("socket"))
+                     {replace(write_lat, name="its median"): Goal(5, at_most=True)})
+    peers: dict[Reading, Goal | None] = {UNIX_SOCKET: AT_MOST_TWICE}
     yield Comparison("`ibv_rc_pingpong -e`, round trip", "fabric",
-                     reading("stock", LATENCY, EventPingPong()), {socket: AT_MOST_TWICE}, STOCK)
+                     reading("stock", LATENCY, EventPingPong()), peers)
     for wait in ("memory", "epoll"):
         yield Comparison(f"Round trip, waiting by {wait}", "fabric",
-                         reading("`ping-pong`", LATENCY, PingPong(wait)), {socket: AT_MOST_TWICE})
+                         reading("`ping-pong`", LATENCY, PingPong(wait)), peers)
 
 
 def on_family(family: str) -> Iterator[Comparison]:
@@ -127,15 +128,13 @@ def memif(other_build: Path | None) -> Iterator[Comparison]:
             earlier = Perf(f"{work.test} --size {work.size} {via}", other_build)
             peers[reading("the other build", work.figure, earlier)] = (
                 Goal(1.1, at_most=True) if work.figure == LATENCY else Goal(0.9))
-        yield Comparison(work.name, "memif", work.native(link="memif"), peers,
-                         NATIVE if work.test != "read-bw" else None)
+        yield Comparison(work.name, "memif", work.native(link="memif"), peers)
 
 
 def nvme(other_build: Path | None) -> Iterator[Comparison]:
-    writes = Work("", RATE, "write-bw", 4096).native()
-    peers: dict[Reading, Goal | None] = {replace(writes, name="4 KiB WRITEs"): None}
+    peers: dict[Reading, Goal | None] = {replace(PAGE_WRITES.native(), name=PAGE_WRITES.name): None}
     if other_build:
         peers[reading("the other build, on its default link", RATE,
                       NvmeReads(other_build))] = Goal(2)
     yield Comparison("4 KiB NVMe random reads", "fabric",
-                     reading("`rdmadev-nvmf`", RATE, NvmeReads()), peers, NATIVE)
+                     reading("`rdmadev-nvmf`", RATE, NvmeReads()), peers)

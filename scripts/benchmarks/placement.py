@@ -7,12 +7,14 @@ the CPUs is taken before and after each, and only like is compared with like.
 
 import mmap
 import os
+import re
 import statistics
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import BenchError
 from .programs import Figures, Program
@@ -97,3 +99,11 @@ def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int]) -
 def by_placement(samples: list[Sample]) -> dict[str, list[Sample]]:
     return {placement: [sample for sample in samples if sample.placement == placement]
             for placement in ("near", "far")}
+
+
+def median_crossing_ns(samples: list[Sample]) -> float:
+    return statistics.median(ns for sample in samples for ns in sample.crossing_ns)
+
+
+def processor_name() -> str:
+    return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])

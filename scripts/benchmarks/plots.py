@@ -1,13 +1,12 @@
 """Latency and bandwidth against size, on each link and beside UCX."""
 
-import statistics
 from dataclasses import replace
 from pathlib import Path
 
 from . import BenchError, output_of
 from .comparisons import Reading, ucx
 from .goals import Work
-from .placement import Sample, by_placement
+from .placement import Sample, by_placement, median_crossing_ns
 from .programs import BANDWIDTH, LATENCY, Program
 
 SIZES = [8, 128, 1 << 10, 8 << 10, 64 << 10, 1 << 20]
@@ -43,7 +42,7 @@ def draw(folder: Path, samples: list[Sample]) -> None:
                 key=lambda group: len({sample.program for sample in group} & set(programs())))
     if not group:
         raise BenchError("the CPUs moved during every sample")
-    crossing = statistics.median(sample.crossing_ns[0] for sample in group)
+    crossing = median_crossing_ns(group)
     tics = ", ".join(f'"{size if size < 1024 else f"{size >> 10}K"}" {size}' for size in SIZES)
     folder.mkdir(parents=True, exist_ok=True)
     for plot, (_, label, _) in PLOTS.items():

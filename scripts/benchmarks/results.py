@@ -4,8 +4,6 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-LONGEST_TABLE_IN_MANUAL = 12
-
 
 @dataclass(frozen=True)
 class Figure:
@@ -84,24 +82,6 @@ class Table:
             previous = own
         notes = [f"\nNot measured: {note}." for note in self.unmeasured]
         return "\n".join([f"{self.title}:\n", *([markdown(cells)] if self.rows else []), *notes])
-
-    def for_manual(self) -> str:
-        """Without goals and spreads. Of a long table it gives only the range of ratios for each
-        group of rows, which is what their work has before a colon."""
-        if len(self.rows) > LONGEST_TABLE_IN_MANUAL:
-            groups: dict[tuple[str, str], list[float]] = {}
-            for row in self.rows:
-                groups.setdefault((row.work.partition(":")[0], row.peer.name), []).append(row.ratio)
-            return f"{self.title}, as a share of the peer's:\n\n" + markdown([
-                ["Work", "Peer", "Cases", "Least", "Median", "Most"],
-                *([*group, str(len(ratios)),
-                   *(f"{pick:.0%}" for pick in (min(ratios), statistics.median(ratios),
-                                                max(ratios)))]
-                  for group, ratios in groups.items())])
-        return f"{self.title}:\n\n" + markdown([
-            ["Work", "Link", "Unit", "rdmadev", "Peer", "Its figure", "Ratio"],
-            *([row.work, row.link, row.unit, short(row.ours.median), row.peer.name,
-               short(row.peer.median), short(row.ratio)] for row in self.rows)])
 
 
 def markdown(rows: list[list[str]]) -> str:

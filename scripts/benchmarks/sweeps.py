@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .comparisons import Comparison, Reading, reading, size_name, ucx
-from .goals import SEND_LATENCY, WRITE_LATENCY, WRITE_RATE, Work, against_ucx, bulk
-from .programs import (BANDWIDTH, CONNECTIONS, LATENCY, RATE, CmTime, Mpi, Perf, Perftest)
+from .goals import PAGE_WRITES, SEND_LATENCY, WRITE_LATENCY, WRITE_RATE, Work, against_ucx, bulk
+from .programs import BANDWIDTH, CONNECTIONS, LATENCY, CmTime, Mpi, Perf, Perftest
 from .results import Goal
 
 
@@ -43,18 +43,17 @@ def duplex() -> Iterator[Comparison]:
 def atomics() -> Iterator[Comparison]:
     read = Work("", LATENCY, "read-lat", 8).native()
     for comparison in against_ucx(Work("Fetch-and-add latency", LATENCY, "atomic-lat", 8), None):
-        yield replace(comparison, peers={replace(read, name="READ"): None}, column=None)
+        yield replace(comparison, peers={replace(read, name="READ"): None})
 
 
 def keys() -> Iterator[Comparison]:
     """Fast registration and memory windows, once for each message."""
-    writes = Work("", RATE, "write-bw", 4096)
     for family, test, goal in [("mlx5", "reg-bw", Goal(0.5)), ("mlx4", "reg-bw", Goal(0.5)),
                                ("qedr", "reg-bw", Goal(0.5)), ("mlx5", "bind-bw", None),
                                ("mlx4", "bind-bw", None)]:
         yield Comparison(f"{family}: 4 KiB `{test}`", "fabric",
-                         replace(writes, test=test).native(family),
-                         {replace(writes.native(family), name="4 KiB WRITEs"): goal})
+                         replace(PAGE_WRITES, test=test).native(family),
+                         {replace(PAGE_WRITES.native(family), name=PAGE_WRITES.name): goal})
 
 
 def tags() -> Iterator[Comparison]:

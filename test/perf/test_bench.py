@@ -2,7 +2,7 @@
 
 import importlib
 import json
-import runpy
+import re
 import subprocess
 
 import pytest
@@ -22,8 +22,7 @@ def tables(module):
     comparisons, goal = module("comparisons"), module("results").Goal
     latency = comparisons.Comparison(
         "Latency", "fabric", comparisons.reading("ours", "p50_us", "lat"),
-        {comparisons.Reading("peer", "p50_us", ("old", "new")): goal(2, at_most=True, far=3)},
-        comparisons.NATIVE)
+        {comparisons.Reading("peer", "p50_us", ("old", "new")): goal(2, at_most=True, far=3)})
     rate = comparisons.Comparison(
         "Rate", "memif", comparisons.reading("ours", "mmsg_per_s", "rate"),
         {comparisons.reading("wire", "mmsg_per_s", "wire"): goal(1)})
@@ -48,14 +47,73 @@ def test_a_goal_without_samples_is_not_met(tables):
     assert not tables[0].is_good()
 
 
-def test_the_page_gets_figures_and_links_but_no_verdicts(repository, tmp_path, tables):
-    write_into = runpy.run_path(str(repository / "scripts/bench"))["write_into"]
+def cells_of(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]]
+            for line in text.splitlines() if line.startswith("| ") and "---" not in line]
+
+
+@pytest.fixture
+def summarize(module):
+    """Takes samples of the programs "lat" and "rate", and of their peers "ucx" and "wire"."""
+    summary, reading = module("summary"), module("comparisons").reading
+    lines = [summary.Line(work, reading("ours", figure, ours), reading("peer", figure, peer))
+             for work, figure, ours, peer in [("Latency", "p50_us", "lat", "ucx"),
+                                              ("Rate", "mmsg_per_s", "rate", "wire")]]
+    return lambda *samples: summary.tabulate(lines, [
+        summary.Sample(program, {"p50_us": value, "mmsg_per_s": value}, crossing)
+        for program, value, crossing in samples])
+
+
+def test_the_summary_says_which_is_faster_in_each_placement(summarize):
+    table = summarize(("lat", 0.6, NEAR), ("ucx", 0.1, NEAR),
+                      ("rate", 30, NEAR), ("wire", 10, NEAR),
+                      ("lat", 1, FAR), ("ucx", 1.02, FAR), ("rate", 2, FAR), ("wire", 8, FAR),
+                      ("lat", 0.01, MOVED))
+    assert cells_of(str(table)) == [
+        ["Work", "Program", "Peer", "Near cores (105 ns)", "Far cores (390 ns)"],
+        ["Latency", "ours", "peer", "0.6 vs 0.1 µs: 6.0× slower", "1 vs 1.02 µs: the same"],
+        ["Rate", "ours", "peer", "30 vs 10 M/s: 3.0× faster", "2 vs 8 M/s: 4.0× slower"]]
+    assert table.is_good()
+
+
+def test_the_summary_hides_no_line_that_lacks_samples(summarize):
+    table = summarize(("lat", 1, FAR), ("ucx", 2, FAR), ("wire", 8, FAR))
+    assert [row[3:] for row in cells_of(str(table))] == [
+        ["Far cores (390 ns)"], ["1 vs 2 µs: 2.0× faster"], ["no sample"]]
+    assert not table.is_good()
+
+
+def test_the_page_gets_the_summary_and_no_goals(module, tmp_path, tables, summarize):
     page = tmp_path / "page.md"
-    page.write_text("a\n<!-- near -->\n<!-- end -->\nb\n<!-- far -->\nkept\n<!-- end -->\n")
-    write_into(page, tables[0])
-    assert page.read_text() == (f"a\n<!-- near -->\n{tables[0].for_manual()}\n\n<!-- end -->\nb\n"
-                                "<!-- far -->\nkept\n<!-- end -->\n")
-    assert "| Latency | fabric | µs   | 0.3 (1.5×) | peer | 0.2        |\n" in page.read_text()
+    before = "a\n<!-- summary -->\nold\n<!-- end -->\nb\n<!-- guest -->\nkept\n<!-- end -->\n"
+    page.write_text(before)
+    for table in (*tables, summarize(("lat", 1, MOVED))):
+        module("manual").write_into(page, table)
+    assert page.read_text() == before
+    summary = summarize(("lat", 1, FAR), ("ucx", 2, FAR))
+    module("manual").write_into(page, summary)
+    assert page.read_text() == before.replace("old\n", f"{summary}\n\n")
+
+
+def test_the_page_gets_the_whole_range_of_instruction_counts(module):
+    results = module("results")
+    table = results.Table("instructions", "Instructions", [
+        results.Row(f"mlx5 {style}: shape {count}", "each", results.Figure.of("", [count + more]),
+                    results.Figure.of("libmlx5", [100]))
+        for style, more in [("extended", 2), ("native", 0), ("classic", 1)]
+        for count in (200, 30, 60)])
+    assert cells_of(module("manual").instructions(table)) == [
+        ["Driver", "Peer", "Cases", "Native", "Classic", "Extended"],
+        ["mlx5", "libmlx5", "3", "60% (30% to 200%)", "61% (31% to 201%)", "62% (32% to 202%)"]]
+
+
+def test_the_page_has_a_place_for_each_table_and_the_summarys_lines(module, monkeypatch):
+    monkeypatch.setattr(module("comparisons"), "ucx_programs", lambda: ["ucx_perftest"])
+    manual = module("manual")
+    places = dict(re.findall(r"<!-- (\w+) -->\n(.*?)<!-- end -->", manual.PAGE.read_text(), re.S))
+    assert places.keys() == manual.SECTIONS.keys()
+    assert [row[:3] for row in cells_of(places["summary"])[1:]] == [
+        [line.work, line.ours.name, line.peer.name] for line in module("summary").lines()]
 
 
 def test_a_program_that_fails_does_not_end_the_run(module, monkeypatch, capsys):
