@@ -20,7 +20,7 @@ set xlabel "Bytes in a message"
 set xtics ({tics})
 set xrange [{first}:{last}]
 set grid
-set key top left
+set key below
 """
 
 
