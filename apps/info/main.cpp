@@ -28,44 +28,72 @@ Specs cards_among(Specs specs) {
   return specs;
 }
 
+// A device's name and an error's text may hold any bytes.
+void print_json(const Json& document) {
+  fmt::print("{}\n", document.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
+void print_list(bool as_json) {
+  Json devices = Json::array();
+  for (const rdmadev_listing& device : list_devices()) {
+    if (as_json) {
+      devices.push_back(
+          {{"hca_id", std::string{device.name}}, {"driver", std::string{device.driver}}});
+    } else {
+      fmt::print("{:16}{}\n", device.name, device.driver);
+    }
+  }
+  if (as_json) {
+    print_json({{"devices", devices}});
+  }
+}
+
 // The cards, or the emulators on a machine that has none.
-Specs default_devices() {
+Specs default_devices(std::FILE* remarks) {
   Specs all;
   for (const rdmadev_listing& device : list_devices()) {
     all.emplace_back(device.name);
   }
   const Specs cards = cards_among(all);
   if (cards.empty()) {
-    fmt::print("There is no card that rdmadev has a driver for, only its emulators.\n\n");
+    fmt::print(remarks, "There is no card that rdmadev has a driver for, only its emulators.\n\n");
   }
   return cards.empty() ? all : cards;
 }
 
-bool lacks_its_firmware(const std::string& emulator) {
+bool lacks_its_firmware(const std::string& emulator, std::FILE* remarks) {
   rdmadev_device* device = nullptr;
   const int status = rdmadev_open(emulator.c_str(), &device);
   if (status == 0) {
     rdmadev_close(device);
   } else if (status == -ENOENT) {
-    fmt::print("Leaving out {}, which needs its firmware file; --dev {} says more.\n\n", emulator,
-               emulator);
+    fmt::print(remarks, "Leaving out {}, which needs its firmware file; --dev {} says more.\n\n",
+               emulator, emulator);
   }
   return status == -ENOENT;
 }
 
-bool print_devices(const Specs& specs) {
-  bool all_opened = true;
+bool print_devices(const Specs& specs, bool as_json) {
+  Json document = {{"devices", Json::array()}, {"errors", Json::array()}};
   for (const std::string& spec : specs) {
     try {
       app::Device device(spec);
-      fmt::print("{}\n", app::describe(device));
+      await_link_of_card(stderr, device, std::chrono::seconds{10});
+      if (as_json) {
+        document["devices"].push_back(app::describe_as_json(device));
+      } else {
+        fmt::print("{}\n", app::describe(device));
+      }
       device.close();
     } catch (const std::runtime_error& failure) {
       fmt::print(stderr, "rdmadev-info: {}\n", failure.what());
-      all_opened = false;
+      document["errors"].push_back({{"dev", spec}, {"error", failure.what()}});
     }
   }
-  return all_opened;
+  if (as_json) {
+    print_json(document);
+  }
+  return document["errors"].empty();
 }
 
 bool run(int argc, char** argv) {
@@ -90,6 +118,8 @@ bool run(int argc, char** argv) {
   auto* qualifies = parser.add_flag("--qualify")
                         ->description("Check, bring up, test and measure one device, into a report")
                         ->excludes(list, check);
+  bool as_json = false;
+  parser.add_flag("--json", as_json, "Print one JSON object")->excludes(report, qualifies);
   unsigned time_limit = 300;
   parser.add_option("--timeout", time_limit, "Give up on a step or a test of --qualify (300)")
       ->type_name("SECONDS")
@@ -99,34 +129,41 @@ bool run(int argc, char** argv) {
     if (*qualifies && specs.size() != 1) {
       app::fail("--qualify takes one --dev; --list names the devices");
     }
+    path = path.empty() ? "rdmadev-report.txt" : path;
+    if (*qualifies || *report) {
+      check_report_path(path, specs);
+    }
   });
-  path = path.empty() ? "rdmadev-report.txt" : path;
 
   if (*qualifies) {
     return qualify({specs.front(), path, eal_words, std::chrono::seconds{time_limit}});
   }
   if (*list) {
-    for (const rdmadev_listing& device : list_devices()) {
-      fmt::print("{:16}{}\n", device.name, device.driver);
-    }
+    print_list(as_json);
     return true;
   }
+  std::FILE* const remarks = as_json ? stderr : stdout;
   const bool is_named = !specs.empty();
   if (!is_named) {
-    specs = default_devices();
+    specs = default_devices(remarks);
   }
   const Specs cards = cards_among(specs);
   const Findings findings = *check || *report ? check_machine(cards) : Findings{};
   if (*check) {
-    fmt::print("{}Problems for a card: {}\n", findings.text, findings.problems);
+    if (as_json) {
+      print_json(findings.json);
+    } else {
+      fmt::print("{}Problems for a card: {}\n", findings.text, findings.problems);
+    }
     return findings.problems == 0;
   }
   const app::Eal eal({.program = "rdmadev-info", .words = eal_words, .devices = specs});
   if (!is_named && cards.empty()) {
-    std::erase_if(specs, lacks_its_firmware);
+    std::erase_if(specs,
+                  [&](const std::string& spec) { return lacks_its_firmware(spec, remarks); });
   }
   if (!*report) {
-    return print_devices(specs);
+    return print_devices(specs, as_json);
   }
   const bool passed = write_report(path, findings.text, specs);
   fmt::print("Wrote {}. It holds the devices' MAC and IP addresses.\n", path);

@@ -69,19 +69,29 @@ class Checker {
  public:
   void check_host() {
     findings.text += "This machine\n";
+    findings.json = {{"problems", 0}, {"machine", Json::array()}, {"cards", Json::array()}};
+    section_ = &findings.json["machine"];
     check_memlock();
     const uint64_t mib = free_hugepage_mib("/sys/kernel/mm");
     note("hugepages", fmt::format("{} MiB free", mib), mib >= wanted_mib,
          fmt::format("sudo dpdk-hugepages.py --setup 1G   # a card wants {} MiB", wanted_mib));
+    add_fact("free_mib", mib);
   }
 
   void check_card(const SysfsFunction& card, bool may_lack_iommu) {
     findings.text +=
         fmt::format("{} ({:04x}:{:04x})\n", card.address, card.id.vendor, card.id.device);
+    Json& cards = findings.json["cards"];
+    cards.push_back({{"address", card.address},
+                     {"vendor_id", card.id.vendor},
+                     {"vendor_part_id", card.id.device},
+                     {"findings", Json::array()}});
+    section_ = &cards.back()["findings"];
     check_sharing(card);
     const bool has_group = !card.iommu_group.empty();
     if (card.has_iommu()) {
       note("IOMMU", "group " + card.iommu_group);
+      add_fact("group", std::stoul(card.iommu_group));
       check_group(card);
     } else if (may_lack_iommu) {
       check_noiommu_mode();
@@ -115,13 +125,23 @@ class Checker {
   void note(std::string_view topic, std::string_view state, bool good = true,
             std::string_view remedy = {}) {
     findings.text += fmt::format("  {:9}{}: {}\n", good ? "ok" : "PROBLEM", topic, state);
+    section_->push_back({{"topic", topic},
+                         {"ok", good},
+                         {"state", state},
+                         {"mend", good ? Json{} : Json(remedy)},
+                         {"notes", Json::array()}});
     if (!good) {
       findings.text += fmt::format("           mend: {}\n", remedy);
-      ++findings.problems;
+      findings.json["problems"] = ++findings.problems;
     }
   }
 
-  void explain(std::string_view text) { findings.text += fmt::format("           {}\n", text); }
+  // These two add to the last note. A fact is a number that its text holds, for scripts.
+  void explain(std::string_view text) {
+    findings.text += fmt::format("           {}\n", text);
+    section_->back()["notes"].push_back(text);
+  }
+  void add_fact(const std::string& key, Json value) { section_->back()[key] = std::move(value); }
 
   void check_noiommu_mode() {
     note("IOMMU", "none, as noiommu=1 allows");
@@ -159,10 +179,12 @@ class Checker {
     getrlimit(RLIMIT_MEMLOCK, &limit);
     if (limit.rlim_cur == RLIM_INFINITY || has_capability(CAP_IPC_LOCK)) {
       note("memlock", "unlimited");
+      add_fact("limit_kib", nullptr);
       return;
     }
     note("memlock", fmt::format("{} KiB", limit.rlim_cur >> 10), limit.rlim_cur >> 20 >= wanted_mib,
          "sudo prlimit --memlock=unlimited --pid $$   # VFIO locks all that a card can reach");
+    add_fact("limit_kib", limit.rlim_cur >> 10);
   }
 
   void check_sharing(const SysfsFunction& card) {
@@ -179,6 +201,7 @@ class Checker {
           false,
           fmt::format("use one of them, or: echo 0 | sudo tee /sys/bus/pci/devices/{}/sriov_numvfs",
                       card.address));
+      add_fact("virtual_functions", card.virtual_functions);
     }
   }
 
@@ -239,6 +262,8 @@ class Checker {
     const uint64_t mib = free_hugepage_mib(node_folder(node));
     note("NUMA", fmt::format("{} MiB of hugepages free on its node {}", mib, node),
          mib >= wanted_mib, fmt::format("sudo dpdk-hugepages.py --node {} --reserve 1G", node));
+    add_fact("node", node);
+    add_fact("free_mib", mib);
     std::string cpus;
     // A node of memory alone has none.
     if (std::ifstream(node_folder(node) + "/cpulist") >> cpus) {
@@ -249,6 +274,8 @@ class Checker {
           allowed, fmt::format("taskset -cp {} $$", cpus));
     }
   }
+
+  Json* section_ = nullptr;  // the findings of the machine, or of the card that is being checked
 };
 
 }  // namespace

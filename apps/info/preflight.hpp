@@ -1,13 +1,17 @@
 // Whether this machine and this user are ready for a card. It only reads.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 
 namespace info {
 
+using Json = nlohmann::ordered_json;
+
 struct Findings {
   std::string text;
+  Json json;  // the same findings; docs/operating.md lists the keys
   unsigned problems = 0;
 };
 

@@ -27,6 +27,13 @@ std::string find_program(const std::string& name, const std::string& folder_in_b
   return !exists(here / name) && exists(built) ? built.lexically_normal() : here / name;
 }
 
+// For a command that the user will paste into a shell.
+std::string shell_word(const std::string& text) {
+  return std::regex_match(text, std::regex(R"([\w,=./:+-]+)"))
+             ? text
+             : "'" + std::regex_replace(text, std::regex("'"), R"('\'')") + "'";
+}
+
 // Follows GoogleTest's output over the runs that it takes to get through the suite.
 class SuiteTally {
  public:
@@ -110,13 +117,30 @@ class Qualifier {
     file_.add(verdict);
     file_.end_section();
     tell(fmt::format("{}: {}", name, verdict));
+    for (const std::string& line : std::exchange(causes_, {})) {
+      if (!failure.empty()) {
+        tell("  " + line);
+      }
+    }
     all_passed_ = all_passed_ && failure.empty();
   }
 
-  // Copies its output to the report.
+  // Puts a line of a step's output in the report, and keeps it for the summary if it names a
+  // failure.
+  void copy_line(const std::string& line) {
+    constexpr size_t most_causes = 12;
+    static const std::regex cause(R"(PROBLEM |mend: |rdmadev-\w+: |(self-test \w+: )?FAILED: )");
+    file_.add(line);
+    const std::string text = line.substr(std::min(line.find_first_not_of(' '), line.size()));
+    if (causes_.size() < most_causes &&
+        std::regex_search(text, cause, std::regex_constants::match_continuous)) {
+      causes_.push_back(text);
+    }
+  }
+
   StepEnd record(std::function<int()> work) {
     const auto copy = [&](const std::string& line) {
-      file_.add(line);
+      copy_line(line);
       return false;
     };
     return run_step({std::move(work), copy, job_.time_limit});
@@ -149,7 +173,7 @@ class Qualifier {
       } else if (line.starts_with(key)) {
         emulator_keys_ += "," + line.substr(key.size());
       } else {
-        file_.add(line.starts_with("== ") ? "--" + line.substr(2) : line);
+        copy_line(line.starts_with("== ") ? "--" + line.substr(2) : line);
       }
       return false;
     };
@@ -167,8 +191,8 @@ class Qualifier {
 
   std::string replay_spec() const {
     const bool has_comma = job_.path.find(',') != std::string::npos;
-    return fmt::format("emu_mlx5{},model_file={}", emulator_keys_,
-                       has_comma ? "[" + job_.path + "]" : job_.path);
+    return shell_word(fmt::format("emu_mlx5{},model_file={}", emulator_keys_,
+                                  has_comma ? "[" + job_.path + "]" : job_.path));
   }
 
   // After a crash or a hang it starts again, without the cases that have begun. Those that only an
@@ -176,7 +200,7 @@ class Qualifier {
   void run_conformance() {
     SuiteTally tally;
     const auto follow = [&](const std::string& line) {
-      file_.add(line);
+      copy_line(line);
       return tally.read(line);
     };
     file_.begin_section("conformance");
@@ -227,6 +251,7 @@ class Qualifier {
   QualifyFile file_;
   Words model_;
   std::string emulator_keys_;
+  Words causes_;  // of the step that is running
   Words summary_;
   bool all_passed_ = true;
 };

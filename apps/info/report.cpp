@@ -5,24 +5,36 @@
 #include <sys/utsname.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "apps/common/describe.hpp"
 #include "apps/common/failure.hpp"
 #include "apps/info/self_test.hpp"
+#include "lib/base/device_args.hpp"
 
 namespace info {
-namespace {
 
-// A card's link takes seconds to come back from the reset.
-void await_link_of_card(std::FILE* out, const app::Device& device) try {
+void await_link_of_card(std::FILE* out, const app::Device& device,
+                        std::chrono::seconds patience) try {
   if (device.info().doorbell == RDMADEV_DOORBELL_MMIO) {
-    device.await_link(std::chrono::seconds{30});
+    device.await_link(patience);
   }
 } catch (const std::runtime_error& failure) {
   fmt::print(out, "{}\n", failure.what());
 }
 
-}  // namespace
+void check_report_path(const std::string& path, std::span<const std::string> specs) {
+  for (const std::string& spec : specs) {
+    // Opening the device will name any mistake in its keys.
+    auto keys = rdmadev::DeviceArgs::parse(spec).value_or(rdmadev::DeviceArgs{});
+    for (const std::string& model : keys.take_all("model_file")) {
+      if (std::error_code absent; std::filesystem::equivalent(model, path, absent)) {
+        app::fail("the new report would replace {}, which is the model: give --report another name",
+                  path);
+      }
+    }
+  }
+}
 
 std::string describe_system() {
   utsname system{};
@@ -35,7 +47,7 @@ bool report_device(std::FILE* out, const std::string& spec) {
   try {
     fmt::print(out, "\n== {}: bring-up\n", spec);
     app::Device device(spec);
-    await_link_of_card(out, device);
+    await_link_of_card(out, device, std::chrono::seconds{30});
     fmt::print(out, "\n== {}: capabilities\n{}", spec, app::describe(device));
     fmt::print(out, "\n== {}: self-test\n", spec);
     const bool passed = run_self_test(device, out);

@@ -34,7 +34,7 @@ constexpr size_t longest_line = 4096;
   try {
     status = step.work();
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
+    std::fprintf(stderr, "rdmadev-info: %s\n", error.what());
   }
   std::fflush(stdout);
   _exit(status);

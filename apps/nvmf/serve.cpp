@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "apps/common/device.hpp"
 #include "apps/common/eal.hpp"
 #include "apps/nvmf/idler.hpp"
 #include "apps/nvmf/options.hpp"
@@ -163,6 +164,9 @@ int serve(const Options& options) {
   std::vector<rdmadev_device*> devices;
   for (const std::string& spec : options.serve->devices) {
     devices.push_back(owners.emplace_back(rdmadev::open(spec.c_str())).get());
+  }
+  if (std::ranges::any_of(options.serve->devices, app::allows_no_iommu)) {
+    Mapping::use_hugepages();
   }
   Target target(devices, {options.serve->subsystems, options.port, lcores, log_line,
                           options.type_of_service});

@@ -1,4 +1,4 @@
-// Ordinary memory, outside the EAL's heap.
+// Memory that grows with the configuration. As a rule it is ordinary, and outside the EAL's heap.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,14 @@ class Mapping {
   Mapping(const Mapping&) = delete;
   ~Mapping();
 
+  // For a card behind no IOMMU: from now on each comes from the EAL's hugepages.
+  static void use_hugepages();
+
   std::span<std::byte> bytes() const { return bytes_; }
 
  private:
   std::span<std::byte> bytes_;
+  bool is_from_eal_;
 };
 
 }  // namespace nvmf

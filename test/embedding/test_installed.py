@@ -154,6 +154,12 @@ def test_each_program_runs_and_has_its_options_in_a_manual_page(installed):
         assert options and [option for option in options if option not in page] == []
 
 
+def test_qualify_finds_its_programs(installed, tmp_path):
+    output = output_of(installed.prefix / "bin/rdmadev-info", "--qualify", "--dev", "emu_mlx5",
+                       cwd=tmp_path, env={"GTEST_TOTAL_SHARDS": "50", "GTEST_SHARD_INDEX": "0"})
+    assert "conformance: passed" in output and output.count("benchmark") == 5
+
+
 def test_the_launcher_finds_its_libraries(installed):
     assert "rdmadev0" in output_of(installed.prefix / "bin/rdmadev-run", "--dev",
                                    "emu_mlx5,cable=none", "--", "ibv_devices")

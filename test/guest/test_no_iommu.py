@@ -37,6 +37,13 @@ WATCH_A_DEATH = f"""
     echo 0 >events/kprobes/enable
     cat trace"""
 
+NVME = f"""
+    rdmadev-nvmf serve --dev {CARD} --nqn nqn.2026-01.test:ram --ram 8M --allow-any-host >target &
+    until grep -q listening target; do kill -0 $!; sleep 0.2; done
+    rdmadev-nvmf bench --dev $HCA1,noiommu=1,ip=192.0.2.2/24 --peer 192.0.2.1 \\
+        --nqn nqn.2026-01.test:ram --rw randwrite --bs 64K --depth 4 --ios 40 --verify --json
+    kill $!; wait $!"""
+
 PING_PONG = f"""
     rdmadev-run --dev {CARD} -- ibv_rc_pingpong -g 0 -n 20 >server 2>&1 &
     until grep -q :4853 /proc/net/tcp /proc/net/tcp6; do kill -0 $!; sleep 0.2; done
@@ -80,6 +87,7 @@ def machine(guest, module):
         "mlx4": f"{WRITE} $HCA2,noiommu=1,ip=192.0.2.3/24 --cm",
         "drop-in refused": f"rdmadev-run --dev {CARD} -- ibv_rc_pingpong -g 0",
         "drop-in": f"export GLIBC_TUNABLES=glibc.malloc.hugetlb=2{PING_PONG}",
+        "nvme": NVME,
         "qualify": f"rdmadev-info --qualify --dev {CARD}",
         "leftovers": LEFTOVERS,
     }, "mlx5:vfio", "mlx5:vfio", "mlx4:vfio", options=["--no-iommu", "--numa-nodes=2"],
@@ -130,6 +138,11 @@ def test_a_connection_carries_data(machine, family):
 
 def test_an_unmodified_program_runs_with_its_heap_in_hugepages(machine):
     assert "20 iters" in machine["drop-in"].output()
+
+
+def test_the_nvme_target_serves_from_ram(machine):
+    result = json.loads(machine["nvme"].output())
+    assert (result["ios"], result["errors"]) == (40, 0) and result["verified"]
 
 
 def test_the_card_qualifies(machine):

@@ -1,5 +1,6 @@
 """rdmadev-info, on emulators and on a card behind VFIO."""
 
+import json
 import re
 import subprocess
 
@@ -31,8 +32,44 @@ def test_it_shows_the_ports_settings_and_pause_counters(info):
     assert dict(re.findall(r"^ *(\S+): +(.*)$", run.stdout, re.M)).items() >= {
         "speed": "25000 Mb/s", "allowed_speeds": "25000", "autoneg": "on", "fec": "off",
         "active_fec": "off", "pfc": "3,4", "global_pause": "off", "trust": "dscp",
-        "dscp_map": "0-7:0 8-15:1 16-23:2 24-25:3 26:4 27-31:3 32-39:4 40-47:5 48-55:6 56-62:7 63:0",
+        "dscp_map": "0-7:0 8-15:1 16-23:2 24-25:3 26:4 27-31:3 32-39:4 40-47:5 48-55:6 56-62:7 "
+                    "63:0",
         "rx_pause_ctrl_phy": "0", "rx_prio0-7_pause": "0 0 0 0 0 0 0 0"}.items()
+
+
+@pytest.mark.parametrize("spec", ["emu_mlx5,mac=02:00:00:00:00:07", "emu_mlx4,link=ib"])
+def test_json_has_a_key_for_each_row(info, spec):
+    rows = dict(re.findall(r"^ *(\S+): +(.*)$", info("--dev", spec).stdout, re.M))
+    device, = json.loads(info("--json", "--dev", spec).stdout)["devices"]
+    assert list(device) == [name.replace("0-7", "") for name in rows] + ["gids"]
+    numbers = {name: int(text) for name, text in rows.items() if text.isdigit()}
+    assert len(numbers) > 15 and device.items() >= numbers.items()
+    assert device["capabilities"] == rows["capabilities"].split()
+
+
+def test_json_gives_values_and_not_their_text(info):
+    run = info("--log-level=lib.rdmadev:debug", "--", "--json", "--dev",
+               "emu_mlx5,ip=192.0.2.7/24,pfc=[3,4],dscp_map=26:5,speed=25000,bf=0")
+    device, = json.loads(run.stdout)["devices"]
+    assert device.items() >= {
+        "vendor_id": 0x15b3, "state": "PORT_ACTIVE", "speed": 25000,
+        "allowed_speeds": [25000], "autoneg": True, "pfc": {"rx": [3, 4], "tx": [3, 4]},
+        "global_pause": {"rx": False, "tx": False}, "rx_prio_pause": [0] * 8,
+        "dscp_map": [5 if dscp == 26 else dscp // 8 for dscp in range(64)]}.items()
+    assert device["blueflame"]["max_bytes"] == 0 and device["blueflame"]["why_not"]
+    assert device["gids"][0] == {"index": 0, "gid": "192.0.2.7", "roce_version": 2}
+
+
+def test_json_is_whole_whatever_fails(info, build, monkeypatch, tmp_path):
+    run = subprocess.run([build / "apps/info/rdmadev-info", "--json", "--dev", b'emu_"\\\xff',
+                          "--dev", "emu_mlx5"], capture_output=True, timeout=120, check=False)
+    document = json.loads(run.stdout)
+    assert run.returncode == 1 and document["errors"][0]["dev"] == 'emu_"\\\ufffd'
+    assert [device["hca_id"] for device in document["devices"]] == ["emu_mlx5"]
+    monkeypatch.setenv("RDMADEV_FIRMWARE", str(tmp_path))
+    assert json.loads(info("--json").stdout)["devices"]
+    assert {"hca_id": "emu_qedr", "driver": "qedr"} in json.loads(
+        info("--list", "--json").stdout)["devices"]
 
 
 def test_with_no_options_it_needs_no_firmware_file(info, monkeypatch, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -9,7 +10,7 @@ import pytest
 
 REPORT = "rdmadev-report.txt"
 
-# Stands in for the suite and for the benchmarks. It obeys the filter, and prints as GoogleTest does.
+# Stands in for the suite and the benchmarks. It obeys the filter, and prints as GoogleTest does.
 MOCK = """#!/bin/bash
 [[ $0 == *perf ]] && { [ "$1" != send-lat ] || kill -ABRT $$; echo "measured $1"; exit; }
 for case in $CASES; do
@@ -20,7 +21,7 @@ for case in $CASES; do
     *Hangs) exec sleep 1000 ;;
     *Fails) echo "[  FAILED  ] $case, where GetParam() = 1 (0 ms)"; status=1 ;;
     *Skips) echo "[  SKIPPED ] $case (0 ms)" ;;
-    *Chatters) yes == model | head -n 450000; echo "[       OK ] $case (0 ms)" ;;
+    *Chatters) yes "== model$(printf %200s)" | head -n 25000; echo "[       OK ] $case (0 ms)" ;;
     *) echo "[       OK ] $case (0 ms)" ;;
   esac
 done
@@ -42,7 +43,8 @@ def settings(report):
 
 
 def replay_spec(output):
-    return re.search(r"takes on this card with: --dev (.*)", output)[1]
+    spec, = shlex.split(re.search(r"takes on this card with: --dev (.*)", output)[1])
+    return spec
 
 
 def verdicts(report):
@@ -54,7 +56,8 @@ def capabilities(report):
     """What the driver makes of the card, apart from its place and its addresses."""
     rows = dict(re.findall(r"^ +(\w+): +(.*)$", sections(report)["bring-up"], re.M))
     return {name: value for name, value in rows.items()
-            if name.startswith(("max_", "fw_", "vendor_", "capabilities", "link_layer"))}
+            if name.startswith(("max_", "fw_", "vendor_", "capabilities", "link_layer",
+                                "active_mtu", "allowed_speeds", "trust", "fec"))}
 
 
 @pytest.fixture
@@ -90,10 +93,10 @@ def test_every_step_runs_and_is_recorded(info, tmp_path):
     assert "65536" in report["benchmark write-bw --size 64K"]
 
 
-@pytest.mark.parametrize("keys", ["model=cx4lx,issi=0", "model=cx6dx,bf=0,umr=limited",
+@pytest.mark.parametrize("keys", ["model=cx4lx,issi=0,mtu=1500", "model=cx6dx,bf=0,umr=limited",
                                   "model=vf", "model=vf,link=ib"])
 def test_a_replay_describes_itself_as_the_card_did(mocked, tmp_path, keys):
-    card, replay, other = (tmp_path / name for name in ("a card, saved", "replay", "other"))
+    card, replay, other = (tmp_path / name for name in ("a card's, saved", "replay", "other"))
     spec = replay_spec(mocked(f"emu_mlx5,{keys}", "--report", card).stdout)
     card.write_bytes(card.read_bytes().replace(b"\n", b"\r\n"))
     mocked(spec, "--report", replay)
@@ -102,9 +105,25 @@ def test_a_replay_describes_itself_as_the_card_did(mocked, tmp_path, keys):
     assert capabilities(card) == capabilities(replay) != capabilities(other)
 
 
+def test_a_replay_has_the_cards_registers_for_priorities_and_fec(mocked, info, tmp_path):
+    (tmp_path / "card").write_text("qcam.qpts=0\npplm.fec_override_cap_100g=0x3\n")
+    spec = replay_spec(mocked("emu_mlx5,model_file=card").stdout)
+    assert "needs the registers QPTS" in info("--dev", f"{spec},trust=dscp").stderr
+    assert re.search(r"active_fec: +baser", info("--dev", f"{spec},fec=baser").stdout)
+
+
+@pytest.mark.parametrize("words", [["--qualify"], ["--report"], ["--report", f"./{REPORT}"]])
+def test_a_replay_does_not_write_over_its_model(info, tmp_path, words):
+    (tmp_path / REPORT).write_text("function.device_id=0x1015\n")
+    run = info(*words, "--dev", f"emu_mlx5, model_file = [{REPORT}]")
+    assert run.returncode == 2 and "give --report another name" in run.stderr
+    assert (tmp_path / REPORT).read_text() == "function.device_id=0x1015\n"
+
+
 def test_a_failed_bring_up_leaves_a_model_and_ends_nothing(mocked, info, tmp_path):
     run = mocked("emu_mlx5,model=cx7,fail=init_hca")
     assert run.returncode == 1 and "bring-up: FAILED" in run.stdout
+    assert re.search(r"^  FAILED: .*INIT_HCA failed", run.stdout, re.M)
     assert "benchmark read-bw --size 64K --verify: passed" in run.stdout
     assert re.search(r"INIT_HCA failed.*syndrome", sections(tmp_path / REPORT)["bring-up"])
     assert re.search(r"fw_ver: +28\.", info("--dev", replay_spec(run.stdout)).stdout)
@@ -138,7 +157,7 @@ def test_a_suite_that_gets_nowhere_has_failed(mocked, cases, verdict):
 
 def test_a_missing_program_is_a_failed_step(mocked, tmp_path):
     (tmp_path / "rdmadev-conformance").unlink()
-    assert "conformance: FAILED" in mocked("emu_mlx5").stdout
+    assert re.search(r"conformance: FAILED.*\n.*cannot run", mocked("emu_mlx5").stdout)
     assert "cannot run" in sections(tmp_path / REPORT)["conformance"]
 
 

@@ -1,5 +1,6 @@
 """rdmadev-info --check on virtual functions, in a sysfs that the test makes."""
 
+import json
 import re
 import subprocess
 
@@ -20,12 +21,14 @@ class Machine:
         for name, target in links.items():
             (folder / name).symlink_to(f"../{target}")
 
+    def run(self, *words):
+        script = 'mount --bind "$0" /sys/bus/pci/devices && exec "$@"'
+        return subprocess.run(["unshare", "-rm", "sh", "-c", script, self.devices, self.program,
+                               *words], capture_output=True, text=True, timeout=60, check=False)
+
     def check(self, address):
         """{topic: (verdict, state)}, and the whole text."""
-        script = 'mount --bind "$0" /sys/bus/pci/devices && exec "$@"'
-        run = subprocess.run(["unshare", "-rm", "sh", "-c", script, self.devices, self.program,
-                              "--check", "--dev", address],
-                             capture_output=True, text=True, timeout=60, check=False)
+        run = self.run("--check", "--dev", address)
         rows = re.findall(r"^  (ok|PROBLEM) +(\w+): (.*)", run.stdout, re.M)
         assert rows, run.stderr
         return {topic: (verdict, state) for verdict, topic, state in rows}, run.stdout
@@ -61,3 +64,20 @@ def test_a_physical_function_must_stay_with_the_kernel_while_it_has_virtual_ones
     rows, _ = machine.check(PF)
     assert rows["function"] == (
         "PROBLEM", "it has 4 virtual functions, which need its kernel driver")
+
+
+def test_json_has_the_same_findings(machine):
+    machine.add(PF, {"driver": "mlx5_core"}, device="0x101d", sriov_numvfs=4)
+    run = machine.run("--check", "--json", "--dev", PF)
+    document, (_, text) = json.loads(run.stdout), machine.check(PF)
+    card, = document["cards"]
+    findings = document["machine"] + card["findings"]
+    assert [("ok" if one["ok"] else "PROBLEM", one["topic"]) for one in findings] == re.findall(
+        r"^  (ok|PROBLEM) +(\w+):", text, re.M)
+    assert [one["mend"] for one in findings if one["mend"]] == re.findall(r"mend: (.*)", text)
+    assert (run.returncode, document["problems"]) == (1, text.count("PROBLEM"))
+    assert (card["address"], card["vendor_part_id"]) == (PF, 0x101d)
+    by_topic = {one["topic"]: one for one in findings}
+    assert by_topic["function"]["virtual_functions"] == 4
+    assert by_topic["hugepages"]["state"] == f"{by_topic['hugepages']['free_mib']:d} MiB free"
+    assert "noiommu=1" in by_topic["IOMMU"]["notes"][0]

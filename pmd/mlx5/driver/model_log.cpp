@@ -78,6 +78,9 @@ void log_ethernet_port(Firmware& firmware, const Capabilities& caps) {
                                 firmware, hw::CapabilityType::ethernet_offloads));
   }
   log_section("ptys", query_link_modes(firmware));
+  if (caps[hw::CmdHcaCap::qcam_reg] != 0) {
+    log_section("qcam", query_register<hw::QcamReg>(firmware, hw::RegisterId::qcam));
+  }
 }
 
 }  // namespace
@@ -116,7 +119,11 @@ void log_model_of_function(Firmware& firmware, PciId id, uint32_t issi) {
 void log_model_of_port(Firmware& firmware, const Capabilities& caps) {
   using Vport = hw::HcaVportContext;
   if (caps[hw::CmdHcaCap::pcam_reg] != 0) {
-    log_section("pcam", query_register<hw::PcamReg>(firmware, hw::RegisterId::pcam));
+    const auto features = query_register<hw::PcamReg>(firmware, hw::RegisterId::pcam);
+    log_section("pcam", features);
+    if (caps.is_ethernet() && features && features->view().get<bool>(hw::PcamReg::pplm)) {
+      log_section("pplm", query_register<hw::PplmReg>(firmware, hw::RegisterId::pplm));
+    }
   }
   if (caps.is_ethernet()) {
     log_ethernet_port(firmware, caps);
@@ -125,5 +132,7 @@ void log_model_of_port(Firmware& firmware, const Capabilities& caps) {
                 {Vport::has_smi, Vport::grh_required, Vport::sm_lid});
   }
 }
+
+void log_model_of_mtu(uint32_t mtu) { log_emulator_key(fmt::format("mtu={}", mtu)); }
 
 }  // namespace rdmadev::mlx5

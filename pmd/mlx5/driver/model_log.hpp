@@ -13,4 +13,7 @@ void log_model_of_function(Firmware& firmware, PciId id, uint32_t issi);
 // After INIT_HCA.
 void log_model_of_port(Firmware& firmware, const Capabilities& caps);
 
+// Of an Ethernet port. A card's default is not the emulator's.
+void log_model_of_mtu(uint32_t mtu);
+
 }  // namespace rdmadev::mlx5

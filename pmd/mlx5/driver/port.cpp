@@ -6,6 +6,7 @@
 
 #include "pmd/mlx5/driver/fec.hpp"
 #include "pmd/mlx5/driver/link_modes.hpp"
+#include "pmd/mlx5/driver/model_log.hpp"
 #include "pmd/mlx5/driver/nic_vport.hpp"
 #include "pmd/mlx5/driver/priorities.hpp"
 
@@ -59,6 +60,9 @@ Result<> Port::start_infiniband(const Settings& settings) {
 }
 
 Result<> Port::start_ethernet(const Settings& settings) {
+  if (settings.log_model) {
+    log_model_of_mtu(settings.ethernet_mtu);
+  }
   if (settings.roce_version == 1) {
     return fail(EOPNOTSUPP, "the mlx5 driver speaks only RoCE v2");
   }

@@ -5,14 +5,16 @@
 #include "pmd/mlx5/driver/frame_steering.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/nic_vport.hpp"
+#include "pmd/mlx5/driver/priorities.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
 
-// An SQ's context repeats the vport's demand, on cards that leave the choice to the vport.
-Result<uint32_t> query_inline_mode(Firmware& firmware) {
+// An SQ's context repeats the vport's demand, on cards that leave the choice to the vport. A port
+// that trusts DSCP needs the IP header too: Linux's mlx5e_params_calc_trust_tx_min_inline_mode().
+Result<hw::InlineMode> query_inline_mode(Firmware& firmware, const PortFeatures& features) {
   using Offloads = hw::PerProtocolNetworkingOffloadCaps;
   Command query = Command::make<hw::QueryHcaCapIn, hw::QueryHcaCapOut>(hw::Opcode::query_hca_cap);
   query.set_op_mod(
@@ -20,11 +22,13 @@ Result<uint32_t> query_inline_mode(Firmware& firmware) {
   const Command offloads = RDMADEV_TRY(firmware.run(std::move(query)));
   if (offloads.out<Offloads>(hw::QueryHcaCapOut::capability.bit / 8)
           .get<hw::CapInlineMode>(Offloads::wqe_inline_mode) != hw::CapInlineMode::vport_context) {
-    return 0;
+    return hw::InlineMode::none;
   }
-  return RDMADEV_TRY(query_nic_vport(firmware))
-      .view()
-      .get(hw::NicVportContext::min_wqe_inline_mode);
+  const auto vport = RDMADEV_TRY(query_nic_vport(firmware));
+  const auto mode = vport.view().get<hw::InlineMode>(hw::NicVportContext::min_wqe_inline_mode);
+  rdmadev_ethernet_info port{};
+  RDMADEV_TRY(describe_priorities(firmware, features, port));
+  return mode == hw::InlineMode::l2 && port.trust == RDMADEV_TRUST_DSCP ? hw::InlineMode::ip : mode;
 }
 
 class RawQueues final : public FrameQueue {
@@ -165,7 +169,8 @@ class RawQueues final : public FrameQueue {
         std::move(tis_creation), hw::CreateTisOut::tisn,
         Command::make<hw::DestroyTisIn>(Opcode::destroy_tis), hw::DestroyTisIn::tisn));
 
-    const uint32_t inline_mode = RDMADEV_TRY(query_inline_mode(adapter_.firmware));
+    const hw::InlineMode inline_mode =
+        RDMADEV_TRY(query_inline_mode(adapter_.firmware, adapter_.port.features()));
     Command creation = RDMADEV_TRY(queue_creation<hw::CreateSqIn, hw::CreateSqOut, Sqc>(
         Opcode::create_sq, send_, send_slots * blocks_per_wqe, hw::wqe_block_size));
     creation.in<hw::CreateSqIn>()

@@ -1,9 +1,11 @@
 // The keys for a lossless fabric on each model of card, through the public interface.
 // test/compare/test_port_settings.py holds their register writes against Linux's.
 #include <rdmadev_ethernet.h>
+#include <rdmadev_net.h>
 #include <sys/socket.h>
 
 #include <fstream>
+#include <sstream>
 
 #include "test/cm/host.hpp"
 #include "test/mlx5/models/model_file.hpp"
@@ -31,17 +33,23 @@ testing::AssertionResult opening_fails(const std::string& spec, int code, std::s
   return refused(result, code, text) << " for " << spec;
 }
 
-// The registers that opening a card writes, by number, as "5003 5006".
-std::string registers_written(const std::string& keys) {
+// The emulator's log of a card that is opened, used and closed.
+std::string log_of(const std::string& keys, int (*use)(rdmadev_device*) = nullptr) {
   const FileDescriptor log{memfd_create("log", MFD_CLOEXEC)};
   const std::string path = fmt::format("/proc/self/fd/{}", log.get());
   rdmadev_device* device = nullptr;
   if (rdmadev_open(fmt::format("emu_mlx5,log={},{}", path, keys).c_str(), &device) == 0) {
+    ok(use != nullptr ? use(device) : 0);
     ok(rdmadev_close(device));
   }
+  return (std::ostringstream{} << std::ifstream{path}.rdbuf()).str();
+}
+
+// The registers that opening a card writes, by number, as "5003 5006".
+std::string registers_written(const std::string& keys) {
   constexpr std::string_view write = "access_reg register_id=0x";
   std::vector<std::string> numbers;
-  std::ifstream lines{path};
+  std::istringstream lines{log_of(keys)};
   for (std::string line; std::getline(lines, line);) {
     if (line.starts_with(write)) {
       numbers.push_back(line.substr(write.size(), 4));
@@ -90,6 +98,18 @@ TEST(LosslessKeys, OnlyWhatDiffersIsWrittenAndTheLinkRestartsOnce) {
 
 TEST(LosslessKeys, OneThatIsRefusedLeavesThePortAlone) {
   EXPECT_EQ(registers_written("pfc=3,trust=dscp,speed=25000,fec=llrs"), "7004");
+}
+
+// A ConnectX-4 leaves it to the vport how much of a frame's head must be in the WQE.
+TEST(LosslessKeys, APortThatTrustsDscpIsGivenTheIpHeaderInline) {
+  const ModelFile card{"ethernet.wqe_inline_mode=1"};
+  for (const auto& [trust, mode] : {std::pair{"pcp", 1}, {"dscp", 2}}) {
+    const std::string log =
+        log_of(fmt::format("{},trust={}", card.key(), trust), rdmadev_net_start);
+    const size_t creation = log.find("\ncreate_sq");
+    EXPECT_NE(log.find(fmt::format("min_wqe_inline_mode={:#x}", mode), creation),
+              std::string::npos);
+  }
 }
 
 TEST(LosslessKeys, ACodeAppliesToTheModesThatOfferIt) {
