@@ -19,7 +19,8 @@ from pathlib import Path
 from . import BenchError
 from .programs import Figures, Program
 
-# A crossing takes less than this between cores that share a cache, and well over it otherwise.
+# A crossing takes less than this between cores that share a cache, and more otherwise. The time
+# depends on the processor, so --near-ns replaces it.
 NEAR_NS = 130
 
 
@@ -28,16 +29,17 @@ class Sample:
     program: Program
     figures: Figures
     crossing_ns: tuple[float, float]  # before and after
+    near_ns: float = NEAR_NS
 
     @property
     def placement(self) -> str | None:
         """None if the CPUs moved meanwhile."""
-        before, after = map(placement_of, self.crossing_ns)
+        before, after = (placement_of(ns, self.near_ns) for ns in self.crossing_ns)
         return before if before == after else None
 
 
-def placement_of(crossing: float) -> str:
-    return "near" if crossing <= NEAR_NS else "far"
+def placement_of(crossing: float, near_ns: float) -> str:
+    return "near" if crossing <= near_ns else "far"
 
 
 def bounce(line: mmap.mmap, awaited: int, deadline: float) -> float:
@@ -70,7 +72,8 @@ def crossing_ns(cpus: list[int]) -> float:
         os.sched_setaffinity(0, cpus)
 
 
-def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int]) -> list[Sample]:
+def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int],
+                 near_ns: float = NEAR_NS) -> list[Sample]:
     """Runs each at least once, and then whichever has the fewest samples in the present placement.
     One that fails twice is left out from then on."""
     samples: list[Sample] = []
@@ -81,7 +84,8 @@ def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int]) -
     before = crossing_ns(cpus)
     while due := [program for program in runs if failures[program] < 2
                   and (runs[program] == 0 or time.monotonic() < end)]:
-        program = min(due, key=lambda one: (placed[one, placement_of(before)], runs[one]))
+        present = placement_of(before, near_ns)
+        program = min(due, key=lambda one: (placed[one, present], runs[one]))
         runs[program] += 1
         try:
             figures = program.run(cpus)
@@ -90,7 +94,7 @@ def take_samples(programs: Iterable[Program], seconds: float, cpus: list[int]) -
             failures[program] += 1
             continue
         after = crossing_ns(cpus)
-        samples.append(Sample(program, figures, (before, after)))
+        samples.append(Sample(program, figures, (before, after), near_ns))
         placed[program, samples[-1].placement] += 1
         before = after
     return samples

@@ -133,6 +133,18 @@ def test_a_program_that_fails_does_not_end_the_run(module, monkeypatch, capsys):
     assert "it broke" in capsys.readouterr().err
 
 
+def test_the_limit_of_near_can_be_set(module, monkeypatch):
+    placement = module("placement")
+    monkeypatch.setattr(placement, "crossing_ns", lambda cpus: 125)
+
+    class Working:
+        def run(self, cpus):
+            return {}
+
+    assert [placement.take_samples([Working()], 0, [0, 1], *limit)[0].placement
+            for limit in ([], [100])] == ["near", "far"]
+
+
 @pytest.mark.plain_build
 def test_scaling_is_measured(repository):
     result = subprocess.run([repository / "scripts/bench", "--only=scaling", "--json"],
