@@ -1,6 +1,7 @@
-// C++17 owners for rdmadev's handles. Everything else is the C interface, on get().
-//
-// An object cannot go while another uses it, so declare owners in the order of their creation.
+/// @file
+/// C++17 owners for rdmadev's handles. Everything else is the C interface, on get().
+///
+/// An object must outlive those that use it, so declare owners in the order of their creation.
 #pragma once
 
 #include <memory>
@@ -14,7 +15,7 @@
 namespace rdmadev {
 inline namespace v0 {
 
-// what() is the sentence of rdmadev_error().
+/// A failed call. what() is the sentence of rdmadev_error().
 class Exception : public std::runtime_error {
  public:
   explicit Exception(int negative_errno)
@@ -25,15 +26,17 @@ class Exception : public std::runtime_error {
   std::error_code code_;
 };
 
-// Takes what a C function returns.
+/// Throws Exception if a call has failed.
+/// @param result  What a C function has just returned.
+/// @threads The one that made the call.
 inline void check(int result) {
   if (result < 0) {
     throw Exception(result);
   }
 }
 
-// If the object cannot be destroyed, it stays until its device closes. To hear of that, pass
-// release() to the C function yourself.
+/// If the object cannot be destroyed, it stays until its device closes. To get the error, pass
+/// release() to the C function yourself.
 template <class Handle, auto Destroy>
 struct Destroyer {
   void operator()(Handle* handle) const noexcept { Destroy(handle); }
@@ -74,7 +77,10 @@ const Attributes* sized(Attributes& attributes) {
 
 }  // namespace detail
 
-// Each is the C function of its name, which throws Exception and sets `size` for you.
+/// @name Creating objects
+/// Each calls the C function of its name, and has its parameters and thread rule. It sets `size`
+/// for you, returns the new object's owner, and throws Exception in place of an error.
+/// @{
 
 inline Device open(const char* spec) { return detail::make<Device>(rdmadev_open, spec); }
 
@@ -130,6 +136,7 @@ inline CmId cm_create_id(rdmadev_cm_channel* channel, uint32_t port_space = RDMA
 inline MadAgent mad_register(rdmadev_device* dev, rdmadev_mad_agent_attr attr) {
   return detail::make<MadAgent>(rdmadev_mad_register, dev, detail::sized(attr));
 }
+/// @}
 
 }  // namespace v0
 }  // namespace rdmadev
