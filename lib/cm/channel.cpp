@@ -70,8 +70,7 @@ std::optional<rdmadev_cm_event> Channel::take() {
 std::optional<rdmadev_cm_event> Channel::dequeue() {
   for (void* next = nullptr; rte_ring_mc_dequeue(ring_.get(), &next) == 0;) {
     const std::unique_ptr<PostedEvent> posted{static_cast<PostedEvent*>(next)};
-    // This decides whether a request goes to the caller, or with a listener that is being
-    // destroyed.
+    // A listener's destruction may race for a request's id. Whoever changes `unseen` first owns it.
     Standing found = Standing::unseen;
     if (posted->id->standing.compare_exchange_strong(found, Standing::known) ||
         found == Standing::known) {

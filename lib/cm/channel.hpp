@@ -1,4 +1,4 @@
-// Events on their way from whoever runs the protocol to whoever asks for them.
+// The queue of CM events, from the thread that runs the protocol to the application.
 #pragma once
 
 #include <rdmadev_cm.h>

@@ -24,7 +24,7 @@ struct Route {
   uint8_t rate = 0;
 };
 
-// What one end tells the other of itself.
+// What one end tells the other about itself, in its REQ or REP.
 struct Party {
   uint64_t guid = 0;
   uint32_t comm_id = 0;
@@ -55,18 +55,19 @@ struct News {
   Bytes private_data{};
 };
 
-// The most that one connection tells: the request, ESTABLISHED, DISCONNECTED and TIMEWAIT_EXIT.
+// The most events that one connection raises: CONNECT_REQUEST or CONNECT_RESPONSE, ESTABLISHED,
+// DISCONNECTED and TIMEWAIT_EXIT.
 inline constexpr size_t most_news = 4;
 
 // The application's side of a connection.
 class Owner {
  public:
   virtual ~Owner() = default;
-  // It may call the protocol, but must not release the connection. Neither of these may throw.
+  // Delivers an event. It may call the protocol, but must not release the connection or throw.
   virtual void hear(const News& news, Time now) = 0;
-  // The QP must send no more.
+  // Moves the QP to the error state, so that it sends no more. It must not throw.
   virtual void stop_qp() = 0;
-  // Whether it has had the reply, and will establish the connection without the application.
+  // Whether the REP has come and the attached QP is on its way to RTS. The RTU follows by itself.
   virtual bool is_readying_qp() const { return false; }
 };
 
@@ -86,7 +87,7 @@ struct Connection : Terms {
   State state = State::closed;
   Owner* owner = nullptr;
 
-  // The rest is the protocol's own.
+  // Only Protocol uses the rest.
   uint64_t transaction = 0;
   MadBytes last_sent{};
   Time due = never;
@@ -98,7 +99,7 @@ struct Connection : Terms {
   std::list<uint32_t>::iterator place;  // among the owned or the lingering ones
 };
 
-// The specification's code for a time.
+// The CM encodes a timeout as 4.096 us * 2^code.
 constexpr Duration duration_of(uint8_t code) {
   return std::chrono::nanoseconds{int64_t{4096} << code};
 }

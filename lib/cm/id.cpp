@@ -95,7 +95,7 @@ uint32_t rdmadev_cm_id::option(rdmadev_cm_option which) const {
 }
 
 // Linux accepts an MTU that its link cannot carry, and the connection then hangs at the first large
-// message. So jumbo frames need the user's word.
+// message. So we offer jumbo frames only if the user has asked for them.
 uint32_t rdmadev_cm_id::offered_mtu() const {
   constexpr uint32_t fits_any_ethernet = 1024;
   const bool unknown = manager.net() != nullptr && !manager.device().settings().mtu_is_given;
@@ -117,7 +117,7 @@ void rdmadev_cm_id::apply_type_of_service(rdmadev_path& path) const {
   }
 }
 
-// Only what the application has set, so that a server otherwise follows its client.
+// Applies only the options that were set, so that a server otherwise uses its client's values.
 void rdmadev_cm_id::apply_options(Terms& terms) const {
   const auto apply = [this](rdmadev_cm_option which, uint8_t& value) {
     value = options_[which].value_or(value);
@@ -264,7 +264,7 @@ Result<> rdmadev_cm_id::start_on_infiniband(const SocketAddress& peer, Duration 
   if (wire::is_ipv4(peer.ip)) {
     return fail(ENETUNREACH, "an InfiniBand port has no IPv4: give the peer's GID, as IPv6");
   }
-  // Now, so that the step which takes the answer need not.
+  // Read now, so that the background step which gets the SA's answer need not ask the firmware.
   RDMADEV_TRY(manager.read_subnet());
   path_query_ = RDMADEV_TRY(manager.mads().query_path(
       std::bit_cast<rdmadev_gid>(peer.ip), timeout, [this](Result<rdmadev_sa_path> path, Time) {

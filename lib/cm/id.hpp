@@ -22,7 +22,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   rdmadev_cm_id(const rdmadev_cm_id&) = delete;
   ~rdmadev_cm_id() override;
 
-  // Before it is destroyed: tells the peer, and takes unseen requests along.
+  // Call before destroying it. Tells the peer, and rejects requests whose events are not taken yet.
   void retire(Time now);
   void set_context(void* context) { shared_->context = context; }
   Result<> set_option(uint32_t option, uint32_t value);
@@ -31,7 +31,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   Result<> bind(const SocketAddress& address);
   Result<> listen(uint32_t backlog);
   Result<> resolve(const SocketAddress& peer, rdmadev::Duration timeout, Time now);
-  // On Ethernet, looks whether the MAC has come. False once the resolution has ended.
+  // On Ethernet, polls for the peer's MAC. False once the resolution has ended.
   bool go_on_resolving(Time now);
 
   void leave_backlog();
@@ -50,7 +50,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   void hear(const rdmadev::cm::News& news, Time now) override;
   void stop_qp() override;
   bool is_readying_qp() const override { return moving_qp_to_ && !wants_qp_stopped_; }
-  // Goes on with what those two have begun, without waiting. False once that has ended.
+  // Polls the QP's change of state that hear() or stop_qp() started. False once it has ended.
   bool go_on_moving_qp(Time now);
 
   rdmadev::cm::Manager& manager;
@@ -109,6 +109,6 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   bool wants_qp_stopped_ = false;
   bool qp_stopped_ = false;
   std::array<std::byte, RDMADEV_CM_MAX_ACCEPT_DATA> reply_data_{};  // for ESTABLISHED
-  // They wait for the QP, so that the application finds it in the state that they imply.
+  // Events held back until the QP is in the state that they imply.
   std::array<std::unique_ptr<rdmadev::cm::PostedEvent>, rdmadev::cm::most_news> held_events_;
 };

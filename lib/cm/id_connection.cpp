@@ -112,7 +112,7 @@ void rdmadev_cm_id::describe_qp(const rdmadev_cm_param& param, Party& local) con
   local.qkey = RDMADEV_CM_UDP_QKEY;
 }
 
-// As in Linux, a client takes the server's word even where it offered less.
+// As in Linux's cm_rep_handler(), a client takes the REP's depths even if it offered less.
 void rdmadev_cm_id::mirror_depths() {
   const rdmadev_info& info = manager.device().info();
   const Party& remote = connection_->remote;

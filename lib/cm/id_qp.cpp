@@ -88,8 +88,8 @@ void rdmadev_cm_id::finish_moving_qp(Time now) {
 void rdmadev_cm_id::on_qp_moved(const Result<>& result, Time now) {
   const std::optional<rdmadev_qp_state> target = std::exchange(moving_qp_to_, std::nullopt);
   if (target == RDMADEV_QPS_ERR) {
-    // Beside a full heap, only a QP that has been reset or destroyed, or whose device has stopped,
-    // can make this fail. Such a QP sends nothing either.
+    // Except for ENOMEM, this fails only if the QP has been reset or destroyed, or its device has
+    // stopped. Such a QP sends nothing either.
     qp_stopped_ = result || result.error().code != ENOMEM;
     wants_qp_stopped_ = false;
   } else if (wants_qp_stopped_) {

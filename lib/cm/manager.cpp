@@ -7,7 +7,7 @@
 namespace rdmadev::cm {
 namespace {
 
-// Of the ids and requests that wait for a MAC, or for the firmware.
+// How many ids or requests that wait for a MAC, or for the firmware, one step polls.
 constexpr size_t looks_per_step = 16;
 constexpr uint32_t port_supports_cm = 1 << 16;
 constexpr uint16_t pkey_partition = 0x7fff;
@@ -104,7 +104,7 @@ bool Manager::flush_channels() {
   return moved;
 }
 
-// Each id gets one look, and goes to the back if it must wait on.
+// Polls each id once, and moves it to the back if its QP is not ready yet.
 bool Manager::look_at_qps(Time now) {
   const bool any_moves = !moving_qps_.empty();
   const rdmadev_cm_id* first_to_wait = nullptr;
@@ -129,9 +129,8 @@ void Manager::look_at_resolutions(Time now) {
   }
 }
 
-// The QP that accepts a request needs the client's MAC, which a completion does not tell.
-// So a request may wait for that here, and a disconnect for the QP that it is about. With a full
-// heap, any message may wait for room.
+// Defers a REQ until the client's MAC is known (its completion lacks that, and the QP needs it), a
+// DREQ until its QP has reached RTS, and any message while memory is short.
 void Manager::receive(Received received, Time now) {
   const wire::CmAttribute attribute = attribute_of(received.mad);
   const bool request =

@@ -29,7 +29,7 @@ class Manager final : public Task, private Surroundings {
   void destroy(rdmadev_cm_id& id, Time now);
   // Waits until its messages have left the port. False if the link stops taking them.
   bool flush();
-  // Flushes the channel at its steps.
+  // Has each step move the channel's overflow into its ring.
   void watch_overflow(Channel& channel) {
     channels_.splice(channels_.begin(), channels_, channel.place);
   }

@@ -19,7 +19,7 @@ using wire::SidrReq;
 namespace {
 
 constexpr uint32_t log_mtu_unit = 7;
-// How long an HCA may take to acknowledge a packet: 134 ms.
+// The REP's Target ACK Delay: an HCA acknowledges a packet within 134 ms.
 constexpr uint8_t ack_delay = 15;
 constexpr uint8_t usual_hop_limit = 64;
 
@@ -40,7 +40,7 @@ void write_path(View<CmReq> request, const Route& route) {
   store(request.at(CmReq::remote_gid).data(), route.remote_gid);
 }
 
-// The way back is that of the packet, whatever addresses the request claims.
+// Replies go to the packet's source address, whatever addresses the REQ claims.
 void read_path(ConstView<CmReq> request, Route& route) {
   rdmadev_path& path = route.peer.path;
   route.mtu = mtu_bytes(request.get(CmReq::mtu));
@@ -170,7 +170,7 @@ MadBytes make_sidr_reply(const Connection& connection, wire::SidrStatus status,
 
 Bytes read_request(const MadBytes& mad, const rdmadev_mad_address& source, Terms& terms) {
   terms.route = {.peer = source, .remote_gid = std::to_array(source.path.dgid.raw)};
-  // What is left of the request's own hop limit may not reach back.
+  // Routers have lowered the received hop limit, so replies use the default.
   terms.route.peer.path.hop_limit = 0;
   terms.remote.comm_id = body<CmIds>(mad).get(CmIds::local_comm_id);
   terms.datagram = attribute_of(mad) == CmAttribute::sidr_req;

@@ -1,4 +1,5 @@
-// From a connection's terms to the messages on the wire, and back.
+// Encodes and decodes CM messages. Their layouts are tables 106 to 120 of the InfiniBand
+// specification, volume 1, as Linux's include/rdma/ibta_vol1_c12.h gives them.
 #pragma once
 
 #include "lib/cm/connection.hpp"
@@ -23,7 +24,7 @@ uint32_t mtu_code(uint32_t bytes);
 // 0 for a code that is not valid.
 uint32_t mtu_bytes(uint32_t code);
 
-// Whom a message is from and for, as its sender sees it.
+// A message's transaction ID and communication IDs, as its sender sees them.
 struct Addressing {
   uint64_t transaction;
   uint32_t local_comm_id;

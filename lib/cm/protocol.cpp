@@ -1,4 +1,4 @@
-// What an owner asks of the protocol, and what the passing of time does.
+// The protocol's local half: the application's calls, retransmission and timeouts.
 #include "lib/cm/protocol.hpp"
 
 #include <algorithm>
@@ -64,7 +64,7 @@ void Protocol::reject(Connection& connection, CmReason reason, Bytes private_dat
   MadBytes mad = connection.datagram
                      ? make_sidr_reply(connection, wire::SidrStatus::rejected, private_data)
                      : make_reject(Addressing::of(connection), answered, reason, private_data);
-  // The peer's ID may be unknown here, so the peer finds the connection by this end's.
+  // We may not know the peer's ID yet, so it finds the connection by our ID and GUID.
   if (reason == CmReason::timeout) {
     body<wire::CmRej>(mad)
         .set(wire::CmRej::info_length, sizeof guid_)
@@ -163,7 +163,7 @@ void Protocol::give_up(Connection& connection, Time now) {
                       : reject(connection, CmReason::timeout, {}, now);
 }
 
-// It outlasts the QP's packets or, if there were none, the peer's next repeat.
+// Timewait outlasts the QP's packets in flight or, if it never connected, the peer's next retry.
 void Protocol::enter_timewait(Connection& connection, Time now) {
   constexpr uint8_t shortest = 14;
   const uint8_t code =
@@ -180,7 +180,7 @@ void Protocol::end_connection(Connection& connection, int status, Time now) {
   tell(connection, {RDMADEV_CM_EVENT_DISCONNECTED, status}, now);
 }
 
-// Random IDs keep a restarted process from taking the messages of its former self as its own.
+// IDs are random, so that a restarted process does not match messages meant for its predecessor.
 Connection& Protocol::create(const Terms& terms, State state) {
   constexpr uint32_t psn_mask = 0xffffff;
   uint32_t id = 0;

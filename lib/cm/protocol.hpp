@@ -1,7 +1,15 @@
-// The InfiniBand connection protocol. It takes messages and the time, and gives messages and news.
+// The InfiniBand CM state machine (chapter 12 of the specification, volume 1; Linux's is
+// core/cm.c). It takes messages and the time, and gives messages and events.
 //
-// A connection gets all of its memory as it starts, and as the peer's reply comes. So only
-// connect() and receive() can throw std::bad_alloc, and they may then be repeated.
+//   client                                  server
+//   request_sent     ------ REQ ------>     request_received
+//   reply_received   <----- REP -------     reply_sent
+//   established      ------ RTU ------>     established
+//   disconnect_sent  ------ DREQ ----->     disconnect_received   (from either end)
+//   timewait         <----- DREP ------     timewait
+//
+// A REJ refuses a REQ or a REP, and an MRA asks for more time to answer one. Only connect() and
+// receive() allocate. They can throw std::bad_alloc, and may then be repeated.
 #pragma once
 
 #include <map>
@@ -55,13 +63,13 @@ class Surroundings {
   // It must not throw.
   virtual void send(const MadBytes& mad, const rdmadev_mad_address& to) = 0;
   virtual uint32_t random() = 0;
-  // To admit a request is to give its connection an owner. It must not call the protocol.
+  // Offers a request to its listener, which becomes its owner. It must not call the protocol.
   virtual Admission admit(Connection& request, Bytes private_data) = 0;
 };
 
 class Protocol {
  public:
-  // Connections that finish with no owner. One more, and the oldest is forgotten.
+  // How many connections may wait out their timers after release(). Past it, the oldest is dropped.
   static constexpr size_t max_lingering = 16384;
   // The longest times that a peer can ask for: 17 s for each answer, and 69 s after an MRA.
   static constexpr uint8_t max_timeout = 22;
@@ -78,20 +86,20 @@ class Protocol {
   void establish(Connection& connection, Time now);
   // From reply_sent or established on.
   void disconnect(Connection& connection, Time now);
-  // The owner goes. The protocol tells the peer, and forgets the connection when that is done.
+  // The owner is being destroyed. This sends a REJ or DREQ, and frees the connection later.
   void release(Connection& connection, Time now);
 
   void receive(const MadBytes& mad, const rdmadev_mad_address& source, Time now);
-  // Whether the message is a disconnect that must wait until its connection is established.
+  // Whether this is a DREQ that came while our QP is still on its way to RTS, and so must wait.
   bool is_early(const MadBytes& mad, const rdmadev_mad_address& source);
-  // Repeats messages and ends waits. It says whether any was due.
+  // Runs the retransmission and timewait timers. Returns whether any was due.
   bool step(Time now);
 
   size_t size() const { return connections_.size(); }
   Counters& counters() { return counters_; }
 
  private:
-  // A number in a peer's port. Only that port's messages can reach what it names.
+  // A peer's communication ID or QP number, with its port's address, which messages must match.
   struct PeerNumber {
     PeerNumber(const rdmadev_mad_address& peer, uint64_t its_guid, uint32_t its_number);
     auto operator<=>(const PeerNumber&) const = default;

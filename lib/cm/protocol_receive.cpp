@@ -1,4 +1,4 @@
-// What the peer's messages do to the protocol.
+// The protocol's remote half: handles each kind of message from the peer.
 #include <algorithm>
 
 #include "lib/base/bits.hpp"
@@ -15,7 +15,7 @@ using wire::CmReason;
 using wire::CmRej;
 
 void Protocol::receive(const MadBytes& mad, const rdmadev_mad_address& sender, Time now) {
-  // Linux's mlx4 driver sends on RoCE v2 from a QP that receives nothing.
+  // Always answer to QP1: on RoCEv2, Linux's mlx4 driver sends from a QP that receives nothing.
   rdmadev_mad_address source = sender;
   source.qp_num = 1;
   if (!dispatch({mad, source, now})) {
@@ -73,7 +73,7 @@ Connection* Protocol::addressee(const Arrival& arrival) {
     const auto found = connections_.find(own_id);
     connection = found != connections_.end() ? &found->second : nullptr;
   } else if (const auto found = remote_ids_.find(sender); found != remote_ids_.end()) {
-    // A client that gives up has not learnt the server's ID.
+    // A client that cancels its REQ does not know the server's ID yet, so look up its own.
     connection = found->second;
   }
   if (connection == nullptr || connection->datagram || connection->state == State::closed) {
@@ -85,7 +85,7 @@ Connection* Protocol::addressee(const Arrival& arrival) {
 }
 
 void Protocol::on_request(const Arrival& arrival) {
-  // SIDR's requests name no time.
+  // A SIDR_REQ has no timeout field.
   constexpr uint8_t four_seconds = 20;
   Terms terms{.response_timeout = four_seconds};
   const Bytes private_data = read_request(arrival.mad, arrival.source, terms);
@@ -167,7 +167,7 @@ void Protocol::on_reply(Connection* connection, const Arrival& arrival) {
   Terms agreed = *connection;
   const Bytes private_data = read_reply(arrival.mad, agreed.remote);
   PeerEntries entries{agreed, *connection};
-  // The server has restarted. Its reply answers a request of ours, so it is no late copy.
+  // If the server reuses a connected QP, it has restarted: this REP is no delayed duplicate.
   end_stale_connection(agreed, arrival.now);
   connection->remote = agreed.remote;
   connection->state = State::reply_received;
@@ -212,7 +212,7 @@ bool Protocol::on_sidr_reply(const Arrival& arrival) {
   return true;
 }
 
-// The peer has the message and needs longer. It gets that once, so the wait stays bounded.
+// An MRA: the peer needs longer to answer. Only the first extends the wait, which so stays bounded.
 bool Protocol::on_receipt(Connection& connection, const Arrival& arrival) {
   const auto receipt = body<CmMra>(arrival.mad);
   const auto answered = receipt.get<CmAnswered>(CmMra::answered);
@@ -232,7 +232,7 @@ bool Protocol::on_reject(Connection& connection, const Arrival& arrival) {
   const bool of_request = reject.get<CmAnswered>(CmRej::answered) == CmAnswered::req;
   const auto reason = reject.get<CmReason>(CmRej::reason);
   const State state = connection.state;
-  // Once a reply has come, it can only be the answer to a late copy of the request.
+  // After the REP, a REJ of the REQ can only answer a delayed duplicate of it.
   if (state == State::timewait || state == State::disconnect_received ||
       (of_request && state != State::request_sent)) {
     return false;
@@ -246,7 +246,7 @@ bool Protocol::on_reject(Connection& connection, const Arrival& arrival) {
   if (const uint32_t mtu = mtu_bytes(reject.get(CmRej::supported_mtu));
       of_request && reason == CmReason::invalid_mtu && reject.get(CmRej::info_length) != 0 &&
       mtu != 0 && mtu <= connection.route.mtu) {
-    // The same MTU means that a repeat of the first request was refused too.
+    // If we already use that MTU, this REJ answers a duplicate of the first REQ.
     if (std::exchange(connection.route.mtu, mtu) != mtu) {
       body<wire::CmReq>(connection.last_sent).set(wire::CmReq::mtu, mtu_code(mtu));
       ask(connection, State::request_sent, connection.last_sent, arrival.now);
@@ -275,7 +275,7 @@ bool Protocol::on_disconnect_request(Connection* connection, const Arrival& arri
   if (body<wire::CmDreq>(arrival.mad).get(wire::CmDreq::remote_qpn) != connection->local.qpn) {
     return false;
   }
-  // Only a client that has the reply can ask this, so its RTU was lost.
+  // The client sends a DREQ only after it has our REP, so its RTU was lost.
   if (connection->state == State::reply_sent) {
     establish(*connection, arrival.now);
   }
@@ -296,7 +296,7 @@ bool Protocol::on_disconnect_request(Connection* connection, const Arrival& arri
   return false;
 }
 
-// A peer that offers a QP which is connected here already has lost that connection's state.
+// If the peer offers a QP that is already connected here, it has lost the old connection.
 bool Protocol::end_stale_connection(const Terms& newer, Time now) {
   const auto found = remote_qps_.find(remote_qp_of(newer));
   if (found == remote_qps_.end()) {
@@ -314,9 +314,9 @@ bool Protocol::end_stale_connection(const Terms& newer, Time now) {
   return true;
 }
 
-// No kernel disconnects for a process of ours that is killed, and its successor gets the same QP
-// numbers. The server ends the old connection as it refuses, so a later repeat gets through. Linux
-// needs our answer to its disconnect first (cm_match_req() in its cm.c).
+// A killed rdmadev process sends no DREQ, and its successor gets the same QP numbers. The server
+// rejects those as stale and ends the old connection, so a later retry succeeds. Linux first waits
+// for our answer to its DREQ (cm_match_req() in its cm.c).
 bool Protocol::retry_after_stale_reject(Connection& connection, Time now) {
   constexpr uint8_t most_stale_rejects = 6;
   constexpr std::chrono::milliseconds first_pause{10};

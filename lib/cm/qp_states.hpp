@@ -11,11 +11,12 @@ struct Transition {
   uint32_t mask;
 };
 
-// What leads to INIT, RTR or RTS. An RC QP gets the rights that librdmacm would give it.
+// The attributes that take a QP to INIT, RTR or RTS. An RC QP gets the rights that Linux's
+// cm_init_qp_init_attr() gives it.
 Transition transition_to(rdmadev_qp_state state, const Terms& terms, const rdmadev_info& device,
                          uint8_t min_rnr_timer);
 
-// A QP that the application may destroy at any time.
+// A weak reference to an id's QP, which the application may destroy at any time.
 class AttachedQp {
  public:
   explicit AttachedQp(rdmadev_qp& qp);
@@ -26,7 +27,7 @@ class AttachedQp {
   // It waits for both.
   Result<> modify(const Transition& transition);
 
-  // A call that ran out of memory on its way to RTS may have left it there.
+  // True after an earlier attempt ran out of memory between RTR and RTS.
   bool is_in_rtr() const;
 
   const uint32_t number;

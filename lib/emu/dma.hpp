@@ -26,8 +26,8 @@ class Dma {
   // Memory from span() stays valid for as long as this stays the same.
   uint64_t epoch() const { return host_.dma_epoch(); }
 
-  // A card reports its own transactions, since only it knows which accesses make up one. They are
-  // dropped while the pointer is null.
+  // Where to count PCIe transactions; null counts nothing. The card reports them itself, since only
+  // it knows which accesses make up one.
   void count_in(BusCounts* counts) { counts_ = counts; }
   bool is_counted() const { return counts_ != nullptr; }
   void count(Transaction kind, uint64_t bytes) const {
@@ -82,8 +82,8 @@ class Dma {
     return write(to, std::as_bytes(std::span{&value, 1}));
   }
 
-  // For an aligned word that the host may change at any time: it comes whole, and before all that
-  // it announces. Inline, because GCC returns an optional through stores that cannot be forwarded.
+  // An acquire load of an aligned word that the host may change at any time. Inline, because GCC
+  // returns an optional through stores that cannot be forwarded.
   template <std::unsigned_integral Word>
   [[gnu::always_inline]] std::optional<Word> observe(Iova from) {
     const auto part = span(from, sizeof(Word), DmaDirection::read);
@@ -99,7 +99,7 @@ class Dma {
     return word ? std::optional{Be32::from_raw(*word).value()} : std::nullopt;
   }
 
-  // For a word that the host polls: it lands whole, and after all that was written before it.
+  // A release store of a word that the host polls.
   template <std::unsigned_integral Word>
   [[nodiscard]] bool publish(Iova to, Word value) {
     const auto part = span(to, sizeof value, DmaDirection::write);

@@ -1,5 +1,5 @@
-// A card may have several engines, which step side by side. Each has its own QPs, transport and
-// port queues. docs/transport.md says what they share.
+// An engine is one instance of the emulated transport, with its own QPs and port queues. A card may
+// run several in parallel, and docs/transport.md says what they share.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace rdmadev::emu {
 
-// The one that this thread is stepping, which the host sets.
+// The engine that this thread is running. The card's host sets it.
 inline thread_local unsigned stepping_engine = 0;
 
 struct Engines {

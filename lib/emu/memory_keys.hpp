@@ -1,4 +1,4 @@
-// How a family lends its memory keys to the transport, which makes every protection check.
+// The transport's view of a card family's memory keys. The transport makes every protection check.
 #pragma once
 
 #include <cstddef>

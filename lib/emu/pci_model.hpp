@@ -94,7 +94,7 @@ struct PciDescription {
   uint8_t vendor_capability_size;
   bool
       express;  // adds the PCI Express and power management capabilities, which some drivers demand
-  // A bit for each BAR whose writes are done before a guest goes on. A driver that spins on their
+  // A bit for each BAR whose writes finish before the guest resumes. A driver that spins on their
   // effect for only milliseconds would otherwise time out on a busy host.
   uint8_t prompt_bars;
   // A bit for each BAR that is prefetchable. Linux lets only those be mapped write-combined.
@@ -139,7 +139,7 @@ class PciModel {
   // With several engines, the host may instead step them side by side, one thread for each.
   virtual unsigned engines() const { return 1; }
   virtual bool step_engine(unsigned /*engine*/, Time now) { return step(now); }
-  // The engine that alone is concerned with a write, and whose thread may make it. For any thread.
+  // The engine whose thread may deliver this write, if it concerns only one. Any thread may ask.
   virtual std::optional<unsigned> engine_for_write(unsigned /*bar*/, uint64_t /*offset*/,
                                                    uint64_t /*value*/, unsigned /*size*/) const {
     return std::nullopt;

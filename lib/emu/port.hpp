@@ -77,7 +77,7 @@ struct QpCounters {
   }
 };
 
-// Combines each counter of one structure with its fellow in the other.
+// Combines each counter of one structure with the same counter of the other.
 template <class Counters>
 Counters combine_counters(const Counters& left, const Counters& right, auto operation) {
   using Counts = std::array<uint64_t, sizeof(Counters) / sizeof(uint64_t)>;

@@ -13,7 +13,7 @@ namespace rdmadev::emu {
 
 class StepLock {
  public:
-  // Standing back keeps a busy lcore from starving the threads in lock().
+  // Fails while any thread waits in lock(), so that a polling lcore cannot starve it.
   bool try_lock() { return waiters_.load(std::memory_order_relaxed) == 0 && take(); }
 
   void lock() {
@@ -22,7 +22,7 @@ class StepLock {
     }
   }
 
-  // It counts its own naps, so that time in which the whole process was stopped does not count.
+  // The timeout counts sleeps, not clock time, so stopping the whole process does not use it up.
   bool try_lock_for(Duration patience) { return try_lock() || wait(patience / longest_nap); }
 
   void unlock() { holder_.store(nullptr, std::memory_order_release); }

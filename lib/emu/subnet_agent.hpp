@@ -12,8 +12,8 @@ namespace rdmadev::emu {
 
 enum class SubnetEvent : uint8_t { active, initialized, lid, pkeys, gid, sm, client_reregister };
 
-// A port that has a LID at power-on starts active, as if a subnet manager had been by. One with
-// lid=0 starts in INIT.
+// A port that has a LID at power-on starts active, as if a subnet manager had configured it. One
+// with lid=0 starts in INIT.
 class SubnetAgent {
  public:
   static constexpr size_t pkey_table_size = Port::Subnet::pkey_table_size;

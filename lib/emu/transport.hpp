@@ -86,8 +86,8 @@ class Transport {
   virtual bool step(Time now) = 0;
   virtual Time next_deadline() const = 0;
 
-  // Sends what earlier doorbells have announced. A family calls it before it runs a command: that
-  // takes real firmware so long that a card has sent megabytes meanwhile.
+  // Sends the work of earlier doorbells. Call it before running a firmware command: on a real card
+  // a command takes so long that megabytes are sent meanwhile.
   virtual void catch_up(Time now) = 0;
 };
 

@@ -193,7 +193,7 @@ class WorkQueues {
  public:
   virtual ~WorkQueues() = default;
 
-  // The next WQE that was rung, or false. Each is fetched once, and must not act yet.
+  // Decodes the next posted WQE, or returns false. Each is fetched once, with no side effect yet.
   virtual bool fetch_send(SendWqe& wqe) = 0;
   // Decodes again, from wqe.cookie, one that has not completed: to go on with a long message, to
   // resend it, or to place a response. As on a card, the queue is the only copy.

@@ -11,7 +11,7 @@
 namespace rdmadev::mad {
 namespace {
 
-// A slab is aligned to its size, and its first line points to its record.
+// A slab is aligned to its size, and begins with a pointer to its Slab, so a buffer can find it.
 constexpr size_t slab_size = hugepage_size;
 constexpr size_t slab_head_size = 64;
 constexpr size_t reclaims_per_step = 2048;
@@ -96,7 +96,7 @@ Result<bool> BufferPool::grow_without_waiting() {
 }
 
 Result<size_t> BufferPool::take(std::span<MadBuffer> buffers) {
-  // A transfer that follows another takes over its buffers.
+  // Reuse the buffers of finished transfers before growing.
   if (available_.empty()) {
     reclaim(sent_);
   }
@@ -162,7 +162,7 @@ void BufferPool::trim() {
     leaving_.clear();
     counters_.buffer_bytes -= slab_size;
   } else if (detached) {
-    // The device keeps it, so it is set aside for good.
+    // Deregistration failed, so the slab can never be freed.
     full_.splice(full_.end(), leaving_);
   }
 }

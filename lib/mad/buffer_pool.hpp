@@ -13,7 +13,7 @@ class BufferPool {
  public:
   BufferPool(MadChannel& channel, Counters& counters);
   BufferPool(const BufferPool&) = delete;
-  // After the channel has gone.
+  // Destroy the channel first: the device may still write to these buffers.
   ~BufferPool();
 
   // It may fill only the first part, and then says how many. If no buffer is left, it waits while
@@ -68,7 +68,7 @@ struct Segments {
   BufferPool& pool;
   reserve::Deque<std::byte*> buffers;  // null where a segment has yet to come
   uint64_t last_sent = 0;              // how many MADs the channel had taken with the last of these
-  // What a received transfer counts for, and where.
+  // The bytes that a received transfer counts against max_reassembly, and that running total.
   uint64_t charge = 0;
   uint64_t* account = nullptr;
 };

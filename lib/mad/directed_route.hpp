@@ -1,4 +1,5 @@
-// Directed-route SMPs at a channel adapter, which starts and ends routes but forwards nothing.
+// Directed-route SMPs at a channel adapter, which starts and ends routes but forwards nothing. The
+// rules are C14-9 and C14-13 of the InfiniBand specification, as in Linux's core/smi.c.
 #pragma once
 
 #include "lib/mad/message.hpp"

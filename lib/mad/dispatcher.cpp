@@ -153,7 +153,7 @@ bool Dispatcher::step(Time now) {
   if (failure_) {
     return deliver(now);
   }
-  // Timers come after input, which may have waited through a pause and make them needless.
+  // Input comes first: after a pause, it may hold the answers that the timers wait for.
   bool worked = pool_.reclaim(channel_->reap_sent());
   worked |= receive(now);
   worked |= relay(now);

@@ -1,5 +1,5 @@
-// Routes a port's MADs among its agents, its transfers and its firmware. It meets the world only
-// through the channel and the time that it is given.
+// Routes a port's MADs among its agents, its transfers and its firmware. It does no I/O except
+// through the channel, and reads no clock.
 #pragma once
 
 #include "lib/mad/reassembly.hpp"

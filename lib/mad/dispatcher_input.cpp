@@ -21,7 +21,7 @@ bool is_for_firmware(Header mad) {
   namespace mad_class = wire::mad_class;
   const uint8_t mgmt_class = class_of(mad);
   if (mad_class::is_subnet(mgmt_class)) {
-    // SMInfo is a subnet manager's to answer.
+    // SMInfo goes to a subnet manager's agent, not to the firmware.
     return (is_get_or_set(mad) || mad.get(MadHeader::method) == wire::mad_method::trap_repress) &&
            mad.get<wire::SubnetAttribute>(MadHeader::attribute) != wire::SubnetAttribute::sm_info;
   }
@@ -153,7 +153,7 @@ bool Dispatcher::take_rmpp(Header mad, const IncomingMad& incoming, Time now) {
     ++counters_.unmatched;
     return false;
   }
-  // Where no agent serves a request, Linux echoes its first segment with a status.
+  // Linux answers a request that no agent serves with its first segment (generate_unmatched_resp).
   if (key.response && outbox_.is_transferring(key.reversed()) &&
       mad.get(MadHeader::status) == wire::mad_status::unsupported_attribute) {
     clear_rmpp_header(whole);
@@ -168,7 +168,7 @@ bool Dispatcher::take_rmpp(Header mad, const IncomingMad& incoming, Time now) {
   return reassembly_.take_segment(key, mad, incoming.buffer, source, now).value_or(false);
 }
 
-// A receiver's packets travel against the data, and a sender's with it. False if it is for neither.
+// Handles an ACK, STOP or ABORT, for a transfer in either direction. False if it matches none.
 bool Dispatcher::take_control(Header mad, const Key& key, Time now) {
   if (mad.get<RmppType>(MadHeader::rmpp_type) == RmppType::ack) {
     const bool turns_round =
@@ -265,7 +265,7 @@ bool Dispatcher::relay(Time now) {
     }
   } else if (const std::optional<Result<>> result = channel_->poll_relay()) {
     ++(*result ? counters_.relayed : counters_.dropped);
-    // Anything but a response would come straight back here.
+    // Send only a response. A request to a local route would be relayed again, for ever.
     if (*result && relay_wants_answer_ &&
         header_of(relaying_->mad).get(MadHeader::method) == wire::mad_method::get_response) {
       mark_as_answer(relaying_->mad);

@@ -43,7 +43,7 @@ class Manager final : public Task {
   // Asks the SA three times within the timeout. The handler is called once, from a step.
   Result<std::unique_ptr<Subscription>> query_path(const rdmadev_gid& dgid, Duration timeout,
                                                    PathHandler handler);
-  // ENETDOWN until a subnet manager has been by.
+  // ENETDOWN until a subnet manager has configured the port.
   Result<rdmadev_mad_address> sa_address();
 
   Device& device() const { return device_; }

@@ -1,4 +1,4 @@
-// Messages, what names their transactions, and what becomes of them.
+// MAD messages, the keys that identify their transactions, and the events that report them.
 #pragma once
 
 #include <compare>
@@ -24,7 +24,7 @@ struct rdmadev_mad_message {
   std::unique_ptr<rdmadev::mad::Segments> segments;
   uint32_t header_size = 0;
   uint32_t data_offset = 0;  // in each buffer
-  // Whose lock its end needs.
+  // Freeing the segments takes this lock.
   rdmadev::Management* management = nullptr;
 };
 
@@ -56,7 +56,7 @@ struct Key {
   bool response;
 };
 
-// Whom to tell how a send has ended, and how long it waits for the peer.
+// The agent that gets a send's DONE event, and how long the send waits for the peer.
 struct Ticket {
   AgentId agent = no_agent;
   uint64_t wr_id = 0;

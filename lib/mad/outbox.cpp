@@ -112,7 +112,7 @@ bool Outbox::take_ack(const Key& key, Header ack, Time now) {
       ++counters_.rmpp_sent;
       set_deadline(*send, now + time_for_tries(send->ticket.timeout, send->ticket.retries));
     }
-    // An ACK of segment 0 turns a two-sided transfer round.
+    // The ACK of segment 0 reverses a double-sided transfer, as in Linux's ack_ds_ack().
     post(ack_for(ack, 0, 1), send->to, now);
   }
   return true;
@@ -226,7 +226,7 @@ bool Outbox::transmit(reserve::Deque<Id>& queue, Time now) {
       break;  // a later step tries again
     }
     if (!had_room) {
-      // An event has room only for the code. Posts are left out, since a peer can cause them.
+      // An event carries only the errno, so log the text. Not for post(), which a peer can trigger.
       if (send->ticket.agent != no_agent) {
         log(LogLevel::warning, "a MAD was not sent: {}", had_room.error().message);
       }

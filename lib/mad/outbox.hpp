@@ -25,7 +25,7 @@ class Outbox {
 
   // An RMPP transfer may start with segments up to window_last.
   Result<> add(Outgoing outgoing, uint32_t window_last, Time now);
-  // Sends once, and tells nobody.
+  // Sends once, with no retry and no event.
   void post(const MadBytes& mad, const rdmadev_mad_address& to, Time now);
 
   bool holds(const Key& key) const { return tracked_.contains(key); }
@@ -33,7 +33,7 @@ class Outbox {
   const Ticket* waiting(const Key& request) const;
   // Whether the peer has yet to acknowledge part of this RMPP transfer.
   bool is_transferring(const Key& key) const;
-  // Forgets a request that is waiting, and leaves its ending to the caller.
+  // Removes a request whose response has come. The caller raises its DONE event.
   Ticket hand_over(const Key& request);
 
   // Each is false if there is no RMPP transfer of that key.
@@ -90,7 +90,8 @@ class Outbox {
   reserve::Map<Id, Send> sends_;
   reserve::Multimap<Key, Send*> tracked_;  // those that expect an ACK or a response
   reserve::Set<std::pair<Time, Id>> deadlines_;
-  // These may name sends that have ended. QP0 must not wait behind a QP1 that it has yet to enable.
+  // Entries may be of sends that have ended. QP0 has its own queue: its SMPs bring the port up, so
+  // they must not wait behind QP1's MADs.
   reserve::Deque<Id> for_qp0_;
   reserve::Deque<Id> for_qp1_;
   reserve::Map<wire::Gid, reserve::Deque<Id>> unresolved_;

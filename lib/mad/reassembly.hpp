@@ -1,4 +1,4 @@
-// Every RMPP transfer being received, and those that ended so lately that segments may still come.
+// The RMPP transfers being received, and recently ended ones, whose segments may still be resent.
 #pragma once
 
 #include "lib/mad/outbox.hpp"

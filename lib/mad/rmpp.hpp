@@ -26,7 +26,7 @@ void clear_rmpp_header(MadBytes& mad);
 MadBytes ack_for(Header mad, uint32_t segment, uint32_t window_last);
 // A STOP or an ABORT, as the status needs.
 MadBytes refusal_for(Header mad, RmppStatus status);
-// Makes one of them travel as `mad` does.
+// Flips an ACK's, STOP's or ABORT's direction, for use by the sender of the data.
 MadBytes turned_round(MadBytes control);
 
 // What is wrong with the RMPP header, whatever transfer it is for.

@@ -79,7 +79,7 @@ std::optional<RmppStatus> RmppReceiver::take_length(Header mad, const Limits& li
 }
 
 bool RmppReceiver::make_room(uint32_t segments, const Limits& limits) {
-  // Without it, a flood of tiny transfers would take several times the limit.
+  // Charged per transfer, or a flood of tiny ones would take several times the limit.
   constexpr uint64_t bookkeeping = 1024;
   Segments& held = *message_->segments;
   const uint64_t charge = bookkeeping + uint64_t{segments} * wire::mad_size;
@@ -97,7 +97,7 @@ uint32_t RmppReceiver::window_base() const {
 }
 
 unsigned RmppReceiver::acks_due(Time now) {
-  // Each ACK costs the sender about as much as a segment, so those with no news soon thin out.
+  // An ACK costs the sender about as much as a segment, so duplicate ACKs are rate-limited.
   constexpr unsigned prompt_repeats = 3;
   constexpr Duration repeat_pause = std::chrono::milliseconds{10};
   const bool gap = in_order_ < message_->segments->buffers.size();
@@ -105,7 +105,7 @@ unsigned RmppReceiver::acks_due(Time now) {
   if (in_order_ != acked_) {
     repeats_ = 0;
     if (gap) {
-      // Only an ACK that repeats tells the sender of the gap.
+      // Two, because the sender detects a gap by a duplicate ACK.
       return 2;
     }
   }

@@ -54,7 +54,7 @@ FileMapping map_hugepage_chunk(size_t size, int numa_node) {
 
 FileMapping map_device_chunk(size_t size, int numa_node) {
   FileMapping chunk = map_hugepage_chunk(size, numa_node);
-  // The application's EAL may hold every hugepage. The IOMMU makes any memory do.
+  // The application's EAL may hold every hugepage. Behind an IOMMU, ordinary memory works too.
   return chunk != nullptr ? std::move(chunk) : place_on_node(map_ordinary_chunk(size), numa_node);
 }
 

@@ -97,7 +97,7 @@ Result<> DmaMemory::add_chunk(uint64_t wanted_bytes, std::string_view purpose) {
     chunk.pinned =
         RDMADEV_TRY(PinnedRange::pin(space_, {chunk.memory.get(), size}, DmaAccess::read_write));
   }
-  // In this order a full C++ heap leaves nothing behind.
+  // Allocate the map's node first, so that std::bad_alloc leaves nothing to undo.
   const auto address = reinterpret_cast<uintptr_t>(chunk.memory.get());
   Chunks added;
   added.emplace(address, std::move(chunk));

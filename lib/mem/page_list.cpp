@@ -8,7 +8,7 @@ std::optional<PageSize> choose_page_size(std::span<const DmaRun> runs, PageSizes
     return std::nullopt;
   }
   const uint64_t first = to_underlying(runs.front().iova);
-  // A page must divide every number that is folded in here.
+  // ORs together every address that must be page-aligned. The page size must divide the result.
   uint64_t boundaries = address ? *address ^ first : 0;
   uint64_t length = runs.front().length;
   for (size_t index = 1; index < runs.size(); ++index) {

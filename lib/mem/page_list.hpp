@@ -9,8 +9,8 @@
 
 namespace rdmadev {
 
-// Of the pages in a device's list, whatever the host's are. Made from a shift and never from a
-// number of bytes, so that the two cannot be mixed up.
+// A page size in a device's page list, which is independent of the host's. It is made from a shift
+// and never from a number of bytes, so that the two cannot be mixed up.
 struct PageSize {
   unsigned shift;
 

@@ -7,7 +7,7 @@
 
 namespace rdmadev {
 
-// The device's view of a range of bytes, which may start and end inside a page.
+// A range of bytes as the device sees it: runs of consecutive IOVAs, not page-aligned at the ends.
 class RunList {
  public:
   // Joins the run to the last one if they are adjacent.

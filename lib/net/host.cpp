@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t min_frame_size = 60;
 constexpr uint8_t echo_hop_limit = 64;
-// The link may not be up for the first.
+// More than one, since the link may not be up yet for the first.
 constexpr unsigned announcements = 3;
 constexpr Duration announcement_interval = std::chrono::seconds{1};
 

@@ -64,7 +64,7 @@ void Neighbours::ask(Entry& entry, Time now) {
 
 void Neighbours::settle(Entry& entry, std::optional<Mac> mac, Time now) {
   questions_.erase({entry.due, entry.ip});
-  // Nobody waits for a refresh, so nobody is owed its failure.
+  // A failed refresh has no caller waiting for it, so it counts as reported.
   entry = {.ip = entry.ip, .mac = mac, .settled = now, .failure_is_known = entry.mac.has_value()};
 }
 

@@ -1,4 +1,4 @@
-// The MACs of neighbours, and when to ask for them.
+// The neighbour cache: MACs by IP address, and when to send ARP requests and solicitations.
 #pragma once
 
 #include <functional>
@@ -20,8 +20,8 @@ class Neighbours {
   static constexpr Duration question_interval = std::chrono::milliseconds{500};
   // An older MAC still serves while it is asked for again.
   static constexpr Duration fresh_time = std::chrono::seconds{30};
-  // For so long, all who ask hear of a failure, and after it the first does if none has. Then the
-  // questions start again.
+  // A failure is cached for this long, or until one caller has seen it (at most for fresh_time).
+  // The next lookup then starts a new resolution.
   static constexpr Duration failure_time = std::chrono::seconds{1};
 
   using Ask = std::function<void(const Gid& neighbour)>;
@@ -31,10 +31,10 @@ class Neighbours {
   Resolution find(const Gid& ip, Mac& mac, Time now);
   // A neighbour has announced its MAC.
   void update(const Gid& ip, const Mac& mac, Time now);
-  // The same from one that is about to talk to this host. It takes only room that is free.
+  // The same, for one that is about to talk to this host. It adds an entry only if there is room.
   void learn(const Gid& ip, const Mac& mac, Time now);
 
-  // Repeats questions. It says whether any was due.
+  // Resends requests. Returns whether any was due.
   bool step(Time now);
 
  private:

@@ -68,7 +68,7 @@ Result<> Net::route(rdmadev_path& path) const {
 
 Resolution Net::resolve(rdmadev_path& path, Time now) {
   Mac mac{};
-  // With a full heap the question is asked later.
+  // If memory is short, the caller's next poll tries again.
   const Resolution resolution = catch_bad_alloc([&]() -> Result<Resolution> {
                                   return host_.resolve(std::bit_cast<Gid>(path.dgid), mac, now);
                                 }).value_or(Resolution::pending);
@@ -110,7 +110,7 @@ Result<uint32_t> Net::add_address(const Address& address) {
   const auto lock = device.lock();
   RDMADEV_TRY(device.check_running());
   const uint32_t index = RDMADEV_TRY(choose_index(address.ip));
-  // Neighbours ask for an IPv6 address in a group of its own.
+  // Solicitations for an IPv6 address come to its solicited-node multicast group.
   if (!wire::is_ipv4(address.ip)) {
     next.addresses.push_back(address);
     RDMADEV_TRY(frames_.set_groups(Host::groups(next)));
@@ -120,7 +120,7 @@ Result<uint32_t> Net::add_address(const Address& address) {
   return index;
 }
 
-// Its group stays until the next is joined. The host ignores what comes for it.
+// The port stays in the address's multicast group until the next add, and ignores its traffic.
 Result<> Net::remove_address(const Gid& ip) {
   const std::optional<uint8_t> index = index_of(ip);
   if (!index) {

@@ -16,7 +16,7 @@ void refuse(int code, const char* reason) {
 }
 
 int report_error(std::string_view function, const Error& error) {
-  // With no destructor, it still serves the calls that exit handlers make.
+  // An array has no destructor, so this still works in calls from exit handlers.
   thread_local std::array<char, 2048> text;
   std::snprintf(text.data(), text.size(), "%.*s: %s", static_cast<int>(function.size()),
                 function.data(), error.text());

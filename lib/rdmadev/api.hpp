@@ -34,7 +34,7 @@ int destroy_object_async(std::string_view function, Object* object, rdmadev_op**
 // These two start an operation of the library's own, for a caller that holds the device's lock.
 Result<rdmadev_op*> begin_register(rdmadev_pd& pd, std::span<std::byte> memory, uint32_t access,
                                    rdmadev_mr** mr);
-// The QP has no change under way. The application's calls on it wait for this one.
+// The QP must have no change under way. The application's calls on it wait for this one.
 Result<rdmadev_op*> begin_background_modify(rdmadev_qp& qp, const rdmadev_qp_attr& attr,
                                             uint32_t mask);
 // Gives EBUSY while the application changes the QP, and waits while the library does.
@@ -51,10 +51,10 @@ int descriptor_of(std::string_view function, Channel* channel, Result<int> (*ope
   return status != 0 ? status : descriptor;
 }
 
-// The plain twin of an *_async function that has returned `started`.
+// Makes the blocking form of an *_async function, which has returned `started`.
 int wait_for(std::string_view function, int started, rdmadev_op* op);
 
-// The card's, the emulator's and the added ones. The caller holds the lock.
+// The card's, the emulator's and the added counters. The caller holds the device's lock.
 Result<CounterList> read_port_counters(Device& device);
 
 Result<> require(const Device& device, rdmadev_capability capability, std::string_view feature);

@@ -19,7 +19,7 @@ struct BlueFlameArea {
 bool start_blueflame(Device& device, BlueFlameArea area, rdmadev_info& info,
                      const std::function<Result<>()>& prove);
 
-// Holds an object that a driver makes for the proof, and takes it back from the card at the end.
+// Owns an object that a driver creates for the test, and destroys it in the firmware afterwards.
 template <class T>
 class OwnObject {
  public:

@@ -116,7 +116,7 @@ void Device::fail(const Error& cause) {
   stop_function();
   flush_in_software();
   report(RDMADEV_EVENT_DEVICE_FATAL);
-  // The owner's answer to that is to stop its QPs, and to wait for this.
+  // The application now stops its QPs and, for those on an SRQ, waits for this event.
   for (const ObjectRecord& record : objects_) {
     auto* const qp = dynamic_cast<rdmadev_qp*>(&record.object);
     if (qp != nullptr && qp->init.srq != nullptr && qp->state != RDMADEV_QPS_RESET) {
@@ -177,8 +177,8 @@ void Device::look_around() {
   management_.progress();
 }
 
-// The application may never close the device, so the function goes back at once, as it does from
-// under a program that uses Linux's own driver.
+// The kernel wants the PCI function, to unbind or unplug it. The application may never close the
+// device, so it is released at once, as it is under Linux's own driver.
 [[gnu::cold]] void Device::give_back_function() {
   const Lock held = try_lock();
   if (!held) {
@@ -199,7 +199,7 @@ bool Device::attend_if_needed() {
   if (!hca_->needs_attention()) {
     return false;
   }
-  // Whoever holds the lock attends to the device while it waits for the firmware.
+  // If the lock is taken, its holder does this work while it waits for the firmware.
   if (const Lock held = try_lock()) {
     attend();
   }
@@ -228,7 +228,7 @@ EventQueue& Device::events_of(const Object& object) {
   return object.record->channel != nullptr ? object.record->channel->events : events_;
 }
 
-// The application hears nothing of the driver's own objects.
+// The driver's internal objects are not in the device's list, and raise no events.
 void Device::raise(Object& source, const rdmadev_event& event) {
   if (source.record->is_linked()) {
     events_of(source).push(source.event_slots(), event);

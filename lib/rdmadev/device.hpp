@@ -1,4 +1,4 @@
-// An open device: its function, its memory, its driver and the objects made on it.
+// An open device: its PCI function, its DMA memory, its driver and the objects created on it.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@
 #include "lib/rdmadev/progress_thread.hpp"
 #include "lib/rdmadev/service.hpp"
 
-// A job, and what this layer does when it ends.
+// An operation in flight: the driver's job, and the bookkeeping that runs when it ends.
 struct rdmadev_op : rdmadev::ListNode, rdmadev::reserve::Allocated {
   rdmadev_op(rdmadev::Device& owner, std::unique_ptr<rdmadev::Job> started)
       : device(owner), job(std::move(started)) {}
@@ -67,7 +67,7 @@ class Device {
   // Has a thread do the background work from now on, unless a service lcore does.
   Result<> start_progress_thread();
 
-  // Hca::attend(), for a caller that must not be unwound, such as one with a command in flight.
+  // Hca::attend() that never throws, for a caller with a command in flight.
   void attend() noexcept;
 
   // Stops the device for good, so that its memory is safe to free.
@@ -99,14 +99,15 @@ class Device {
   static Result<> check_unused(const Object& object);
   Result<> destroy(Object& object);
   Result<rdmadev_op*> begin_destroy(Object& object);
-  // For an object that the device never had, or has given back.
+  // Frees an object that the firmware never created, or has already destroyed.
   void discard(Object& object);
   // Undoes part of a creation that failed. If the card keeps the object, the device is stopped,
   // since the object's memory is about to be freed.
   void abandon(Object& object);
   std::vector<rdmadev_qp*> qps();
 
-  // The firmware has heard of the job, so unwinding must not free it.
+  // Tracks a job whose command has been submitted. An exception must not free it, so this uses the
+  // emergency memory of lib/base/reserve.hpp.
   template <class Finish>
   rdmadev_op* begin(std::unique_ptr<Job> job, const Finish& finish) noexcept {
     struct Operation final : rdmadev_op {
@@ -125,9 +126,8 @@ class Device {
   void advance(rdmadev_op& op) noexcept;
   // With a result, the operation is gone.
   std::optional<Result<>> poll(rdmadev_op& op);
-  // For background work, which holds no lock and waits for none. If `op` is null, `start` begins an
-  // operation there, or gives null to be asked again. Then this polls it once. With a result, `op`
-  // is null again.
+  // Polls an operation once from background work, without waiting for the lock. If `op` is null,
+  // `start` first begins one, or returns null to be retried. With a result, `op` is null again.
   template <class Start>
   std::optional<Result<>> try_step(rdmadev_op*& op, const Start& start) {
     const Lock held = try_lock();

@@ -19,7 +19,7 @@ class HealthTimer {
     return true;
   }
 
-  // So that the next caller finds the same fault.
+  // Makes the next take_turn() succeed at once, so that its caller sees the same fault.
   void give_back_turn() { next_ = 0; }
 
  private:

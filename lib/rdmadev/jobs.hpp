@@ -1,7 +1,7 @@
-// Jobs that are made of other jobs.
+// Chains of jobs.
 //
-// The firmware may have heard of the first job, so unwinding must not free it. These functions are
-// therefore noexcept, and take their memory from the reserve.
+// The first job's command may be with the firmware already, so an exception must not free it. These
+// functions are therefore noexcept, and use the emergency memory of lib/base/reserve.hpp.
 #pragma once
 
 #include "lib/rdmadev/pmd.hpp"

@@ -65,7 +65,7 @@ class MadChannel {
 
   // Returns how many it had room for. A qp_num of 0 sends from and to QP0. The dmac is filled in.
   virtual Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads) = 0;
-  // How many of the MADs that it has taken, from the first, it no longer reads.
+  // Polls for send completions. Returns how many MADs in all, oldest first, have been sent.
   virtual uint64_t reap_sent() = 0;
 
   // Lets the firmware answer the MAD in place, one at a time. The bytes outlive the channel.
@@ -89,7 +89,7 @@ class MadPort {
   virtual Result<std::unique_ptr<Job>> start_relay(MadBytes& mad,
                                                    const rdmadev_mad_address& source) = 0;
 
-  // The driver adds one for each event of the port, so that what was read from it is read again.
+  // The driver increments it on each port event, which invalidates cached GIDs, LIDs and P_Keys.
   std::atomic<uint32_t> changes = 0;
 };
 

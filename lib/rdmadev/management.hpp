@@ -21,10 +21,10 @@ class Task {
   virtual bool step(Time now) = 0;
 };
 
-// The tasks call each other, so they share one lock. It comes before the device's lock.
+// The tasks call each other, so they share the management lock. Take it before the device's lock.
 class Management {
  public:
-  // A thread may hold it several times. No task steps meanwhile, so its holder may poll a CQ.
+  // It is recursive. No task steps while it is held, so its holder may poll a CQ.
   class Lock {
    public:
     explicit Lock(Management& owner);

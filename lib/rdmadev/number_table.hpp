@@ -26,8 +26,8 @@ class NumberTable {
     return object;
   }
 
-  // Numbers may roam their whole range, so an empty leaf moves on to wherever one is needed next.
-  // It is not freed, since a reader may be in it.
+  // Numbers may be spread over all 24 bits, so an empty leaf is reused for another range. It is not
+  // freed, since a reader may still be in it.
   void set(uint32_t number, T* object) {
     std::atomic<Leaf*>& branch = leaves_[number / width % width];
     if (branch == &nothing) {

@@ -62,9 +62,9 @@ class NumberPool {
   }
 
  private:
-  // So many wait before one is used again, so that a late packet or event finds no new owner.
+  // A freed number is reused only after this many others, so a late packet or event finds no owner.
   static constexpr size_t resting = 256;
-  // A number is drawn from so many. A wider choice would need more of the card's tables mapped.
+  // Numbers are drawn at random from this many. More would need more of the card's tables mapped.
   static constexpr size_t choices = 256;
 
   std::string_view things_;

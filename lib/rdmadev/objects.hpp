@@ -63,15 +63,15 @@ struct ObjectRecord : ListNode {
   rdmadev_event_channel* channel = nullptr;  // for its events
 };
 
-// A driver makes an object before the firmware hears of it, so that a full heap leaves nothing to
-// undo.
+// A driver allocates the object before it sends the command that creates it, so that running out of
+// memory leaves nothing to undo.
 struct Object {
   explicit Object(Device& owner) : device(owner), record(std::make_unique<ObjectRecord>(*this)) {}
   Object(const Object&) = delete;
   // Only frees memory. It runs after destroy(), or after the device has been stopped.
   virtual ~Object() = default;
 
-  // Takes the object back from the device. On failure the object is still whole.
+  // Destroys the object in the hardware. On failure it is unchanged.
   virtual Result<> destroy() = 0;
   // The same as a job. An object whose destroy() waits for the firmware overrides this too.
   virtual Result<std::unique_ptr<Job>> start_destroy();
@@ -114,7 +114,7 @@ struct Registration {
   uint64_t address;  // of the first byte, as requests name it
 };
 
-// Where a fast-path call leaves its reason for taking less than it was given. It allocates nothing.
+// Sets this thread's errno and message for a fast-path call. It allocates nothing.
 [[gnu::cold, gnu::noinline]] void refuse(int code, const char* reason);
 
 // The same, for a check that returns false.
@@ -207,7 +207,7 @@ struct alignas(64) rdmadev_cq : rdmadev::Object {
   // These two store as many as fit, and return how many. Flushing needs the device's lock.
   virtual uint16_t poll_backlog(std::span<rdmadev_wc> completions) = 0;
   virtual uint16_t flush(std::span<rdmadev_wc> completions) = 0;
-  // Whether polling has something to give of which the device will not tell. These two need the
+  // Whether any such completion waits, for which the device will raise no event. These two need the
   // device's lock, on the thread that polls.
   virtual bool has_software_completions() = 0;
   void announce_software_completions();
@@ -262,8 +262,8 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   virtual uint32_t send_room() const { return init.cap.max_send_wr; }
 
   void enter_state(uint32_t next);
-  // The device will not complete a stranded QP's requests. So polling flushes them, and posting
-  // raises the completion event.
+  // A QP is "stranded" when the device will not complete its requests, as after a fatal error.
+  // Polling then flushes them in software, and posting raises the completion event.
   void set_stranded(bool stranded);
   bool is_stranded() const { return is_stranded_; }
   // For a QP that is stranded only on its send side.
@@ -279,7 +279,7 @@ struct alignas(64) rdmadev_qp : rdmadev::Object {
   // An error completion changes it too.
   std::atomic<rdmadev_qp_state> state = RDMADEV_QPS_RESET;
 
-  // The PMD's functions, which stand in the two above while the state allows posting.
+  // The PMD's functions. post_send and post_recv point to them while the state allows posting.
   rdmadev::SendBurst::Function pmd_post_send = nullptr;
   rdmadev::ReceiveBurst::Function pmd_post_recv = nullptr;
   rdmadev_pd* pd = nullptr;

@@ -16,14 +16,14 @@ inline bool is_global(const rdmadev_path& path) {
   return std::ranges::any_of(path.dgid.raw, [](uint8_t byte) { return byte != 0; });
 }
 
-// The same for both ends of a connection, and the same as Linux computes.
+// The flow label, equal at both ends. If the path has none, as Linux's rdma_calc_flow_label().
 inline uint32_t flow_of(const rdmadev_path& path, uint32_t qpn, uint32_t other_qpn) {
   uint64_t flow = uint64_t{qpn} * other_qpn;
   flow ^= flow >> 20;
   return path.flow_label != 0 ? path.flow_label : (flow ^ flow >> 40) & 0xfffff;
 }
 
-// The 20 bits fold into the 14 that RoCEv2's range of source ports leaves.
+// Folds 20 bits into RoCEv2's 14 of source port, as Linux's rdma_flow_label_to_udp_sport().
 inline uint16_t udp_port_of(uint32_t flow) { return 0xc000 | ((flow & 0x3fff) ^ flow >> 14); }
 
 // The largest path MTU whose packets fit this much Ethernet payload.

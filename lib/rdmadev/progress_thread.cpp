@@ -7,8 +7,8 @@
 namespace rdmadev {
 namespace {
 
-// The thread sleeps for this part of the time that the device has been quiet. So what does not end
-// a sleep is late by at most a tenth: the protocols' timers and, on a card, everything.
+// The thread sleeps for a tenth of the time that the device has been idle. That bounds the delay of
+// whatever cannot wake it: the protocols' timers and, on a real card, everything.
 constexpr int quiet_time_per_sleep = 10;
 constexpr Duration shortest_sleep_on_card = std::chrono::microseconds{10};
 constexpr Duration longest_sleep_on_card = std::chrono::milliseconds{1};

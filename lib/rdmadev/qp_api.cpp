@@ -39,7 +39,7 @@ int start_create(std::string_view function, rdmadev_pd* pd, const rdmadev_qp_ini
   });
 }
 
-// One step of the library's own change. True once there is none.
+// Polls the connection manager's change to the QP. True once none is under way.
 bool step_background_change(rdmadev_qp& qp) {
   if (qp.background_change != nullptr) {
     qp.device.advance(*qp.background_change);
@@ -47,7 +47,7 @@ bool step_background_change(rdmadev_qp& qp) {
   return qp.background_change == nullptr;
 }
 
-// The application cannot know of the library's change, so its own waits in line.
+// The application cannot see the connection manager's change, so its own queues behind it.
 template <class Start>
 Result<std::unique_ptr<Job>> start_in_turn(rdmadev_qp& qp, const Start& start) {
   RDMADEV_TRY(check_idle(qp));

@@ -49,7 +49,8 @@ struct Rule {
   uint32_t optional = 0;
 };
 
-// From the InfiniBand specification's table of QP state transitions, less the alternate path.
+// The InfiniBand specification's QP state transitions (qp_state_table in Linux's core/verbs.c),
+// without the alternate path.
 std::optional<Rule> rule_for(uint32_t type, uint32_t from, uint32_t to) {
   const bool datagram = type == RDMADEV_QPT_UD;
   const bool reliable = !datagram && type != RDMADEV_QPT_UC;

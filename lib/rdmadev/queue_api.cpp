@@ -55,8 +55,8 @@ int rdmadev_resize_cq(rdmadev_cq* cq, uint32_t cqe) {
   });
 }
 
-// A card may raise no second event for entries that were there at its last one. So after an event,
-// software looks for those.
+// A card may raise no second event for entries that were already there at its last one. So after an
+// event, this checks the CQ itself.
 int rdmadev_req_notify_cq(rdmadev_cq* cq, int solicited_only) {
   const bool follows_event = !cq->wants_event.exchange(true) && cq->was_armed;
   if (follows_event && cq->holds_completion(solicited_only != 0)) {

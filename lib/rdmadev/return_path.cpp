@@ -1,4 +1,4 @@
-// The way back to the sender of a MAD.
+// Builds the reply path to a MAD's sender, from the received GRH or IP header.
 #include <rte_ip.h>
 
 #include <algorithm>
@@ -17,7 +17,8 @@ struct NetworkHeader {
   uint8_t traffic_class;
 };
 
-// An IPv4 header lies in the second half, and leaves the first undefined.
+// An IPv4 header lies in the last 20 bytes, and the first 20 are undefined. So its checksum tells
+// it from IPv6, as in Linux's ib_get_rdma_header_version().
 NetworkHeader read_network_header(const std::byte* bytes, bool ethernet) {
   const auto ipv4 = load<rte_ipv4_hdr>(bytes + SpecialQueue::grh_size - sizeof(rte_ipv4_hdr));
   const auto grh = load<rte_ipv6_hdr>(bytes);

@@ -49,7 +49,7 @@ class SpecialQueue {
 
   rdmadev_pd& pd_;
   Shape shape_;
-  // The application hears of no event on these, so the device does not own them.
+  // Not in the device's list of objects, so that the application gets no events for them.
   std::unique_ptr<rdmadev_qp> qp_;
   std::unique_ptr<rdmadev_ah> ah_;
   rdmadev_path ah_path_{};

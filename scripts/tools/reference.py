@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 """Builds the API reference in FOLDER/html, and fails if a public function is not fully documented.
 
 Doxygen's own check is not used: it knows no thread rule, and wants a comment on every field.

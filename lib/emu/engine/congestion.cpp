@@ -1,4 +1,4 @@
-// A connected QP's answer to ECN marks, and to the CNPs that its own packets draw.
+// Congestion control: a QP sends a CNP for an ECN mark, and slows down when it receives one.
 #include "lib/emu/engine/queue_pair.hpp"
 
 namespace rdmadev::emu {
@@ -30,7 +30,7 @@ namespace rdmadev::emu {
   pacer_->slow_down(engine_.now());
 }
 
-// A packet at a time, while the rate allows. The ACK for a burst does not come this way.
+// Sends a packet at a time, while the rate allows. The ACK of a received burst is not paced.
 [[gnu::noinline]] Turn QueuePair::transmit_paced(unsigned& budget) {
   if (!pacer_->recover(engine_.now()) || !is_receiving()) {
     pacer_.reset();

@@ -62,11 +62,11 @@ void Engine::forget(QueuePair& qp) {
   if (Link* link = tx_queues_.external.link()) {
     received = receive(*link) || received;
   }
-  // Timers come after input, which may have waited through a pause and make them needless.
+  // Input comes first: after a pause, it may hold the ACKs that the timers wait for.
   if (expire_timers() || received) {
     worked = true;
     transmit();
-    // An ACK must not hold up the reply that the application is about to post.
+    // If only ACKs went out, flush lazily, so as not to delay the application's reply.
     flush(packets_sent_but_acks() == sent_before);
   }
   if (now >= carrier_poll_time_) [[unlikely]] {
@@ -75,7 +75,7 @@ void Engine::forget(QueuePair& qp) {
   return worked;
 }
 
-// Each step gives at least one ready QP its turn. The bound is for a QP with work for a long time.
+// Each step serves at least one ready QP. The extra steps are for long messages.
 void Engine::catch_up(Time now) {
   constexpr size_t steps_for_long_messages = 16;
   if (std::exchange(rung_, false)) {
@@ -164,7 +164,7 @@ bool Engine::expire_timers() {
 
 [[gnu::noinline]] void Engine::poll_carrier() {
   port_.poll_carrier();
-  // Asking a real NIC is slow, and asking a socket is free.
+  // Reading a real NIC's link state is slow, so that is done less often than a socket's.
   const Link* link = tx_queues_.external.link();
   const bool polled = link != nullptr && link->poll_interval().has_value();
   carrier_poll_time_ = now_ + (link == nullptr ? 1h : !polled ? 0ms : port_.link_up() ? 10ms : 1ms);

@@ -1,4 +1,5 @@
-// Hands packets to their QPs, gives each QP with work its turn on the link, and keeps the timers.
+// The emulated transport's main loop. A step gives each QP that has work a turn to send, delivers
+// received packets to their QPs, and runs the timers.
 #pragma once
 
 #include "lib/base/reserve.hpp"
@@ -15,7 +16,7 @@ class QueuePair;
 // How a QP's turn ended.
 enum class Turn : uint8_t { idle, more, link_full };
 
-// A QP's places in the engine's lists. The nodes are its own, so moving them allocates nothing.
+// A QP's own nodes for the engine's ready list and timers, so that moving them allocates nothing.
 struct Membership {
   using ReadyList = reserve::List<QueuePair*>;
   using Timers = reserve::Set<std::pair<Time, uint32_t>>;
@@ -28,7 +29,7 @@ struct Membership {
   Timers::node_type timer_node;
 };
 
-// The one decoded send WQE, and whose it is.
+// The send WQE that was decoded last, and its QP. Any other is read from the host again.
 struct LoadedWqe {
   const QueuePair* qp = nullptr;
   uint64_t serial = 0;
@@ -66,7 +67,8 @@ class alignas(64) Engine final : public Transport {
     return found;
   }
 
-  // A local request may change any key. On mlx4 it may also send a frame that the host has built.
+  // Runs a request that sends no packet, such as a UMR or a bind, and so may change any key. On
+  // mlx4 it may also send a frame that the host has built.
   Status execute_local(WorkQueues& queues, const SendWqe& wqe) {
     writer_.commit();
     key_cache_.clear();
@@ -77,7 +79,7 @@ class alignas(64) Engine final : public Transport {
     keys_.invalidate(key);
   }
 
-  // Hands what has been sent to the links' other ends.
+  // Makes sent packets visible to the peers. For `quietly`, see Link::flush_quietly().
   void flush(bool quietly = false);
   void note_ack() { ++acks_sent_; }
   void note_doorbell() { rung_ = true; }

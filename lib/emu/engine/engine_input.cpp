@@ -1,4 +1,4 @@
-// From the frames and bundles that a link has received to the QPs that take their packets.
+// The receive path: checks each frame or bundle from a link, and delivers its packets to their QP.
 #include <algorithm>
 
 #include "lib/emu/engine/queue_pair.hpp"
@@ -16,8 +16,7 @@ namespace {
   qp.receive(packet, qp.service());
 }
 
-// The code that receives is written once, and compiled again for the commonest opcodes, where most
-// of its tests fall away.
+// Specialises the receive code for one common opcode, so that the compiler removes most branches.
 template <wire::Service service, wire::Operation operation>
 bool receive_if(QueuePair& qp, wire::Packet& packet, uint8_t its_opcode) {
   constexpr uint8_t opcode = wire::opcode_of(service, operation);
@@ -65,8 +64,8 @@ bool Engine::receive(Link& link) {
   return true;
 }
 
-// The addresses are checked once for all of its packets. A packet that the QP cannot take as it is
-// comes in again as true frames, so errors and counters are those of a link without offloads.
+// Checks the addresses once for the whole bundle. A packet that the QP cannot accept in this form
+// is split into true frames, so errors and counters are those of a link without offloads.
 [[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_bundle(Frame frame,
                                                                       bool looped_back) {
   wire::BundleReader bundle{frame};
@@ -104,8 +103,8 @@ bool Engine::receive(Link& link) {
   });
 }
 
-// Takes the first of the frames, and those behind it that repeat its headers. In a stream most do,
-// and so have passed every check but that of their ICRC.
+// Receives the first frame, and those after it with the same headers. In a stream most have them,
+// and need only their ICRC checked.
 [[gnu::flatten, gnu::hot, gnu::noinline]] void Engine::receive_frames(
     std::span<const Frame>& frames, bool looped_back) {
   const Frame first = frames.front();
@@ -129,7 +128,7 @@ bool Engine::receive(Link& link) {
   frames = rest;
 }
 
-// The QP that takes the frame's packet. Without one, the frame has been dealt with.
+// Parses and checks a frame, and returns its QP. If null, the frame was dropped or passed up.
 QueuePair* Engine::check(Frame frame, wire::Packet& packet) {
   const wire::Parsed parsed = port_.link_layer() == LinkLayer::ethernet
                                   ? wire::parse_ethernet(frame, packet)

@@ -18,7 +18,7 @@ class Pacer : public reserve::Allocated {
 
   // For a CNP. The more of them there have been lately, the deeper the cut, up to a half.
   void slow_down(Time now) {
-    // A cut takes a while to show, and the CNP right after it brings no news.
+    // A cut takes a while to have an effect, so ignore CNPs right after it.
     if (now < last_cut_ + 2 * notice_interval) {
       return;
     }
@@ -36,7 +36,7 @@ class Pacer : public reserve::Allocated {
     for (; now - period_start_ >= period && rate_ < line_rate; period_start_ += period) {
       congestion_ -= congestion_ * weight;
       if (++calm_periods_ > fast_periods) {
-        // Equal steps even out the shares. A long calm means that the link has room.
+        // Additive increase makes flows converge. After a long time with no CNP, grow faster.
         target_ += calm_periods_ > 8 * fast_periods ? target_ / 8 + rate_step : rate_step;
       }
       rate_ = (rate_ + target_) / 2;

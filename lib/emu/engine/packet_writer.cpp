@@ -33,7 +33,7 @@ inline void PacketWriter::open_bundle(const Route& route, std::span<std::byte> r
       sizeof(wire::Bth) + sizeof(wire::Reth) + 2 * sizeof(Be32);
   const wire::Envelope& envelope = route.envelope;
   room_ = room.data();
-  // It keeps its place in a cache line.
+  // The staged copy has the same offset in a cache line as its place on the link.
   unmoved_ = bundle_ = &stage_[reinterpret_cast<uintptr_t>(room_) % cache_line_size];
   sent_before_bundle_ = tx_queues_.counters.rdma_sent;
   store(bundle_,

@@ -16,7 +16,7 @@ class PacketWriter {
  public:
   // What must be the same, beside the route, for packets to share a bundle.
   using Flow = uint64_t;
-  // For packets that others than the receiving QP look into, such as management datagrams.
+  // For packets that the fabric inspects on the way, such as management datagrams.
   static constexpr Flow never_bundled = UINT64_MAX;
 
   struct Draft : wire::HeaderCursor {
@@ -32,7 +32,7 @@ class PacketWriter {
     return (route.serial == route_serial_ && flow == flow_ && payload_size <= bundle_room_) ||
            claim_from_link(route, flow);
   }
-  // After claim(): the route's MTU, or a multiple of it if packets may be joined.
+  // After claim(): the route's MTU, or a multiple of it if packets may be joined, as by GSO.
   uint32_t largest_payload() const { return largest_payload_; }
 
   Draft start(const Route& route, const wire::BthFields& bth, uint32_t payload_size) {
@@ -49,7 +49,7 @@ class PacketWriter {
             bth.opcode};
   }
 
-  // Whether finish() does better to copy the payload itself, and so may be given a source.
+  // Whether to pass finish() the payload's source, because its own copy is faster.
   bool prefers_source(const Draft& draft) const {
     const size_t size = draft.payload.size();
     return wire::seals_while_copying(size) &&
@@ -116,9 +116,8 @@ class PacketWriter {
   uint32_t largest_payload_ = 0;
   size_t largest_frame_ = 0;  // that the port passes
 
-  // The open bundle, if there is one. It is built in the stage, and then moved to the link in one
-  // copy. The other end's core has used the link's cache lines last, and narrow stores would wait
-  // for each of them in turn.
+  // The open bundle, if there is one. It is built in stage_, and moved to the link in one copy: the
+  // peer's core last held the link's cache lines, and small stores would wait for each in turn.
   std::byte* bundle_ = nullptr;
   std::byte* room_ = nullptr;        // its place on the link
   std::byte* unmoved_ = nullptr;     // what lies before this is on the link already

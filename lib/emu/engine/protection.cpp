@@ -11,7 +11,7 @@ namespace rdmadev::emu {
 }
 
 [[gnu::noinline]] std::byte* Protection::look_up(Protection self, Segment range, Rights needed) {
-  // How far it looks beyond a short range, for the messages that follow.
+  // How much beyond a short range is translated and cached, for the messages that follow.
   constexpr uint64_t reach = 16 << 10;
   const MemoryKey* const key = range.length == 0 ? nullptr : self.check(range, needed);
   if (key == nullptr) [[unlikely]] {

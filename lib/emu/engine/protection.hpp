@@ -34,9 +34,9 @@ constexpr DmaDirection direction_of(Rights access) {
 void copy_user_bytes(std::byte* to, const std::byte* from, size_t size);
 bool exchange_user_word(uint64_t& word, uint64_t& expected, uint64_t next);
 
-// For each kind of access, the memory that a key last opened to it, which spares a stream of short
-// messages the checks and the walk through the key's pages. It must be cleared whenever a key or a
-// mapping may have changed: between steps, after a local request, and after an invalidation.
+// Caches the last translated range for each kind of access, so that a stream of short messages
+// skips the key's checks and page walk. Clear it whenever a key or a mapping may have changed:
+// between steps, after a local request, and after an invalidation.
 class KeyCache {
  public:
   struct Entry {
@@ -103,8 +103,8 @@ struct Protection {
                              : write_in_parts(*this, range, needed, from);
   }
 
-  // A range in place. Null if it is empty, refused, or not in one piece. What these functions give
-  // is accessed only through survives().
+  // A pointer to the range, or null if it is empty, refused or not contiguous. Access it only
+  // inside survives(), since the memory may fault.
   std::byte* view(const Segment& range, Rights needed) const {
     std::byte* const memory = locate(range, needed);
     if (memory != nullptr) {

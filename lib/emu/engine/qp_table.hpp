@@ -33,7 +33,7 @@ class QpTable {
     }
     slots_[place] = {};
     --count_;
-    // Those behind it may have been pushed there, and must not be cut off by the hole.
+    // Linear probing: later entries that collided with this one must stay reachable past the hole.
     for (place = after(place); slots_[place].qp != nullptr; place = after(place)) {
       put(std::exchange(slots_[place], {}));
     }

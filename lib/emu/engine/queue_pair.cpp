@@ -112,7 +112,7 @@ void QueuePair::take(const QpAttributes& attributes) {
 
 [[gnu::noinline]] void QueuePair::find_route() {
   route_ = engine_.route(routed_path_, type_ == QpType::smi);
-  // A switch marks only the packets that say that their sender will react.
+  // A switch marks only packets that are ECN-capable.
   if (!is_datagram() && route_.envelope.network() >= Network::ipv4 &&
       routed_path_.traffic_class % 4 == to_underlying(wire::Ecn::not_capable)) {
     routed_path_.traffic_class |= to_underlying(wire::Ecn::capable);

@@ -52,8 +52,8 @@ class QueuePair final : public Qp, public reserve::Allocated {
       responder_->receive(packet, service);
     }
   }
-  // False if it must come again as the packets that it stands for: whenever it is out of sequence,
-  // or one of them would be refused.
+  // Receives several packets joined into one. False if they are out of sequence or one would be
+  // refused: the caller then delivers them one by one.
   bool receive_joined(const wire::Packet& packet) {
     if (packet.traits.is_response()) {
       return requester_->receive_joined(packet);

@@ -56,7 +56,7 @@ wire::Deth deth_for(const QueuePair& qp, const SendWqe& wqe) {
           gsi || qp.settings().sends_as_qp1 ? 1 : qp.number()};
 }
 
-// The fabric follows connections and routes subnet management by the datagrams for QP0 and QP1.
+// Datagrams for QP0 and QP1 are not bundled: the fabric reads them to track and route connections.
 PacketWriter::Flow flow_to(uint32_t remote_qp) {
   return remote_qp <= 1 ? PacketWriter::never_bundled : remote_qp;
 }
@@ -168,7 +168,7 @@ inline bool Requester::advance(Facts facts, Pass& pass) {
     if (request.packets == 0 || !is_reliable(facts.service)) {
       retire_unanswered();
     }
-    // The responder starts on half of the READs that may be in flight while we make the others.
+    // Flush at half the READ depth, so that the responder works while we build the other half.
     if (awaits_data(facts.opcode) && awaiting_data_ >= 4 &&
         2 * awaiting_data_ == qp_.settings().initiator_depth) {
       pass.engine.flush();
@@ -234,6 +234,8 @@ const LoadedWqe& Requester::load(uint64_t serial) {
   }
 }
 
+// A fence waits for earlier READs and atomics, or for everything (Linux's rxe_req.c cites sections
+// 10.8.3.3 and 10.6.5.1 of the specification). READs and atomics also wait for initiator depth.
 bool Requester::may_start(Facts facts, const Request& request) const {
   if (!facts.is_new_and_short && request.fence != Fence::none) [[unlikely]] {
     return request.fence == Fence::everything ? drained() : awaiting_data_ == 0;
@@ -297,7 +299,7 @@ Status Requester::send_packet(Facts facts, const Request& request, const LoadedW
                               Pass& pass) {
   const bool is_short = facts.is_new_and_short;
   const bool asks_for_data = awaits_data(facts.opcode);
-  // The responder would take a duplicate from too far back for a new request.
+  // Past half the PSN space, the responder would mistake a duplicate for a new request.
   if (asks_for_data && request.end_psn() - acked_psn_ > max_psns_in_flight) [[unlikely]] {
     window_ = std::max<uint32_t>(1, send_psn_ - acked_psn_);
     return request.error;
@@ -326,7 +328,7 @@ Status Requester::send_packet(Facts facts, const Request& request, const LoadedW
   const uint8_t opcode =
       wire::opcode_of(facts.service, operation_for(facts.opcode, offset == 0, last));
   const wire::OpcodeTraits traits = wire::opcode_traits[opcode];
-  // Whatever it may have to wait for asks for an ACK, since a responder need not volunteer one.
+  // Set AckReq on any packet that we may have to wait for: a responder need not ACK others.
   const bool may_wait =
       last || count == allowed || count > 1 || psn % wire::ack_request_interval == 0;
   PacketWriter::Draft packet = writer.start(
@@ -396,7 +398,7 @@ bool Requester::finish_with_payload(PacketWriter& writer, const PacketWriter::Dr
   }
 }
 
-// After requests have completed that were still to be sent again, or had not been started.
+// Moves the cursors past requests that completed before they were started or resent.
 void Requester::follow_front() {
   cursor_ = std::max(cursor_, requests_.begin());
   started_ = std::max(started_, requests_.begin());

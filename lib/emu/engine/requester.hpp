@@ -33,7 +33,7 @@ class Requester {
   void flush();
 
  private:
-  // In packets. It halves on loss, because going back resends all of it.
+  // Limits on unacknowledged packets. The window halves on loss, since go-back-N resends all of it.
   static constexpr uint32_t max_window = 256;
   static constexpr uint32_t min_window = 16;
 
@@ -61,8 +61,8 @@ class Requester {
     bool awaits_data() const { return Requester::awaits_data(opcode); }
   };
 
-  // What the compiler may take for granted about the request at the cursor. The code that sends is
-  // written once, and compiled again for the commonest requests, where most of its tests fall away.
+  // Properties of the request at the cursor. advance_new() passes constants for the commonest
+  // requests, so that the compiler specialises the send code and removes most branches.
   struct Facts {
     wire::Service service;
     SendOpcode opcode;

@@ -1,4 +1,4 @@
-// What a requester does about ACKs, NAKs, returned data and silence.
+// The requester's handling of ACKs, NAKs, READ and atomic responses, and timeouts.
 #include "lib/emu/engine/queue_pair.hpp"
 
 namespace rdmadev::emu {
@@ -41,7 +41,7 @@ bool Requester::receive_joined(const wire::Packet& response) {
   return true;
 }
 
-// The first PSN below that one for which a READ or an atomic still waits, or else that one.
+// The lowest PSN below `psn` whose READ or atomic response is still missing, or else `psn`.
 uint64_t Requester::data_is_awaited_from(uint64_t psn) const {
   if (awaiting_data_ != 0 && psn != acked_psn_) {
     for (uint64_t serial = requests_.begin(); serial != started_; ++serial) {
@@ -54,7 +54,8 @@ uint64_t Requester::data_is_awaited_from(uint64_t psn) const {
   return psn;
 }
 
-// False if the QP failed, or if that would skip data that a READ or an atomic still waits for.
+// Acknowledges all before `psn`. False if the QP failed, or if a READ or atomic response is missing
+// there: that is an implied NAK, as in check_psn() of Linux's rxe_comp.c.
 bool Requester::acknowledge_before(uint64_t psn) {
   const uint64_t reached = data_is_awaited_from(psn);
   if (reached != acked_psn_) {

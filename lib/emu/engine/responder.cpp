@@ -1,4 +1,5 @@
-// Which requests a responder accepts, by their sequence, and what it answers.
+// The responder's PSN checks, and its ACKs, NAKs and responses. Compare check_psn() and
+// duplicate_request() in Linux's rxe_resp.c.
 #include "lib/emu/engine/queue_pair.hpp"
 
 namespace rdmadev::emu {
@@ -61,7 +62,7 @@ void Responder::receive_reliable(const wire::Packet& request) {
   const bool replied = request.traits.kind == Kind::read || request.traits.kind == Kind::atomic;
   const bool overtook_nak = std::exchange(nak_owed_once_, false) && ack_due_;
   if (overtook_nak && psn_distance(expected_psn_, last_dropped_psn_) >= 0) [[unlikely]] {
-    // This one was only late, but those that were dropped meanwhile must still come again.
+    // This packet was only reordered, but those dropped after the gap must still be resent.
     owe(syndrome::sequence_error, expected_psn_);
     nak_owed_once_ = true;
   } else if (replied) {
@@ -119,7 +120,7 @@ void Responder::on_gap(uint32_t psn) {
     if (reply.kind != kind || skipped >= reply.packets) {
       continue;
     }
-    // A READ is carried out again, and an atomic never is.
+    // A duplicate READ is executed again. A duplicate atomic gets its saved result.
     if (kind == Kind::read) {
       const wire::Reth reth = request.reth();
       if (qp_.packets_for(reth.length) > reply.packets - skipped) {
@@ -213,7 +214,7 @@ void Responder::refuse(Verdict verdict, uint32_t psn) {
   }
 }
 
-// On the receive that was in use, or else by an event.
+// Reports the error in the completion of the receive in use, or else by an event.
 [[gnu::noinline]] void Responder::report_failure() {
   if (!holds_receive_) {
     qp_.queues().raise(failure_ == Verdict::access_denied ? QpEvent::access_violation
@@ -280,7 +281,7 @@ inline Turn Responder::send_reply(Reply& reply, const Route& route, unsigned& bu
     const bool has_payload = atomic || source != nullptr ||
                              protection.read(part, rights::remote_read, packet.payload.data());
     if (!has_payload || !survives([&] { writer.finish(route, packet, source); })) [[unlikely]] {
-      // A stray duplicate may well outlive its key, and must not bring the QP down.
+      // The key may be gone by the time a duplicate READ comes, which must not fail the QP.
       reply.packets_left = 0;
       if (!reply.served) {
         refuse(Verdict::access_denied, reply.next_psn);

@@ -1,4 +1,4 @@
-// What a responder does with a request that has come in its turn.
+// Executes a request that has the expected PSN: SEND, WRITE, READ or atomic.
 #include "lib/emu/engine/queue_pair.hpp"
 
 namespace rdmadev::emu {
@@ -44,7 +44,7 @@ uint64_t atomic_outcome(const wire::Packet& request, uint64_t original) {
 
 }  // namespace
 
-// Nothing moves on unless the verdict is `done`, so the packet may come again.
+// The expected PSN advances only on `done`, so any other packet can be retried.
 Responder::Verdict Responder::execute(const wire::Packet& request) {
   if (!is_well_formed(request)) [[unlikely]] {
     return Verdict::invalid_request;
@@ -252,7 +252,7 @@ void Responder::add_reply(Kind kind, const Segment& source, uint32_t packets) {
 }
 
 Responder::Verdict Responder::take_receive(const wire::Packet& request) {
-  // One is left by an unreliable message that was dropped, or a joined packet that comes again.
+  // A receive is left over from a dropped UC message, or from joined packets that were refused.
   if (holds_receive_) {
     return taken_ == Take::malformed ? Verdict::malformed_receive : Verdict::done;
   }

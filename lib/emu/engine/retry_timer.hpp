@@ -8,12 +8,12 @@
 
 namespace rdmadev::emu {
 
-// 4.096 us times two to the code, and no limit for 0.
+// The local ACK timeout is 4.096 us * 2^code. Callers treat 0 as no timeout.
 constexpr Duration ack_timeout_of(uint8_t code) {
   return std::chrono::nanoseconds{int64_t{4096} << (code & 31)};
 }
 
-// 10 us for 1, and then 20, 30, 40, 60, 80, 120 and so on. 0 stands for 32.
+// 10 us for 1, then 20, 30, 40, 60, 80 and so on; 0 stands for 32 (rnrnak_usec in Linux's rxe).
 constexpr Duration rnr_delay_of(uint8_t code) {
   const unsigned step = code == 0 ? 32 : code;
   return std::chrono::microseconds{step == 1 ? 10 : (step % 2 == 0 ? 20 : 30) << (step / 2 - 1)};
@@ -57,7 +57,7 @@ class RetryTimer {
   // Stops the timer.
   void note_progress(Time now) {
     if (resent_) [[unlikely]] {
-      // This says nothing of the round trip, so lean towards patience.
+      // A resent packet gives no round-trip sample, so raise the estimate a little.
       usual_wait_ = std::min(usual_wait_ + usual_wait_ / 8 + min_early_wait / 32, now - started_);
       resent_ = false;
       lossy_ = true;

@@ -86,7 +86,7 @@ void Folder::announce_change() const {
 }
 
 bool Folder::is_asleep(unsigned place) const {
-  // With the fence before a member sleeps: it sees what was left, or this sees its wish.
+  // Pairs with the fence before a member sleeps: it sees our frames, or we see that it sleeps.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return member(place).wants_bell.load(std::memory_order_relaxed);
 }

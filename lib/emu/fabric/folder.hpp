@@ -25,9 +25,9 @@ class Folder {
 
   // Makes every member look at the shared state again, and wakes those that sleep.
   void announce_change() const;
-  // After the caller has left it something to find: whether it may sleep without having seen that.
+  // Call after publishing work for that member. True if it may be asleep and not have seen it.
   bool is_asleep(unsigned place) const;
-  // After the caller has left it something to find. Give its open file, if that is at hand.
+  // Call after publishing work for that member. Pass its FIFO's descriptor, if that is open.
   void wake(unsigned place, int member_file = -1) const;
 
  private:

@@ -1,5 +1,6 @@
-// Each place on a fabric has a FIFO in the fabric's folder. Writing to it wakes the member, and
-// locks on it say that the place is taken. The kernel drops them when their process ends.
+// A fabric has numbered slots for its members, called places. Each has a FIFO in the fabric's
+// folder. Writing to it wakes the member, and locks on it say that the place is taken. The kernel
+// drops them when their process ends.
 #pragma once
 
 #include <dirent.h>

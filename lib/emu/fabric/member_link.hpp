@@ -16,7 +16,7 @@ using MirrorTime = uint64_t;  // nanoseconds of the system clock
 
 class MemberLink final : public Link {
  public:
-  // With no wish, it takes the first place that is neither occupied nor reserved.
+  // Unless a place is asked for, it takes the first that is neither occupied nor reserved.
   static Result<std::unique_ptr<MemberLink>> join(const std::string& folder, bool is_infiniband,
                                                   std::optional<unsigned> wanted_place);
   ~MemberLink() override;

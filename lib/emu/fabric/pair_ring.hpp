@@ -10,7 +10,7 @@ namespace rdmadev::emu::fabric {
 // At its largest a QP's whole window fits, so that two cores need not take turns.
 using PairRing = FrameRingOf<2 << 20>;
 
-// One device's stay at a place.
+// Identifies one member: its place, and the generation that tells it from earlier ones there.
 struct Stay {
   unsigned place;
   uint32_t generation;

@@ -23,7 +23,7 @@ inline size_t frame_record_size(size_t frame_size) {
 template <size_t capacity>
 class FrameRingOf {
  public:
-  // The producer may go back to the start after a shorter lap, and leave the rest untouched.
+  // A lap is one pass over the ring. The producer may wrap early, and leave the rest untouched.
   static constexpr size_t longest_lap = capacity;
   static constexpr size_t longest_prefetch = 2048;
   static constexpr size_t bytes_used_with(size_t lap) {
@@ -71,7 +71,7 @@ class FrameRingOf {
     }
   }
 
-  // It stops once the frames stand for a burst of packets.
+  // Returns at most a burst of packets, counting those inside bundles.
   std::span<const Frame> receive() {
     release();
     const uint64_t end = input_end();

@@ -1,4 +1,5 @@
-// What carries a port's frames.
+// What carries a port's frames. A "true frame" is a packet as on the wire, with its ICRC. A
+// "bundle" holds several packets behind one set of network headers, and has no ICRC.
 #pragma once
 
 #include <array>
@@ -85,8 +86,8 @@ class Link {
   // Room for one frame of any size, or null while the link is full. Without a commit(), nothing is
   // sent.
   virtual std::byte* claim() = 0;
-  // Room for the frame after that many claimed ones, the last of that size, below a burst, on a
-  // link that has it. They are claimed and committed in order.
+  // Claims one more frame behind `claimed` uncommitted ones, of which the last has `size` bytes.
+  // Null if the link cannot. Fewer than a burst may be claimed, and they are committed in order.
   virtual std::byte* claim_ahead(size_t /*claimed*/, size_t /*size*/) { return nullptr; }
   virtual void commit(size_t size) = 0;
 
@@ -138,7 +139,7 @@ struct CableEnd {
 // The two ends may be driven by different threads.
 Result<CableEnd> plug_cable(const std::string& name);
 
-// Its members may be in any processes of one user. With no wish, it takes the first free end.
+// Its members may be in any processes of one user. By default it takes the first free place.
 Result<CableEnd> join_fabric(const std::string& folder, bool is_infiniband,
                              std::optional<unsigned> wanted_end);
 

@@ -95,7 +95,7 @@ void EngineRunner::start() {
   }
 }
 
-// Letting go first, and taking all in one order, keeps two such engines from a deadlock.
+// Unlocks first and then locks all in index order, so that two engines doing this cannot deadlock.
 void EngineRunner::pause_others() {
   engines_[stepping_engine].running.unlock();
   for (EngineState& state : engines_) {

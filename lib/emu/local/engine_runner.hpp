@@ -14,11 +14,12 @@ class EngineRunner {
  public:
   explicit EngineRunner(PciModel& model) : model_(model), engines_(model.engines()) {}
 
-  // Null unless the write is one engine's, which the calling thread then takes as its own.
+  // The queue for a BAR write that concerns one engine, or null. The caller becomes its owner.
   PostedWrites* writes_for(unsigned bar, uint64_t offset, uint64_t value, unsigned size);
 
-  // These say whether there was work. The second is for a thread that was given no engine: it steps
-  // those that it rings, those that are neglected, and one in any case if another thread has two.
+  // Each returns whether there was work. step_own() is for a polling thread. It runs the engines
+  // whose doorbells it rang last and those left idle too long. If it has none, it takes one from a
+  // thread that has two.
   bool step(unsigned engine);
   bool step_own();
   bool needs_whole_step() const { return needs_whole_step_.load(std::memory_order_relaxed); }

@@ -14,9 +14,9 @@ LocalDma::LocalDma(IovaLayout layout, uint64_t host_page) : layout_(layout), hos
   addresses_.add_window(address_space);
 }
 
-// The addresses are aligned as the pointer is.
+// The IOVA gets the same alignment as the pointer.
 Result<Iova> LocalDma::add(const std::byte* like, Mapping mapping) {
-  // The C++ heap is used first, so that a full one leaves nothing behind.
+  // Allocate first, so that std::bad_alloc leaves nothing to undo.
   if (is_watching_) {
     const auto first = reinterpret_cast<uintptr_t>(mapping.pages.data());
     mapping.watch = std::make_unique<WatchedPages::Entry>(

@@ -21,8 +21,8 @@ class PostedWrites {
 
   PostedWrites() { rte_ring_init(&ring_, "posted", capacity, RING_F_SP_ENQ | RING_F_SC_DEQ); }
 
-  // In the ring's own mode for several producers, they follow each other with relaxed loads, so the
-  // card would be ordered only after the last of them.
+  // A lock, and not rte_ring's multi-producer mode: there producers wait for each other with
+  // relaxed loads, so the consumer would synchronise only with the last of them.
   bool push(Write write) {
     const std::lock_guard one_producer{pushing_};
     return rte_ring_sp_enqueue_elem(&ring_, &write, sizeof write) == 0;

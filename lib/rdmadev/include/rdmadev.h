@@ -7,7 +7,7 @@
  *             |      +- QP       a send queue and a receive queue
  *             +- CQ              where their requests complete
  *             +- event channel   errors, port changes and wake-ups             rdmadev_device.h
- *             +- CM channel - id connects QPs by address and port              rdmadev_cm.h
+ *             +- CM channel, id  connect QPs by address and port               rdmadev_cm.h
  *             +- MAD agent       management datagrams                          rdmadev_mad.h
  *
  *     post_send() --> [send queue] ----> the peer ----> [receive queue] <-- post_recv()
@@ -35,14 +35,14 @@
  * @par Thread rules
  * No object may be destroyed, and no device closed, while another thread uses it. Besides that,
  * each function names its rule, which is mostly one of these:
- * - Any: calls may overlap. The control path takes the device's lock, and waits for the firmware.
+ * - Any: calls may overlap. Most of these take the device's lock, and may wait for the firmware.
  * - The queue's owner: one thread at a time uses a CQ and the queues that complete on it, and an
- *   SRQ and its QPs. Posting and polling take no lock, and resizing, resetting or destroying a
- *   queue rewrites the completions that wait.
+ *   SRQ and its QPs. That is because posting and polling take no lock, and because resizing,
+ *   resetting or destroying a queue rewrites the completions that wait.
  *
  * @par Arguments
- * - A pointer may be NULL only where a comment says so. The control path then gives -EINVAL; the
- *   fast path, and functions that cannot fail, do not check.
+ * - A pointer may be NULL only where a comment says so. Any other NULL is -EINVAL on the control
+ *   path. The fast path, and functions that return no errno, do not check.
  * - A structure that begins with `size` may grow. Zero it and set `size` to its sizeof, also if it
  *   only receives. Leave what is named `reserved` zero, and expect enumerations to gain values.
  * - Constants have libibverbs' numbers, and fields mostly its names. But an MTU is in bytes, and

@@ -102,8 +102,7 @@ int rdmadev_cm_set_option(struct rdmadev_cm_id* id, uint32_t option, uint32_t va
 
 /** Gives an id its local address and port.
  * @param id  The id.
- * @param address  One of the device's addresses, or 0.0.0.0 or `::` for all. Port 0 takes a free
- *   one.
+ * @param address  One of the device's addresses, or 0.0.0.0 or `::` for all. Port 0 means any.
  * @return 0. -EADDRNOTAVAIL if the device lacks the address or no port is free, and -EADDRINUSE if
  *   another id has the port.
  * @threads Any. */
@@ -130,7 +129,7 @@ int rdmadev_cm_leave_backlog(struct rdmadev_cm_id* id);
  * @param peer  Its address and port. It may be this device.
  * @param timeout_ms  When ADDR_ERROR comes at the latest. At least 1.
  * @return 0. -ENETUNREACH if there is no route, -ENETDOWN until a subnet manager has set an
- *   InfiniBand port up, and -EADDRNOTAVAIL if no port is free or the id's address has been removed.
+ *   InfiniBand port up, and -EADDRNOTAVAIL if no port is free.
  * @threads Any. */
 int rdmadev_cm_resolve(struct rdmadev_cm_id* id, const struct sockaddr* peer, uint32_t timeout_ms);
 

@@ -58,9 +58,9 @@ int rdmadev_close(struct rdmadev_device* dev);
 void rdmadev_progress(struct rdmadev_device* dev);
 
 /** Sleeps between calls of rdmadev_progress(), until an emulated device may have work. The timers
- * of ARP, MADs and connections do not end the sleep. A card raises no interrupt, so there it always
- * sleeps, for at most 1 ms. So it does on any device whose thread rdmadev_event_channel_fd() has
- * started.
+ * of ARP, MADs and connections do not end the sleep. A card raises no interrupt, so on a card this
+ * just sleeps, for at most 1 ms. It does the same once rdmadev_event_channel_fd() has started the
+ * device's thread.
  * @param dev  The device.
  * @param timeout_us  The longest sleep.
  * @return 1 at once if, since the last call, an emulated device has worked, been given work or
@@ -172,7 +172,7 @@ struct rdmadev_port_info {
  * @threads Any. */
 int rdmadev_query_port(struct rdmadev_device* dev, struct rdmadev_port_info* info);
 
-/** On RoCEv2 an IPv6 address, or an IPv4 one as `::ffff:a.b.c.d`. */
+/** On RoCEv2 an IPv6 address, or an IPv4-mapped one. */
 struct rdmadev_gid {
   uint8_t raw[16];
 };

@@ -43,8 +43,7 @@ enum rdmadev_wr_opcode {
 
 enum rdmadev_send_flags {
   RDMADEV_SEND_FENCE = 1 << 0, /**< wait for earlier READs and atomics */
-  RDMADEV_SEND_SIGNALED =
-      1 << 1, /**< complete on success too; that frees earlier requests' slots */
+  RDMADEV_SEND_SIGNALED = 1 << 1, /**< complete on success too, which frees earlier slots */
   RDMADEV_SEND_SOLICITED = 1 << 2,
   RDMADEV_SEND_INLINE = 1 << 3, /**< copy the data while posting */
 };
@@ -294,7 +293,7 @@ struct rdmadev_wc {
  * @threads Any. */
 const char* rdmadev_wc_explain(const struct rdmadev_wc* wc);
 
-/** Takes completions, oldest first. It also does the work of rdmadev_progress().
+/** Takes completions, oldest first. With no service lcore it also does the background work.
  * @param cq  The CQ.
  * @param wcs,count  Receives up to `count` completions.
  * @return How many it took. A failure shows in their status.

@@ -33,7 +33,7 @@ struct rdmadev_mad_limits {
   uint32_t size;
   /** For receiving one RMPP transfer, plus 0.1 ms for each of its segments. At first 40 s. */
   uint32_t transfer_timeout_ms;
-  /** The data of one transfer, in either direction. At first 256 MiB. */
+  /** The data of one transfer, in either direction. At first 256 MiB, and at most 3 GiB. */
   uint64_t max_transfer;
   /**
    * All transfers being received or not yet freed, at 1 KiB each and 256 bytes a segment. At first
@@ -44,8 +44,7 @@ struct rdmadev_mad_limits {
 
 /** Sets the limits of RMPP transfers.
  * @param dev  The device.
- * @param limits  Gives the new limits, and receives those now in force. max_transfer is at most 3
- *   GiB.
+ * @param limits  Gives the new limits, and receives those now in force.
  * @return 0, or a common error.
  * @threads Any. */
 int rdmadev_mad_set_limits(struct rdmadev_device* dev, struct rdmadev_mad_limits* limits);

@@ -77,8 +77,7 @@ int rdmadev_reg_mr_async(struct rdmadev_pd* pd, void* addr, size_t length, uint3
 
 /** Registers memory under another address than it has in the process.
  * @param pd,addr,length,access,mr  As for rdmadev_reg_mr().
- * @param iova  What requests call the first byte. It has the offset in a 4 KiB page that `addr`
- *   has.
+ * @param iova  The first byte's address in requests. It must equal `addr` modulo 4 KiB.
  * @return As rdmadev_reg_mr().
  * @threads Any. */
 int rdmadev_reg_mr_iova(struct rdmadev_pd* pd, void* addr, size_t length, uint64_t iova,
@@ -97,8 +96,8 @@ int rdmadev_rereg_mr(struct rdmadev_mr* mr, struct rdmadev_pd* pd, void* addr, s
 
 /** Frees a region of any kind. The device can then no longer reach memory through it.
  * @param mr  The region.
- * @return 0. -EBUSY while a posted registration or bind names it and, on some devices, while a
- *   window is bound to it.
+ * @return 0. -EBUSY while a posted request names it and, on some devices, while a window is bound
+ *   to it.
  * @threads Any. */
 int rdmadev_dereg_mr(struct rdmadev_mr* mr);
 
@@ -133,8 +132,7 @@ static inline uint32_t rdmadev_inc_rkey(uint32_t rkey) {
  * rdmadev_map_mr_sg(), then post RDMADEV_WR_REG_MR with a fresh key. Invalidate it before it is
  * registered again, and free it with rdmadev_dereg_mr().
  * @param pd  The protection domain.
- * @param max_pages  The room in its list, from 1 to max_fast_reg_pages. A page is 4 KiB on any
- *   host.
+ * @param max_pages  The room in its list, from 1 to max_fast_reg_pages. A page is always 4 KiB.
  * @param mr  Receives the region.
  * @return 0, or -EOPNOTSUPP without RDMADEV_CAP_FAST_REG.
  * @threads Any. */
@@ -178,8 +176,7 @@ int rdmadev_alloc_indirect_mr(struct rdmadev_pd* pd, uint32_t max_ranges, struct
  * That region needs no remote rights, but RDMADEV_ACCESS_LOCAL_WRITE if it is to be written. As for
  * a request's scatter list, the device checks this when the memory is used, and fails that access.
  * @param mr  A region from rdmadev_alloc_indirect_mr().
- * @param ranges  Each has an address, a length of at most 2 GiB and an lkey. Empty ones are
- *   skipped.
+ * @param ranges  Each has an address, up to 2 GiB and an lkey. Empty ones are skipped.
  * @param count  How many there are.
  * @param length  Receives the region's length.
  * @return 0. -EINVAL, which leaves the list empty, if the ranges do not fit it or hold no byte.

@@ -242,7 +242,7 @@ int rdmadev_create_qp_async(struct rdmadev_pd* pd, const struct rdmadev_qp_init_
 
 /** Destroys a QP, and drops its completions that have not been polled.
  * @param qp  The QP.
- * @return 0, or -EBUSY while an operation of the application's is under way on it.
+ * @return 0, or -EBUSY until an `*_async` operation on it has been polled to its end.
  * @threads The queue's owner. */
 int rdmadev_destroy_qp(struct rdmadev_qp* qp);
 

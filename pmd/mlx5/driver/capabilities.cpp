@@ -70,7 +70,7 @@ Result<> Capabilities::negotiate(Firmware& firmware) {
   auto current = RDMADEV_TRY(
       query_capabilities<Cap>(firmware, CapabilityType::general, CapabilityMode::current));
   const View<Cap> wanted = current.view();
-  // Mailboxes go unsigned, and UARs lie 4 KiB apart whatever the host's page size.
+  // Mailboxes carry no checksum, and UARs lie 4 KiB apart whatever the host's page size.
   wanted.set(Cap::cmdif_checksum, 0)
       .set(Cap::log_uar_page_sz, 0)
       .set(Cap::pkey_table_size, 0)
@@ -152,7 +152,7 @@ uint64_t Capabilities::features() const {
 
 void Capabilities::describe(rdmadev_info& info) const {
   const Capabilities& caps = *this;
-  // The units that are left for data after those that come before it.
+  // The 16-byte units of a WQE that are left for data after its header segments.
   const auto data_units = [](uint32_t wqe_bytes, uint32_t header_units) {
     return std::max(wqe_bytes / hw::wqe_unit_size, header_units) - header_units;
   };

@@ -25,7 +25,7 @@ class Capabilities {
   uint32_t operator[](Field<hw::RoceCap> field) const { return roce_.view().get(field); }
   uint32_t operator[](Field<hw::AtomicCaps> field) const { return atomic_.view().get(field); }
 
-  // The interface step in use, 0 or 1.
+  // The version of the command interface (ISSI) in use, 0 or 1.
   uint32_t issi() const { return issi_; }
   bool is_ethernet() const;
   // The ts_format for each kind of queue. The driver reads no time stamps, but a card refuses a

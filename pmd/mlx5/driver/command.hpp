@@ -13,7 +13,7 @@ namespace rdmadev::mlx5 {
 
 class Command {
  public:
-  // The extra bytes follow the layout, for its open array.
+  // The extra bytes follow the layout, for an array of variable length at its end.
   template <class In = hw::MboxIn, class Out = hw::MboxOut>
   static Command make(hw::Opcode opcode, size_t extra_in = 0, size_t extra_out = 0) {
     Command command{opcode, In::size_bytes + extra_in, Out::size_bytes + extra_out};

@@ -73,7 +73,7 @@ std::pair<MailboxChain, MailboxChain> chains_of(const DmaBuffer& memory, Command
   return {input, MailboxChain{memory, input.end(), command.output().size()}};
 }
 
-// All of a signed entry's bytes XOR to 0xff.
+// The signature makes the entry's bytes XOR to 0xff, as in Linux's set_signature().
 void sign(View<Entry> entry) {
   const auto bytes = entry.bytes();
   entry.set(Entry::signature,
@@ -93,7 +93,7 @@ Result<> CommandQueue::attach() {
   slots_.resize(size_t{1} << log_size);
   entries_ = RDMADEV_TRY(memory_.allocate(hw::command_queue_alignment, "the command queue"));
 
-  // The low word goes last, since writing it is what starts the firmware.
+  // The low word goes last, since writing it starts the firmware (Linux's mlx5_cmd_enable()).
   const uint64_t address = to_underlying(entries_.iova());
   registers_.write_word(register_offset(hw::InitialSeg::cmdq_phy_addr_63_32), address >> 32);
   registers_.write_word(register_offset(hw::InitialSeg::cmdq_phy_addr_31_12), address);
@@ -110,7 +110,7 @@ void CommandQueue::submit(Command& command) {
   launch_waiting();
 }
 
-// The last slot is kept for MANAGE_PAGES.
+// The last slot is kept for MANAGE_PAGES, as in Linux's cmd_work_handler().
 std::optional<size_t> CommandQueue::free_slot(const Command& command) const {
   const size_t last = slots_.size() - 1;
   if (command.opcode() == hw::Opcode::manage_pages) {
@@ -165,7 +165,7 @@ Result<> CommandQueue::launch(size_t index, Command& command) {
 }
 
 void CommandQueue::finish(size_t index) {
-  // The reply is whole only once ownership has been seen to change.
+  // Read the reply only after the ownership bit.
   rte_io_rmb();
   Slot& slot = slots_[index];
   Command& command = *std::exchange(slot.command, nullptr);
@@ -182,7 +182,7 @@ void CommandQueue::finish(size_t index) {
 Result<> CommandQueue::poll() {
   for (uint32_t left = busy_; left != 0; left &= left - 1) {
     const size_t index = std::countr_zero(left);
-    // Time is read first, so that a thread that was held up does not blame the device.
+    // Read the clock before the entry, or a descheduled thread could report a false timeout.
     const bool overdue = slots_[index].deadline.has_passed();
     rte_compiler_barrier();
     // The ownership bit is the entry's last.

@@ -1,4 +1,4 @@
-// Firmware objects that stand on each other, and so go in the reverse order of their making.
+// Firmware objects that depend on each other, and are destroyed in the reverse order of creation.
 #pragma once
 
 #include "pmd/mlx5/driver/firmware.hpp"

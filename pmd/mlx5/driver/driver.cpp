@@ -91,8 +91,8 @@ class Driver final : public Hca {
     return CompletionQueue::create(adapter_, entries);
   }
   Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() override {
-    // The stand-in queue takes the first number, which keeps a user's XRC queue from having 0: that
-    // is what a CQE holds when it has no queue.
+    // Create the placeholder XRC SRQ first, so that no user's gets number 0, which in a CQE means
+    // that there is no SRQ.
     RDMADEV_TRY(stand_ins());
     return XrcDomain::create(adapter_);
   }
@@ -101,7 +101,7 @@ class Driver final : public Hca {
   }
   Result<std::unique_ptr<rdmadev_srq>> create_srq(rdmadev_pd& pd,
                                                   const rdmadev_srq_attr& attr) override {
-    // CREATE_SRQ serves XRC too, so it always wants a CQ and a domain.
+    // Under ISSI 0, CREATE_SRQ serves XRC too, so it always needs a CQ and an XRC domain.
     const bool lacks_some = adapter_.caps.issi() == 0 && adapter_.caps[hw::CmdHcaCap::xrc] != 0;
     return SharedReceiveQueue::create(adapter_, pd, attr,
                                       lacks_some ? RDMADEV_TRY(stand_ins()) : StandIns{});
@@ -124,7 +124,7 @@ class Driver final : public Hca {
   }
 
  private:
-  // Made when first needed.
+  // Placeholder objects for contexts that must name some, created on first use.
   Result<StandIns> stand_ins() {
     if (!spare_pd_) {
       spare_pd_ = RDMADEV_TRY(ProtectionDomain::create(adapter_));

@@ -9,7 +9,7 @@ Result<Command> EventRing::prepare(DmaMemory& memory, uint32_t uar, uint32_t log
   ring_ = RDMADEV_TRY(memory.allocate(sizeof(hw::Eqe) << log_size, "the event queue"));
   log_size_ = log_size;
   uar_ = uar;
-  // The device's first pass writes owner 0.
+  // The device's first pass writes owner 0, so entries start with 1, as in Linux's init_eq_buf().
   for (uint32_t index = 0; index < 1U << log_size; ++index) {
     at(index).owner = 1;
   }

@@ -107,7 +107,7 @@ Result<> Firmware::complete(Command& command) {
   if (*command.outcome()) {
     return {};
   }
-  // A lack of pages is the cause, and the command's status only its effect.
+  // If we could not give the firmware pages, report that: the command's failure only follows.
   return tl::unexpected(page_error_.value_or(diagnose(command.outcome()->error())));
 }
 
@@ -274,7 +274,7 @@ void Firmware::pump() {
   try {
     attend();
   } catch (const std::bad_alloc&) {
-    // The caller has a command in flight, so it must not be unwound.
+    // The caller has a command in flight, whose memory an exception would free.
     fail(Error{ENOMEM});
   }
 }

@@ -1,4 +1,4 @@
-// The conversation with the firmware: commands, events, pages and health.
+// The driver's interface to the firmware: commands, events, pages and health.
 #pragma once
 
 #include <functional>
@@ -28,9 +28,9 @@ class Firmware {
   // Waits for the command, serving events meanwhile, and returns it with its reply.
   Result<Command> run(Command command);
   Result<> execute(Command command);
-  // For a command that some functions may not give. Empty if the firmware declines it.
+  // For a command that a virtual function may not be allowed. Empty if the firmware declines it.
   Result<std::optional<Command>> attempt(Command command);
-  // For a command that takes something back: a stopped device holds nothing, so then it succeeds.
+  // For a command that destroys something. On a stopped device it counts as a success.
   Result<> release(Command command);
 
   std::unique_ptr<Job> start(Command command, Continuation then);
@@ -42,7 +42,7 @@ class Firmware {
 
   Result<> open_events(uint32_t uar, uint32_t log_size, uint64_t event_mask);
   Result<> close_events();
-  // For a queue that goes with the whole function.
+  // Stops using the EQ without destroying it, before TEARDOWN_HCA.
   void abandon_events() { events_.detach(); }
   uint32_t event_queue() const { return events_.number(); }
 

@@ -84,7 +84,7 @@ Result<Command> FirmwarePages::answer(Request request) {
 
 Result<> FirmwarePages::begin(Request request) {
   Result<Command> prepared = catch_bad_alloc([&] { return answer(request); });
-  // Left unanswered, the command that needs the pages would never end.
+  // Answer even on failure, as Linux's page_notify_fail() does, or the waiting command never ends.
   command_ = prepared ? std::move(*prepared)
                       : manage_pages(hw::ManagePagesOpMod::cannot_give, request.function, 0);
   commands_.submit(*command_);

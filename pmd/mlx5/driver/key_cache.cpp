@@ -16,7 +16,7 @@ uint32_t KeyCache::Key::draw_unused_value() const {
 }
 
 KeyCache::Lease KeyCache::take(uint64_t pages, uint32_t access) {
-  // Filling a key sets its page size.
+  // The UMR that fills a cached key must be able to set its page size.
   if (adapter_.caps[hw::CmdHcaCap::umr_modify_entity_size_disabled] != 0 ||
       pages > UmrQueue::max_pages) {
     return {};
@@ -63,7 +63,7 @@ void KeyCache::put_back(Lease& lease) {
   std::list<Key>& home = key.used_low_bytes.all() || idle.size() == most_idle ? retired_ : idle;
   home.splice(home.end(), lease);
   if (retired_.size() > most_retired) {
-    // If the firmware keeps it, it is as dead as before.
+    // If this fails, the key stays revoked, which is harmless.
     (void)catch_bad_alloc([&] { return destroy_oldest(retired_); });
   }
 }

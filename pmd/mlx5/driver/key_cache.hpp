@@ -34,7 +34,7 @@ class KeyCache {
     }
     uint32_t draw_unused_value() const;
   };
-  // One key or none. It is a list so that a key changes hands without the heap.
+  // Holds one key or none. It is a list so that splicing moves the key without allocating.
   using Lease = std::list<Key>;
 
   explicit KeyCache(Adapter& adapter) : adapter_(adapter) {}

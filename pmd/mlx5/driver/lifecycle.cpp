@@ -26,6 +26,7 @@ uint64_t events_of_interest(const Capabilities& caps) {
 
 }  // namespace
 
+// The order is that of mlx5_function_enable() and mlx5_function_open() in Linux's mlx5/core/main.c.
 Result<> Lifecycle::bring_up(bool logs_model) {
   RDMADEV_TRY(firmware_.connect());
   RDMADEV_TRY(firmware_.execute(Command::naming(hw::Opcode::enable_hca,
@@ -57,7 +58,7 @@ Result<> Lifecycle::bring_up(bool logs_model) {
     log_model_of_port(firmware_, capabilities_);
   }
 
-  // From here on it asks for pages through events.
+  // From here on, the firmware asks for pages through the event queue.
   uar_ = RDMADEV_TRY(allocate_uar());
   return firmware_.open_events(*uar_,
                                std::min(log_event_queue_size, capabilities_[Cap::log_max_eq_sz]),
@@ -69,7 +70,7 @@ Result<uint32_t> Lifecycle::choose_issi() {
   const Result<Command> offer =
       firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::query_issi));
   if (!offer) {
-    // Firmware from before interface steps does not know the command.
+    // Firmware older than ISSI lacks the command, and has ISSI 0 (Linux's mlx5_core_set_issi()).
     return offer.error().code == EOPNOTSUPP ? Result<uint32_t>{0} : tl::unexpected(offer.error());
   }
   const uint32_t supported = offer->out<Out>().get(Out::supported_issi_dw0);

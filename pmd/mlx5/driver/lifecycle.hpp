@@ -12,11 +12,11 @@ class Lifecycle {
   Result<> bring_up(bool logs_model = false);
   // Undoes as much as bring_up() did.
   Result<> tear_down();
-  // The end of that, which also does away with whatever objects the function still has.
+  // TEARDOWN_HCA and DISABLE_HCA alone. They destroy whatever objects the function still has.
   Result<> halt();
 
   const Capabilities& capabilities() const { return capabilities_; }
-  // That of the EQ and the CQs.
+  // The doorbell page (UAR) of the EQ and the CQs.
   uint32_t uar() const { return *uar_; }
   Result<uint32_t> allocate_uar();
   Result<> free_uar(uint32_t uar);

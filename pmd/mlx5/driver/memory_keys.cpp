@@ -21,8 +21,8 @@ View<Mkc> context_of(Command& creation) {
   return creation.in<CreateMkeyIn>().at(CreateMkeyIn::memory_key_mkey_entry);
 }
 
-// The firmware chooses a key's index. The low byte is all that software can hide from a peer.
-// It differs from the last, since the index may be the one that was just given back.
+// The firmware chooses a key's 24-bit index, so only the low byte can be made hard to guess. It
+// differs from the previous key's, since the firmware may reuse the index that was just freed.
 Command key_creation(Adapter& adapter, uint32_t pd, hw::MkeyAccessMode mode,
                      size_t list_bytes = 0) {
   adapter.last_key_byte += 1 + arc4random_uniform(UINT8_MAX);
@@ -50,7 +50,7 @@ Result<uint32_t> create_key(Adapter& adapter, Command creation) {
   return adapter.firmware.run(std::move(creation)).map(created_key);
 }
 
-// No larger than IOVAs are aligned, so that another mapping of the same range has the same size.
+// At most the IOVA allocator's alignment, so that remapping the range gives the same page size.
 // Mappings keep an address's offset in its 4 KiB page, so some size always fits.
 PageSize region_page_size(std::span<const DmaRun> runs, uint64_t address, uint64_t length) {
   const PageSize largest{log2_floor(iova_alignment(length))};
@@ -64,7 +64,7 @@ std::vector<Iova> pages_of(std::span<const DmaRun> runs, PageSize size) {
   return pages;
 }
 
-// The key's list has room for `capacity` pages. The caller says what addresses they stand for.
+// CREATE_MKEY with a page list (MTT) of `capacity` entries. The caller sets the address and length.
 Command paged_key_creation(Adapter& adapter, uint32_t pd, std::span<const Iova> pages,
                            uint64_t capacity) {
   const uint64_t octwords = divide_up(capacity, mtts_per_octword);
@@ -78,7 +78,7 @@ Command paged_key_creation(Adapter& adapter, uint32_t pd, std::span<const Iova> 
   return command;
 }
 
-// As in Linux's set_mkc_access_pd_addr_fields(), only reads depend on the platform's consent.
+// As in Linux's set_mkc_access_pd_addr_fields(), only reads need PCIe's relaxed ordering enabled.
 void set_ordering(const Adapter& adapter, View<Mkc> context, uint32_t access) {
   if ((access & RDMADEV_ACCESS_RELAXED_ORDERING) != 0) {
     context.set(Mkc::relaxed_ordering_write, adapter.caps[Cap::relaxed_ordering_write])
@@ -90,7 +90,7 @@ void set_ordering(const Adapter& adapter, View<Mkc> context, uint32_t access) {
   }
 }
 
-// The remote rights and the ordering, as far as this card lets a UMR name them.
+// The mkey mask for the remote rights and the ordering, as far as this card lets a UMR change them.
 uint64_t changeable_access_fields(const Capabilities& caps) {
   const bool atomic = caps[Cap::atomic] != 0 && caps[Cap::umr_modify_atomic_disabled] == 0;
   return field::rr | field::rw | (atomic ? field::a : 0) |
@@ -320,12 +320,12 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
 }
 
 Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
-  // Making the UMR QP would mean waiting for the firmware.
+  // Only if the UMR QP exists: creating it would wait for the firmware.
   const bool revoked = adapter_.umr_queue.is_open() && adapter_.key_cache.revoke(cached_key_);
   return and_then(revoked ? finished_job() : start_destroying_key(adapter_, key.value), [this] {
     (is_fast() ? adapter_.fast_regions : adapter_.ordinary_regions)
         .forget(hw::mkey_index(key.value), this);
-    // The region is gone either way, and the list's key can only read.
+    // Ignore a failure: the region is gone, and the list's key grants only local reads.
     return followed_by(owns_list_key_ ? start_destroying_key(adapter_, list_key_) : finished_job(),
                        [](const Result<>&) { return finished_job(); });
   });
@@ -333,7 +333,7 @@ Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
 
 Result<> MemoryRegion::destroy() {
   RDMADEV_TRY(give_up_key());
-  // The region is gone either way, and the list's key can only read.
+  // Ignore a failure: the region is gone, and the list's key grants only local reads.
   (void)release_list_key();
   return {};
 }

@@ -44,8 +44,8 @@ class PortFeatures {
   Record<hw::QcamReg> qos_;
 };
 
-// The writes that bring the port to what the keys ask for. All are planned before any is made, so
-// that a key which the port cannot honour changes nothing.
+// The register writes that apply the device keys. All are checked before any is made, so that a key
+// which the port cannot honour changes nothing.
 struct PortChanges {
   struct Write {
     std::string_view key;

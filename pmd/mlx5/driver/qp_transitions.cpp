@@ -9,7 +9,7 @@ namespace {
 using hw::Qpc;
 namespace optional = hw::optpar;
 
-// Asks for an acknowledgement every 256 packets, and at the end of a signalled message.
+// Requests an ACK every 256 packets (Linux's MLX5_IB_ACK_REQ_FREQ), and for a signalled message.
 constexpr uint32_t log_ack_interval = 8;
 constexpr uint32_t log_max_datagram = 12;
 
@@ -28,7 +28,7 @@ Result<hw::Opcode> transition(uint32_t from, uint32_t to) {
   }
 }
 
-// Required attributes need no bit, and the first transition takes none.
+// The command's opt_param_mask. Required attributes need no bit, and RST2INIT takes none.
 uint32_t optional_fields(hw::Opcode opcode, uint32_t type, uint32_t mask) {
   if (opcode == hw::Opcode::rst2init_qp) {
     return 0;
@@ -109,7 +109,7 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   return firmware.start(std::move(command), [](const Command&) {});
 }
 
-// A QP in RESET names its set in its first transition.
+// A QP in RESET gets its counter set in RST2INIT, and one in RTS by RTS2RTS.
 Result<> QueuePair::enable_counters() {
   const bool running = state == RDMADEV_QPS_RTS;
   if (running && adapter.caps[hw::CmdHcaCap::rts2rts_qp_counters_set_id] == 0) {

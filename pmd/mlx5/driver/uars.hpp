@@ -1,4 +1,4 @@
-// The UARs on which send queues ring, and whether they take WQEs by BlueFlame.
+// The doorbell pages (UARs) of send queues, and whether they take WQEs by BlueFlame.
 #pragma once
 
 #include "lib/rdmadev/doorbell_pages.hpp"

@@ -1,4 +1,4 @@
-// The driver's own QP for changing the keys of ordinary regions, which no firmware command does.
+// The driver's own QP for UMRs: the WQEs that change a memory key, which no firmware command does.
 #pragma once
 
 #include "lib/rdmadev/device.hpp"
@@ -33,7 +33,7 @@ class UmrQueue {
   bool is_open() const;
   Result<> close();
 
-  // These two need it open. No user's QP is in this domain.
+  // These two need open() first. No user's QP is in this protection domain.
   uint32_t domain() const;
   // Waits until the change has taken effect. If the card refuses it or is silent, nobody knows what
   // the key reaches, so the device is stopped.

@@ -53,7 +53,7 @@ void DataPath::ring_send(uint32_t uar, uint64_t value) {
   }
 }
 
-// A card takes a WQE from BlueFlame only if its QP has nothing older to fetch.
+// The QP that can take this BlueFlame write. A card does so only if nothing older is left to fetch.
 QueuePair* DataPath::qp_awaiting(uint64_t offset, uint64_t first_word) {
   const auto uar = static_cast<uint32_t>(offset >> uar_shift_);
   if (!hca_.uars().allocated(uar) || !is_send_doorbell(offset - (uint64_t{uar} << uar_shift_))) {

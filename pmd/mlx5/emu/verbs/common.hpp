@@ -41,7 +41,7 @@ class ScatteredTable {
     return create_in_share(0, 1, std::forward<Args>(args)...);
   }
 
-  // The bits above the slot leave the remainder `share`.
+  // The same, with an id whose bits above the slot equal `share` modulo `shares`.
   template <class... Args>
   Outcome<T*> create_in_share(uint32_t share, uint32_t shares, Args&&... args) {
     const uint32_t prefix =

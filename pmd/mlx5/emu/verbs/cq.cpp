@@ -48,7 +48,7 @@ bool Cq::has_room() {
   return outstanding() >> log_size_ == 0;
 }
 
-// All but op_own, which software is polling.
+// Clears the next entry, except op_own, which software is polling.
 hw::Cqe* Cq::clear_next() {
   std::byte* const slot = parts_.memory.writable(next_offset() + entry_size_ - sizeof(hw::Cqe));
   if (slot == nullptr) [[unlikely]] {
@@ -104,7 +104,7 @@ void Cq::hand_over(hw::Cqe& cqe, uint8_t op_own) {
 
 void Cq::arm(uint32_t uar, uint32_t word) {
   const uint32_t sequence = word >> hw::cq_arm_sequence_shift & 3;
-  // The old sequence number means that software has yet to see the event of its last request.
+  // An unchanged sequence number means that software has not yet seen the last event.
   if (uar != parts_.uar->number() || sequence == fired_sequence_) {
     return;
   }

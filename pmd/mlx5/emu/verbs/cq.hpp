@@ -45,9 +45,9 @@ class Cq : public Object {
   Cq(uint32_t number, Hca& hca, CqClock& clock, ConstView<hw::Cqc> context, Parts parts);
   ~Cq() { clock_.release(*this); }
 
-  // Has `fill` set the fields of a cleared entry, in place, and adds op_own, the owner bit and the
-  // time. A payload of up to inline_capacity() goes with the entry. False if the queue has overrun
-  // or cannot be written, which lasts.
+  // Writes a CQE: `fill` sets the fields of a cleared entry in place, and this adds op_own, the
+  // owner bit and the timestamp. It can carry inline_capacity() bytes of payload. False, now and
+  // from then on, if the queue has overrun or cannot be written.
   template <class Fill>
   bool push(uint8_t op_own, bool solicited, std::span<const std::byte> payload, const Fill& fill) {
     const std::lock_guard lock{lock_};

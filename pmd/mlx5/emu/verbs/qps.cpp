@@ -144,7 +144,7 @@ Outcome<> Qps::add_receiver(ConstView<Qpc> context, QpType type, QueuePair::Part
   return {};
 }
 
-// QPs follow their CQs, which take the engines in turn, so that a thread's queues have one engine.
+// A QP runs on its CQ's engine, and CQs get engines round-robin, so a thread's queues share one.
 unsigned Qps::engine_for(QpType type, const QueuePair::Parts& parts) {
   const bool is_ordinary = type == QpType::rc || type == QpType::uc || type == QpType::ud ||
                            type == QpType::xrc_initiator;

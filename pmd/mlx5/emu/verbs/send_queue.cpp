@@ -106,7 +106,8 @@ void SendQueue::take_blueflame(std::span<const std::byte> wqe) {
   unfenced_keys_.clear();
 }
 
-// The doorbell only wakes the queue. The record says how far to go.
+// The doorbell only wakes the queue. The doorbell record, which Linux's mlx5r_ring_db() writes
+// first, says how many WQEs there are.
 [[gnu::noinline]] SendQueue::Poll SendQueue::read_record() {
   if (!std::exchange(rung_, false)) {
     return Poll::empty;
@@ -206,8 +207,8 @@ void SendQueue::reload(SendWqe& wqe) {
   }
 }
 
-// A card runs a UMR beside the WQEs behind it, which may see the key as it was unless one of them
-// has a small fence. Here a WQE that was rung together with the UMR always loses that race.
+// A card runs a UMR in parallel with later WQEs, which may see the old key unless one of them has a
+// small fence. Here a WQE that was rung together with the UMR always loses that race.
 [[gnu::noinline]] void SendQueue::check_fence(const hw::ControlSegment& control, SendWqe& wqe) {
   if (waits_for_umrs(control.fm_ce_se)) {
     unfenced_keys_.clear();
@@ -230,7 +231,7 @@ inline void SendQueue::decode(uint16_t index, std::span<const std::byte> bytes,
                               SendWqe& wqe) const {
   WqeReader reader{bytes};
   const auto control = reader.take<hw::ControlSegment>();
-  // One decoder, which is compiled again with the commonest services and opcodes as constants.
+  // Specialises the decoder for the commonest services and opcodes, by making them constants.
   const auto decode_if = [&](ServiceType service, WqeOpcode opcode) {
     const bool matches = control.opcode() == opcode && service_ == service;
     if (matches) {

@@ -17,7 +17,7 @@ class Verbs {
   void ring_cq(uint32_t uar, uint64_t value);
   QueuePair* find_qp(uint32_t number) const { return qps_.find(number); }
 
-  // Moderated CQs are no one engine's.
+  // Whether any CQ is delaying an event for moderation, which needs a step of the whole card.
   bool holds_events_back() const { return cqs_.holds_events_back(); }
   bool raise_due_events(Time now) { return holds_events_back() && cqs_.raise_due_events(now); }
 
