@@ -1,5 +1,6 @@
 """The checks behind scripts/lint and scripts/test can fail."""
 
+import shutil
 import subprocess
 import sys
 
@@ -78,3 +79,31 @@ def test_summary(tool, tmp_path, cases, status, options, expected):
 
 def test_no_results_is_a_failure(tool, tmp_path):
     assert tool("summary.py", tmp_path / "absent").returncode == 1
+
+
+DOCUMENTED = """/** Adds a peer.
+ * @param peer  The peer.
+ * @return 0.
+ * @threads Any.
+ */
+int rdmadev_new(int peer);
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("old, new, complaint", [
+    ("", "", None),
+    (DOCUMENTED[:DOCUMENTED.index("int")], "", "rdmadev_new() has no description"),
+    (" * @param peer  The peer.\n", "", "rdmadev_new() has no @param peer"),
+    ("  The peer.", "", "rdmadev_new() has no @param peer"),
+    (" * @return 0.\n", "", "rdmadev_new() has no @return"),
+    (" * @threads Any.\n", "", "rdmadev_new() has no @threads"),
+    (" Any.", "", "rdmadev_new() has no @threads"),
+    ("@return", "@param gone  Since removed.\n * @return", "'gone'"),  # Doxygen's own warning
+])
+def test_the_reference_needs_every_part(tool, repository, tmp_path, old, new, complaint):
+    shutil.copytree(repository / "lib/rdmadev/include", tmp_path / "include")
+    write(tmp_path / "include/rdmadev_new.h", DOCUMENTED.replace(old, new))
+    result = tool("reference.py", tmp_path / "out", "--headers", tmp_path / "include")
+    assert result.returncode == (complaint is not None), result.stderr
+    assert complaint in result.stderr if complaint else result.stderr == ""

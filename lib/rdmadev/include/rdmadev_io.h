@@ -42,7 +42,7 @@ enum rdmadev_wr_opcode {
 };
 
 enum rdmadev_send_flags {
-  RDMADEV_SEND_FENCE = 1 << 0, /**< wait for earlier READs and atomics */
+  RDMADEV_SEND_FENCE = 1 << 0,    /**< wait for earlier READs and atomics */
   RDMADEV_SEND_SIGNALED = 1 << 1, /**< complete on success too, which frees earlier slots */
   RDMADEV_SEND_SOLICITED = 1 << 2,
   RDMADEV_SEND_INLINE = 1 << 3, /**< copy the data while posting */
