@@ -36,10 +36,23 @@ Result<std::unique_ptr<PciFunction>> emulate(DeviceArgs& args, uint32_t* link_mt
 }
 
 constexpr std::array pmds = {
-    Pmd{"mlx5", mlx5::drives, mlx5::make_hca, emulate<mlx5::emu::make_connectx>, false, 0, true},
-    Pmd{"mlx4", mlx4::drives, mlx4::make_hca, emulate<mlx4::emu::make_connectx3>, false,
-        mlx4::hw::doorbell_bar, true},
-    Pmd{"qedr", qedr::drives, qedr::make_hca, emulate<qedr::emu::make_fastlinq>, true},
+    Pmd{.name = "mlx5",
+        .drives = mlx5::drives,
+        .make_hca = mlx5::make_hca,
+        .make_emulator = emulate<mlx5::emu::make_connectx>,
+        .blueflame_bar = 0,
+        .sets_up_ethernet = true},
+    Pmd{.name = "mlx4",
+        .drives = mlx4::drives,
+        .make_hca = mlx4::make_hca,
+        .make_emulator = emulate<mlx4::emu::make_connectx3>,
+        .blueflame_bar = mlx4::hw::doorbell_bar,
+        .ports_share_function = true},
+    Pmd{.name = "qedr",
+        .drives = qedr::drives,
+        .make_hca = qedr::make_hca,
+        .make_emulator = emulate<qedr::emu::make_fastlinq>,
+        .loads_firmware = true},
 };
 
 }  // namespace
