@@ -54,18 +54,20 @@ std::unique_ptr<Job> on_success(std::unique_ptr<Job> job, Action action) noexcep
 
 // A job that ends when `is_done` says so.
 template <class Condition>
-std::unique_ptr<Job> job_until(Condition is_done) {
-  class Waiting final : public Job {
-   public:
-    explicit Waiting(Condition condition) : is_done_(std::move(condition)) {}
-    std::optional<Result<>> poll() override {
-      return is_done_() ? std::optional{Result<>{}} : std::nullopt;
-    }
+class JobUntil final : public Job {
+ public:
+  explicit JobUntil(Condition is_done) : is_done_(std::move(is_done)) {}
+  std::optional<Result<>> poll() override {
+    return is_done_() ? std::optional{Result<>{}} : std::nullopt;
+  }
 
-   private:
-    Condition is_done_;
-  };
-  return std::make_unique<Waiting>(std::move(is_done));
+ private:
+  Condition is_done_;
+};
+
+template <class Condition>
+std::unique_ptr<Job> job_until(Condition is_done) {
+  return std::make_unique<JobUntil<Condition>>(std::move(is_done));
 }
 
 }  // namespace rdmadev

@@ -82,26 +82,17 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(waiting(), entries));
-  if (ring_size_for(entries) == ring_.size()) {
-    return {};
-  }
-  Buffer next = RDMADEV_TRY(Buffer::allocate(adapter_, ring_size_for(entries)));
-  RDMADEV_TRY(adapter_.firmware.execute({.opcode = hw::Opcode::modify_cq,
-                                         .modifier = number(),
-                                         .op_modifier = to_underlying(hw::ModifyCqMode::resize),
-                                         .input = mailbox_of(next.context())}));
-  const auto is_marker = [](const hw::Cqe& cqe) {
-    return cqe.opcode() == to_underlying(hw::CqeOpcode::resize);
+  const auto switch_ring = [this](uint32_t size) -> Result<Buffer> {
+    Buffer next = RDMADEV_TRY(Buffer::allocate(adapter_, size));
+    RDMADEV_TRY(adapter_.firmware.execute({.opcode = hw::Opcode::modify_cq,
+                                           .modifier = number(),
+                                           .op_modifier = to_underlying(hw::ModifyCqMode::resize),
+                                           .input = mailbox_of(next.context())}));
+    return next;
   };
-  if (Result<> moved = move_waiting(ring_, next.ring, consumed_, is_marker); !moved) {
-    device.fail(moved.error());
-    return moved;
-  }
-  ring_ = next.ring;
-  memory_ = std::move(next.memory);
-  consume(1);
-  return {};
+  return resize_cq(*this, entries, switch_ring, [](const hw::Cqe& cqe) {
+    return cqe.opcode() == to_underlying(hw::CqeOpcode::resize);
+  });
 }
 
 void CompletionQueue::remove_entries_of(CqeOwner owner) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/rdmadev/rings/polled_queue.hpp"
+#include "pmd/common/resize_cq.hpp"
 #include "pmd/mlx4/driver/adapter.hpp"
 
 namespace rdmadev::mlx4 {
@@ -61,6 +62,8 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
 
  private:
   friend PolledQueue;
+  template <class Cq, class SwitchRing, class IsMarker>
+  friend Result<> rdmadev::resize_cq(Cq&, uint32_t, const SwitchRing&, const IsMarker&);
 
   struct Buffer {
     static Result<Buffer> allocate(Adapter& adapter, uint32_t size);

@@ -2,11 +2,9 @@
 
 #include <rte_atomic.h>
 
-#include <thread>
-
 #include "lib/base/capitals.hpp"
-#include "lib/base/clock.hpp"
 #include "lib/base/log.hpp"
+#include "pmd/common/poll_until.hpp"
 #include "pmd/mlx4/hw/registers.hpp"
 
 namespace rdmadev::mlx4 {
@@ -126,10 +124,9 @@ Result<Record<hw::QueryFwOut>> Firmware::connect() {
 // undefined state.
 Result<> Firmware::reset_chip() {
   using namespace std::chrono_literals;
-  for (Deadline deadline{timeout_}; read(hw::flash_semaphore_offset) != 0; sleep_for(1ms)) {
-    if (deadline.has_passed()) {
-      return fail(EBUSY, "its flash is being written: try again when that has ended");
-    }
+  const auto has_locked_flash = [this] { return read(hw::flash_semaphore_offset) == 0; };
+  if (!RDMADEV_TRY(poll_until(device_, timeout_, 1ms, has_locked_flash))) {
+    return fail(EBUSY, "its flash is being written: try again when that has ended");
   }
   write(hw::reset_offset, hw::reset_value);
   RDMADEV_TRY(device_.function().recover_from_chip_reset(1s));
@@ -149,14 +146,14 @@ bool Firmware::is_command_register_free() const {
 // Each later command is posted when the one before it has freed the register.
 Result<> Firmware::await_command_register() {
   using namespace std::chrono_literals;
-  for (Deadline deadline{timeout_}; !is_command_register_free(); sleep_for(1ms)) {
-    RDMADEV_TRY(check_health());
-    if (deadline.has_passed()) {
-      return fail(ETIMEDOUT,
-                  "its command register is still busy {} ms after the reset: give a larger "
-                  "timeout_ms=, or power-cycle the card",
-                  timeout_ / 1ms);
-    }
+  const auto is_free = [this] {
+    return check_health().map([this] { return is_command_register_free(); });
+  };
+  if (!RDMADEV_TRY(poll_until(device_, timeout_, 1ms, is_free))) {
+    return fail(ETIMEDOUT,
+                "its command register is still busy {} ms after the reset: give a larger "
+                "timeout_ms=, or power-cycle the card",
+                timeout_ / 1ms);
   }
   return {};
 }
@@ -180,20 +177,9 @@ std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {
   return job;
 }
 
-Result<> Firmware::wait(Job& job) {
-  std::optional<Result<>> result;
-  while (!(result = job.poll())) {
-    if (!device_.function().step()) {
-      std::this_thread::yield();
-    }
-    device_.attend();
-  }
-  return *std::move(result);
-}
-
 Result<Reply> Firmware::run(Command command) {
   Reply kept;
-  RDMADEV_TRY(wait(*start(std::move(command), [&](const Reply& reply) { kept = reply; })));
+  RDMADEV_TRY(device_.run(*start(std::move(command), [&](const Reply& reply) { kept = reply; })));
   return kept;
 }
 

@@ -58,9 +58,8 @@ class Firmware {
 
   // The continuation runs when the job is polled and has succeeded.
   std::unique_ptr<Job> start(Command command, Continuation then = {});
-  Result<> wait(Job& job);
   Result<Reply> run(Command command);
-  Result<> execute(Command command) { return wait(*start(std::move(command))); }
+  Result<> execute(Command command) { return device_.run(*start(std::move(command))); }
 
   template <class Layout>
   Result<Record<Layout>> query(Command command) {

@@ -1,5 +1,6 @@
 #include "pmd/mlx4/driver/frames.hpp"
 
+#include "lib/rdmadev/own_qp.hpp"
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "pmd/mlx4/driver/memory_keys.hpp"
 #include "pmd/mlx4/driver/queue_pair.hpp"
@@ -90,7 +91,6 @@ class EthernetQueue final : public FrameQueue {
   static constexpr uint32_t send_slots = 32;
 
   Result<> create_queues() {
-    Firmware& firmware = adapter_.firmware;
     pd_ = RDMADEV_TRY(Domain<rdmadev_pd>::create(device, adapter_.pd_numbers));
     memory_ = RDMADEV_TRY(device.memory().allocate(
         uint64_t{receive_slots + send_slots} * slot_size_, "Ethernet frames"));
@@ -99,7 +99,7 @@ class EthernetQueue final : public FrameQueue {
     auto region = RDMADEV_TRY(MemoryRegion::start_register(
         adapter_, {pd_.get(), std::move(pinned), RDMADEV_ACCESS_LOCAL_WRITE,
                    reinterpret_cast<uintptr_t>(memory_.data())}));
-    RDMADEV_TRY(firmware.wait(*region.job));
+    RDMADEV_TRY(device.run(*region.job));
     region_ = std::move(region.object);
     send_cq_ = RDMADEV_TRY(CompletionQueue::create(adapter_, send_slots));
     receive_cq_ = RDMADEV_TRY(CompletionQueue::create(adapter_, receive_slots));
@@ -111,12 +111,7 @@ class EthernetQueue final : public FrameQueue {
                                                  .max_recv_wr = receive_slots,
                                                  .max_send_sge = 1,
                                                  .max_recv_sge = 1}}));
-    for (const uint32_t state : {RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
-      RDMADEV_TRY(
-          firmware.wait(*RDMADEV_TRY(qp_->start_modify({.qp_state = state}, RDMADEV_QP_STATE))));
-      qp_->enter_state(state);
-    }
-    return {};
+    return move_to_rts(*qp_);
   }
 
   rdmadev_sge element_of(uint32_t slot) const {

@@ -1,14 +1,13 @@
 #include "pmd/mlx4/driver/uars.hpp"
 
 #include "lib/rdmadev/blueflame.hpp"
-#include "pmd/mlx4/driver/completion_queue.hpp"
-#include "pmd/mlx4/driver/memory_keys.hpp"
 #include "pmd/mlx4/driver/queue_pair.hpp"
 
 namespace rdmadev::mlx4 {
 namespace {
 
-void post_test_nop(SendQueue& queue, TestNop kind) {
+void post_test_nop(rdmadev_qp& qp, TestNop kind) {
+  SendQueue& queue = static_cast<QueuePair&>(qp).send;
   const hw::ControlSegment control{
       .owner_opcode = to_underlying(hw::WqeOpcode::nop),
       .fence_size = 1,
@@ -20,14 +19,6 @@ void post_test_nop(SendQueue& queue, TestNop kind) {
   std::array<hw::ControlSegment, hw::wqe_block_size / sizeof control> copy{start.control()};
   copy[0].srcrb_flags = hw::control::cq_update;
   queue.doorbell.ring(reinterpret_cast<const std::byte*>(copy.data()), start.head);
-}
-
-Result<> move_to_rts(QueuePair& qp) {
-  for (const rdmadev_qp_state step : {RDMADEV_QPS_INIT, RDMADEV_QPS_RTR, RDMADEV_QPS_RTS}) {
-    RDMADEV_TRY(qp.adapter.firmware.wait(*RDMADEV_TRY(qp.start_modify({.qp_state = step}, 0))));
-    qp.enter_state(step);
-  }
-  return {};
 }
 
 }  // namespace
@@ -48,22 +39,10 @@ Result<> Uars::start(rdmadev_info& info) {
       .bar = hw::doorbell_bar,
       .start = caps.uar_area_size(),
       .wqe_bytes = has_blueflame ? caps.count(Capabilities::Fields::log_bf_reg_sz) / 2 : 0};
-  uses_blueflame_ = start_blueflame(device, area, info, [this] { return prove_blueflame(); });
+  // Linux has no such test for this family. A card that fails it only loses BlueFlame.
+  uses_blueflame_ = true;  // for the test's QP
+  uses_blueflame_ = start_blueflame(device, area, info, post_test_nop);
   return device.check_running();
-}
-
-// Linux has no such test for this family. A card that fails it only loses BlueFlame.
-Result<> Uars::prove_blueflame() {
-  uses_blueflame_ = true;
-  const OwnObject pd{RDMADEV_TRY(Domain<rdmadev_pd>::create(adapter_.device, adapter_.pd_numbers))};
-  const OwnObject cq{RDMADEV_TRY(CompletionQueue::create(adapter_, most_test_nops))};
-  const OwnObject qp{RDMADEV_TRY(QueuePair::create(adapter_, *pd,
-                                                   {.qp_type = RDMADEV_QPT_UD,
-                                                    .send_cq = &*cq,
-                                                    .recv_cq = &*cq,
-                                                    .cap = {.max_send_wr = most_test_nops}}))};
-  RDMADEV_TRY(move_to_rts(*qp));
-  return prove_write_combining(*cq, [&](TestNop kind) { post_test_nop(qp->send, kind); });
 }
 
 uint32_t Uars::uar_of(const DoorbellPages::Lease& page) const {

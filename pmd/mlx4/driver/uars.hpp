@@ -21,8 +21,6 @@ class Uars {
   Doorbell doorbell_for(const DoorbellPages::Lease& page, uint32_t qpn) const;
 
  private:
-  Result<> prove_blueflame();
-
   Adapter& adapter_;
   DoorbellPages pages_;
   bool uses_blueflame_ = false;

@@ -95,36 +95,23 @@ void CompletionQueue::on_completion_event() {
 }
 
 Result<> CompletionQueue::resize(uint32_t entries) {
-  RDMADEV_TRY(check_waiting_fit(waiting(), entries));
-  const uint32_t size = ring_size_for(entries);
-  if (size == ring_.size()) {
-    return {};
-  }
-  DmaBuffer memory = RDMADEV_TRY(allocate_ring(device, size));
-  const CqeRing ring{memory.data(), size, consumed_ + 1};
-
-  using In = hw::ModifyCqIn;
-  using enum hw::CqResizeField;
-  Command command =
-      RDMADEV_TRY(command_with_ring<In, hw::MboxOut>(hw::Opcode::modify_cq, memory, size));
-  command.set_op_mod(hw::ModifyCqMode::resize);
-  command.in<In>()
-      .set(In::cqn, number_)
-      .set(In::modify_field_select_resize_field_select,
-           to_underlying(log_size) | to_underlying(page_offset) | to_underlying(page_size));
-  RDMADEV_TRY(adapter_.firmware.execute(std::move(command)));
-
-  const auto is_marker = [](const hw::Cqe& cqe) {
-    return cqe.opcode() == hw::CqeOpcode::resize_cq;
+  const auto switch_ring = [this](uint32_t size) -> Result<std::pair<CqeRing, DmaBuffer>> {
+    DmaBuffer memory = RDMADEV_TRY(allocate_ring(device, size));
+    const CqeRing ring{memory.data(), size, consumed_ + 1};
+    using In = hw::ModifyCqIn;
+    using enum hw::CqResizeField;
+    Command command =
+        RDMADEV_TRY(command_with_ring<In, hw::MboxOut>(hw::Opcode::modify_cq, memory, size));
+    command.set_op_mod(hw::ModifyCqMode::resize);
+    command.in<In>()
+        .set(In::cqn, number_)
+        .set(In::modify_field_select_resize_field_select,
+             to_underlying(log_size) | to_underlying(page_offset) | to_underlying(page_size));
+    RDMADEV_TRY(adapter_.firmware.execute(std::move(command)));
+    return std::pair{ring, std::move(memory)};
   };
-  if (Result<> moved = move_waiting(ring_, ring, consumed_, is_marker); !moved) {
-    adapter_.firmware.fail(moved.error());
-    return moved;
-  }
-  ring_ = ring;
-  memory_ = std::move(memory);
-  consume(1);
-  return {};
+  return resize_cq(*this, entries, switch_ring,
+                   [](const hw::Cqe& cqe) { return cqe.opcode() == hw::CqeOpcode::resize_cq; });
 }
 
 CqeOwners CqeRing::owners_of(const hw::Cqe& cqe) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/rdmadev/rings/polled_queue.hpp"
+#include "pmd/common/resize_cq.hpp"
 #include "pmd/mlx5/driver/adapter.hpp"
 #include "pmd/mlx5/hw/cq.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
@@ -85,6 +86,8 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
 
  private:
   friend PolledQueue;
+  template <class Cq, class SwitchRing, class IsMarker>
+  friend Result<> rdmadev::resize_cq(Cq&, uint32_t, const SwitchRing&, const IsMarker&);
 
   template <class Run>
   bool complete_run(Run& run);

@@ -1,8 +1,8 @@
 #include "pmd/mlx5/driver/firmware.hpp"
 
-#include <thread>
-
 #include "lib/base/log.hpp"
+#include "lib/rdmadev/jobs.hpp"
+#include "pmd/common/poll_until.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {
@@ -70,22 +70,20 @@ Result<> Firmware::connect() {
 }
 
 Result<> Firmware::await_ready(Duration timeout) {
-  Deadline deadline{timeout};
-  for (;; sleep_for(std::chrono::microseconds{200})) {
-    const bool overdue = deadline.has_passed();
-    device_.function().step();
+  const auto is_ready = [this]() -> Result<bool> {
     if (registers_.read(hw::InitialSeg::initializing) == 0) {
-      return {};
+      return true;
     }
-    RDMADEV_TRY(health_.check_presence());
-    if (overdue) {
-      RDMADEV_TRY(health_.check_syndrome());
-      return rdmadev::fail(ETIMEDOUT,
-                           "the firmware was still initialising after {} ms: allow more time with "
-                           "timeout_ms=, or power-cycle the card",
-                           timeout / std::chrono::milliseconds{1});
-    }
+    return health_.check_presence().map([] { return false; });
+  };
+  if (RDMADEV_TRY(poll_until(device_, timeout, std::chrono::microseconds{200}, is_ready))) {
+    return {};
   }
+  RDMADEV_TRY(health_.check_syndrome());
+  return rdmadev::fail(ETIMEDOUT,
+                       "the firmware was still initialising after {} ms: allow more time with "
+                       "timeout_ms=, or power-cycle the card",
+                       timeout / std::chrono::milliseconds{1});
 }
 
 void Firmware::submit(Command& command) {
@@ -101,9 +99,8 @@ void Firmware::submit(Command& command) {
 Result<> Firmware::complete(Command& command) {
   page_error_.reset();
   submit(command);
-  while (!command.outcome()) {
-    pump();
-  }
+  JobUntil answered{[&] { return command.outcome().has_value(); }};
+  RDMADEV_TRY(wait(answered));
   if (*command.outcome()) {
     return {};
   }
@@ -155,19 +152,10 @@ std::unique_ptr<Job> Firmware::start_release(Command command, Continuation then)
   return std::make_unique<CommandJob>(*this, std::move(command), std::move(then), true);
 }
 
-Result<> Firmware::wait(Job& job) {
-  for (;; pump()) {
-    if (auto result = job.poll()) {
-      return *std::move(result);
-    }
-  }
-}
-
 Result<> Firmware::settle_pages() {
   page_error_.reset();
-  while (!pages_.idle() && !device_.has_failed()) {
-    pump();
-  }
+  JobUntil settled{[this] { return pages_.idle() || device_.has_failed(); }};
+  RDMADEV_TRY(wait(settled));
   const std::optional<Error>& error = page_error_ ? page_error_ : device_.failure();
   return error ? tl::unexpected(*error) : Result<>{};
 }
@@ -265,18 +253,6 @@ void Firmware::attend() {
     log(LogLevel::warning, "{}: {}", device_.info().name, page_error_->message);
   }
   busy_ = !commands_.idle() || !pages_.idle();
-}
-
-void Firmware::pump() {
-  if (!device_.function().step()) {
-    std::this_thread::yield();
-  }
-  try {
-    attend();
-  } catch (const std::bad_alloc&) {
-    // The caller has a command in flight, whose memory an exception would free.
-    fail(Error{ENOMEM});
-  }
 }
 
 void Firmware::fail(const Error& cause) {

@@ -35,7 +35,7 @@ class Firmware {
 
   std::unique_ptr<Job> start(Command command, Continuation then);
   std::unique_ptr<Job> start_release(Command command, Continuation then);
-  Result<> wait(Job& job);
+  Result<> wait(Job& job) { return device_.run(job); }
 
   Result<> give_pages(hw::QueryPagesOpMod stage);
   Result<> reclaim_pages();
@@ -67,7 +67,6 @@ class Firmware {
   Result<> settle_pages();
   Result<> check_health();
   Error diagnose(Error symptom);
-  void pump();
 
   Device& device_;
   Timeouts timeouts_;

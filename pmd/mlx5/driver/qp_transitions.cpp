@@ -1,5 +1,6 @@
 // Changing and reading a QP's state.
 #include "lib/rdmadev/mad_port.hpp"
+#include "lib/rdmadev/own_qp.hpp"
 #include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
@@ -133,20 +134,13 @@ Result<> QueuePair::enable_counters() {
 }
 
 Result<> QueuePair::connect_to_itself() {
-  rdmadev_qp_attr next{.path_mtu = 256, .dest_qp_num = number};
+  rdmadev_qp_attr attr{.path_mtu = 256, .dest_qp_num = number};
   uint32_t peer = 0;
   if (init.qp_type != RDMADEV_QPT_UD) {
-    next.path = RDMADEV_TRY(adapter.port.loopback_path());
+    attr.path = RDMADEV_TRY(adapter.port.loopback_path());
     peer = RDMADEV_QP_PATH | RDMADEV_QP_DEST_QPN | RDMADEV_QP_MAX_DEST_RD_ATOMIC;
   }
-  static_assert(RDMADEV_QPS_RTS == RDMADEV_QPS_RESET + 3);
-  for (uint32_t step = state + 1; step <= RDMADEV_QPS_RTS; ++step) {
-    next.qp_state = step;
-    const auto job = RDMADEV_TRY(start_modify(next, step == RDMADEV_QPS_RTR ? peer : 0));
-    RDMADEV_TRY(adapter.firmware.wait(*job));
-    enter_state(step);
-  }
-  return {};
+  return move_to_rts(*this, attr, peer);
 }
 
 Result<> QueuePair::write_attributes(View<Qpc> context, const rdmadev_qp_attr& next,

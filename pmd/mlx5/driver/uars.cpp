@@ -2,8 +2,6 @@
 
 #include "lib/base/host_page.hpp"
 #include "lib/rdmadev/blueflame.hpp"
-#include "pmd/mlx5/driver/completion_queue.hpp"
-#include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/driver/queue_pair.hpp"
 
 namespace rdmadev::mlx5 {
@@ -16,7 +14,8 @@ uint32_t register_size(const Capabilities& caps) {
   return 1U << caps[hw::CmdHcaCap::log_bf_reg_size];
 }
 
-void post_test_nop(SendQueue& queue, TestNop kind) {
+void post_test_nop(rdmadev_qp& qp, TestNop kind) {
+  SendQueue& queue = static_cast<QueuePair&>(qp).send;
   queue.commit(queue.next_wqe(), hw::WqeOpcode::nop,
                kind == TestNop::signalled ? hw::control::cq_update : 0, 0, to_underlying(kind), 0);
   queue.announce();
@@ -39,7 +38,8 @@ Result<> Uars::start(rdmadev_info& info) {
       .bar = 0,
       .start = end_of_uncached_part(),
       .wqe_bytes = adapter_.caps[hw::CmdHcaCap::bf] != 0 ? register_size(adapter_.caps) / 2 : 0};
-  is_combined_ = start_blueflame(device, area, info, [this] { return prove_blueflame(); });
+  is_combined_ = true;  // for the test's QP
+  is_combined_ = start_blueflame(device, area, info, post_test_nop);
   return device.check_running();
 }
 
@@ -48,19 +48,6 @@ Result<> Uars::start(rdmadev_info& info) {
 uint64_t Uars::end_of_uncached_part() const {
   const uint64_t shared_end = (uint64_t{adapter_.lifecycle.uar()} + 1) * hw::uar_page_size;
   return std::min(host_page().round_up(shared_end), adapter_.device.function().bar_size(0));
-}
-
-Result<> Uars::prove_blueflame() {
-  is_combined_ = true;
-  const OwnObject pd{RDMADEV_TRY(ProtectionDomain::create(adapter_))};
-  const OwnObject cq{RDMADEV_TRY(CompletionQueue::create(adapter_, most_test_nops))};
-  const OwnObject qp{RDMADEV_TRY(QueuePair::create(adapter_, *pd,
-                                                   {.qp_type = RDMADEV_QPT_UD,
-                                                    .send_cq = &*cq,
-                                                    .recv_cq = &*cq,
-                                                    .cap = {.max_send_wr = most_test_nops}}))};
-  RDMADEV_TRY(qp->connect_to_itself());
-  return prove_write_combining(*cq, [&](TestNop kind) { post_test_nop(qp->send, kind); });
 }
 
 Result<> Uars::stop() {

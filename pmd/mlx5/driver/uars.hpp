@@ -32,7 +32,6 @@ class Uars {
   void add_page();
   uint64_t end_of_uncached_part() const;
   Doorbell doorbell_at(uint32_t uar, uint32_t register_index, Doorbell::Mode mode) const;
-  Result<> prove_blueflame();
 
   Adapter& adapter_;
   DoorbellPages pages_;

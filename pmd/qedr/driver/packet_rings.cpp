@@ -1,5 +1,6 @@
 #include "pmd/qedr/driver/packet_rings.hpp"
 
+#include "pmd/common/poll_until.hpp"
 #include "pmd/qedr/hw/light_l2.hpp"
 
 namespace rdmadev::qedr {
@@ -71,11 +72,7 @@ Result<> PacketSendRing::allocate(DmaMemory& memory, uint32_t buffer_size, uint3
 }
 
 void PacketSendRing::drain(Device& device) const {
-  Deadline deadline{std::chrono::seconds{1}};
-  while (room() != buffer_count_ && !device.has_failed() && !deadline.has_passed()) {
-    device.function().step();
-    std::this_thread::yield();
-  }
+  (void)poll_until(device, std::chrono::seconds{1}, {}, [this] { return room() == buffer_count_; });
 }
 
 }  // namespace rdmadev::qedr

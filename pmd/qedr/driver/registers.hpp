@@ -2,9 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <thread>
 
-#include "lib/rdmadev/device.hpp"
+#include "pmd/common/poll_until.hpp"
 #include "pmd/qedr/hw/registers.hpp"
 #include "pmd/qedr/hw/setup.hpp"
 
@@ -44,17 +43,7 @@ class Registers {
   // `what` completes "the card did not ...". It stops the device if the time runs out.
   template <class Done>
   Result<> await(std::string_view what, const Done& done) {
-    for (Deadline deadline{timeout};; std::this_thread::yield()) {
-      RDMADEV_TRY(device.check_running());
-      const bool late = deadline.has_passed();
-      function().step();
-      if (done()) {
-        return {};
-      }
-      if (late) {
-        return give_up(what);
-      }
-    }
+    return RDMADEV_TRY(poll_until(device, timeout, {}, done)) ? Result<>{} : give_up(what);
   }
   Result<> await(std::string_view what, uint32_t address, uint32_t mask, uint32_t expected) {
     return await(what, [&] { return (read(address) & mask) == expected; });

@@ -123,14 +123,8 @@ std::unique_ptr<Job> SlowPath::start_release(Ramrods ramrods) {
 }
 
 Result<> SlowPath::execute(Ramrods ramrods) {
-  for (SequenceJob job{*this, std::move(ramrods)};; std::this_thread::yield()) {
-    if (std::optional<Result<>> result = job.poll()) {
-      return *std::move(result);
-    }
-    registers_.function().step();
-    // A crash or a dropped doorbell must be noticed here too.
-    registers_.device.attend();
-  }
+  SequenceJob job{*this, std::move(ramrods)};
+  return registers_.device.run(job);
 }
 
 // Ramrods complete in any order, but the ring's elements are used again in turn.
