@@ -18,6 +18,7 @@ Command EventRing::mapping(uint32_t flags) const {
   return command;
 }
 
+// As Linux's mlx4_create_eq().
 Result<> EventRing::open(Translations& translations, uint32_t number, unsigned log_entry_size) {
   using hw::EqContext;
   // Room for 4,096 events and the spare entries.

@@ -85,6 +85,7 @@ void Firmware::write(uint64_t offset, uint32_t value) const {
   device_.function().write32(hw::control_bar, offset, Be32{value}.raw());
 }
 
+// The start of Linux's mlx4_load_one(). Reading the semaphore takes it: mlx4_get_ownership().
 Result<Record<hw::QueryFwOut>> Firmware::connect() {
   using hw::QueryFwOut;
   const PciFunction& function = device_.function();
@@ -183,6 +184,7 @@ Result<Reply> Firmware::run(Command command) {
   return kept;
 }
 
+// As Linux's mlx4_cmd_post(). The word with the go bit is the last.
 void Firmware::post(const Command& command) {
   if (!command.input.empty()) {
     // The firmware may read more than a layout here declares.
@@ -230,6 +232,7 @@ std::optional<Result<Reply>> Firmware::collect(const Command& command) const {
   return Reply{hcr.get(Hcr::out_param), {output, output + command.output_size}};
 }
 
+// Linux's poll_catas() reads the same word of the error buffer.
 Result<> Firmware::check_health() const {
   if (read(hw::hcr_control_offset) == UINT32_MAX) {
     return fail(EIO,

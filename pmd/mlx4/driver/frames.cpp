@@ -132,7 +132,8 @@ class EthernetQueue final : public FrameQueue {
     return {};
   }
 
-  // The table is this queue's alone. An address whose place is taken goes second in that chain.
+  // The table is this queue's alone. An address whose place is taken goes second in that chain. The
+  // commands are those of Linux's mlx4_qp_attach_common().
   Result<> steer(const MacAddress& address) {
     using hw::EthernetMgid;
     Record<EthernetMgid> key;

@@ -4,6 +4,7 @@
 
 namespace rdmadev::mlx4 {
 
+// As in Linux's mlx4_map_cmd(), each piece is a power of two, and aligned to its size.
 Result<> lend_memory(Firmware& firmware, hw::Opcode opcode, const DmaBuffer& memory,
                      uint64_t address) {
   using hw::MapEntry;

@@ -10,6 +10,7 @@ namespace rdmadev::mlx4 {
 using hw::CmptType;
 using hw::Opcode;
 
+// The order is that of Linux's mlx4_init_fw(), mlx4_init_hca() and mlx4_setup_hca().
 Result<> Lifecycle::bring_up() {
   RDMADEV_TRY(start_firmware());
   caps = Capabilities{RDMADEV_TRY(firmware.query<hw::QueryDevCapOut>({Opcode::query_dev_cap}))};
@@ -31,7 +32,7 @@ Result<> Lifecycle::bring_up() {
 
 uint64_t Lifecycle::uar_offset() const { return uint64_t{uar} * hw::uar_page_size; }
 
-// The firmware runs from host memory.
+// The firmware runs from host memory. See Linux's mlx4_load_fw().
 Result<> Lifecycle::start_firmware() {
   version_ = RDMADEV_TRY(firmware.connect());
   const uint64_t pages = version_.view().get(hw::QueryFwOut::fw_pages);
@@ -51,6 +52,7 @@ Result<> Lifecycle::start_firmware() {
 }
 
 // The firmware keeps the first entries of each table for itself, and wants them before INIT_HCA.
+// See Linux's mlx4_init_icm().
 Result<> Lifecycle::provide_tables() {
   using Fields = Capabilities::Fields;
   const uint64_t pages =
@@ -152,6 +154,7 @@ void Lifecycle::describe(rdmadev_info& info) const {
                    version.get(QueryFwOut::fw_rev_subminor));
 }
 
+// It ends as Linux's mlx4_close_hca() and mlx4_close_fw() do.
 Result<> Lifecycle::tear_down() {
   const auto release = [&](bool needed, Opcode opcode) {
     return needed ? firmware.execute({.opcode = opcode, .releases = true}) : Result<>{};

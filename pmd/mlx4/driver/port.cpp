@@ -44,6 +44,7 @@ Result<> Port::start_infiniband(const Settings& settings) {
   return read_subnet_tables();
 }
 
+// Linux gives these commands in mlx4_SET_PORT_general() and mlx4_config_roce_v2_port().
 Result<> Port::start_ethernet(const Settings& settings) {
   using hw::SetPortGeneral;
   const bool has_v2 = caps_.has_extension(hw::bmme::roce_v1_v2);
@@ -112,7 +113,8 @@ Result<> Port::set_gid(uint32_t index, const rdmadev_gid& gid) {
   return {};
 }
 
-// The card takes only the whole table, in which an unused entry is all zeros.
+// The card takes only the whole table, in which an unused entry is all zeros. See Linux's
+// mlx4_ib_update_gids().
 Result<> Port::write_gid_table(std::span<const wire::Gid> gids) {
   using hw::RoceAddrEntry;
   const bool versioned = caps_.has_extension(hw::bmme::roce_v1_v2);

@@ -1,5 +1,5 @@
 // The QPs whose packets software builds. On QP0 and QP1 the card adds only the source LID and the
-// ICRC, and on a raw Ethernet QP nothing.
+// ICRC, and on a raw Ethernet QP nothing. See Linux's build_mlx_header().
 #include "pmd/mlx4/driver/sender.hpp"
 
 namespace rdmadev::mlx4 {

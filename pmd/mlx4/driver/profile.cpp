@@ -7,7 +7,8 @@ namespace rdmadev::mlx4 {
 
 using Cap = hw::QueryDevCapOut;
 
-// Only the entries in use take memory, so the tables can be large.
+// Only the entries in use take memory, so the tables can be large. The rules are those of Linux's
+// mlx4_make_profile().
 Result<Profile> Profile::lay_out(const Capabilities& caps) {
   const auto table = [&](Field<Cap> entry_size, unsigned log_count) {
     return IcmTable{0, caps[entry_size], log_count};

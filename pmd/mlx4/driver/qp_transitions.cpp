@@ -1,4 +1,5 @@
 // A QP's changes of state. Each takes a whole context, and a mask of its optional parts.
+// The fields are those that Linux's __mlx4_ib_modify_qp() sets.
 #include "lib/rdmadev/path_rules.hpp"
 #include "pmd/mlx4/driver/completion_queue.hpp"
 #include "pmd/mlx4/driver/memory_keys.hpp"
@@ -161,8 +162,10 @@ uint32_t QueuePair::write_route(View<QpContext> context, const rdmadev_qp_attr& 
         .set(QpContext::msg_max, QpContext::msg_max.max());
     path.set(QpPath::link_type, hw::PathLinkType::eth);
   } else if (datagrams) {
+    constexpr uint32_t log_longest_mad = 11;
+    constexpr uint32_t log_longest_datagram = 13;
     context.set(QpContext::mtu, mtu_code(wire::max_payload))
-        .set(QpContext::msg_max, builds_headers() ? 11 : 13);
+        .set(QpContext::msg_max, builds_headers() ? log_longest_mad : log_longest_datagram);
   } else if ((mask & RDMADEV_QP_PATH_MTU) != 0) {
     context.set(QpContext::mtu, mtu_code(next.path_mtu))
         .set(QpContext::msg_max, adapter.caps[hw::QueryDevCapOut::log_max_msg_sz]);

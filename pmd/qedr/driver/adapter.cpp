@@ -11,6 +11,7 @@ constexpr uint32_t roce_v1_ethertype = 1;
 
 }  // namespace
 
+// As Linux's qed_rdma_setup(), with qed_roce_init_hw().
 Result<> Adapter::start_rdma() {
   using hw::CnqParams;
   using hw::FuncInit;
@@ -41,6 +42,7 @@ Result<> Adapter::start_rdma() {
   return contexts.provide_connection(0);
 }
 
+// As Linux's qed_rdma_stop().
 Result<> Adapter::stop_rdma() {
   if (!std::exchange(rdma_started_, false)) {
     return {};

@@ -4,6 +4,7 @@
 
 namespace rdmadev::qedr {
 
+// As Linux's qed_int_igu_enable_attn(), but for the management firmware's bit alone.
 Result<> Attention::open(uint32_t pf) {
   namespace reg = hw::reg;
   pf_ = pf;
@@ -34,7 +35,8 @@ void Attention::command(uint32_t address, uint32_t value) const {
       hw::register_bar, Registers::global(hw::igu_commands + address * sizeof(uint64_t)), value);
 }
 
-// The driver acknowledges the bit's rise and clears its cause, and then acknowledges its fall.
+// The driver acknowledges the bit's rise and clears its cause, and then acknowledges its fall. See
+// Linux's qed_int_assertion() and qed_int_deassertion().
 bool Attention::acknowledge() {
   constexpr uint32_t bit = hw::attention_from_mfw;
   if (!has_changed()) {

@@ -9,6 +9,7 @@ using hw::MfwCommand;
 using hw::MfwResponse;
 using hw::Resource;
 
+// As Linux's qed_hw_prepare_single() and qed_hw_hwfn_prepare().
 Result<> identify(Registers& registers, Board& board) {
   const uint32_t opaque = registers.function().read32(hw::register_bar, hw::bar::me_opaque);
   if (opaque == UINT32_MAX) {
@@ -16,8 +17,8 @@ Result<> identify(Registers& registers, Board& board) {
   }
   const uint32_t concrete = registers.function().read32(hw::register_bar, hw::bar::me_concrete);
   board.opaque_function = opaque;
-  board.pf = concrete & 0xf;
-  board.port = concrete >> 4 & 3;
+  board.pf = hw::from_field(hw::ConcreteFunction::pfid, concrete);
+  board.port = hw::from_field(hw::ConcreteFunction::port, concrete);
 
   // An earlier driver may have left an indirect access half done, or an error that blocks this one.
   constexpr std::array<std::byte, 16> no_addresses{};
@@ -26,14 +27,16 @@ Result<> identify(Registers& registers, Board& board) {
   registers.write(hw::reg::pglue_b_was_error_pf_31_0_clr, 1U << board.pf);
   registers.write(hw::reg::pglue_b_internal_pfid_enable_target_read, 1);
 
+  constexpr uint32_t four_ports = 2;  // the mode is log2 of their number
   const uint32_t port_mode = registers.read(hw::reg::misc_port_mode);
-  if (port_mode > 2 || board.port >= 1U << port_mode) {
+  if (port_mode > four_ports || board.port >= 1U << port_mode) {
     return fail(EIO, "it claims to be port {} of a chip in port mode {}", board.port, port_mode);
   }
   board.ports = 1U << port_mode;
   return {};
 }
 
+// As Linux's qed_hw_get_nvm_info().
 Result<> read_flash_settings(Registers& registers, Board& board) {
   using hw::NvmConfig;
   using hw::NvmPort;
@@ -56,6 +59,7 @@ Result<> read_flash_settings(Registers& registers, Board& board) {
   return {};
 }
 
+// As Linux's qed_mcp_fill_shmem_func_info().
 Result<> read_function(Registers& registers, Mailbox& mailbox, Board& board) {
   using hw::PublicFunction;
   const uint32_t function = mailbox.section(hw::PublicSection::func, board.pf);
@@ -86,20 +90,20 @@ Result<Mailbox::Answer> ask_about(Mailbox& mailbox, MfwCommand command, Resource
 Result<> read_shares(Mailbox& mailbox, Board& board) {
   // The sizes of these depend on the firmware file, which the management firmware does not know.
   for (const auto& [resource, size] : {std::pair{Resource::ll2_queue, hw::ll2_ram_queues},
-                                       {Resource::ll2_cqs, 208},
-                                       {Resource::cqs, 128},
-                                       {Resource::rdma_stats_queue, 208},
-                                       {Resource::bdq, 4}}) {
+                                       {Resource::ll2_cqs, hw::max_ll2_context_queues},
+                                       {Resource::cqs, hw::max_notification_queues},
+                                       {Resource::rdma_stats_queue, hw::max_rdma_counter_sets},
+                                       {Resource::bdq, hw::max_storage_buffer_queues}}) {
     RDMADEV_TRY(ask_about(mailbox, MfwCommand::set_resource_value_msg, resource, size));
   }
   for (const auto& [resource, share, chip_has] :
-       {std::tuple{Resource::num_l2_queue, &board.ethernet_queues, 320U},
-        {Resource::num_vport, &board.vports, 208},
-        {Resource::num_pq, &board.physical_queues, 512},
+       {std::tuple{Resource::num_l2_queue, &board.ethernet_queues, hw::max_l2_queues},
+        {Resource::num_vport, &board.vports, hw::max_vports},
+        {Resource::num_pq, &board.physical_queues, hw::max_physical_queues},
         {Resource::ilt, &board.ilt_lines, hw::ilt_lines},
         {Resource::ll2_queue, &board.light_l2_queues, hw::ll2_ram_queues},
-        {Resource::cqs, &board.notification_queues, 128},
-        {Resource::rdma_stats_queue, &board.counter_sets, 208}}) {
+        {Resource::cqs, &board.notification_queues, hw::max_notification_queues},
+        {Resource::rdma_stats_queue, &board.counter_sets, hw::max_rdma_counter_sets}}) {
     const auto answer =
         RDMADEV_TRY(ask_about(mailbox, MfwCommand::get_resource_alloc_msg, resource));
     if (answer.code != MfwResponse::resource_alloc_ok) {
@@ -115,17 +119,21 @@ Result<> read_shares(Mailbox& mailbox, Board& board) {
   return {};
 }
 
-// The other functions' drivers may be asking too. An old firmware has no lock.
+// The other functions' drivers may be asking too. An old firmware has no lock. The steps are those
+// of Linux's qed_hw_get_resc().
 Result<> read_shares_locked(Registers& registers, Mailbox& mailbox, Board& board) {
   const auto request = [&](hw::LockRequest what) {
     constexpr uint32_t allocation_lock = 31;
-    return mailbox.ask(MfwCommand::resource_cmd, allocation_lock | to_underlying(what) << 5);
+    return mailbox.ask(MfwCommand::resource_cmd,
+                       hw::to_field(hw::LockParameter::resc, allocation_lock) |
+                           hw::to_field(hw::LockParameter::opcode, to_underlying(what)));
   };
   Result<Mailbox::Answer> lock;
   RDMADEV_TRY(registers.await("unlock its resources", [&] {
     lock = request(hw::LockRequest::req);
     return !lock || lock->code == MfwResponse::unsupported ||
-           (lock->parameter >> 8 & 7) != to_underlying(hw::LockResult::busy);
+           hw::from_field(hw::LockAnswer::opcode, lock->parameter) !=
+               to_underlying(hw::LockResult::busy);
   }));
   const bool locked = RDMADEV_TRY(std::move(lock)).code != MfwResponse::unsupported;
   Result<> shares = read_shares(mailbox, board);

@@ -29,6 +29,7 @@ Result<> Dmae::write(uint32_t address, std::span<const uint32_t> words) {
   return {};
 }
 
+// Linux's qed_hw_init_pf() has such a test too.
 Result<> Dmae::test() {
   constexpr uint32_t bytes = 2048;
   arc4random_buf(source_.data(), bytes);
@@ -40,7 +41,7 @@ Result<> Dmae::test() {
   return {};
 }
 
-// Each function has the channel of its own number.
+// Each function has the channel of its own number. See Linux's qed_dmae_execute_sub_operation().
 Result<> Dmae::copy(hw::DmaeDestination kind, uint64_t destination, uint32_t words) {
   using hw::DmaeCommand;
   constexpr uint32_t done = 0xd1ae;

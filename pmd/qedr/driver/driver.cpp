@@ -142,7 +142,8 @@ class Driver final : public Hca {
     info.page_size_cap = 0xffff'f000;  // 4 KiB to 2 GiB
     info.max_res_rd_atom = info.max_qp_rd_atom * info.max_qp;
     info.max_gids = adapter_.port.own().max_gids;
-    info.max_fast_reg_pages = 512 * 512;
+    constexpr uint32_t pages_per_table = dma_page_size / sizeof(Iova);
+    info.max_fast_reg_pages = pages_per_table * pages_per_table;  // in two levels
     fmt::format_to_n(info.fw_ver, sizeof info.fw_ver - 1, "{}.{}.{} (mfw {}.{}.{}.{})",
                      firmware_version[0], firmware_version[1], firmware_version[2],
                      management >> 24, management >> 16 & 0xff, management >> 8 & 0xff,

@@ -2,6 +2,7 @@
 
 namespace rdmadev::qedr {
 
+// The steps mean what they do to Linux's qed_init_run().
 Result<> InitProgram::run(Phase phase, uint16_t unit) {
   phase_ = phase;
   unit_ = unit;

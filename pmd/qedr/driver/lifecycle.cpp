@@ -21,6 +21,7 @@ uint32_t init_modes(const Board& board) {
 
 }  // namespace
 
+// The order is that of Linux's qed_hw_prepare_single() and qed_hw_init().
 Result<> Lifecycle::bring_up(const FirmwareFile& file) {
   if (device.function().bar_size(hw::doorbell_bar) < doorbells.rdma_region + dma_page_size) {
     return fail(ENODEV,
@@ -46,22 +47,28 @@ Result<> Lifecycle::bring_up(const FirmwareFile& file) {
   return done;
 }
 
-// The answer tells whether this is the first driver of the chip, of its port, or neither.
+// The answer tells whether this is the first driver of the chip, of its port, or neither. See
+// Linux's qed_mcp_load_req().
 Result<Phase> Lifecycle::request_load() {
-  constexpr uint32_t like_linux = 1U << 24;
-  constexpr uint32_t has_ethernet_rdma_and_light_l2 = 0x45;
+  using hw::LoadParameter;
+  constexpr uint32_t linux_driver = 1;
+  // The parts of Linux's driver that this one stands for: qed_get_config_bitmap().
+  constexpr uint32_t has_ethernet = 1U << 0;
+  constexpr uint32_t has_rdma = 1U << 2;
+  constexpr uint32_t has_light_l2 = 1U << 6;
   constexpr uint32_t role_of_boot_code = 1;
   constexpr uint32_t force_all = 2;
   Record<hw::LoadRequest> request;
   request.view()
-      .set(hw::LoadRequest::drv_ver_1, has_ethernet_rdma_and_light_l2)
+      .set(hw::LoadRequest::drv_ver_1, has_ethernet | has_rdma | has_light_l2)
       .set(hw::LoadRequest::fw_ver, firmware_version_word)
       .set(hw::LoadRequest::role, hw::drv_role_os);
+  const uint32_t parameter =
+      hw::to_field(LoadParameter::drv_type, linux_driver) |
+      hw::to_field(LoadParameter::mcp_hsi_ver, hw::load_req_hsi_version) |
+      hw::to_field(LoadParameter::pda_comp_ver, firmware_version[1] << 8 | firmware_version[0]);
   const auto ask = [&] {
-    return mailbox.ask(MfwCommand::load_req,
-                       like_linux | hw::load_req_hsi_version << 16 | firmware_version[1] << 8 |
-                           firmware_version[0],
-                       request.view().bytes());
+    return mailbox.ask(MfwCommand::load_req, parameter, request.view().bytes());
   };
   Mailbox::Answer answer = RDMADEV_TRY(ask());
   if (answer.code == MfwResponse::drv_load_refused_requires_force) {
@@ -82,6 +89,7 @@ Result<Phase> Lifecycle::request_load() {
                             to_underlying(MfwResponse::drv_load_engine));
 }
 
+// The middle of Linux's qed_hw_init(), with qed_hw_init_port().
 Result<> Lifecycle::initialise(const FirmwareFile& file, Phase first) {
   // With none of the newer link settings claimed, the flash's own apply.
   RDMADEV_TRY(mailbox.tell(MfwCommand::feature_support, 0));
@@ -105,7 +113,8 @@ Result<> Lifecycle::initialise(const FirmwareFile& file, Phase first) {
   return {};
 }
 
-// The firmware is running already, and may hold state from before the function's reset.
+// The firmware is running already, and may hold state from before the function's reset. See Linux's
+// qed_final_cleanup().
 Result<> Lifecycle::forget_earlier_life() {
   const uint32_t answer = Registers::global(hw::final_cleanup_ack(board.pf));
   PciFunction& function = device.function();
@@ -117,7 +126,8 @@ Result<> Lifecycle::forget_earlier_life() {
   return {};
 }
 
-// The chip has a switch of its own, behind the one in the configuration space.
+// The chip has a switch of its own, behind the one in the configuration space. See Linux's
+// qed_pglueb_set_pfid_enable().
 Result<> Lifecycle::set_bus_master(bool enabled) {
   const uint32_t value = enabled ? 1 : 0;
   registers.write(reg::pglue_b_internal_pfid_enable_master, value);
@@ -125,10 +135,9 @@ Result<> Lifecycle::set_bus_master(bool enabled) {
                          value);
 }
 
-// What all functions share.
+// What all functions share: Linux's qed_hw_init_common().
 Result<> Lifecycle::initialise_engine(InitProgram& program) {
   constexpr uint32_t line_of_64_bytes = 1;
-  constexpr uint16_t is_virtual = 1U << 7;
   registers.open_global_windows();
   status_blocks.describe_engine(program.values);
   QueueManager::describe_engine(board, program.values);
@@ -142,7 +151,8 @@ Result<> Lifecycle::initialise_engine(InitProgram& program) {
   registers.write(reg::pglue_b_use_clientid_in_tag, 1);
   // The other functions' drivers may have virtual functions.
   for (uint32_t vf = 0; vf < hw::max_vfs; ++vf) {
-    registers.act_as(vf << 8 | is_virtual | board.pf);
+    registers.act_as(hw::to_field(hw::ConcreteFunction::vfid, vf) |
+                     hw::to_field(hw::ConcreteFunction::vfvalid, 1) | board.pf);
     registers.write(reg::ccfc_strong_enable_vf, 1);
     registers.write(reg::ccfc_weak_enable_vf, 0);
     registers.write(reg::tcfc_strong_enable_vf, 1);
@@ -152,9 +162,11 @@ Result<> Lifecycle::initialise_engine(InitProgram& program) {
   return {};
 }
 
+// As Linux's qed_hw_init_pf().
 Result<> Lifecycle::initialise_function(const FirmwareFile& file, InitProgram& program) {
   RDMADEV_TRY(contexts.describe_function(board, program.values));
-  program.values.set(slot::nig_llh_func_tagmac_cls_type, 1);  // by MAC
+  constexpr uint32_t classify_by_mac = 1;
+  program.values.set(slot::nig_llh_func_tagmac_cls_type, classify_by_mac);
   for (const uint32_t index :
        {slot::prs_search_tcp, slot::prs_search_fcoe, slot::prs_search_roce}) {
     program.values.set(index, 0);
@@ -187,13 +199,17 @@ Result<> Lifecycle::load_overlays(const FirmwareFile& file) {
   return {};
 }
 
+// The times are those of Linux's qed_mcp_drain().
 Result<std::unique_ptr<Job>> Lifecycle::start_draining_port() {
-  constexpr uint32_t milliseconds = 1000;
-  RDMADEV_TRY(mailbox.tell(MfwCommand::nig_drain, milliseconds));
-  const Time end = Clock::now() + std::chrono::milliseconds(milliseconds + 20);
+  using namespace std::chrono_literals;
+  constexpr auto drain_time = 1000ms;
+  constexpr auto margin = 20ms;
+  RDMADEV_TRY(mailbox.tell(MfwCommand::nig_drain, drain_time.count()));
+  const Time end = Clock::now() + drain_time + margin;
   return job_until([end] { return Clock::now() >= end; });
 }
 
+// See Linux's qed_db_rec_handler().
 void Lifecycle::recover_doorbells() {
   if (registers.read(reg::dorq_pf_ovfl_sticky) == 0) {
     return;
@@ -225,6 +241,7 @@ Result<> Lifecycle::stop_engines() {
   return {};
 }
 
+// With stop_engines(), in the order of Linux's qed_hw_stop().
 Result<> Lifecycle::tear_down() {
   constexpr uint32_t wake_on_lan_as_configured = 1;
   if (!loaded_) {

@@ -14,6 +14,7 @@ class LightL2Channel final : public MadChannel {
   static constexpr uint32_t network_header_size = 40;
   static constexpr uint32_t received_size = network_header_size + RDMADEV_MAD_SIZE;
   static constexpr uint32_t receive_depth = 1024;
+  static constexpr uint32_t send_buffers = 512;
   static constexpr uint32_t descriptors_per_mad = 2;
 
  public:
@@ -31,6 +32,7 @@ class LightL2Channel final : public MadChannel {
     rings_.reset();
   }
 
+  // As Linux's qed_ll2_establish_connection().
   Result<> start() {
     const auto lock = card_.device.lock();
     const uint32_t queue = card_.board.light_l2_queues.first;
@@ -42,7 +44,7 @@ class LightL2Channel final : public MadChannel {
                                            .buffers = receive_depth,
                                            .producers = hw::ll2_rx_producers(queue)},
                                           card_.status_blocks.light_l2_receives()));
-    RDMADEV_TRY(rings_->sends.allocate(card_.device.memory(), RDMADEV_MAD_SIZE, 512,
+    RDMADEV_TRY(rings_->sends.allocate(card_.device.memory(), RDMADEV_MAD_SIZE, send_buffers,
                                        card_.status_blocks.light_l2_sends()));
     std::ranges::fill(card_.contexts.context_of(connection::light_l2), std::byte{});
 
@@ -190,6 +192,7 @@ class LightL2Channel final : public MadChannel {
   View<hw::Ll2TxBd> add_headers(const wire::Envelope& envelope, uint32_t qpn) {
     using hw::Ll2TxBd;
     constexpr uint32_t management_qkey = 0x80010000;
+    constexpr uint32_t qp1 = 1;
     const struct {
       wire::Bth bth;
       wire::Deth deth;
@@ -197,7 +200,7 @@ class LightL2Channel final : public MadChannel {
                  .pkey = UINT16_MAX,
                  .congestion_qp = qpn,
                  .ack_psn = next_psn_++ & wire::mask24},
-                {management_qkey, 1}};
+                {management_qkey, qp1}};
     std::byte* const headers = rings_->sends.next_buffer();
     envelope.write(headers, sizeof transport + RDMADEV_MAD_SIZE + wire::icrc_size);
     store(headers + envelope.size(), transport);

@@ -6,6 +6,7 @@ namespace rdmadev::qedr {
 
 using hw::DriverMailbox;
 
+// As Linux's qed_load_mcp_offsets().
 Result<> Mailbox::connect(uint32_t pf) {
   const uint32_t shared_memory = registers_.read(hw::reg::misc_shared_mem_addr);
   if (shared_memory == 0 || shared_memory >= hw::mcp_base) {
@@ -58,6 +59,7 @@ tl::unexpected<Error> Mailbox::refusal(hw::MfwCommand command, const Answer& ans
               capitals(name_of(command)), name_of(answer.code), to_underlying(answer.code));
 }
 
+// Acknowledges them, as Linux's qed_mcp_handle_events() does.
 Mailbox::Messages Mailbox::take_messages() {
   constexpr size_t word = sizeof(uint32_t);
   Messages news;

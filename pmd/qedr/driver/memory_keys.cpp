@@ -7,6 +7,7 @@ namespace {
 
 using hw::RegisterTid;
 
+constexpr unsigned key_tag_bits = 8;
 constexpr PageSizes region_page_sizes = PageSizes::between(page_4k, PageSize{31});
 
 Ramrod registering(const Record<RegisterTid>& data) {
@@ -17,7 +18,7 @@ Ramrod registering(const Record<RegisterTid>& data) {
 
 MemoryRegion::MemoryRegion(Adapter& adapter, Number task)
     : rdmadev_mr(adapter.device), adapter_(adapter), task_(std::move(task)) {
-  key.value = *task_ << 8 | (arc4random() & UINT8_MAX);
+  key.value = *task_ << key_tag_bits | (arc4random() & UINT8_MAX);
 }
 
 Result<std::unique_ptr<MemoryRegion>> MemoryRegion::create(Adapter& adapter) {
@@ -71,7 +72,7 @@ Result<MemoryRegion::Description> MemoryRegion::describe(const Registration& reg
 void MemoryRegion::take(Registration registration, Description description) {
   list_ = std::move(description.list);
   registered_ = description.ramrod;
-  key.value = *task_ << 8 | registered_.view().get(RegisterTid::key);
+  key.value = *task_ << key_tag_bits | registered_.view().get(RegisterTid::key);
   cover(std::move(registration));
 }
 
@@ -120,7 +121,7 @@ void MemoryRegion::set_page(uint64_t index, Iova page) {
   list_.set(index, page);
 }
 
-// Packets that wait in the port may still name the region.
+// Packets that wait in the port may still name the region: Linux's qed_rdma_deregister_tid().
 Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
   const auto deregister = [this] {
     Record<hw::DeregisterTid> data;

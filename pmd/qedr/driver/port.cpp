@@ -13,7 +13,8 @@ Result<> Port::configure(const Settings& settings) {
   return {};
 }
 
-// The port hands a function the frames that match the filters in its own set of them.
+// The port hands a function the frames that match the filters in its own set of them. See Linux's
+// qed_llh_hw_init_pf(), qed_hw_start_fastpath() and qed_mcp_set_link().
 Result<> Port::open() {
   namespace reg = hw::reg;
   Registers& registers = card_.registers;

@@ -24,9 +24,10 @@ void grant_rights(View<Layout> responder, const rdmadev_qp_attr& attr) {
       .set(Layout::atomic_en, (rights & RDMADEV_ACCESS_REMOTE_ATOMIC) != 0);
 }
 
-// The firmware counts milliseconds. Code 8 is about one of them.
+// The firmware counts milliseconds. Linux's qedr_modify_qp() rounds in the same way.
 uint32_t timeout_in_milliseconds(uint32_t code) {
-  return code == 0 ? 0 : 1U << (std::max(code, 8U) - 8);
+  constexpr uint32_t one_millisecond = 8;  // 4.096 us times 2^8
+  return code == 0 ? 0 : 1U << (std::max(code, one_millisecond) - one_millisecond);
 }
 
 }  // namespace
@@ -178,7 +179,8 @@ Ramrods QueuePair::to_error() const {
   return ramrods;
 }
 
-// The firmware destroys only a half that has failed.
+// The firmware destroys only a half that has failed. The responder goes first, as in Linux's
+// qed_roce_destroy_qp().
 Ramrods QueuePair::to_reset() {
   Ramrods ramrods = to_error();
   if (has_responder_) {

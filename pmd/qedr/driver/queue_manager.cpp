@@ -1,3 +1,4 @@
+// The values are those of Linux's qed_qm_common_rt_init() and qed_qm_pf_rt_init().
 #include "pmd/qedr/driver/queue_manager.hpp"
 
 namespace rdmadev::qedr {
@@ -13,22 +14,39 @@ constexpr uint32_t output_queues = 20;
 // Credits are signed, and this is their zero.
 constexpr uint32_t no_credit = 1U << 31;
 constexpr uint32_t most_function_credit = 62'500'000;
+constexpr uint32_t function_weight_per_percent = 0x9000;
 constexpr uint32_t vport_weight = 10'800;
 // A limiter gains credit every 5 us, which is so many ticks.
 constexpr uint32_t limiter_period = 125;
 // The credit for 100 Gbit/s and one percent, which limits nothing.
 constexpr uint32_t unlimited_rate = 63'125;
 
+// clang-format off
+// An entry of qm_wfqvpmap, and what the firmware is told of a physical queue.
+RDMADEV_LITTLE_LAYOUT(VportQueueMap, hw::at(0x4),
+  (Bits, voq, hw::at(0x0), 5)
+  (Bits, pf, hw::at(0x0, 5), 4));
+RDMADEV_LITTLE_LAYOUT(QueueInfo, hw::at(0x4),
+  (Bits, vp_pq_id, hw::at(0x0), 9)
+  (Bits, pf, hw::at(0x1, 4), 4)
+  (Bits, tc, hw::at(0x2), 4)
+  (Bits, port, hw::at(0x2, 4), 2));
+// clang-format on
+
 uint32_t pages_for(uint32_t entries) {
   return divide_up((uint64_t{entries} + 1) * sizeof(uint32_t), dma_page_size);
 }
 
-uint32_t size_code(uint32_t entries) { return divide_up(entries, 256) - 1; }
+uint32_t size_code(uint32_t entries) {
+  constexpr uint32_t unit = 256;
+  return divide_up(entries, unit) - 1;
+}
 
 uint32_t output_queue(const Board& board, uint32_t port, uint32_t traffic_class) {
   constexpr uint32_t first_loopback = 16;
+  const uint32_t classes_per_port = board.ports == 4 ? 4 : 8;
   return traffic_class == loopback_class ? first_loopback + port
-                                         : port * (board.ports == 4 ? 4 : 8) + traffic_class;
+                                         : port * classes_per_port + traffic_class;
 }
 
 uint32_t class_of(uint32_t queue) {
@@ -44,7 +62,11 @@ void divide_packet_builder(const Board& board, RuntimeValues& values) {
   constexpr uint32_t loopback_lines = 150;
   constexpr uint32_t all_blocks = 1840;
   constexpr uint32_t jumbo_blocks = 38;
-  const uint32_t active = board.ports == 4 ? 0x0f : 0x9f;
+  constexpr uint32_t uncredited_lines = 4;
+  constexpr uint32_t credits_per_line = 2;
+  constexpr uint32_t no_line_credit = 1U << 15;
+  // A bit for each traffic class: Linux's qed_init_qm_port_params().
+  const uint32_t active = board.ports == 4 ? 0b0000'1111 : 0b1001'1111;
   const uint32_t classes = std::popcount(active);
   const uint32_t blocks = all_blocks / board.ports - jumbo_blocks;
   const uint32_t loopback_blocks = std::max(jumbo_blocks, blocks * 10 / (classes * 10 + 7) / 10);
@@ -53,7 +75,7 @@ void divide_packet_builder(const Board& board, RuntimeValues& values) {
     values.set(slot::pbf_ycmd_qs_num_lines_voq0 + queue * slot::pbf_stride, 0);
   }
   const auto grant = [&](uint32_t queue, uint32_t lines, uint32_t guaranteed_blocks) {
-    const uint32_t credit = (lines - 4) * 2 | 1U << 15;
+    const uint32_t credit = no_line_credit | (lines - uncredited_lines) * credits_per_line;
     values.set(slot::pbf_ycmd_qs_num_lines_voq0 + queue * slot::pbf_stride, lines);
     values.set(slot::pbf_btb_guaranteed_voq0 + queue * slot::pbf_stride, guaranteed_blocks);
     values.set(slot::qm_voqcrdline + queue, credit);
@@ -74,6 +96,8 @@ void divide_packet_builder(const Board& board, RuntimeValues& values) {
 // The function's one vport is scheduled through the first of its queues in each class.
 void describe_transmit_queue(const Board& board, uint32_t index, Registers& registers,
                              RuntimeValues& values) {
+  using hw::to_field;
+  using Map = hw::TransmitQueueMap;
   constexpr uint32_t round_robin_group = 1;
   constexpr uint32_t functions_per_table = 8;
   const uint32_t queue = board.physical_queues.first + index;
@@ -82,17 +106,22 @@ void describe_transmit_queue(const Board& board, uint32_t index, Registers& regi
   const uint32_t leader =
       traffic_class == loopback_class ? queue : board.physical_queues.first + traffic_class;
   values.set(slot::qm_pqtx2pf_0 + queue / queues_per_group, board.pf);
-  values.set(slot::qm_txpqmap + queue, 1 | leader << 9 | output << 18 | round_robin_group << 23);
+  values.set(slot::qm_txpqmap + queue,
+             to_field(Map::pq_valid, 1) | to_field(Map::vp_pq_id, leader) |
+                 to_field(Map::voq, output) | to_field(Map::wrr_weight_group, round_robin_group));
   values.set_wide(slot::qm_ptrtbltx + 2 * queue, 0);
-  values.set(slot::qm_wfqvpmap + leader, output | board.pf << 5);
+  values.set(slot::qm_wfqvpmap + leader,
+             to_field(VportQueueMap::voq, output) | to_field(VportQueueMap::pf, board.pf));
   values.set(slot::qm_wfqvpcrd + leader, no_credit);
   values.set(slot::qm_wfqvpupperbound + leader, no_credit | vport_weight);
   values.set(slot::qm_wfqvpweight + leader, vport_weight);
   values.set((board.pf < functions_per_table ? slot::qm_wfqpfcrd : slot::qm_wfqpfcrd_msb) +
                  output * functions_per_table + board.pf % functions_per_table,
              no_credit);
-  registers.write(hw::physical_queue_info(queue),
-                  leader | board.pf << 12 | traffic_class << 16 | board.port << 20);
+  registers.write(hw::physical_queue_info(queue), to_field(QueueInfo::vp_pq_id, leader) |
+                                                      to_field(QueueInfo::pf, board.pf) |
+                                                      to_field(QueueInfo::tc, traffic_class) |
+                                                      to_field(QueueInfo::port, board.port));
 }
 
 }  // namespace
@@ -112,6 +141,8 @@ uint64_t QueueManager::bytes() const {
 void QueueManager::describe_engine(const Board& board, RuntimeValues& values) {
   constexpr uint32_t global_limiters = 256;
   constexpr uint32_t all_credits_but_the_firmwares_pause = 0x13f;
+  constexpr uint32_t limiter_bypass_threshold = 10'699;
+  constexpr uint32_t vport_bypass_threshold = vport_weight - 100;
   for (const auto& [index, value] :
        {std::pair{slot::qm_afulloprtnstccrdmask, all_credits_but_the_firmwares_pause},
         {slot::qm_rlpfenable, 1},
@@ -124,9 +155,9 @@ void QueueManager::describe_engine(const Board& board, RuntimeValues& values) {
         {slot::qm_rlglblenable, 1},
         {slot::qm_rlglblperiod_0, limiter_period},
         {slot::qm_rlglblperiodtimer_0, limiter_period},
-        {slot::qm_afullqmbypthrglblrl, 10'699},
+        {slot::qm_afullqmbypthrglblrl, limiter_bypass_threshold},
         {slot::qm_wfqvpenable, 1},
-        {slot::qm_afullqmbypthrvpwfq, vport_weight - 100}}) {
+        {slot::qm_afullqmbypthrvpwfq, vport_bypass_threshold}}) {
     values.set(index, value);
   }
   for (uint32_t limiter = 0; limiter < global_limiters; ++limiter) {
@@ -162,7 +193,7 @@ Result<> QueueManager::describe_function(const Board& board, Registers& register
   values.set(slot::qm_maxpqsize_1, 0);  // of virtual functions
   values.set(slot::qm_maxpqsize_2, size_code(connections + tasks));
   values.set(slot::qm_wfqpfupperbound + board.pf, no_credit | most_function_credit);
-  values.set(slot::qm_wfqpfweight + board.pf, board.least_bandwidth * 0x9000);
+  values.set(slot::qm_wfqpfweight + board.pf, board.least_bandwidth * function_weight_per_percent);
   values.set(slot::qm_rlpfcrd + board.pf, no_credit);
   values.set(slot::qm_rlpfupperbound + board.pf, no_credit | most_function_credit);
   values.set(slot::qm_rlpfincval + board.pf, unlimited_rate);

@@ -22,7 +22,7 @@ class Registers {
   // A field of the structure that lies at the address.
   template <class Layout>
   uint32_t read(uint32_t address, Field<Layout> field) {
-    return read(address + field.bit / 32 * 4) >> field.bit % 32 & field.max();
+    return hw::from_field(field, read(address + field.bit / 32 * sizeof(uint32_t)));
   }
   void read(uint32_t address, std::span<std::byte> words);
   void write(uint32_t address, std::span<const std::byte> words);

@@ -8,7 +8,9 @@ namespace {
 
 // Room for the events of every QP's two halves being destroyed.
 constexpr uint32_t event_count = 32768;
-constexpr uint32_t output_offset = dma_page_size - 64;
+// A ramrod's page has its input at the start, and its output at the end.
+constexpr uint32_t output_room = 64;
+constexpr uint32_t output_offset = dma_page_size - output_room;
 static_assert(hw::FuncInit::size_bytes <= output_offset);
 
 bool gives_output(const Ramrod& ramrod) {
@@ -87,9 +89,11 @@ Result<> SlowPath::allocate(const Board& board, const Contexts& contexts, Status
   return {};
 }
 
+// As Linux's qed_sp_pf_start().
 Result<> SlowPath::start_function() {
   using hw::PfStart;
   constexpr uint32_t classified_by_mac = 2;
+  constexpr uint32_t logs_as_under_linux = 0xf;
   Record<PfStart> start;
   const auto view = start.view()
                         .set(PfStart::event_ring_pbl_addr, events_.page_list())
@@ -99,7 +103,7 @@ Result<> SlowPath::start_function() {
                         .set(PfStart::consolid_q_pbl_base_addr, consolidation_.page_list())
                         .set(PfStart::consolid_q_num_pages, consolidation_.pages())
                         .set(PfStart::personality, hw::Personality::rdma_and_eth)
-                        .set(PfStart::log_type_mask, 0xf)
+                        .set(PfStart::log_type_mask, logs_as_under_linux)
                         .set(PfStart::mf_mode, classified_by_mac)
                         .set(PfStart::pri_map_valid, true);
   store(view.at(PfStart::major_ver_arr).data(), hw::eth_hsi_ver_major);

@@ -19,6 +19,7 @@ uint64_t block_settings(uint32_t pf) {
 
 }  // namespace
 
+// Finds each block's owner, as Linux's qed_int_igu_read_cam() does.
 Result<> StatusBlocks::allocate(const Board& board) {
   using hw::IguMappingLine;
   pf_ = board.pf;
@@ -55,22 +56,32 @@ void StatusBlocks::describe_function(RuntimeValues& values) const {
   }
 }
 
+// The registers from `first` on have a bit for each block.
+Result<> StatusBlocks::await_bit(std::string_view what, uint32_t first, uint16_t block, bool set) {
+  const uint32_t bit = 1U << block % 32;
+  return registers_.await(what, first + block / 32 * sizeof(uint32_t), bit, set ? bit : 0);
+}
+
+// As Linux's qed_int_igu_cleanup_sb().
 Result<> StatusBlocks::set_cleanup(uint16_t block, bool set) {
   using hw::IguCommandControl;
+  constexpr uint32_t is_cleanup = 1;
+  constexpr uint32_t is_write = 1;
   Record<hw::IguCleanup> command;
-  command.view().set(hw::IguCleanup::cleanup_set, set).set(hw::IguCleanup::command_type, 1);
+  command.view()
+      .set(hw::IguCleanup::cleanup_set, set)
+      .set(hw::IguCleanup::command_type, is_cleanup);
   Record<IguCommandControl> control;
   control.view()
       .set(IguCommandControl::opaque_fid, opaque_function_)
       .set(IguCommandControl::pxp_bar_addr, hw::igu_cmd::int_ack_base + block)
-      .set(IguCommandControl::command_type, 1);
+      .set(IguCommandControl::command_type, is_write);
   registers_.write(hw::reg::igu_command_reg_32lsb_data, word_of(command));
   registers_.write(hw::reg::igu_command_reg_ctrl, word_of(control));
-  const uint32_t bit = 1U << block % 32;
-  return registers_.await("clean a status block", hw::reg::igu_cleanup_status_0 + block / 32 * 4,
-                          bit, set ? bit : 0);
+  return await_bit("clean a status block", hw::reg::igu_cleanup_status_0, block, set);
 }
 
+// As Linux's qed_int_igu_init_pure_rt().
 Result<> StatusBlocks::clean(bool starting) {
   constexpr uint32_t steering_hints = 1;
   constexpr uint32_t vf_cleanup = 2;
@@ -81,9 +92,8 @@ Result<> StatusBlocks::clean(bool starting) {
     const uint16_t block = own_[turn % own_.size()];  // the default one last, as in Linux
     RDMADEV_TRY(starting ? set_cleanup(block, true) : Result<>{});
     RDMADEV_TRY(set_cleanup(block, false));
-    RDMADEV_TRY(registers_.await("finish writing a status block",
-                                 hw::reg::igu_write_done_pending + block / 32 * 4, 1U << block % 32,
-                                 0));
+    RDMADEV_TRY(
+        await_bit("finish writing a status block", hw::reg::igu_write_done_pending, block, false));
     constexpr std::array<std::byte, hw::indexes_per_status_block * sizeof(uint32_t)> zeros{};
     registers_.write(hw::reg::cau_pi_memory + block * zeros.size(), zeros);
   }

@@ -43,6 +43,7 @@ class StatusBlocks {
   StatusIndex at(size_t own, uint8_t index) const {
     return {own_[own], index, reinterpret_cast<uint16_t*>(memory_.data() + own * spacing) + index};
   }
+  Result<> await_bit(std::string_view what, uint32_t first, uint16_t block, bool set);
   Result<> set_cleanup(uint16_t block, bool set);
 
   Registers& registers_;

@@ -177,6 +177,7 @@ Result<> Vport::step(Ramrod doing, Ramrod undoing) {
   return {};
 }
 
+// The ramrods come in the order of Linux's qede_start_queues().
 Result<> Vport::start() {
   const Board& board = card_.board;
   RDMADEV_TRY(receives_.allocate(card_.device,

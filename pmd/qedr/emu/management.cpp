@@ -178,11 +178,11 @@ MfwResponse Management::execute(MfwCommand command, Mailbox mailbox) {
     case set_resource_value_msg:
       return grant(mailbox);
     case resource_cmd: {
-      const auto request =
-          static_cast<hw::LockRequest>(mailbox.get(DriverMailbox::drv_mb_param) >> 5 & 7);
-      return answer(to_underlying(request < hw::LockRequest::release ? hw::LockResult::gnt
-                                                                     : hw::LockResult::released)
-                    << 8);
+      const auto request = static_cast<hw::LockRequest>(
+          hw::from_field(hw::LockParameter::opcode, mailbox.get(DriverMailbox::drv_mb_param)));
+      const auto result =
+          request < hw::LockRequest::release ? hw::LockResult::gnt : hw::LockResult::released;
+      return answer(hw::to_field(hw::LockAnswer::opcode, to_underlying(result)));
     }
     case get_pf_rdma_protocol:
       return answer(hw::RdmaProtocol::roce);

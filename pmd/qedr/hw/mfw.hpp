@@ -58,7 +58,6 @@ RDMADEV_NAMED_ENUM(MfwResponse, uint16_t,
   (drv_load_done, 0x1110) (drv_unload_engine, 0x2011) (drv_unload_done, 0x2110)
   (resource_alloc_ok, 0x3400) (resource_alloc_unknown, 0x3500));
 
-// load_req's parameter has the version in bits 16-23.
 inline constexpr uint32_t load_req_hsi_version = 2;
 inline constexpr uint32_t drv_role_os = 2;
 RDMADEV_LITTLE_LAYOUT(LoadRequest, at(0x10),
@@ -73,8 +72,12 @@ RDMADEV_LITTLE_LAYOUT(LoadRequest, at(0x10),
 // get_pf_rdma_protocol's answer.
 RDMADEV_NAMED_ENUM(RdmaProtocol, uint8_t, (none, 0) (roce, 1) (iwarp, 2) (both, 3));
 
-// resource_cmd's parameter has the lock in bits 0-4 and the request in 5-7. Its answer has the
-// owner in bits 0-7 and the result in 8-10.
+// resource_cmd's parameter, and that of its answer.
+RDMADEV_LITTLE_LAYOUT(LockParameter, at(0x4),
+  (Bits, resc, at(0x0), 5)
+  (Bits, opcode, at(0x0, 5), 3));
+RDMADEV_LITTLE_LAYOUT(LockAnswer, at(0x4),
+  (Bits, opcode, at(0x1), 3));
 RDMADEV_NAMED_ENUM(LockRequest, uint8_t,
   (req, 1) (req_wo_aging, 2) (req_w_aging, 3) (release, 4) (force_release, 5));
 RDMADEV_NAMED_ENUM(LockResult, uint8_t, (gnt, 1) (busy, 2) (released, 3) (released_previous, 4));

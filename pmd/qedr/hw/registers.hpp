@@ -16,8 +16,8 @@ inline constexpr uint32_t window_size = 0x1000;
 inline constexpr uint32_t pf_window_admin = 0;  // a PttEntry for each
 inline constexpr uint32_t pf_window_count = 12;
 inline constexpr uint32_t pf_windows = 0x1000;
-inline constexpr uint32_t me_opaque = 0x1f8;    // the function, as ramrods name it
-inline constexpr uint32_t me_concrete = 0x1fc;  // its number in bits 0-3, and its port in 4-5
+inline constexpr uint32_t me_opaque = 0x1f8;            // the function, as ramrods name it
+inline constexpr uint32_t me_concrete = 0x1fc;          // a ConcreteFunction
 inline constexpr uint32_t global_window_admin = 0x200;  // for each, its address over 4 KiB
 inline constexpr uint32_t global_window_count = 243;
 inline constexpr uint32_t global_windows = 0xd000;
@@ -99,8 +99,15 @@ constexpr uint32_t final_cleanup_ack(uint32_t pf) { return ustorm_ram + 0xa80 + 
 constexpr uint32_t ll2_rx_producers(uint32_t queue) { return tstorm_ram + 0x20 + 4 * queue; }
 constexpr uint32_t eth_rx_producers(uint32_t queue) { return mstorm_ram + 0x1f8 + 4 * queue; }
 
-// Written to xsdm_operation_gen, it has the firmware forget the function's earlier life.
-constexpr uint32_t final_cleanup_command(uint32_t pf) { return 0x20041 | pf << 7; }
+// Written to xsdm_operation_gen, it has the firmware forget the function's earlier life. It raises
+// an aggregated interrupt, with the function as its vector: Linux's qed_final_cleanup().
+constexpr uint32_t final_cleanup_command(uint32_t pf) {
+  constexpr uint32_t final_cleanup_interrupt = 1;
+  constexpr uint32_t has_vector = 1U << 6;
+  constexpr unsigned vector_shift = 7;
+  constexpr uint32_t is_aggregated_interrupt = 2U << 16;
+  return final_cleanup_interrupt | has_vector | pf << vector_shift | is_aggregated_interrupt;
+}
 
 inline constexpr uint32_t dmae_channels = 32;
 RDMADEV_NAMED_ENUM(DmaeSource, uint8_t, (pcie, 0) (grc, 1));

@@ -68,11 +68,51 @@ inline constexpr uint32_t connection_context_size = 1280;
 inline constexpr uint32_t storage_task_size = 640;
 inline constexpr uint32_t rdma_task_size = 320;
 inline constexpr uint32_t srq_context_size = 64;
+
+// What the chip has for all of its functions.
 inline constexpr uint32_t max_vfs = 192;
+inline constexpr uint32_t max_vports = 208;
+inline constexpr uint32_t max_l2_queues = 320;
+inline constexpr uint32_t max_physical_queues = 512;
+inline constexpr uint32_t max_ll2_context_queues = 208;
+inline constexpr uint32_t max_notification_queues = 128;
+inline constexpr uint32_t max_rdma_counter_sets = 208;
+inline constexpr uint32_t max_storage_buffer_queues = 4;
 
 // clang-format off
 RDMADEV_LITTLE_LAYOUT(RdmaTask, at(rdma_task_size),
   (Bits, ref_tag_mask, at(0x53), 4));
+
+// A function as the chip numbers it: in bar::me_concrete, and in a window that acts as another.
+RDMADEV_LITTLE_LAYOUT(ConcreteFunction, at(0x4),
+  (Bits, pfid, at(0x0), 4)
+  (Bits, port, at(0x0, 4), 2)
+  (Bits, vfvalid, at(0x0, 7), 1)
+  (Bits, vfid, at(0x1), 8));
+
+// How contexts fill a page of the ILT: cdu_cid_addr_params, in bytes, and cdu_segment0_params, in
+// units of 8. `ncib` is the number of contexts in a page, and the waste is what they leave over.
+RDMADEV_LITTLE_LAYOUT(ConnectionGeometry, at(0x4),
+  (Bits, context_size, at(0x0), 12)
+  (Bits, block_waste, at(0x1, 4), 12)
+  (Bits, ncib, at(0x3), 8));
+RDMADEV_LITTLE_LAYOUT(TaskGeometry, at(0x4),
+  (Bits, num_tids_in_block, at(0x0), 12)
+  (Bits, tid_block_waste, at(0x2), 8)
+  (Bits, tid_size, at(0x3), 8));
+
+// An entry of qm_txpqmap: a physical queue's first sibling in its vport, and its output queue.
+RDMADEV_LITTLE_LAYOUT(TransmitQueueMap, at(0x4),
+  (Bits, pq_valid, at(0x0), 1)
+  (Bits, vp_pq_id, at(0x1, 1), 9)
+  (Bits, voq, at(0x2, 2), 5)
+  (Bits, wrr_weight_group, at(0x2, 7), 2));
+
+// The parameter of load_req. pda_comp_ver has the firmware's major version, and its minor above.
+RDMADEV_LITTLE_LAYOUT(LoadParameter, at(0x4),
+  (Bits, pda_comp_ver, at(0x0), 16)
+  (Bits, mcp_hsi_ver, at(0x2), 8)
+  (Bits, drv_type, at(0x3), 7));
 
 // What init_phy takes. A speed of 0 is negotiated.
 RDMADEV_LITTLE_LAYOUT(PhyConfig, at(0x20),

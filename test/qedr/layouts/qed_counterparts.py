@@ -36,7 +36,7 @@ STRUCTURES = table("""
     EthRxStop=rx_queue_stop_ramrod_data EthTxStart=tx_queue_start_ramrod_data
     EthRxCqe=eth_fast_path_rx_reg_cqe EthSlowPathCqe=eth_slow_path_rx_cqe EthTxBd=eth_tx_1st_bd
     RdmaSentStats=rdma_sent_stats RdmaRcvStats=rdma_rcv_stats RoceEventsStats=roce_events_stats
-    RoceErrorStats=roce_error_stats RoceCqeStats=roce_cqe_stats""")
+    RoceErrorStats=roce_error_stats RoceCqeStats=roce_cqe_stats TransmitQueueMap=qm_rf_pq_map""")
 
 # A field is looked for by the end of a member's path or of a bit field's macro. These have others.
 FIELDS = table("""
@@ -57,6 +57,19 @@ PLACES = {
     **{f"ShmemSection::{name}": (f"OFFSIZE_{name.upper()}_SHIFT",
                                  f"ONES(OFFSIZE_{name.upper()}_MASK)")
        for name in ("offset", "size")},
+    **{f"ConcreteFunction::{name}": (f"PXP_CONCRETE_FID_{name.upper()}_SHIFT",
+                                     f"ONES(PXP_CONCRETE_FID_{name.upper()}_MASK)")
+       for name in ("pfid", "port", "vfvalid", "vfid")},
+    **{f"{layout}::{name}": (f"LOWEST({mask.format(name.upper())})",
+                             f"ONES({mask.format(name.upper())})")
+       for layout, mask, names in [
+           ("ConnectionGeometry", "CDU_REG_CID_ADDR_PARAMS_{}", "context_size block_waste ncib"),
+           ("TaskGeometry", "CDU_REG_SEGMENT0_PARAMS_T0_{}",
+            "num_tids_in_block tid_block_waste tid_size"),
+           ("LoadParameter", "DRV_ID_{}_MASK", "pda_comp_ver mcp_hsi_ver drv_type"),
+           ("LockParameter", "RESOURCE_CMD_REQ_{}_MASK", "resc opcode"),
+           ("LockAnswer", "RESOURCE_CMD_RSP_{}_MASK", "opcode")]
+       for name in names.split()},
 }
 
 # For each enum and namespace, what Linux puts around a name in capitals.
@@ -112,6 +125,11 @@ NAMES = {
        for speed in (10, 20, 25, 40, 50, 100)},
     "LinkSpeed::gbit_1": "LINK_STATUS_SPEED_AND_DUPLEX_1000TFD >> 1",
     "wqe_element_size": "sizeof(struct rdma_sq_common_wqe)",
+    **table("""
+        max_vports=MAX_NUM_VPORTS_K2 max_l2_queues=MAX_NUM_L2_QUEUES_K2
+        max_physical_queues=MAX_QM_TX_QUEUES_K2 max_ll2_context_queues=MAX_NUM_LL2_RX_CTX_QUEUES
+        max_notification_queues=NUM_OF_GLOBAL_QUEUES max_storage_buffer_queues=BDQ_NUM_RESOURCES
+        max_rdma_counter_sets=RDMA_NUM_STATISTIC_COUNTERS_K2"""),
     "rdma_task_size": "sizeof(struct rdma_task_context)",
     "srq_context_size": "sizeof(struct rdma_srq_context)",
 }
