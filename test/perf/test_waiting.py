@@ -10,7 +10,7 @@ import pytest
 
 CPUS = sorted(os.sched_getaffinity(0))
 
-# Pins itself before it opens the device, as a DPDK program does.
+# Pins itself before it opens the device, and never sleeps, as a DPDK program does.
 REACTOR = """
 import ctypes, os, pathlib, sys, time
 verbs = ctypes.CDLL("libibverbs.so.1")
@@ -22,7 +22,15 @@ thread, = (int(task.name) for task in pathlib.Path("/proc/self/task").iterdir()
 deadline = time.monotonic() + 30
 while str(sorted(os.sched_getaffinity(thread))) != sys.argv[2]:
     assert time.monotonic() < deadline, os.sched_getaffinity(thread)
-    time.sleep(0.01)
+"""
+
+# As DPDK's control threads do when one CPU is spare, a sleeping thread is pinned to each other CPU.
+SLEEPERS = """
+import os, sys, threading
+for cpu in os.sched_getaffinity(0) - {int(sys.argv[1])}:
+    sleeper = threading.Thread(target=threading.Event().wait, daemon=True)
+    sleeper.start()
+    os.sched_setaffinity(sleeper.native_id, {cpu})
 """
 
 
@@ -55,6 +63,12 @@ def test_every_round_trip_ends(launch, build, wait, device, second_cpu):
     (["--progress-cpu", CPUS[-1]], CPUS[:1], CPUS[-1:])])
 def test_the_progress_thread_has_its_cpus(launch, options, granted, expected):
     run = launch(*options, "--", sys.executable, "-c", REACTOR, CPUS[0], expected, cpus=granted)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.plain_build
+def test_it_shares_a_cpu_with_a_sleeper_and_not_with_a_reactor(launch):
+    run = launch("--", sys.executable, "-c", SLEEPERS + REACTOR, CPUS[0], CPUS[1:] or CPUS)
     assert run.returncode == 0, run.stderr
 
 

@@ -1,9 +1,11 @@
 #include "lib/compat/verbs/progress_cpus.hpp"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "lib/compat/call.hpp"
@@ -25,18 +27,44 @@ const cpu_set_t cpus_of_process = cpus_of(0);
 // These may have just one CPU too, and can share it.
 std::array<std::atomic<pid_t>, most_devices> progress_threads{};
 
-void remove_cpus_of_pinned_threads(cpu_set_t& cpus) {
+// Whether it has a CPU or waits for one. Its state follows its name, which is in parentheses.
+bool is_runnable(pid_t thread) noexcept {
+  const int file = open(line_of("/proc/self/task/{}/stat", thread).data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) {
+    return false;
+  }
+  std::array<char, 64> start{};
+  const ssize_t length = read(file, start.data(), start.size() - 1);
+  close(file);
+  const char* const end_of_name = length > 0 ? std::strrchr(start.data(), ')') : nullptr;
+  return end_of_name != nullptr && std::string_view{end_of_name}.starts_with(") R");
+}
+
+void remove_cpus(cpu_set_t& from, cpu_set_t removed) {
+  CPU_AND(&removed, &removed, &from);
+  CPU_XOR(&from, &from, &removed);
+}
+
+cpu_set_t best_of(const cpu_set_t& allowed) {
+  cpu_set_t without_pinned = allowed;
+  cpu_set_t without_busy = allowed;
   const std::unique_ptr<DIR, int (*)(DIR*)> threads{opendir("/proc/self/task"), closedir};
   while (const dirent* const entry = threads ? readdir(threads.get()) : nullptr) {
     const auto thread = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
     if (thread == 0 || std::count(progress_threads.begin(), progress_threads.end(), thread) != 0) {
       continue;
     }
-    if (cpu_set_t pinned = cpus_of(thread); CPU_COUNT(&pinned) == 1) {
-      CPU_AND(&pinned, &pinned, &cpus);
-      CPU_XOR(&cpus, &cpus, &pinned);
+    if (const cpu_set_t pinned = cpus_of(thread); CPU_COUNT(&pinned) == 1) {
+      remove_cpus(without_pinned, pinned);
+      if (is_runnable(thread)) {
+        remove_cpus(without_busy, pinned);
+      }
     }
   }
+  if (CPU_COUNT(&without_pinned) != 0) {
+    return without_pinned;
+  }
+  return CPU_COUNT(&without_busy) != 0 ? without_busy : allowed;
 }
 
 }  // namespace
@@ -62,11 +90,8 @@ void ProgressCpus::follow_program(std::chrono::steady_clock::time_point now) {
   if (const cpu_set_t present = cpus_of(0); !CPU_EQUAL(&present, &chosen_)) {
     allowed_ = present;
   }
-  cpu_set_t wanted = allowed_;
-  if (CPU_COUNT(&allowed_) > 1) {
-    remove_cpus_of_pinned_threads(wanted);
-  }
-  sched_setaffinity(0, sizeof wanted, CPU_COUNT(&wanted) != 0 ? &wanted : &allowed_);
+  const cpu_set_t wanted = CPU_COUNT(&allowed_) > 1 ? best_of(allowed_) : allowed_;
+  sched_setaffinity(0, sizeof wanted, &wanted);
   chosen_ = cpus_of(0);
 }
 

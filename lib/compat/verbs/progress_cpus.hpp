@@ -8,8 +8,9 @@
 namespace compat {
 
 // A thread starts on the CPUs of its creator, which may be a reactor that is pinned to one CPU and
-// never sleeps. So the progress thread moves to the process's CPUs to which no thread is pinned, if
-// there are any. rdmadev-run --progress-cpu overrides that choice.
+// never sleeps. So the progress thread moves to the process's CPUs to which no thread is pinned.
+// There may be none, as when reactors have all CPUs but one and DPDK pins its control threads to
+// that. It then takes those whose pinned threads sleep. rdmadev-run --progress-cpu overrides both.
 class ProgressCpus {
  public:
   // The progress thread calls both.
