@@ -43,7 +43,7 @@ foreach name, sources : core_parts
     cpp_args: name.contains('emu') ? no_joined_accesses : [],
     gnu_symbol_visibility: 'hidden',
     # A parent project's options would otherwise apply.
-    override_options: ['unity=on', 'unity_size=100'],
+    override_options: meson.is_subproject() ? ['unity=on', 'unity_size=100'] : [],
   )
 endforeach
 core_library = static_library('rdmadev', link_whole: part_libraries, install: true)

@@ -29,15 +29,11 @@ constexpr uint64_t wanted_mib = 256;
 
 std::string node_folder(int node) { return fmt::format("/sys/devices/system/node/node{}", node); }
 
+// The driver takes only those of 2 MiB. With 64 KiB pages, Linux's default size is 512 MiB.
 uint64_t free_hugepage_mib(const fs::path& folder) {
-  uint64_t kib = 0;
-  std::error_code absent;
-  for (const auto& size : fs::directory_iterator(folder / "hugepages", absent)) {
-    uint64_t pages = 0;
-    std::ifstream(size.path() / "free_hugepages") >> pages;
-    kib += pages * std::stoull(size.path().filename().string().substr(sizeof "hugepages-" - 1));
-  }
-  return kib >> 10;
+  uint64_t pages = 0;
+  std::ifstream(folder / "hugepages/hugepages-2048kB/free_hugepages") >> pages;
+  return 2 * pages;
 }
 
 bool has_capability(unsigned capability) {
@@ -73,8 +69,9 @@ class Checker {
     section_ = &findings.json["machine"];
     check_memlock();
     const uint64_t mib = free_hugepage_mib("/sys/kernel/mm");
-    note("hugepages", fmt::format("{} MiB free", mib), mib >= wanted_mib,
-         fmt::format("sudo dpdk-hugepages.py --setup 1G   # a card wants {} MiB", wanted_mib));
+    note("hugepages", fmt::format("{} MiB free in pages of 2 MiB", mib), mib >= wanted_mib,
+         fmt::format("sudo dpdk-hugepages.py --pagesize 2M --setup 1G   # a card wants {} MiB",
+                     wanted_mib));
     add_fact("free_mib", mib);
   }
 
@@ -261,7 +258,8 @@ class Checker {
     }
     const uint64_t mib = free_hugepage_mib(node_folder(node));
     note("NUMA", fmt::format("{} MiB of hugepages free on its node {}", mib, node),
-         mib >= wanted_mib, fmt::format("sudo dpdk-hugepages.py --node {} --reserve 1G", node));
+         mib >= wanted_mib,
+         fmt::format("sudo dpdk-hugepages.py --node {} --pagesize 2M --reserve 1G", node));
     add_fact("node", node);
     add_fact("free_mib", mib);
     std::string cpus;
