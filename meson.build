@@ -96,6 +96,11 @@ subdir('lib/compat')
 subdir('apps')
 subdir('test')
 
+# build/bin has a link to each program.
+custom_target('bin', input: programs, output: 'bin.made', build_by_default: true,
+  command: ['sh', '-c', 'mkdir -p "${0%.made}" && ln -sfrt "${0%.made}" "$@" && touch "$0"',
+    '@OUTPUT@', '@INPUT@'])
+
 foreach program : programs
   custom_target(
     output: program.name() + '.1',

@@ -1,4 +1,4 @@
-// "PROGRAM [EAL options --] options". This includes CLI11, so keep it out of other headers.
+// What all command lines share. This includes CLI11, so keep it out of other headers.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,28 +10,78 @@
 #include <string>
 #include <vector>
 
+#include "apps/common/spelling.hpp"
+#include "lib/common/quantity.hpp"
+
 namespace app {
 
 constexpr int usage_status = 2;
 
-// CLI11 would read 010 as octal.
-inline void read_numbers_as_decimal(CLI::App& parser) {
-  for (CLI::Option* option : parser.get_options()) {
-    if (const std::string type = option->get_type_name();
-        type.starts_with("UINT") || type == "BYTES" || type == "SECONDS" || type == "PORTS") {
-      option->transform([](std::string text) {
-        while (text.size() > 1 && text[0] == '0' &&
-               std::isdigit(static_cast<unsigned char>(text[1])) != 0) {
-          text.erase(0, 1);
+// CLI11 alone would read 010 as octal, and -1 as a large number.
+inline void read_whole_numbers_as_quantities(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type.starts_with("UINT") || type == "BYTES") {
+      option->transform([](const std::string& text) {
+        const std::optional<uint64_t> number = rdmadev::parse_quantity(text);
+        if (!number) {
+          throw CLI::ValidationError(
+              fmt::format("'{}' is not a whole number such as 100, 64K or 0x10", text));
         }
-        return text;
+        return std::to_string(*number);
+      });
+    } else if (type == "SECONDS") {
+      option->transform([](const std::string& text) {
+        const bool is_digits = text.find_first_not_of("0123456789") == std::string::npos;
+        const auto number = is_digits ? rdmadev::parse_quantity(text) : std::nullopt;
+        return number ? std::to_string(*number) : text;
       });
     }
   }
+  for (CLI::App* subcommand : command.get_subcommands({})) {
+    read_whole_numbers_as_quantities(*subcommand);
+  }
 }
 
-// Returns the EAL's words. `parser` is named after the program. Exits after --help, and after a
-// mistake, which `validate` may report too, by fail().
+// Those of the command, and of the subcommands that were given.
+inline std::vector<std::string> long_flags(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : command.get_options()) {
+    std::ranges::copy(option->get_lnames(), std::back_inserter(names));
+  }
+  for (const CLI::App* subcommand : command.get_subcommands()) {
+    std::ranges::move(long_flags(*subcommand), std::back_inserter(names));
+  }
+  return names;
+}
+
+// `parser` is named after the program. Exits after --help, and after a mistake, which `validate`
+// may report too, by fail(). An unknown flag gets the `hint`.
+inline void parse_words(CLI::App& parser, std::vector<std::string> words,
+                        const std::function<void()>& validate = {}, std::string_view hint = "") {
+  const std::string program = parser.get_name().substr(0, parser.get_name().find(' '));
+  read_whole_numbers_as_quantities(parser);
+  std::ranges::reverse(words);  // as CLI11 wants them
+  try {
+    parser.parse(words);
+    if (validate) {
+      validate();
+    }
+  } catch (const CLI::Success& help) {
+    std::exit(parser.exit(help));
+  } catch (const std::runtime_error& mistake) {
+    // An unknown flag is the cause of whatever else went wrong, such as its value being left over.
+    const std::vector<std::string> left = parser.remaining(true);
+    const auto flag =
+        std::ranges::find_if(left, [](const std::string& word) { return word.starts_with('-'); });
+    fmt::print(stderr, "{}: {}\nRun with --help for usage.{}\n", program,
+               flag != left.end() ? name_unknown_flag(*flag, long_flags(parser)) : mistake.what(),
+               left.empty() ? "" : hint);
+    std::exit(usage_status);
+  }
+}
+
+// The same for "PROGRAM [EAL options --] options". Returns the EAL's words.
 inline std::vector<std::string> parse_command_line(CLI::App& parser, int argc, char** argv,
                                                    const std::function<void()>& validate = {}) {
   std::vector<std::string> eal;
@@ -40,26 +90,12 @@ inline std::vector<std::string> parse_command_line(CLI::App& parser, int argc, c
     eal.assign(words.begin(), dashes);
     words.erase(words.begin(), dashes + 1);
   }
-  std::ranges::reverse(words);  // as CLI11 wants them
-
   const std::string program = parser.get_name();
   parser.set_version_flag("--version", program + " " RDMADEV_VERSION, "Print the version and exit");
-  read_numbers_as_decimal(parser);
   parser.name(program + " [EAL options --]");
-  try {
-    parser.parse(words);
-    if (validate) {
-      validate();
-    }
-    return eal;
-  } catch (const CLI::Success& help) {
-    std::exit(parser.exit(help));
-  } catch (const std::runtime_error& mistake) {
-    const bool is_unknown = parser.remaining_size(true) != 0;
-    fmt::print(stderr, "{}: {}\nRun with --help for usage.{}\n", program, mistake.what(),
-               is_unknown ? " Options for DPDK's EAL go first, and end with --." : "");
-    std::exit(usage_status);
-  }
+  parse_words(parser, std::move(words), validate,
+              " Options for DPDK's EAL go first, and end with --.");
+  return eal;
 }
 
 }  // namespace app

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "apps/common/owned.hpp"
+#include "apps/common/memory.hpp"
 
 namespace app {
 

@@ -9,7 +9,9 @@
 #include <fstream>
 #include <random>
 
+#include "apps/common/build_tree.hpp"
 #include "apps/common/failure.hpp"
+#include "lib/common/start_eal.hpp"
 
 namespace app {
 namespace {
@@ -67,10 +69,8 @@ std::vector<std::string> eal_words(const EalOptions& options) {
 Eal::Eal(const EalOptions& options) {
   sched_getaffinity(0, sizeof allowed_, &allowed_);
 
-  std::vector<std::string> words = eal_words(options);
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  if (rte_eal_init(static_cast<int>(words.size()), arguments.data()) < 0) {
+  use_fetched_firmware();
+  if (!rdmadev::start_eal(eal_words(options))) {
     fail("cannot start DPDK's EAL: {}; {}", rte_strerror(rte_errno),
          options.words.empty() ? "reserve hugepages with 'dpdk-hugepages.py --setup 256M', and run "
                                  "as a user who may use them"

@@ -17,16 +17,26 @@ class Histogram {
     const unsigned shift = std::bit_width(sample >> (precision + 1));
     ++counts_[(shift << precision) + (sample >> shift)];
     ++total_;
+    sum_ += sample;
+    least_ = std::min(least_, sample);
+    most_ = std::max(most_, sample);
   }
 
-  void clear() {
-    std::ranges::fill(counts_, 0);
-    total_ = 0;
-  }
+  void clear() { *this = {}; }
 
   void merge(const Histogram& other) {
     std::ranges::transform(counts_, other.counts_, counts_.begin(), std::plus{});
     total_ += other.total_;
+    sum_ += other.sum_;
+    least_ = std::min(least_, other.least_);
+    most_ = std::max(most_, other.most_);
+  }
+
+  // These are exact, and 0 with no samples.
+  double least() const { return static_cast<double>(std::min(least_, most_)); }
+  double most() const { return static_cast<double>(most_); }
+  double mean() const {
+    return static_cast<double>(sum_) / static_cast<double>(std::max<uint64_t>(total_, 1));
   }
 
   struct Bin {
@@ -57,7 +67,7 @@ class Histogram {
     for (uint64_t seen = counts_[0]; seen < rank; seen += counts_[bucket]) {
       ++bucket;
     }
-    return (start_of(bucket) + start_of(bucket + 1) - 1) / 2;
+    return std::clamp((start_of(bucket) + start_of(bucket + 1) - 1) / 2, least(), most());
   }
 
  private:
@@ -70,6 +80,9 @@ class Histogram {
 
   std::vector<uint64_t> counts_ = std::vector<uint64_t>((65 - precision) << precision);
   uint64_t total_ = 0;
+  uint64_t sum_ = 0;
+  uint64_t least_ = UINT64_MAX;
+  uint64_t most_ = 0;
 };
 
 }  // namespace app

@@ -1,8 +1,5 @@
 // rdmadev-emu: gives a QEMU virtual machine emulated HCAs.
 #include <fmt/format.h>
-#include <rte_eal.h>
-#include <rte_errno.h>
-#include <sched.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -11,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "apps/common/eal.hpp"
 #include "lib/base/device_args.hpp"
 #include "lib/emu/qemu/server.hpp"
 #include "pmd/mlx4/emu/connectx3.hpp"
@@ -27,30 +25,6 @@ struct Options {
   std::string eal = "--no-huge -m 256 --no-pci";
   std::vector<std::string> qemu;
 };
-
-Result<> start_eal(const std::string& options) {
-  std::vector<std::string> words =
-      CLI::detail::split_up("rdmadev-emu --log-level=lib.eal:error " + options);
-  // From 25.11 on, the EAL refuses an option that comes twice, or with its opposite.
-  const auto has = [&](const char* option) { return std::ranges::count(words, option) != 0; };
-  if (!has("--no-shconf")) {
-    words.emplace_back("--no-shconf");
-  }
-  if (!has("--no-telemetry") && !has("--telemetry")) {
-    words.emplace_back("--no-telemetry");
-  }
-  std::vector<char*> arguments(words.size());
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-
-  cpu_set_t cpus;
-  sched_getaffinity(0, sizeof cpus, &cpus);
-  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
-    return fail(rte_errno, "cannot start DPDK with '{}': {}", options, rte_strerror(rte_errno));
-  }
-  // The EAL pins its caller to one CPU, and QEMU would inherit that.
-  sched_setaffinity(0, sizeof cpus, &cpus);
-  return {};
-}
 
 bool needs_eal(const std::string& spec) {
   auto args = DeviceArgs::parse(spec);
@@ -96,8 +70,11 @@ Result<> check_one_cpu_thread(const std::vector<std::string>& command) {
 
 Result<int> run(const Options& options) {
   RDMADEV_TRY(check_one_cpu_thread(options.qemu));
+  std::optional<app::Eal> eal;
   if (std::ranges::any_of(options.devices, needs_eal)) {
-    RDMADEV_TRY(start_eal(options.eal));
+    eal.emplace(
+        app::EalOptions{.program = "rdmadev-emu", .words = CLI::detail::split_up(options.eal)});
+    eal->unpin();  // QEMU would inherit the one CPU
   }
   std::vector<DeviceArgs> devices;
   devices.reserve(options.devices.size());

@@ -1,2 +1,2 @@
-programs += executable('rdmadev-emu', 'main.cpp', dependencies: [qemu_slot, cli11],
+programs += executable('rdmadev-emu', 'main.cpp', dependencies: [qemu_slot, app_eal, cli11],
   kwargs: installed)

@@ -1,16 +1,13 @@
 // rdmadev-fabric: shows a running fabric, and harms it on demand.
 #include <fmt/format.h>
 
-#include <CLI/CLI.hpp>
-
+#include "apps/common/command_line.hpp"
 #include "apps/fabric/commands.hpp"
 #include "apps/fabric/names.hpp"
 #include "lib/compat/environment.hpp"
 
 namespace operate {
 namespace {
-
-constexpr int usage_status = 2;
 
 constexpr const char* footer =
     R"(A MEMBER is its number, as list shows it, or its address: 3 and 192.0.2.3 are the same.
@@ -177,11 +174,7 @@ int main(int argc, char** argv) try {
   operate::Options options;
   CLI::App parser{"Shows a running fabric, and harms it on demand.", "rdmadev-fabric"};
   operate::describe_commands(parser, options);
-  try {
-    parser.parse(argc, argv);
-  } catch (const CLI::ParseError& mistake) {
-    return parser.exit(mistake) == 0 ? 0 : operate::usage_status;
-  }
+  app::parse_words(parser, {argv + 1, argv + argc});
   const operate::Rows rows = operate::run(*parser.get_subcommands().front(), options);
   if (options.json) {
     fmt::print("{}\n", rows.dump(2));

@@ -1,7 +1,5 @@
 #include "apps/nvmf/options.hpp"
 
-#include <charconv>
-
 #include "apps/common/command_line.hpp"
 #include "lib/nvmf/failure.hpp"
 #include "lib/nvmf/host_queue.hpp"
@@ -23,15 +21,13 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, const std::s
   return command.add_option_function<std::string>(name, set, help)->type_name(type);
 }
 
-// CLI11 would read -1 as a large number.
 auto number_up_to(uint64_t most, uint64_t least = 1) {
   return [most, least](std::string_view text) {
-    uint64_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc{} || end != text.end() || number < least || number > most) {
+    const std::optional<uint64_t> number = rdmadev::parse_quantity(text);
+    if (!number || *number < least || *number > most) {
       fail("'{}' is not a whole number from {} to {}", text, least, most);
     }
-    return number;
+    return *number;
   };
 }
 

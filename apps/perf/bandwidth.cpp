@@ -1,4 +1,5 @@
 // The bandwidth tests in which the client moves the data.
+#include "apps/perf/addition.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 #include "apps/perf/passive.hpp"
@@ -7,8 +8,11 @@
 namespace perf {
 namespace {
 
-// A buffer may be reused only once it was checked, and a datagram needs a receive waiting.
-bool needs_credits(const Options& options) { return options.verify || options.ud; }
+// A buffer may be reused only once it was checked. UD and UC drop a message that finds no receive.
+bool needs_credits(const Options& options) {
+  const bool takes_receives = options.test->has(Test::sends) || options.immediate;
+  return options.verify || ((options.ud || options.uc) && takes_receives);
+}
 
 // Sends or writes messages. A verified WRITE burst ends with a notice of how far the lane has got.
 class Producer : public Stream {
@@ -43,7 +47,7 @@ class Producer : public Stream {
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
     fill_slots(lane, first, end);
     for (uint64_t message = first; message < end; ++message) {
-      add(opcode_, lane, message);
+      add(opcode_, lane, message).imm_data = immediate_of(message);
     }
     add_notice(lane, end);
   }
@@ -155,6 +159,7 @@ class Consumer final : public Side {
   void consume(const rdmadev_wc& completion) {
     const auto [lane, payload] = endpoint_.received(completion);
     uint64_t& message = consumed_[lane];
+    endpoint_.check_immediate(completion, message);
     const uint32_t count = of_writes_ ? completion.imm_data - static_cast<uint32_t>(message) : 1;
     for (const uint64_t end = message + count; message < end; ++message) {
       if (options_.verify) {
@@ -171,15 +176,16 @@ class Consumer final : public Side {
   bool credits_in_flight_ = false;
 };
 
+Shape fetching_shape(const Options& options) {
+  const Flow flow(options);
+  return {.send_depth = flow.window, .slots = flow.slots, .local_slots = true};
+}
+
 class Fetcher final : public Stream {
  public:
-  explicit Fetcher(const Setting& setting) : Stream(setting, shape(Flow(setting.options))) {}
+  explicit Fetcher(const Setting& setting) : Stream(setting, fetching_shape(setting.options)) {}
 
  private:
-  static Shape shape(const Flow& flow) {
-    return {.send_depth = flow.window, .slots = flow.slots, .local_slots = true};
-  }
-
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
     for (uint64_t message = first; message < end; ++message) {
       if (options_.verify) {  // so that a READ that brings nothing is caught
@@ -196,8 +202,33 @@ class Fetcher final : public Stream {
   }
 };
 
+// With --verify each slot is a counter of its own, and otherwise all messages add to one.
+class Accumulator final : public Stream {
+ public:
+  explicit Accumulator(const Setting& setting) : Stream(setting, fetching_shape(setting.options)) {
+    endpoint_.device().require(RDMADEV_CAP_ATOMIC, "atomic operations");
+  }
+
+ private:
+  void build(uint32_t lane, uint64_t first, uint64_t end) override {
+    for (uint64_t message = first; message < end; ++message) {
+      if (options_.verify) {  // so that an addition that fetches nothing is caught
+        fill(endpoint_.local(lane, message), own_pattern(lane, message));
+      }
+      give_addend(add(RDMADEV_WR_ATOMIC_FETCH_AND_ADD, lane, message));
+    }
+  }
+
+  void on_completed(uint32_t lane, uint64_t first, uint64_t end) override {
+    for (uint64_t message = first; options_.verify && message < end; ++message) {
+      verify_sum(endpoint_.local(lane, message), message / flow_.slots);
+      ++checked_;
+    }
+  }
+};
+
 std::unique_ptr<Side> write_target(const Setting& setting) {
-  if (setting.options.verify) {
+  if (setting.options.verify || setting.options.immediate) {
     return std::make_unique<Consumer>(setting, true);
   }
   return std::make_unique<Passive>(setting, 0);
@@ -207,14 +238,17 @@ std::unique_ptr<Side> write_target(const Setting& setting) {
 
 std::unique_ptr<Side> send_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
-    return std::make_unique<Producer>(setting, RDMADEV_WR_SEND);
+    return std::make_unique<Producer>(
+        setting, setting.options.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
   }
   return std::make_unique<Consumer>(setting, false);
 }
 
 std::unique_ptr<Side> write_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
-    return std::make_unique<Producer>(setting, RDMADEV_WR_RDMA_WRITE);
+    return std::make_unique<Producer>(setting, setting.options.immediate
+                                                   ? RDMADEV_WR_RDMA_WRITE_WITH_IMM
+                                                   : RDMADEV_WR_RDMA_WRITE);
   }
   return write_target(setting);
 }
@@ -238,6 +272,13 @@ std::unique_ptr<Side> read_bandwidth(const Setting& setting) {
     }
   }
   return server;
+}
+
+std::unique_ptr<Side> atomic_bandwidth(const Setting& setting) {
+  if (setting.role == Role::client) {
+    return std::make_unique<Accumulator>(setting);
+  }
+  return std::make_unique<Passive>(setting, Flow(setting.options).slots);
 }
 
 }  // namespace perf

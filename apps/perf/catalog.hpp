@@ -13,7 +13,7 @@ namespace perf {
 using MakeSide = std::unique_ptr<Side>(const Setting&);
 
 struct Test {
-  enum Trait : uint8_t {
+  enum Trait : uint16_t {
     latency = 1 << 0,    // one message at a time
     ping_pong = 1 << 1,  // each is answered by its like, so times are halved
     sends = 1 << 2,      // takes --ud and --srq
@@ -22,6 +22,9 @@ struct Test {
     needs_payload = 1 << 5,
     connects = 1 << 6,  // each iteration makes a connection
     managed = 1 << 7,   // runs on the MAD agent, of which a device has one
+    one_verb = 1 << 8,  // a message is one SEND, WRITE, READ or atomic, so XRC can carry it
+    inlines = 1 << 9,   // its requests can hold their payload
+    bursts = 1 << 10,   // takes --post-list
   };
 
   std::string_view name;
@@ -37,7 +40,7 @@ struct Test {
 std::span<const Test> catalog();
 
 MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, wire_latency;
-MakeSide send_bandwidth, write_bandwidth, read_bandwidth, wire_bandwidth;
+MakeSide send_bandwidth, write_bandwidth, read_bandwidth, atomic_bandwidth, wire_bandwidth;
 MakeSide connection_rate;
 MakeSide registration_bandwidth, bind_bandwidth, rmpp_bandwidth;
 

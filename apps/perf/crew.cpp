@@ -111,6 +111,11 @@ Finished Crew::measure() {
   all.figures.seconds = std::chrono::duration<double>(whole.end - whole.start).count();
   all.figures.p50_us = times.percentile(0.5) * us_per_tick;
   all.figures.p99_us = times.percentile(0.99) * us_per_tick;
+  all.figures.p999_us = times.percentile(0.999) * us_per_tick;
+  all.figures.min_us = times.least() * us_per_tick;
+  all.figures.mean_us = times.mean() * us_per_tick;
+  all.figures.max_us = times.most() * us_per_tick;
+  all.figures.is_inline = options_.test->has(Test::inlines) && clients_.front()->sends_inline();
   if (options_.histogram) {
     for (const auto [below, count] : times.bins()) {
       all.histogram.push_back({below * us_per_tick, count});

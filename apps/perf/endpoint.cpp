@@ -59,12 +59,20 @@ Endpoint::Endpoint(const Setting& setting, const Shape& shape)
     type_ = RDMADEV_QPT_UD;
     receive_prefix_ = grh_bytes;
   }
+  if (options_.uc) {
+    device_.require(RDMADEV_CAP_UC, "UC");
+    type_ = RDMADEV_QPT_UC;
+  }
+  if (options_.events) {
+    sleeper_.emplace(device_.handle());
+  }
   receive_length_ = shape_.empty_receives ? 0 : receive_prefix_ + options_.size;
   allocate_slots();
 
   const uint32_t per_lane = shape_.send_depth + shape_.receive_depth;
   const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr,
-                                .cqe = options_.qps * per_lane + 2 * shape_.tags + 1};
+                                .cqe = options_.qps * per_lane + 2 * shape_.tags + 1,
+                                .channel = sleeper_ ? sleeper_->channel() : nullptr};
   check(rdmadev_create_cq(device_.handle(), &cq_attr, &cq_));
   if (options_.srq != Srq::none || shape_.tags != 0) {
     create_srq();
@@ -133,6 +141,14 @@ rdmadev_qp* Endpoint::create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmade
   return qp;
 }
 
+uint32_t Endpoint::inline_limit() const {
+  const uint32_t most = device_.info().max_inline_data;
+  if (options_.inline_limit > most) {
+    fail("{} sends at most {} bytes inline; see --inline", device_.name(), most);
+  }
+  return options_.inline_limit.value_or(std::min(largest_inline, most));
+}
+
 void Endpoint::create_lanes() {
   rdmadev_qp_cap cap{.max_send_wr = std::max(shape_.send_depth, 1U), .max_send_sge = 1};
   if (srq_ == nullptr && shape_.receive_depth != 0) {
@@ -140,7 +156,7 @@ void Endpoint::create_lanes() {
     cap.max_recv_sge = 1;
   }
   const uint32_t message_bytes = options_.size + (shape_.tags != 0 ? sizeof(rdmadev_tmh) : 0);
-  if (message_bytes <= std::min(largest_inline, device_.info().max_inline_data)) {
+  if (message_bytes <= inline_limit()) {
     cap.max_inline_data = message_bytes;
     inline_flag_ = options_.size != 0 || shape_.tags != 0 ? RDMADEV_SEND_INLINE : 0;
   }
@@ -182,7 +198,6 @@ Address Endpoint::address() const {
 rdmadev_qp_attr Endpoint::attributes_for(const Address& peer) const {
   const uint8_t reads = std::min(max_reads(device_.info()), peer.max_reads);
   rdmadev_qp_attr attr{.size = sizeof attr,
-                       .qp_access_flags = allowed_access(device_.info()),
                        .qkey = qkey_,
                        .path_mtu = mtu_,
                        .rq_psn = peer.psn,
@@ -213,6 +228,8 @@ void Endpoint::connect_directly() {
   rdmadev_qp_attr attr = attributes_for(peer_);
   const auto join = [&](rdmadev_qp* qp, rdmadev_qp_type type, uint32_t peer_qpn) {
     attr.dest_qp_num = peer_qpn;
+    attr.qp_access_flags = type == RDMADEV_QPT_UC ? uint32_t{RDMADEV_ACCESS_REMOTE_WRITE}
+                                                  : allowed_access(device_.info());
     app::connect_qp(qp, type, attr);
   };
   for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
@@ -294,6 +311,7 @@ void Endpoint::disconnect() {
 }
 
 void Endpoint::post(uint32_t lane, std::span<const rdmadev_send_wr> requests) {
+  empty_polls_ = 0;
   if (rdmadev_post_send(lanes_[lane].sender, requests.data(), requests.size()) != requests.size()) {
     fail_to_post("request");
   }
@@ -307,14 +325,28 @@ bool Endpoint::try_post(uint32_t lane, const rdmadev_send_wr& request) {
   return posted;
 }
 
-std::span<const rdmadev_wc> Endpoint::poll() {
+std::span<const rdmadev_wc> Endpoint::poll(bool completion_is_due) {
   const std::span polled(completions_.data(), rdmadev_poll(cq_, completions_.data(), batch));
   for (const rdmadev_wc& completion : polled) {
     if (completion.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
       fail_on(completion);
     }
   }
+  if (sleeper_) [[unlikely]] {
+    // A stream first gives each lane its turn to post.
+    empty_polls_ = polled.empty() && completion_is_due ? empty_polls_ + 1 : 0;
+    if (empty_polls_ > options_.qps) {
+      sleeper_->await(cq_);
+    }
+  }
   return polled;
+}
+
+void Endpoint::check_immediate(const rdmadev_wc& completion, uint64_t message) const {
+  if (options_.immediate && ((completion.wc_flags & RDMADEV_WC_WITH_IMM) == 0 ||
+                             completion.imm_data != immediate_of(message))) {
+    fail("verification failed: message {} lacks its immediate data", message);
+  }
 }
 
 Received Endpoint::received(const rdmadev_wc& completion) const {

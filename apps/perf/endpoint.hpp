@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "apps/perf/connector.hpp"
+#include "apps/perf/sleeper.hpp"
 
 namespace perf {
 
@@ -36,6 +37,7 @@ class Endpoint final : public Link, private Connector::Owner {
   void connect(const Address& peer) override;
   uint32_t shake_hands() override;
   void disconnect() override;
+  bool sends_inline() const override { return inline_flag_ != 0; }
 
   Device& device() const { return device_; }
   rdmadev_srq* srq() const { return srq_; }
@@ -80,11 +82,14 @@ class Endpoint final : public Link, private Connector::Owner {
   // False if the send queue is full.
   bool try_post(uint32_t lane, const rdmadev_send_wr& request);
 
-  // Valid until the next call. A completion with an error fails the run.
-  std::span<const rdmadev_wc> poll();
+  // Valid until the next call. A completion with an error fails the run. With --events it
+  // sleeps once it has long found nothing, unless no completion is due.
+  std::span<const rdmadev_wc> poll(bool completion_is_due = true);
 
   // Fails the run if the message has the wrong length.
   Received received(const rdmadev_wc& completion) const;
+  // With --imm, fails the run unless it has that message's.
+  void check_immediate(const rdmadev_wc& completion, uint64_t message) const;
   // Posts a completed receive again, by the next flush_receives() at the latest.
   void repost(uint64_t wr_id);
   void flush_receives();
@@ -108,6 +113,7 @@ class Endpoint final : public Link, private Connector::Owner {
   void allocate_slots();
   void create_srq();
   rdmadev_qp* create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmadev_srq* srq);
+  uint32_t inline_limit() const;
   void create_lanes();
   rdmadev_qp_attr attributes_for(const Address& peer) const;
   void connect_directly();
@@ -147,12 +153,17 @@ class Endpoint final : public Link, private Connector::Owner {
   std::unordered_map<uint32_t, uint32_t> lane_of_qpn_;
   Address peer_;
   std::optional<Connector> connector_;
+  std::optional<Sleeper> sleeper_;
+  uint32_t empty_polls_ = 0;  // since the last post or completion
 
   std::array<rdmadev_wc, batch> completions_{};
   std::array<rdmadev_recv_wr, batch> receives_{};
   std::array<rdmadev_sge, batch> receive_sges_{};
   uint16_t receive_count_ = 0;
 };
+
+// How many messages its lane has carried with this one.
+inline uint32_t immediate_of(uint64_t message) { return message + 1; }
 
 inline bool is_receive(const rdmadev_wc& completion) {
   return completion.opcode == RDMADEV_WC_RECV || completion.opcode == RDMADEV_WC_RECV_RDMA_WITH_IMM;

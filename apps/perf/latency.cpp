@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "apps/perf/addition.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 #include "apps/perf/passive.hpp"
@@ -71,12 +72,14 @@ class Sender final : public VerbsPingPong {
   bool send(uint64_t message) override {
     fill_outgoing(message);
     rdmadev_send_wr outgoing = request(opcode_);
+    outgoing.imm_data = immediate_of(message);
     return post(outgoing);
   }
 
   bool arrived(uint64_t message) override {
     for (const rdmadev_wc& completion : endpoint_.poll()) {
       if (is_receive(completion)) {
+        endpoint_.check_immediate(completion, message);
         if (options_.verify) {
           verify(endpoint_.received(completion).payload, 0, message);
         }
@@ -166,13 +169,10 @@ class Adder final : public VerbsPingPong {
   }
 
  private:
-  // Changes every byte of the sum, and carries between them.
-  static constexpr uint64_t addend = 0x0123456789abcdef;
-
   bool send(uint64_t message) override {
     fill_outgoing(message);
     rdmadev_send_wr add = request(RDMADEV_WR_ATOMIC_FETCH_AND_ADD);
-    add.wr.atomic = {add.wr.rdma.remote_addr, add.wr.rdma.rkey, addend, 0};
+    give_addend(add);
     add.send_flags |= RDMADEV_SEND_SIGNALED;
     return post(add);
   }
@@ -180,12 +180,7 @@ class Adder final : public VerbsPingPong {
   bool arrived(uint64_t message) override {
     const bool completed = !endpoint_.poll().empty();
     if (completed && options_.verify) {
-      uint64_t fetched = 0;
-      std::memcpy(&fetched, endpoint_.local(0, 0).data(), sizeof fetched);
-      if (fetched != message * addend) {
-        fail("verification failed: addition {} fetched {:#x}, not {:#x}", message, fetched,
-             message * addend);
-      }
+      verify_sum(endpoint_.local(0, 0), message);
       ++checked_;
     }
     return completed;
@@ -255,11 +250,13 @@ class Tagger final : public VerbsPingPong {
 }  // namespace
 
 std::unique_ptr<Side> send_latency(const Setting& setting) {
-  return std::make_unique<Sender>(setting, RDMADEV_WR_SEND);
+  return std::make_unique<Sender>(
+      setting, setting.options.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
 }
 
 std::unique_ptr<Side> write_latency(const Setting& setting) {
-  if (setting.options.size == 0) {  // leaves nothing to watch
+  // An empty message leaves nothing to watch.
+  if (setting.options.immediate || setting.options.size == 0) {
     return std::make_unique<Sender>(setting, RDMADEV_WR_RDMA_WRITE_WITH_IMM);
   }
   return std::make_unique<Writer>(setting);

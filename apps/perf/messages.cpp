@@ -15,7 +15,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, pattern_seed, gid, mac, lid, psn, ma
                                    receive_qpns, idle_qpns, srq_number, slots, slots_key,
                                    credit_qpn, credits, credits_key, listener)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, ready)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, iters, seconds, p50_us, p99_us)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, iters, seconds, p50_us, p99_us, p999_us, min_us,
+                                   mean_us, max_us, is_inline)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bin, below_us, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, figures, histogram, iterations)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Checked, messages)
@@ -51,13 +52,18 @@ json describe(const Options& options) {
 json describe(const Options& options, const Result& result) {
   json object = describe(options);
   object.update(result.figures);
+  object.erase("is_inline");
   object.update({{"device", result.device},
                  {"mtu", result.mtu},
                  {"size", result.size},
                  {"mmsg_per_s", result.mmsg_per_s},
                  {"gbyte_per_s", result.gbyte_per_s},
+                 {"inline", result.figures.is_inline},
                  {"errors", 0},
                  {"verified", result.verified}});
+  if (options.gigabits) {
+    object["gbit_per_s"] = 8 * result.gbyte_per_s;
+  }
   if (options.test->has(Test::connects)) {
     object["connections_per_s"] = result.mmsg_per_s * 1e6;
   }
@@ -117,7 +123,8 @@ std::string result_json(const Options& options, std::span<const Result> results)
 
 std::string failure_json(const Options& options, const std::string& error) {
   json object = describe(options);
-  for (const char* figure : {"p50_us", "p99_us", "mmsg_per_s", "gbyte_per_s"}) {
+  for (const char* figure : {"p50_us", "p99_us", "p999_us", "min_us", "mean_us", "max_us",
+                             "mmsg_per_s", "gbyte_per_s"}) {
     object[figure] = nullptr;
   }
   object.update({{"errors", 1}, {"error", error}, {"verified", false}});

@@ -27,6 +27,11 @@ struct Figures {
   double seconds = 0;
   double p50_us = 0;
   double p99_us = 0;
+  double p999_us = 0;
+  double min_us = 0;
+  double mean_us = 0;
+  double max_us = 0;
+  bool is_inline = false;
 };
 
 struct Bin {

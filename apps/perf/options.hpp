@@ -3,12 +3,16 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace perf {
 
 struct Test;
+
+constexpr uint32_t largest_swept_size = 8 << 20;
+constexpr uint32_t longest_post_list = 256;
 
 enum class Srq : uint8_t { none, basic, xrc };
 
@@ -28,6 +32,11 @@ struct Options {
   unsigned tos = 0;
   Srq srq = Srq::none;
   bool ud = false;
+  bool uc = false;
+  bool immediate = false;
+  std::optional<uint32_t> inline_limit;
+  uint32_t post_list = 0;  // 0 leaves it to Flow
+  bool events = false;
   bool verify = false;
   bool cm = false;
 
@@ -44,6 +53,7 @@ struct Options {
   bool json = false;
   bool csv = false;
   bool histogram = false;
+  bool gigabits = false;
   std::vector<std::string> eal;
 
   bool is_loopback() const { return !dev.empty() && !listen && peer.empty(); }

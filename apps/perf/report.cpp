@@ -1,7 +1,7 @@
 // Prints progress, results and failures.
 #include "apps/perf/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -37,14 +37,20 @@ void print_heading(const Options& options, const Result& result) {
              result.mtu,
              options.lcores == 1 ? "" : fmt::format("{} lcores an end; ", options.lcores),
              options.bidir ? "the sum of both directions; " : "", meaning_of_times(*options.test));
-  fmt::print("{:>11}{:>11}{:>6}{:>12}{:>12}{:>10}{:>9}{:>8}{:>10}\n", "bytes", "iters", "QPs",
-             "p50 us", "p99 us", "Mmsg/s", "GB/s", "errors", "verified");
+  fmt::print("{:>10} {:>10} {:>5} {:>8} {:>8} {:>8} {:>8} {:>8} {:>8} {:>8} {:>8} {:>6} {:>8}\n",
+             "bytes", "iters", "QPs", "min us", "p50 us", "mean us", "p99 us", "p99.9 us", "max us",
+             "Mmsg/s", options.gigabits ? "Gb/s" : "GB/s", "inline", "verified");
 }
 
 void print_row(const Options& options, const Result& result) {
-  fmt::print("{:>11}{:>11}{:>6}{:>12.2f}{:>12.2f}{:>10.3f}{:>9.3f}{:>8}{:>10}\n", result.size,
-             result.figures.iters, options.qps, result.figures.p50_us, result.figures.p99_us,
-             result.mmsg_per_s, result.gbyte_per_s, 0, result.verified ? "yes" : "no");
+  const Figures& figures = result.figures;
+  fmt::print("{:>10} {:>10} {:>5} {:>8.2f} {:>8.3f} {:>8.3f} {:>6} {:>8}\n", result.size,
+             figures.iters, options.qps,
+             fmt::join(std::array{figures.min_us, figures.p50_us, figures.mean_us, figures.p99_us,
+                                  figures.p999_us, figures.max_us},
+                       " "),
+             result.mmsg_per_s, (options.gigabits ? 8 : 1) * result.gbyte_per_s,
+             figures.is_inline ? "yes" : "no", result.verified ? "yes" : "no");
   if (options.test->has(Test::connects)) {
     fmt::print("{:.0f} connections a second\n", result.mmsg_per_s * 1e6);
   }
@@ -78,13 +84,17 @@ void print_csv(const Options& options, const Result& result, bool first) {
   }
   if (first) {
     fmt::print(
-        "test,size,iters,qps,seconds,p50_us,p99_us,mmsg_per_s,gbyte_per_s,errors,verified,link\n");
+        "test,size,iters,qps,seconds,p50_us,p99_us,mmsg_per_s,gbyte_per_s,errors,verified,link,"
+        "min_us,mean_us,p999_us,max_us,inline{}\n",
+        options.gigabits ? ",gbit_per_s" : "");
   }
   const Figures& figures = result.figures;
-  fmt::print("{},{},{},{},{:.6g},{:.6g},{:.6g},{:.6g},{:.6g},0,{},{}\n", options.test->name,
-             result.size, figures.iters, options.qps, figures.seconds, figures.p50_us,
-             figures.p99_us, result.mmsg_per_s, result.gbyte_per_s, result.verified,
-             options.link());
+  fmt::print(
+      "{},{},{},{},{:.6g},{:.6g},{:.6g},{:.6g},{:.6g},0,{},{},{:.6g},{:.6g},{:.6g},{:.6g},{}{}\n",
+      options.test->name, result.size, figures.iters, options.qps, figures.seconds, figures.p50_us,
+      figures.p99_us, result.mmsg_per_s, result.gbyte_per_s, result.verified, options.link(),
+      figures.min_us, figures.mean_us, figures.p999_us, figures.max_us, figures.is_inline,
+      options.gigabits ? fmt::format(",{:.6g}", 8 * result.gbyte_per_s) : "");
 }
 
 void flush_output() {

@@ -10,10 +10,12 @@
 #include <vector>
 
 #include "apps/common/histogram.hpp"
+#include "apps/common/pattern.hpp"
 #include "apps/perf/options.hpp"
-#include "apps/perf/pattern.hpp"
 
 namespace perf {
+
+using app::Pattern;
 
 // An RDMA device, or a bare port.
 class Adapter {
@@ -67,6 +69,7 @@ class Link {
   virtual uint32_t shake_hands() { return 0; }
   // Gives back its queues, so that the next size of a sweep has room for its own.
   virtual void disconnect() {}
+  virtual bool sends_inline() const { return false; }
 };
 
 // The client starts each exchange and keeps the time.
@@ -88,6 +91,7 @@ class Side {
   void connect(const Address& peer);
   uint32_t shake_hands() { return link().shake_hands(); }
   void disconnect() { link().disconnect(); }
+  bool sends_inline() { return link().sends_inline(); }
 
   // A server aims at this, since only the client knows when the time is up.
   static constexpr uint64_t endless = uint64_t{1} << 42;

@@ -10,13 +10,14 @@ namespace {
 
 constexpr uint32_t messages_on_all_lanes = 8192;
 constexpr uint64_t verified_bytes_in_flight = 4 << 20;
+constexpr uint32_t usual_burst = 32;
 constexpr uint32_t burst_bytes = 256 << 10;
 
 // Travels as the wr_id of a burst's last request.
 struct BurstId {
   uint64_t lane : 14;
-  uint64_t count : 6;
-  uint64_t posted_at : 44;  // the TSC's low bits
+  uint64_t count : 9;
+  uint64_t posted_at : 41;  // the TSC's low bits
 };
 
 }  // namespace
@@ -24,14 +25,19 @@ struct BurstId {
 Flow::Flow(const Options& options) {
   const uint32_t size = std::max(options.size, 1U);
   // However many lanes there are, each has room for a whole burst, unless they share a queue.
-  const uint32_t least = options.srq == Srq::none ? Stream::max_burst : 1;
+  const uint32_t least = options.post_list != 0     ? std::bit_ceil(options.post_list)
+                         : options.srq == Srq::none ? usual_burst
+                                                    : 1;
   uint64_t most = std::min(options.depth, std::max(messages_on_all_lanes / options.qps, least));
   if (options.verify) {
     most = std::min(most, verified_bytes_in_flight / options.qps / size);
   }
   window = std::bit_floor(std::max<uint64_t>(most, 1));
   burst = std::bit_floor(std::clamp(
-      std::min(options.qps == 1 ? window / 2 : window, burst_bytes / size), 1U, Stream::max_burst));
+      std::min(options.qps == 1 ? window / 2 : window, burst_bytes / size), 1U, usual_burst));
+  if (options.post_list != 0) {
+    burst = std::min(options.post_list, window);
+  }
   slots = options.verify ? window : 0;
 }
 
@@ -51,7 +57,7 @@ void Stream::step() {
     settle(lane);
     post_burst(lane);
   }
-  for (const rdmadev_wc& completion : endpoint_.poll()) {
+  for (const rdmadev_wc& completion : endpoint_.poll(posted_ != completed_)) {
     if (is_receive(completion)) {
       on_receive(completion);
     } else {
@@ -75,6 +81,7 @@ void Stream::post_burst(uint32_t lane) {
     return;
   }
   request_count_ = 0;
+  first_of_burst_ = counts.posted;
   build(lane, counts.posted, counts.posted + count);
   rdmadev_send_wr& last = requests_[request_count_ - 1];
   last.send_flags |= RDMADEV_SEND_SIGNALED;

@@ -20,7 +20,6 @@ class Stream : public Side {
   void step() final;
 
  protected:
-  static constexpr uint32_t max_burst = 32;
   static constexpr uint32_t max_requests_per_message = 3;
 
   Stream(const Setting& setting, const Shape& shape);
@@ -36,7 +35,7 @@ class Stream : public Side {
   rdmadev_send_wr& add(const rdmadev_send_wr& request) {
     return requests_[request_count_++] = request;
   }
-  rdmadev_sge& sge_of(uint64_t message) { return sges_[message % max_burst]; }
+  rdmadev_sge& sge_of(uint64_t message) { return sges_[message - first_of_burst_]; }
   rdmadev_send_wr& add(rdmadev_wr_opcode opcode, uint32_t lane, uint64_t message) {
     // In place: a copy would wait for the narrow stores that made it.
     return *new (&requests_[request_count_++])
@@ -57,15 +56,15 @@ class Stream : public Side {
   void post_burst(uint32_t lane);
   void complete_burst(uint64_t wr_id);
 
-  friend struct Flow;
   std::vector<Lane> lanes_;
   uint32_t next_lane_ = 0;
   uint32_t burst_ = 0;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
-  std::array<rdmadev_send_wr, max_burst * max_requests_per_message + 1> requests_{};
-  std::array<rdmadev_sge, max_burst> sges_{};
+  std::array<rdmadev_send_wr, longest_post_list * max_requests_per_message + 1> requests_{};
+  std::array<rdmadev_sge, longest_post_list> sges_{};
   size_t request_count_ = 0;
+  uint64_t first_of_burst_ = 0;
 };
 
 }  // namespace perf

@@ -9,8 +9,11 @@
 #include <cstring>
 #include <optional>
 #include <set>
+#include <span>
 
+#include "apps/common/build_tree.hpp"
 #include "apps/common/failure.hpp"
+#include "apps/common/spelling.hpp"
 #include "apps/fabric/names.hpp"
 #include "apps/run/devices.hpp"
 #include "apps/run/kernel_paths.hpp"
@@ -95,6 +98,16 @@ unsigned place_of_address(const char* text) {
   return *place;
 }
 
+[[noreturn]] void refuse_flag(std::string_view word, std::span<const option> known,
+                              bool lacks_value) {
+  std::vector<std::string> names;
+  for (const option& each : known.first(known.size() - 1)) {
+    names.emplace_back(each.name);
+  }
+  app::fail("{}\nRun with --help for usage.", lacks_value ? fmt::format("{} needs a value", word)
+                                                          : app::name_unknown_flag(word, names));
+}
+
 // Leaves optind at the program.
 Options parse_options(int argc, char** argv) {
   constexpr std::array<option, 15> known{{{"dev", required_argument, nullptr, 'd'},
@@ -113,7 +126,11 @@ Options parse_options(int argc, char** argv) {
                                           {"help", no_argument, nullptr, 'h'}}};
   Options options;
   std::set<int> given;
-  for (int letter = 0; (letter = getopt_long(argc, argv, "+h", known.data(), nullptr)) != -1;) {
+  for (int letter = 0, word = optind;
+       (letter = getopt_long(argc, argv, "+:h", known.data(), nullptr)) != -1; word = optind) {
+    if (letter == '?' || letter == ':') {
+      refuse_flag(argv[word], known, letter == ':');
+    }
     const bool is_for_one_device = letter == 'd' || letter == 'n' || letter == 'a';
     if (!is_for_one_device && !given.insert(letter).second) {
       app::fail("--{} is given twice, and a run takes one",
@@ -160,11 +177,9 @@ Options parse_options(int argc, char** argv) {
       case 'V':
         fmt::print("rdmadev-run {}\n", RDMADEV_VERSION);
         std::exit(0);
-      case 'h':
+      default:
         fmt::print("{}", usage);
         std::exit(0);
-      default:
-        app::fail("run with --help for usage");
     }
   }
   complete(options.devices);
@@ -233,6 +248,7 @@ std::string make_counters_folder(const std::string& given) {
 
 void prepare(const Options& options) {
   put_libraries_first();
+  app::use_fetched_firmware();
   for (const std::string& spec : publish_devices(options.devices, library_folder())) {
     if (options.verbose) {
       fmt::print(stderr, "rdmadev-run: the device is {}\n", spec);

@@ -61,10 +61,11 @@ std::vector<Forwarding::Pair> Forwarding::make_pairs() const {
 std::string Forwarding::plan() const {
   const Traffic& traffic = settings_.traffic;
   std::string text = fmt::format(
-      "{} forwarding: size {}, depth {}, qps {}, mtu {}, timeout {}, retries {}, rnr-retries {}\n",
+      "{} forwarding: size {}, depth {}, qps {}, mtu {}, timeout {}, retries {}, rnr-retries {}, "
+      "burst {}\n",
       traffic.mode, traffic.message_size(), traffic.depth, settings_.qps,
       traffic.tuning.mtu == 0 ? "max" : std::to_string(traffic.tuning.mtu), traffic.tuning.timeout,
-      traffic.tuning.retries, traffic.tuning.rnr_retries);
+      traffic.tuning.retries, traffic.tuning.rnr_retries, traffic.burst);
   const std::vector<Pair> pairs = make_pairs();
   const std::vector<unsigned>& lcores = settings_.lcores;
   for (size_t turn = 0; turn < lcores.size(); ++turn) {
@@ -93,14 +94,16 @@ void Forwarding::start() {
     const app::Device& to = devices_[pairs[pair].to];
     for (uint32_t number = 0; number < settings_.qps; ++number) {
       flows.push_back({traffic.mode == "rmpp" ? make_rmpp_stream(from, to, traffic, number)
-                                              : make_verbs_stream(from, to, traffic),
+                                              : app::make_verbs_stream(from, to, traffic),
                        pair});
     }
   }
   pairs_ = std::move(pairs);
   flows_ = std::move(flows);
   last_traffic_ = traffic;
-  last_look_ = Clock::now();
+  for (Pair& pair : pairs_) {
+    pair.last_look = Clock::now();
+  }
   halting_ = false;
   for (const unsigned id : settings_.lcores) {
     lcores_.push_back({this, id, lcores_.size()});
@@ -221,12 +224,17 @@ void Forwarding::count() {
   }
 }
 
-std::string Forwarding::stats() {
+std::string Forwarding::stats(std::optional<size_t> device) {
   count();
-  const double seconds = std::chrono::duration<double>(last_count_ - last_look_).count();
   const uint32_t size = last_traffic_.message_size();
   std::string text;
   for (Pair& pair : pairs_) {
+    if (!pair.has(device)) {
+      continue;
+    }
+    const double seconds =
+        std::chrono::duration<double>(last_count_ - std::exchange(pair.last_look, last_count_))
+            .count();
     const uint64_t messages = pair.messages - pair.messages_at_clear;
     text += fmt::format("Device {} to device {}, {}: {} messages, {} bytes, {} errors", pair.from,
                         pair.to, last_traffic_.mode, messages, messages * size,
@@ -237,15 +245,16 @@ std::string Forwarding::stats() {
                                       recent * size / seconds / 1e9)
                         : "\n";
   }
-  last_look_ = last_count_;
   return text.empty() ? "Forwarding has not been started.\n" : text;
 }
 
-void Forwarding::clear_stats() {
-  stats();
+void Forwarding::clear_stats(std::optional<size_t> device) {
+  stats(device);
   for (Pair& pair : pairs_) {
-    pair.messages_at_clear = pair.messages;
-    pair.errors_at_clear = pair.errors;
+    if (pair.has(device)) {
+      pair.messages_at_clear = pair.messages;
+      pair.errors_at_clear = pair.errors;
+    }
   }
 }
 

@@ -3,9 +3,10 @@
 
 #include <chrono>
 #include <deque>
+#include <optional>
 #include <vector>
 
-#include "apps/testpmd/stream.hpp"
+#include "apps/testpmd/rmpp_stream.hpp"
 
 namespace testpmd {
 
@@ -49,8 +50,9 @@ class Forwarding {
   // Of all that have been stopped: those that had failed, had not finished, or had wrong data.
   uint64_t failed_streams() const { return failed_streams_; }
 
-  std::string stats();
-  void clear_stats();
+  // Of the streams that begin or end at the device, or else of all.
+  std::string stats(std::optional<size_t> device = {});
+  void clear_stats(std::optional<size_t> device);
 
  private:
   struct Pair {
@@ -61,6 +63,11 @@ class Forwarding {
     uint64_t messages_at_clear = 0;
     uint64_t errors_at_clear = 0;
     uint64_t messages_at_look = 0;
+    Clock::time_point last_look;
+
+    bool has(std::optional<size_t> device) const {
+      return !device || from == device || to == device;
+    }
   };
 
   struct Flow {
@@ -90,7 +97,6 @@ class Forwarding {
   std::vector<Lcore> lcores_;
   uint64_t failed_streams_ = 0;
   std::atomic<bool> halting_ = false;
-  Clock::time_point last_look_;
   Clock::time_point last_count_;
 };
 

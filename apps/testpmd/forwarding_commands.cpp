@@ -20,8 +20,8 @@ void set_corelist(Session& session, const Call& call) {
   std::vector<unsigned> lcores;
   for (const std::string& item : split_at(call[0], ',')) {
     const size_t dash = item.find('-');
-    const auto first = to_number(item.substr(0, dash));
-    const auto last = to_number(item.substr(dash + 1));
+    const auto first = parse_quantity(item.substr(0, dash));
+    const auto last = parse_quantity(item.substr(dash + 1));
     if (!first || !last || *first > *last) {
       fail("{:?} is not a list of lcores, such as 1,2 or 1-3", call[0]);
     }
@@ -75,6 +75,19 @@ void stop_command(Session& session, const Call& /*call*/) {
   stop_forwarding(session);
 }
 
+// Empty for all.
+std::optional<size_t> chosen_device(const Session& session, const Call& call) {
+  return call[0] == "all" ? std::nullopt : std::optional{session.device_number(call[0])};
+}
+
+void show_stats(Session& session, const Call& call) {
+  fmt::print("{}", session.forwarding.stats(chosen_device(session, call)));
+}
+
+void clear_stats(Session& session, const Call& call) {
+  session.forwarding.clear_stats(chosen_device(session, call));
+}
+
 }  // namespace
 
 void stop_forwarding(Session& session) {
@@ -97,9 +110,13 @@ std::span<const Command> forwarding_commands() {
   static const Command commands[] = {
       {"set fwd write|read|send|atomic|reg|rmpp", "What each message is",
        [](Session& session, const Call& call) { traffic_of(session).mode = call[0]; }},
-      {"set size BYTES", "Bytes in a message",
+      {"set size|txpkts BYTES", "Bytes in a message",
        [](Session& session, const Call& call) {
-         traffic_of(session).size = call.number(0, 0, 1 << 30);
+         traffic_of(session).size = call.number(1, 0, 1 << 30);
+       }},
+      {"set burst N", "Messages in one post, at most",
+       [](Session& session, const Call& call) {
+         traffic_of(session).burst = call.number(0, 1, 512);
        }},
       {"set depth N", "Messages in flight on each stream",
        [](Session& session, const Call& call) {
@@ -111,7 +128,7 @@ std::span<const Command> forwarding_commands() {
        }},
       {"set mtu max|256|512|1024|2048|4096", "The path MTU of new connections",
        [](Session& session, const Call& call) {
-         traffic_of(session).tuning.mtu = to_number(call[0]).value_or(0);
+         traffic_of(session).tuning.mtu = parse_quantity(call[0]).value_or(0);
        }},
       {"set timeout N", "Resend after 4.096 us * 2^N",
        [](Session& session, const Call& call) {
@@ -131,10 +148,10 @@ std::span<const Command> forwarding_commands() {
        [](Session& session, const Call&) { fmt::print("{}", session.forwarding.plan()); }},
       {"start", "Start the streams", start_forwarding},
       {"stop", "Let them finish, and check their data", stop_command},
-      {"show stats all", "Their messages, bytes, errors and rates",
-       [](Session& session, const Call&) { fmt::print("{}", session.forwarding.stats()); }},
-      {"clear stats all", "Count them from 0",
-       [](Session& session, const Call&) { session.forwarding.clear_stats(); }},
+      {"show stats all|DEV", "Their messages, bytes, errors and rates", show_stats},
+      {"show port stats all|DEV", "The same, in dpdk-testpmd's words", show_stats},
+      {"clear stats all|DEV", "Count them from 0", clear_stats},
+      {"clear port stats all|DEV", "The same", clear_stats},
   };
   return commands;
 }

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <iomanip>
 #include <sstream>
 
@@ -64,7 +63,7 @@ bool fits(const std::string& part, const std::string& word) {
     return word == part;
   }
   if (part == "N" || part == "BYTES" || part == "MS" || part == "DEV") {
-    return to_number(word).has_value();
+    return parse_quantity(word).has_value();
   }
   const size_t digits = word.find_last_not_of("0123456789") + 1;
   const bool is_name = digits != 0 && digits != word.size();
@@ -189,7 +188,7 @@ std::string cut_last_word(std::string_view& line) {
 }
 
 uint64_t in_range(std::string_view name, const std::string& word, uint64_t min, uint64_t max) {
-  const std::optional<uint64_t> number = to_number(word);
+  const std::optional<uint64_t> number = parse_quantity(word);
   if (!number || *number < min || *number > max) {
     fail("{} must be from {} to {}, not {}", name, min, max, word);
   }
@@ -205,19 +204,6 @@ Words split_at(std::string_view text, char separator) {
     parts.push_back(part);
   }
   return parts;
-}
-
-std::optional<uint64_t> to_number(std::string_view word) {
-  const bool hex = word.starts_with("0x");
-  uint64_t number = 0;
-  const auto [end, error] =
-      std::from_chars(word.begin() + (hex ? 2 : 0), word.end(), number, hex ? 16 : 10);
-  const std::string_view suffix{end, word.end()};
-  const unsigned shift = suffix == "k" ? 10 : suffix == "m" ? 20 : suffix == "g" ? 30 : 0;
-  if (error != std::errc{} || (shift == 0 && !suffix.empty()) || number > UINT64_MAX >> shift) {
-    return std::nullopt;
-  }
-  return number << shift;
 }
 
 std::optional<std::string> Call::option(std::string_view name) const {

@@ -10,7 +10,11 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/common/quantity.hpp"
+
 namespace testpmd {
+
+using rdmadev::parse_quantity;
 
 class Session;
 struct Call;
@@ -39,8 +43,6 @@ struct Call {
   uint64_t option(std::string_view name, uint64_t fallback, uint64_t min, uint64_t max) const;
 };
 
-// Decimal or 0x hexadecimal, with K, M or G for powers of 1024.
-std::optional<uint64_t> to_number(std::string_view word);
 Words split_at(std::string_view text, char separator);
 
 class Grammar {

@@ -15,13 +15,14 @@ namespace {
 constexpr std::chrono::hours no_limit{24};
 
 rdmadev_path path_to(Session& session, const app::Device& from, const std::string& address) {
-  if (to_number(address)) {
+  if (parse_quantity(address)) {
     return session.device(address).path();
   }
   const bool ethernet = from.port().link_layer == RDMADEV_LINK_LAYER_ETHERNET;
   if (!ethernet) {
     constexpr uint64_t max_unicast_lid = 0xbfff;
-    const uint64_t lid = address.starts_with("lid:") ? to_number(address.substr(4)).value_or(0) : 0;
+    const uint64_t lid =
+        address.starts_with("lid:") ? parse_quantity(address.substr(4)).value_or(0) : 0;
     if (lid == 0 || lid > max_unicast_lid) {
       fail("{:?} is neither a device number nor a LID, such as lid:2", address);
     }

@@ -17,6 +17,7 @@ struct Options {
   std::optional<std::string> script;
   std::string mode = Traffic{}.mode;
   unsigned stats_period = 0;
+  std::vector<std::string> settings;  // commands that stand for options
 };
 
 Options parse_options(int argc, char** argv) {
@@ -40,6 +41,16 @@ Options parse_options(int argc, char** argv) {
   parser.add_option("--forward-mode", options.mode, "As 'set fwd'")
       ->type_name("MODE")
       ->check(CLI::IsMember({"write", "read", "send", "atomic", "reg", "rmpp"}));
+  for (const auto& [flag, command] : {std::pair{"--nb-cores", "set nbcore"},
+                                      {"--txpkts", "set txpkts"},
+                                      {"--burst", "set burst"}}) {
+    parser.add_option_function<uint32_t>(
+        flag,
+        [&options, words = command](uint32_t value) {
+          options.settings.push_back(fmt::format("{} {}", words, value));
+        },
+        fmt::format("As '{}'", command));
+  }
   parser.add_option("--stats-period", options.stats_period, "Show the statistics this often")
       ->type_name("SECONDS")
       ->check(CLI::Range(0, 86400).description(""));
@@ -91,6 +102,13 @@ void run(const Options& options) {
   Session session(grammar, options.devices);
   session.stats_period = std::chrono::seconds(options.stats_period);
   session.forwarding.change().traffic.mode = options.mode;
+  for (const std::string& line : options.settings) {
+    try {
+      session.run(*grammar.parse(line));
+    } catch (const std::runtime_error& mistake) {
+      fail("{}: {}", line, mistake.what());
+    }
+  }
   for (const Script& script : scripts) {
     script.run(session);
   }

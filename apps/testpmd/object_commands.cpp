@@ -1,5 +1,6 @@
 // Creating, connecting, showing and destroying objects.
 #include <algorithm>
+#include <rdmadev.hpp>
 
 #include "apps/testpmd/session.hpp"
 
@@ -93,7 +94,7 @@ void create_xrcd(Session& session, const Call& call) {
 void create_cq(Session& session, const Call& call) {
   const uint32_t entries = call.option("depth", 4 * default_depth, 0, any_count);
   announce(session, "cq", session.device_number(call[0]), fmt::format(", depth {}", entries),
-           Cq{app::create_cq(session.device(call[0]).handle(), entries).release()});
+           Cq{rdmadev::create_cq(session.device(call[0]).handle(), {.cqe = entries}).release()});
 }
 
 void create_mr(Session& session, const Call& call) {
@@ -139,7 +140,8 @@ void create_srq(Session& session, const Call& call) {
 void add_qp(Session& session, const std::string& pd_name, const rdmadev_qp_init_attr& attr,
             const std::string& origin) {
   rdmadev_pd* const pd = session.objects.get<Pd>(pd_name).handle;
-  const Qp qp{app::create_qp(pd, attr).release(), static_cast<rdmadev_qp_type>(attr.qp_type), pd};
+  const Qp qp{rdmadev::create_qp(pd, attr).release(), static_cast<rdmadev_qp_type>(attr.qp_type),
+              pd};
   rdmadev_enable_qp_counters(qp.handle);  // 'show xstats' says so if it has none
   announce(session, "qp", session.objects.find(pd_name).device, origin, qp);
 }
@@ -181,7 +183,7 @@ void move_qp(const Qp& qp, rdmadev_qp_state state) {
 
 void aim_datagrams(Qp& from, const app::QpEnd& to) {
   const rdmadev_path path = to.device.path();
-  const app::Owned<rdmadev_ah> old{std::exchange(from.peer, nullptr)};
+  const rdmadev::Ah old{std::exchange(from.peer, nullptr)};
   check(rdmadev_create_ah(from.pd, &path, &from.peer));
   from.peer_number = rdmadev_qp_num(to.qp);
 }

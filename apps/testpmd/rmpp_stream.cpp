@@ -1,9 +1,13 @@
 // The mode in which each message is an RMPP transfer.
+#include "apps/testpmd/rmpp_stream.hpp"
+
+#include <rte_random.h>
+
 #include <algorithm>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/pattern.hpp"
 #include "apps/testpmd/mad_agent.hpp"
-#include "apps/testpmd/stream.hpp"
 
 namespace testpmd {
 namespace {
@@ -23,7 +27,7 @@ class RmppStream final : public Stream {
         data_(traffic.size),
         sender_(from.handle(), test_class),
         receiver_(to.handle(), test_class, {method}) {
-    app::fill_with_noise(data_);
+    app::Pattern(rte_rand(), 0, 0).fill(data_);
   }
 
   bool data_is_right() const override { return all_matched_; }

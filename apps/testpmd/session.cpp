@@ -135,7 +135,7 @@ bool Session::wait_until(Clock::duration limit, const std::function<bool()>& don
 }
 
 size_t Session::device_number(const std::string& word) const {
-  const std::optional<uint64_t> number = to_number(word);
+  const std::optional<uint64_t> number = parse_quantity(word);
   if (!number || *number >= devices.size()) {
     fail("there is no device {}: the devices are {}", word, fmt::join(names_for("DEV"), ", "));
   }

@@ -5,18 +5,15 @@
 #include <algorithm>
 #include <charconv>
 
+#include "lib/common/quantity.hpp"
+
 namespace rdmadev {
 namespace {
 
-std::string trim(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return std::string{text.substr(0, text.find_last_not_of(blanks) + 1)};
-}
+std::string trim(std::string_view text) { return std::string{without_blanks(text)}; }
 
-template <class T>
-std::optional<T> parse_number(std::string_view text) {
-  T value{};
+std::optional<double> parse_fraction(std::string_view text) {
+  double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
 }
@@ -83,7 +80,7 @@ Result<uint64_t> DeviceArgs::take_number(std::string_view key, uint64_t fallback
   if (!text) {
     return fallback;
   }
-  const auto value = parse_number<uint64_t>(*text);
+  const auto value = parse_quantity(*text);
   if (!value || *value > max) {
     return fail(EINVAL, "{}: {}={} is not a whole number from 0 to {}", name_, key, *text, max);
   }
@@ -92,7 +89,7 @@ Result<uint64_t> DeviceArgs::take_number(std::string_view key, uint64_t fallback
 
 Result<double> DeviceArgs::take_probability(std::string_view key, double fallback) {
   const auto text = RDMADEV_TRY(take(key));
-  const auto value = text ? parse_number<double>(*text) : fallback;
+  const auto value = text ? parse_fraction(*text) : fallback;
   if (value && *value >= 0 && *value <= 1) {
     return *value;
   }

@@ -3,11 +3,10 @@
 #include <uuid/uuid.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <fstream>
 #include <set>
 
+#include "lib/common/quantity.hpp"
 #include "lib/nvmf/failure.hpp"
 #include "lib/nvmf/protocol.hpp"
 
@@ -16,22 +15,11 @@ namespace {
 
 constexpr size_t max_config_bytes = 1 << 20;
 
-std::string_view trimmed(std::string_view text) {
-  // Text that was pasted from a web page has no-break spaces.
-  constexpr std::string_view blanks[] = {" ", "\t", "\r", "\u00a0"};
-  for (size_t before = 0; text.size() != before;) {
-    before = text.size();
-    for (const std::string_view blank : blanks) {
-      text.remove_prefix(text.starts_with(blank) ? blank.size() : 0);
-      text.remove_suffix(text.ends_with(blank) ? blank.size() : 0);
-    }
-  }
-  return text;
-}
+using rdmadev::without_blanks;
 
 // In lower case, and with - as _, so that a key may be spelled as its option is.
 std::string folded(std::string_view text) {
-  std::string word(trimmed(text));
+  std::string word(without_blanks(text));
   std::ranges::transform(word, word.begin(),
                          [](unsigned char c) { return c == '-' ? '_' : std::tolower(c); });
   return word;
@@ -68,8 +56,8 @@ bool parse_switch(std::string_view text) {
 
 // Gives 0 if the text is no whole number.
 uint32_t number_in(std::string_view text) {
-  uint32_t number = 0;
-  return std::from_chars(text.begin(), text.end(), number).ptr == text.end() ? number : 0;
+  const uint64_t number = rdmadev::parse_quantity(text).value_or(0);
+  return number <= UINT32_MAX ? number : 0;
 }
 
 uint32_t parse_nsid(std::string_view text) {
@@ -88,7 +76,7 @@ class ConfigReader {
   std::vector<SubsystemConfig> read(std::string_view text) {
     for (unsigned number = 1; !text.empty(); ++number) {
       const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-      const std::string_view line = trimmed(without_comment(text.substr(0, end)));
+      const std::string_view line = without_blanks(without_comment(text.substr(0, end)));
       text.remove_prefix(end);
       text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(1, text.size()));
       if (line.starts_with('[')) {
@@ -117,7 +105,7 @@ class ConfigReader {
       fail("expected {}, not '{}'", section_.empty() ? "[subsystem]" : "KEY = VALUE", line);
     }
     const std::string key = folded(line.substr(0, equals));
-    const std::string_view value = unquoted(trimmed(line.substr(equals + 1)));
+    const std::string_view value = unquoted(without_blanks(line.substr(equals + 1)));
     if (value.empty()) {
       fail("{} has no value", key);
     }
@@ -220,20 +208,12 @@ std::string parse_nqn(std::string_view text) {
 }
 
 uint64_t parse_size(std::string_view text) {
-  constexpr std::string_view prefixes = "kmgt";
-  double number = 0;
-  const char* end = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed).ptr;
-  const std::string suffix = folded({end, text.end()});
-  std::string_view unit = suffix;
-  if (const size_t power = unit.empty() ? unit.npos : prefixes.find(unit[0]); power != unit.npos) {
-    number = std::floor(std::ldexp(number, 10 * static_cast<int>(power + 1)));
-    unit.remove_prefix(unit.substr(1).starts_with('i') ? 2 : 1);
-  }
-  if ((!unit.empty() && unit != "b") || std::isnan(number) || number < 1 || number > 0x1p53 ||
-      number != std::floor(number)) {
+  constexpr uint64_t largest = uint64_t{1} << 53;
+  const uint64_t size = rdmadev::parse_quantity(text).value_or(0);
+  if (size == 0 || size > largest) {
     fail("'{}' is not a size such as 4096, 64K or 2G", text);
   }
-  return static_cast<uint64_t>(number);
+  return size;
 }
 
 uint32_t parse_block_size(std::string_view text) {
@@ -246,8 +226,8 @@ uint32_t parse_block_size(std::string_view text) {
 
 ControllerIds parse_controller_ids(std::string_view text) {
   const size_t dash = text.find('-');
-  const uint32_t first = number_in(trimmed(text.substr(0, dash)));
-  const uint32_t last = dash == text.npos ? 0 : number_in(trimmed(text.substr(dash + 1)));
+  const uint32_t first = number_in(without_blanks(text.substr(0, dash)));
+  const uint32_t last = dash == text.npos ? 0 : number_in(without_blanks(text.substr(dash + 1)));
   if (first == 0 || last < first || last > ControllerIds::highest) {
     fail("'{}' is not a range of controller IDs such as 1-999, within 1-{}", text,
          ControllerIds::highest);

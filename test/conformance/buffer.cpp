@@ -8,7 +8,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "apps/perf/pattern.hpp"
+#include "apps/common/pattern.hpp"
 #include "lib/base/bits.hpp"
 #include "test/conformance/target.hpp"
 
@@ -38,7 +38,7 @@ Buffer::Buffer(size_t size, size_t page_offset)
 
 void Buffer::refill() {
   static std::atomic<uint64_t> fills = 0;
-  perf::Pattern(0, 0, ++fills).fill(mapping_.bytes());
+  app::Pattern(0, 0, ++fills).fill(mapping_.bytes());
   expected_.assign(mapping_.bytes().begin(), mapping_.bytes().end());
 }
 

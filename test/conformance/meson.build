@@ -2,10 +2,10 @@
 conformance_fixture = declare_dependency(
   link_whole: static_library('conformance_fixture',
     'buffer.cpp', 'fixture.cpp', 'main.cpp', 'request.cpp', 'target.cpp',
-    dependencies: [dpdk, gtest, perf_pattern],
+    dependencies: [dpdk, gtest, app_pattern],
     override_options: unoptimised,
   ),
-  dependencies: [dpdk, gtest, perf_pattern],
+  dependencies: [dpdk, gtest, app_pattern],
 )
 
 conformance = executable('rdmadev-conformance',

@@ -1,7 +1,7 @@
 // SEND, WRITE and READ on a reliable connection: every byte arrives, and no other changes.
 #include <random>
 
-#include "apps/perf/pattern.hpp"
+#include "apps/common/pattern.hpp"
 #include "test/conformance/fixture.hpp"
 
 namespace conformance {
@@ -164,7 +164,7 @@ TEST_F(TransferAtScale, AGibibyteArrivesWhole) {
   b.receive({to});
   for (const Request& request : {send({from}), write({from}, {to.addr, rdmadev_mr_rkey(mr)}),
                                  read({to}, {from.addr, rdmadev_mr_rkey(mr)})}) {
-    const perf::Pattern pattern(0, 1, request.fields.opcode);
+    const app::Pattern pattern(0, 1, request.fields.opcode);
     pattern.fill(memory.first(size));
     ASSERT_EQ(a.run(request), success);
     EXPECT_EQ(pattern.first_mismatch(memory.last(size)), std::nullopt);

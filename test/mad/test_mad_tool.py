@@ -34,6 +34,12 @@ def test_a_port_describes_itself(tool, family, target):
     assert answers["counters"]["transmit_words"] == 72 * answers["counters"]["transmit_packets"] > 0
 
 
+@pytest.mark.parametrize("words", ["-D PortInfo 0", "pi -D 0 1", "portinfo 0x9", "port --route 0"])
+def test_the_words_of_smpquery(tool, words):
+    result = run(tool, f"{words} --json --dev emu_mlx5,link=ib,lid=9")
+    assert json.loads(result.stdout)["port"]["lid"] == 9
+
+
 def test_the_table_has_a_line_for_each_field(tool):
     lines = run(tool, "port").stdout.splitlines()
     assert [line.split() for line in lines[:2]] == [["port"], ["lid", "1"]]
@@ -41,7 +47,13 @@ def test_the_table_has_a_line_for_each_field(tool):
 
 @pytest.mark.parametrize("words,status,cause", [
     ("", 2, "give a query"),
-    ("nodes", 2, "nodes not in"),
+    ("nodes", 2, "'nodes' is not a query"),
+    ("nodeinfo -D", 2, "needs a route"),
+    ("nodeinfo 3 --lid 3", 2, "one node"),
+    ("nodeinfo 0", 2, "a LID"),
+    ("-D nodeinfo 0,2", 1, "port 1"),
+    ("node --route 0,2", 1, "port 1"),
+    ("portinfo 1 2", 1, "check --node-port"),
     ("node --lid 49152", 2, "--lid"),
     ("node --lid 2 --route 1", 2, "excludes"),
     ("node --route 1,300", 2, "--route"),

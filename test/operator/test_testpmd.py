@@ -149,3 +149,16 @@ def test_a_file_reads_the_same_however_it_was_saved(pmd):
                     b"show config fwd\r\nSHOW PD0").output()
     assert re.sub("testpmd>.*", "", saved) == re.sub("testpmd>.*", "", clean)
     assert "read forwarding" in saved
+
+
+def test_the_words_of_dpdk_testpmd(pmd):
+    output = pmd.run(
+        "show port info 1; set txpkts 1.5KiB; set burst 3; start; stop; clear port stats 0; "
+        "show port stats 1; show port stats 2; clear port xstats all; show port xstats 0; exit; "
+        "show port info 0", "--nb-cores=1", "--dev", "emu_mlx5,cable=a,ip=192.0.2.1/24",
+        "--dev", "emu_mlx5,cable=a,ip=192.0.2.2/24", "--dev", "emu_mlx5,ip=192.0.2.3/24").output()
+    assert output.count("hca_id") == 1 and "size 1536," in output and "burst 3\n" in output
+    cleared, other = re.findall(r"^Device (\d) to device \d, write: (\d+)", output, re.M)[-2:]
+    assert cleared == ("0", "0") and other[0] == "2" and other[1] != "0"
+    assert INTACT in output and "Counters of device 0" in output
+    assert "set nbcore 999: " in pmd.run("exit", "--nb-cores", "999").error()

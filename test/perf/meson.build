@@ -1,6 +1,6 @@
 test('perf-parts', executable('test_perf_parts', 'parts_test.cpp', 'reply_forecast_test.cpp',
   'spin_forecast_test.cpp',
-  dependencies: [perf_pattern, test_main]))
+  dependencies: [app_pattern, test_main]))
 
 executable('registration-bench', 'registration_bench.cpp', dependencies: [rdmadev, fmt])
 
@@ -10,7 +10,7 @@ executable('ping-pong', 'ping_pong.cpp', include_directories: includes,
 # Callgrind runs these three.
 executable('cost-rdmadev', 'cost/on_rdmadev.cpp', 'cost/mapped_card.cpp',
   '../../apps/common/connection.cpp',
-  '../../apps/common/device.cpp', '../../apps/common/eal.cpp', '../../apps/common/owned.cpp',
+  '../../apps/common/device.cpp', '../../apps/common/eal.cpp', '../../apps/common/memory.cpp',
   dependencies: core, override_options: ['optimization=1'])
 executable('cost-libibverbs', 'cost/on_libibverbs.cpp', include_directories: includes,
   dependencies: [fmt, dependency('libibverbs')], override_options: ['optimization=1'])

@@ -4,10 +4,12 @@
 #include <set>
 
 #include "apps/common/histogram.hpp"
-#include "apps/perf/pattern.hpp"
+#include "apps/common/pattern.hpp"
 
 namespace perf {
 namespace {
+
+using app::Pattern;
 
 std::vector<std::byte> filled(Pattern pattern, size_t size) {
   std::vector<std::byte> bytes(size);

@@ -202,5 +202,5 @@ def test_the_table_has_the_figures_and_nothing_else_is_printed(perf):
     finished = perf.run("write-lat --iters 20 --verify")
     title, heading, row = finished.stdout.splitlines()
     assert "emulated" in title and "fabric" in title and "p50 us" in heading
-    assert row.split()[:3] == ["8", "20", "1"] and row.split()[-2:] == ["0", "yes"]
+    assert row.split()[:3] == ["8", "20", "1"] and row.split()[-2:] == ["yes", "yes"]
     assert [line for line in finished.stderr.splitlines() if "iterations" not in line] == []

@@ -1,15 +1,14 @@
 #include "lib/compat/verbs/private_eal.hpp"
 
 #include <fmt/format.h>
-#include <rte_eal.h>
 #include <rte_errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <vector>
 
 #include "lib/base/device_args.hpp"
+#include "lib/common/start_eal.hpp"
 #include "lib/emu/link/link.hpp"
 
 // The linker sends our EAL's calls here: the syslog and the resource limits are the program's.
@@ -38,14 +37,12 @@ std::string start_private_eal() {
       cpus.push_back(cpu);
     }
   }
-  std::vector<std::string> words = {
+  const std::vector<std::string> words = {
       "rdmadev",        fmt::format("--lcores=0@({})", fmt::join(cpus, ",")),
       "--no-pci",       "--no-shconf",
       "--no-telemetry", "--no-huge",
       "-m512",          "--log-level=*:error"};
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  if (rte_eal_init(static_cast<int>(words.size()), arguments.data()) < 0) {
+  if (!rdmadev::start_eal(words)) {
     return fmt::format("cannot start DPDK's EAL: {}", rte_strerror(rte_errno));
   }
   return {};

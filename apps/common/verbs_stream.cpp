@@ -1,16 +1,20 @@
 // The modes that run on a pair of RC QPs.
 #include <rdmadev_counters.h>
+#include <rte_random.h>
 
 #include <algorithm>
 #include <cstring>
+#include <rdmadev.hpp>
+#include <vector>
 
 #include "apps/common/failure.hpp"
-#include "apps/testpmd/stream.hpp"
+#include "apps/common/pattern.hpp"
+#include "apps/common/stream.hpp"
 
-namespace testpmd {
+namespace app {
 namespace {
 
-constexpr uint32_t stream_burst = 16;
+constexpr uint32_t completions_per_poll = 16;
 // An invalidation, a registration and a write.
 constexpr uint32_t requests_to_register = 3;
 
@@ -28,17 +32,31 @@ uint32_t rights_for(rdmadev_wr_opcode opcode) {
                                            : RDMADEV_ACCESS_REMOTE_ATOMIC;
 }
 
+// Registered memory.
+class Buffer : public Memory {
+ public:
+  Buffer(rdmadev_pd* pd, size_t size, uint32_t access)
+      : Memory(size), mr_(rdmadev::reg_mr(pd, bytes().data(), size, access)) {}
+
+  rdmadev_mr* mr() const { return mr_.get(); }
+  uint32_t rkey() const { return rdmadev_mr_rkey(mr()); }
+  rdmadev_sge first(uint32_t length) const { return {address(), length, rdmadev_mr_lkey(mr())}; }
+
+ private:
+  rdmadev::Mr mr_;
+};
+
 // One end's QP, and the one buffer that all its messages use.
 struct StreamEnd {
-  StreamEnd(const app::Device& device, uint32_t size, uint32_t rights, rdmadev_qp_cap cap,
+  StreamEnd(const Device& device, uint32_t size, uint32_t rights, rdmadev_qp_cap cap,
             uint32_t flags)
       : buffer(device.pd(), std::max(size, 1U), RDMADEV_ACCESS_LOCAL_WRITE | rights),
-        cq(app::create_cq(device.handle(), cap.max_send_wr + cap.max_recv_wr)),
-        qp(app::create_qp(device.pd(), {.qp_type = RDMADEV_QPT_RC,
-                                        .send_cq = cq.get(),
-                                        .recv_cq = cq.get(),
-                                        .cap = cap,
-                                        .flags = flags})) {
+        cq(rdmadev::create_cq(device.handle(), {.cqe = cap.max_send_wr + cap.max_recv_wr})),
+        qp(rdmadev::create_qp(device.pd(), {.qp_type = RDMADEV_QPT_RC,
+                                            .send_cq = cq.get(),
+                                            .recv_cq = cq.get(),
+                                            .cap = cap,
+                                            .flags = flags})) {
     rdmadev_enable_qp_counters(qp.get());  // with none of its own, it counts in the port's
   }
 
@@ -47,22 +65,22 @@ struct StreamEnd {
         rdmadev_poll(cq.get(), completions.data(), completions.size()));
     for (const rdmadev_wc& wc : taken) {
       if (wc.status != RDMADEV_WC_SUCCESS) {
-        app::fail("{}", rdmadev_wc_explain(&wc));
+        fail("{}", rdmadev_wc_explain(&wc));
       }
     }
     return taken;
   }
 
-  app::Buffer buffer;
-  std::vector<app::Owned<rdmadev_mr>> fast_regions;
-  app::Owned<rdmadev_cq> cq;
-  app::Owned<rdmadev_qp> qp;
-  std::array<rdmadev_wc, stream_burst> completions;
+  Buffer buffer;
+  std::vector<rdmadev::Mr> fast_regions;
+  rdmadev::Cq cq;
+  rdmadev::Qp qp;
+  std::array<rdmadev_wc, completions_per_poll> completions;
 };
 
 class VerbsStream final : public Stream {
  public:
-  VerbsStream(const app::Device& from, const app::Device& to, const Traffic& traffic)
+  VerbsStream(const Device& from, const Device& to, const Traffic& traffic)
       : Stream(traffic.depth),
         opcode_(opcode_of(traffic.mode)),
         size_(traffic.message_size()),
@@ -71,6 +89,8 @@ class VerbsStream final : public Stream {
                    {.max_send_wr = traffic.depth * (registers_ ? requests_to_register : 1),
                     .max_send_sge = 1},
                    registers_ ? RDMADEV_QP_CREATE_MEMORY_OPS : 0),
+        requests_(size_t{traffic.burst} * requests_to_register),
+        elements_(traffic.burst),
         responder_(to, size_, rights_for(opcode_),
                    {.max_send_wr = 1,
                     .max_recv_wr = 2 * traffic.depth,
@@ -78,16 +98,14 @@ class VerbsStream final : public Stream {
                     .max_recv_sge = 1},
                    0) {
     if (opcode_ != RDMADEV_WR_ATOMIC_FETCH_AND_ADD) {
-      app::fill_with_noise(
-          (opcode_ == RDMADEV_WR_RDMA_READ ? responder_ : requester_).buffer.bytes());
+      Pattern(rte_rand(), 0, 0)
+          .fill((opcode_ == RDMADEV_WR_RDMA_READ ? responder_ : requester_).buffer.bytes());
     }
     for (uint32_t slot = 0; registers_ && slot < traffic.depth; ++slot) {
-      rdmadev_mr* region = nullptr;
-      app::check(rdmadev_alloc_mr(from.pd(), size_ / 4096 + 1, &region));
-      requester_.fast_regions.emplace_back(region);
+      requester_.fast_regions.push_back(rdmadev::alloc_mr(from.pd(), size_ / 4096 + 1));
     }
-    app::connect_ends({from, requester_.qp.get(), RDMADEV_QPT_RC},
-                      {to, responder_.qp.get(), RDMADEV_QPT_RC}, traffic.tuning);
+    connect_ends({from, requester_.qp.get(), RDMADEV_QPT_RC},
+                 {to, responder_.qp.get(), RDMADEV_QPT_RC}, traffic.tuning);
     for (uint32_t slot = 0; opcode_ == RDMADEV_WR_SEND && slot < 2 * traffic.depth; ++slot) {
       post_receives(1);
     }
@@ -104,7 +122,7 @@ class VerbsStream final : public Stream {
  private:
   // A request's ID is its message's number. Only a burst's last one is signalled.
   uint32_t start_messages(uint64_t first, uint32_t count) override {
-    count = std::min(count, stream_burst);
+    count = std::min<size_t>(count, elements_.size());
     rdmadev_send_wr* next = requests_.data();
     for (uint32_t index = 0; index < count; ++index) {
       const uint64_t message = first + index;
@@ -126,7 +144,7 @@ class VerbsStream final : public Stream {
     next[-1].send_flags = RDMADEV_SEND_SIGNALED;
     const auto length = static_cast<uint16_t>(next - requests_.data());
     if (rdmadev_post_send(requester_.qp.get(), requests_.data(), length) != length) {
-      app::fail("{}", rdmadev_error());
+      fail("{}", rdmadev_error());
     }
     return count;
   }
@@ -142,7 +160,7 @@ class VerbsStream final : public Stream {
     const iovec whole{requester_.buffer.bytes().data(), size_};
     rdmadev_sg_position position{};
     uint64_t length = 0;
-    app::check(rdmadev_map_mr_sg(region, requester_.buffer.mr(), &whole, 1, &position, &length));
+    check(rdmadev_map_mr_sg(region, requester_.buffer.mr(), &whole, 1, &position, &length));
     *next++ = {.wr_id = message,
                .opcode = RDMADEV_WR_REG_MR,
                .new_rkey = rdmadev_inc_rkey(key),
@@ -167,10 +185,10 @@ class VerbsStream final : public Stream {
 
   void post_receives(uint16_t count) const {
     const rdmadev_sge sge = responder_.buffer.first(size_);
-    std::array<rdmadev_recv_wr, stream_burst> receives;
+    std::array<rdmadev_recv_wr, completions_per_poll> receives;
     receives.fill({.sg_list = &sge, .num_sge = size_ != 0});
     if (rdmadev_post_recv(responder_.qp.get(), receives.data(), count) != count) {
-      app::fail("{}", rdmadev_error());
+      fail("{}", rdmadev_error());
     }
   }
 
@@ -182,25 +200,25 @@ class VerbsStream final : public Stream {
   const uint32_t size_;
   const bool registers_;
   StreamEnd requester_;
-  std::array<rdmadev_send_wr, stream_burst * requests_to_register> requests_;
-  std::array<rdmadev_sge, stream_burst> elements_;
+  std::vector<rdmadev_send_wr> requests_;
+  std::vector<rdmadev_sge> elements_;
   StreamEnd responder_;
   std::atomic<uint64_t> received_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Stream> make_verbs_stream(const app::Device& from, const app::Device& to,
+std::unique_ptr<Stream> make_verbs_stream(const Device& from, const Device& to,
                                           const Traffic& traffic) {
   if (traffic.mode == "atomic") {
     to.require(RDMADEV_CAP_ATOMIC, "atomics");
   } else if (traffic.mode == "reg") {
     from.require(RDMADEV_CAP_FAST_REG, "fast registration");
     if (traffic.size == 0) {
-      app::fail("reg needs a size of 1 or more");
+      fail("reg needs a size of 1 or more");
     }
   }
   return std::make_unique<VerbsStream>(from, to, traffic);
 }
 
-}  // namespace testpmd
+}  // namespace app

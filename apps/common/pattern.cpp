@@ -1,9 +1,9 @@
 // A pattern is an arithmetic sequence of 64-bit words, so that it is written at memory speed.
-#include "apps/perf/pattern.hpp"
+#include "apps/common/pattern.hpp"
 
 #include <cstring>
 
-namespace perf {
+namespace app {
 namespace {
 
 constexpr uint64_t increment = 0x9e3779b97f4a7c15;
@@ -64,4 +64,4 @@ std::optional<size_t> Pattern::first_mismatch(std::span<const std::byte> bytes) 
   return std::nullopt;
 }
 
-}  // namespace perf
+}  // namespace app

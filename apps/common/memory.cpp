@@ -1,10 +1,8 @@
-#include "apps/common/owned.hpp"
+#include "apps/common/memory.hpp"
 
 #include <rte_common.h>
-#include <rte_random.h>
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -20,20 +18,6 @@ constexpr unsigned hugepage_shift = 21;
 std::atomic<bool> uses_hugepages = false;
 
 }  // namespace
-
-Owned<rdmadev_cq> create_cq(rdmadev_device* device, uint32_t entries) {
-  const rdmadev_cq_attr attr{.size = sizeof attr, .cqe = entries};
-  rdmadev_cq* cq = nullptr;
-  check(rdmadev_create_cq(device, &attr, &cq));
-  return Owned<rdmadev_cq>{cq};
-}
-
-Owned<rdmadev_qp> create_qp(rdmadev_pd* pd, rdmadev_qp_init_attr attr) {
-  attr.size = sizeof attr;
-  rdmadev_qp* qp = nullptr;
-  check(rdmadev_create_qp(pd, &attr, &qp));
-  return Owned<rdmadev_qp>{qp};
-}
 
 void require_memory(uint64_t bytes, std::string_view purpose) {
   std::ifstream figures("/proc/meminfo");
@@ -67,18 +51,5 @@ Memory::Memory(size_t size) : mapped_size_(size) {
 }
 
 Memory::~Memory() { munmap(bytes_.data(), mapped_size_); }
-
-Buffer::Buffer(rdmadev_pd* pd, size_t size, uint32_t access) : Memory(size) {
-  rdmadev_mr* mr = nullptr;
-  check(rdmadev_reg_mr(pd, bytes().data(), size, access, &mr));
-  mr_.reset(mr);
-}
-
-void fill_with_noise(std::span<std::byte> bytes) {
-  for (size_t at = 0; at < bytes.size(); at += sizeof(uint64_t)) {
-    const uint64_t word = rte_rand() | 1;
-    std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
-  }
-}
 
 }  // namespace app

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-namespace perf {
+namespace app {
 
 class Pattern {
  public:
@@ -23,4 +23,4 @@ class Pattern {
   uint64_t first_word_;
 };
 
-}  // namespace perf
+}  // namespace app

@@ -1,8 +1,8 @@
-#include "apps/testpmd/stream.hpp"
+#include "apps/common/stream.hpp"
 
 #include <stdexcept>
 
-namespace testpmd {
+namespace app {
 
 bool Stream::step_requester() try {
   if (has_failed()) {
@@ -37,4 +37,4 @@ void Stream::note_failure(const char* cause) {
   }
 }
 
-}  // namespace testpmd
+}  // namespace app

@@ -8,13 +8,14 @@
 
 #include "apps/common/connection.hpp"
 
-namespace testpmd {
+namespace app {
 
 struct Traffic {
   std::string mode = "write";
   uint32_t size = 4096;
   uint32_t depth = 64;
-  app::Tuning tuning;
+  uint32_t burst = 16;  // messages in one post, at most
+  Tuning tuning;
 
   uint32_t message_size() const { return mode == "atomic" ? sizeof(uint64_t) : size; }
 };
@@ -62,12 +63,7 @@ class Stream {
   std::atomic<uint64_t> done_ = 0;
 };
 
-std::unique_ptr<Stream> make_verbs_stream(const app::Device& from, const app::Device& to,
+std::unique_ptr<Stream> make_verbs_stream(const Device& from, const Device& to,
                                           const Traffic& traffic);
 
-// Each stream to a device needs a number of its own, below this.
-constexpr uint32_t max_streams = 64;
-std::unique_ptr<Stream> make_rmpp_stream(const app::Device& from, const app::Device& to,
-                                         const Traffic& traffic, uint32_t number);
-
-}  // namespace testpmd
+}  // namespace app
