@@ -1,69 +1,15 @@
-// An emulated card's registers, commands and WQEs. The driver brings it up and uses each kind of
-// object, while the fuzzer changes what the card is about to read.
+// An emulated card's registers, commands and WQEs. The driver uses each kind of object, or starts
+// and stops the card, while the fuzzer changes what the card is about to read.
 #include <rdmadev_mad.h>
 
-#include "test/fuzz/editor.hpp"
+#include "test/fuzz/snapshot.hpp"
+#include "test/fuzz/vandal.hpp"
 #include "test/support/loopback.hpp"
-#include "test/support/meddled_card.hpp"
 
 namespace fuzz {
 namespace {
 
 using namespace rdmadev;
-
-class Vandal final : public test::Meddler {
- public:
-  explicit Vandal(Editor& editor) : editor_(editor), patience_(editor.take<uint16_t>() % 1024) {}
-
-  // The bytes lie a little behind where the card begins to read.
-  void before_dma(Iova iova, const emu::DmaWindow& window) override {
-    const uint64_t start = to_underlying(iova) - to_underlying(window.start);
-    for (bool again = strikes(); again && window.length != 0; again = editor_.chooses()) {
-      const auto place = editor_.take<uint16_t>();
-      std::byte& byte =
-          window.memory[(start + place % (place >= 0xc000 ? 576 : 96)) % window.length];
-      changes_.push_back({&byte, byte, editor_.take<std::byte>()});
-      byte = changes_.back().after;
-    }
-  }
-
-  void before_write(unsigned /*bar*/, uint64_t& offset, uint64_t& value) override {
-    if (strikes()) {
-      const uint8_t bit = editor_.take();
-      (bit >= 192 ? offset : value) ^= uint64_t{1} << (bit >= 192 ? 3 + bit % 9 : bit % 64);
-    }
-  }
-
-  // The driver is not the target, so it gets its memory back.
-  void after_call() override {
-    for (; !changes_.empty(); changes_.pop_back()) {
-      if (const Change& change = changes_.back(); *change.byte == change.after) {
-        *change.byte = change.before;
-      }
-    }
-  }
-
-  bool is_armed = false;
-
- private:
-  struct Change {
-    std::byte* byte;
-    std::byte before;
-    std::byte after;
-  };
-
-  bool strikes() {
-    if (!is_armed || editor_.is_spent() || patience_-- != 0) {
-      return false;
-    }
-    patience_ = editor_.take() % 64;
-    return true;
-  }
-
-  Editor& editor_;
-  unsigned patience_;
-  std::vector<Change> changes_;
-};
 
 void post_and_poll(const test::Loopback& loopback, const rdmadev_send_wr& request) {
   const rdmadev_recv_wr receive{1, &loopback.source, 1};
@@ -75,7 +21,7 @@ void post_and_poll(const test::Loopback& loopback, const rdmadev_send_wr& reques
   }
 }
 
-void use_atomics_and_windows(const test::Loopback& loopback) {
+void use_atomics_and_windows(rdmadev_device* /*device*/, const test::Loopback& loopback) {
   const rdmadev_sge word{loopback.source.addr, sizeof(uint64_t), loopback.source.lkey};
   rdmadev_mw* window = nullptr;
   if (rdmadev_alloc_mw(loopback.pd, RDMADEV_MW_TYPE_2, &window) == 0) {
@@ -89,6 +35,7 @@ void use_atomics_and_windows(const test::Loopback& loopback) {
          .new_rkey = key,
          .wr = {.bind = {window, region, word.addr, word.length, RDMADEV_ACCESS_REMOTE_READ}}});
     post_and_poll(loopback, {.opcode = RDMADEV_WR_SEND_WITH_INV, .invalidate_rkey = key});
+    rdmadev_dealloc_mw(window);
   }
   // The QP refuses this one, so it comes last.
   post_and_poll(loopback, {.sg_list = &word,
@@ -98,7 +45,8 @@ void use_atomics_and_windows(const test::Loopback& loopback) {
 }
 
 // A message into a shared queue, which for tag matching has a tag for it.
-void use_shared_queue(rdmadev_device* device, const test::Loopback& loopback, uint32_t type) {
+template <uint32_t type>
+void use_shared_queue(rdmadev_device* device, const test::Loopback& loopback) {
   const rdmadev_srq_attr attr{.size = sizeof attr,
                               .srq_type = type,
                               .max_wr = 4,
@@ -123,10 +71,12 @@ void use_shared_queue(rdmadev_device* device, const test::Loopback& loopback, ui
   const rdmadev_send_wr send{.sg_list = &loopback.source, .num_sge = 1, .opcode = RDMADEV_WR_SEND};
   rdmadev_post_send(qp, &send, 1);
   post_and_poll(loopback, loopback.write(0));
+  rdmadev_destroy_qp(qp);
+  rdmadev_destroy_srq(init.srq);
 }
 
 // The raw Ethernet queues, QP1 and a datagram.
-void use_management(rdmadev_device* device) {
+void use_management(rdmadev_device* device, const test::Loopback& /*loopback*/) {
   rdmadev_mad_agent* agent = nullptr;
   const rdmadev_mad_agent_attr attr{.size = sizeof attr, .mgmt_class = 9, .class_version = 1};
   std::array<uint8_t, RDMADEV_MAD_SIZE> mad{1, attr.mgmt_class, attr.class_version, 1};
@@ -142,8 +92,7 @@ void use_management(rdmadev_device* device) {
   }
 }
 
-// Each call may fail.
-void use(rdmadev_device* device, const test::Loopback& loopback) {
+void use_transfers(rdmadev_device* /*device*/, const test::Loopback& loopback) {
   for (const uint8_t opcode :
        {RDMADEV_WR_RDMA_WRITE, RDMADEV_WR_SEND_WITH_IMM, RDMADEV_WR_RDMA_WRITE_WITH_IMM}) {
     rdmadev_send_wr request = loopback.write(opcode);
@@ -151,6 +100,12 @@ void use(rdmadev_device* device, const test::Loopback& loopback) {
     request.send_flags |= opcode == RDMADEV_WR_RDMA_WRITE ? RDMADEV_SEND_INLINE : 0;
     post_and_poll(loopback, request);
   }
+  rdmadev_send_wr read = loopback.write(0);
+  read.opcode = RDMADEV_WR_RDMA_READ;
+  post_and_poll(loopback, read);
+}
+
+void use_fast_region(rdmadev_device* /*device*/, const test::Loopback& loopback) {
   rdmadev_mr* fast = nullptr;
   const iovec piece{loopback.buffer.data(), loopback.buffer.size()};
   rdmadev_sg_position position{};
@@ -162,42 +117,118 @@ void use(rdmadev_device* device, const test::Loopback& loopback) {
                              .new_rkey = key,
                              .wr = {.reg = {fast, RDMADEV_ACCESS_LOCAL_WRITE}}});
     post_and_poll(loopback, {.opcode = RDMADEV_WR_LOCAL_INV, .invalidate_rkey = key});
+    rdmadev_dereg_mr(fast);
   }
-  rdmadev_send_wr read = loopback.write(0);
-  read.opcode = RDMADEV_WR_RDMA_READ;
-  post_and_poll(loopback, read);
+}
+
+void change_and_destroy(rdmadev_device* device, const test::Loopback& loopback) {
   rdmadev_qp_attr attr{.size = sizeof attr};
   rdmadev_query_qp(loopback.qp, &attr);
   rdmadev_resize_cq(loopback.cq, 300);
   rdmadev_xrcd* xrcd = nullptr;
   rdmadev_alloc_xrcd(device, &xrcd);
-  use_atomics_and_windows(loopback);
+  post_and_poll(loopback, loopback.write(0));
+  rdmadev_destroy_qp(loopback.qp);
+  rdmadev_destroy_cq(loopback.cq);
+  rdmadev_dereg_mr(loopback.mr);
+  rdmadev_dealloc_pd(loopback.pd);
+}
+
+void create_and_use(rdmadev_device* device, const test::Loopback& /*loopback*/) {
+  const test::Loopback another{device};
+  post_and_poll(another, another.write(0));
+}
+
+// An input runs one of these. Each call in them may fail.
+constexpr std::array uses{use_transfers,
+                          use_fast_region,
+                          use_atomics_and_windows,
+                          use_shared_queue<RDMADEV_SRQT_BASIC>,
+                          use_shared_queue<RDMADEV_SRQT_TM>,
+                          use_management,
+                          change_and_destroy,
+                          create_and_use};
+
+Result<rdmadev_device*> open_card(const char* emulator, Vandal& vandal) {
+  sim::begin_world(1);
+  return test::MeddledCard::open(fmt::format("{},mac=02:00:00:00:00:01,timeout_ms=100", emulator),
+                                 vandal);
+}
+
+// It lives in the snapshot, and is never closed.
+class RunningCard {
+ public:
+  explicit RunningCard(const char* emulator) : device_(open_card(emulator, vandal_).value()) {}
+
+  // Gives the digest of what the card has done.
+  uint64_t use(size_t choice, Editor& editor) {
+    uint64_t digest = 0;
+    snapshot::run_and_roll_back([&] {
+      sim::begin_world(2);
+      sim::pass_time(started_at_ - Clock::now());
+      vandal_.arm(editor, 256);
+      try {
+        uses.at(choice)(device_, loopback_);
+      } catch (const test::CallFailed&) {  // NOLINT(bugprone-empty-catch): the card may refuse
+      }
+      digest = vandal_.digest();
+    });
+    return digest;
+  }
+
+ private:
+  Vandal vandal_;
+  rdmadev_device* device_;
+  test::Loopback loopback_{device_, RDMADEV_QP_CREATE_MEMORY_OPS};
+  Time started_at_ = Clock::now();
+};
+
+// Now and then: an untouched card must do exactly what it did before any input.
+void check_roll_back(RunningCard& card) {
+  static const auto use_untouched = [&card](size_t choice) {
+    Editor no_input{{}};
+    return card.use(choice, no_input);
+  };
+  static const auto first_digests = [] {
+    std::array<uint64_t, uses.size()> digests;
+    for (size_t choice = 0; choice < uses.size(); ++choice) {
+      digests[choice] = use_untouched(choice);
+    }
+    return digests;
+  }();
+  static size_t inputs = 0;
+  if (constexpr size_t interval = 64; ++inputs % interval == 0) {
+    const size_t choice = inputs / interval % uses.size();
+    insist(use_untouched(choice) == first_digests[choice], "an input has outlasted its roll-back");
+  }
 }
 
 }  // namespace
 
-void card(Editor& editor, const char* emulator) {
-  Vandal vandal{editor};
-  vandal.is_armed = editor.chooses();
-  const uint8_t part = editor.take() % 4;
-  const auto device = test::MeddledCard::open(fmt::format("{},timeout_ms=100", emulator), vandal);
-  insist(device || vandal.is_armed, "an untouched card does not start");
-  if (!device) {
-    return;
+void running_card(Editor& editor, const char* emulator) {
+  static RunningCard* const card = [emulator] {
+    RunningCard* made = nullptr;
+    snapshot::take([&] { made = new RunningCard{emulator}; });
+    // The driver times its health check by the CPU's counter. After this it is always due.
+    usleep(200'000);
+    return made;
+  }();
+  check_roll_back(*card);
+  card->use(editor.take() % uses.size(), editor);
+}
+
+void starting_card(Editor& editor, const char* emulator) {
+  Vandal vandal;
+  const bool strikes_at_start = editor.take() % 4 != 0;
+  if (strikes_at_start) {
+    vandal.arm(editor, 1024);
   }
-  vandal.is_armed = true;
-  std::optional<test::Loopback> kept;  // its buffer must outlast the device
-  try {
-    const test::Loopback& loopback = kept.emplace(*device, RDMADEV_QP_CREATE_MEMORY_OPS);
-    if (part == 0) {
-      use(*device, loopback);
-    } else if (part == 1) {
-      use_management(*device);
-    } else {
-      use_shared_queue(*device, loopback, part == 2 ? RDMADEV_SRQT_BASIC : RDMADEV_SRQT_TM);
+  const auto device = open_card(emulator, vandal);
+  insist(device || strikes_at_start, "an untouched card does not start");
+  if (device) {
+    if (!strikes_at_start) {
+      vandal.arm(editor, 256);
     }
-    rdmadev_close(*device);
-  } catch (const test::CallFailed&) {
     rdmadev_close(*device);
   }
 }

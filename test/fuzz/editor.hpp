@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace fuzz {
@@ -29,6 +30,14 @@ class Editor {
     return value;
   }
   bool chooses() { return take() >= 192; }
+  const auto& pick(const auto& choices) {
+    return choices[(std::size(choices) > 256 ? take<uint16_t>() : take()) % std::size(choices)];
+  }
+  // As likely to be small as large.
+  uint64_t number() {
+    const unsigned shift = take() % 64;
+    return chooses() ? (uint64_t{1} << shift) - take() % 2 : take<uint64_t>() >> shift;
+  }
 
   template <class Byte>
   void edit(std::span<Byte> message) {
@@ -37,6 +46,18 @@ class Editor {
       const auto place = take<uint16_t>();
       message[(place >= 0xc000 ? place : place % 256) % message.size()] = take<Byte>();
     }
+  }
+
+  // Cuts pieces out of the text, and puts bytes of the input in.
+  std::string garbled(std::string text) {
+    while (chooses()) {
+      const size_t place = take<uint16_t>() % (text.size() + 1);
+      text.erase(place, take() % 8);
+      for (unsigned count = take() % 8; count != 0; --count) {
+        text.insert(place, 1, take<char>());
+      }
+    }
+    return text;
   }
 
   // What arrives in the message's stead: any number of copies, each of any length.
@@ -66,11 +87,19 @@ inline void insist(bool invariant, const char* text) {
 
 void roce_packets(Editor& editor);
 void infiniband_packets(Editor& editor);
+void bundles(Editor& editor);
+void fabric_memory(Editor& editor);
+void fabric_mads(Editor& editor);
+void memif(Editor& editor);
 void neighbours(Editor& editor);
 void mads(Editor& editor);
 void connections(Editor& editor);
 void capsules(Editor& editor);
 void firmware_file(Editor& editor);
-void card(Editor& editor, const char* emulator);
+void device_keys(Editor& editor);
+void model_file(Editor& editor);
+void target_configuration(Editor& editor);
+void running_card(Editor& editor, const char* emulator);
+void starting_card(Editor& editor, const char* emulator);
 
 }  // namespace fuzz

@@ -13,14 +13,24 @@ namespace {
 const std::map<std::string, void (*)(Editor&)> targets = {
     {"roce", roce_packets},
     {"infiniband", infiniband_packets},
+    {"bundles", bundles},
+    {"fabric", fabric_memory},
+    {"fabric-mads", fabric_mads},
+    {"memif", memif},
     {"neighbours", neighbours},
     {"mad", mads},
     {"cm", connections},
     {"nvme", capsules},
     {"firmware", firmware_file},
-    {"mlx5", [](Editor& editor) { card(editor, "emu_mlx5"); }},
-    {"mlx4", [](Editor& editor) { card(editor, "emu_mlx4"); }},
-    {"qedr", [](Editor& editor) { card(editor, "emu_qedr"); }},
+    {"keys", device_keys},
+    {"model", model_file},
+    {"nvme-config", target_configuration},
+    {"mlx5", [](Editor& editor) { running_card(editor, "emu_mlx5"); }},
+    {"mlx4", [](Editor& editor) { running_card(editor, "emu_mlx4"); }},
+    {"qedr", [](Editor& editor) { running_card(editor, "emu_qedr"); }},
+    {"mlx5-start", [](Editor& editor) { starting_card(editor, "emu_mlx5"); }},
+    {"mlx4-start", [](Editor& editor) { starting_card(editor, "emu_mlx4"); }},
+    {"qedr-start", [](Editor& editor) { starting_card(editor, "emu_qedr"); }},
 };
 
 void (*target)(Editor&) = nullptr;

@@ -1,4 +1,4 @@
-// ARP, neighbour discovery and pings.
+// ARP, neighbour discovery, MLD and pings.
 #include <utility>
 
 #include "lib/net/formats.hpp"
@@ -33,9 +33,32 @@ void mend_checksums(Octets& frame) {
   } else if (frame.size() >= ip_at + 44 && frame[ip_at] >> 4 == 6) {
     wire::Gid ends[2];
     std::memcpy(ends, &frame[ip_at + 8], sizeof ends);
-    mend(ip_at + 42,
-         [&] { return net::icmpv6_checksum(all.subspan(ip_at + 40), ends[0], ends[1]); });
+    const bool has_options = frame[ip_at + 6] == IPPROTO_HOPOPTS;
+    const size_t icmp_at = ip_at + 40 + (has_options ? 8 * (1 + frame[ip_at + 41]) : 0);
+    if (frame.size() >= icmp_at + 4) {
+      mend(icmp_at + 2,
+           [&] { return net::icmpv6_checksum(all.subspan(icmp_at), ends[0], ends[1]); });
+    }
   }
+}
+
+// From a querier with the first host's MAC, for all groups or for the second host's.
+Octets listener_query(Editor& editor) {
+  const size_t size = sizeof(net::Mld) + (editor.chooses() ? 0 : net::Mld::version_2_extra);
+  Octets frame;
+  const auto add = [&](const auto& header) {
+    std::ranges::copy(net::bytes_of(header), std::back_inserter(frame));
+  };
+  add(wire::EthernetHeader{
+      net::mac_of_group(net::all_nodes), {2, 0, 0, 0, 0, 1}, wire::ether_type_ipv6});
+  add(wire::Grh{6U << 28, static_cast<uint16_t>(sizeof(net::HopByHop) + size), IPPROTO_HOPOPTS,
+                net::Mld::hop_limit, wire::link_local_gid(1), net::all_nodes});
+  add(net::mld_router_alert);
+  add(net::Mld{.type = net::Icmp::listener_query,
+               .max_response_code = editor.take<uint16_t>(),
+               .group = editor.chooses() ? net::solicited_node_group(ipv6_of(2)) : wire::Gid{}});
+  frame.resize(frame.size() - sizeof(net::Mld) + size);
+  return frame;
 }
 
 }  // namespace
@@ -60,7 +83,15 @@ void neighbours(Editor& editor) {
       net::Mac mac;
       hosts[0].resolve(peer, mac, now);
     }
-    hosts[0].step(now);
+    if (editor.chooses()) {
+      wire.push_back(listener_query(editor));
+    }
+    if (editor.chooses()) {
+      hosts[1].set_address(1 + editor.take() % 2, {ipv6_of(editor.take()), 64, editor.chooses()});
+    }
+    for (net::Host& host : hosts) {
+      host.step(now);
+    }
     for (const Octets& genuine : std::exchange(wire, {})) {
       for (Octets& frame : editor.deliveries(genuine)) {
         mend_checksums(frame);

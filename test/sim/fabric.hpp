@@ -14,6 +14,8 @@ class Fabric {
   Fabric(const Fabric&) = delete;
   ~Fabric() { std::filesystem::remove_all(folder_.path()); }
 
+  const emu::fabric::Folder& folder() const { return folder_; }
+
   // The keys that make a device that member.
   std::string keys(unsigned place) const {
     return fmt::format("fabric={},end={}", folder_.path(), place);
@@ -25,6 +27,14 @@ class Fabric {
     folder_.state().rule_count = 1;
     ++folder_.state().rules_epoch;
     folder_.announce_change();
+  }
+
+  // A quarter of the time there are none.
+  void set_any_faults() {
+    const auto rate = [] { return std::array{0.0, 0.0, 0.01, 0.05, 0.25}[below(5)]; };
+    const emu::Faults faults{
+        rate(), rate(), rate(), rate() / 2, below(UINT32_MAX), happens(0.5) ? up_to(300us) : 0s};
+    set_faults(happens(0.25) ? emu::Faults{} : faults);
   }
 
   void cut_off(unsigned place, Time until) {

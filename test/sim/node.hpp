@@ -58,7 +58,31 @@ class Workload {
   uint64_t failures = 0;  // that a sender was told of
 };
 
-std::unique_ptr<Workload> make_rc_traffic(const Node& from, const Node& to, uint16_t port);
+// How many messages each of the latest streams has received.
+class Receipts {
+ public:
+  uint64_t add_stream() {
+    (*this)[streams_] = 0;
+    return streams_++;
+  }
+  bool has(uint64_t stream) const { return stream < streams_; }
+  uint64_t& operator[](uint64_t stream) { return counts_[stream % counts_.size()]; }
+
+ private:
+  uint64_t streams_ = 0;
+  std::array<uint64_t, 4096> counts_;
+};
+
+struct Pace {
+  unsigned log_slowdown = 0;            // of pauses and timeouts
+  Duration patience = Duration::max();  // of a client that is not connected yet
+
+  Duration up_to(Duration longest) const { return sim::up_to(longest * (1 << log_slowdown)); }
+};
+
+// Two processes may each attach one of the nodes, if they share the receipts.
+std::unique_ptr<Workload> make_rc_traffic(const Node& from, const Node& to, uint16_t port,
+                                          Receipts& received, Pace pace = {});
 std::unique_ptr<Workload> make_rmpp_traffic(const Node& from, const Node& to, uint8_t mgmt_class);
 // The host's calls block, and meanwhile call `idle`.
 std::unique_ptr<Workload> make_nvme_traffic(const Node& host, const Node& target,

@@ -9,10 +9,10 @@ namespace {
 constexpr uint32_t all_rights =
     RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_REMOTE_READ | RDMADEV_ACCESS_REMOTE_ATOMIC;
 
-v0::CmId make_id(const v0::CmChannel& channel) {
+v0::CmId make_id(const v0::CmChannel& channel, Pace pace) {
   v0::CmId id = cm_create_id(channel.get());
-  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_ACK_TIMEOUT, 10));
-  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_RESPONSE_TIMEOUT, 12));
+  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_ACK_TIMEOUT, 10 + pace.log_slowdown));
+  check(rdmadev_cm_set_option(id.get(), RDMADEV_CM_OPT_RESPONSE_TIMEOUT, 12 + pace.log_slowdown));
   return id;
 }
 
@@ -27,28 +27,13 @@ rdmadev_cm_param parameters_with(const Data& data) {
           .rnr_retry_count = 7};
 }
 
-// How many messages each of the latest streams has received.
-class Receipts {
- public:
-  uint64_t add_stream() {
-    (*this)[streams_] = 0;
-    return streams_++;
-  }
-  bool has(uint64_t stream) const { return stream < streams_; }
-  uint64_t& operator[](uint64_t stream) { return counts_[stream % counts_.size()]; }
-
- private:
-  uint64_t streams_ = 0;
-  std::array<uint64_t, 4096> counts_;
-};
-
 class RcServer {
  public:
-  RcServer(const Node& node, uint16_t port, Receipts& received)
+  RcServer(const Node& node, uint16_t port, Receipts& received, Pace pace)
       : node_(node),
         received_(received),
         channel_(cm_create_channel(node.device.get())),
-        listener_(make_id(channel_)) {
+        listener_(make_id(channel_, pace)) {
     const sockaddr_storage address = node.address(port);
     check(rdmadev_cm_bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address)));
     check(rdmadev_cm_listen(listener_.get(), 0));
@@ -128,11 +113,12 @@ class RcServer {
 
 class RcClient {
  public:
-  RcClient(const Node& node, const sockaddr_storage& server, uint64_t stream)
+  RcClient(const Node& node, const sockaddr_storage& server, uint64_t stream, Pace pace)
       : stream_(stream),
+        pace_(pace),
         end_(node, stream),
         channel_(cm_create_channel(node.device.get())),
-        id_(make_id(channel_)) {
+        id_(make_id(channel_, pace)) {
     check(rdmadev_cm_resolve(id_.get(), reinterpret_cast<const sockaddr*>(&server), 500));
   }
 
@@ -140,10 +126,11 @@ class RcClient {
     for (rdmadev_cm_event event; rdmadev_cm_get_event(channel_.get(), &event) == 0;) {
       take(event);
     }
+    has_ended_ = has_ended_ || (!offer_ && Clock::now() - began_ > pace_.patience);
     const unsigned succeeded = end_.poll(arrived);
     if (offer_ && wants_more() && Clock::now() >= next_burst_) {
       end_.post_burst(*offer_);
-      next_burst_ = Clock::now() + up_to(10ms);
+      next_burst_ = Clock::now() + pace_.up_to(10ms);
     }
     return succeeded;
   }
@@ -170,41 +157,43 @@ class RcClient {
   }
 
   uint64_t stream_;
+  Pace pace_;
   RcSender end_;
   v0::CmChannel channel_;
   v0::CmId id_;
   std::optional<RcReceiver::Offer> offer_;
   uint64_t requests_ = 1 + below(100);
+  Time began_ = Clock::now();
   Time next_burst_;
   bool has_ended_ = false;
 };
 
 class RcTraffic final : public Workload {
  public:
-  RcTraffic(const Node& from, const Node& to, uint16_t port) : from_(from), to_(to), port_(port) {
+  RcTraffic(const Node& from, const Node& to, uint16_t port, Receipts& received, Pace pace)
+      : from_(from), to_(to), port_(port), received_(received), pace_(pace) {
     name = fmt::format("RC from {} to {}", from.spec, to.spec);
   }
 
   void step() override {
-    server_->step();
+    if (server_) {
+      server_->step();
+    }
     if (client_) {
-      successes += client_->step([this] {
-        server_->poll();
-        return received_[client_->stream()];
-      });
+      successes += client_->step([this] { return arrived(); });
       if (client_->is_finished()) {
         failures += client_->has_failed();
         client_.reset();
-        next_connection_ = Clock::now() + up_to(20ms);
+        next_connection_ = Clock::now() + pace_.up_to(20ms);
       }
-    } else if (Clock::now() >= next_connection_) {
-      client_.emplace(from_, to_.address(port_), received_.add_stream());
+    } else if (from_.device && Clock::now() >= next_connection_) {
+      client_.emplace(from_, to_.address(port_), received_.add_stream(), pace_);
     }
   }
 
   void attach(const Node& node) override {
     if (&node == &to_) {
-      server_.emplace(node, port_, received_);
+      server_.emplace(node, port_, received_, pace_);
     }
   }
 
@@ -218,10 +207,20 @@ class RcTraffic final : public Workload {
   }
 
  private:
+  // A server in another process may not have polled yet. It still finds any gap in its messages.
+  uint64_t arrived() {
+    if (!server_) {
+      return UINT64_MAX;
+    }
+    server_->poll();
+    return received_[client_->stream()];
+  }
+
   const Node& from_;
   const Node& to_;
   uint16_t port_;
-  Receipts received_;
+  Receipts& received_;
+  Pace pace_;
   std::optional<RcServer> server_;
   std::optional<RcClient> client_;
   Time next_connection_;
@@ -229,8 +228,9 @@ class RcTraffic final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_rc_traffic(const Node& from, const Node& to, uint16_t port) {
-  return std::make_unique<RcTraffic>(from, to, port);
+std::unique_ptr<Workload> make_rc_traffic(const Node& from, const Node& to, uint16_t port,
+                                          Receipts& received, Pace pace) {
+  return std::make_unique<RcTraffic>(from, to, port, received, pace);
 }
 
 }  // namespace rdmadev::sim

@@ -34,7 +34,8 @@ class Scenario {
       nodes_.emplace_back(nodes_.size(), spec, ipv6);
     }
     for (unsigned port = 0; port < node_count; ++port) {
-      workloads_.push_back(make_rc_traffic(nodes_[port], nodes_[(port + 1) % node_count], 7000));
+      workloads_.push_back(
+          make_rc_traffic(nodes_[port], nodes_[(port + 1) % node_count], 7000, receipts_[port]));
     }
     for (unsigned port = 0; port < pairs; ++port) {
       const auto node = [&](unsigned after) -> Node& {
@@ -113,12 +114,9 @@ class Scenario {
       return;
     }
     next_turn_ = Clock::now() + up_to(60ms);
-    const auto rate = [] { return std::array{0.0, 0.0, 0.01, 0.05, 0.25}[below(5)]; };
     const unsigned victim = below(node_count);
     if (const uint64_t lot = below(10); lot < 7) {
-      const emu::Faults faults{
-          rate(), rate(), rate(), rate() / 2, below(UINT32_MAX), happens(0.5) ? up_to(300us) : 0s};
-      fabric_.set_faults(happens(0.25) ? emu::Faults{} : faults);
+      fabric_.set_any_faults();
     } else if (lot < 9) {
       fabric_.cut_off(victim, Clock::now() + up_to(100ms));
     } else if (may_restart && std::ranges::none_of(workloads_, [&](const auto& one) {
@@ -140,6 +138,7 @@ class Scenario {
   Tally& tally_;
   Fabric fabric_{node_count};
   std::deque<Node> nodes_;
+  std::array<Receipts, node_count> receipts_;
   std::vector<std::unique_ptr<Workload>> workloads_;
   Duration stride_ = 20us;
   Time next_turn_;

@@ -50,8 +50,12 @@ bool holds(std::span<const std::byte> bytes, uint64_t name) {
 }
 
 void report_violation(std::string_view text) {
-  fmt::print(stderr, "FAILED at {:.6f} s: {}\nReplay it with: scripts/soak --seed {}\n",
-             std::chrono::duration<double>(world_time - dawn).count(), text, world_seed);
+  if (Clock::now() == world_time) {
+    fmt::print(stderr, "FAILED at {:.6f} s: {}\nReplay it with: scripts/soak --seed {}\n",
+               std::chrono::duration<double>(world_time - dawn).count(), text, world_seed);
+  } else {
+    fmt::print(stderr, "FAILED: {}\n", text);
+  }
   _exit(1);
 }
 

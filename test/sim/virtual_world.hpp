@@ -30,7 +30,7 @@ inline Duration up_to(Duration longest) { return Duration{below(longest.count())
 void fill(std::span<std::byte> bytes, uint64_t name);
 bool holds(std::span<const std::byte> bytes, uint64_t name);
 
-// Prints the seed that replays it, and ends the program.
+// Ends the program. In virtual time, it first prints the seed that replays it.
 [[noreturn]] void report_violation(std::string_view text);
 
 template <class... Arguments>
