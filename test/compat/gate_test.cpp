@@ -10,6 +10,7 @@ namespace compat {
 // What the gate asks of the rest of the library.
 static unsigned forks = 0;
 unsigned fork_count() { return forks; }
+void explain(const char* /*line*/) {}
 const rdmadev_info& device_info() {
   static const rdmadev_info card{.doorbell = RDMADEV_DOORBELL_MMIO};
   return card;

@@ -283,6 +283,24 @@ TEST_F(Verbs, ABatchIsPostedWholeOrNotAtAllAndCopiesInlineData) {
   EXPECT_EQ(std::vector(&memory[half], &memory[half + 3]), (std::vector<uint8_t>{90, 11, 0}));
 }
 
+TEST_F(Verbs, AListInsideTheThreadsOwnBatchIsRefusedAndTheBatchGoesOn) {
+  ibv_qp_ex* const qp = made(ibv_qp_to_qp_ex(a));
+  // By the second round the gate favours this thread.
+  for (uint64_t round = 0; round < 2; ++round) {
+    ibv_wr_start(qp);
+    qp->wr_id = round;
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    ibv_wr_rdma_write(qp, mr->rkey, address(half));
+    ibv_wr_set_sge(qp, mr->lkey, address(0), 1);
+    ibv_send_wr request{.wr_id = 99, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr* bad = nullptr;
+    EXPECT_EQ(ibv_post_send(a, &request, &bad), EDEADLK);
+    EXPECT_EQ(bad, &request);
+    done(ibv_wr_complete(qp));
+    EXPECT_EQ(next_completion(cq_a).wr_id, round);
+  }
+}
+
 TEST_F(Verbs, ADatagramCanBeAnsweredFromItsCompletion) {
   constexpr uint32_t qkey = 0x1234;
   ibv_qp_init_attr init{

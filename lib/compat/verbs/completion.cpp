@@ -9,13 +9,18 @@ namespace compat {
 namespace {
 
 // Runs a poll with all the guards. `poll` gives a count, and so does this, or a negative errno.
-int guard_poll(Cq& cq, const std::atomic<bool>& blocker, const auto& poll) {
+int guard_poll(Cq& cq, const Section& blocker, const auto& poll) {
   constexpr unsigned empty_polls_per_yield = 64;
   int count = 0;
   bool in_vain = false;
   const int error = through(cq.gate, blocker, [&] {
     if (--cq.native->polls_until_progress < 0) {
       cq.native->device.progress_and_poll(*cq.native, nullptr, 0);
+      // A card needs no steps, and the progress thread also looks at its events.
+      constexpr int polls_between_looks_at_card = 1024;
+      if (cq.emulators_thread == nullptr) {
+        cq.native->polls_until_progress = polls_between_looks_at_card;
+      }
     }
     count = poll();
     // A step of an emulated card can use up several batches of receives. Were each poll to step it,
@@ -49,9 +54,7 @@ Result read_field(ibv_cq_ex* cq) {
 }
 
 void add_reader_calls(ibv_cq_ex& cq) {
-  cq.end_poll = [](ibv_cq_ex* handle) {
-    self(handle).has_reader.store(false, std::memory_order_release);
-  };
+  cq.end_poll = [](ibv_cq_ex* handle) { self(handle).reading.close(); };
   cq.read_opcode = read_field<ibv_wc_opcode, &ibv_wc::opcode>;
   cq.read_vendor_err = read_field<uint32_t, &ibv_wc::vendor_err>;
   cq.read_byte_len = read_field<uint32_t, &ibv_wc::byte_len>;
@@ -146,19 +149,24 @@ int poll_translated(ibv_cq* cq, int wanted, ibv_wc* out) {
 }
 
 int poll_guarded(ibv_cq* cq, int wanted, ibv_wc* out, int (*poll)(ibv_cq*, int, ibv_wc*)) {
-  return guard_poll(self(cq), never_set, [&] { return poll(cq, wanted, out); });
+  return guard_poll(self(cq), never_open, [&] { return poll(cq, wanted, out); });
 }
 
-int read_guarded(Cq& cq, const ibv_poll_cq_attr* first) {
-  if (first != nullptr && first->comp_mask != 0 && !cq.gate.is_inherited()) {
-    call_on(cq.classic(), "ibv_start_poll").say("comp_mask must be 0");
-    return EINVAL;
+int refuse_attribute(ibv_cq_ex* handle) {
+  if (self(handle).gate.is_inherited()) {
+    return ENODEV;
   }
-  const int count = guard_poll(cq, first != nullptr ? cq.has_reader : never_set, [&] {
+  call_on(self(handle).classic(), "ibv_start_poll").say("comp_mask must be 0");
+  return EINVAL;
+}
+
+int read_guarded(ibv_cq_ex* handle, bool is_first) {
+  Cq& cq = self(handle);
+  const int count = guard_poll(cq, is_first ? cq.reading : never_open, [&] {
     if (cq.native->poll(cq.native, &cq.current, 1) == 0) {
       return 0;
     }
-    show_current(cq, first != nullptr);
+    show_current(cq, is_first);
     if (cq.status != IBV_WC_SUCCESS) {
       explain_failure(cq.current);
     }

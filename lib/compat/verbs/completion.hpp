@@ -51,9 +51,8 @@ struct rdmadev::CompletionWriter<ibv_wc> {
     constexpr int opcode = offsetof(rdmadev_wc, opcode);
     store(&to, pick_bytes<0, 1, 2, 3, 4, 5, 6, 7, zero, zero, zero, zero, opcode, zero, zero, zero>(
                    head));
-    store(&to.vendor_err, std::array<Vector8, 2>{});
-    to.byte_len = byte_len;
-    to.qp_num = head[2];
+    store(&to.vendor_err, Vector32{0, byte_len, 0, head[2]});
+    store(&to.src_qp, Vector32{});
   }
 
   static void put_receive(ibv_wc& to, CompletionHalves halves) {
@@ -79,30 +78,33 @@ namespace compat {
 [[gnu::noinline]] int poll_translated(ibv_cq* cq, int wanted, ibv_wc* out);
 
 // These are for a thread that the gate does not favour, and for the polls at which the device gets
-// its turn. `first` is ibv_start_poll()'s argument, and null for ibv_next_poll().
+// its turn.
 [[gnu::noinline]] int poll_guarded(ibv_cq* cq, int wanted, ibv_wc* out,
                                    int (*poll)(ibv_cq*, int, ibv_wc*));
-[[gnu::noinline]] int read_guarded(Cq& cq, const ibv_poll_cq_attr* first);
+[[gnu::noinline]] int read_guarded(ibv_cq_ex* handle, bool is_first);
+[[gnu::cold, gnu::noinline]] int refuse_attribute(ibv_cq_ex* handle);
 
 inline void show_current(Cq& cq, bool is_first) {
   cq.wr_id = cq.current.wr_id;
   cq.status = static_cast<ibv_wc_status>(cq.current.status);
   if (is_first) {
-    cq.has_reader.store(true, std::memory_order_relaxed);
+    cq.reading.open();
   }
 }
 
-enum class Read : uint8_t { taken, empty, declined };
+using rdmadev::Read;
 
-// A Poller has poll(), as ibv_poll_cq(), and read(), which may take one completion.
+// A Poller has poll(), as ibv_poll_cq(), and read(), which may take a completion if that is all
+// that a poll for `wanted` would give.
 struct TranslatingPoller {
   static int poll(ibv_cq* cq, int wanted, ibv_wc* out) { return poll_translated(cq, wanted, out); }
-  static Read read(rdmadev_cq& cq, rdmadev_wc& completion) {
-    return cq.poll(&cq, &completion, 1) != 0 ? Read::taken : Read::empty;
+  static Read read(rdmadev_cq& /*cq*/, ibv_wc* /*out*/, int /*wanted*/) { return Read::declined; }
+  static Read read(rdmadev_cq& cq, rdmadev_wc* out, int /*wanted*/) {
+    return cq.poll(&cq, out, 1) != 0 ? Read::taken : Read::empty;
   }
 };
 
-// The driver's CQ has has_entry(), poll_waiting() and poll_one().
+// The driver's CQ is a PolledQueue.
 template <class Native>
 struct DirectPoller {
   static int poll(ibv_cq* handle, int wanted, ibv_wc* out) {
@@ -111,37 +113,39 @@ struct DirectPoller {
         static_cast<unsigned>(wanted) > UINT16_MAX) [[unlikely]] {
       return poll_translated(handle, wanted, out);
     }
-    return cq.has_entry() ? take(cq, out, wanted) : 0;
+    return cq.has_entry() ? cq.poll_runs(out, wanted) : 0;
   }
 
-  static Read read(rdmadev_cq& handle, rdmadev_wc& completion) {
+  static Read read(rdmadev_cq& handle, auto* out, int wanted) {
     auto& cq = static_cast<Native&>(handle);
     if (cq.expects_software_completions.load(std::memory_order_acquire)) [[unlikely]] {
       return Read::declined;
     }
-    return !cq.has_entry() ? Read::empty : cq.poll_one(completion) ? Read::taken : Read::declined;
-  }
-
- private:
-  [[gnu::noinline, gnu::flatten]] static int take(Native& cq, ibv_wc* out, uint16_t wanted) {
-    return cq.poll_waiting(out, wanted);
+    return cq.poll_alone(out, wanted);
   }
 };
 
 template <class Poller>
+[[gnu::noinline]] int poll_and_leave(ibv_cq* handle, int wanted, ibv_wc* out, ThreadSlot& slot) {
+  const int count = Poller::poll(handle, wanted, out);
+  slot.leave();
+  return count;
+}
+
+template <class Poller>
 [[gnu::flatten]] int enter_and_poll(ibv_cq* handle, int wanted, ibv_wc* out) {
-  const Cq& cq = self(handle);
-  if (ThreadSlot& slot = cq.gate.slot(); slot.enter()) [[likely]] {
-    if (--cq.native->polls_until_progress >= 0) [[likely]] {
-      const int count = Poller::poll(handle, wanted, out);
+  if (ThreadSlot& slot = self(handle).gate.slot(); slot.enter()) [[likely]] {
+    if (rdmadev_cq& cq = *self(handle).native; --cq.polls_until_progress >= 0) [[likely]] {
+      const Read result = Poller::read(cq, out, wanted);
+      if (result == Read::declined) {
+        return poll_and_leave<Poller>(handle, wanted, out, slot);
+      }
       slot.leave();
-      return count;
+      return result == Read::taken ? 1 : 0;
     }
     slot.leave();
   }
-  return poll_guarded(handle, wanted, out, [](ibv_cq* queue, int most, ibv_wc* to) {
-    return Poller::poll(queue, most, to);
-  });
+  return poll_guarded(handle, wanted, out, Poller::poll);
 }
 
 // ibv_start_poll() and, without the attribute, ibv_next_poll().
@@ -149,12 +153,15 @@ template <class Poller, class... Attribute>
 [[gnu::flatten]] int enter_and_read(ibv_cq_ex* handle, Attribute... attribute) {
   constexpr bool is_first = sizeof...(attribute) != 0;
   const ibv_poll_cq_attr* const first{attribute...};
+  if (is_first && first->comp_mask != 0) [[unlikely]] {
+    return refuse_attribute(handle);
+  }
   Cq& cq = self(handle);
   if (ThreadSlot& slot = cq.gate.slot(); slot.enter()) [[likely]] {
+    rdmadev_cq& native = *cq.native;
     const bool may_read =
-        !is_first || (first->comp_mask == 0 && !cq.has_reader.load(std::memory_order_acquire) &&
-                      --cq.native->polls_until_progress >= 0);
-    const Read result = may_read ? Poller::read(*cq.native, cq.current) : Read::declined;
+        !is_first || (!cq.reading.is_open() && --native.polls_until_progress >= 0);
+    const Read result = may_read ? Poller::read(native, &cq.current, 1) : Read::declined;
     if (result == Read::taken) [[likely]] {
       show_current(cq, is_first);
       slot.leave();
@@ -165,7 +172,7 @@ template <class Poller, class... Attribute>
       return ENOENT;
     }
   }
-  return read_guarded(cq, first);
+  return read_guarded(handle, is_first);
 }
 
 template <class Poller>

@@ -111,19 +111,38 @@ class Gate {
   std::shared_ptr<Node> first_ = std::make_shared<Node>();
 };
 
-inline const std::atomic<bool> never_set = false;
+// A series of calls that one thread at a time may make, such as a batch of ibv_wr_*(). It is opened
+// inside a gate, which is not held for that long.
+class Section {
+ public:
+  bool is_open() const { return opener_.load(std::memory_order_acquire) != nullptr; }
+  bool is_callers() const {
+    return opener_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+  }
+  void open() { opener_.store(__builtin_thread_pointer(), std::memory_order_relaxed); }
+  void close() { opener_.store(nullptr, std::memory_order_release); }
 
-// Runs a post or a poll for a thread that is not favoured, once `blocker` is clear. It throws
+ private:
+  std::atomic<const void*> opener_ = nullptr;
+};
+
+inline const Section never_open;
+
+// Runs a post or a poll for a thread that is not favoured, once `blocker` is closed. It throws
 // nothing, and the body gives 0 or errno.
 template <class Body>
-int through(const Gate& gate, const std::atomic<bool>& blocker, const Body& body) {
+int through(const Gate& gate, const Section& blocker, const Body& body) {
   if (gate.is_inherited()) [[unlikely]] {
     return ENODEV;
   }
   const Uncancellable scope;
   const HiddenAccesses hidden;
+  if (blocker.is_callers()) [[unlikely]] {
+    narrate("this thread has yet to end the batch or the poll that it has started on that queue");
+    return EDEADLK;
+  }
   for (;; std::this_thread::yield()) {
-    if (const auto lock = gate.enter_for_work(); !blocker.load(std::memory_order_acquire)) {
+    if (const auto lock = gate.enter_for_work(); !blocker.is_open()) {
       return body();
     }
   }
@@ -131,7 +150,7 @@ int through(const Gate& gate, const std::atomic<bool>& blocker, const Body& body
 
 template <class Body>
 int through(const Gate& gate, const Body& body) {
-  return through(gate, never_set, body);
+  return through(gate, never_open, body);
 }
 
 // Why the device took fewer requests than it was given.

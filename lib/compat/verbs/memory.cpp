@@ -100,18 +100,6 @@ void Pd::release() {
 void Mr::release() { check(rdmadev_dereg_mr(native)); }
 void Mw::release() { check(rdmadev_dealloc_mw(native)); }
 
-void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
-               const ibv_mw_bind_info& info) {
-  constexpr uint32_t low_byte = 0xff;
-  request.new_rkey = (rdmadev_mw_rkey(self(window).native) & ~low_byte) | (key & low_byte);
-  request.wr.bind = {.mw = self(window).native,
-                     .mr = native_of(info.mr),
-                     .addr = info.addr,
-                     .length = info.length,
-                     .access = info.mw_access_flags & ~(IBV_ACCESS_LOCAL_WRITE | optional_access)};
-  request.wr.bind.old_rkey = (request.new_rkey & ~low_byte) | (window->rkey & low_byte);
-}
-
 void add_memory_calls(verbs_context& table) {
   table.context.ops.alloc_mw = [](ibv_pd* pd, ibv_mw_type type) {
     return result_or_null([&] { return make_window(pd, type); }, {"ibv_alloc_mw"});

@@ -11,6 +11,7 @@
 
 #include "lib/compat/verbs/gate.hpp"
 #include "lib/compat/verbs/resource.hpp"
+#include "lib/rdmadev/objects.hpp"
 
 namespace compat {
 
@@ -81,9 +82,7 @@ struct Cq final : Resource, ibv_cq_ex {
   Progress* emulators_thread = nullptr;  // null on a card
   unsigned empty_polls = 0;
   int (*poll)(ibv_cq*, int, ibv_wc*) = nullptr;
-  // From ibv_start_poll() to ibv_end_poll(). It is set inside the gate, which is not held for that
-  // long, since programs post in between.
-  std::atomic<bool> has_reader = false;
+  Section reading;  // from ibv_start_poll() to ibv_end_poll(), between which programs post
   rdmadev_wc current{};
 };
 
@@ -99,21 +98,21 @@ struct Srq final : Resource, ibv_srq {
 // What lies between ibv_wr_start() and ibv_wr_complete().
 struct Batch {
   // What the newest request still takes.
-  enum Wants : uint8_t { nothing, any_data, elements, atomic_result };
+  enum Wants : uint8_t { nothing, atomic_result, elements, any_data };
 
-  // It is set inside the gate, and keeps other threads from posting sends.
-  std::atomic<bool> is_open = false;
+  Section section;  // it keeps other threads from posting sends
   int error = 0;
-  uint32_t room = 0;  // how many more requests are sure to fit
+  int32_t room = 0;  // how many more requests are sure to fit, if it is positive
   Wants wants = nothing;
   bool lacks_address = false;
 
   // For DirectBuilder: the newest WQE, in the driver's own terms.
   size_t data_offset = 0;
-  alignas(16) std::array<std::byte, 32> wqe{};
+  alignas(8) std::array<std::byte, 16> wqe{};
 
   // For CopyingBuilder. Each request has its own part of the last two.
   uint32_t longest_message = 0;
+  bool needs_vetting = false;  // a request may be one that the driver refuses
   rdmadev_send_wr* newest = nullptr;
   std::unique_ptr<rdmadev_send_wr[]> requests;
   std::unique_ptr<rdmadev_sge[]> element_copies;
@@ -259,9 +258,21 @@ inline ibv_mtu mtu_code(uint32_t bytes) {
   return static_cast<ibv_mtu>(bytes == 0 ? 0 : std::bit_width(bytes / 256));
 }
 rdmadev_path path_to(const ibv_ah_attr& address);
+
 // Makes the request a bind. Of `key` only the low byte counts.
-void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
-               const ibv_mw_bind_info& info);
+inline void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
+                      const ibv_mw_bind_info& info) {
+  constexpr uint32_t low_byte = 0xff;
+  constexpr uint32_t ignored = IBV_ACCESS_LOCAL_WRITE | uint32_t{IBV_ACCESS_OPTIONAL_RANGE};
+  const uint32_t index = self(window).native->key.value & ~low_byte;
+  request.new_rkey = index | (key & low_byte);
+  request.wr.bind = {.mw = self(window).native,
+                     .mr = native_of(info.mr),
+                     .addr = info.addr,
+                     .length = info.length,
+                     .access = info.mw_access_flags & ~ignored,
+                     .old_rkey = index | (window->rkey & low_byte)};
+}
 
 inline constexpr uint32_t qp_number_mask = 0xffffff;
 

@@ -114,21 +114,18 @@ int translate_send(const Qp& qp, const ibv_send_wr& in, rdmadev_send_wr& out, rd
   if (in.opcode > IBV_WR_SEND_WITH_INV) [[unlikely]] {
     return EINVAL;
   }
-  // Like libmlx5, this overlooks unknown flags and IBV_SEND_IP_CSUM.
+  if (changes_key(in)) {
+    translate_key_change(in, out);
+    return 0;
+  }
   out = {.opcode = static_cast<uint8_t>(in.opcode),
-         .send_flags = static_cast<uint8_t>(in.send_flags % IBV_SEND_IP_CSUM),
+         .send_flags = native_flags(in),
          .remote_srqn = type == IBV_QPT_XRC_SEND ? in.qp_type.xrc.remote_srqn : 0};
   // Programs set the flag on whatever is short, and providers overlook it where it means nothing.
   if (in.opcode >= IBV_WR_RDMA_READ && in.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD) {
     out.send_flags &= ~RDMADEV_SEND_INLINE;
   }
-  if (in.opcode == IBV_WR_BIND_MW) [[unlikely]] {
-    out.wr_id = in.wr_id;
-    fill_bind(out, in.bind_mw.mw, in.bind_mw.rkey, in.bind_mw.bind_info);
-    return 0;
-  }
-  const bool invalidates = in.opcode == IBV_WR_LOCAL_INV || in.opcode == IBV_WR_SEND_WITH_INV;
-  out.imm_data = invalidates ? in.invalidate_rkey : be32toh(in.imm_data);
+  out.imm_data = in.opcode == IBV_WR_SEND_WITH_INV ? in.invalidate_rkey : be32toh(in.imm_data);
   const int error = translate_elements(in, out);
   if (type == IBV_QPT_UD) {
     out.wr.ud = {native_of(in.wr.ud.ah), in.wr.ud.remote_qpn & qp_number_mask,
@@ -180,7 +177,7 @@ int post_guarded(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad,
                  int (*post)(ibv_qp*, ibv_send_wr*, ibv_send_wr**)) {
   Qp& qp = self(handle);
   ibv_send_wr* refused = list;
-  const int error = through(qp.gate, qp.batch.is_open, [&] {
+  const int error = through(qp.gate, qp.batch.section, [&] {
     const int result = post(handle, list, &refused);
     for (ibv_send_wr* posted = list; qp.is_watched && posted != (result != 0 ? refused : nullptr);
          posted = posted->next) {

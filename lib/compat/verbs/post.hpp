@@ -10,6 +10,28 @@
 
 namespace compat {
 
+// Like libmlx5, this overlooks unknown flags and IBV_SEND_IP_CSUM.
+inline uint8_t native_flags(const ibv_send_wr& request) {
+  return request.send_flags % IBV_SEND_IP_CSUM;
+}
+
+inline bool changes_key(const ibv_send_wr& request) {
+  return request.opcode == IBV_WR_LOCAL_INV || request.opcode == IBV_WR_BIND_MW;
+}
+
+// It sets only the fields that such a request has.
+inline void translate_key_change(const ibv_send_wr& in, rdmadev_send_wr& out) {
+  out.wr_id = in.wr_id;
+  out.num_sge = 0;
+  out.opcode = in.opcode;
+  out.send_flags = native_flags(in);
+  if (in.opcode == IBV_WR_BIND_MW) {
+    fill_bind(out, in.bind_mw.mw, in.bind_mw.rkey, in.bind_mw.bind_info);
+  } else {
+    out.invalidate_rkey = in.invalidate_rkey;
+  }
+}
+
 // Gives 0 or errno. An atomic's element may get a copy in `spare`.
 [[gnu::noinline]] int translate_send(const Qp& qp, const ibv_send_wr& in, rdmadev_send_wr& out,
                                      rdmadev_sge& spare);
@@ -54,6 +76,10 @@ class VerbsSendView {
 
   bool as_native(const auto& function) const {
     rdmadev_send_wr native;
+    if (changes_key(request_)) {
+      translate_key_change(request_, native);
+      return function(native);
+    }
     rdmadev_sge spare;
     return translate_send(qp_, request_, native, spare) == 0 && function(native);
   }
@@ -75,11 +101,10 @@ struct RequestList {
     next = next->next;
     --left;
   }
-  void stop_after(uint32_t count) { left = count; }
 
   Request* next;
+  size_t left;
   const Qp* qp = nullptr;
-  size_t left = SIZE_MAX;
 };
 
 template <class Request>
@@ -102,24 +127,33 @@ template <class Handle, class Request>
   return error != 0 ? failed_at(refused, bad, error) : 0;
 }
 
+template <class Poster, class Handle, class Request>
+[[gnu::noinline, gnu::flatten]] int post_and_leave(Handle* queue, Request* list, Request** bad,
+                                                   ThreadSlot& slot) {
+  const int result = Poster::post(queue, list, bad);
+  slot.leave();
+  return result;
+}
+
 // What a program's call reaches. A Poster has post_alone(), which may decline and then does
 // nothing, and post(), which takes any list.
 template <class Poster, class Handle, class Request>
 [[gnu::flatten]] int enter_and_post(Handle* queue, Request* list, Request** bad) {
-  if (ThreadSlot& slot = self(queue).gate.slot(); slot.enter()) [[likely]] {
-    if constexpr (std::is_same_v<Request, ibv_send_wr>) {
-      if (self(queue).batch.is_open.load(std::memory_order_acquire)) [[unlikely]] {
-        slot.leave();
-        return post_guarded(queue, list, bad, Poster::post);
-      }
-    }
-    const bool is_done =
-        list != nullptr && list->next == nullptr && Poster::post_alone(self(queue), *list);
-    const int result = is_done ? 0 : Poster::post(queue, list, bad);
-    slot.leave();
-    return result;
+  ThreadSlot& slot = self(queue).gate.slot();
+  if (!slot.enter()) [[unlikely]] {
+    return post_guarded(queue, list, bad, Poster::post);
   }
-  return post_guarded(queue, list, bad, Poster::post);
+  if constexpr (std::is_same_v<Request, ibv_send_wr>) {
+    if (self(queue).batch.section.is_open()) [[unlikely]] {
+      slot.leave();
+      return post_guarded(queue, list, bad, Poster::post);
+    }
+  }
+  if (list == nullptr || list->next != nullptr || !Poster::post_alone(self(queue), *list)) {
+    return post_and_leave<Poster>(queue, list, bad, slot);
+  }
+  slot.leave();
+  return 0;
 }
 
 template <class Handle, class Request>
@@ -144,10 +178,11 @@ struct SendPoster {
     return is_ready(qp) && rdmadev::post_alone<Sender>(driver, VerbsSendView{qp, request});
   }
 
-  [[gnu::noinline, gnu::flatten]] static int post(ibv_qp* handle, ibv_send_wr* list,
-                                                  ibv_send_wr** bad) {
+  [[gnu::flatten]] static int post(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
     if (const Qp& qp = self(handle); is_ready(qp)) [[likely]] {
-      list = rdmadev::post_requests<Sender>(native(qp), RequestList<ibv_send_wr>{list, &qp});
+      RequestList<ibv_send_wr> requests{list, native(qp).send.room(), &qp};
+      rdmadev::post_requests<Sender>(native(qp), requests);
+      list = requests.next;
     }
     return list == nullptr ? 0 : post_translated(handle, list, bad);
   }
@@ -166,10 +201,12 @@ struct ReceivePoster {
     return is_ready(owner) && ring_of(owner).post_alone(request);
   }
 
-  [[gnu::noinline, gnu::flatten]] static int post(Handle* handle, ibv_recv_wr* list,
-                                                  ibv_recv_wr** bad) {
+  [[gnu::flatten]] static int post(Handle* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
     if (is_ready(self(handle))) [[likely]] {
-      list = ring_of(self(handle)).post_all(RequestList<ibv_recv_wr>{list});
+      auto& ring = ring_of(self(handle));
+      RequestList<ibv_recv_wr> requests{list, ring.room()};
+      ring.post_all(requests);
+      list = requests.next;
     }
     return list == nullptr ? 0 : post_translated(handle, list, bad);
   }

@@ -3,44 +3,12 @@
 namespace compat {
 namespace {
 
-// A ConnectX-4's limit, which rdmadev does not report.
-constexpr uint64_t longest_window_in_batch = uint64_t{1} << 31;
-
-// Inline data takes an element too.
-size_t elements_per_request(const Qp& qp) { return std::max(qp.cap.max_send_sge, 1U); }
-
 Call completing(const Qp& qp) { return call_on(&qp.qp_base, "ibv_wr_complete"); }
-
-size_t newest_index(const Batch& batch) { return batch.newest - batch.requests.get(); }
-
-rdmadev_sge* give_elements(Qp& qp, size_t count) {
-  Batch& batch = qp.batch;
-  rdmadev_sge* const elements =
-      &batch.element_copies[newest_index(batch) * elements_per_request(qp)];
-  batch.newest->sg_list = elements;
-  batch.newest->num_sge = count;
-  return elements;
-}
-
-// What a driver could still refuse of a request, after it has posted those before it.
-void vet(Qp& qp, const rdmadev_send_wr& request) {
-  if (request.opcode == RDMADEV_WR_BIND_MW) [[unlikely]] {
-    if (request.wr.bind.length > longest_window_in_batch) {
-      spoil(qp, EOPNOTSUPP, "a window of more than 2 GiB must be bound in a batch of its own");
-    } else if (request.wr.bind.length != 0 && request.wr.bind.mr == nullptr) {
-      spoil(qp, EINVAL, "a bind has no region");
-    }
-  } else if (rdmadev::total_length(rdmadev::elements_of(request)) > qp.batch.longest_message)
-      [[unlikely]] {
-    spoil(qp, EINVAL, "a message is longer than the port's max_msg_sz");
-  } else if (qp.qp_base.qp_type == IBV_QPT_UD && request.wr.ud.ah == nullptr) [[unlikely]] {
-    spoil(qp, EINVAL, "a datagram has no address");
-  }
-}
 
 }  // namespace
 
-void spoil(Qp& qp, int error, const char* reason) {
+void spoil(ibv_qp_ex& handle, int error, const char* reason) {
+  Qp& qp = self(&handle);
   Batch& batch = qp.batch;
   if (batch.error == 0) {
     if (reason != nullptr && is_verbose()) {
@@ -56,9 +24,14 @@ void spoil(Qp& qp, int error, const char* reason) {
 
 void spoil_by_refusal(Qp& qp) { spoil(qp, -rdmadev_errno(), rdmadev_error()); }
 
-void refuse_data(Qp& qp) { spoil(qp, EINVAL, "only a transfer takes data, and only once"); }
+void refuse_inline_data(ibv_qp_ex& qp) {
+  spoil(qp, ENOMEM, "more inline data than the QP was created for");
+}
+
+void refuse_data(ibv_qp_ex& qp) { spoil(qp, EINVAL, "only a transfer takes data, and only once"); }
 
 bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
+  qp.batch.room = 0;
   through(qp.gate, [&] { return qp.batch.room = room_of(qp), 0; });
   if (qp.batch.room == 0) {
     spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
@@ -66,14 +39,16 @@ bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
   return qp.batch.room != 0;
 }
 
-void start_guarded(Qp& qp, void (*start)(Qp&)) {
+void start_guarded(ibv_qp_ex* handle, void (*start)(Qp&)) {
+  Qp& qp = self(handle);
   // A forked child must not write to its parent's queue.
-  if (const int error = through(qp.gate, qp.batch.is_open, [&] { return start(qp), 0; })) {
+  if (const int error = through(qp.gate, qp.batch.section, [&] { return start(qp), 0; })) {
     spoil(qp, error, nullptr);
   }
 }
 
-int complete_guarded(Qp& qp, int (*complete)(Qp&)) {
+int complete_guarded(ibv_qp_ex* handle, int (*complete)(Qp&)) {
+  Qp& qp = self(handle);
   return through(qp.gate, [&] {
     const unsigned flags = qp.wr_flags;
     const int error = complete(qp);
@@ -89,46 +64,34 @@ void CopyingBuilder::allocate(Qp& qp) {
   const size_t slots = qp.cap.max_send_wr + 1;
   Batch& batch = qp.batch;
   batch.longest_message = device_info().max_msg_sz;
-  batch.requests = std::make_unique_for_overwrite<rdmadev_send_wr[]>(slots);
-  batch.element_copies =
-      std::make_unique_for_overwrite<rdmadev_sge[]>(slots * elements_per_request(qp));
+  const size_t elements_each = std::max(qp.cap.max_send_sge, 1U);  // inline data takes one too
+  batch.requests = std::make_unique<rdmadev_send_wr[]>(slots);
+  batch.element_copies = std::make_unique_for_overwrite<rdmadev_sge[]>(slots * elements_each);
   batch.inline_data = std::make_unique_for_overwrite<std::byte[]>(slots * qp.cap.max_inline_data);
+  for (size_t index = 0; index < slots; ++index) {
+    batch.requests[index].sg_list = &batch.element_copies[index * elements_each];
+  }
   discard(qp);
 }
 
-void CopyingBuilder::set_elements(Qp& qp, std::span<const ibv_sge> elements) {
-  std::ranges::transform(elements, give_elements(qp, elements.size()),
-                         [](const ibv_sge& one) { return std::bit_cast<rdmadev_sge>(one); });
-}
-
-void CopyingBuilder::set_inline(Qp& qp, std::span<const ibv_data_buf> pieces) {
-  std::byte* const copy = &qp.batch.inline_data[newest_index(qp.batch) * qp.cap.max_inline_data];
-  uint32_t length = 0;
-  for (const ibv_data_buf& piece : pieces) {
-    if (piece.length > qp.cap.max_inline_data - length) [[unlikely]] {
-      return spoil(qp, ENOMEM, "more inline data than the QP was created for");
-    }
-    std::copy_n(static_cast<const std::byte*>(piece.addr), piece.length, copy + length);
-    length += piece.length;
-  }
-  qp.batch.newest->send_flags |= RDMADEV_SEND_INLINE;
-  *give_elements(qp, 1) = {.addr = reinterpret_cast<uintptr_t>(copy), .length = length};
-}
-
-int CopyingBuilder::post(Qp& qp) {
-  const std::span requests{&qp.batch.requests[1], newest_index(qp.batch)};
-  if (requests.size() > 1) {
-    std::ranges::for_each(requests, [&](const rdmadev_send_wr& request) { vet(qp, request); });
-    // A program that tries again after ENOMEM must not send anything twice.
-    if (requests.size() > qp.native->send_room()) {
-      spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
+void CopyingBuilder::vet(Qp& qp) {
+  const std::span requests{&qp.batch.requests[1], qp.batch.newest + 1};
+  for (const rdmadev_send_wr& request : requests) {
+    if (request.opcode == RDMADEV_WR_BIND_MW) {
+      if (request.wr.bind.length > longest_window) {
+        spoil(qp, EOPNOTSUPP, "a window of more than 2 GiB must be bound in a batch of its own");
+      } else if (request.wr.bind.length != 0 && request.wr.bind.mr == nullptr) {
+        spoil(qp, EINVAL, "a bind has no region");
+      }
+    } else if (rdmadev::total_length(rdmadev::elements_of(request)) > qp.batch.longest_message) {
+      spoil(qp, EINVAL, "a message is longer than the port's max_msg_sz");
+    } else if (is_datagram(qp) && request.wr.ud.ah == nullptr) {
+      spoil(qp, EINVAL, "a datagram has no address");
     }
   }
-  if (qp.batch.error == 0 &&
-      qp.native->post_send(qp.native, requests.data(), requests.size()) != requests.size()) {
-    spoil_by_refusal(qp);
+  if (requests.size() > qp.native->send_room()) {
+    spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
   }
-  return qp.batch.error;
 }
 
 }  // namespace compat

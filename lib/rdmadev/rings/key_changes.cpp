@@ -2,25 +2,14 @@
 
 namespace rdmadev {
 
-void KeyChanges::note(PostedKey& key, uint32_t value, uint16_t request) {
-  at(begun_++) = {&key, key.value, request};
-  key.value = value;
-  ++key.in_flight;
-}
-
 void KeyChanges::retire(uint16_t tail, uint16_t head, bool last_failed) {
-  const uint16_t in_flight = head - tail;
-  for (; !empty(); ++ended_) {
-    const Change& change = at(ended_);
-    const auto age = static_cast<uint16_t>(head - change.request);
-    if (age <= in_flight) {
-      return;
-    }
-    if (last_failed && age == in_flight + 1 && !change.undone) {
+  if (last_failed) {
+    retire_successes(tail - 1, head);
+    if (!empty() && is_done(at(ended_), tail, head) && !at(ended_).undone) {
       undo_all();
     }
-    --change.key->in_flight;
   }
+  retire_successes(tail, head);
 }
 
 // After a failure every later request is flushed, so all that are left are undone, newest first.

@@ -4,7 +4,7 @@
 // kind. What they share is looked up once. A driver's CQ derives from PolledQueue, and supplies:
 //
 //   complete_run(run)               takes a run. If its first entry is rare, it takes nothing and
-//                                   returns false.
+//                                   returns false. It makes no call.
 //   complete_rare(cqe, completion)  takes what complete_run() has declined, and returns a Yield
 //   publish_consumed()              tells the device how far the ring has been read
 //
@@ -76,11 +76,8 @@ struct Run {
 
   // Moves on, and says whether the run goes on.
   bool advance() {
-    if (++next == end || alone) {
-      return false;
-    }
     cqe = reinterpret_cast<const Entry*>(reinterpret_cast<const std::byte*>(cqe) + stride);
-    return likeness.fits(*cqe);
+    return ++next != end && !alone && likeness.fits(*cqe);
   }
 
   const Entry* cqe;
@@ -108,42 +105,57 @@ class PolledQueue : public rdmadev_cq {
            any_to_flush<Qp>(*this);
   }
 
-  bool has_entry() const {
-    const uint8_t owner = read_owner_byte(Ring::owner_byte(*next_entry_));
-    // The rest of the entry must not be read before its owner.
-    rte_io_rmb();
-    return ((owner ^ next_owner_) & Ring::owner_bit) == 0;
-  }
+  bool has_entry() const { return is_written(*next_entry_); }
 
-  // It needs has_entry(). A lone entry is the usual case where latency matters.
+  // A lone entry is the usual case where latency matters, and needs no loop. This takes the next
+  // entry if it is no rare one, and is all that a poll for `count` would give.
   template <class Completion>
-  uint16_t poll_waiting(Completion* completions, uint16_t count) {
-    const bool is_alone =
-        count == 1 || (count != 0 && owned_entry(ring_, consumed_ + 1) == nullptr);
-    return is_alone && poll_one(*completions) ? 1 : poll_runs(completions, count);
-  }
-
-  // It needs has_entry(), and takes nothing that is rare.
-  template <class Completion>
-  bool poll_one(Completion& completion) {
-    Run<Ring, Completion, true> run{next_entry_, 0, &completion, nullptr};
-    if (!self().complete_run(run)) [[unlikely]] {
-      return false;
+  Read poll_alone(Completion* completion, int count) {
+    const Entry* const first = next_entry_;
+    if (!is_written(*first)) {
+      return Read::empty;
     }
-    consume(1);
-    return true;
+    return is_only_one(first, count) && poll_one(first, *completion) ? Read::taken : Read::declined;
+  }
+
+  // It needs has_entry(), and takes entries of any kind.
+  template <class Completion>
+  [[gnu::noinline, gnu::flatten]] uint16_t poll_runs(Completion* completions, uint16_t count) {
+    const uint32_t before_wrap = ring_.size() - (consumed_ & (ring_.size() - 1));
+    Completion* const end = completions + std::min<uint32_t>(count, before_wrap);
+    Completion* next = completions;
+    const Entry* cqe = next_entry_;
+    for (bool goes_on = count != 0; goes_on;) {
+      Run<Ring, Completion, false> run{cqe, ring_.stride(), next, end};
+      if (!self().complete_run(run)) [[unlikely]] {
+        break;
+      }
+      cqe = run.cqe;
+      next = run.next;
+      goes_on = next != end && is_written(*cqe);
+    }
+    const uint16_t taken = next - completions;
+    consume(taken, cqe);
+    return taken == count || !has_entry() ? taken : poll_rest(completions, count, taken);
   }
 
  protected:
-  // Also after the ring has been replaced.
+  // Also after the ring has been replaced. The device has yet to be told.
   void read_from(uint32_t counter) {
     consumed_ = counter;
     next_entry_ = &ring_.at(counter);
+    ring_end_ = after(&ring_.at(ring_.size() - 1));
     next_owner_ = ring_.owner_at(counter);
   }
 
-  void consume(uint32_t count) {
-    read_from(consumed_ + count);
+  // The entries lie on one lap, and `following` comes after them.
+  void consume(uint32_t count, const Entry* following) {
+    next_entry_ = following;
+    if (following == ring_end_) [[unlikely]] {
+      next_entry_ = &ring_.at(0);
+      next_owner_ ^= Ring::owner_bit;
+    }
+    consumed_ += count;
     self().publish_consumed();
   }
 
@@ -163,7 +175,7 @@ class PolledQueue : public rdmadev_cq {
   size_t waiting() const { return backlog_.size() + count_written(ring_, consumed_); }
 
   Ring ring_;
-  uint32_t consumed_ = 0;  // only read_from() changes it
+  uint32_t consumed_ = 0;  // only read_from() and consume() change it
 
  private:
   friend Cq;
@@ -175,39 +187,68 @@ class PolledQueue : public rdmadev_cq {
 
   Cq& self() { return static_cast<Cq&>(*this); }
 
-  static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions, uint16_t count) {
-    auto& cq = static_cast<PolledQueue&>(*handle);
-    return cq.has_entry() ? cq.poll_native(completions, count) : 0;
+  const Entry* after(const Entry* entry) const {
+    return reinterpret_cast<const Entry*>(reinterpret_cast<const std::byte*>(entry) +
+                                          ring_.stride());
   }
 
-  // Apart, so that an empty poll pays for none of its registers.
-  [[gnu::noinline, gnu::flatten]] uint16_t poll_native(rdmadev_wc* completions, uint16_t count) {
-    return poll_waiting(completions, count);
+  // For an entry on the present lap.
+  bool is_written(const Entry& entry) const {
+    const uint8_t owner = read_owner_byte(Ring::owner_byte(entry)) ^ next_owner_;
+    // The rest of the entry must not be read before its owner.
+    rte_io_rmb();
+    return (owner & Ring::owner_bit) == 0;
+  }
+
+  bool is_only_one(const Entry* first, int count) const {
+    if (count == 1) {
+      return true;
+    }
+    const Entry* const second = after(first);
+    return second != ring_end_ && !is_written(*second) && count > 0;
   }
 
   template <class Completion>
-  [[gnu::noinline, gnu::flatten]] uint16_t poll_runs(Completion* completions, uint16_t count) {
-    Completion* next = completions;
-    Completion* const end = completions + count;
-    while (next != end && has_entry()) {
-      Run<Ring, Completion, false> run{next_entry_, ring_.stride(), next, end};
-      run.shorten_to(ring_.size() - (consumed_ & (ring_.size() - 1)));
-      if (self().complete_run(run)) [[likely]] {
-        consume(run.next - std::exchange(next, run.next));
+  bool poll_one(const Entry* entry, Completion& completion) {
+    Run<Ring, Completion, true> run{entry, ring_.stride(), &completion, nullptr};
+    if (!self().complete_run(run)) [[unlikely]] {
+      return false;
+    }
+    consume(1, run.cqe);
+    return true;
+  }
+
+  [[gnu::flatten]] static uint16_t poll_running(rdmadev_cq* handle, rdmadev_wc* completions,
+                                                uint16_t count) {
+    auto& cq = static_cast<PolledQueue&>(*handle);
+    const Read result = cq.poll_alone(completions, count);
+    return result != Read::declined ? to_underlying(result) : cq.poll_runs(completions, count);
+  }
+
+  // Goes on from a rare entry, or from the ring's start.
+  template <class Completion>
+  [[gnu::noinline, gnu::flatten]] uint16_t poll_rest(Completion* completions, uint16_t count,
+                                                     uint16_t taken) {
+    while (taken != count && has_entry()) {
+      if (poll_one(next_entry_, completions[taken])) {
+        ++taken;
         continue;
       }
       rdmadev_wc rare;
       const Yield yield = self().complete_rare(*next_entry_, rare);
       if (yield.has_completion) {
-        CompletionWriter<Completion>::put(*next++, rare);
+        CompletionWriter<Completion>::put(completions[taken++], rare);
       }
-      consume(yield.ends_entry ? 1 : 0);
+      if (yield.ends_entry) {
+        consume(1, after(next_entry_));
+      }
     }
-    return next - completions;
+    return taken;
   }
 
-  // These two follow from consumed_. They are kept so that an empty poll costs little.
+  // These three follow from consumed_. They are kept so that a poll costs little.
   const Entry* next_entry_ = nullptr;
+  const Entry* ring_end_ = nullptr;
   uint8_t next_owner_ = 0;
   Backlog<Entry, Ring::owners_of> backlog_;
 };

@@ -18,6 +18,9 @@ constexpr uint32_t opcode_and_flags(uint32_t opcode, uint32_t flags) {
   return opcode << 8 | flags << 16;
 }
 
+// What has come of an attempt to take a lone completion. The first two are also their number.
+enum class Read : uint8_t { empty, taken, declined };
+
 // put_send() and put_receive() are for successes, and put() for anything.
 template <class Completion>
 struct CompletionWriter;

@@ -3,12 +3,10 @@
 // A list of requests (RequestArray here, or libibverbs' linked list) gives a view of each, so that
 // a driver reads the caller's own structure. The driver supplies a Sender for each type of QP:
 //
-//   Qp                       its QP, with send.room() and send.cursor. The cursor holds what
-//                            writing needs, and advance_to(copy) takes over a copy's progress.
-//   write(qp, cursor, list)  writes the list's first request, if it is an ordinary transfer, and
-//   with
-//                            write_alike() those that follow. It makes no call. At a request that
-//                            is rare or wrong it returns false, and leaves that one in the list.
+//   Qp                       its QP, with send.room()
+//   write(qp, list)          writes the list's first request, if it is an ordinary transfer, and
+//                            with write_alike() those that follow. It makes no call. At any other
+//                            request it returns false, and leaves that one in the list.
 //   write_rare(qp, request)  takes what write() has declined, or calls refuse() and returns false
 //   ring(qp)                 hands what has been written to the device
 #pragma once
@@ -75,23 +73,19 @@ class SendView {
   const rdmadev_send_wr& request_;
 };
 
-// The requests that have yet to be posted.
+// The requests that have yet to be posted, as far as the queue has room for them.
 template <class Request>
 struct RequestArray {
-  RequestArray(const Request* first, uint16_t count) : next(first), end(first + count) {}
-
-  bool empty() const { return next == end; }
+  bool empty() const { return left == 0; }
   const Request& front() const { return *next; }
   SendView view() const { return SendView{*next}; }
-  void pop() { ++next; }
-  void stop_after(size_t count) {
-    if (count * sizeof(Request) < std::span{next, end}.size_bytes()) [[unlikely]] {
-      end = next + count;
-    }
+  void pop() {
+    ++next;
+    --left;
   }
 
   const Request* next;
-  const Request* end;
+  size_t left;
 };
 
 // A list of one request, whose loops compile to none.
@@ -120,59 +114,54 @@ bool write_alike(auto& requests, const auto& write) {
 // A lone request is the usual case where latency matters, and needs no loop. If this returns false,
 // nothing has happened.
 template <class Sender>
-inline bool post_alone(typename Sender::Qp& qp, const auto& view) {
+[[gnu::flatten]] inline bool post_alone(typename Sender::Qp& __restrict qp, const auto& view) {
   LoneRequest<std::remove_cvref_t<decltype(view)>> request{view};
-  if (qp.send.room() == 0 || !Sender::write(qp, qp.send.cursor, request)) [[unlikely]] {
+  if (qp.send.room() == 0 || !Sender::write(qp, request)) [[unlikely]] {
     return false;
   }
   Sender::ring(qp);
   return true;
 }
 
-// Returns the first request that it has not posted.
-template <class Sender, class Requests>
-auto post_requests(typename Sender::Qp& qp, Requests requests) {
-  const auto first = requests.next;
-  requests.stop_after(qp.send.room());
+// Leaves in the list what it has not posted. `__restrict` tells the compiler that no store to the
+// ring changes the QP, whose members can then stay in registers.
+template <class Sender>
+[[gnu::flatten]] void post_requests(typename Sender::Qp& __restrict qp, auto& requests) {
+  const size_t at_first = requests.left;
+  const auto write_rare = [&](const rdmadev_send_wr& rare) { return Sender::write_rare(qp, rare); };
   while (!requests.empty()) {
-    // Stores to the ring could alias the queue's members, so the loop works on a copy.
-    auto cursor = qp.send.cursor;
-    while (Sender::write(qp, cursor, requests) && !requests.empty()) {
+    if (!Sender::write(qp, requests)) [[unlikely]] {
+      if (!requests.view().as_native(write_rare)) {
+        break;
+      }
+      requests.pop();
     }
-    qp.send.cursor.advance_to(cursor);
-    const auto write_rare = [&](const rdmadev_send_wr& rare) {
-      return Sender::write_rare(qp, rare);
-    };
-    if (requests.empty() || !requests.view().as_native(write_rare)) {
-      break;
-    }
-    requests.pop();
   }
-  if (requests.next != first) [[likely]] {
+  if (requests.left != at_first) [[likely]] {
     Sender::ring(qp);
   }
-  return requests.next;
 }
 
 template <class Sender>
-[[gnu::noinline, gnu::flatten]] uint16_t post_array(typename Sender::Qp& qp,
-                                                    const rdmadev_send_wr* requests,
-                                                    uint16_t count) {
-  const uint16_t posted = post_requests<Sender>(qp, RequestArray{requests, count}) - requests;
-  if (posted != count && qp.send.room() == 0) [[unlikely]] {
-    refuse(ENOMEM, "post: the send queue is full");
+[[gnu::noinline, gnu::flatten]] uint16_t post_array(typename Sender::Qp& __restrict qp,
+                                                    const rdmadev_send_wr* first, uint16_t count) {
+  const size_t fitting = std::min<size_t>(count, qp.send.room());
+  if (fitting != count) [[unlikely]] {
+    refuse(ENOMEM, "post: the send queue is full");  // unless an earlier request is wrong
   }
-  return posted;
+  RequestArray<rdmadev_send_wr> requests{first, fitting};
+  post_requests<Sender>(qp, requests);
+  return fitting - requests.left;
 }
 
 template <class Sender>
-[[gnu::flatten]] uint16_t post_send(rdmadev_qp* handle, const rdmadev_send_wr* requests,
+[[gnu::flatten]] uint16_t post_send(rdmadev_qp* __restrict handle, const rdmadev_send_wr* requests,
                                     uint16_t count) {
   auto& qp = static_cast<typename Sender::Qp&>(*handle);
-  if (count == 1 && post_alone<Sender>(qp, SendView{*requests})) {
-    return 1;
+  if (count != 1) {
+    return post_array<Sender>(qp, requests, count);
   }
-  return post_array<Sender>(qp, requests, count);
+  return post_alone<Sender>(qp, SendView{*requests}) ? 1 : post_array<Sender>(qp, requests, 1);
 }
 
 // Null for a type of QP that sends nothing.

@@ -23,7 +23,23 @@ inline Vector8 scatter_entry_of(const auto& element) {
   return pick_bytes<11, 10, 9, 8, 15, 14, 13, 12, 7, 6, 5, 4, 3, 2, 1, 0>(load<Vector8>(&element));
 }
 
-// Moves `end` past them. It leaves out empty elements, and returns false for one that is too long.
+// For at least one element. It returns false if any is empty or too long.
+template <class Element>
+bool write_scatter_entries(std::byte* to, const Element* elements, size_t count) {
+  size_t offset = count * sizeof(Element);
+  do {
+    const auto& element = *reinterpret_cast<const Element*>(
+        reinterpret_cast<const std::byte*>(elements - 1) + offset);
+    if (!fits_segment(element.length)) [[unlikely]] {
+      return false;
+    }
+    store(to + offset - sizeof element, scatter_entry_of(element));
+  } while ((offset -= sizeof(Element)) != 0);
+  return true;
+}
+
+// For any elements. Moves `end` past them. It leaves out empty elements, and returns false for one
+// that is too long.
 inline bool add_scatter_entries(std::byte*& end, const auto& elements) {
   for (const auto& element : elements) {
     if (fits_segment(element.length)) [[likely]] {
@@ -36,36 +52,40 @@ inline bool add_scatter_entries(std::byte*& end, const auto& elements) {
   return true;
 }
 
-// Returns false for a request that may_receive() refuses.
-template <class Format>
-inline bool write_scatter_list(std::byte* to, uint32_t max_segments, const auto& request) {
-  const uint32_t count = request.num_sge;
-  if (count == 1 && fits_segment(request.sg_list->length)) [[likely]] {
-    store(to, scatter_entry_of(*request.sg_list));
-    if (max_segments > 1) {
-      store(to + sizeof(Vector8), Format::end_of_list);
+// Returns false for a request that may_receive() refuses. Unless `takes_any`, it does so too for
+// one that has no element, or an empty one.
+template <class Format, bool takes_any>
+inline bool write_scatter_list(std::byte* to, size_t max_segments, const auto& request) {
+  size_t count = static_cast<uint32_t>(request.num_sge);
+  const auto* const elements = request.sg_list;
+  const bool is_written =
+      count == 1 ? write_scatter_entries(to, elements, 1)
+                 : count - 1 < max_segments && write_scatter_entries(to, elements, count);
+  if (!is_written) [[unlikely]] {
+    std::byte* end = to;
+    if (!takes_any || count > max_segments ||
+        !add_scatter_entries(end, std::span{elements, count})) {
+      return false;
     }
-    return true;
+    count = (end - to) / sizeof(Vector8);
   }
-  std::byte* const limit = to + max_segments * sizeof(Vector8);
-  if (count > max_segments || !add_scatter_entries(to, std::span{request.sg_list, count}))
-      [[unlikely]] {
-    return false;
-  }
-  if (to != limit) {
-    store(to, Format::end_of_list);
+  if (count != max_segments) {
+    store(to + count * sizeof(Vector8), Format::end_of_list);
   }
   return true;
 }
 
 // The burst function of both kinds of queue.
 template <class Queue>
-[[gnu::noinline, gnu::flatten]] uint16_t post_receive_array(Queue& queue,
-                                                            const rdmadev_recv_wr* requests,
+[[gnu::noinline, gnu::flatten]] uint16_t post_receive_array(Queue& __restrict queue,
+                                                            const rdmadev_recv_wr* first,
                                                             uint16_t count) {
-  const uint16_t posted = queue.post_all(RequestArray{requests, count}) - requests;
+  const size_t fitting = std::min<size_t>(count, queue.room());
+  RequestArray<rdmadev_recv_wr> requests{first, fitting};
+  queue.post_all(requests);
+  const size_t posted = fitting - requests.left;
   if (posted != count) [[unlikely]] {
-    queue.explain_refusal(requests[posted]);
+    queue.explain_refusal(requests.front());
   }
   return posted;
 }
@@ -73,7 +93,10 @@ template <class Queue>
 template <class Queue>
 [[gnu::flatten]] inline uint16_t post_receives(Queue& queue, const rdmadev_recv_wr* requests,
                                                uint16_t count) {
-  return count == 1 && queue.post_alone(*requests) ? 1 : post_receive_array(queue, requests, count);
+  if (count != 1) {
+    return post_receive_array(queue, requests, count);
+  }
+  return queue.post_alone(*requests) ? 1 : post_receive_array(queue, requests, 1);
 }
 
 // For a Qp with a `receive`.
@@ -107,18 +130,10 @@ struct ReceiveRing {
   }
 
   uint16_t in_flight() const { return head - tail; }
+  uint32_t room() const { return capacity - in_flight(); }
   uint64_t take_oldest() { return wr_ids[tail++ & (capacity - 1)]; }
-
-  // A copy of what take_oldest() needs, which stays in registers during a run of completions.
-  struct Taker {
-    uint64_t take(uint32_t /*index*/) { return wr_ids[tail++ & mask]; }
-
-    const uint64_t* wr_ids;
-    uint32_t mask;
-    uint32_t tail;
-  };
-  Taker taker() const { return {wr_ids.get(), capacity - 1, tail}; }
-  void finish(const Taker& taker) { tail = taker.tail; }
+  // As ReceiveList's. The entry's index is that of the oldest.
+  uint64_t take(uint32_t /*index*/) { return take_oldest(); }
 
   uint16_t post(const rdmadev_recv_wr* requests, uint16_t count) {
     return post_receives(*this, requests, count);
@@ -126,27 +141,23 @@ struct ReceiveRing {
 
   // If it returns false, nothing has happened.
   bool post_alone(const auto& request) {
-    if (in_flight() == capacity || !adder().add(head, request)) [[unlikely]] {
+    if (room() == 0 || !add<false>(request)) [[unlikely]] {
       return false;
     }
-    publish_receives(record, ++head);
+    publish_receives(record, head);
     return true;
   }
 
-  // Takes a list of posting.hpp, and returns the first request that it has not posted.
-  auto post_all(auto requests) {
-    const Adder copy = adder();
-    uint32_t counter = head;
-    for (requests.stop_after(capacity - in_flight());
-         !requests.empty() && copy.add(counter, requests.front()); requests.pop()) {
-      ++counter;
+  // Takes a list of posting.hpp, no longer than room(), and leaves in it what it has not posted.
+  void post_all(auto& requests) __restrict {
+    while (!requests.empty() && add<true>(requests.front())) {
+      requests.pop();
     }
-    publish_receives(record, head = counter);
-    return requests.next;
+    publish_receives(record, head);
   }
 
   [[gnu::cold, gnu::noinline]] void explain_refusal(const rdmadev_recv_wr& request) const {
-    if (in_flight() == capacity || may_receive(request, max_segments)) {
+    if (room() == 0 || may_receive(request, max_segments)) {
       refuse(ENOMEM, "post: the receive queue is full");
     }
   }
@@ -160,21 +171,17 @@ struct ReceiveRing {
   void* record = nullptr;
 
  private:
-  // Stores to the ring could alias the queue's members, so a loop works on this copy.
-  struct Adder {
-    bool add(uint32_t counter, const auto& request) const {
-      const size_t index = counter & mask;
-      wr_ids[index] = request.wr_id;
-      return write_scatter_list<Format>(ring + index * max_segments * sizeof(Vector8), max_segments,
-                                        request);
+  template <bool takes_any>
+  bool add(const auto& request) __restrict {
+    const size_t index = head & (capacity - 1);
+    wr_ids[index] = request.wr_id;
+    if (!write_scatter_list<Format, takes_any>(ring + index * wqe_bytes(), max_segments, request))
+        [[unlikely]] {
+      return false;
     }
-
-    std::byte* ring;
-    uint64_t* wr_ids;
-    uint32_t mask;
-    uint32_t max_segments;
-  };
-  Adder adder() const { return {ring, wr_ids.get(), capacity - 1, max_segments}; }
+    ++head;
+    return true;
+  }
 };
 
 // A shared queue. Its WQEs complete in any order, so they form a linked list, which the device
@@ -185,108 +192,102 @@ class ReceiveList {
   using Link = typename Format::Link;
 
  public:
-  // The free WQEs. A loop works on a copy, since stores to the ring could alias the queue's
-  // members.
-  struct FreeList {
-    // Puts a completed WQE back at the end of the list, and returns its request's wr_id.
-    uint64_t take(uint32_t completed) {
-      const uint32_t index = completed & mask;
-      link(std::exchange(tail, index), index);
-      return wr_ids[index];
-    }
-
-    bool add(const auto& request) {
-      std::byte* const wqe = wqe_at(head);
-      if (head == tail || !write_scatter_list<Format>(wqe + sizeof(Link), max_sge, request))
-          [[unlikely]] {
-        return false;
-      }
-      wr_ids[head] = request.wr_id;
-      head = load<Link>(wqe).next_wqe_index & mask;
-      return true;
-    }
-
-    std::byte* wqe_at(size_t index) const { return memory + index * wqe_bytes; }
-    void link(size_t from, uint16_t to) const {
-      store(wqe_at(from) + offsetof(Link, next_wqe_index), Be16{to});
-    }
-
-    uint32_t mask;
-    size_t wqe_bytes;
-    uint32_t max_sge = (wqe_bytes - sizeof(Link)) / sizeof(Segment);
-    // The tail is never posted, so that the last posted WQE always has a successor.
-    size_t head = 0;
-    size_t tail = mask;
-    std::byte* memory = nullptr;
-    uint64_t* wr_ids = nullptr;
-  };
-
   explicit ReceiveList(const rdmadev_srq_attr& attr)
-      : free_{std::bit_ceil(attr.max_wr + 1) - 1,
-              std::bit_ceil(sizeof(Link) + std::max(attr.max_sge, 1U) * sizeof(Segment))} {}
+      : mask_(std::bit_ceil(attr.max_wr + 1) - 1),
+        wqe_bytes_(std::bit_ceil(sizeof(Link) + std::max(attr.max_sge, 1U) * sizeof(Segment))) {}
 
   uint32_t log_size() const { return log2_ceil(max_wr() + 1); }
-  uint32_t log_wqe_bytes() const { return log2_ceil(free_.wqe_bytes); }
-  uint64_t bytes() const { return (max_wr() + 1) * free_.wqe_bytes; }
-  uint32_t max_wr() const { return free_.mask; }
-  uint32_t max_sge() const { return free_.max_sge; }
+  uint32_t log_wqe_bytes() const { return log2_ceil(wqe_bytes_); }
+  uint64_t bytes() const { return (max_wr() + 1) * wqe_bytes_; }
+  uint32_t max_wr() const { return mask_; }
+  uint32_t max_sge() const { return max_sge_; }
 
   void lay_out(std::byte* memory, void* record) {
     wr_ids_.resize(max_wr() + 1);
-    free_.memory = memory;
-    free_.wr_ids = wr_ids_.data();
+    memory_ = memory;
     record_ = record;
     std::memset(memory, 0, bytes());
     for (uint32_t index = 0; index <= max_wr(); ++index) {
-      free_.link(index, (index + 1) & max_wr());
+      link(index, (index + 1) & max_wr());
       // Some devices read a WQE's keys before it is posted.
       for (uint32_t segment = 0; segment < max_sge(); ++segment) {
-        store(free_.wqe_at(index) + sizeof(Link) + segment * sizeof(Segment), Format::end_of_list);
+        store(wqe_at(index) + sizeof(Link) + segment * sizeof(Segment), Format::end_of_list);
       }
     }
   }
 
   std::span<const Segment> segments_at(uint16_t index) const {
-    return {reinterpret_cast<const Segment*>(free_.wqe_at(index & free_.mask) + sizeof(Link)),
-            max_sge()};
+    return {reinterpret_cast<const Segment*>(wqe_at(index & mask_) + sizeof(Link)), max_sge()};
   }
 
-  uint64_t take(uint16_t index) { return free_.take(index); }
-  FreeList taker() const { return free_; }
-  void finish(const FreeList& taker) { free_.tail = taker.tail; }
+  // Puts a completed WQE back at the end of the list, and returns its request's wr_id.
+  uint64_t take(uint32_t completed) {
+    const uint32_t index = completed & mask_;
+    const uint64_t wr_id = wr_ids_[index];
+    link(std::exchange(tail_, index), index);
+    return wr_id;
+  }
 
-  // These four are as ReceiveRing's.
+  // These five are as ReceiveRing's.
   uint16_t post(const rdmadev_recv_wr* requests, uint16_t count) {
     return post_receives(*this, requests, count);
   }
 
   bool post_alone(const auto& request) {
-    if (!free_.add(request)) [[unlikely]] {
+    if (!add<false>(request)) [[unlikely]] {
       return false;
     }
     publish_receives(record_, ++posted_);
     return true;
   }
 
-  auto post_all(auto requests) {
-    FreeList copy = free_;
-    uint16_t posted = posted_;
-    for (; !requests.empty() && copy.add(requests.front()); requests.pop()) {
-      ++posted;
+  // Only adding finds the end of the free list.
+  static uint32_t room() { return UINT16_MAX; }
+
+  void post_all(auto& requests) __restrict {
+    const size_t at_first = requests.left;
+    while (!requests.empty() && add<true>(requests.front())) {
+      requests.pop();
     }
-    free_.head = copy.head;
-    publish_receives(record_, posted_ = posted);
-    return requests.next;
+    publish_receives(record_, posted_ += at_first - requests.left);
   }
 
   [[gnu::cold, gnu::noinline]] void explain_refusal(const rdmadev_recv_wr& request) const {
-    if (free_.head == free_.tail || may_receive(request, max_sge())) {
+    if (head_ == tail_ || may_receive(request, max_sge())) {
       refuse(ENOMEM, "post: the shared receive queue is full");
     }
   }
 
  private:
-  FreeList free_;
+  std::byte* wqe_at(size_t index) const { return memory_ + index * wqe_bytes_; }
+  void link(size_t from, uint16_t to) const {
+    store(wqe_at(from) + offsetof(Link, next_wqe_index), Be16{to});
+  }
+
+  template <bool takes_any>
+  bool add(const auto& request) {
+    const size_t index = head_;
+    std::byte* const wqe = wqe_at(index);
+    if (index == tail_) [[unlikely]] {
+      return false;
+    }
+    wr_ids_[index] = request.wr_id;
+    if (!write_scatter_list<Format, takes_any>(wqe + sizeof(Link), max_sge_, request))
+        [[unlikely]] {
+      return false;
+    }
+    static_assert(offsetof(Link, next_wqe_index) == 2);  // the low half of the first word
+    head_ = load<Be32>(wqe) & mask_;
+    return true;
+  }
+
+  uint32_t mask_;
+  size_t wqe_bytes_;
+  size_t max_sge_ = (wqe_bytes_ - sizeof(Link)) / sizeof(Segment);
+  // The free WQEs. The tail is never posted, so that the last posted WQE always has a successor.
+  size_t head_ = 0;
+  size_t tail_ = mask_;
+  std::byte* memory_ = nullptr;
   uint16_t posted_ = 0;
   void* record_ = nullptr;
   std::vector<uint64_t> wr_ids_;

@@ -2,6 +2,7 @@
 // that a recipe. These are the parts that do not depend on the card.
 #pragma once
 
+#include "lib/rdmadev/rings/payload_copy.hpp"
 #include "lib/rdmadev/rings/posting.hpp"
 
 namespace rdmadev {
@@ -42,7 +43,7 @@ inline bool gather(std::byte* to, size_t& total, size_t limit, const auto& piece
     if (length > limit - total) [[unlikely]] {
       return false;
     }
-    copy_bytes(to + total, reinterpret_cast<const std::byte*>(piece.addr), length);
+    copy_payload(to + total, reinterpret_cast<const std::byte*>(piece.addr), length);
     total += length;
   }
   return true;

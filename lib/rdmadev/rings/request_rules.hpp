@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <span>
 
-#include "lib/rdmadev/objects.hpp"
+#include "lib/rdmadev/memory_rules.hpp"
 
 namespace rdmadev {
 
@@ -89,6 +89,14 @@ constexpr RequestKind request_kind(uint32_t qp_type, uint32_t opcode) {
              : RequestKind{};
 }
 
+// The same, for an opcode that is known only at run time.
+template <uint32_t qp_type>
+RequestForm form_of(uint32_t opcode) {
+  constexpr uint32_t allowed = opcodes_of(qp_type);
+  return opcode < wr_opcode_limit && (allowed >> opcode & 1) != 0 ? kinds_by_opcode[opcode].form
+                                                                  : RequestForm::absent;
+}
+
 constexpr bool may_be_inline(uint32_t opcode) {
   return opcode < RDMADEV_WR_RDMA_READ || opcode == RDMADEV_WR_SEND_WITH_INV;
 }
@@ -120,8 +128,28 @@ inline bool card_checks(const rdmadev_qp& qp) {
 // opcode, which the card then fails.
 bool may_post_absent(const rdmadev_qp& qp, const rdmadev_send_wr& request);
 
-// An atomic's operands, or the rules of memory_rules.hpp.
-bool may_post_special(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form);
+bool may_post_atomic(const rdmadev_qp& qp, const rdmadev_send_wr& request);
+
+inline bool has_known_flags(const rdmadev_send_wr& request) {
+  return request.send_flags < 2 * RDMADEV_SEND_INLINE ||
+         refused(EINVAL, "post: send_flags holds an unknown bit");
+}
+
+// The opcode is the request's, which the caller may know at compile time.
+inline bool may_change_key(const rdmadev_qp& qp, const rdmadev_send_wr& request, uint32_t opcode) {
+  if ((qp.init.flags & RDMADEV_QP_CREATE_MEMORY_OPS) == 0) {
+    return refused(EINVAL, "post: the QP was created without RDMADEV_QP_CREATE_MEMORY_OPS");
+  }
+  if (opcode == RDMADEV_WR_BIND_MW && card_checks(qp)) {
+    // Only what the driver needs to write the request.
+    const rdmadev_bind& bind = request.wr.bind;
+    return (bind.mw != nullptr && (bind.mr != nullptr || bind.length == 0)) ||
+           refused(EINVAL, "bind: it needs a window, and a region unless it is empty");
+  }
+  // The device judges a key to invalidate, so a bad one gives an error completion.
+  return opcode == RDMADEV_WR_REG_MR ? may_register(qp, request)
+                                     : opcode != RDMADEV_WR_BIND_MW || may_bind(qp, request);
+}
 
 // Everything but a datagram's address.
 inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, RequestForm form,
@@ -129,11 +157,12 @@ inline bool may_post(const rdmadev_qp& qp, const rdmadev_send_wr& request, Reque
   if (form == RequestForm::absent && !may_post_absent(qp, request)) {
     return false;
   }
-  if (request.send_flags >= 2 * RDMADEV_SEND_INLINE) {
-    return refused(EINVAL, "post: send_flags holds an unknown bit");
+  if (!has_known_flags(request)) {
+    return false;
   }
   if (form >= RequestForm::atomic) {
-    return may_post_special(qp, request, form);
+    return form == RequestForm::atomic ? may_post_atomic(qp, request)
+                                       : may_change_key(qp, request, request.opcode);
   }
   if (request.num_sge > qp.init.cap.max_send_sge) {
     return refused(EINVAL, "post: the request has more elements than the QP was created for");

@@ -78,10 +78,11 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
   [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
 
   void publish_consumed() {
+    const uint32_t counter = consumed_ & hw::cq_counter_mask;
     // The device may overwrite an entry once the record has passed it.
     rte_io_rmb();
     rte_io_wmb();
-    write_doorbell_record(record_.get(), consumed_ & hw::cq_counter_mask);
+    write_doorbell_record(record_.get(), counter);
   }
 
   Adapter& adapter_;

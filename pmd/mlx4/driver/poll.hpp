@@ -17,10 +17,10 @@ void complete_sends(QueuePair& qp, Run& run) {
     const hw::Cqe& cqe = *run.cqe;
     counter = cqe.wqe_index;
     const auto head = load<Vector32>(&slots[counter & mask]) | number;
-    uint32_t length = cqe.byte_cnt;
-    if (const hw::WqeOpcode opcode{cqe.opcode()}; opcode > hw::WqeOpcode::rdma_read) [[unlikely]] {
-      length = opcode <= hw::WqeOpcode::masked_atomic_fa ? sizeof(uint64_t) : length;
-    }
+    // The later opcodes are atomics, and key changes, whose length means nothing.
+    const uint32_t length = hw::WqeOpcode{cqe.opcode()} > hw::WqeOpcode::rdma_read
+                                ? sizeof(uint64_t)
+                                : cqe.byte_cnt.value();
     Run::Writer::put_send(*run.next, head, length);
   } while (run.advance());
   qp.send.tail = counter + 1;
@@ -45,24 +45,22 @@ inline void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, Completio
   }
 }
 
-// `datagram_qp` is null unless the QP is UD. One XRC QP fills many queues.
-template <bool is_xrc = false, class Run>
-void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run) {
+// For XRC, where one QP fills many queues, `qp` is null.
+template <class Run>
+void complete_receives(auto& queue, const QueuePair* qp, Run& run) {
   const Vector32 number{0, 0, run.cqe->qpn(), 0};
   const uint32_t srq_number = run.cqe->rqpn();
-  auto taker = queue.taker();
   do {
     const hw::Cqe& cqe = *run.cqe;
     const ReceiveKind& kind = receive_kinds[cqe.opcode() % receive_kinds.size()];
-    const auto id = std::bit_cast<Vector32>(Vector64{taker.take(cqe.wqe_index)});
+    const auto id = std::bit_cast<Vector32>(Vector64{queue.take(cqe.wqe_index)});
     CompletionHalves halves{id | number | kind.head,
                             Vector32{cqe.byte_cnt, cqe.immed_rss_invalid} & kind.kept};
-    if (datagram_qp != nullptr) {
-      describe_datagram(cqe, *datagram_qp, halves);
+    if (qp != nullptr && qp->init.qp_type == RDMADEV_QPT_UD) {
+      describe_datagram(cqe, *qp, halves);
     }
     Run::Writer::put_receive(*run.next, halves);
-  } while (run.advance() && (!is_xrc || run.cqe->rqpn() == srq_number));
-  queue.finish(taker);
+  } while (run.advance() && (qp != nullptr || run.cqe->rqpn() == srq_number));
 }
 
 template <class Run>
@@ -74,7 +72,7 @@ bool CompletionQueue::complete_run(Run& run) {
   if (is_xrc_receive(first)) {
     SharedReceiveQueue* const named = adapter_.srqs.find(first.rqpn());
     if (named != nullptr) {
-      complete_receives<true>(named->list, nullptr, run);
+      complete_receives(named->list, nullptr, run);
     }
     return named != nullptr;
   }
@@ -83,26 +81,19 @@ bool CompletionQueue::complete_run(Run& run) {
     return false;
   }
   if (first.is_send()) {
-    // A lone entry makes no call, so that it needs no stack frame.
-    if (Run::is_alone && !qp->send.key_changes.empty()) [[unlikely]] {
-      return false;
-    }
     complete_sends(*qp, run);
-    if constexpr (!Run::is_alone) {
-      qp->send.retire(qp->send.tail - 1, false);
-    }
+    qp->send.key_changes.retire_successes(qp->send.tail, qp->send.cursor.head);
     return true;
   }
-  const QueuePair* const datagram_qp = qp->init.qp_type == RDMADEV_QPT_UD ? qp : nullptr;
   if (auto* const shared = static_cast<SharedReceiveQueue*>(qp->init.srq)) {
-    complete_receives(shared->list, datagram_qp, run);
+    complete_receives(shared->list, qp, run);
     return true;
   }
   if (qp->receive.in_flight() == 0) [[unlikely]] {
     return false;
   }
   run.shorten_to(qp->receive.in_flight());
-  complete_receives(qp->receive, datagram_qp, run);
+  complete_receives(qp->receive, qp, run);
   return true;
 }
 

@@ -56,7 +56,7 @@ void add_headers(QueuePair& qp, const rdmadev_send_wr& request, DataWriter& data
 }
 
 struct SpecialSender : Sender<RDMADEV_QPT_UD> {
-  static bool write(Qp& /*qp*/, SendCursor& /*cursor*/, auto& /*requests*/) { return false; }
+  static bool write(Qp& /*qp*/, auto& /*requests*/) { return false; }
 
   [[gnu::noinline]] static bool write_rare(Qp& qp, const rdmadev_send_wr& request) {
     const bool is_mad = qp.special_type != raw_ethernet_qp;

@@ -9,6 +9,7 @@
 #include <rte_atomic.h>
 
 #include "lib/rdmadev/rings/key_changes.hpp"
+#include "lib/rdmadev/rings/payload_copy.hpp"
 #include "lib/rdmadev/rings/receive_ring.hpp"
 #include "pmd/mlx4/driver/doorbell.hpp"
 #include "pmd/mlx4/hw/wqe.hpp"
@@ -70,7 +71,7 @@ struct DataWriter {
         return false;
       }
       if (const size_t room = room_in_block(); left > room) {
-        copy_bytes(end, from, room);
+        copy_payload(end, from, room);
         store(byte_count, inline_segment(end + room - data));
         for (end += room + header, from += room, left -= room; left > full;
              end += hw::wqe_block_size, from += full, left -= full) {
@@ -80,7 +81,7 @@ struct DataWriter {
         byte_count = held++;
         data = end;
       }
-      copy_bytes(end, from, left);
+      copy_payload(end, from, left);
       end += left;
     }
     store(byte_count, inline_segment(end - data));
@@ -118,7 +119,6 @@ static_assert(offsetof(SendSlot, wc_opcode) == offsetof(rdmadev_wc, opcode));
 // Where the next WQE goes.
 struct SendCursor {
   hw::ControlSegment& control() const { return *reinterpret_cast<hw::ControlSegment*>(wqe); }
-  void advance_to(const SendCursor& copy) { *this = copy; }
 
   std::byte* wqe = nullptr;
   SendSlot* slot = nullptr;

@@ -75,7 +75,8 @@ struct Sender {
   using Qp = QueuePair;
   static constexpr uint32_t qp_type = type;
 
-  static bool write(Qp& qp, SendCursor& cursor, auto& requests) {
+  static bool write(Qp& qp, auto& requests) {
+    SendCursor& cursor = qp.send.cursor;
     const auto first = requests.view();
     if (!first.has_kind()) [[unlikely]] {
       return false;
@@ -127,7 +128,7 @@ struct Sender {
   }
 
   [[gnu::noinline, gnu::flatten]] static bool write_rare(Qp& qp, const rdmadev_send_wr& request) {
-    const RequestForm form = request_kind(type, request.opcode).form;
+    const RequestForm form = form_of<type>(request.opcode);
     if (!may_post(qp, request, form) || (type == RDMADEV_QPT_UD && !may_address(qp, request))) {
       return false;
     }

@@ -50,7 +50,8 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
   cq->memory_ = RDMADEV_TRY(allocate_ring(adapter.device, size));
   cq->ring_ = {cq->memory_.data(), size};
   cq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
-  cq->consume(0);
+  cq->read_from(0);
+  cq->publish_consumed();
 
   Command command =
       RDMADEV_TRY(command_with_ring<In, Out>(hw::Opcode::create_cq, cq->memory_, size));

@@ -75,7 +75,7 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
       return std::nullopt;
     }
     const hw::Cqe cqe = *written;
-    consume(1);
+    consume(1, written + 1);
     return cqe;
   }
   void on_completion_event();
@@ -100,10 +100,11 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
   bool complete_error(const hw::Cqe& cqe, rdmadev_wc& completion);
 
   void publish_consumed() {
+    const uint32_t counter = consumed_ & hw::cq_counter_mask;
     // The device may overwrite an entry once the record has passed it.
     rte_io_rmb();
     rte_io_wmb();
-    write_doorbell_record(record_.get(), consumed_ & hw::cq_counter_mask);
+    write_doorbell_record(record_.get(), counter);
   }
 
   Adapter& adapter_;

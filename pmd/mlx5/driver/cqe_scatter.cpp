@@ -92,7 +92,7 @@ rdmadev_wc_status scatter_to_list(const Adapter& adapter, const rdmadev_pd* pd, 
   }
   const auto* payload = reinterpret_cast<const std::byte*>(&cqe);
   for (const std::span<std::byte> part : std::span{parts.data(), next_part}) {
-    copy_bytes(part.data(), payload, part.size());
+    copy_payload(part.data(), payload, part.size());
     payload += part.size();
   }
   return RDMADEV_WC_SUCCESS;

@@ -5,7 +5,7 @@
 // to the memory, since the address in a receive need not be a pointer.
 #pragma once
 
-#include "lib/base/vector.hpp"
+#include "lib/rdmadev/rings/payload_copy.hpp"
 #include "pmd/mlx5/driver/memory_keys.hpp"
 #include "pmd/mlx5/hw/cqe.hpp"
 
@@ -37,8 +37,8 @@ rdmadev_wc_status scatter_to_list(const Adapter& adapter, const rdmadev_pd* pd, 
       !region->holds(address, length)) [[unlikely]] {
     return false;
   }
-  copy_bytes(&region->memory.bytes()[address - region->address],
-             reinterpret_cast<const std::byte*>(&cqe), length);
+  copy_payload(&region->memory.bytes()[address - region->address],
+               reinterpret_cast<const std::byte*>(&cqe), length);
   return true;
 }
 

@@ -18,17 +18,21 @@ class Doorbell {
 
   Doorbell() = default;
   Doorbell(PciFunction& function, uint64_t offset, uint32_t register_size, Mode mode)
-      : uncached_bar_(mode == Mode::plain ? function.bar_mapping(0) : nullptr),
+      : uncached_register_(mode == Mode::plain && function.bar_mapping(0) != nullptr
+                               ? reinterpret_cast<uintptr_t>(function.bar_mapping(0) + offset)
+                               : 0),
         offset_(offset),
         half_(register_size / 2),
+        other_half_(uncached_register_ ^ (uncached_register_ - offset + (offset ^ half_))),
         combined_bar_(mode != Mode::plain ? function.bar_mapping(0) : nullptr),
         function_(&function),
         max_blueflame_blocks_(mode == Mode::blueflame ? half_ / hw::wqe_block_size : 0) {}
 
   // For the newest WQE, once the doorbell record counts it. Its blocks must follow one another.
   void ring(const std::byte* wqe) {
-    if (uncached_bar_ != nullptr) [[likely]] {
-      store_first_bytes(uncached_bar_ + take_half(), wqe);
+    if (const uintptr_t to = uncached_register_; to != 0) [[likely]] {
+      uncached_register_ = to ^ other_half_;
+      store_first_bytes(reinterpret_cast<volatile std::byte*>(to), wqe);
     } else {
       ring_otherwise(wqe);
     }
@@ -70,9 +74,10 @@ class Doorbell {
   }
 
   // At most one of the two mappings is set.
-  volatile std::byte* uncached_bar_ = nullptr;
+  uintptr_t uncached_register_ = 0;  // the half whose turn it is
   uint64_t offset_ = 0;
   uint64_t half_ = 0;
+  uintptr_t other_half_ = 0;  // the bits in which its address differs from that
   volatile std::byte* combined_bar_ = nullptr;
   PciFunction* function_ = nullptr;
   uint32_t max_blueflame_blocks_ = 0;

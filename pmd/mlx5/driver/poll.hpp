@@ -14,20 +14,24 @@ inline uint32_t wqe_counter_of(const hw::Cqe& cqe) { return load<Be32>(&cqe.wqe_
 
 template <class Run>
 void complete_sends(QueuePair& qp, Run& run) {
-  const SendCursor cursor = qp.send.cursor;
-  const Vector32 number{0, 0, qp.number, 0};
+  SendQueue& queue = qp.send;
+  const SlotRing slots = queue.slots;
+  const Vector32 number = qp.number_in_completion;
   const SendSlot* slot = nullptr;
   do {
     const hw::Cqe& cqe = *run.cqe;
-    slot = cursor.slot_at(cursor.slot_offset(wqe_counter_of(cqe)));
-    uint32_t length = cqe.byte_cnt;
-    if (cqe.wqe_opcode() > hw::WqeOpcode::rdma_read) [[unlikely]] {
-      length = cqe.wqe_opcode() <= hw::WqeOpcode::atomic_fa ? sizeof(uint64_t) : length;
-    }
+    slot = slots.at(slots.offset_in(load<Be32>(&cqe.wqe_counter)));
+    // The later opcodes are atomics, and key changes, whose length means nothing.
+    const uint32_t length = load<hw::WqeOpcode>(&cqe.sop_drop_qpn) > hw::WqeOpcode::rdma_read
+                                ? sizeof(uint64_t)
+                                : cqe.byte_cnt.value();
     constexpr Vector32 id_and_opcode{~0U, ~0U, 0, opcode_and_flags(UINT8_MAX, 0)};
     Run::Writer::put_send(*run.next, (load<Vector32>(slot) & id_and_opcode) | number, length);
   } while (run.advance());
-  qp.send.tail = slot->summary;
+  queue.tail = slot->summary;
+  if (!queue.key_changes.empty()) [[unlikely]] {
+    queue.key_changes.retire_successes(queue.tail.request + 1, queue.announced_requests());
+  }
 }
 
 inline const ReceiveKind& receive_kind(hw::CqeOpcode opcode) {
@@ -42,14 +46,20 @@ inline Vector32 length_and_word(const hw::Cqe& cqe) {
 
 // Fills rdmadev_wc's `ud`.
 inline void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, CompletionHalves& halves) {
-  const uint32_t flags_and_qpn = cqe.flags_rqpn;
-  const uint32_t sl_or_header_type = flags_and_qpn >> hw::cqe_sl_shift & 0xf;
-  static constexpr uint32_t ip_versions[] = {0, 6U << 24, 4U << 24, 0};
-  halves.rest[2] = flags_and_qpn & 0xffffff;
-  halves.rest[3] = qp.is_on_ethernet ? ip_versions[sl_or_header_type & 3]
-                                     : cqe.slid | sl_or_header_type << 16 |
-                                           (cqe.ml_path & hw::av_path_bits_mask) << 24;
-  if ((flags_and_qpn >> hw::cqe_grh_shift & 3) != 0) {
+  static_assert(offsetof(hw::Cqe, ml_path) == 17 && offsetof(hw::Cqe, slid) == 22 &&
+                offsetof(hw::Cqe, flags_rqpn) == 24);
+  // The sender's QP, its LID, the SL and the path bits.
+  const auto sender =
+      std::bit_cast<Vector32>(pick_bytes<0, 0, 0, 0, 0, 0, 0, 0, 11, 10, 9, 0, 7, 6, 8, 1>(
+          load<Vector8>(&cqe.rss_hash_type)));
+  const uint32_t flags_and_sl = load<uint8_t>(&cqe.flags_rqpn);
+  if (qp.is_on_ethernet) {
+    static constexpr Vector32 ip_versions[] = {{}, {0, 0, 0, 6U << 24}, {0, 0, 0, 4U << 24}, {}};
+    halves.rest |= (sender & Vector32{0, 0, 0xffffff}) | ip_versions[flags_and_sl & 3];
+  } else {
+    halves.rest |= sender & Vector32{0, 0, 0xffffff, hw::av_path_bits_mask << 24 | 0xfffff};
+  }
+  if ((flags_and_sl >> (hw::cqe_grh_shift - hw::cqe_sl_shift) & 3) != 0) {
     halves.head |= Vector32{0, 0, 0, opcode_and_flags(0, RDMADEV_WC_GRH)};
   }
   if (qp.special_type != 0) [[unlikely]] {
@@ -57,27 +67,23 @@ inline void describe_datagram(const hw::Cqe& cqe, const QueuePair& qp, Completio
   }
 }
 
-// `datagram_qp` is null unless the QP is UD. `takes_next()` is asked about each entry after the
-// first.
+// `qp` may be null unless it is UD. `takes_next()` is asked about each entry after the first.
 template <class Run>
-void complete_receives(auto& queue, const QueuePair* datagram_qp, Run& run,
-                       const auto& takes_next) {
+void complete_receives(auto& queue, const QueuePair* qp, Run& run, const auto& takes_next) {
   const ReceiveKind& kind = receive_kind(run.cqe->opcode());
-  Vector32 head = kind.head;
-  head[2] = run.cqe->qpn();
+  const Vector32 head =
+      kind.head | (qp != nullptr ? qp->number_in_completion : Vector32{0, 0, run.cqe->qpn(), 0});
   const Vector32 kept = kind.kept;
-  auto taker = queue.taker();
   do {
     const hw::Cqe& cqe = *run.cqe;
     CompletionHalves halves{
-        head | std::bit_cast<Vector32>(Vector64{taker.take(wqe_counter_of(cqe))}),
+        head | std::bit_cast<Vector32>(Vector64{queue.take(wqe_counter_of(cqe))}),
         length_and_word(cqe) & kept};
-    if (datagram_qp != nullptr) {
-      describe_datagram(cqe, *datagram_qp, halves);
+    if (qp != nullptr && qp->init.qp_type == RDMADEV_QPT_UD) {
+      describe_datagram(cqe, *qp, halves);
     }
     Run::Writer::put_receive(*run.next, halves);
   } while (run.advance() && takes_next());
-  queue.finish(taker);
 }
 
 // As complete_receives(), for entries that hold their payloads. It stops at one that
@@ -87,7 +93,8 @@ bool complete_short_receives(auto& queue, const Adapter& adapter, const rdmadev_
   const auto scatter = [&]() {
     return scatter_to_first(adapter, pd, *run.cqe, queue.segments_at(run.cqe->wqe_counter)[0]);
   };
-  if (!scatter()) [[unlikely]] {
+  // The copy needs registers that every lone completion would have to save.
+  if (Run::is_alone || !scatter()) [[unlikely]] {
     return false;
   }
   complete_receives(queue, nullptr, run, scatter);
@@ -109,17 +116,13 @@ inline SharedReceiveQueue* CompletionQueue::xrc_queue_of(const hw::Cqe& cqe) con
 template <class Run>
 bool CompletionQueue::complete_run(Run& run) {
   const hw::Cqe& first = *run.cqe;
-  if (first.opcode() == hw::CqeOpcode::req) {
+  static_assert(to_underlying(hw::CqeOpcode::req) == 0);
+  if (first.op_own < 1 << hw::cqe_opcode_shift) {
     QueuePair* const qp = adapter_.qps.find(first.qpn());
-    // A lone entry makes no call, so that it needs no stack frame.
-    if (qp == nullptr || qp->send.capacity == 0 || (Run::is_alone && !qp->send.key_changes.empty()))
-        [[unlikely]] {
+    if (qp == nullptr || qp->send.slots.first == nullptr) [[unlikely]] {
       return false;
     }
     complete_sends(*qp, run);
-    if constexpr (!Run::is_alone) {
-      qp->send.retire_key_changes(false);
-    }
     return true;
   }
   if (first.opcode() > hw::CqeOpcode::resp_send_inv) [[unlikely]] {
@@ -136,7 +139,6 @@ bool CompletionQueue::complete_run(Run& run) {
   if (qp == nullptr) [[unlikely]] {
     return false;
   }
-  const QueuePair* const datagram_qp = qp->init.qp_type == RDMADEV_QPT_UD ? qp : nullptr;
   if (auto* const shared = static_cast<SharedReceiveQueue*>(qp->init.srq)) {
     if (shared->tags != nullptr) [[unlikely]] {
       if (first.app == hw::cqe_app_tag_matching) {
@@ -147,7 +149,7 @@ bool CompletionQueue::complete_run(Run& run) {
     if (holds_payload(first)) {
       return complete_short_receives(shared->list, adapter_, shared->pd, run);
     }
-    complete_receives(shared->list, datagram_qp, run, std::true_type{});
+    complete_receives(shared->list, qp, run, std::true_type{});
     return true;
   }
   if (qp->receive.in_flight() == 0) [[unlikely]] {
@@ -157,7 +159,7 @@ bool CompletionQueue::complete_run(Run& run) {
   if (holds_payload(first)) {
     return complete_short_receives(qp->receive, adapter_, qp->pd, run);
   }
-  complete_receives(qp->receive, datagram_qp, run, std::true_type{});
+  complete_receives(qp->receive, qp, run, std::true_type{});
   return true;
 }
 

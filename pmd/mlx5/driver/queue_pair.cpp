@@ -73,9 +73,8 @@ Result<> size_send_queue(SendQueue& send, rdmadev_qp_init_attr& init, const rdma
       data_units * hw::wqe_unit_size - sizeof(hw::InlineSegment), limits.max_inline_data);
 
   send.blocks = blocks;
-  send.cursor.slot_offset_mask = (blocks - 1) * sizeof(SendSlot);
-  send.slots = std::make_unique<SendSlot[]>(blocks);
-  send.cursor.slots = send.slots.get();
+  send.slot_memory = std::make_unique<SendSlot[]>(blocks);
+  send.slots = {send.slot_memory.get(), (blocks - 1) * SlotRing::slot_bytes};
   if ((limits.capabilities & RDMADEV_CAP_ATOMIC) != 0) {
     send.atomic_bytes = sizeof(uint64_t);
   }
@@ -166,8 +165,8 @@ Result<> QueuePair::allocate_rings() {
     rings_ = RDMADEV_TRY(
         device.memory().allocate(receive_bytes + send_bytes + overhang, "a queue pair"));
     receive.ring = rings_.data();
-    send.cursor.ring = rings_.data() + receive_bytes;
-    send.cursor.ring_end = send.cursor.ring + send_bytes;
+    send.ring = rings_.data() + receive_bytes;
+    send.ring_end = send.ring + send_bytes;
   }
 
   record_ = RDMADEV_TRY(adapter.doorbell_records.take());
@@ -203,7 +202,7 @@ bool QueuePair::takes_payloads_in_cqes() const {
 Result<Command> QueuePair::creation() const {
   using In = hw::CreateQpIn;
   // The device has no use for the spare memory after the send ring.
-  const auto runs = first_bytes(rings_.runs(), send.cursor.ring_end - rings_.data());
+  const auto runs = first_bytes(rings_.runs(), send.ring_end - rings_.data());
   const auto pages = RDMADEV_TRY(QueuePages::of(runs, Qpc::page_offset));
   Command command = Command::make<In, hw::CreateQpOut>(hw::Opcode::create_qp, pages.list_bytes());
   pages.write_list(command.in<In>(), In::pas);
@@ -250,6 +249,7 @@ Result<Command> QueuePair::creation() const {
 
 void QueuePair::attach(uint32_t qpn) {
   number = qpn;
+  number_in_completion = Vector32{0, 0, qpn, 0};
   send.clear(number, (init.flags & RDMADEV_QP_CREATE_SIG_ALL) != 0);
   adapter.qps.set(qpn, this);
 }

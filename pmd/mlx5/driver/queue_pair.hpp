@@ -41,6 +41,7 @@ class QueuePair final : public rdmadev_qp {
 
   SendQueue send;
   ReceiveQueue receive;
+  Vector32 number_in_completion{};  // see CompletionHalves
   Adapter& adapter;
   uint32_t special_type = 0;  // of special_qp; init then says UD
   const bool is_on_ethernet = adapter.caps.is_ethernet();

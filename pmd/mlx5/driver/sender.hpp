@@ -22,17 +22,6 @@ struct alignas(64) Recipe {
   Payload payload = Payload::none;  // none: it is no transfer that the QP can do
 };
 
-constexpr uint8_t control_flags(uint32_t send_flags) {
-  return ((send_flags & RDMADEV_SEND_FENCE) != 0 ? hw::control::small_and_fence : 0) |
-         ((send_flags & RDMADEV_SEND_SIGNALED) != 0 ? hw::control::cq_update : 0) |
-         ((send_flags & RDMADEV_SEND_SOLICITED) != 0 ? hw::control::solicited : 0);
-}
-
-// The caller's fence includes the small one, and takes its place.
-constexpr uint8_t kept_queue_flags(uint32_t send_flags) {
-  return (send_flags & RDMADEV_SEND_FENCE) != 0 ? UINT8_MAX ^ hw::control::fence_mask : UINT8_MAX;
-}
-
 // Where the segments that depend on the opcode start.
 constexpr size_t header_bytes(uint32_t type) {
   return sizeof(hw::ControlSegment) + (type == RDMADEV_QPT_UD         ? sizeof(hw::AddressVector)
@@ -73,15 +62,29 @@ template <uint32_t type>
 struct Sender {
   using Qp = QueuePair;
   using OpenWqe = mlx5::OpenWqe;
+  using DataSegment = hw::DataSegment;
   static constexpr uint32_t qp_type = type;
 
-  static bool write(const Qp& qp, SendCursor& cursor, auto& requests) {
+  static bool write(Qp& qp, auto& requests) {
     const auto first = requests.view();
-    return first.has_kind() &&
-           write(qp, cursor, entry_for(recipes<type>, first.kind_times_16()), requests);
+    return first.has_kind() && write(qp, entry_for(recipes<type>, first.kind_times_16()), requests);
   }
 
-  [[gnu::noinline]] static bool write_rare(Qp& qp, const rdmadev_send_wr& request);
+  static bool write_rare(Qp& qp, const rdmadev_send_wr& request) {
+    if constexpr ((opcodes_of(type) & opcodes::key_changes) != 0) {
+      switch (request.opcode) {
+        case RDMADEV_WR_LOCAL_INV:
+          return write_invalidation(qp, request);
+        case RDMADEV_WR_BIND_MW:
+          return write_bind(qp, request);
+        case RDMADEV_WR_REG_MR:
+          return write_registration(qp, request);
+        default:
+          break;
+      }
+    }
+    return write_odd_transfer(qp, request);
+  }
 
   static void ring(Qp& qp) { qp.send.ring_doorbell(); }
 
@@ -91,9 +94,11 @@ struct Sender {
     return recipes<type>[kind_of(opcode, flags)];
   }
 
-  static OpenWqe open(const SendCursor& cursor, const Recipe& recipe, uint64_t wr_id,
-                      uint32_t word) {
-    return open(cursor, vector_of(recipe.keep), vector_of(recipe.set), wr_id, word);
+  static OpenWqe open(const Qp& qp, const Recipe& recipe, uint64_t wr_id, auto... word) {
+    auto control = std::bit_cast<Vector32>(qp.send.head);
+    ((control[3] = word), ...);
+    return qp.send.open(
+        (std::bit_cast<Vector8>(control) & vector_of(recipe.keep)) | vector_of(recipe.set), wr_id);
   }
 
   static void set_srq(const OpenWqe& wqe, uint32_t number) {
@@ -104,6 +109,11 @@ struct Sender {
 
   static void set_remote(const OpenWqe& wqe, Vector32 remote) {
     store(wqe.start + header_bytes(type), remote_segment_of(remote));
+  }
+
+  static void set_remote(const OpenWqe& wqe, uint64_t address, uint32_t rkey) {
+    *reinterpret_cast<hw::RemoteAddressSegment*>(wqe.start + header_bytes(type)) = {address, rkey,
+                                                                                    0};
   }
 
   // The operands are compare_add and swap.
@@ -126,136 +136,148 @@ struct Sender {
     return true;
   }
 
-  // The element is not empty, and has a length that a segment can hold.
-  static void close_with_element(SendCursor& cursor, const OpenWqe& wqe, size_t data_offset,
-                                 Vector8 segment) {
-    if constexpr (type == RDMADEV_QPT_UD) {
-      data_offset = header_bytes(type);
-    }
-    store(wqe.start + data_offset, segment);
-    if (header_bytes(type) == sizeof(hw::ControlSegment) || data_offset < hw::wqe_block_size) {
-      cursor.close(wqe);
+  // For a WQE whose one data segment has been stored.
+  static void close_with_element(Qp& qp, const OpenWqe& wqe, size_t data_offset) {
+    if (header_bytes(type) == sizeof(hw::ControlSegment) ||
+        (type != RDMADEV_QPT_UD && data_offset < hw::wqe_block_size)) {
+      qp.send.close(wqe);
     } else {
-      cursor.close(wqe, wqe.start + data_offset + sizeof segment);
+      qp.send.close(wqe, hw::wqe_units_per_block + 1);
     }
   }
 
-  // The caller has checked their number.
-  static bool close_with_elements(SendCursor& cursor, const OpenWqe& wqe, size_t data_offset,
-                                  const auto& elements) {
-    std::byte* end = wqe.start + data_offset;
-    if (!add_scatter_entries(end, elements)) [[unlikely]] {
+  // These two return false for an element that is empty or too long. The caller has checked that
+  // there are not too many.
+  static bool close_with_elements(Qp& qp, const OpenWqe& wqe, size_t data_offset,
+                                  const auto* elements, size_t count) {
+    if (count != 0 && !write_scatter_entries(wqe.start + data_offset, elements, count))
+        [[unlikely]] {
       return false;
     }
-    cursor.close(wqe, end);
+    qp.send.close(wqe, data_offset / hw::wqe_unit_size + count);
     return true;
   }
 
-  // Each piece has `addr` and `length`.
-  static bool close_with_inline_data(const Qp& qp, SendCursor& cursor, const OpenWqe& wqe,
-                                     size_t data_offset, const auto& pieces) {
-    std::byte* const segment = wqe.start + data_offset;
-    std::byte* const data = segment + sizeof(hw::InlineSegment);
-    uint32_t total = 0;
-    for (const auto& piece : pieces) {
-      if (piece.length > qp.init.cap.max_inline_data - total) [[unlikely]] {
-        return false;
-      }
-      copy_bytes(data + total, reinterpret_cast<const std::byte*>(piece.addr), piece.length);
-      total += piece.length;
+  static bool close_with_piece(Qp& qp, const OpenWqe& wqe, size_t data_offset, const auto& piece) {
+    const auto length = piece.length;
+    if (length - 1 >= qp.init.cap.max_inline_data) [[unlikely]] {
+      return false;
     }
-    store(segment, hw::InlineSegment{total | hw::inline_segment_flag});
-    cursor.close(wqe, total != 0 ? data + total : segment);
+    std::byte* const segment = wqe.start + data_offset;
+    copy_payload(segment + sizeof(hw::InlineSegment),
+                 reinterpret_cast<const std::byte*>(piece.addr), length);
+    close_inline(qp, wqe, data_offset, length);
+    return true;
+  }
+
+  // These two take any list, and return false only for what is too long.
+  static bool close_with_any_elements(Qp& qp, const OpenWqe& wqe, size_t data_offset,
+                                      const auto& elements) {
+    std::byte* end = wqe.start + data_offset;
+    if (!add_scatter_entries(end, elements)) {
+      return false;
+    }
+    qp.send.close(wqe, (end - wqe.start) / hw::wqe_unit_size);
+    return true;
+  }
+
+  static bool close_with_any_pieces(Qp& qp, const OpenWqe& wqe, size_t data_offset,
+                                    const auto& pieces) {
+    size_t length = 0;
+    if (!gather(wqe.start + data_offset + sizeof(hw::InlineSegment), length,
+                qp.init.cap.max_inline_data, pieces)) {
+      return false;
+    }
+    length != 0 ? close_inline(qp, wqe, data_offset, length)
+                : qp.send.close(wqe, data_offset / hw::wqe_unit_size);
     return true;
   }
 
  private:
-  static OpenWqe open(const SendCursor& cursor, Vector8 keep, Vector8 set, uint64_t wr_id,
-                      uint32_t word) {
-    auto control = std::bit_cast<Vector32>(cursor.head);
-    control[3] = word;
-    return cursor.open((std::bit_cast<Vector8>(control) & keep) | set, wr_id);
+  static void close_inline(Qp& qp, const OpenWqe& wqe, size_t data_offset, size_t length) {
+    store(wqe.start + data_offset,
+          hw::InlineSegment{static_cast<uint32_t>(length) | hw::inline_segment_flag});
+    qp.send.close(wqe,
+                  divide_up(data_offset + sizeof(hw::InlineSegment) + length, hw::wqe_unit_size));
   }
 
-  static bool address(const Qp& qp, const OpenWqe& wqe, const auto& request) {
+  static bool address(const Qp& qp, const OpenWqe& wqe, const auto& request,
+                      bool is_atomic = false) {
     if constexpr (type == RDMADEV_QPT_UD) {
       return set_destination(qp, wqe, request.destination());
     } else {
       set_srq(wqe, request.srq_number());
       // In a SEND the data then takes this segment's place, which costs less than a branch.
-      set_remote(wqe, request.remote());
+      set_remote(wqe, is_atomic ? request.atomic_remote() : request.remote());
       return true;
     }
   }
 
-  static bool write(const Qp& qp, SendCursor& cursor, const Recipe& recipe, auto& requests) {
-    // Stores to the ring could alias the table, so the loops work on copies.
-    const Vector8 keep = vector_of(recipe.keep);
-    const Vector8 set = vector_of(recipe.set);
-    const size_t offset = recipe.data_offset;
+  static bool write(Qp& qp, const Recipe& recipe, auto& requests) {
     const size_t count = requests.view().elements().size();
+    const Payload payload = recipe.payload;
     const auto write_each = [&](const auto& close) {
+      const bool is_atomic = payload == Payload::atomic_result;
+      const size_t offset = type == RDMADEV_QPT_UD ? header_bytes(type) : recipe.data_offset;
       return write_alike(requests, [&](const auto& request) {
-        const OpenWqe wqe = open(cursor, keep, set, request.id(), request.word());
-        return address(qp, wqe, request) && close(wqe, request, request.elements().data());
+        const OpenWqe wqe = open(qp, recipe, request.id(), request.word());
+        return address(qp, wqe, request, is_atomic) &&
+               close(wqe, offset, request, request.elements().data());
       });
     };
+    const auto close_with_first = [&](const OpenWqe& wqe, size_t offset, const auto* elements) {
+      store(wqe.start + offset, scatter_entry_of(*elements));
+      close_with_element(qp, wqe, offset);
+      return true;
+    };
 
-    if (count == 1 && recipe.payload == Payload::elements) [[likely]] {
-      return write_each([&](const OpenWqe& wqe, const auto& /*request*/, const auto* element) {
-        return fits_segment(element->length) &&
-               (close_with_element(cursor, wqe, offset, scatter_entry_of(*element)), true);
+    if (payload == Payload::elements) [[likely]] {
+      if (count == 1) [[likely]] {
+        return write_each([&](const OpenWqe& wqe, size_t offset, const auto&, const auto* element) {
+          return fits_segment(element->length) && close_with_first(wqe, offset, element);
+        });
+      }
+      return count <= qp.init.cap.max_send_sge &&
+             write_each([&](const OpenWqe& wqe, size_t offset, const auto&, const auto* elements) {
+               return close_with_elements(qp, wqe, offset, elements, count);
+             });
+    }
+    if (count != 1) {
+      return false;
+    }
+    if (payload == Payload::inline_data) {
+      return write_each([&](const OpenWqe& wqe, size_t offset, const auto&, const auto* piece) {
+        return close_with_piece(qp, wqe, offset, *piece);
       });
     }
-    if (count == 1 && recipe.payload == Payload::inline_data) {
-      return write_each([&](const OpenWqe& wqe, const auto& /*request*/, const auto* element) {
-        return close_with_inline_data(qp, cursor, wqe, offset, std::span{element, 1});
-      });
+    return type != RDMADEV_QPT_UD && payload == Payload::atomic_result &&
+           write_each(
+               [&](const OpenWqe& wqe, size_t offset, const auto& request, const auto* element) {
+                 set_operands(wqe, recipe, request.atomic_operands());
+                 return element->length == qp.send.atomic_bytes &&
+                        close_with_first(wqe, offset, element);
+               });
+  }
+
+  // Inline data in several pieces, an empty element, and what the card is to fail: an
+  // opcode that the QP lacks, or an atomic of another length.
+  [[gnu::noinline, gnu::flatten]] static bool write_odd_transfer(Qp& qp,
+                                                                 const rdmadev_send_wr& request) {
+    const RequestForm form = form_of<type>(request.opcode);
+    if (!may_post(qp, request, form) || (type == RDMADEV_QPT_UD && !may_address(qp, request))) {
+      return false;
     }
-    if (count == 1 && recipe.payload == Payload::atomic_result && type != RDMADEV_QPT_UD) {
-      return write_each([&](const OpenWqe& wqe, const auto& request, const auto* element) {
-        set_remote(wqe, request.atomic_remote());
-        set_operands(wqe, recipe, request.atomic_operands());
-        return element->length == qp.send.atomic_bytes &&
-               (close_with_element(cursor, wqe, offset, scatter_entry_of(*element)), true);
-      });
+    const SendView view{request};
+    const Recipe& shape = recipe(request.opcode, request.send_flags);
+    const OpenWqe wqe = open(qp, shape, view.id(), view.word());
+    address(qp, wqe, view);
+    if (form == RequestForm::atomic) {
+      set_operands(wqe, shape, view.atomic_operands());
     }
-    if (recipe.payload == Payload::elements && count <= qp.init.cap.max_send_sge) {
-      return write_each([&](const OpenWqe& wqe, const auto& /*request*/, const auto* elements) {
-        return close_with_elements(cursor, wqe, offset, std::span{elements, count});
-      });
-    }
-    return false;
+    return is_inline(request)
+               ? close_with_any_pieces(qp, wqe, shape.data_offset, view.elements())
+               : close_with_any_elements(qp, wqe, shape.data_offset, view.elements());
   }
 };
-
-template <uint32_t type>
-bool Sender<type>::write_rare(Qp& qp, const rdmadev_send_wr& request) {
-  constexpr uint32_t allowed = opcodes_of(type);
-  const RequestForm form = request.opcode < wr_opcode_limit && (allowed >> request.opcode & 1) != 0
-                               ? kinds_by_opcode[request.opcode].form
-                               : RequestForm::absent;
-  if (!may_post(qp, request, form) || (type == RDMADEV_QPT_UD && !may_address(qp, request))) {
-    return false;
-  }
-  SendCursor& cursor = qp.send.cursor;
-  if (form == RequestForm::key_change) {
-    const uint32_t flags = request.send_flags;
-    return write_umr(qp, request,
-                     (cursor.flags() & kept_queue_flags(flags)) | control_flags(flags));
-  }
-  // What is left is inline data in several pieces, an empty element, and what the card is to fail:
-  // an opcode that the QP lacks, or an atomic of another length.
-  const SendView view{request};
-  const Recipe& shape = recipe(request.opcode, request.send_flags);
-  const OpenWqe wqe = open(cursor, shape, view.id(), view.word());
-  address(qp, wqe, view);
-  if (form == RequestForm::atomic) {
-    set_operands(wqe, shape, view.atomic_operands());
-  }
-  return is_inline(request)
-             ? close_with_inline_data(qp, cursor, wqe, shape.data_offset, view.elements())
-             : close_with_elements(cursor, wqe, shape.data_offset, view.elements());
-}
 
 }  // namespace rdmadev::mlx5

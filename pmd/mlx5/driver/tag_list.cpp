@@ -99,7 +99,7 @@ void TagList::write(rdmadev_tag_op& op) {
   segment.opcode = to_underlying(opcode) << hw::tag_opcode_shift;
 
   SendQueue& queue = control_->send;
-  const uint16_t block = queue.cursor.block();
+  const uint16_t block = queue.block();
   WqeWriter wqe = queue.next_wqe();
   wqe.add(segment);
   if (op.opcode == RDMADEV_TAG_ADD) {

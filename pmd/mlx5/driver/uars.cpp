@@ -20,7 +20,7 @@ void post_test_nop(rdmadev_qp& qp, TestNop kind) {
                kind == TestNop::signalled ? hw::control::cq_update : 0, 0, to_underlying(kind), 0);
   queue.announce();
   std::array<hw::ControlSegment, hw::wqe_units_per_block> copy{
-      load<hw::ControlSegment>(queue.cursor.last_wqe)};
+      load<hw::ControlSegment>(queue.last_wqe)};
   copy[0].fm_ce_se = hw::control::cq_update;
   queue.doorbell.ring(reinterpret_cast<const std::byte*>(copy.data()));
 }

@@ -69,7 +69,7 @@ bool CompletionQueue::complete_run(Run& run) {
     if (!complete_sends(*qp, run)) [[unlikely]] {
       return false;
     }
-    qp->send.retire_key_changes(false);
+    qp->send.key_changes.retire_successes(qp->send.tail, qp->send.cursor.head);
     return true;
   }
   if (first.type() == hw::CqeType::responder_srq && qp->init.srq != nullptr) {

@@ -30,7 +30,7 @@ void add_registration(SendQueue& queue, const rdmadev_send_wr& request, hw::WqeH
 }  // namespace
 
 bool Sender::write_rare(Qp& qp, const rdmadev_send_wr& request) {
-  const RequestForm form = request_kind(qp_type, request.opcode).form;
+  const RequestForm form = form_of<qp_type>(request.opcode);
   if (!may_post(qp, request, form, max_message_bytes)) {
     return false;
   }

@@ -43,7 +43,7 @@ struct Sender {
   using Qp = QueuePair;
   static constexpr uint32_t qp_type = RDMADEV_QPT_RC;
 
-  static bool write(const Qp& qp, SendCursor& cursor, auto& requests) {
+  static bool write(Qp& qp, auto& requests) {
     const auto first = requests.view();
     if (!first.has_kind()) [[unlikely]] {
       return false;
@@ -57,7 +57,7 @@ struct Sender {
     }
     return write_alike(requests, [&](const auto& request) {
       return (!is_atomic || request.elements()[0].length == sizeof(uint64_t)) &&
-             write(qp, cursor, recipe, request);
+             write(qp, qp.send.cursor, recipe, request);
     });
   }
 

@@ -77,15 +77,14 @@ struct PostsReceives {
     return true;
   }
 
-  auto post_all(auto requests) {
-    const auto first = requests.next;
-    for (requests.stop_after(self().room()); !requests.empty() && self().add(requests.front());) {
+  void post_all(auto& requests) {
+    const size_t at_first = requests.left;
+    while (!requests.empty() && self().add(requests.front())) {
       requests.pop();
     }
-    if (requests.next != first) [[likely]] {
+    if (requests.left != at_first) [[likely]] {
       self().announce();
     }
-    return requests.next;
   }
 
   [[gnu::cold, gnu::noinline]] void explain_refusal(const rdmadev_recv_wr& request) {
@@ -163,8 +162,6 @@ struct SendSlot {
 };
 
 struct SendCursor : Cursor {
-  void advance_to(const SendCursor& copy) { *this = copy; }
-
   uint16_t signals = 0;
   uint8_t last_size = 0;  // in elements: each WQE says it, so that the firmware can go back
 };
