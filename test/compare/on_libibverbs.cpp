@@ -4,10 +4,10 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <array>
 #include <string_view>
 
 namespace {

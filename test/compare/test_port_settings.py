@@ -57,7 +57,7 @@ def boot(guest):
 
 
 def writes(boot, driver, model):
-    """(register, fields) of each write to the settings, and ("down", {}) where the link restarts."""
+    """(register, fields) of each write to the settings, and ("down", {}) for a link restart."""
     boot[f"{driver} {model}"].output()
     log = (boot.folder / f"{driver}-{model}.log").read_text()
     if (driver, model) == ("ours", MODELS[0]):

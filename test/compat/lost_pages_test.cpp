@@ -33,7 +33,7 @@ class LostPages : public MemoryRig {
 
   int register_a_file() {
     const int file = memfd_create("region", 0);
-    done(ftruncate(file, size));
+    done(ftruncate(file, static_cast<off_t>(size)));
     register_at(map(size, nullptr, MAP_SHARED, file));
     return file;
   }
@@ -109,11 +109,11 @@ TEST_F(LostPages, Freed) {
 }
 
 TEST_F(LostPages, CutOffTheHeap) {
-  register_at(static_cast<uint8_t*>(sbrk(size + page)) + page);
+  register_at(static_cast<uint8_t*>(sbrk(static_cast<intptr_t>(size + page))) + page);
   // Otherwise malloc() has grown the heap past the region, which must then stay.
   ASSERT_EQ(sbrk(0), pages + size);
   sbrk(-static_cast<intptr_t>(size + page));
-  sbrk(size + page);
+  sbrk(static_cast<intptr_t>(size + page));
   expect_the_new_pages_are_safe();
 }
 
@@ -169,14 +169,14 @@ TEST_F(LostPages, Detached) {
 TEST_F(LostPages, TruncatedAndGrownAgain) {
   const int file = register_a_file();
   done(ftruncate(file, 0));
-  done(ftruncate(file, size));
+  done(ftruncate(file, static_cast<off_t>(size)));
   expect_the_new_pages_are_safe();
   close(file);
 }
 
 TEST_F(LostPages, PunchedOutOfTheirFile) {
   const int file = register_a_file();
-  done(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, size));
+  done(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(size)));
   expect_the_new_pages_are_safe();
   close(file);
 }

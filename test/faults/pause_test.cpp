@@ -32,11 +32,12 @@ class Pause : public testing::TestWithParam<std::string> {
     EXPECT_EQ(bench.close(), 0) << rdmadev_error();
   }
 
-  // Pauses after every poll.
+  // Pauses after every poll. The emulator reads the clock only once the CPU's counter has moved on.
   static int finish_slowly(rdmadev_op* op) {
     int status = 0;
     do {
       seconds_paused += pause_seconds;
+      sleep_for(10us);
     } while ((status = rdmadev_op_poll(op)) == -EINPROGRESS);
     return status;
   }

@@ -30,7 +30,7 @@ class Editor {
     return value;
   }
   bool chooses() { return take() >= 192; }
-  const auto& pick(const auto& choices) {
+  auto& pick(auto&& choices) {
     return choices[(std::size(choices) > 256 ? take<uint16_t>() : take()) % std::size(choices)];
   }
   // As likely to be small as large.

@@ -39,7 +39,7 @@ class DamagedFabric {
       exchanges_.emplace_back(editor_, *cards_[from], *cards_[1 - from]);
     } else if (choice == 1) {
       const emu::test::Bytes frame(60 + editor_.take() * 32, std::byte{0xff});
-      editor_.pick(cards_)->port->send_raw(frame, false);
+      std::ignore = editor_.pick(cards_)->port->send_raw(frame, false);
     } else if (choice == 2) {
       join(member_count - 1);
     } else if (choice == 3) {

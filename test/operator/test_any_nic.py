@@ -34,7 +34,7 @@ def test_two_taps_on_a_bridge(build, tmp_path):
     assert re.search(r"write: [1-9]\d* messages.* 0 errors.*intact", output, re.DOTALL)
 
 
-def test_with_no_key_the_mtu_is_1500_unless_the_link_is_known_to_carry_more(build, tmp_path, family):
+def test_by_default_the_mtu_is_1500_unless_the_link_is_known_to_carry_more(build, tmp_path, family):
     ports = {"cable=alone": 4096, f"fabric={tmp_path}": 4096, "port=net_null0": 1024,
              "port=[net_tap0,iface=tap0]": 1024, "port=[net_af_packet0,iface=narrow]": 1024,
              "port=[net_af_packet0,iface=wide]": 4096, "port=[net_memif0,role=server]": 4096,

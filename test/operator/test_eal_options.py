@@ -17,8 +17,8 @@ int rte_eal_init(int count, char** words) {
 }"""
 SAME_SETTING = {"--memory-size": "-m", "-m256": "-m", "--numa-mem": "-m",
                 "--telemetry": "--no-telemetry"}
-USERS_OPTIONS = ["-m 256", "-m256", "--memory-size=256", "--numa-mem=256", "--no-pci", "--no-shconf",
-                 "--no-telemetry", "--telemetry", "--no-huge -m 256", "--in-memory"]
+USERS_OPTIONS = ["-m 256", "-m256", "--memory-size=256", "--numa-mem=256", "--no-pci",
+                 "--no-shconf", "--no-telemetry", "--telemetry", "--no-huge -m 256", "--in-memory"]
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +40,8 @@ def check_words(spy, command, options):
 
 @pytest.mark.parametrize("options", USERS_OPTIONS)
 def test_a_users_option_replaces_the_default(build, spy, options):
-    check_words(spy, [build / "apps/info/rdmadev-info", *options.split(), "--", "--dev", "emu_mlx5"],
-                options)
+    info = build / "apps/info/rdmadev-info"
+    check_words(spy, [info, *options.split(), "--", "--dev", "emu_mlx5"], options)
 
 
 @pytest.mark.parametrize("options", ["--no-shconf --no-telemetry", "--telemetry"])

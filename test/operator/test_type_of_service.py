@@ -28,7 +28,8 @@ def test_rdmadev_perf(build, tmp_path, device, words, priority):
 
 
 # udaddy's server answers with the sl of a completion, where libmlx5 puts the kind of RoCE packet.
-@pytest.mark.parametrize("program, senders", [("ucmatose", "ip"), ("udaddy", "ip.src == 192.0.2.2")])
+@pytest.mark.parametrize("program, senders",
+                         [("ucmatose", "ip"), ("udaddy", "ip.src == 192.0.2.2")])
 def test_a_librdmacm_program(build, tmp_path, program, senders):
     launcher = [build / "apps/run/rdmadev-run", "--verbose", "--fabric", uuid.uuid4().hex, "--dev"]
     with subprocess.Popen([*launcher, "emu_mlx5,vlan=5", "--", program, "-C", "2"], text=True,

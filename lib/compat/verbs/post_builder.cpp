@@ -32,7 +32,10 @@ void refuse_data(ibv_qp_ex& qp) { spoil(qp, EINVAL, "only a transfer takes data,
 
 bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
   qp.batch.room = 0;
-  through(qp.gate, [&] { return qp.batch.room = room_of(qp), 0; });
+  through(qp.gate, [&] {
+    qp.batch.room = room_of(qp);
+    return 0;
+  });
   if (qp.batch.room == 0) {
     spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
   }

@@ -29,7 +29,9 @@ std::array<std::atomic<pid_t>, most_devices> progress_threads{};
 
 // Whether it has a CPU or waits for one. Its state follows its name, which is in parentheses.
 bool is_runnable(pid_t thread) noexcept {
-  const int file = open(line_of("/proc/self/task/{}/stat", thread).data(), O_RDONLY | O_CLOEXEC);
+  std::array<char, 40> path;
+  std::snprintf(path.data(), path.size(), "/proc/self/task/%d/stat", thread);
+  const int file = open(path.data(), O_RDONLY | O_CLOEXEC);
   if (file < 0) {
     return false;
   }
