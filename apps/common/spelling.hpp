@@ -11,18 +11,22 @@
 
 namespace app {
 
-// Levenshtein's: the fewest letters to insert, delete or replace.
+// Damerau's: the fewest letters to insert, delete, replace, or swap with the next.
 inline size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t at = 1; at < row.size(); ++at) {
-      const size_t replaced = diagonal + (letter == to[at - 1] ? 0 : 1);
-      diagonal = std::exchange(row[at], std::min({replaced, row[at] + 1, row[at - 1] + 1}));
+  // The distance from the first i letters of one to the first j of the other.
+  std::vector distance(from.size() + 1, std::vector<size_t>(to.size() + 1));
+  std::iota(distance[0].begin(), distance[0].end(), 0);
+  for (size_t i = 1; i <= from.size(); ++i) {
+    distance[i][0] = i;
+    for (size_t j = 1; j <= to.size(); ++j) {
+      const size_t replaced = distance[i - 1][j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+      distance[i][j] = std::min({replaced, distance[i - 1][j] + 1, distance[i][j - 1] + 1});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+        distance[i][j] = std::min(distance[i][j], distance[i - 2][j - 2] + 1);
+      }
     }
   }
-  return row.back();
+  return distance.back().back();
 }
 
 // `names` are the long flags, without their dashes. One that contains what was typed comes first.

@@ -11,6 +11,6 @@ fuzz_targets = static_library('fuzz_targets', 'capsules.cpp', 'card.cpp', 'conne
 if has_libfuzzer
   executable('rdmadev-fuzz', '../sim/virtual_world.cpp', link_whole: fuzz_targets,
     # snapshot.cpp stands in for the last two.
-    link_args: ['-fsanitize=fuzzer', wrapped, '-Wl,--wrap=mmap', '-Wl,--wrap=munmap'],
+    link_args: ['-fsanitize=fuzzer', wrapped, '-Wl,--wrap=mmap64', '-Wl,--wrap=munmap'],
     dependencies: [fake_family, nvmf, gtest])
 endif

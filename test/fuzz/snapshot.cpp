@@ -16,7 +16,7 @@ int __sanitizer_get_ownership(const volatile void* block);
 size_t __sanitizer_get_allocated_size(const volatile void* block);
 void __asan_poison_memory_region(const volatile void* start, size_t size);
 void __asan_unpoison_memory_region(const volatile void* start, size_t size);
-void* __real_mmap(void* address, size_t size, int protection, int flags, int file, off_t offset);
+void* __real_mmap64(void* address, size_t size, int protection, int flags, int file, off_t offset);
 int __real_munmap(void* address, size_t size);
 }
 
@@ -127,9 +127,9 @@ int __sanitizer_ignore_free_hook(const volatile void* block) {
 }
 
 // The linker sends the library's calls to these two.
-void* __wrap_mmap(void* address, size_t size, int protection, int flags, int file, off_t offset) {
+void* __wrap_mmap64(void* address, size_t size, int protection, int flags, int file, off_t offset) {
   if (!is_recording || (flags & MAP_ANONYMOUS) == 0) {
-    return __real_mmap(address, size, protection, flags, file, offset);
+    return __real_mmap64(address, size, protection, flags, file, offset);
   }
   if (size > arena_size - arena_used) {
     errno = ENOMEM;

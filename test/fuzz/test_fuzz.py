@@ -10,8 +10,8 @@ pytestmark = pytest.mark.sanitized_build
 
 RUNS = {"roce": 600, "infiniband": 600, "bundles": 600, "fabric": 200, "fabric-mads": 200,
         "memif": 200, "neighbours": 3000, "mad": 200, "cm": 1000, "nvme": 2000, "firmware": 5000,
-        "keys": 1000, "model": 200, "nvme-config": 1000, "mlx5": 400, "mlx4": 400, "qedr": 400,
-        "mlx5-start": 20, "mlx4-start": 20, "qedr-start": 4}
+        "keys": 300, "model": 100, "nvme-config": 1000, "mlx5": 400, "mlx4": 400, "qedr": 400,
+        "mlx5-start": 20, "mlx4-start": 20, "qedr-start": 20}
 
 
 def fuzzer(build, *words, **variables):

@@ -95,7 +95,7 @@ def test_a_report_keeps_the_command_that_failed(info, tmp_path):
     run = info("--dev", "emu_mlx5,fail=create_qp", "--report", "bug.txt")
     report = (tmp_path / "bug.txt").read_text()
     assert run.returncode == 1 and "self-test write: FAILED" in report
-    assert re.search(r"(?i)create_qp .*log_rq_size.* -> .*syndrome", report)
+    assert re.search(r"(?i)create_qp .*qpc.cqn_snd.* -> .*syndrome", report)
 
 
 def test_a_report_that_cannot_be_written_says_so(info):

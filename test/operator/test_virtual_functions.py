@@ -79,5 +79,6 @@ def test_json_has_the_same_findings(machine):
     assert (card["address"], card["vendor_part_id"]) == (PF, 0x101d)
     by_topic = {one["topic"]: one for one in findings}
     assert by_topic["function"]["virtual_functions"] == 4
-    assert by_topic["hugepages"]["state"] == f"{by_topic['hugepages']['free_mib']:d} MiB free"
+    hugepages = by_topic["hugepages"]
+    assert hugepages["state"] == f"{hugepages['free_mib']:d} MiB free in pages of 2 MiB"
     assert "noiommu=1" in by_topic["IOMMU"]["notes"][0]
