@@ -206,15 +206,6 @@ bool Device::attend_if_needed() {
   return true;
 }
 
-void Device::attend() noexcept {
-  try {
-    hca_->attend();
-  } catch (const std::bad_alloc&) {
-    // Even the reserve is used up, and an event or a reply may have been lost.
-    fail(Error{ENOMEM});
-  }
-}
-
 rdmadev_event_channel* Device::create_channel() {
   rdmadev_event_channel* const channel = adopt(std::make_unique<rdmadev_event_channel>(*this));
   channels_.push_back(*channel);
@@ -371,17 +362,6 @@ std::optional<Result<>> Device::poll(rdmadev_op& op) {
     delete &op;
   }
   return result;
-}
-
-Result<> Device::run(Job& job) {
-  for (;; attend()) {
-    if (std::optional<Result<>> result = job.poll()) {
-      return *std::move(result);
-    }
-    if (!function_->step()) {
-      std::this_thread::yield();
-    }
-  }
 }
 
 Result<> Device::wait(rdmadev_op& op) {

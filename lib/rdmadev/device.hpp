@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <mutex>
+#include <thread>
 
 #include "lib/base/deadline.hpp"
 #include "lib/mem/dma_memory.hpp"
@@ -68,7 +69,7 @@ class Device {
   Result<> start_progress_thread();
 
   // Hca::attend() that never throws, for a caller with a command in flight.
-  void attend() noexcept;
+  void attend() noexcept { attend_through(*hca_); }
 
   // Stops the device for good, so that its memory is safe to free.
   void fail(const Error& cause);
@@ -141,9 +142,29 @@ class Device {
   // For a caller without the lock.
   Result<> wait(rdmadev_op& op);
   // Polls a job to its end, and keeps the lock meanwhile.
-  Result<> run(Job& job);
+  Result<> run(Job& job) { return run(job, *hca_); }
+  // `server` is the Hca, or the part of it whose attend() takes the card's events.
+  Result<> run(Job& job, auto& server) {
+    for (;; attend_through(server)) {
+      if (std::optional<Result<>> result = job.poll()) {
+        return *std::move(result);
+      }
+      if (!function_->step()) {
+        std::this_thread::yield();
+      }
+    }
+  }
 
  private:
+  void attend_through(auto& server) noexcept {
+    try {
+      server.attend();
+    } catch (const std::bad_alloc&) {
+      // Even the reserve is used up, and an event or a reply may have been lost.
+      fail(Error{ENOMEM});
+    }
+  }
+
   static constexpr uint32_t polls_between_looks = 64;
 
   EventQueue& events_of(const Object& object);

@@ -35,7 +35,7 @@ class Firmware {
 
   std::unique_ptr<Job> start(Command command, Continuation then);
   std::unique_ptr<Job> start_release(Command command, Continuation then);
-  Result<> wait(Job& job) { return device_.run(job); }
+  Result<> wait(Job& job) { return device_.run(job, *this); }
 
   Result<> give_pages(hw::QueryPagesOpMod stage);
   Result<> reclaim_pages();
