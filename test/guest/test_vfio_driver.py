@@ -147,7 +147,7 @@ def assert_clean_failure(step, message):
 
 def test_documented_command(guest):
     run = guest.run("rdmadev-perf write-bw --dev $HCA0 --iters 200 --verify", "mlx5:vfio")
-    assert re.search(r"^ *65536 +200 .* 0 +yes$", run.output(), re.MULTILINE)
+    assert re.search(r"^ *65536 +200 .* no +yes$", run.output(), re.MULTILINE)
     assert run.stderr == ""
 
 
