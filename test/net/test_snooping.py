@@ -135,7 +135,7 @@ def test_a_snooping_bridge_passes_solicitations_to_it(build, tmp_path, version):
         sleep 2.2
         bridge mdb del dev switch port port grp {GROUP}
         until is_member; do kill -0 $!; sleep 0.05; done
-        until ping -c 1 -W 1 -I host 2001:db8::1:2345; do kill -0 $!; done"""
+        until ping -c 1 -W 1 -I host 2001:db8::1:2345; do kill -0 $!; sleep 0.05; done"""
     run = subprocess.run(["timeout", "-s", "KILL", "100", "unshare", "--map-root-user", "--net",
                           "--pid", "--kill-child", "sh", "-ec", script], stdin=subprocess.DEVNULL,
                          capture_output=True, text=True, check=False)

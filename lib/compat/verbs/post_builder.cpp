@@ -33,7 +33,7 @@ void refuse_data(ibv_qp_ex& qp) { spoil(qp, EINVAL, "only a transfer takes data,
 bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
   qp.batch.room = 0;
   through(qp.gate, [&] {
-    qp.batch.room = room_of(qp);
+    qp.batch.room = static_cast<int32_t>(room_of(qp));
     return 0;
   });
   if (qp.batch.room == 0) {
