@@ -13,8 +13,9 @@ OWN_CHOICE = re.compile(r".*(_addr|_base)|va|(src|dst)_gid|dst_qp_id|.*\.mac_lsb
 # Numbers of objects, of which 0 is as good as any, and what follows from the physical pages.
 NUMBERS = re.compile(r"cid|itid|key|pd(_id)?|dpi|srq_idx|toggle_bit|code|cq_cid|.*handle.*"
                      r"|page_size_log")
-# Before its first step the scenario makes a QP to mark steps with, and Linux a CQ for QP1.
-PREPARATION = re.compile(r"ramrod \w+_(qp|cq)")
+# Before its first step the scenario makes a QP to mark steps with. On Linux it also registers
+# memory once, and the kernel makes a CQ for QP1.
+PREPARATION = re.compile(r"ramrod \w+_(qp|cq|mr)")
 # Registers that hold host addresses: the ILT, the status blocks', and the overlays'.
 ILT = range(0x260000, 0x260000 + 8 * 11000)
 ILT_VALID = 1 << 20
