@@ -1,5 +1,7 @@
 #include "lib/net/neighbours.hpp"
 
+#include <utility>
+
 namespace rdmadev::net {
 
 Resolution Neighbours::find(const Gid& ip, Mac& mac, Time now) {

@@ -142,7 +142,7 @@ def test_an_unmodified_program_runs_with_its_heap_in_hugepages(machine):
 
 def test_the_nvme_target_serves_from_ram(machine):
     result = json.loads(machine["nvme"].output())
-    assert (result["ios"], result["errors"]) == (40, 0) and result["verified"]
+    assert (result["ios"], result["errors"]) == (40, 0) and result["verified_ios"] > 0
 
 
 def test_the_card_qualifies(machine):

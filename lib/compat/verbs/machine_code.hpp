@@ -2,12 +2,12 @@
 // function by overwriting its first instruction.
 //
 // A near jump is written with one store, so that another thread never runs half of it. Its reach is
-// short, so it leads to a FarJump, which lies within near_jump_reach.
+// short, so it leads to a FarJump, which lies within near_jump_reach. ThreadSanitizer must not see
+// that store, since it has no writable shadow for code.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdint>
 
 #include "lib/base/endian.hpp"
@@ -47,12 +47,13 @@ inline bool opens_with_jump_or_breakpoint(const uint8_t* code) {
          (code[0] == 0x48 && code[1] == 0xb8) || (code[0] == 0x49 && code[1] == 0xbb);
 }
 
-inline void write_near_jump(uint8_t* entry, const FarJump* target) {
+[[gnu::no_sanitize_thread]] inline void write_near_jump(uint8_t* entry, const FarJump* target) {
   constexpr size_t size = 5;
   const auto distance =
       static_cast<uint32_t>(reinterpret_cast<const uint8_t*>(target) - (entry + size));
-  const std::atomic_ref code{*reinterpret_cast<uint64_t*>(entry)};
-  code = (code >> 8 * size << 8 * size) | uint64_t{distance} << 8 | near_jump;
+  auto* const code = reinterpret_cast<uint64_t*>(entry);
+  __atomic_store_n(code, (*code >> 8 * size << 8 * size) | uint64_t{distance} << 8 | near_jump,
+                   __ATOMIC_SEQ_CST);
 }
 
 #elif defined(__aarch64__)
@@ -96,10 +97,11 @@ inline bool opens_with_jump_or_breakpoint(const uint8_t* code) {
          (first & ~operands) == move_top_bits;
 }
 
-inline void write_near_jump(uint8_t* entry, const FarJump* target) {
+[[gnu::no_sanitize_thread]] inline void write_near_jump(uint8_t* entry, const FarJump* target) {
   const ptrdiff_t distance = (reinterpret_cast<const uint8_t*>(target) - entry) / 4;
-  std::atomic_ref{*reinterpret_cast<uint32_t*>(entry)} =
-      near_jump | (static_cast<uint32_t>(distance) & near_jump_distance);
+  __atomic_store_n(reinterpret_cast<uint32_t*>(entry),
+                   near_jump | (static_cast<uint32_t>(distance) & near_jump_distance),
+                   __ATOMIC_SEQ_CST);
 }
 
 #else

@@ -2,6 +2,8 @@
 
 #include "pmd/mlx4/driver/numbers.hpp"
 #include "pmd/mlx4/hw/mpt.hpp"
+#include "pmd/mlx4/hw/uar.hpp"
+#include "pmd/mlx4/hw/wqe.hpp"
 
 namespace rdmadev::mlx4 {
 

@@ -2,6 +2,7 @@
 
 #include "lib/rdmadev/jobs.hpp"
 #include "pmd/mlx5/driver/priorities.hpp"
+#include "pmd/mlx5/hw/vport.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {

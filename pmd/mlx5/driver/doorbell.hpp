@@ -1,6 +1,7 @@
 // A send queue's register in a UAR, which tells the card of new WQEs. Its two halves take turns.
 #pragma once
 
+#include "lib/base/bits.hpp"
 #include "lib/bus/pci_function.hpp"
 #include "lib/bus/write_combining.hpp"
 #include "pmd/mlx5/hw/uar.hpp"

@@ -1,5 +1,7 @@
 #include "pmd/mlx5/driver/link_modes.hpp"
 
+#include <fmt/format.h>
+
 namespace rdmadev::mlx5 {
 namespace {
 

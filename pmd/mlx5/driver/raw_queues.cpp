@@ -7,6 +7,7 @@
 #include "pmd/mlx5/driver/nic_vport.hpp"
 #include "pmd/mlx5/driver/priorities.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
+#include "pmd/mlx5/driver/queue_pair.hpp"
 #include "pmd/mlx5/hw/ethernet.hpp"
 
 namespace rdmadev::mlx5 {

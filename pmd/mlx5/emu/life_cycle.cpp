@@ -1,4 +1,5 @@
 // The commands that take the firmware from reset to running, and back.
+#include "lib/base/log.hpp"
 #include "pmd/mlx5/emu/data_path.hpp"
 #include "pmd/mlx5/emu/firmware.hpp"
 #include "pmd/mlx5/hw/pci_ids.hpp"
