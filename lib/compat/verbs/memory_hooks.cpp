@@ -153,7 +153,9 @@ bool hook_memory_calls() {
                                 Hook{c_library, "mremap", our_mremap},
                                 Hook{c_library, "mprotect", our_mprotect},
                                 Hook{c_library, "pkey_mprotect", our_pkey_mprotect},
+#ifndef __SANITIZE_THREAD__  // an ending thread calls it once instrumented code can no longer run
                                 Hook{c_library, "madvise", our_function<SYS_madvise>},
+#endif
                                 Hook{c_library, "brk", our_brk},
                                 Hook{c_library, "shmat", our_function<SYS_shmat>},
                                 Hook{c_library, "shmdt", our_function<SYS_shmdt>},
