@@ -140,15 +140,16 @@ class Scenario : public testing::TestWithParam<Roles> {
     for (const uint32_t mtu : every_mtu) {
       SCOPED_TRACE("MTU " + std::to_string(mtu));
       connect(type, mtu);
-      const std::vector<Slot> slots = slots_around_boundaries(mtu);
+      std::vector<Slot> slots = slots_around_boundaries(mtu);
+      // rxe may fail a repeated empty READ: on Linux 6.1 if its key is 0, and on 6.12 if not.
+      if (opcode == RDMADEV_WR_RDMA_READ && rxe_responds() && testbed().lossy) {
+        std::erase_if(slots, [](Slot slot) { return slot.length == 0; });
+      }
       for (const Slot slot : slots) {
         if (is_send || immediate) {
           responder->peer->post_receive(responder->at(is_send ? slot : Slot{}));
         }
-        // Linux 6.12's rxe notes key 0 for an empty READ, and drops a repeat that has another.
-        const bool needs_key_0 =
-            opcode == RDMADEV_WR_RDMA_READ && slot.length == 0 && rxe_responds() && testbed().lossy;
-        requester->peer->post(request(opcode, slot, needs_key_0 ? 0 : responder->peer->rkey()));
+        requester->peer->post(request(opcode, slot));
       }
       for (const Slot slot : slots) {
         requester->complete();
