@@ -79,7 +79,8 @@ void add_traffic_options(CLI::App& app, Options& options) {
       ->type_name("SECONDS")
       ->check([](const std::string& text) {
         const double seconds = std::strtod(text.c_str(), nullptr);
-        return seconds >= 0.001 && seconds <= 86400 ? "" : "is not from 0.001 to 86400 seconds";
+        return seconds >= 0.001 && seconds <= 86400 ? ""
+                                                    : text + " is not from 0.001 to 86400 seconds";
       })
       ->excludes("--iters");
   app.add_option("-q,--qps,--qp", options.qps, "Queue pairs that share an lcore's messages (1)")
@@ -180,6 +181,12 @@ void read_ends(const Words& words, Options& options) {
   options.peer += words.host;
   if (!words.perftest_device.empty()) {
     options.dev = words.perftest_device;
+    if (!options.dev.starts_with("emu_") && options.dev.find(':') == std::string::npos) {
+      fail(
+          "-d takes a PCI address, as in 0000:3b:00.0, or an emulator, as in emu_mlx5, and not "
+          "'{}'",
+          options.dev);
+    }
     options.listen = options.peer.empty();
   }
   if (options.dev.empty() && !words.host.empty()) {

@@ -33,6 +33,7 @@ core_parts += {'emu_link': files(
   'link/steering.cpp',
 )}
 core_parts += {'emu_fabric': files(
+  'fabric/arp_proxy.cpp',
   'fabric/connection_watch.cpp',
   'fabric/folder.cpp',
   'fabric/member_link.cpp',

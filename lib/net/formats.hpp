@@ -1,4 +1,4 @@
-// ARP (RFC 826), ICMP (RFC 792 and 4443), neighbour discovery (RFC 4861) and MLD (RFC 3810).
+// ICMP (RFC 792 and 4443), neighbour discovery (RFC 4861) and MLD (RFC 3810).
 #pragma once
 
 #include <rte_ip.h>
@@ -6,28 +6,15 @@
 #include <optional>
 #include <span>
 
-#include "lib/wire/headers.hpp"
+#include "lib/wire/arp.hpp"
 
 namespace rdmadev::net {
 
-inline constexpr uint16_t ether_type_arp = 0x0806;
+using wire::Arp;
+using wire::ether_type_arp;
+
 inline constexpr wire::Mac broadcast_mac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 inline constexpr wire::Gid all_nodes{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
-
-struct Arp {
-  // Ethernet and IPv4, and the lengths of their addresses.
-  static constexpr std::array<uint8_t, 6> ipv4_on_ethernet{0, 1, 8, 0, 6, 4};
-  static constexpr uint16_t request = 1;
-  static constexpr uint16_t reply = 2;
-
-  std::array<uint8_t, 6> kinds;
-  Be16 operation;
-  wire::Mac sender_mac;
-  wire::Ipv4 sender;
-  wire::Mac target_mac;
-  wire::Ipv4 target;
-};
-static_assert(sizeof(Arp) == 28);
 
 struct Icmp {
   static constexpr uint8_t echo_reply = 0;

@@ -153,8 +153,9 @@ void Namespace::open_file(Purpose purpose) {
         return (descriptor_ = open(path, flags)) >= 0;
       }) || !take_over([&] { return flock(descriptor_, lock) == 0; }))) {
     fail("cannot open {}: {}", path,
-         errno == EBUSY || errno == EWOULDBLOCK ? "it is mounted, or served already"
-                                                : std::strerror(errno));
+         errno == EBUSY || errno == EWOULDBLOCK
+             ? "it is mounted, or served already; before a reload moves it, one must remove it"
+             : std::strerror(errno));
   }
 
   uint32_t& sector = natural_block_size_;

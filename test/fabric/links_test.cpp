@@ -7,6 +7,7 @@
 #include <random>
 
 #include "lib/emu/fabric/member_link.hpp"
+#include "lib/wire/arp.hpp"
 
 namespace rdmadev::emu::fabric {
 namespace {
@@ -300,6 +301,41 @@ TEST_F(Fabric, WakesAMemberThatSleeps) {
     EXPECT_EQ(poll(&bell, 1, 0), 1);
     EXPECT_EQ(drain(1), 1);
   }
+}
+
+TEST_F(Fabric, AnswersARepeatedArpRequestForAMemberThatDoesNotRun) {
+  constexpr wire::Ipv4 own{192, 0, 2, 1};
+  constexpr wire::Ipv4 other{192, 0, 2, 2};
+  join(2);
+  members[1]->follow_port({.addresses = {.macs = {mac_of(1)}, .gids = {wire::gid_of(other)}}});
+  const auto ask_for = [&](const wire::Ipv4& target) -> std::optional<wire::Mac> {
+    const wire::Mac mac = mac_numbered(mac_of(0));
+    Link& link = *members[0];
+    link.aim({everyone});
+    std::byte* const room = link.claim();
+    store(room, wire::EthernetHeader{mac_numbered(everyone), mac, wire::ether_type_arp});
+    store(room + sizeof(wire::EthernetHeader),
+          wire::Arp{wire::Arp::ipv4_on_ethernet, wire::Arp::request, mac, own, {}, target});
+    link.commit(sizeof(wire::EthernetHeader) + sizeof(wire::Arp));
+    link.flush();
+    const auto frames = link.receive();
+    if (frames.empty()) {
+      return std::nullopt;
+    }
+    EXPECT_EQ(load<wire::EthernetHeader>(frames[0].data()).destination, mac);
+    const auto reply = load<wire::Arp>(&frames[0][sizeof(wire::EthernetHeader)]);
+    EXPECT_TRUE(reply.operation == wire::Arp::reply && reply.sender == target &&
+                reply.target == own);
+    return reply.sender_mac;
+  };
+  EXPECT_EQ(ask_for(other), std::nullopt);
+  EXPECT_EQ(ask_for(other), (wire::Mac{2, 0, 0, 0, 0, 2}));
+  EXPECT_EQ(ask_for({192, 0, 2, 3}), std::nullopt);
+
+  members[1]->receive();
+  EXPECT_EQ(ask_for(other), std::nullopt) << "it runs, and so answers for itself";
+  members.erase(1);
+  EXPECT_EQ(ask_for(other), std::nullopt);
 }
 
 }  // namespace

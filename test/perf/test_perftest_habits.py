@@ -79,6 +79,8 @@ def test_gigabits(perf):
     ("--iter=5", "unknown option --iter; the nearest is --iters"),
     ("wirte_bw", "the nearest is write-bw"),
     ("write-bw 127.0.0.1", "requires --dev or -d"),
+    ("write_bw -d mlx5_0", "-d takes a PCI address"),
+    ("write-bw -D 0", "--duration: 0 is not from"),
     ("write-bw -c DC", "--connection"),
     ("read-bw -c UC", "send and write tests"),
     ("send-bw -c UC -R", "--cm"),

@@ -83,6 +83,7 @@ class MemberLink final : public Link {
   void equip(std::unique_ptr<Link>& link, unsigned to);
   void needs_flush(Link* link);
   void note_sent_cm_message(Frame frame);
+  void answer_arp_for_stalled_member(Frame frame);
 
   // Receiving.
   void take_news();
@@ -121,6 +122,7 @@ class MemberLink final : public Link {
   const Way* way_ = nullptr;  // null until it has been looked up
   std::byte* claimed_ = nullptr;
   std::vector<Link*> unflushed_;
+  std::array<bool, most_members> was_asked_for_{};  // by ARP
 
   std::vector<Peer*> senders_;
   size_t next_sender_ = 0;

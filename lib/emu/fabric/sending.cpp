@@ -21,9 +21,10 @@ class MemberLink::Broadcaster final : public SendingLink {
   explicit Broadcaster(MemberLink& member)
       : member_(member), log_(member.folder_.broadcasts_of(member.place())) {}
 
-  std::byte* claim() override { return log_.claim(member_.self_.broadcast_end); }
+  std::byte* claim() override { return frame_ = log_.claim(member_.self_.broadcast_end); }
 
   void commit(size_t size) override {
+    member_.answer_arp_for_stalled_member(Frame{frame_, size});
     log_.commit(member_.self_.broadcast_end, size);
     has_sent_ = true;
   }
@@ -44,6 +45,7 @@ class MemberLink::Broadcaster final : public SendingLink {
  private:
   MemberLink& member_;
   BroadcastLog& log_;
+  std::byte* frame_ = nullptr;
   bool has_sent_ = false;
 };
 

@@ -22,6 +22,7 @@ inline constexpr unsigned place_count = most_members + 1;
 class PlaceSet {
  public:
   void add(unsigned place) { words_[place / 64] |= uint64_t{1} << place % 64; }
+  bool contains(unsigned place) const { return (words_[place / 64] >> place % 64 & 1) != 0; }
 
   template <class Visit>
   void take_each(const Visit& visit) {

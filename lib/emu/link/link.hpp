@@ -61,6 +61,14 @@ constexpr uint64_t number_of(const wire::Mac& mac) {
   return number;
 }
 
+constexpr wire::Mac mac_numbered(uint64_t number) {
+  wire::Mac mac{};
+  for (auto byte = mac.rbegin(); byte != mac.rend(); ++byte, number >>= 8) {
+    *byte = static_cast<uint8_t>(number);
+  }
+  return mac;
+}
+
 // The first few that a port has. Unused entries are zero.
 struct PortAddresses {
   std::array<uint64_t, 4> macs;
