@@ -174,7 +174,8 @@ TEST_P(AnySrq, AnOffsetThatTheCardCannotExpressIsRefused) {
   Buffer* memory = nullptr;
   EXPECT_TRUE(fails_with(create_at(0x20, attr_of(200), &srq, &memory), -EINVAL));
   memory->accept(0, memory->size());
-  if (std::string_view(target.info.driver) != "mlx5" || !target.has_key("iova=scattered")) {
+  if (std::string_view(target.info.driver) != "mlx5" || !target.has_key("iova=scattered") ||
+      host_page != page) {
     return;  // a larger page could hold the next offset
   }
   // Half a page is 32 units: too many for the 5 bits of CREATE_RMP and CREATE_XRQ.
