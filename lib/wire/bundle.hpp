@@ -102,7 +102,8 @@ inline bool BundleReader::read_first(Packet& packet) {
   std::memcpy(&header_, start_, sizeof header_);
   if (header_.network > Network::ipv6 || header_.envelope_size > Envelope::max_size ||
       header_.network_offset > sizeof(EthernetHeader) + sizeof(VlanTag) ||
-      header_.envelope_size < sizeof(Lrh) || header_.mtu - 1U >= max_payload) [[unlikely]] {
+      header_.network_offset < sizeof(Lrh) || header_.envelope_size < header_.network_offset ||
+      header_.mtu - 1U >= max_payload) [[unlikely]] {
     return false;
   }
   packet.frame = start_ + sizeof header_;

@@ -300,6 +300,13 @@ TEST(Offloads, ADamagedBundleIsNotReadPastItsEnd) {
     }
   }
   EXPECT_GT(packets, 100);
+
+  // The ICRC's range would then start before the frame.
+  Bytes bytes(whole.begin(), whole.end());
+  wire::Packet packet;
+  ASSERT_TRUE(wire::BundleReader{bytes}.read_first(packet));
+  bytes[offsetof(wire::BundleHeader, network_offset)] = std::byte{0};
+  EXPECT_FALSE(wire::BundleReader{bytes}.read_first(packet));
 }
 
 }  // namespace

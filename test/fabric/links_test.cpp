@@ -303,6 +303,28 @@ TEST_F(Fabric, WakesAMemberThatSleeps) {
   }
 }
 
+TEST_F(Fabric, PlacesPastTheLastAreIgnored) {
+  PlaceSet places{};
+  places.add(3);
+  places.add(place_count);
+  std::vector<unsigned> taken;
+  places.take_each([&](unsigned place) { taken.push_back(place); });
+  EXPECT_EQ(taken, std::vector{3U});
+}
+
+TEST(FrameRing, AReaderComesToRestWhateverTheStrideSays) {
+  for (const uint32_t stride : {0U, 1U << 30}) {
+    const auto ring = std::make_unique<FrameRingOf<32 << 10>>();
+    std::byte* const frame = ring->claim();
+    ring->commit(1);
+    ring->publish();
+    store(frame - sizeof stride, stride);
+    EXPECT_FALSE(ring->receive().empty());
+    ring->receive();
+    EXPECT_FALSE(ring->has_input());
+  }
+}
+
 TEST_F(Fabric, AnswersARepeatedArpRequestForAMemberThatDoesNotRun) {
   constexpr wire::Ipv4 own{192, 0, 2, 1};
   constexpr wire::Ipv4 other{192, 0, 2, 2};

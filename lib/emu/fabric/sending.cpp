@@ -9,8 +9,9 @@ namespace {
 constexpr std::chrono::milliseconds datagram_patience{50};
 
 bool has_address(const Member& member, uint64_t address) {
+  constexpr unsigned lmc_mask = 7;
   const PortAddresses& own = member.addresses;
-  return member.is_infiniband ? own.lid != 0 && (address ^ own.lid) >> own.lmc == 0
+  return member.is_infiniband ? own.lid != 0 && (address ^ own.lid) >> (own.lmc & lmc_mask) == 0
                               : address != 0 && std::ranges::count(own.macs, address) != 0;
 }
 

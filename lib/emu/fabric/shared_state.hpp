@@ -28,13 +28,36 @@ class PlaceSet {
   void take_each(const Visit& visit) {
     for (unsigned word = 0; word < words_.size(); ++word) {
       for (uint64_t bits = words_[word].exchange(0); bits != 0; bits &= bits - 1) {
-        visit(word * 64 + std::countr_zero(bits));
+        if (const unsigned place = word * 64 + std::countr_zero(bits); place < place_count) {
+          visit(place);
+        }
       }
     }
   }
 
  private:
   std::array<std::atomic<uint64_t>, (place_count + 63) / 64> words_;
+};
+
+// Like std::atomic<bool>, but whatever byte another process has left there is a valid value.
+class Flag {
+ public:
+  bool load(std::memory_order order = std::memory_order_seq_cst) const {
+    return value_.load(order) != 0;
+  }
+  void store(bool value, std::memory_order order = std::memory_order_seq_cst) {
+    value_.store(static_cast<uint8_t>(value), order);
+  }
+  bool exchange(bool value) { return value_.exchange(static_cast<uint8_t>(value)) != 0; }
+
+  operator bool() const { return load(); }
+  Flag& operator=(bool value) {
+    store(value);
+    return *this;
+  }
+
+ private:
+  std::atomic<uint8_t> value_;
 };
 
 // Only its member writes it.
@@ -57,14 +80,14 @@ struct Traffic {
 struct Member {
   // Each device that takes the place has a new, odd one. It is even once that has closed.
   std::atomic<uint32_t> generation;
-  std::atomic<bool> is_infiniband;
-  std::atomic<bool> allows_offloads;
+  Flag is_infiniband;
+  Flag allows_offloads;
   pid_t process;
   std::array<char, 16> command;
   PortAddresses addresses;
 
   // The operator's. Frames pass between members that are on the same side, and not down.
-  std::atomic<bool> is_down;
+  Flag is_down;
   std::atomic<uint8_t> side;
   std::atomic<uint32_t> link_drops;
 
@@ -72,8 +95,8 @@ struct Member {
   std::atomic<uint64_t> broadcast_end;
 
   // Other members write these.
-  alignas(64) std::atomic<bool> wants_bell;
-  alignas(64) std::atomic<bool> has_news;
+  alignas(64) Flag wants_bell;
+  alignas(64) Flag has_news;
   PlaceSet new_rings;
   PlaceSet broadcasters;
 };
@@ -92,19 +115,19 @@ struct FaultRule {
   }
 };
 
-// What a subnet manager has set, and the links as it last saw them.
+// What a subnet manager has set, and the links as it last saw them. Flags are bytes, as in Flag.
 struct InfinibandSwitch {
   using Attribute = std::array<std::byte, 64>;
   static constexpr size_t lid_count = 0xc000;
 
   struct Port {
-    bool has_info;
+    uint8_t has_info;
     uint64_t link;  // which member, and which time up; 0 while it is down
     Attribute info;
     PerformanceAgent performance;
   };
 
-  bool has_port_state_change;
+  uint8_t has_port_state_change;
   uint32_t link_changes;
   uint8_t life_time;
   uint16_t highest_lid;

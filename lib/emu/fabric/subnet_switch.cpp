@@ -31,12 +31,12 @@ std::optional<unsigned> place_at(unsigned port) {
 View<PortInfo> SubnetSwitch::port_info(unsigned port) const {
   InfinibandSwitch::Port& stored = state_.ports[port];
   const View<PortInfo> info{stored.info.data()};
-  if (!stored.has_info) {
+  if (stored.has_info == 0) {
     const auto first = SubnetAgent::port_info_at_power_on(SubnetAgent::ExtendedSpeed::edr);
     std::ranges::copy(first.view().bytes(), stored.info.begin());
     info.set(PortInfo::state, port == 0 ? port_state::active : port_state::down)
         .set(PortInfo::guid_cap, port == 0 ? 1 : 0);
-    stored.has_info = true;
+    stored.has_info = 1;
   }
   return info;
 }
@@ -61,7 +61,7 @@ void SubnetSwitch::look_at_link(unsigned port) {
   if (std::exchange(state_.ports[port].link, link) != link) {
     port_info(port).set(PortInfo::state, is_up ? port_state::init : port_state::down);
     state_.ports[port].performance = {};
-    state_.has_port_state_change = true;
+    state_.has_port_state_change = 1;
     ++state_.link_changes;
   }
 }
@@ -264,7 +264,9 @@ uint16_t SubnetSwitch::access_switch(bool set, Data data) {
     state_.highest_lid = info.get<uint16_t>(SwitchInfo::linear_table_top);
     state_.life_time = info.get<uint8_t>(SwitchInfo::life_time);
     // Writing a one clears it.
-    state_.has_port_state_change &= !info.get<bool>(SwitchInfo::port_state_change);
+    if (info.get<bool>(SwitchInfo::port_state_change)) {
+      state_.has_port_state_change = 0;
+    }
     ++folder_.state().epoch;
   }
   look_at_links();
@@ -272,7 +274,7 @@ uint16_t SubnetSwitch::access_switch(bool set, Data data) {
   info.set(SwitchInfo::linear_table_cap, InfinibandSwitch::lid_count)
       .set(SwitchInfo::linear_table_top, state_.highest_lid)
       .set(SwitchInfo::life_time, state_.life_time)
-      .set(SwitchInfo::port_state_change, state_.has_port_state_change)
+      .set(SwitchInfo::port_state_change, state_.has_port_state_change != 0)
       .set(SwitchInfo::sl_to_vl_for_all_ports, true);
   return 0;
 }

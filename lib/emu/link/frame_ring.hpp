@@ -78,6 +78,11 @@ class FrameRingOf {
     if (end == read_) {
       return {};
     }
+    // The producer is never this far ahead, so a stray write has damaged an index or a stride.
+    if (end - read_ > 2 * capacity) [[unlikely]] {
+      read_ = end;
+      return {};
+    }
     prefetch_to_read(record_at(read_), std::min<uint64_t>(end - read_, longest_prefetch));
     size_t count = 0;
     for (size_t packets = 0; read_ != end && packets < link_burst; ++count) {
@@ -87,7 +92,7 @@ class FrameRingOf {
       const size_t size = std::min<size_t>(header.size, header.is_bundle ? room : max_frame_size);
       frames_[count] = Frame{{record + sizeof header, size}, header.is_bundle != 0};
       packets += std::max<size_t>(frames_[count].wire_packets(), 1);
-      read_ += header.stride;
+      read_ += std::max<size_t>(header.stride, frame_record_size(0));
     }
     return {frames_.data(), count};
   }
