@@ -303,6 +303,7 @@ TEST(Offloads, ADamagedBundleIsNotReadPastItsEnd) {
 
   // The ICRC's range would then start before the frame.
   Bytes bytes(whole.begin(), whole.end());
+  bytes.resize(bytes.size() + 64);  // a payload's place depends on the copy's alignment
   wire::Packet packet;
   ASSERT_TRUE(wire::BundleReader{bytes}.read_first(packet));
   bytes[offsetof(wire::BundleHeader, network_offset)] = std::byte{0};
