@@ -3,6 +3,7 @@ programs = []
 installed = {'install': true, 'install_rpath': '$ORIGIN/..' / get_option('libdir')}
 
 subdir('common')
+subdir('traffic')
 subdir('perf')
 subdir('emu')
 subdir('mad')

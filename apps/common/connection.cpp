@@ -46,13 +46,17 @@ void connect_qp(rdmadev_qp* qp, rdmadev_qp_type type, rdmadev_qp_attr wanted) {
   }
 }
 
+uint32_t path_mtu(const Device& one, const Device& other, uint32_t wanted) {
+  const uint32_t largest = std::min(one.port().active_mtu, other.port().active_mtu);
+  if (wanted > largest) {
+    fail("the ports carry a path MTU of at most {} bytes, not {}", largest, wanted);
+  }
+  return wanted != 0 ? wanted : largest;
+}
+
 uint32_t connect_ends(const QpEnd& one, const QpEnd& other, const Tuning& tuning) {
   constexpr uint8_t rnr_640_us = 12;
-  const uint32_t largest = std::min(one.device.port().active_mtu, other.device.port().active_mtu);
-  if (tuning.mtu > largest) {
-    fail("the ports carry a path MTU of at most {} bytes, not {}", largest, tuning.mtu);
-  }
-  const uint32_t mtu = tuning.mtu != 0 ? tuning.mtu : largest;
+  const uint32_t mtu = path_mtu(one.device, other.device, tuning.mtu);
   const auto reads = static_cast<uint8_t>(
       std::min({one.device.info().max_qp_init_rd_atom, one.device.info().max_qp_rd_atom,
                 other.device.info().max_qp_init_rd_atom, other.device.info().max_qp_rd_atom, 16U}));

@@ -23,6 +23,9 @@ struct Tuning {
   uint8_t rnr_retries = 7;
 };
 
+// `wanted`, or for 0 the largest that both ports have. Fails if they do not carry it.
+uint32_t path_mtu(const Device& one, const Device& other, uint32_t wanted);
+
 // Joins two QPs of this process that are in RESET, with every remote right. Returns the path MTU.
 uint32_t connect_ends(const QpEnd& one, const QpEnd& other, const Tuning& tuning = {});
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/memory.hpp"
 
 namespace app {
 
@@ -86,15 +87,6 @@ void Device::require(rdmadev_capability capability, std::string_view feature) co
   if ((info_.capabilities & capability) == 0) {
     fail("{} does not support {}", info_.name, feature);
   }
-}
-
-Region Device::allocate(size_t bytes, uint32_t access) {
-  std::byte* const start = buffers_.emplace_back(bytes).bytes().data();
-  Region region{.start = start};
-  check(rdmadev_reg_mr(pd_, start, bytes, access | RDMADEV_ACCESS_LOCAL_WRITE, &region.mr));
-  region.lkey = rdmadev_mr_lkey(region.mr);
-  region.rkey = rdmadev_mr_rkey(region.mr);
-  return region;
 }
 
 }  // namespace app

@@ -1,15 +1,12 @@
-// An RDMA device with one protection domain. It owns all that is made on it, buffers too.
+// An RDMA device with one protection domain. Closing it destroys all that was made on it.
 #pragma once
 
 #include <rdmadev_ethernet.h>
 
 #include <array>
 #include <chrono>
-#include <deque>
 #include <string>
 #include <string_view>
-
-#include "apps/common/memory.hpp"
 
 namespace app {
 
@@ -25,13 +22,6 @@ std::array<std::string, 2> cabled_pair(std::string_view spec = "emu_mlx5");
 
 // Whether it has the key noiommu=1.
 bool allows_no_iommu(const std::string& spec);
-
-struct Region {
-  std::byte* start = nullptr;
-  rdmadev_mr* mr = nullptr;
-  uint32_t lkey = 0;
-  uint32_t rkey = 0;
-};
 
 class Device {
  public:
@@ -53,8 +43,6 @@ class Device {
 
   void await_link(std::chrono::seconds patience) const;
   void require(rdmadev_capability capability, std::string_view feature) const;
-  // Zeroed and registered, until the device closes.
-  Region allocate(size_t bytes, uint32_t access);
 
  private:
   Device() = default;
@@ -62,7 +50,6 @@ class Device {
   rdmadev_device* handle_ = nullptr;
   rdmadev_pd* pd_ = nullptr;
   rdmadev_info info_{.size = sizeof info_};
-  std::deque<Memory> buffers_;
 };
 
 }  // namespace app

@@ -13,6 +13,3 @@ app_common = declare_dependency(
   ),
   dependencies: [rdmadev, fmt, cli11, json, app_eal, app_pattern],
 )
-
-app_stream = declare_dependency(link_with: static_library('app_stream',
-  'stream.cpp', 'verbs_stream.cpp', dependencies: app_common))

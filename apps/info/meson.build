@@ -4,6 +4,6 @@ programs += executable('rdmadev-info', 'main.cpp', 'preflight.cpp', 'report.cpp'
   '../../lib/base/close_on_fork.cpp', '../../lib/base/device_args.cpp',
   '../../lib/base/result.cpp',
   '../../lib/bus/vfio/physical_dma.cpp', '../../lib/bus/vfio/sysfs.cpp',
-  dependencies: [app_common, app_stream],
+  dependencies: [app_common, app_traffic],
   kwargs: installed,
 )

@@ -1,7 +1,7 @@
 #include "apps/info/self_test.hpp"
 
 #include "apps/common/failure.hpp"
-#include "apps/common/stream.hpp"
+#include "apps/traffic/local_pair.hpp"
 
 namespace info {
 namespace {
@@ -13,20 +13,19 @@ constexpr std::chrono::seconds patience{15};
 
 // Between two RC QPs of the device.
 void move_one_message(const app::Device& device, const char* mode) {
-  const auto stream =
-      app::make_verbs_stream(device, device, {.mode = mode, .size = message_bytes, .depth = 1});
-  stream->drain();
-  for (const auto deadline = std::chrono::steady_clock::now() + patience; !stream->has_drained();) {
-    stream->step_requester();
-    stream->step_responder();
+  traffic::LocalPair stream(device, device, {.mode = mode, .size = message_bytes, .depth = 1});
+  stream.drain();
+  for (const auto deadline = std::chrono::steady_clock::now() + patience; !stream.has_drained();) {
+    stream.step_requester();
+    stream.step_responder();
     if (std::chrono::steady_clock::now() > deadline) {
       app::fail("no completion came in {} s", patience.count());
     }
   }
-  if (stream->has_failed()) {
-    app::fail("{}", stream->failure());
+  if (stream.has_failed()) {
+    app::fail("{}", stream.failure());
   }
-  if (!stream->data_is_right()) {
+  if (!stream.data_is_right()) {
     app::fail("the data arrived wrong");
   }
 }

@@ -1,7 +1,7 @@
 // The link that an emulated device would use, with nothing on top of it.
 #pragma once
 
-#include "apps/perf/side.hpp"
+#include "apps/perf/adapter.hpp"
 #include "lib/emu/link/link.hpp"
 #include "lib/wire/headers.hpp"
 

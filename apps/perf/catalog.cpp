@@ -6,7 +6,7 @@ namespace perf {
 std::span<const Test> catalog() {
   constexpr unsigned echo = Test::latency | Test::ping_pong;
   constexpr unsigned carries = Test::one_verb | Test::inlines;
-  static constexpr Test tests[] = {
+  static const Test tests[] = {
       {"send-lat", "SEND, there and back", 8, echo | carries | Test::sends, send_latency},
       {"write-lat", "RDMA WRITE, there and back", 8, echo | carries, write_latency},
       {"read-lat", "One RDMA READ at a time", 8, Test::latency | Test::one_verb, read_latency},

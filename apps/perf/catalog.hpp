@@ -2,15 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
 
-#include "apps/perf/side.hpp"
+#include "apps/perf/adapter.hpp"
+#include "apps/traffic/bandwidth.hpp"
 
 namespace perf {
 
-using MakeSide = std::unique_ptr<Side>(const Setting&);
+using MakeTestSide = std::unique_ptr<Side>(const TestSetting&);
 
 struct Test {
   enum Trait : uint16_t {
@@ -31,7 +33,7 @@ struct Test {
   std::string_view summary;
   uint32_t default_size;
   unsigned traits;
-  MakeSide* make_side;
+  std::function<MakeTestSide> make_side;
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
   unsigned messages_per_iteration() const { return has(ping_pong) ? 2 : 1; }
@@ -39,9 +41,7 @@ struct Test {
 
 std::span<const Test> catalog();
 
-MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, wire_latency;
-MakeSide send_bandwidth, write_bandwidth, read_bandwidth, atomic_bandwidth, wire_bandwidth;
-MakeSide connection_rate;
-MakeSide registration_bandwidth, bind_bandwidth, rmpp_bandwidth;
+MakeSide send_latency, write_latency, read_latency, atomic_latency, tag_latency, bind_bandwidth;
+MakeTestSide wire_latency, wire_bandwidth, connection_rate;
 
 }  // namespace perf

@@ -6,14 +6,15 @@
 #include <numeric>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/connector.hpp"
 #include "apps/perf/failure.hpp"
+#include "apps/traffic/buffer.hpp"
+#include "apps/traffic/connector.hpp"
 
 namespace perf {
 namespace {
 
 // Each connection that is under way holds one buffer.
-uint32_t most_under_way(const Options& options) {
+uint32_t most_under_way(const Workload& options) {
   constexpr uint32_t buffer_bytes = 64 << 20;
   return std::clamp(buffer_bytes / std::max(options.size, 1U), 1U, options.depth);
 }
@@ -29,21 +30,19 @@ void check_qp_supply(const Options& options, const rdmadev_info& device) {
 
 class ConnectingSide final : public Side, private Link, private Connector::Owner {
  public:
-  explicit ConnectingSide(const Setting& setting)
+  explicit ConnectingSide(const TestSetting& setting)
       : Side(setting),
-        device_(dynamic_cast<Device&>(setting.adapter)),
-        connector_(setting, *this, 0),
-        free_slots_(most_under_way(options_)) {
-    check_qp_supply(options_, device_.info());
+        free_slots_(most_under_way(workload_)),
+        cq_(rdmadev::create_cq(device_->handle(), {.cqe = most_under_way(workload_)})),
+        connector_(setting, *this, 0) {
+    check_qp_supply(setting.options, device_->info());
     std::iota(free_slots_.begin(), free_slots_.end(), 0);
-    buffers_ = device_.allocate(free_slots_.size() * std::max(options_.size, 1U), 0);
-    const rdmadev_cq_attr attr{.size = sizeof attr, .cqe = most_under_way(options_)};
-    check(rdmadev_create_cq(device_.handle(), &attr, &cq_));
+    buffers_.allocate(*device_, free_slots_.size() * std::max(workload_.size, 1U), 0);
   }
 
   void step() override {
     std::array<rdmadev_wc, 32> completions;
-    const uint16_t count = rdmadev_poll(cq_, completions.data(), completions.size());
+    const uint16_t count = rdmadev_poll(cq_.get(), completions.data(), completions.size());
     for (const rdmadev_wc& completion : std::span(completions).first(count)) {
       complete(completion);
     }
@@ -73,13 +72,12 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
       fail("the other end asked twice for connection {}", number);
     }
     free_slots_.pop_back();
-    const rdmadev_qp_init_attr attr{.size = sizeof attr,
-                                    .qp_type = RDMADEV_QPT_RC,
-                                    .send_cq = cq_,
-                                    .recv_cq = cq_,
-                                    .cap = {1, 1, 1, 1},
-                                    .flags = RDMADEV_QP_CREATE_SIG_ALL};
-    check(rdmadev_create_qp(device_.pd(), &attr, &entry->second.qp));
+    qps_.push_back(rdmadev::create_qp(device_->pd(), {.qp_type = RDMADEV_QPT_RC,
+                                                      .send_cq = cq_.get(),
+                                                      .recv_cq = cq_.get(),
+                                                      .cap = {1, 1, 1, 1},
+                                                      .flags = RDMADEV_QP_CREATE_SIG_ALL}));
+    entry->second.qp = qps_.back().get();
     return {entry->second.qp, false};
   }
 
@@ -95,7 +93,7 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
   void established(uint32_t number, const rdmadev_path& /*path*/) override {
     if (is_client_) {
       const UnderWay& connection = under_way_.at(number);
-      if (options_.verify) {
+      if (workload_.verify) {
         fill(buffer(connection), own_pattern(number, 0));
       }
       const rdmadev_sge sge = element(connection);
@@ -112,10 +110,10 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
            rdmadev_wc_status_str(completion.status));
     }
     const UnderWay connection = under_way_.extract(number).mapped();
-    if (!is_client_ && completion.byte_len != options_.size) {
-      fail("verification failed: received {} bytes, not {}", completion.byte_len, options_.size);
+    if (!is_client_ && completion.byte_len != workload_.size) {
+      fail("verification failed: received {} bytes, not {}", completion.byte_len, workload_.size);
     }
-    if (!is_client_ && options_.verify) {
+    if (!is_client_ && workload_.verify) {
       verify(buffer(connection), number, 0);
     }
     times_.add(rte_rdtsc() - connection.started);
@@ -124,10 +122,10 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
   }
 
   std::span<std::byte> buffer(const UnderWay& connection) const {
-    return {buffers_.start + size_t{connection.slot} * options_.size, options_.size};
+    return {buffers_.start + size_t{connection.slot} * workload_.size, workload_.size};
   }
   rdmadev_sge element(const UnderWay& connection) const {
-    return {reinterpret_cast<uint64_t>(buffer(connection).data()), options_.size, buffers_.lkey};
+    return {reinterpret_cast<uint64_t>(buffer(connection).data()), workload_.size, buffers_.lkey};
   }
   static void check_posted(uint16_t posted) {
     if (posted != 1) {
@@ -135,17 +133,17 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
     }
   }
 
-  Device& device_;
-  Connector connector_;
   std::vector<uint32_t> free_slots_;
   std::unordered_map<uint32_t, UnderWay> under_way_;
-  Region buffers_;
-  rdmadev_cq* cq_ = nullptr;
+  Buffer buffers_;
+  rdmadev::Cq cq_;
+  std::vector<rdmadev::Qp> qps_;
+  Connector connector_;
 };
 
 }  // namespace
 
-std::unique_ptr<Side> connection_rate(const Setting& setting) {
+std::unique_ptr<Side> connection_rate(const TestSetting& setting) {
   return std::make_unique<ConnectingSide>(setting);
 }
 

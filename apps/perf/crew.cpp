@@ -14,7 +14,7 @@ struct Stopped {};
 
 }  // namespace
 
-Crew::Crew(const Setting& setting, std::initializer_list<Role> roles, const Eal& eal,
+Crew::Crew(const TestSetting& setting, std::initializer_list<Role> roles, const Eal& eal,
            const std::function<void()>& watch)
     : options_(setting.options), eal_(eal), timings_(options_.lcores) {
   // Role by role, so that the CQs of one lcore get the same engine of an emulated device.

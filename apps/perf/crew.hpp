@@ -13,7 +13,7 @@ namespace perf {
 class Crew {
  public:
   // Each lcore gets a side for each role. `watch` is as for a Runner, and runs in this thread.
-  Crew(const Setting& setting, std::initializer_list<Role> roles, const Eal& eal,
+  Crew(const TestSetting& setting, std::initializer_list<Role> roles, const Eal& eal,
        const std::function<void()>& watch);
   Crew(const Crew&) = delete;
   ~Crew();

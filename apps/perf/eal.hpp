@@ -2,7 +2,7 @@
 #pragma once
 
 #include "apps/common/eal.hpp"
-#include "apps/perf/side.hpp"
+#include "apps/traffic/side.hpp"
 
 namespace perf {
 

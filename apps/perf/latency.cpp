@@ -3,11 +3,11 @@
 
 #include <cstring>
 
-#include "apps/perf/addition.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
-#include "apps/perf/passive.hpp"
 #include "apps/perf/ping_pong.hpp"
+#include "apps/traffic/addition.hpp"
+#include "apps/traffic/passive.hpp"
 
 namespace perf {
 namespace {
@@ -25,7 +25,7 @@ class VerbsPingPong : public PingPong {
   Link& link() final { return endpoint_; }
 
   void fill_outgoing(uint64_t message) {
-    if (options_.verify) {
+    if (workload_.verify) {
       fill(endpoint_.local(0, 0), own_pattern(0, message));
     }
   }
@@ -41,7 +41,7 @@ class VerbsPingPong : public PingPong {
     if (!endpoint_.try_post(lane_, request)) {
       return false;
     }
-    if (++lane_ == options_.qps) {
+    if (++lane_ == workload_.qps) {
       lane_ = 0;
       ++round_;
     }
@@ -80,7 +80,7 @@ class Sender final : public VerbsPingPong {
     for (const rdmadev_wc& completion : endpoint_.poll()) {
       if (is_receive(completion)) {
         endpoint_.check_immediate(completion, message);
-        if (options_.verify) {
+        if (workload_.verify) {
           verify(endpoint_.received(completion).payload, 0, message);
         }
         endpoint_.repost(completion.wr_id);
@@ -119,7 +119,7 @@ class Writer final : public VerbsPingPong {
     if (__atomic_load_n(last, __ATOMIC_ACQUIRE) != mark(message)) {
       return false;
     }
-    return !options_.verify || has_settled(incoming.first(incoming.size() - 1), message);
+    return !workload_.verify || has_settled(incoming.first(incoming.size() - 1), message);
   }
 
   // Verbs do not promise that a WRITE's last byte lands last.
@@ -154,7 +154,7 @@ class Reader final : public VerbsPingPong {
 
   bool arrived(uint64_t) override {
     const bool completed = !endpoint_.poll().empty();
-    if (completed && options_.verify) {
+    if (completed && workload_.verify) {
       verify(endpoint_.local(0, 0), 0, 0);
     }
     return completed;
@@ -179,7 +179,7 @@ class Adder final : public VerbsPingPong {
 
   bool arrived(uint64_t message) override {
     const bool completed = !endpoint_.poll().empty();
-    if (completed && options_.verify) {
+    if (completed && workload_.verify) {
       verify_sum(endpoint_.local(0, 0), message);
       ++checked_;
     }
@@ -219,7 +219,7 @@ class Tagger final : public VerbsPingPong {
         if (completion.wr_id != message) {
           fail("verification failed: message {} matched tag {}", message, completion.wr_id);
         }
-        if (options_.verify) {
+        if (workload_.verify) {
           verify(endpoint_.exposed(0, 0), 0, message);
         }
         return true;
@@ -235,7 +235,7 @@ class Tagger final : public VerbsPingPong {
       rdmadev_tag_op add{.opcode = RDMADEV_TAG_ADD,
                          .flags = flags,
                          .recv_wr_id = listed_,
-                         .sge = {buffer, options_.size, endpoint_.exposed_region().lkey},
+                         .sge = {buffer, workload_.size, endpoint_.exposed_region().lkey},
                          .tag = listed_,
                          .mask = UINT64_MAX};
       if (rdmadev_post_tag_ops(endpoint_.srq(), &add, 1) != 1) {
@@ -251,12 +251,12 @@ class Tagger final : public VerbsPingPong {
 
 std::unique_ptr<Side> send_latency(const Setting& setting) {
   return std::make_unique<Sender>(
-      setting, setting.options.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
+      setting, setting.workload.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
 }
 
 std::unique_ptr<Side> write_latency(const Setting& setting) {
   // An empty message leaves nothing to watch.
-  if (setting.options.immediate || setting.options.size == 0) {
+  if (setting.workload.immediate || setting.workload.size == 0) {
     return std::make_unique<Sender>(setting, RDMADEV_WR_RDMA_WRITE_WITH_IMM);
   }
   return std::make_unique<Writer>(setting);

@@ -7,7 +7,7 @@ namespace {
 
 void run(const Options& options, const OnResult& on_result) {
   if (options.listen) {
-    run_end(options, Role::server, options.dev, Channel::accept(options), on_result);
+    listen_and_run(options, on_result);
   } else if (!options.peer.empty()) {
     run_end(options, Role::client, options.dev, Channel::connect(options), on_result);
   } else if (options.dev.empty()) {

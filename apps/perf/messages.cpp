@@ -6,14 +6,19 @@
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
 
-namespace perf {
+namespace traffic {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, options)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PortUp, largest_mtu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Listener, gid, port, datagram_port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, pattern_seed, gid, mac, lid, psn, max_reads, send_qpns,
                                    receive_qpns, idle_qpns, srq_number, slots, slots_key,
                                    credit_qpn, credits, credits_key, listener)
+
+}  // namespace traffic
+
+namespace perf {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, options)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PortUp, largest_mtu)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, ready)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Figures, iters, seconds, p50_us, p99_us, p999_us, min_us,
                                    mean_us, max_us, is_inline)

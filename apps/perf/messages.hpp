@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "apps/perf/side.hpp"
+#include "apps/perf/adapter.hpp"
 
 namespace perf {
 

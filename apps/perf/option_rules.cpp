@@ -46,9 +46,9 @@ void check_posting(const Options& options) {
   if (options.post_list != 0 && !test.has(Test::bursts)) {
     fail("--post-list applies to the bandwidth tests on verbs, not to {}", test.name);
   }
-  if (options.post_list > std::bit_floor(options.depth)) {
-    fail("--post-list {} needs a --depth of {} or more", options.post_list,
-         std::bit_ceil(options.post_list));
+  if (const uint32_t least = options.verify ? std::bit_ceil(options.post_list) : options.post_list;
+      options.depth < least) {
+    fail("--post-list {} needs a --depth of {} or more", options.post_list, least);
   }
   if (!options.events) {
     return;
@@ -139,9 +139,7 @@ void check_memory(const Options& options) {
   }
   const uint64_t ends_here = options.listen || !options.peer.empty() ? 1 : 2;
   const uint64_t directions = options.bidir ? 2 : 1;
-  // The buffers of a sweep's smaller sizes stay, and together are as large as the last.
-  const uint64_t sweep = options.all_sizes ? 2 : 1;
-  app::require_memory(bytes * ends_here * directions * sweep, "buffers of --size for all --lcores");
+  app::require_memory(bytes * ends_here * directions, "buffers of --size for all --lcores");
 }
 
 }  // namespace

@@ -181,12 +181,6 @@ void read_ends(const Words& words, Options& options) {
   options.peer += words.host;
   if (!words.perftest_device.empty()) {
     options.dev = words.perftest_device;
-    if (!options.dev.starts_with("emu_") && options.dev.find(':') == std::string::npos) {
-      fail(
-          "-d takes a PCI address, as in 0000:3b:00.0, or an emulator, as in emu_mlx5, and not "
-          "'{}'",
-          options.dev);
-    }
     options.listen = options.peer.empty();
   }
   if (options.dev.empty() && !words.host.empty()) {

@@ -3,42 +3,30 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "apps/traffic/workload.hpp"
+
 namespace perf {
+
+using namespace traffic;
 
 struct Test;
 
 constexpr uint32_t largest_swept_size = 8 << 20;
 constexpr uint32_t longest_post_list = 256;
 
-enum class Srq : uint8_t { none, basic, xrc };
-
-struct Options {
+// Each lcore has the workload's QPs.
+struct Options : Workload {
   const Test* test = nullptr;
-  uint32_t size = 0;
   uint64_t iters = 0;
   bool has_default_iters = false;
   bool all_sizes = false;
   double duration_s = 0;  // if not 0, it takes the place of iters
-  uint32_t qps = 1;       // on each lcore
-  uint32_t idle_qps = 0;
   uint32_t lcores = 1;
   bool bidir = false;
-  uint32_t depth = 256;
   uint32_t mtu = 0;  // 0 takes the largest that both ports have
-  unsigned tos = 0;
-  Srq srq = Srq::none;
-  bool ud = false;
-  bool uc = false;
-  bool immediate = false;
-  std::optional<uint32_t> inline_limit;
-  uint32_t post_list = 0;  // 0 leaves it to Flow
-  bool events = false;
-  bool verify = false;
-  bool cm = false;
 
   std::string emu = "mlx5";
   std::string via = "fabric";  // what joins the pair that runs with no --dev
@@ -48,8 +36,6 @@ struct Options {
   std::string bind;
   uint16_t port = 18515;
   std::string faults;
-  unsigned qp_timeout = 18;
-  unsigned timeout_s = 15;
   bool json = false;
   bool csv = false;
   bool histogram = false;

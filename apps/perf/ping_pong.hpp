@@ -3,7 +3,7 @@
 
 #include <rte_cycles.h>
 
-#include "apps/perf/side.hpp"
+#include "apps/perf/adapter.hpp"
 
 namespace perf {
 
@@ -13,7 +13,7 @@ class PingPong : public Side {
 
   void aim(uint64_t iterations) final {
     Side::aim(iterations);
-    started_ = rte_rdtsc();
+    last_time_ = rte_rdtsc();
   }
 
   void step() final {
@@ -25,8 +25,8 @@ class PingPong : public Side {
       finished_ = received_;
       if (is_client_) {
         const uint64_t now = rte_rdtsc();
-        times_.add(now - started_);
-        started_ = now;
+        times_.add(now - last_time_);
+        last_time_ = now;
       }
     }
     if (must_send_ && sent_ < goal_ && send(sent_)) {
@@ -49,7 +49,7 @@ class PingPong : public Side {
   bool must_send_;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
-  uint64_t started_ = 0;
+  uint64_t last_time_ = 0;
 };
 
 }  // namespace perf

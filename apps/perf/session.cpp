@@ -10,7 +10,6 @@
 #include "apps/perf/bare_port.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/crew.hpp"
-#include "apps/perf/device.hpp"
 #include "apps/perf/eal.hpp"
 #include "apps/perf/failure.hpp"
 #include "apps/perf/runner.hpp"
@@ -48,7 +47,8 @@ uint32_t choose_mtu(const Options& options, uint32_t largest) {
 }
 
 // The times are the first direction's, and the rate is that of all, over the longest time.
-Result judge(const Setting& setting, const std::vector<Finished>& directions, uint64_t checked) {
+Result judge(const TestSetting& setting, const std::vector<Finished>& directions,
+             uint64_t checked) {
   const Options& options = setting.options;
   const unsigned per_iteration = options.test->messages_per_iteration();
   Figures figures = directions.front().figures;
@@ -95,13 +95,20 @@ void finish_handshakes(const Crew& crew, const Options& options,
   }
 }
 
-// Closing the device does this for the last size.
-void disconnect(const Crew& crew) {
-  for (const Role role : {Role::client, Role::server}) {
-    for (const auto& side : crew.sides(role)) {
-      side->disconnect();
-    }
+Result measure_loopback(const TestSetting& setting, const Eal& eal) {
+  Crew crew(setting, {Role::client, Role::server}, eal, [] {});
+  for (unsigned lcore = 0; lcore < setting.options.lcores; ++lcore) {
+    Side& client = *crew.sides(Role::client)[lcore];
+    Side& server = *crew.sides(Role::server)[lcore];
+    client.connect(server.address());
+    server.connect(client.address());
   }
+  finish_handshakes(crew, setting.options, [] {});
+  crew.start();
+  const Finished finished = crew.measure();
+  crew.stop();
+  crew.await(finished);
+  return judge(setting, {finished}, crew.checked());
 }
 
 void check_agreement(const Options& options, const Hello& peer) {
@@ -122,52 +129,43 @@ void check_agreement(const Options& options, const Hello& peer) {
 // One end's half of the conversation in messages.hpp.
 class End {
  public:
-  End(const Options& options, Role role, Channel& channel)
-      : options_(options), role_(role), channel_(channel), eal_(options, role) {}
+  End(const Options& options, Role role, const std::string& spec)
+      : options_(options), role_(role), spec_(spec), eal_(options, role) {
+    // The server's port comes first, because a memif client needs its server.
+    if (role_ == Role::server) {
+      adapter_ = open_adapter(options_, spec_);
+    }
+  }
 
-  void run(const std::string& spec, const OnResult& on_result) {
-    open(spec);
+  void run(Channel& channel, const OnResult& on_result) {
+    channel_ = &channel;
+    check_agreement(options_, exchange(Hello{options_.shared()}));
+    if (role_ == Role::client) {
+      adapter_ = open_adapter(options_, spec_);
+    }
+    await_link(*adapter_, options_, [this] { watch(); });
     const uint32_t own_mtu = adapter_->largest_mtu();
     const uint32_t peer_mtu = exchange(PortUp{own_mtu}).largest_mtu;
     const uint32_t mtu = choose_mtu(options_, std::bit_floor(std::min(own_mtu, peer_mtu)));
     const std::vector<Options> runs = options_.runs(mtu);
     for (const Options& run : runs) {
       running_ = &run;
-      const Setting setting{role_, *adapter_, run, mtu};
-      Crew crew = options_.bidir
-                      ? Crew(setting, {Role::client, Role::server}, eal_, [this] { watch(); })
-                      : Crew(setting, {role_}, eal_, [this] { watch(); });
-      connect(crew);
-      const Result result = measure(setting, crew);
+      const Result result = measure({role_, *adapter_, run, mtu});
       if (&run == &runs.back()) {
         close();
-      } else {
-        disconnect(crew);
       }
       on_result(result);
     }
   }
 
  private:
-  // The server's port comes first, because a memif client needs its server.
-  void open(const std::string& spec) {
-    if (role_ == Role::server) {
-      adapter_ = open_adapter(options_, spec);
-    }
-    check_agreement(options_, exchange(Hello{options_.shared()}));
-    if (role_ == Role::client) {
-      adapter_ = open_adapter(options_, spec);
-    }
-    await_link(*adapter_, options_, [this] { watch(); });
-  }
-
   // The client closes first, while the server still answers its goodbyes.
   void close() {
     if (role_ == Role::server) {
       receive<Closed>();
     }
     std::exchange(adapter_, nullptr)->close();
-    channel_.send(encode(Closed{}));
+    channel_->send(encode(Closed{}));
     if (role_ == Role::client) {
       receive<Closed>();
     }
@@ -191,7 +189,7 @@ class End {
         side->connect(exchange(side->address()));
       } else {
         const auto peer = receive<Address>();
-        channel_.send(encode(side->address()));
+        channel_->send(encode(side->address()));
         side->connect(peer);
       }
     }
@@ -200,12 +198,16 @@ class End {
   }
 
   // The end that has the clients watches over the traffic.
-  Result measure(const Setting& setting, Crew& crew) {
+  Result measure(const TestSetting& setting) {
+    Crew crew = options_.bidir
+                    ? Crew(setting, {Role::client, Role::server}, eal_, [this] { watch(); })
+                    : Crew(setting, {role_}, eal_, [this] { watch(); });
+    connect(crew);
     const auto has_news = [this] { return !waiting_.empty(); };
     std::vector<Finished> directions;
     crew.start();
     if (!crew.sides(Role::client).empty()) {
-      channel_.send(encode(directions.emplace_back(crew.measure())));
+      channel_->send(encode(directions.emplace_back(crew.measure())));
     }
     crew.run_until(has_news);
     crew.stop();
@@ -219,14 +221,14 @@ class End {
 
   // Fails if the peer has failed, gone or fallen silent.
   void watch(std::chrono::milliseconds wait = 0ms) {
-    channel_.keep_alive();
+    channel_->keep_alive();
     if (waiting_.size() == most_waiting) {
       return;
     }
-    if (const auto line = channel_.receive(wait)) {
+    if (const auto line = channel_->receive(wait)) {
       fail_if_abort(*line);
       waiting_.push_back(*line);
-    } else if (channel_.silence() > patience(*running_)) {
+    } else if (channel_->silence() > patience(*running_)) {
       fail("the other end has been silent for {} s (see --timeout)", patience(*running_) / 1s);
     }
   }
@@ -250,7 +252,7 @@ class End {
 
   template <class Message>
   Message exchange(const Message& own) {
-    channel_.send(encode(own));
+    channel_->send(encode(own));
     return receive<Message>();
   }
 
@@ -259,25 +261,37 @@ class End {
   const Options& options_;
   const Options* running_ = &options_;
   const Role role_;
-  Channel& channel_;
+  const std::string& spec_;
+  Channel* channel_ = nullptr;
   const Eal eal_;
   std::unique_ptr<Adapter> adapter_;
   std::deque<std::string> waiting_;  // the peer's next messages
 };
 
-}  // namespace
-
-void run_end(const Options& options, Role role, const std::string& spec, Channel channel,
-             const OnResult& on_result) {
-  std::optional<End> end;
+// The end may be made already. If anything fails, the other end is told why.
+void converse(std::optional<End>& end, const Options& options, Role role, const std::string& spec,
+              Channel channel, const OnResult& on_result) {
   try {
-    end.emplace(options, role, channel).run(spec, on_result);
+    (end ? *end : end.emplace(options, role, spec)).run(channel, on_result);
   } catch (const std::exception& error) {
     channel.send(encode(Abort{error.what()}));
     end.reset();
     channel.hang_up();
     throw;
   }
+}
+
+}  // namespace
+
+void listen_and_run(const Options& options, const OnResult& on_result) {
+  std::optional<End> end{std::in_place, options, Role::server, options.dev};
+  converse(end, options, Role::server, options.dev, Channel::accept(options), on_result);
+}
+
+void run_end(const Options& options, Role role, const std::string& spec, Channel channel,
+             const OnResult& on_result) {
+  std::optional<End> end;
+  converse(end, options, role, spec, std::move(channel), on_result);
 }
 
 void run_loopback(const Options& options, const OnResult& on_result) {
@@ -287,24 +301,9 @@ void run_loopback(const Options& options, const OnResult& on_result) {
   const uint32_t mtu = choose_mtu(options, device.largest_mtu());
   const std::vector<Options> runs = options.runs(mtu);
   for (const Options& run : runs) {
-    const Setting setting{Role::client, device, run, mtu};
-    Crew crew(setting, {Role::client, Role::server}, eal, [] {});
-    for (unsigned lcore = 0; lcore < run.lcores; ++lcore) {
-      Side& client = *crew.sides(Role::client)[lcore];
-      Side& server = *crew.sides(Role::server)[lcore];
-      client.connect(server.address());
-      server.connect(client.address());
-    }
-    finish_handshakes(crew, run, [] {});
-    crew.start();
-    const Finished finished = crew.measure();
-    crew.stop();
-    crew.await(finished);
-    const Result result = judge(setting, {finished}, crew.checked());
+    const Result result = measure_loopback({Role::client, device, run, mtu}, eal);
     if (&run == &runs.back()) {
       device.close();
-    } else {
-      disconnect(crew);
     }
     on_result(result);
   }

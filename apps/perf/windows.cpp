@@ -4,13 +4,13 @@
 
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/failure.hpp"
-#include "apps/perf/stream.hpp"
+#include "apps/traffic/stream.hpp"
 
 namespace perf {
 namespace {
 
 Shape shape_of(const Setting& setting) {
-  const Flow flow(setting.options);
+  const Flow flow(setting.workload);
   const bool binds = setting.role == Role::client;
   return {.send_depth = 2 * flow.window,
           .receive_depth = flow.window,
@@ -26,23 +26,23 @@ class Binder final : public Stream {
  public:
   explicit Binder(const Setting& setting)
       : Stream(setting, shape_of(setting)),
-        windows_(options_.qps * flow_.window),
-        answered_(options_.qps) {
+        windows_(workload_.qps * flow_.window),
+        answered_(workload_.qps) {
     endpoint_.device().require(RDMADEV_CAP_MW_TYPE_2, "type 2 memory windows");
     for (Window& window : windows_) {
-      check(rdmadev_alloc_mw(endpoint_.device().pd(), RDMADEV_MW_TYPE_2, &window.mw));
-      window.key = rdmadev_mw_rkey(window.mw);
+      window.mw = rdmadev::alloc_mw(endpoint_.device().pd(), RDMADEV_MW_TYPE_2);
+      window.key = rdmadev_mw_rkey(window.mw.get());
     }
   }
 
  private:
   struct Window {
-    rdmadev_mw* mw = nullptr;
+    rdmadev::Mw mw;
     uint32_t key = 0;
   };
 
   Window& window_of(uint32_t lane, uint64_t message) {
-    return windows_[lane * flow_.window + (message & (flow_.window - 1))];
+    return windows_[lane * flow_.window + message % flow_.window];
   }
 
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
@@ -50,10 +50,10 @@ class Binder final : public Stream {
       Window& window = window_of(lane, message);
       window.key = rdmadev_inc_rkey(window.key);
       const rdmadev_bind bind = {
-          .mw = window.mw,
-          .mr = endpoint_.exposed_region().mr,
+          .mw = window.mw.get(),
+          .mr = endpoint_.exposed_region().mr(),
           .addr = reinterpret_cast<uint64_t>(endpoint_.exposed(lane, message).data()),
-          .length = options_.size,
+          .length = workload_.size,
           .access = RDMADEV_ACCESS_REMOTE_WRITE | RDMADEV_ACCESS_ZERO_BASED};
       add({.opcode = RDMADEV_WR_BIND_MW, .new_rkey = window.key, .wr = {.bind = bind}});
       add(endpoint_.empty_request(RDMADEV_WR_SEND_WITH_IMM, lane)).imm_data = window.key;
@@ -67,7 +67,7 @@ class Binder final : public Stream {
         completion.invalidated_rkey != window_of(lane, message).key) {
       fail("verification failed: message {} on QP {} left its window valid", message, lane);
     }
-    if (options_.verify) {
+    if (workload_.verify) {
       verify(endpoint_.exposed(lane, message), lane, message);
     }
     endpoint_.repost(completion.wr_id);
@@ -83,9 +83,9 @@ class WindowWriter final : public Side {
  public:
   explicit WindowWriter(const Setting& setting)
       : Side(setting),
-        flow_(setting.options),
+        flow_(setting.workload),
         endpoint_(setting, shape_of(setting)),
-        lanes_(options_.qps) {}
+        lanes_(workload_.qps) {}
 
   void step() override {
     for (const rdmadev_wc& completion : endpoint_.poll()) {
@@ -134,7 +134,7 @@ class WindowWriter final : public Side {
   }
 
   void add_answer(Offer offer, uint64_t message, rdmadev_sge& sge) {
-    if (options_.verify) {
+    if (workload_.verify) {
       fill(endpoint_.local(offer.lane, message), own_pattern(offer.lane, message));
     }
     requests_.push_back(endpoint_.request(RDMADEV_WR_RDMA_WRITE, offer.lane, message, sge));

@@ -55,7 +55,7 @@ Frame body(Frame frame) { return frame.subspan(sizeof(EthernetHeader)); }
 template <class Base>
 class Framed : public Base {
  public:
-  explicit Framed(const Setting& setting)
+  explicit Framed(const TestSetting& setting)
       : Base(setting),
         port_(dynamic_cast<BarePort&>(setting.adapter)),
         outgoing_(setting.options.size, setting.mtu),
@@ -92,7 +92,7 @@ class Framed : public Base {
 
   void receive_frames() {
     receive([this](Frame frame) {
-      if (this->options_.verify) {
+      if (this->workload_.verify) {
         verify_frame(frame);
       }
       ++received_;
@@ -116,7 +116,7 @@ class Framed : public Base {
       header.type = last_frame_type;
     }
     rdmadev::store(room, header);
-    if (this->options_.verify) {
+    if (this->workload_.verify) {
       this->own_pattern(0, built_).fill(frame.subspan(sizeof header));
     }
     port_.wire().commit(frame.size());
@@ -211,11 +211,11 @@ class Drain final : public Framed<Side> {
 
 }  // namespace
 
-std::unique_ptr<Side> wire_latency(const Setting& setting) {
+std::unique_ptr<Side> wire_latency(const TestSetting& setting) {
   return std::make_unique<Echo>(setting);
 }
 
-std::unique_ptr<Side> wire_bandwidth(const Setting& setting) {
+std::unique_ptr<Side> wire_bandwidth(const TestSetting& setting) {
   if (setting.role == Role::client) {
     return std::make_unique<Flood>(setting);
   }

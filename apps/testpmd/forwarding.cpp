@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/memory.hpp"
 
 namespace testpmd {
 namespace {
@@ -93,9 +94,7 @@ void Forwarding::start() {
     const app::Device& from = devices_[pairs[pair].from];
     const app::Device& to = devices_[pairs[pair].to];
     for (uint32_t number = 0; number < settings_.qps; ++number) {
-      flows.push_back({traffic.mode == "rmpp" ? make_rmpp_stream(from, to, traffic, number)
-                                              : app::make_verbs_stream(from, to, traffic),
-                       pair});
+      flows.push_back({std::make_unique<Stream>(from, to, traffic, number), pair});
     }
   }
   pairs_ = std::move(pairs);
@@ -148,7 +147,7 @@ std::string Forwarding::take_failures() {
   for (size_t number = 0; number < flows_.size(); ++number) {
     Flow& flow = flows_[number];
     if (flow.stream->has_failed() && !std::exchange(flow.reported, true)) {
-      text += fmt::format("Stream {} has stopped. {}\n", number, flow.stream->failure());
+      text += fmt::format("Stream {} has stopped: {}\n", number, flow.stream->failure());
     }
   }
   return text;

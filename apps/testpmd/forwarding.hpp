@@ -6,10 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "apps/testpmd/rmpp_stream.hpp"
+#include "apps/traffic/local_pair.hpp"
 
 namespace testpmd {
 
+using Stream = traffic::LocalPair;
+using Traffic = traffic::PairSettings;
 using Clock = std::chrono::steady_clock;
 
 // Device 0 sends to device 1, 2 to 3 and so on. One that is left over sends to itself.

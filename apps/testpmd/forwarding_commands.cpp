@@ -124,7 +124,7 @@ std::span<const Command> forwarding_commands() {
        }},
       {"set qps N", "Streams between each pair of devices",
        [](Session& session, const Call& call) {
-         session.forwarding.change().qps = call.number(0, 1, max_streams);
+         session.forwarding.change().qps = call.number(0, 1, traffic::max_streams);
        }},
       {"set mtu max|256|512|1024|2048|4096", "The path MTU of new connections",
        [](Session& session, const Call& call) {

@@ -5,6 +5,7 @@
 
 #include "apps/common/device.hpp"
 #include "apps/common/failure.hpp"
+#include "apps/common/memory.hpp"
 #include "apps/testpmd/grammar.hpp"
 
 namespace testpmd {

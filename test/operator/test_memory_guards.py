@@ -21,7 +21,7 @@ def with_100_mib(build, tmp_path):
     ("write-bw --size 16M --lcores 2 --bidir", 128),
     ("write-lat --size 16M --lcores 4 --dev emu_mlx5", 128),
     ("read-bw --size 1M --lcores 3 --qps 20 --verify", 120),
-    ("write-bw --all-sizes --lcores 4", 128),
+    ("write-bw --all-sizes --lcores 8", 128),
 ])
 def test_perf_adds_up_its_buffers(with_100_mib, words, mib):
     run = with_100_mib("perf", words)

@@ -79,7 +79,8 @@ def test_gigabits(perf):
     ("--iter=5", "unknown option --iter; the nearest is --iters"),
     ("wirte_bw", "the nearest is write-bw"),
     ("write-bw 127.0.0.1", "requires --dev or -d"),
-    ("write_bw -d mlx5_0", "-d takes a PCI address"),
+    ("write_bw -d mlx5_0", "is not a PCI address"),
+    ("write-bw --listen --dev emu_mlx5,mtu=1", "mtu"),
     ("write-bw -D 0", "--duration: 0 is not from"),
     ("write-bw -c DC", "--connection"),
     ("read-bw -c UC", "send and write tests"),
@@ -89,7 +90,7 @@ def test_gigabits(perf):
     ("read-bw -I 8", "--inline applies"),
     ("write-bw -I 1M", "bytes inline"),
     ("write-lat -l 4", "bandwidth tests"),
-    ("write-bw -l 100 -t 100", "--depth of 128"),
+    ("write-bw -l 100 -t 100 --verify", "--depth of 128"),
     ("write-lat -e", "add --imm"),
     ("send-bw -e -b", "excludes --bidir"),
 ])

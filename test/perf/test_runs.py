@@ -162,7 +162,9 @@ def test_lcores_share_the_messages(perf, words):
 
 def test_idle_qps_are_connected(perf, tmp_path):
     verified(perf, f"write-lat {LOOPBACK},log={tmp_path}/log --idle-qps 7 --iters 10")
-    assert (tmp_path / "log").read_text().count("rtr2rts_qp") == 2 * (7 + 1)
+    # RC's transport type is 0, which the log leaves out.
+    ready = re.findall(r"^rtr2rts_qp (?!.*qpc\.st=)", (tmp_path / "log").read_text(), re.M)
+    assert len(ready) == 2 * (7 + 1)
 
 
 @pytest.mark.plain_build

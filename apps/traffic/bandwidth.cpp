@@ -1,46 +1,50 @@
-// The bandwidth tests in which the client moves the data.
-#include "apps/perf/addition.hpp"
-#include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
-#include "apps/perf/passive.hpp"
-#include "apps/perf/stream.hpp"
+#include "apps/traffic/bandwidth.hpp"
 
-namespace perf {
+#include "apps/traffic/addition.hpp"
+#include "apps/traffic/passive.hpp"
+#include "apps/traffic/stream.hpp"
+
+namespace traffic {
 namespace {
 
 // A buffer may be reused only once it was checked. UD and UC drop a message that finds no receive.
-bool needs_credits(const Options& options) {
-  const bool takes_receives = options.test->has(Test::sends) || options.immediate;
-  return options.verify || ((options.ud || options.uc) && takes_receives);
+bool needs_credits(const Workload& workload, bool of_writes) {
+  const bool takes_receives = !of_writes || workload.immediate;
+  return workload.verify || ((workload.ud || workload.uc) && takes_receives);
+}
+
+bool is_write(rdmadev_wr_opcode opcode) {
+  return opcode == RDMADEV_WR_RDMA_WRITE || opcode == RDMADEV_WR_RDMA_WRITE_WITH_IMM;
 }
 
 // Sends or writes messages. A verified WRITE burst ends with a notice of how far the lane has got.
 class Producer : public Stream {
  public:
   Producer(const Setting& setting, rdmadev_wr_opcode opcode, bool registers = false)
-      : Stream(setting, shape(setting.options, registers)), opcode_(opcode) {}
+      : Stream(setting, shape(setting.workload, opcode, registers)), opcode_(opcode) {}
 
  protected:
   void fill_slots(uint32_t lane, uint64_t first, uint64_t end) {
-    for (uint64_t message = first; options_.verify && message < end; ++message) {
+    for (uint64_t message = first; workload_.verify && message < end; ++message) {
       fill(endpoint_.local(lane, message), own_pattern(lane, message));
     }
   }
 
   void add_notice(uint32_t lane, uint64_t end) {
-    if (options_.verify && opcode_ == RDMADEV_WR_RDMA_WRITE) {
+    if (workload_.verify && opcode_ == RDMADEV_WR_RDMA_WRITE) {
       add(endpoint_.empty_request(RDMADEV_WR_SEND_WITH_IMM, lane)).imm_data = end;
     }
   }
 
  private:
-  static Shape shape(const Options& options, bool registers) {
-    const Flow flow(options);
-    const uint32_t requests = (registers ? max_requests_per_message : 1) + (options.verify ? 1 : 0);
+  static Shape shape(const Workload& workload, rdmadev_wr_opcode opcode, bool registers) {
+    const Flow flow(workload);
+    const uint32_t requests =
+        (registers ? max_requests_per_message : 1) + (workload.verify ? 1 : 0);
     return {.send_depth = requests * flow.window,
             .slots = flow.slots,
             .local_slots = true,
-            .credits = needs_credits(options),
+            .credits = needs_credits(workload, is_write(opcode)),
             .memory_ops = registers};
   }
 
@@ -53,7 +57,7 @@ class Producer : public Stream {
   }
 
   uint64_t consumed(uint32_t lane) const final {
-    return needs_credits(options_) ? endpoint_.credit(lane) : UINT64_MAX;
+    return endpoint_.has_credits() ? endpoint_.credit(lane) : UINT64_MAX;
   }
 
   const rdmadev_wr_opcode opcode_;
@@ -64,16 +68,16 @@ class Producer : public Stream {
 class Registrar final : public Producer {
  public:
   explicit Registrar(const Setting& setting) : Producer(setting, RDMADEV_WR_RDMA_WRITE, true) {
-    Device& device = endpoint_.device();
+    const app::Device& device = endpoint_.device();
     device.require(RDMADEV_CAP_FAST_REG, "fast registration");
     const uint32_t largest = (device.info().max_fast_reg_pages - 1) * page_size;
-    if (options_.size > largest) {
-      fail("{} registers at most {} bytes at a time", device.name(), largest);
+    if (workload_.size > largest) {
+      fail("{} registers at most {} bytes at a time", device.info().name, largest);
     }
-    regions_.resize(options_.qps * flow_.window);
+    regions_.resize(workload_.qps * flow_.window);
     for (FastRegion& region : regions_) {
-      check(rdmadev_alloc_mr(device.pd(), (options_.size - 1) / page_size + 2, &region.mr));
-      region.key = rdmadev_mr_lkey(region.mr);
+      region.mr = rdmadev::alloc_mr(device.pd(), (workload_.size - 1) / page_size + 2);
+      region.key = rdmadev_mr_lkey(region.mr.get());
     }
   }
 
@@ -81,7 +85,7 @@ class Registrar final : public Producer {
   static constexpr uint32_t page_size = 4096;
 
   struct FastRegion {
-    rdmadev_mr* mr = nullptr;
+    rdmadev::Mr mr;
     uint32_t key = 0;
   };
 
@@ -92,9 +96,11 @@ class Registrar final : public Producer {
       if (message >= flow_.window) {
         add({.opcode = RDMADEV_WR_LOCAL_INV, .invalidate_rkey = region.key});
       }
-      map(region.mr, endpoint_.local(lane, message));
+      map(region.mr.get(), endpoint_.local(lane, message));
       region.key = rdmadev_inc_rkey(region.key);
-      add({.opcode = RDMADEV_WR_REG_MR, .new_rkey = region.key, .wr = {.reg = {region.mr, 0}}});
+      add({.opcode = RDMADEV_WR_REG_MR,
+           .new_rkey = region.key,
+           .wr = {.reg = {region.mr.get(), 0}}});
     }
     for (uint64_t message = first; message < end; ++message) {
       add(RDMADEV_WR_RDMA_WRITE, lane, message).send_flags = 0;  // inline would bypass the key
@@ -104,14 +110,14 @@ class Registrar final : public Producer {
   }
 
   FastRegion& region_of(uint32_t lane, uint64_t message) {
-    return regions_[lane * flow_.window + (message & (flow_.window - 1))];
+    return regions_[lane * flow_.window + message % flow_.window];
   }
 
   void map(rdmadev_mr* mr, std::span<std::byte> bytes) {
     const iovec element = {bytes.data(), bytes.size()};
     rdmadev_sg_position position{};
     uint64_t length = 0;
-    check(rdmadev_map_mr_sg(mr, endpoint_.local_region().mr, &element, 1, &position, &length));
+    check(rdmadev_map_mr_sg(mr, endpoint_.local_region().mr(), &element, 1, &position, &length));
   }
 
   std::vector<FastRegion> regions_;
@@ -122,9 +128,9 @@ class Consumer final : public Side {
  public:
   Consumer(const Setting& setting, bool of_writes)
       : Side(setting),
-        endpoint_(setting, shape(setting.options, of_writes)),
+        endpoint_(setting, shape(setting.workload, of_writes)),
         of_writes_(of_writes),
-        consumed_(options_.qps) {}
+        consumed_(workload_.qps) {}
 
   void step() override {
     for (const rdmadev_wc& completion : endpoint_.poll()) {
@@ -136,7 +142,7 @@ class Consumer final : public Side {
       }
     }
     endpoint_.flush_receives();
-    if (needs_credits(options_) && !credits_in_flight_ && credited_ != finished_) {
+    if (endpoint_.has_credits() && !credits_in_flight_ && credited_ != finished_) {
       endpoint_.send_credits(consumed_);
       credits_in_flight_ = true;
       credited_ = finished_;
@@ -144,14 +150,14 @@ class Consumer final : public Side {
   }
 
  private:
-  static Shape shape(const Options& options, bool of_writes) {
-    const Flow flow(options);
+  static Shape shape(const Workload& workload, bool of_writes) {
+    const Flow flow(workload);
     // Without credits, spare receives keep the sender from meeting an empty queue.
-    return {.receive_depth = needs_credits(options) ? flow.window : 2 * flow.window,
+    return {.receive_depth = needs_credits(workload, of_writes) ? flow.window : 2 * flow.window,
             .slots = flow.slots,
             .exposed_slots = true,
             .empty_receives = of_writes,
-            .credits = needs_credits(options)};
+            .credits = needs_credits(workload, of_writes)};
   }
 
   Link& link() override { return endpoint_; }
@@ -162,7 +168,7 @@ class Consumer final : public Side {
     endpoint_.check_immediate(completion, message);
     const uint32_t count = of_writes_ ? completion.imm_data - static_cast<uint32_t>(message) : 1;
     for (const uint64_t end = message + count; message < end; ++message) {
-      if (options_.verify) {
+      if (workload_.verify) {
         verify(of_writes_ ? endpoint_.exposed(lane, message) : payload, lane, message);
       }
     }
@@ -176,19 +182,19 @@ class Consumer final : public Side {
   bool credits_in_flight_ = false;
 };
 
-Shape fetching_shape(const Options& options) {
-  const Flow flow(options);
+Shape fetching_shape(const Workload& workload) {
+  const Flow flow(workload);
   return {.send_depth = flow.window, .slots = flow.slots, .local_slots = true};
 }
 
 class Fetcher final : public Stream {
  public:
-  explicit Fetcher(const Setting& setting) : Stream(setting, fetching_shape(setting.options)) {}
+  explicit Fetcher(const Setting& setting) : Stream(setting, fetching_shape(setting.workload)) {}
 
  private:
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
     for (uint64_t message = first; message < end; ++message) {
-      if (options_.verify) {  // so that a READ that brings nothing is caught
+      if (workload_.verify) {  // so that a READ that brings nothing is caught
         fill(endpoint_.local(lane, message), own_pattern(lane, message));
       }
       add(RDMADEV_WR_RDMA_READ, lane, message);
@@ -196,23 +202,23 @@ class Fetcher final : public Stream {
   }
 
   void on_completed(uint32_t lane, uint64_t first, uint64_t end) override {
-    for (uint64_t message = first; options_.verify && message < end; ++message) {
+    for (uint64_t message = first; workload_.verify && message < end; ++message) {
       verify(endpoint_.local(lane, message), lane, message % flow_.slots);
     }
   }
 };
 
-// With --verify each slot is a counter of its own, and otherwise all messages add to one.
+// When verified, each slot is a counter of its own, and otherwise all messages add to one.
 class Accumulator final : public Stream {
  public:
-  explicit Accumulator(const Setting& setting) : Stream(setting, fetching_shape(setting.options)) {
+  explicit Accumulator(const Setting& setting) : Stream(setting, fetching_shape(setting.workload)) {
     endpoint_.device().require(RDMADEV_CAP_ATOMIC, "atomic operations");
   }
 
  private:
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
     for (uint64_t message = first; message < end; ++message) {
-      if (options_.verify) {  // so that an addition that fetches nothing is caught
+      if (workload_.verify) {  // so that an addition that fetches nothing is caught
         fill(endpoint_.local(lane, message), own_pattern(lane, message));
       }
       give_addend(add(RDMADEV_WR_ATOMIC_FETCH_AND_ADD, lane, message));
@@ -220,7 +226,7 @@ class Accumulator final : public Stream {
   }
 
   void on_completed(uint32_t lane, uint64_t first, uint64_t end) override {
-    for (uint64_t message = first; options_.verify && message < end; ++message) {
+    for (uint64_t message = first; workload_.verify && message < end; ++message) {
       verify_sum(endpoint_.local(lane, message), message / flow_.slots);
       ++checked_;
     }
@@ -228,7 +234,7 @@ class Accumulator final : public Stream {
 };
 
 std::unique_ptr<Side> write_target(const Setting& setting) {
-  if (setting.options.verify || setting.options.immediate) {
+  if (setting.workload.verify || setting.workload.immediate) {
     return std::make_unique<Consumer>(setting, true);
   }
   return std::make_unique<Passive>(setting, 0);
@@ -239,14 +245,14 @@ std::unique_ptr<Side> write_target(const Setting& setting) {
 std::unique_ptr<Side> send_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
     return std::make_unique<Producer>(
-        setting, setting.options.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
+        setting, setting.workload.immediate ? RDMADEV_WR_SEND_WITH_IMM : RDMADEV_WR_SEND);
   }
   return std::make_unique<Consumer>(setting, false);
 }
 
 std::unique_ptr<Side> write_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
-    return std::make_unique<Producer>(setting, setting.options.immediate
+    return std::make_unique<Producer>(setting, setting.workload.immediate
                                                    ? RDMADEV_WR_RDMA_WRITE_WITH_IMM
                                                    : RDMADEV_WR_RDMA_WRITE);
   }
@@ -264,9 +270,9 @@ std::unique_ptr<Side> read_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
     return std::make_unique<Fetcher>(setting);
   }
-  const uint32_t slots = Flow(setting.options).slots;
+  const uint32_t slots = Flow(setting.workload).slots;
   auto server = std::make_unique<Passive>(setting, slots);
-  for (uint32_t lane = 0; lane < setting.options.qps; ++lane) {
+  for (uint32_t lane = 0; lane < setting.workload.qps; ++lane) {
     for (uint32_t slot = 0; slot < slots; ++slot) {
       server->fill_slot(lane, slot);
     }
@@ -278,7 +284,7 @@ std::unique_ptr<Side> atomic_bandwidth(const Setting& setting) {
   if (setting.role == Role::client) {
     return std::make_unique<Accumulator>(setting);
   }
-  return std::make_unique<Passive>(setting, Flow(setting.options).slots);
+  return std::make_unique<Passive>(setting, Flow(setting.workload).slots);
 }
 
-}  // namespace perf
+}  // namespace traffic

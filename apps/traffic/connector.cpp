@@ -1,5 +1,5 @@
 // The client's and the server's steps in a handshake.
-#include "apps/perf/connector.hpp"
+#include "apps/traffic/connector.hpp"
 
 #include <netinet/in.h>
 
@@ -7,9 +7,7 @@
 #include <bit>
 #include <cstring>
 
-#include "apps/perf/failure.hpp"
-
-namespace perf {
+namespace traffic {
 namespace {
 
 // IPv4 addresses take this form too, as they do in a GID.
@@ -33,35 +31,35 @@ rdmadev_cm_info query(rdmadev_cm_id* id) {
 }  // namespace
 
 Connector::Connector(const Setting& setting, Owner& owner, uint32_t access)
-    : options_(setting.options), mtu_(setting.mtu), access_(access), owner_(owner) {
-  rdmadev_device* const device = dynamic_cast<Device&>(setting.adapter).handle();
-  check(rdmadev_cm_create_channel(device, &channel_));
+    : workload_(setting.workload), mtu_(setting.mtu), access_(access), owner_(owner) {
+  rdmadev_device* const device = setting.device->handle();
+  channel_ = rdmadev::cm_create_channel(device);
   if (setting.role == Role::server) {
     rdmadev_gid gid;
     check(rdmadev_query_gid(device, 0, &gid));
-    own_ = {std::to_array(gid.raw), listen(false), options_.ud ? listen(true) : uint16_t{0}};
+    own_ = {std::to_array(gid.raw), listen(false), workload_.ud ? listen(true) : uint16_t{0}};
   }
 }
 
-rdmadev_cm_id* Connector::create_id(bool datagram, Call* call) {
+rdmadev::CmId Connector::create_id(bool datagram, Call* call) {
   // A lost message should cost little, yet a peer that is busy for seconds is not dead.
-  const unsigned response_timeout = std::clamp(options_.qp_timeout, 16U, 22U);
-  rdmadev_cm_id* id = nullptr;
-  check(
-      rdmadev_cm_create_id(channel_, datagram ? RDMADEV_CM_PS_UDP : RDMADEV_CM_PS_TCP, call, &id));
+  const unsigned response_timeout = std::clamp(workload_.qp_timeout, 16U, 22U);
+  rdmadev::CmId made =
+      rdmadev::cm_create_id(channel_.get(), datagram ? RDMADEV_CM_PS_UDP : RDMADEV_CM_PS_TCP, call);
+  rdmadev_cm_id* const id = made.get();
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MAX_MTU, mtu_));
-  if (options_.tos != 0) {
-    check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_TOS, options_.tos));
+  if (workload_.tos != 0) {
+    check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_TOS, workload_.tos));
   }
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_ACK_TIMEOUT, options_.qp_timeout));
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_ACK_TIMEOUT, workload_.qp_timeout));
   check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_RESPONSE_TIMEOUT, response_timeout));
-  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MIN_RNR_TIMER, 1));
-  return id;
+  check(rdmadev_cm_set_option(id, RDMADEV_CM_OPT_MIN_RNR_TIMER, workload_.rnr_timer));
+  return made;
 }
 
 uint16_t Connector::listen(bool datagram) {
   constexpr uint32_t deepest = 4096;
-  rdmadev_cm_id* const id = listeners_.emplace_back(create_id(datagram, nullptr));
+  rdmadev_cm_id* const id = listeners_.emplace_back(create_id(datagram, nullptr)).get();
   check(rdmadev_cm_listen(id, deepest));
   const rdmadev_cm_info info = query(id);
   return ntohs(reinterpret_cast<const sockaddr_in6&>(info.local).sin6_port);
@@ -74,12 +72,12 @@ void Connector::dial() {
   const sockaddr_in6 peer =
       socket_address(server_.gid, call.queue.datagram ? server_.datagram_port : server_.port);
   // It ends before the run counts as stalled, so that the cause is told.
-  const uint32_t timeout_ms = options_.timeout_s * 500;
-  check(rdmadev_cm_resolve(call.id, reinterpret_cast<const sockaddr*>(&peer), timeout_ms));
+  const uint32_t timeout_ms = workload_.timeout_s * 500;
+  check(rdmadev_cm_resolve(call.id.get(), reinterpret_cast<const sockaddr*>(&peer), timeout_ms));
 }
 
 void Connector::attach(const Call& call) {
-  check(rdmadev_cm_attach_qp(call.id, call.queue.qp, access_));
+  check(rdmadev_cm_attach_qp(call.id.get(), call.queue.qp, access_));
   owner_.prepare(call.number);
 }
 
@@ -91,19 +89,19 @@ void Connector::request(const Call& call) {
                                .private_data = &number,
                                .responder_resources = RDMADEV_CM_MAX_DEPTH,
                                .initiator_depth = RDMADEV_CM_MAX_DEPTH,
-                               .retry_count = 7,
-                               .rnr_retry_count = 7};
-  check(rdmadev_cm_connect(call.id, &param));
+                               .retry_count = workload_.retries,
+                               .rnr_retry_count = workload_.rnr_retries};
+  check(rdmadev_cm_connect(call.id.get(), &param));
 }
 
 void Connector::accept(const rdmadev_cm_event& event) {
   uint32_t number = 0;
   std::memcpy(&number, event.private_data, sizeof number);
   number = ntohl(number);
-  Call& call = calls_.emplace_back(number, owner_.queue_for(number), event.id);
-  check(rdmadev_cm_set_context(call.id, &call));
+  Call& call = calls_.emplace_back(number, owner_.queue_for(number), rdmadev::CmId{event.id});
+  check(rdmadev_cm_set_context(call.id.get(), &call));
   attach(call);
-  check(rdmadev_cm_accept(call.id, nullptr));
+  check(rdmadev_cm_accept(call.id.get(), nullptr));
   if (call.queue.datagram) {
     finish(call);
   }
@@ -111,12 +109,12 @@ void Connector::accept(const rdmadev_cm_event& event) {
 
 void Connector::finish(const Call& call) {
   ++established_;
-  owner_.established(call.number, query(call.id).path);
+  owner_.established(call.number, query(call.id.get()).path);
 }
 
 bool Connector::step() {
   rdmadev_cm_event event;
-  if (rdmadev_cm_get_event(channel_, &event) != 0) {
+  if (rdmadev_cm_get_event(channel_.get(), &event) != 0) {
     return false;
   }
   const auto* call = static_cast<const Call*>(event.context);
@@ -136,14 +134,4 @@ bool Connector::step() {
   return true;
 }
 
-void Connector::hang_up() {
-  for (const Call& call : std::exchange(calls_, {})) {
-    check(rdmadev_cm_destroy_id(call.id));
-  }
-  for (rdmadev_cm_id* id : std::exchange(listeners_, {})) {
-    check(rdmadev_cm_destroy_id(id));
-  }
-  check(rdmadev_cm_destroy_channel(channel_));
-}
-
-}  // namespace perf
+}  // namespace traffic

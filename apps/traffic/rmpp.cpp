@@ -1,26 +1,24 @@
-// rmpp-bw: a stream of management messages, which RMPP cuts into MADs on QP1.
-#include <rdmadev_mad.h>
+// A stream of management messages, which RMPP cuts into MADs on QP1.
+#include <rte_byteorder.h>
 #include <rte_cycles.h>
 
-#include "apps/perf/catalog.hpp"
-#include "apps/perf/device.hpp"
-#include "apps/perf/failure.hpp"
+#include <rdmadev.hpp>
 
-namespace perf {
+#include "apps/traffic/bandwidth.hpp"
+
+namespace traffic {
 namespace {
 
 constexpr uint8_t vendor_class = 0x30;
-constexpr uint8_t send_method = 3;
 // Its first byte marks it as locally administered, so it is no vendor's.
 constexpr uint32_t local_oui = 0x027264;
 constexpr uint64_t most_bytes_in_flight = 1 << 20;
-constexpr unsigned ack_timeout_s = 2;
 
 struct VendorHeader {
   uint8_t base_version = 1;
   uint8_t mgmt_class = vendor_class;
   uint8_t class_version = 1;
-  uint8_t method = send_method;
+  uint8_t method = 0;
   std::array<rte_be32_t, 2> unused{};
   rte_be32_t message = 0;  // the sender's half of the transaction ID
   std::array<rte_be32_t, 5> attribute_and_rmpp{};
@@ -30,48 +28,42 @@ static_assert(sizeof(VendorHeader) == 40);
 
 class MadSide : public Side, private Link {
  public:
-  explicit MadSide(const Setting& setting)
-      : Side(setting), device_(static_cast<Device&>(setting.adapter)) {
+  explicit MadSide(const Setting& setting) : Side(setting) {
     rdmadev_mad_limits limits{.size = sizeof limits};
-    check(rdmadev_mad_set_limits(device_.handle(), &limits));
-    limits.max_transfer = std::max<uint64_t>(limits.max_transfer, options_.size);
+    check(rdmadev_mad_set_limits(device_->handle(), &limits));
+    limits.max_transfer = std::max<uint64_t>(limits.max_transfer, workload_.size);
     limits.max_reassembly = std::max(limits.max_reassembly, 4 * limits.max_transfer);
-    check(rdmadev_mad_set_limits(device_.handle(), &limits));
-    const rdmadev_mad_agent_attr attr{.size = sizeof attr,
-                                      .flags = RDMADEV_MAD_AGENT_RMPP,
-                                      .method_mask = {is_client_ ? 0U : 1U << send_method},
-                                      .oui = local_oui,
-                                      .mgmt_class = vendor_class,
-                                      .class_version = 1};
-    check(rdmadev_mad_register(device_.handle(), &attr, &agent_));
+    check(rdmadev_mad_set_limits(device_->handle(), &limits));
+    rdmadev_mad_agent_attr attr{.flags = RDMADEV_MAD_AGENT_RMPP,
+                                .oui = local_oui,
+                                .mgmt_class = vendor_class,
+                                .class_version = 1};
+    if (!is_client_) {
+      attr.method_mask[workload_.mad_method / 64] = uint64_t{1} << workload_.mad_method % 64;
+    }
+    agent_ = rdmadev::mad_register(device_->handle(), attr);
   }
 
  protected:
   std::span<const rdmadev_mad_event> poll() {
-    return {events_.data(), rdmadev_mad_poll(agent_, events_.data(), events_.size())};
+    return {events_.data(), rdmadev_mad_poll(agent_.get(), events_.data(), events_.size())};
   }
 
-  rdmadev_mad_agent* agent_ = nullptr;
+  rdmadev::MadAgent agent_;
   rdmadev_mad_address peer_{};
 
  private:
   Link& link() override { return *this; }
 
   Address address() const override {
-    const rdmadev_path own = device_.path();
+    const rdmadev_path own = device_->path();
     return {.gid = std::to_array(own.dgid.raw), .mac = std::to_array(own.dmac), .lid = own.dlid};
   }
 
   void connect(const Address& peer) override {
-    peer_.path.dlid = peer.lid;
-    std::ranges::copy(peer.gid, peer_.path.dgid.raw);
-    std::ranges::copy(peer.mac, peer_.path.dmac);
-    device_.mark(peer_.path, options_.tos);
+    peer_.path = path_to(peer, *device_, workload_.tos);
   }
 
-  void disconnect() override { check(rdmadev_mad_unregister(agent_)); }
-
-  Device& device_;
   std::array<rdmadev_mad_event, 32> events_{};
 };
 
@@ -96,10 +88,10 @@ class MadSender final : public MadSide {
 
  private:
   void send() {
-    if (options_.verify) {
+    if (workload_.verify) {
       fill(data_, own_pattern(0, static_cast<uint32_t>(started_)));
     }
-    VendorHeader header{.message = rte_cpu_to_be_32(started_++)};
+    VendorHeader header{.method = workload_.mad_method, .message = rte_cpu_to_be_32(started_++)};
     const std::array<iovec, 2> pieces{{{&header, sizeof header}, {data_.data(), data_.size()}}};
     const rdmadev_mad_send_attr attr{.size = sizeof attr,
                                      .flags = RDMADEV_MAD_SEND_RMPP,
@@ -107,14 +99,13 @@ class MadSender final : public MadSide {
                                      .to = peer_,
                                      .iov = pieces.data(),
                                      .iov_count = pieces.size(),
-                                     .retries = options_.timeout_s / ack_timeout_s};
-    check(rdmadev_mad_send(agent_, &attr));
+                                     .retries = workload_.timeout_s / rmpp_ack_timeout_s};
+    check(rdmadev_mad_send(agent_.get(), &attr));
   }
 
   const uint64_t window_ =
-      std::clamp<uint64_t>(most_bytes_in_flight / std::max(options_.size, 1U), 1, options_.depth);
-  std::vector<std::byte> data_{options_.size};
-  uint64_t started_ = 0;
+      std::clamp<uint64_t>(most_bytes_in_flight / std::max(workload_.size, 1U), 1, workload_.depth);
+  std::vector<std::byte> data_{workload_.size};
 };
 
 class MadReceiver final : public MadSide {
@@ -123,13 +114,12 @@ class MadReceiver final : public MadSide {
 
   void step() override {
     for (const rdmadev_mad_event& event : poll()) {
-      const std::unique_ptr<rdmadev_mad_message, decltype(&rdmadev_mad_free)> message{
-          event.message, rdmadev_mad_free};
+      const rdmadev::MadMessage message{event.message};
       if (const size_t size = rdmadev_mad_length(message.get()) - sizeof(VendorHeader);
-          size != options_.size) {
-        fail("a message has {} bytes, not {}", size, options_.size);
+          size != workload_.size) {
+        fail("a message has {} bytes, not {}", size, workload_.size);
       }
-      if (options_.verify) {
+      if (workload_.verify) {
         verify_in_place(message.get());
       }
       ++finished_;
@@ -143,14 +133,14 @@ class MadReceiver final : public MadSide {
     rdmadev_mad_read(message, 0, &header, sizeof header);
     const uint32_t number = rte_be_to_cpu_32(header.message);
     const Pattern pattern = peer_pattern(0, number);
-    for (size_t offset = 0, length = 0, pieces = 0; offset < options_.size; offset += length) {
+    for (size_t offset = 0, length = 0, pieces = 0; offset < workload_.size; offset += length) {
       const auto* piece = static_cast<const std::byte*>(
           rdmadev_mad_piece(message, sizeof header + offset, &length));
       if (const auto wrong = pattern.from(offset).first_mismatch({piece, length})) {
         fail("verification failed: byte {} of message {} is wrong", offset + *wrong, number);
       }
       if (++pieces % pieces_between_steps == 0) {
-        adapter_.progress();
+        rdmadev_progress(device_->handle());
       }
     }
     ++checked_;
@@ -166,4 +156,4 @@ std::unique_ptr<Side> rmpp_bandwidth(const Setting& setting) {
   return std::make_unique<MadReceiver>(setting);
 }
 
-}  // namespace perf
+}  // namespace traffic

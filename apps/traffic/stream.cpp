@@ -1,11 +1,11 @@
 // Keeps each lane's window full.
-#include "apps/perf/stream.hpp"
+#include "apps/traffic/stream.hpp"
 
 #include <rte_cycles.h>
 
 #include <bit>
 
-namespace perf {
+namespace traffic {
 namespace {
 
 constexpr uint32_t messages_on_all_lanes = 8192;
@@ -16,48 +16,53 @@ constexpr uint32_t burst_bytes = 256 << 10;
 // Travels as the wr_id of a burst's last request.
 struct BurstId {
   uint64_t lane : 14;
-  uint64_t count : 9;
-  uint64_t posted_at : 41;  // the TSC's low bits
+  uint64_t count : 10;
+  uint64_t posted_at : 40;  // the TSC's low bits
 };
 
 }  // namespace
 
-Flow::Flow(const Options& options) {
-  const uint32_t size = std::max(options.size, 1U);
+Flow::Flow(const Workload& workload) {
+  const uint32_t size = std::max(workload.size, 1U);
   // However many lanes there are, each has room for a whole burst, unless they share a queue.
-  const uint32_t least = options.post_list != 0     ? std::bit_ceil(options.post_list)
-                         : options.srq == Srq::none ? usual_burst
-                                                    : 1;
-  uint64_t most = std::min(options.depth, std::max(messages_on_all_lanes / options.qps, least));
-  if (options.verify) {
-    most = std::min(most, verified_bytes_in_flight / options.qps / size);
+  const uint32_t least = workload.post_list != 0     ? std::bit_ceil(workload.post_list)
+                         : workload.srq == Srq::none ? usual_burst
+                                                     : 1;
+  uint64_t most = std::min(workload.depth, std::max(messages_on_all_lanes / workload.qps, least));
+  if (workload.verify) {
+    most = std::bit_floor(std::min(most, verified_bytes_in_flight / workload.qps / size));
   }
-  window = std::bit_floor(std::max<uint64_t>(most, 1));
+  window = std::max<uint64_t>(most, 1);
   burst = std::bit_floor(std::clamp(
-      std::min(options.qps == 1 ? window / 2 : window, burst_bytes / size), 1U, usual_burst));
-  if (options.post_list != 0) {
-    burst = std::min(options.post_list, window);
+      std::min(workload.qps == 1 ? window / 2 : window, burst_bytes / size), 1U, usual_burst));
+  if (workload.post_list != 0) {
+    burst = std::min(workload.post_list, window);
   }
-  slots = options.verify ? window : 0;
+  slots = workload.verify ? window : 0;
 }
 
 Stream::Stream(const Setting& setting, const Shape& shape)
-    : Side(setting), flow_(setting.options), endpoint_(setting, shape), lanes_(options_.qps) {}
+    : Side(setting),
+      flow_(setting.workload),
+      endpoint_(setting, shape),
+      lanes_(workload_.qps),
+      requests_(flow_.burst * max_requests_per_message + 1),
+      sges_(flow_.burst) {}
 
 void Stream::aim(uint64_t iterations) {
   Side::aim(iterations);
   // Even a short run uses every QP.
-  burst_ = std::clamp<uint64_t>(iterations / options_.qps, 1, flow_.burst);
+  burst_ = std::clamp<uint64_t>(iterations / workload_.qps, 1, flow_.burst);
 }
 
 void Stream::step() {
-  if (posted_ - completed_ < messages_on_all_lanes) {
+  if (started_ - completed_ < messages_on_all_lanes) {
     const uint32_t lane = next_lane_;
-    next_lane_ = lane + 1 == options_.qps ? 0 : lane + 1;
+    next_lane_ = lane + 1 == workload_.qps ? 0 : lane + 1;
     settle(lane);
     post_burst(lane);
   }
-  for (const rdmadev_wc& completion : endpoint_.poll(posted_ != completed_)) {
+  for (const rdmadev_wc& completion : endpoint_.poll(started_ != completed_)) {
     if (is_receive(completion)) {
       on_receive(completion);
     } else {
@@ -76,7 +81,7 @@ void Stream::settle(uint32_t lane) {
 
 void Stream::post_burst(uint32_t lane) {
   Lane& counts = lanes_[lane];
-  const uint64_t count = std::min<uint64_t>(burst_, goal_ - posted_);
+  const uint64_t count = std::min<uint64_t>(burst_, goal_ - started_);
   if (count == 0 || counts.posted + count > counts.finished + flow_.window) {
     return;
   }
@@ -88,7 +93,7 @@ void Stream::post_burst(uint32_t lane) {
   last.wr_id = std::bit_cast<uint64_t>(BurstId{lane, count, rte_rdtsc()});
   endpoint_.post(lane, {requests_.data(), request_count_});
   counts.posted += count;
-  posted_ += count;
+  started_ += count;
 }
 
 void Stream::complete_burst(uint64_t wr_id) {
@@ -102,4 +107,4 @@ void Stream::complete_burst(uint64_t wr_id) {
   settle(burst.lane);
 }
 
-}  // namespace perf
+}  // namespace traffic

@@ -1,15 +1,15 @@
-// The client's loop in a bandwidth test: bursts on each QP in turn, one completion for each burst.
+// The client's loop in a stream: bursts on each QP in turn, one completion for each burst.
 #pragma once
 
-#include "apps/perf/endpoint.hpp"
+#include "apps/traffic/endpoint.hpp"
 
-namespace perf {
+namespace traffic {
 
-// Both ends derive this from the options that they share.
+// Both ends derive this from the workload that they share.
 struct Flow {
-  explicit Flow(const Options& options);
+  explicit Flow(const Workload& workload);
 
-  uint32_t window;  // messages in flight on a lane; a power of two
+  uint32_t window;  // messages in flight on a lane; a power of two if they are verified
   uint32_t burst;
   uint32_t slots;  // as in Shape
 };
@@ -59,12 +59,11 @@ class Stream : public Side {
   std::vector<Lane> lanes_;
   uint32_t next_lane_ = 0;
   uint32_t burst_ = 0;
-  uint64_t posted_ = 0;
   uint64_t completed_ = 0;
-  std::array<rdmadev_send_wr, longest_post_list * max_requests_per_message + 1> requests_{};
-  std::array<rdmadev_sge, longest_post_list> sges_{};
+  std::vector<rdmadev_send_wr> requests_;
+  std::vector<rdmadev_sge> sges_;
   size_t request_count_ = 0;
   uint64_t first_of_burst_ = 0;
 };
 
-}  // namespace perf
+}  // namespace traffic

@@ -1,9 +1,9 @@
 // The server of a test in which the device does all of the server's work.
 #pragma once
 
-#include "apps/perf/endpoint.hpp"
+#include "apps/traffic/endpoint.hpp"
 
-namespace perf {
+namespace traffic {
 
 class Passive final : public Side {
  public:
@@ -24,4 +24,4 @@ class Passive final : public Side {
   Endpoint endpoint_;
 };
 
-}  // namespace perf
+}  // namespace traffic

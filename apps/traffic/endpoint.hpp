@@ -1,14 +1,13 @@
 // The queues and message buffers of one side. A lane is one QP's share of the traffic.
 #pragma once
 
-#include <rdmadev.h>
-
 #include <unordered_map>
 
-#include "apps/perf/connector.hpp"
-#include "apps/perf/sleeper.hpp"
+#include "apps/traffic/buffer.hpp"
+#include "apps/traffic/connector.hpp"
+#include "apps/traffic/sleeper.hpp"
 
-namespace perf {
+namespace traffic {
 
 // What a side needs. Depths and slots are for each lane.
 struct Shape {
@@ -36,19 +35,21 @@ class Endpoint final : public Link, private Connector::Owner {
   Address address() const override;
   void connect(const Address& peer) override;
   uint32_t shake_hands() override;
-  void disconnect() override;
   bool sends_inline() const override { return inline_flag_ != 0; }
+  std::span<std::byte> first_buffer() const override {
+    return shape_.local_slots ? local(0, 0) : exposed(0, 0);
+  }
 
-  Device& device() const { return device_; }
-  rdmadev_srq* srq() const { return srq_; }
-  const Region& local_region() const { return local_; }
-  const Region& exposed_region() const { return exposed_; }
+  const app::Device& device() const { return device_; }
+  rdmadev_srq* srq() const { return srq_.get(); }
+  const Buffer& local_region() const { return local_; }
+  const Buffer& exposed_region() const { return exposed_; }
 
   std::span<std::byte> local(uint32_t lane, uint64_t message) const {
-    return {local_.start + slot_offset(lane, message), options_.size};
+    return {local_.start + slot_offset(lane, message), workload_.size};
   }
   std::span<std::byte> exposed(uint32_t lane, uint64_t message) const {
-    return {exposed_.start + slot_offset(lane, message), options_.size};
+    return {exposed_.start + slot_offset(lane, message), workload_.size};
   }
 
   // An unsignalled request that carries nothing.
@@ -56,7 +57,7 @@ class Endpoint final : public Link, private Connector::Owner {
     rdmadev_send_wr request{.opcode = static_cast<uint8_t>(opcode),
                             .remote_srqn = peer_.srq_number};
     if (ah_ != nullptr) {
-      request.wr.ud = {ah_, peer_.receive_qpns[lane], qkey_};
+      request.wr.ud = {ah_.get(), peer_.receive_qpns[lane], qkey_};
     } else {
       request.wr.rdma = {peer_.slots, peer_.slots_key};
     }
@@ -68,9 +69,9 @@ class Endpoint final : public Link, private Connector::Owner {
                           rdmadev_sge& sge) const {
     rdmadev_send_wr request = empty_request(opcode, lane);
     const size_t offset = slot_offset(lane, message);
-    sge = {reinterpret_cast<uint64_t>(local_.start + offset), options_.size, local_.lkey};
+    sge = {reinterpret_cast<uint64_t>(local_.start + offset), workload_.size, local_.lkey};
     request.sg_list = &sge;
-    request.num_sge = options_.size != 0 ? 1 : 0;
+    request.num_sge = workload_.size != 0 ? 1 : 0;
     request.send_flags = opcode <= RDMADEV_WR_SEND_WITH_IMM ? inline_flag_ : 0;
     if (ah_ == nullptr) {
       request.wr.rdma.remote_addr += offset;
@@ -82,18 +83,19 @@ class Endpoint final : public Link, private Connector::Owner {
   // False if the send queue is full.
   bool try_post(uint32_t lane, const rdmadev_send_wr& request);
 
-  // Valid until the next call. A completion with an error fails the run. With --events it
+  // Valid until the next call. A completion with an error fails the run. With `events` it
   // sleeps once it has long found nothing, unless no completion is due.
   std::span<const rdmadev_wc> poll(bool completion_is_due = true);
 
   // Fails the run if the message has the wrong length.
   Received received(const rdmadev_wc& completion) const;
-  // With --imm, fails the run unless it has that message's.
+  // With `immediate`, fails the run unless it has that message's.
   void check_immediate(const rdmadev_wc& completion, uint64_t message) const;
   // Posts a completed receive again, by the next flush_receives() at the latest.
   void repost(uint64_t wr_id);
   void flush_receives();
 
+  bool has_credits() const { return shape_.credits; }
   // The server sends its count for each lane; one such request at a time.
   void send_credits(std::span<const uint64_t> consumed);
   uint64_t credit(uint32_t lane) const {
@@ -125,8 +127,8 @@ class Endpoint final : public Link, private Connector::Owner {
   void prepare(uint32_t number) override;
   void established(uint32_t number, const rdmadev_path& path) override;
 
-  Device& device_;
-  const Options& options_;
+  const app::Device& device_;
+  const Workload& workload_;
   const Shape shape_;
   const uint32_t mtu_;
   const uint32_t psn_ = rdmadev_random_psn();
@@ -141,19 +143,22 @@ class Endpoint final : public Link, private Connector::Owner {
   size_t slot_stride_ = 0;
   size_t lane_stride_ = 0;
   uint64_t slot_mask_ = 0;
-  Region local_, exposed_, credits_;
+  Buffer local_, exposed_, credits_;
 
-  rdmadev_cq* cq_ = nullptr;
-  rdmadev_xrcd* xrcd_ = nullptr;
-  rdmadev_srq* srq_ = nullptr;
-  rdmadev_ah* ah_ = nullptr;
+  // Each is destroyed before those above it, which it may use.
+  std::optional<Sleeper> sleeper_;
+  rdmadev::Cq cq_;
+  rdmadev::Xrcd xrcd_;
+  rdmadev::Srq srq_;
+  rdmadev::Ah ah_;
+  std::vector<rdmadev::Qp> qps_;
+  std::optional<Connector> connector_;
+
   rdmadev_qp* credit_qp_ = nullptr;
   std::vector<Lane> lanes_;
   std::vector<rdmadev_qp*> idle_qps_;
   std::unordered_map<uint32_t, uint32_t> lane_of_qpn_;
   Address peer_;
-  std::optional<Connector> connector_;
-  std::optional<Sleeper> sleeper_;
   uint32_t empty_polls_ = 0;  // since the last post or completion
 
   std::array<rdmadev_wc, batch> completions_{};
@@ -169,4 +174,4 @@ inline bool is_receive(const rdmadev_wc& completion) {
   return completion.opcode == RDMADEV_WC_RECV || completion.opcode == RDMADEV_WC_RECV_RDMA_WITH_IMM;
 }
 
-}  // namespace perf
+}  // namespace traffic

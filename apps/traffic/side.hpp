@@ -1,4 +1,4 @@
-// One end of a test, and what it runs on. No step blocks, so one thread can run both ends.
+// One end of a stream or a ping-pong. No step blocks, so one thread can run both ends.
 #pragma once
 
 #include <array>
@@ -6,30 +6,19 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
+#include "apps/common/device.hpp"
+#include "apps/common/failure.hpp"
 #include "apps/common/histogram.hpp"
 #include "apps/common/pattern.hpp"
-#include "apps/perf/options.hpp"
+#include "apps/traffic/workload.hpp"
 
-namespace perf {
+namespace traffic {
 
+using app::check;
+using app::fail;
 using app::Pattern;
-
-// An RDMA device, or a bare port.
-class Adapter {
- public:
-  virtual ~Adapter() = default;
-
-  virtual std::string name() const = 0;
-  virtual bool link_is_up() = 0;
-  virtual uint32_t largest_mtu() = 0;
-  // Background work, for a thread that is not polling.
-  virtual void progress() = 0;
-  // Unlike the destructor, reports a failure.
-  virtual void close() = 0;
-};
 
 // Where a server takes the connection manager's requests.
 struct Listener {
@@ -58,6 +47,10 @@ struct Address {
   Listener listener;
 };
 
+// From the device to that peer. It has the traffic class and the priority that the connection
+// manager would give it.
+rdmadev_path path_to(const Address& peer, const app::Device& from, uint8_t type_of_service);
+
 // The queues that join a side to its peer.
 class Link {
  public:
@@ -67,9 +60,8 @@ class Link {
   virtual void connect(const Address& peer) = 0;
   // Takes a step in the handshakes that connect() has started, and gives how many are left.
   virtual uint32_t shake_hands() { return 0; }
-  // Gives back its queues, so that the next size of a sweep has room for its own.
-  virtual void disconnect() {}
   virtual bool sends_inline() const { return false; }
+  virtual std::span<std::byte> first_buffer() const { return {}; }
 };
 
 // The client starts each exchange and keeps the time.
@@ -77,11 +69,12 @@ enum class Role : uint8_t { client, server };
 
 struct Setting {
   Role role;
-  Adapter& adapter;
-  const Options& options;
+  const app::Device* device;  // null for a side that uses a bare port
+  const Workload& workload;
   uint32_t mtu;
 };
 
+// It must be destroyed before its device closes.
 class Side {
  public:
   explicit Side(const Setting& setting);
@@ -90,10 +83,11 @@ class Side {
   Address address();
   void connect(const Address& peer);
   uint32_t shake_hands() { return link().shake_hands(); }
-  void disconnect() { link().disconnect(); }
   bool sends_inline() { return link().sends_inline(); }
+  // Unless messages are verified, all leave from this or arrive in it.
+  std::span<std::byte> first_buffer() { return link().first_buffer(); }
 
-  // A server aims at this, since only the client knows when the time is up.
+  // A side aims at this until it learns where to stop, which must not be before started().
   static constexpr uint64_t endless = uint64_t{1} << 42;
   void stop_at(uint64_t iterations) { goal_ = std::min(goal_, iterations); }
 
@@ -102,6 +96,8 @@ class Side {
   virtual void step() = 0;
 
   bool done() const { return finished_ >= goal_; }
+  // Only the client of a stream counts these.
+  uint64_t started() const { return started_; }
   uint64_t finished() const { return finished_; }
   // Messages whose every byte was found right.
   uint64_t checked() const { return checked_; }
@@ -122,10 +118,11 @@ class Side {
   // Fails the run unless the bytes are the peer's message of that number.
   void verify(std::span<const std::byte> bytes, uint32_t lane, uint64_t message);
 
-  Adapter& adapter_;
-  const Options& options_;
+  const app::Device* const device_;
+  const Workload& workload_;
   const bool is_client_;
   uint64_t goal_ = 0;
+  uint64_t started_ = 0;
   uint64_t finished_ = 0;
   uint64_t checked_ = 0;
   app::Histogram times_;
@@ -135,4 +132,4 @@ class Side {
   uint64_t peer_seed_ = 0;
 };
 
-}  // namespace perf
+}  // namespace traffic

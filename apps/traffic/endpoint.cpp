@@ -1,15 +1,15 @@
 // Creates and connects a side's queues, and keeps its receives posted.
-#include "apps/perf/endpoint.hpp"
+#include "apps/traffic/endpoint.hpp"
 
+#include <rdmadev_counters.h>
 #include <rte_common.h>
 
 #include <cerrno>
 #include <cstring>
 
 #include "apps/common/connection.hpp"
-#include "apps/perf/failure.hpp"
 
-namespace perf {
+namespace traffic {
 namespace {
 
 constexpr uint32_t cache_line = 64;
@@ -35,118 +35,121 @@ uint32_t allowed_access(const rdmadev_info& info) {
   fail("cannot post a {}: {}", what, std::strerror(-rdmadev_errno()));
 }
 
-[[noreturn]] void fail_on(const rdmadev_wc& completion) {
+[[noreturn]] void fail_on(const rdmadev_wc& completion, const Workload& workload) {
   const bool unanswered = completion.status == RDMADEV_WC_RETRY_EXC_ERR;
   fail("a request on QP {:#x} completed with '{}' (vendor code {:#x}){}", completion.qp_num,
        rdmadev_wc_status_str(completion.status), completion.vendor_err,
-       unanswered ? ": the other end does not answer; check the link, or raise --qp-timeout" : "");
+       unanswered ? fmt::format(": the other end does not answer; check the link, or raise {}",
+                                workload.qp_timeout_name)
+                  : "");
 }
 
 }  // namespace
 
 Endpoint::Endpoint(const Setting& setting, const Shape& shape)
-    : device_(dynamic_cast<Device&>(setting.adapter)),
-      options_(setting.options),
+    : device_(*setting.device),
+      workload_(setting.workload),
       shape_(shape),
       mtu_(setting.mtu),
-      qkey_(options_.cm ? RDMADEV_CM_UDP_QKEY : app::datagram_qkey),
+      qkey_(workload_.cm ? RDMADEV_CM_UDP_QKEY : app::datagram_qkey),
       is_client_(setting.role == Role::client) {
-  if (options_.ud) {
+  if (workload_.ud) {
     device_.require(RDMADEV_CAP_UD, "datagrams");
-    if (options_.size > mtu_) {
-      fail("a datagram holds one MTU, {} bytes, so --size cannot be {}", mtu_, options_.size);
+    if (workload_.size > mtu_) {
+      fail("a datagram holds one MTU, {} bytes, so --size cannot be {}", mtu_, workload_.size);
     }
     type_ = RDMADEV_QPT_UD;
     receive_prefix_ = grh_bytes;
   }
-  if (options_.uc) {
+  if (workload_.uc) {
     device_.require(RDMADEV_CAP_UC, "UC");
     type_ = RDMADEV_QPT_UC;
   }
-  if (options_.events) {
+  if (workload_.events) {
     sleeper_.emplace(device_.handle());
   }
-  receive_length_ = shape_.empty_receives ? 0 : receive_prefix_ + options_.size;
+  receive_length_ = shape_.empty_receives ? 0 : receive_prefix_ + workload_.size;
   allocate_slots();
 
   const uint32_t per_lane = shape_.send_depth + shape_.receive_depth;
-  const rdmadev_cq_attr cq_attr{.size = sizeof cq_attr,
-                                .cqe = options_.qps * per_lane + 2 * shape_.tags + 1,
-                                .channel = sleeper_ ? sleeper_->channel() : nullptr};
-  check(rdmadev_create_cq(device_.handle(), &cq_attr, &cq_));
-  if (options_.srq != Srq::none || shape_.tags != 0) {
+  cq_ = rdmadev::create_cq(device_.handle(), {.cqe = workload_.qps * per_lane + 2 * shape_.tags + 1,
+                                              .channel = sleeper_ ? sleeper_->channel() : nullptr});
+  if (workload_.srq != Srq::none || shape_.tags != 0) {
     create_srq();
   }
   create_lanes();
-  while (idle_qps_.size() < options_.idle_qps) {
+  while (idle_qps_.size() < workload_.idle_qps) {
     idle_qps_.push_back(create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr));
   }
   if (shape_.credits) {
-    credits_ = device_.allocate(options_.qps * sizeof(uint64_t), RDMADEV_ACCESS_REMOTE_WRITE);
+    credits_.allocate(device_, workload_.qps * sizeof(uint64_t), RDMADEV_ACCESS_REMOTE_WRITE);
     credit_qp_ = create_qp(RDMADEV_QPT_RC, {.max_send_wr = 1, .max_send_sge = 1}, nullptr);
   }
-  if (options_.cm) {
+  if (workload_.cm) {
     connector_.emplace(setting, static_cast<Owner&>(*this), allowed_access(device_.info()));
   }
 }
 
 void Endpoint::allocate_slots() {
-  headroom_ = options_.ud || shape_.tags != 0 ? cache_line : 0;
-  slot_stride_ = headroom_ + RTE_ALIGN_CEIL(std::max(options_.size, 1U), cache_line);
+  headroom_ = workload_.ud || shape_.tags != 0 ? cache_line : 0;
+  slot_stride_ = headroom_ + RTE_ALIGN_CEIL(std::max(workload_.size, 1U), cache_line);
   lane_stride_ = shape_.slots * slot_stride_;
   slot_mask_ = std::max(shape_.slots, 1U) - 1;
-  const size_t bytes = std::max(options_.qps * lane_stride_, slot_stride_);
+  const size_t bytes = std::max(workload_.qps * lane_stride_, slot_stride_);
   if (shape_.local_slots) {
-    local_ = device_.allocate(bytes, 0);
+    local_.allocate(device_, bytes, 0);
   }
   if (shape_.exposed_slots) {
-    exposed_ = device_.allocate(
-        bytes, shape_.windows ? uint32_t{RDMADEV_ACCESS_MW_BIND} : allowed_access(device_.info()));
+    exposed_.allocate(
+        device_, bytes,
+        shape_.windows ? uint32_t{RDMADEV_ACCESS_MW_BIND} : allowed_access(device_.info()));
   }
 }
 
 void Endpoint::create_srq() {
   rdmadev_srq_attr attr{.size = sizeof attr,
                         .srq_type = RDMADEV_SRQT_BASIC,
-                        .max_wr = std::max(options_.qps * shape_.receive_depth, 1U),
+                        .max_wr = std::max(workload_.qps * shape_.receive_depth, 1U),
                         .max_sge = 1};
   device_.require(RDMADEV_CAP_SRQ, "shared receive queues");
   if (shape_.tags != 0) {
     device_.require(RDMADEV_CAP_TAG_MATCHING, "tag matching");
     attr.srq_type = RDMADEV_SRQT_TM;
-    attr.cq = cq_;
+    attr.cq = cq_.get();
     attr.max_tags = attr.max_ops = shape_.tags;
-  } else if (options_.srq == Srq::xrc) {
+  } else if (workload_.srq == Srq::xrc) {
     device_.require(RDMADEV_CAP_XRC, "XRC");
-    check(rdmadev_alloc_xrcd(device_.handle(), &xrcd_));
+    xrcd_ = rdmadev::alloc_xrcd(device_.handle());
     type_ = RDMADEV_QPT_XRC_SEND;
     attr.srq_type = RDMADEV_SRQT_XRC;
-    attr.cq = cq_;
-    attr.xrcd = xrcd_;
+    attr.cq = cq_.get();
+    attr.xrcd = xrcd_.get();
   }
-  check(rdmadev_create_srq(device_.pd(), &attr, &srq_));
+  srq_ = rdmadev::create_srq(device_.pd(), attr);
 }
 
 rdmadev_qp* Endpoint::create_qp(rdmadev_qp_type type, rdmadev_qp_cap cap, rdmadev_srq* srq) {
   rdmadev_qp_init_attr attr{.size = sizeof attr, .qp_type = type, .srq = srq, .cap = cap};
   if (type == RDMADEV_QPT_XRC_RECV) {
-    attr.xrcd = xrcd_;
+    attr.xrcd = xrcd_.get();
   } else {
-    attr.send_cq = cq_;
-    attr.recv_cq = type == RDMADEV_QPT_XRC_SEND ? nullptr : cq_;
+    attr.send_cq = cq_.get();
+    attr.recv_cq = type == RDMADEV_QPT_XRC_SEND ? nullptr : cq_.get();
     attr.flags = shape_.memory_ops ? RDMADEV_QP_CREATE_MEMORY_OPS : 0;
   }
-  rdmadev_qp* qp = nullptr;
-  check(rdmadev_create_qp(device_.pd(), &attr, &qp));
+  rdmadev_qp* const qp = qps_.emplace_back(rdmadev::create_qp(device_.pd(), attr)).get();
+  if (workload_.qp_counters) {
+    rdmadev_enable_qp_counters(qp);  // with none of its own, it counts in the port's
+  }
   return qp;
 }
 
 uint32_t Endpoint::inline_limit() const {
   const uint32_t most = device_.info().max_inline_data;
-  if (options_.inline_limit > most) {
-    fail("{} sends at most {} bytes inline; see --inline", device_.name(), most);
+  if (workload_.inline_limit > most) {
+    fail("{} sends at most {} bytes inline; see --inline", device_.info().name, most);
   }
-  return options_.inline_limit.value_or(std::min(largest_inline, most));
+  return workload_.inline_limit.value_or(std::min(largest_inline, most));
 }
 
 void Endpoint::create_lanes() {
@@ -155,14 +158,14 @@ void Endpoint::create_lanes() {
     cap.max_recv_wr = shape_.receive_depth;
     cap.max_recv_sge = 1;
   }
-  const uint32_t message_bytes = options_.size + (shape_.tags != 0 ? sizeof(rdmadev_tmh) : 0);
+  const uint32_t message_bytes = workload_.size + (shape_.tags != 0 ? sizeof(rdmadev_tmh) : 0);
   if (message_bytes <= inline_limit()) {
     cap.max_inline_data = message_bytes;
-    inline_flag_ = options_.size != 0 || shape_.tags != 0 ? RDMADEV_SEND_INLINE : 0;
+    inline_flag_ = workload_.size != 0 || shape_.tags != 0 ? RDMADEV_SEND_INLINE : 0;
   }
-  for (uint32_t lane = 0; lane < options_.qps; ++lane) {
+  for (uint32_t lane = 0; lane < workload_.qps; ++lane) {
     const bool xrc = xrcd_ != nullptr;
-    rdmadev_qp* sender = create_qp(type_, cap, xrc ? nullptr : srq_);
+    rdmadev_qp* sender = create_qp(type_, cap, xrc ? nullptr : srq());
     rdmadev_qp* receiver = xrc ? create_qp(RDMADEV_QPT_XRC_RECV, {}, nullptr) : sender;
     lanes_.push_back({sender, receiver});
     lane_of_qpn_[rdmadev_qp_num(receiver)] = lane;
@@ -189,7 +192,7 @@ Address Endpoint::address() const {
   std::ranges::transform(idle_qps_, std::back_inserter(address.idle_qpns), rdmadev_qp_num);
   if (xrcd_ != nullptr) {
     rdmadev_srq_info info{.size = sizeof info};
-    check(rdmadev_query_srq(srq_, &info));
+    check(rdmadev_query_srq(srq(), &info));
     address.srq_number = info.srq_num;
   }
   return address;
@@ -202,16 +205,13 @@ rdmadev_qp_attr Endpoint::attributes_for(const Address& peer) const {
                        .path_mtu = mtu_,
                        .rq_psn = peer.psn,
                        .sq_psn = psn_,
-                       .path = {.dlid = peer.lid},
+                       .path = path_to(peer, device_, workload_.tos),
                        .max_rd_atomic = reads,
                        .max_dest_rd_atomic = reads,
-                       .min_rnr_timer = 1,  // 10 us
-                       .timeout = static_cast<uint8_t>(options_.qp_timeout),
-                       .retry_cnt = 7,
-                       .rnr_retry = 7};
-  std::ranges::copy(peer.gid, attr.path.dgid.raw);
-  std::ranges::copy(peer.mac, attr.path.dmac);
-  device_.mark(attr.path, options_.tos);
+                       .min_rnr_timer = workload_.rnr_timer,
+                       .timeout = static_cast<uint8_t>(workload_.qp_timeout),
+                       .retry_cnt = workload_.retries,
+                       .rnr_retry = workload_.rnr_retries};
   return attr;
 }
 
@@ -245,8 +245,8 @@ void Endpoint::connect_directly() {
   if (credit_qp_ != nullptr) {
     join(credit_qp_, RDMADEV_QPT_RC, peer_.credit_qpn);
   }
-  if (options_.ud) {
-    check(rdmadev_create_ah(device_.pd(), &attr.path, &ah_));
+  if (workload_.ud) {
+    ah_ = rdmadev::create_ah(device_.pd(), attr.path);
   }
 }
 
@@ -276,7 +276,7 @@ Connector::Queue Endpoint::queue_for(uint32_t number) {
     fail("the other end asked for connection {}, of {}", number, connections());
   }
   if (number < lanes_.size()) {
-    return {lanes_[number].sender, options_.ud};
+    return {lanes_[number].sender, workload_.ud};
   }
   const size_t idle = number - lanes_.size();
   return {idle < idle_qps_.size() ? idle_qps_[idle] : credit_qp_, false};
@@ -289,25 +289,9 @@ void Endpoint::prepare(uint32_t number) {
 }
 
 void Endpoint::established(uint32_t /*number*/, const rdmadev_path& path) {
-  if (options_.ud && ah_ == nullptr) {
-    check(rdmadev_create_ah(device_.pd(), &path, &ah_));
+  if (workload_.ud && ah_ == nullptr) {
+    ah_ = rdmadev::create_ah(device_.pd(), path);
   }
-}
-
-void Endpoint::disconnect() {
-  if (connector_) {
-    connector_->hang_up();
-  }
-  for (const auto [sender, receiver] : std::exchange(lanes_, {})) {
-    check(rdmadev_destroy_qp(sender));
-    check(receiver == sender ? 0 : rdmadev_destroy_qp(receiver));
-  }
-  for (rdmadev_qp* qp : std::exchange(idle_qps_, {})) {
-    check(rdmadev_destroy_qp(qp));
-  }
-  check(credit_qp_ == nullptr ? 0 : rdmadev_destroy_qp(credit_qp_));
-  check(srq_ == nullptr ? 0 : rdmadev_destroy_srq(srq_));
-  check(rdmadev_destroy_cq(cq_));
 }
 
 void Endpoint::post(uint32_t lane, std::span<const rdmadev_send_wr> requests) {
@@ -326,25 +310,25 @@ bool Endpoint::try_post(uint32_t lane, const rdmadev_send_wr& request) {
 }
 
 std::span<const rdmadev_wc> Endpoint::poll(bool completion_is_due) {
-  const std::span polled(completions_.data(), rdmadev_poll(cq_, completions_.data(), batch));
+  const std::span polled(completions_.data(), rdmadev_poll(cq_.get(), completions_.data(), batch));
   for (const rdmadev_wc& completion : polled) {
     if (completion.status != RDMADEV_WC_SUCCESS) [[unlikely]] {
-      fail_on(completion);
+      fail_on(completion, workload_);
     }
   }
   if (sleeper_) [[unlikely]] {
     // A stream first gives each lane its turn to post.
     empty_polls_ = polled.empty() && completion_is_due ? empty_polls_ + 1 : 0;
-    if (empty_polls_ > options_.qps) {
-      sleeper_->await(cq_);
+    if (empty_polls_ > workload_.qps) {
+      sleeper_->await(cq_.get());
     }
   }
   return polled;
 }
 
 void Endpoint::check_immediate(const rdmadev_wc& completion, uint64_t message) const {
-  if (options_.immediate && ((completion.wc_flags & RDMADEV_WC_WITH_IMM) == 0 ||
-                             completion.imm_data != immediate_of(message))) {
+  if (workload_.immediate && ((completion.wc_flags & RDMADEV_WC_WITH_IMM) == 0 ||
+                              completion.imm_data != immediate_of(message))) {
     fail("verification failed: message {} lacks its immediate data", message);
   }
 }
@@ -379,7 +363,7 @@ void Endpoint::flush_receives() {
     return;
   }
   rdmadev_qp* qp = lanes_[lane_of(receives_[0].wr_id)].receiver;
-  if (count != (srq_ != nullptr ? rdmadev_post_srq_recv(srq_, receives_.data(), count)
+  if (count != (srq_ != nullptr ? rdmadev_post_srq_recv(srq(), receives_.data(), count)
                                 : rdmadev_post_recv(qp, receives_.data(), count))) {
     fail_to_post("receive");
   }
@@ -399,4 +383,4 @@ void Endpoint::send_credits(std::span<const uint64_t> consumed) {
   }
 }
 
-}  // namespace perf
+}  // namespace traffic

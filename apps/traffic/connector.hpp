@@ -1,13 +1,12 @@
 // Joins a side's QPs to its peer's through the connection manager.
 #pragma once
 
-#include <rdmadev_cm.h>
-
 #include <deque>
+#include <rdmadev.hpp>
 
-#include "apps/perf/device.hpp"
+#include "apps/traffic/side.hpp"
 
-namespace perf {
+namespace traffic {
 
 // The connections have numbers, which the client's requests carry to the server.
 class Connector {
@@ -38,31 +37,30 @@ class Connector {
   uint32_t established() const { return established_; }
   // Handles one event, if there is any. One that ends a handshake badly fails the run.
   bool step();
-  void hang_up();
 
  private:
   struct Call {
     uint32_t number;
     Queue queue;
-    rdmadev_cm_id* id;
+    rdmadev::CmId id;
   };
 
-  rdmadev_cm_id* create_id(bool datagram, Call* call);
+  rdmadev::CmId create_id(bool datagram, Call* call);
   uint16_t listen(bool datagram);
   void request(const Call& call);
   void accept(const rdmadev_cm_event& event);
   void attach(const Call& call);
   void finish(const Call& call);
 
-  const Options& options_;
+  const Workload& workload_;
   const uint32_t mtu_;
   const uint32_t access_;
   Owner& owner_;
-  rdmadev_cm_channel* channel_ = nullptr;
-  std::vector<rdmadev_cm_id*> listeners_;
+  rdmadev::CmChannel channel_;
+  std::vector<rdmadev::CmId> listeners_;
   Listener own_, server_;
   std::deque<Call> calls_;
   uint32_t established_ = 0;
 };
 
-}  // namespace perf
+}  // namespace traffic

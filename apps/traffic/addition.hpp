@@ -3,10 +3,9 @@
 
 #include <cstring>
 
-#include "apps/perf/endpoint.hpp"
-#include "apps/perf/failure.hpp"
+#include "apps/traffic/endpoint.hpp"
 
-namespace perf {
+namespace traffic {
 
 // Changes every byte of the sum, and carries between them.
 constexpr uint64_t addend = 0x0123456789abcdef;
@@ -16,14 +15,18 @@ inline void give_addend(rdmadev_send_wr& request) {
   request.wr.atomic = {request.wr.rdma.remote_addr, request.wr.rdma.rkey, addend, 0};
 }
 
+inline uint64_t sum_in(std::span<const std::byte> bytes) {
+  uint64_t sum = 0;
+  std::memcpy(&sum, bytes.data(), sizeof sum);
+  return sum;
+}
+
 // Fails the run unless the bytes hold the sum of that many additions.
 inline void verify_sum(std::span<const std::byte> bytes, uint64_t additions) {
-  uint64_t fetched = 0;
-  std::memcpy(&fetched, bytes.data(), sizeof fetched);
-  if (fetched != additions * addend) {
+  if (const uint64_t fetched = sum_in(bytes); fetched != additions * addend) {
     fail("verification failed: addition {} fetched {:#x}, not {:#x}", additions, fetched,
          additions * addend);
   }
 }
 
-}  // namespace perf
+}  // namespace traffic
