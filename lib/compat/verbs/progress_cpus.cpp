@@ -1,13 +1,12 @@
 #include "lib/compat/verbs/progress_cpus.hpp"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 
+#include "lib/base/thread_state.hpp"
 #include "lib/compat/call.hpp"
 
 namespace compat {
@@ -27,21 +26,6 @@ const cpu_set_t cpus_of_process = cpus_of(0);
 // These may have just one CPU too, and can share it.
 std::array<std::atomic<pid_t>, most_devices> progress_threads{};
 
-// Whether it has a CPU or waits for one. Its state follows its name, which is in parentheses.
-bool is_runnable(pid_t thread) noexcept {
-  std::array<char, 40> path;
-  std::snprintf(path.data(), path.size(), "/proc/self/task/%d/stat", thread);
-  const int file = open(path.data(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) {
-    return false;
-  }
-  std::array<char, 64> start{};
-  const ssize_t length = read(file, start.data(), start.size() - 1);
-  close(file);
-  const char* const end_of_name = length > 0 ? std::strrchr(start.data(), ')') : nullptr;
-  return end_of_name != nullptr && std::string_view{end_of_name}.starts_with(") R");
-}
-
 void remove_cpus(cpu_set_t& from, cpu_set_t removed) {
   CPU_AND(&removed, &removed, &from);
   CPU_XOR(&from, &from, &removed);
@@ -58,7 +42,7 @@ cpu_set_t best_of(const cpu_set_t& allowed) {
     }
     if (const cpu_set_t pinned = cpus_of(thread); CPU_COUNT(&pinned) == 1) {
       remove_cpus(without_pinned, pinned);
-      if (is_runnable(thread)) {
+      if (rdmadev::state_of_thread(thread) == rdmadev::ThreadState::runnable) {
         remove_cpus(without_busy, pinned);
       }
     }

@@ -1,6 +1,5 @@
 #include "lib/emu/local/local_function.hpp"
 
-#include <fcntl.h>
 #include <rte_lcore.h>
 #include <sys/mman.h>
 
@@ -8,6 +7,7 @@
 #include <ranges>
 
 #include "lib/base/log.hpp"
+#include "lib/base/thread_state.hpp"
 #include "lib/emu/local/engine_runner.hpp"
 #include "lib/emu/local/local_dma.hpp"
 #include "lib/emu/local/stepped_card.hpp"
@@ -33,21 +33,11 @@ Result<> fault_in(std::span<std::byte> pages, DmaAccess access) {
               static_cast<void*>(pages.data()), writable ? "writable" : "readable");
 }
 
-// Neither running, nor waiting for a CPU or for a page. This does not allocate.
 bool is_blocked(pthread_t thread) {
   clockid_t clock = 0;
-  if (thread == 0 || pthread_getcpuclockid(thread, &clock) != 0) {
-    return false;
-  }
-  std::array<char, 64> path{};
-  std::array<char, 64> text{};
   // Linux makes that clock's ID from the thread's.
-  fmt::format_to_n(path.data(), path.size() - 1, "/proc/self/task/{}/stat", ~(clock >> 3));
-  const FileDescriptor file{open(path.data(), O_RDONLY | O_CLOEXEC)};
-  const std::string_view line{text.data(), static_cast<size_t>(std::max<ssize_t>(
-                                               0, read(file.get(), text.data(), text.size())))};
-  const size_t name_end = line.rfind(')');
-  return name_end != std::string_view::npos && line.substr(name_end).starts_with(") S");
+  return thread != 0 && pthread_getcpuclockid(thread, &clock) == 0 &&
+         state_of_thread(~(clock >> 3)) == ThreadState::sleeping;
 }
 
 // The caller may be inside malloc(), and hold the very lock that the stepping thread waits for.
