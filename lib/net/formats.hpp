@@ -6,12 +6,9 @@
 #include <optional>
 #include <span>
 
-#include "lib/wire/arp.hpp"
+#include "lib/wire/headers.hpp"
 
 namespace rdmadev::net {
-
-using wire::Arp;
-using wire::ether_type_arp;
 
 inline constexpr wire::Mac broadcast_mac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 inline constexpr wire::Gid all_nodes{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};

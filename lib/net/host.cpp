@@ -6,9 +6,13 @@
 
 #include "lib/base/log.hpp"
 #include "lib/net/formats.hpp"
+#include "lib/wire/arp.hpp"
 
 namespace rdmadev::net {
 namespace {
+
+using wire::Arp;
+using wire::ether_type_arp;
 
 constexpr size_t min_frame_size = 60;
 constexpr uint8_t echo_hop_limit = 64;

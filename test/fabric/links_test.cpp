@@ -356,6 +356,9 @@ TEST_F(Fabric, AnswersARepeatedArpRequestForAMemberThatDoesNotRun) {
 
   members[1]->receive();
   EXPECT_EQ(ask_for(other), std::nullopt) << "it runs, and so answers for itself";
+  members[1]->receive();
+  EXPECT_EQ(ask_for({192, 0, 2, 3}), std::nullopt);
+  EXPECT_EQ(ask_for(other), std::nullopt) << "it has read every earlier request for its address";
   members.erase(1);
   EXPECT_EQ(ask_for(other), std::nullopt);
 }

@@ -8,9 +8,14 @@ namespace rdmadev::emu::fabric {
 using wire::Arp;
 using wire::EthernetHeader;
 
-// Only a repeated request is answered, and only while the member has not looked at our earlier
-// broadcasts. So a member that runs always speaks for itself.
+// This sees each broadcast. A request is answered only if the member has not even looked at an
+// earlier one for it, so a member that runs speaks for itself.
 void MemberLink::answer_arp_for_stalled_member(Frame frame) {
+  for (unsigned place = 0; has_unread_arp_.any() && place < most_members; ++place) {
+    if (has_unread_arp_[place] && !folder_.member(place).broadcasters.contains(stay_.place)) {
+      has_unread_arp_.reset(place);
+    }
+  }
   if (frame.size() < sizeof(EthernetHeader) + sizeof(wire::VlanTag)) {
     return;
   }
@@ -32,11 +37,11 @@ void MemberLink::answer_arp_for_stalled_member(Frame frame) {
         std::ranges::count(member.addresses.gids, wire::gid_of(request.target)) == 0) {
       continue;
     }
-    const bool is_repeated = std::exchange(was_asked_for_[place], true);
+    const bool is_repeated = has_unread_arp_[place];
+    has_unread_arp_.set(place);
     // With several MACs, only the member knows which one goes with the address.
     const bool has_one_mac = member.addresses.macs[1] == 0;
-    if (!is_repeated || !has_one_mac || !member.broadcasters.contains(stay_.place) ||
-        !folder_.is_occupied(place)) {
+    if (!is_repeated || !has_one_mac || !folder_.is_occupied(place)) {
       continue;
     }
     if (std::byte* const reply = from_switch_.claim()) {

@@ -122,7 +122,7 @@ class MemberLink final : public Link {
   const Way* way_ = nullptr;  // null until it has been looked up
   std::byte* claimed_ = nullptr;
   std::vector<Link*> unflushed_;
-  std::array<bool, most_members> was_asked_for_{};  // by ARP
+  std::bitset<most_members> has_unread_arp_;  // a request of ours for one of its addresses
 
   std::vector<Peer*> senders_;
   size_t next_sender_ = 0;
