@@ -1,7 +1,8 @@
 cm_host = static_library('cm_host', 'host.cpp',
   include_directories: includes, dependencies: gtest, override_options: unoptimised)
 
-test('cm', executable('test_cm', 'connection_test.cpp', 'protocol_test.cpp',
+test('cm', executable('test_cm', 'connection_test.cpp', 'id_test.cpp', 'interruption_test.cpp',
+  'protocol_test.cpp', 'service_lcore_test.cpp',
   link_with: cm_host, dependencies: [core, test_main], override_options: unoptimised),
   timeout: 300)
 
