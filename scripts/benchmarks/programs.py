@@ -35,10 +35,21 @@ def in_own_network(script: str) -> str:
                      f"ip link set lo up\n{script}")
 
 
-def client_and_server(cpus: list[int], command: str, reporter: str = "client") -> str:
-    """The client gets the server's address as its last argument. Gives one end's output."""
+def keep_busy(cpus: list[int]) -> str:
+    """Shell lines that give each CPU a loop, which runs only when nothing else would. A hypervisor
+    may move a CPU that halts, as perftest's do before it starts to measure."""
+    loops = "".join(f"taskset -c {cpu} chrt --idle 0 sh -c 'while :; do :; done' >&- 2>&- &\n"
+                    'loops="$loops $!"\n' for cpu in cpus)
+    return f"{loops}trap 'kill $loops' EXIT"
+
+
+def client_and_server(cpus: list[int], command: str, reporter: str = "client",
+                      sleeps: bool = False) -> str:
+    """The client gets the server's address as its last argument. Gives one end's output.
+    If the programs sleep while they measure, waking a halted CPU is part of the result."""
     server, client = (">/dev/null" * (end != reporter) for end in ("server", "client"))
     return in_own_network(f"""
+        {"" if sleeps else keep_busy(cpus)}
         taskset -c {cpus[1]} {command} {server} &
         until {LISTENS}; do kill -0 $!; sleep 0.01; done
         taskset -c {cpus[0]} {command} 127.0.0.1 {client} || {{ kill $!; exit 1; }}
@@ -94,7 +105,7 @@ class Perftest:
         report = client_and_server(
             cpus, f"{LAUNCHER} --dev emu_{self.family} -- {self.test} -F -s {self.size} "
             f"{length} {self.options} {'' if is_latency else '--noPeak'}",
-            "server" if is_lossy else "client")
+            "server" if is_lossy else "client", sleeps=self.test == "ib_write_lat")
         row = [float(cell) for cell in re.findall(rf"(?m)^ {self.size} +\d.*", report)[0].split()]
         return {LATENCY: row[4], TAIL: row[7]} if is_latency else speed(row[4], self.size)
 
@@ -106,7 +117,8 @@ class EventPingPong:
 
     def run(self, cpus: list[int]) -> Figures:
         report = client_and_server(
-            cpus, f"{LAUNCHER} --dev emu_{self.family} -- ibv_rc_pingpong -g 0 -e -s 8 -n 5000")
+            cpus, f"{LAUNCHER} --dev emu_{self.family} -- ibv_rc_pingpong -g 0 -e -s 8 -n 5000",
+            sleeps=True)
         return {LATENCY: float(re.findall(r"([\d.]+) usec/iter", report)[0])}
 
 
@@ -151,7 +163,7 @@ class Ucx:
         count = messages_in_a_sample(2 * self.size, most)
         report = client_and_server(
             cpus, f"env UCX_TLS={self.transports} {shlex.quote(self.program)} -t {self.test} "
-            f"-s {self.size} -f -v -n {count} -w {count // 10}")
+            f"-s {self.size} -f -v -n {count} -w {count // 10}", sleeps=self.transports == "tcp")
         heading, values = (line.split(",") for line in report.split()[-2:])
         row = dict(zip(heading, values))
         return {LATENCY: float(row["50.0_percentile_lat"]),
