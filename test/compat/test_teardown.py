@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.plain_build
+pytestmark = [pytest.mark.plain_build, pytest.mark.slow]
 
 FEW, MANY = 30, 300
 KINDS = ["cqs_with_events", "qps_with_events", "ids_with_events", "contexts", "one_full_context",

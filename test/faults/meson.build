@@ -8,7 +8,7 @@ test('pauses', executable('test_pauses', 'pause_test.cpp',
   dependencies: [rdmadev, fmt, test_main], override_options: unoptimised), timeout: 120)
 test('full_heap', executable('test_full_heap', 'full_heap_test.cpp',
   dependencies: [rdmadev, test_main, full_heap], override_options: unoptimised), timeout: 600,
-  suite: 'slow_if_sanitized')
+  suite: ['slow', 'slow_if_sanitized'])
 
 test('backlog', executable('test_backlog', 'backlog_test.cpp',
   dependencies: [rdmadev, test_main], override_options: unoptimised), timeout: 120)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.plain_build
+pytestmark = [pytest.mark.plain_build, pytest.mark.slow]
 
 
 # Only lib/nvmf counts. What the library adds depends on its timers, and test/scaling covers it.

@@ -16,6 +16,7 @@ HOUSEKEEPING = re.compile(r"pthread_mutex_(try|un)lock|clock_gettime")
 HEALTH_CHECK = 12
 
 
+@pytest.mark.slow
 @pytest.mark.plain_build
 @pytest.mark.parametrize("family", ["mlx5", "mlx4", "qedr"])
 def test_post_and_poll_cost(repository, monkeypatch, family):

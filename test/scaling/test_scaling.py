@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-pytestmark = pytest.mark.plain_build
+pytestmark = [pytest.mark.plain_build, pytest.mark.slow]
 
 MOST_SRQS = {"qedr": 8192}
 # Otherwise malloc puts off merging small free blocks, and one phase pays for those of the others.
