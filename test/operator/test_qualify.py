@@ -73,9 +73,11 @@ def mocked(build, tmp_path):
         (tmp_path / name).write_text(MOCK)
         (tmp_path / name).chmod(0o755)
 
+    libraries = ":".join(filter(None, [str(build), os.environ.get("LD_LIBRARY_PATH")]))
+
     def run(spec, *words, cases="A.Passes"):
         return run_in(tmp_path, tmp_path / "rdmadev-info", "--qualify", "--dev", spec, *words,
-                      CASES=cases, LD_LIBRARY_PATH=str(build))
+                      CASES=cases, LD_LIBRARY_PATH=libraries)
     return run
 
 
