@@ -12,12 +12,6 @@ namespace {
 
 std::string trim(std::string_view text) { return std::string{without_blanks(text)}; }
 
-std::optional<double> parse_fraction(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
-}
-
 // Cuts off the text before the first comma outside brackets. rte_kvargs would also split at an
 // '=' inside them.
 std::string_view cut_item(std::string_view& text) {
@@ -89,7 +83,7 @@ Result<uint64_t> DeviceArgs::take_number(std::string_view key, uint64_t fallback
 
 Result<double> DeviceArgs::take_probability(std::string_view key, double fallback) {
   const auto text = RDMADEV_TRY(take(key));
-  const auto value = text ? parse_fraction(*text) : fallback;
+  const auto value = text ? parse_number<double>(*text) : fallback;
   if (value && *value >= 0 && *value <= 1) {
     return *value;
   }

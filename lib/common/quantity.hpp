@@ -25,6 +25,20 @@ inline std::string_view without_blanks(std::string_view text) {
   return text;
 }
 
+inline std::string lower_case(std::string_view given) {
+  std::string text{given};
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+// For a plain number, with no unit, prefix or blank. Empty unless it is all of the text, and fits.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text, auto... base) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base...);
+  return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
+}
+
 // The power of two that a unit stands for: 10 for "k", "kb", "ki" and "kib", and 0 for "" and "b".
 inline std::optional<int> shift_of_unit(std::string_view unit) {
   constexpr std::string_view prefixes = "kmgt";
@@ -39,8 +53,7 @@ inline std::optional<int> shift_of_unit(std::string_view unit) {
 // Reads 4096, 0x1000, 4k, 4KB or "1.5 GiB", in any letter case. Units are powers of 1,024, and a
 // leading 0 does not mean octal. A fraction of a unit is rounded down to a whole number.
 inline std::optional<uint64_t> parse_quantity(std::string_view given) {
-  std::string text{without_blanks(given)};
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string text = lower_case(without_blanks(given));
   const bool is_hexadecimal = text.starts_with("0x");
   const bool has_fraction = !is_hexadecimal && text.find('.') != std::string::npos;
   const char* const first = text.data() + (is_hexadecimal ? 2 : 0);

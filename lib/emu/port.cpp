@@ -8,6 +8,7 @@
 #include <random>
 
 #include "lib/base/mac_key.hpp"
+#include "lib/common/quantity.hpp"
 #include "lib/emu/fabric/member_file.hpp"
 #include "lib/emu/link/tx_queue.hpp"
 #include "lib/wire/headers.hpp"
@@ -32,14 +33,12 @@ Links only(std::unique_ptr<Link> link) {
 Result<Attachment> attach_to_fabric(DeviceArgs& args, const std::string& folder,
                                     LinkLayer link_layer) {
   const std::string end = RDMADEV_TRY(args.take("end")).value_or("any");
-  unsigned wanted = 0;
-  const auto [rest, error] = std::from_chars(end.data(), end.data() + end.size(), wanted);
-  if (end != "any" && (error != std::errc{} || *rest != '\0' || wanted >= fabric::most_members)) {
+  const auto wanted = parse_number<unsigned>(end);
+  if (end != "any" && (!wanted || *wanted >= fabric::most_members)) {
     return fail(EINVAL, "{}: end={} must be any, or a number below {}", args.name(), end,
                 fabric::most_members);
   }
-  CableEnd joined = RDMADEV_TRY(join_fabric(folder, link_layer == LinkLayer::infiniband,
-                                            end == "any" ? std::nullopt : std::optional{wanted}));
+  CableEnd joined = RDMADEV_TRY(join_fabric(folder, link_layer == LinkLayer::infiniband, wanted));
   const auto number = static_cast<uint8_t>(joined.side + 1);
   // A device that takes another's place has its MAC and GUID too, which the others have learnt.
   return Attachment{only(std::move(joined.link)), wire::Mac{0x02, 0, 192, 0, 2, number}, number};
@@ -249,7 +248,7 @@ void Port::tell_link() const {
     return;
   }
   const PortCounters& counts = tx_queues_.front().counters;
-  PortStatus status{.addresses = {.macs = {number_of(mac_)}, .lid = lid_, .lmc = subnet.lmc},
+  PortStatus status{.addresses = {.macs = {wire::number_of(mac_)}, .lid = lid_, .lmc = subnet.lmc},
                     .retries = counts.retries,
                     .errors = counts.errors};
   const auto add = []<class T>(std::array<T, 4>& list, const T& value) {
@@ -260,11 +259,11 @@ void Port::tell_link() const {
     }
   };
   for (const wire::Mac& mac : macs_) {
-    add(status.addresses.macs, number_of(mac));
+    add(status.addresses.macs, wire::number_of(mac));
   }
   for (const std::optional<LocalAddress>& address : addresses_) {
     if (address) {
-      add(status.addresses.macs, number_of(address->mac));
+      add(status.addresses.macs, wire::number_of(address->mac));
       add(status.addresses.gids, address->gid);
     }
   }
@@ -308,7 +307,7 @@ bool Port::send(std::span<const std::byte> frame, bool loop_back, TrafficCount& 
   std::byte* const room =
       tx_queue.claim({link_layer_ == LinkLayer::infiniband
                           ? load<wire::Lrh>(frame.data()).destination.value()
-                          : number_of(load<wire::EthernetHeader>(frame.data()).destination),
+                          : wire::number_of(load<wire::EthernetHeader>(frame.data()).destination),
                       true});
   if (room == nullptr) {
     return false;

@@ -19,9 +19,8 @@ using rdmadev::without_blanks;
 
 // In lower case, and with - as _, so that a key may be spelled as its option is.
 std::string folded(std::string_view text) {
-  std::string word(without_blanks(text));
-  std::ranges::transform(word, word.begin(),
-                         [](unsigned char c) { return c == '-' ? '_' : std::tolower(c); });
+  std::string word = rdmadev::lower_case(without_blanks(text));
+  std::ranges::replace(word, '-', '_');
   return word;
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "lib/common/quantity.hpp"
+
 namespace rdmadev {
 namespace {
 
@@ -21,10 +23,8 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
 }
 
 std::optional<uint32_t> parse_number_below(std::string_view text, uint32_t limit) {
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc{} && end == text.end() && value < limit ? std::optional{value}
-                                                                    : std::nullopt;
+  const auto value = parse_number<uint32_t>(text);
+  return value < limit ? value : std::nullopt;
 }
 
 Result<> read_pfc(const std::string& text, EthernetSettings& settings) {

@@ -10,6 +10,7 @@
 
 #include "lib/base/endian.hpp"
 #include "lib/base/mac_key.hpp"
+#include "lib/common/quantity.hpp"
 
 namespace rdmadev {
 namespace {
@@ -29,13 +30,6 @@ std::optional<rdmadev_gid> parse_gid(const std::string& text) {
   rdmadev_gid gid{};
   const bool valid = inet_pton(AF_INET6, (ipv6 ? text : "::ffff:" + text).c_str(), gid.raw) == 1;
   return valid ? std::optional{gid} : std::nullopt;
-}
-
-std::optional<unsigned> parse_prefix_length(std::string_view text) {
-  unsigned length = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), length);
-  return error == std::errc{} && end == text.end() && length <= gid_bits ? std::optional{length}
-                                                                         : std::nullopt;
 }
 
 // Why no host on a link can have this address, in a subnet whose prefix has `length` bits of the
@@ -120,7 +114,8 @@ Result<> add_gateway(Settings& settings, const std::string& text) {
 Result<PortAddress> parse_port_address(const std::string& text) {
   const size_t slash = text.find('/');
   const auto gid = parse_gid(text.substr(0, slash));
-  const auto length = slash == std::string::npos ? 0 : parse_prefix_length(text.substr(slash + 1));
+  const auto length =
+      slash == std::string::npos ? 0 : parse_number<uint8_t>(text.substr(slash + 1));
   const unsigned mapping = gid && is_mapped_ipv4(*gid) ? ipv4_mapping_bits : 0;
   if (!gid || !length || mapping + *length > gid_bits) {
     return fail(EINVAL, "ip={} is not an address such as 192.0.2.1/24 or 2001:db8::1/64", text);

@@ -24,14 +24,19 @@ constexpr Gid gid_of(const Ipv4& ip) {
 constexpr Ipv4 ipv4_of(const Gid& gid) { return {gid[12], gid[13], gid[14], gid[15]}; }
 constexpr bool is_ipv4(const Gid& gid) { return gid == gid_of(ipv4_of(gid)); }
 
-// The EUI-64 that a card derives from its MAC.
-constexpr uint64_t guid_of(const Mac& mac) {
-  uint64_t guid = 0;
-  for (const uint8_t byte : std::array<uint8_t, 8>{static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2],
-                                                   0xff, 0xfe, mac[3], mac[4], mac[5]}) {
-    guid = guid << 8 | byte;
+// Its six bytes as one number, the first byte highest.
+constexpr uint64_t number_of(const Mac& mac) {
+  uint64_t number = 0;
+  for (const uint8_t byte : mac) {
+    number = number << 8 | byte;
   }
-  return guid;
+  return number;
+}
+
+// The EUI-64 that a card derives from its MAC: ff:fe between the halves, and the local bit flipped.
+constexpr uint64_t guid_of(const Mac& mac) {
+  const uint64_t number = number_of(mac) ^ 0x0200'0000'0000;
+  return number >> 24 << 40 | uint64_t{0xfffe} << 24 | (number & 0xff'ffff);
 }
 
 // fe80::GUID

@@ -4,6 +4,8 @@
 
 #include <charconv>
 
+#include "lib/common/quantity.hpp"
+
 namespace rdmadev::emu {
 namespace {
 
@@ -18,15 +20,12 @@ std::optional<uint16_t> opcode_named(const std::string& name, FirmwareFaults::Co
 }
 
 Result<uint64_t> count_after_colon(std::string_view key, const std::string& text) {
-  uint64_t nth = 1;
-  if (const size_t colon = text.find(':'); colon != std::string::npos) {
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, nth);
-    if (error != std::errc{} || stop != end || nth == 0) {
-      return fail(EINVAL, "{}={}: the colon must be followed by a count from 1", key, text);
-    }
+  const size_t colon = text.find(':');
+  const auto nth = colon == std::string::npos ? 1 : parse_number<uint64_t>(text.substr(colon + 1));
+  if (nth.value_or(0) == 0) {
+    return fail(EINVAL, "{}={}: the colon must be followed by a count from 1", key, text);
   }
-  return nth;
+  return *nth;
 }
 
 }  // namespace

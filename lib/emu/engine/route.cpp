@@ -58,7 +58,7 @@ Route find_route(const Port& port, TxQueues& tx_queues, const Path& path, bool s
   }
   return {leads_back(port, path) ? &tx_queues.loopback : &tx_queues.external,
           wire::Envelope{addressing},
-          {port.link_layer() == LinkLayer::infiniband ? path.lid : number_of(path.mac)}};
+          {port.link_layer() == LinkLayer::infiniband ? path.lid : wire::number_of(path.mac)}};
 }
 
 bool is_addressed_to(const Port& port, const wire::Packet& packet) {

@@ -53,14 +53,6 @@ struct Destination {
   bool operator==(const Destination&) const = default;
 };
 
-constexpr uint64_t number_of(const wire::Mac& mac) {
-  uint64_t number = 0;
-  for (const uint8_t byte : mac) {
-    number = number << 8 | byte;
-  }
-  return number;
-}
-
 constexpr wire::Mac mac_numbered(uint64_t number) {
   wire::Mac mac{};
   for (auto byte = mac.rbegin(); byte != mac.rend(); ++byte, number >>= 8) {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 
+#include "lib/common/quantity.hpp"
 #include "pmd/mlx5/hw/pci_ids.hpp"
 
 namespace rdmadev::mlx5::emu {
@@ -33,16 +34,12 @@ std::string_view cut_at(std::string_view& text, char separator) {
 }
 
 bool same_word(std::string_view one, std::string_view other) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  return std::ranges::equal(one, other, {}, lower, lower);
+  return lower_case(one) == lower_case(other);
 }
 
 std::optional<uint32_t> parse_value(std::string_view text) {
   const bool hexadecimal = same_word(text.substr(0, 2), "0x");
-  text.remove_prefix(hexadecimal ? 2 : 0);
-  uint32_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, hexadecimal ? 16 : 10);
-  return error == std::errc{} && end == text.end() ? std::optional{value} : std::nullopt;
+  return parse_number<uint32_t>(text.substr(hexadecimal ? 2 : 0), hexadecimal ? 16 : 10);
 }
 
 template <class Layout>

@@ -21,14 +21,6 @@ constexpr uint32_t min_ethernet_mtu = 64;
 
 bool is_multicast(const wire::Mac& mac) { return (mac[0] & 1) != 0; }
 
-uint64_t number_of(const wire::Mac& mac) {
-  uint64_t number = 0;
-  for (const uint8_t byte : mac) {
-    number = number << 8 | byte;
-  }
-  return number;
-}
-
 wire::Mac mac_of(uint32_t high, uint32_t low) {
   const Be64 number = uint64_t{high} << 48 | uint64_t{low} << 16;
   return load<wire::Mac>(&number);
@@ -147,7 +139,7 @@ bool Vport::accepts(const wire::Mac& destination) const {
       settings_.allowed[to_underlying(group ? AllowedListType::mc : AllowedListType::uc)];
   return destination == settings_.mac || destination == broadcast_mac || settings_.all_frames ||
          (group ? settings_.all_multicast : settings_.all_unicast) ||
-         std::ranges::find(list, number_of(destination)) != list.end();
+         std::ranges::find(list, wire::number_of(destination)) != list.end();
 }
 
 Outcome<> Vport::query_nic_context(const QueryNicCall& call) {
@@ -172,8 +164,8 @@ Outcome<> Vport::query_nic_context(const QueryNicCall& call) {
       .set(NicVportContext::allowed_list_type, list_type)
       .set(NicVportContext::allowed_list_size, list.size());
   context.at(NicVportContext::permanent_address)
-      .set(hw::MacAddressLayout::mac_addr_47_32, number_of(settings_.mac) >> 32)
-      .set(hw::MacAddressLayout::mac_addr_31_0, number_of(settings_.mac));
+      .set(hw::MacAddressLayout::mac_addr_47_32, wire::number_of(settings_.mac) >> 32)
+      .set(hw::MacAddressLayout::mac_addr_31_0, wire::number_of(settings_.mac));
   for (size_t i = 0; i < std::min(list.size(), call.out_tail.size() / sizeof(Be64)); ++i) {
     context.set(NicVportContext::current_uc_mac_address[i], list[i]);
   }
@@ -308,8 +300,8 @@ Outcome<> Vport::query_roce_address(
     store(entry.at(RoceAddrLayout::source_l3_address).data(), address->gid);
     entry.set(RoceAddrLayout::vlan_valid, address->vlan.has_value())
         .set(RoceAddrLayout::vlan_id, address->vlan.value_or(0))
-        .set(RoceAddrLayout::source_mac_47_32, number_of(address->mac) >> 32)
-        .set(RoceAddrLayout::source_mac_31_0, number_of(address->mac))
+        .set(RoceAddrLayout::source_mac_47_32, wire::number_of(address->mac) >> 32)
+        .set(RoceAddrLayout::source_mac_31_0, wire::number_of(address->mac))
         .set(RoceAddrLayout::roce_l3_type, address->l3_type)
         .set(RoceAddrLayout::roce_version, hw::RoceVersion::v2);
   }

@@ -22,9 +22,7 @@ Result<> Port::open() {
   opened_ = true;
   registers.write(reg::nig_llh_ppfid2pfid_tbl_0 + board.pf / board.ports * sizeof(uint32_t),
                   board.pf);
-  RDMADEV_TRY(
-      card_.dma.write(reg::nig_llh_func_filter_value,
-                      uint64_t{load<Be16>(board.mac.data())} << 32 | load<Be32>(&board.mac[2])));
+  RDMADEV_TRY(card_.dma.write(reg::nig_llh_func_filter_value, wire::number_of(board.mac)));
   registers.write(reg::nig_llh_func_filter_mode, 0);
   registers.write(reg::nig_llh_func_filter_protocol_type, 0);
   registers.write(reg::nig_llh_func_filter_hdr_sel, 0);
