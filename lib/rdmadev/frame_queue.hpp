@@ -16,6 +16,7 @@ using MacAddress = std::array<uint8_t, 6>;
 // One thread at a time uses it, without the device's lock. After a device failure it is not used.
 struct FrameQueue : Object {
   using Object::Object;
+  Result<> destroy() override = 0;  // there is no asynchronous form
 
   // Copies the frame, of at least 60 bytes. False if the queue is full. One that is too long for
   // the port is lost.

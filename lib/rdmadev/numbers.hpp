@@ -86,7 +86,6 @@ struct Domain final : Base {
   }
 
   Domain(Device& owner, Number taken) : Base(owner), number(std::move(taken)) {}
-  Result<> destroy() override { return {}; }
 
   Number number;
 };

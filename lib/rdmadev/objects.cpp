@@ -53,12 +53,10 @@ uint16_t poll_with_software(rdmadev_cq* cq, rdmadev_wc* first, uint16_t count) {
 }  // namespace
 
 rdmadev::Result<std::unique_ptr<rdmadev::Job>> rdmadev::Object::start_destroy() {
-  return destroy().map(finished_job);
+  return finished_job();
 }
 
-rdmadev::Result<> rdmadev::Object::destroy_by_job() {
-  return device.run(*RDMADEV_TRY(start_destroy()));
-}
+rdmadev::Result<> rdmadev::Object::destroy() { return device.run(*RDMADEV_TRY(start_destroy())); }
 
 void rdmadev_cq::announce_software_completions() {
   if (wants_event && has_software_completions()) {

@@ -71,12 +71,11 @@ struct Object {
   // Only frees memory. It runs after destroy(), or after the device has been stopped.
   virtual ~Object() = default;
 
-  // Destroys the object in the hardware. On failure it is unchanged.
-  virtual Result<> destroy() = 0;
-  // The same as a job. An object whose destroy() waits for the firmware overrides this too.
+  // Starts to destroy the object in the hardware. On failure it is unchanged. The default is for an
+  // object that the firmware knows nothing of.
   virtual Result<std::unique_ptr<Job>> start_destroy();
-  // Runs that job to its end: the usual destroy() of such an object.
-  Result<> destroy_by_job();
+  // The same, and waits for the end.
+  virtual Result<> destroy();
   // The device has been stopped, and will complete nothing more.
   virtual void on_device_failure() {}
   virtual std::span<EventSlot> event_slots() { return {}; }
@@ -128,7 +127,6 @@ inline bool refused(int code, const char* reason) {
 // It is linked into its device's list of channels.
 struct rdmadev_event_channel final : rdmadev::Object, rdmadev::ListNode {
   using Object::Object;
-  rdmadev::Result<> destroy() override { return {}; }
 
   rdmadev::EventQueue events;
 };

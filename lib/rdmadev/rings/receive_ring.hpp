@@ -293,4 +293,9 @@ class ReceiveList {
   std::vector<uint64_t> wr_ids_;
 };
 
+template <class Srq>
+uint16_t post_to_shared_queue(rdmadev_srq* srq, const rdmadev_recv_wr* requests, uint16_t count) {
+  return static_cast<Srq&>(*srq).list.post(requests, count);
+}
+
 }  // namespace rdmadev

@@ -49,7 +49,6 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
   static Result<std::unique_ptr<CompletionQueue>> create(Adapter& adapter, uint32_t entries);
 
   explicit CompletionQueue(Adapter& adapter);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> resize(uint32_t entries) override;
   bool arm(bool solicited_only) override;

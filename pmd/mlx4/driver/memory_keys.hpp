@@ -20,7 +20,6 @@ class MemoryRegion final : public rdmadev_mr {
                                                       uint32_t max_pages);
 
   MemoryRegion(Adapter& adapter, Number index);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override {
@@ -49,7 +48,6 @@ class MemoryWindow final : public rdmadev_mw {
                                                       rdmadev_mw_type type);
 
   MemoryWindow(Adapter& adapter, Number index);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
 
  private:

@@ -25,7 +25,6 @@ class QueuePair final : public rdmadev_qp {
                                                    uint32_t spare_cq = 0);
 
   explicit QueuePair(Adapter& owner) : rdmadev_qp(owner.device), adapter(owner) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
@@ -59,12 +58,11 @@ class QueuePair final : public rdmadev_qp {
   DmaLinePool::Lease record_;
 };
 
+// It lives in the WQEs that use it, and the firmware knows nothing of it.
 class AddressHandle final : public rdmadev_ah {
  public:
   AddressHandle(Adapter& adapter, const rdmadev_path& to)
       : rdmadev_ah(adapter.device), segment(adapter.port.datagram_segment(to)), path(to) {}
-  // It lives in the WQEs that use it, and the firmware knows nothing of it.
-  Result<> destroy() override { return {}; }
 
   const hw::DatagramSegment segment;
   const rdmadev_path path;

@@ -14,9 +14,7 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(
   srq->attr = attr;
   srq->attr.max_wr = srq->list.max_wr();
   srq->attr.max_sge = srq->list.max_sge();
-  srq->post_recv.set([](rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count) {
-    return static_cast<SharedReceiveQueue*>(handle)->list.post(requests, count);
-  });
+  srq->post_recv.set(post_to_shared_queue<SharedReceiveQueue>);
   srq->number_ = RDMADEV_TRY(adapter.take_srq());
   srq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
   srq->list.lay_out(RDMADEV_TRY(srq->provide_ring()), srq->record_.get());

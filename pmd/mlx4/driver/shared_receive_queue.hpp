@@ -12,7 +12,6 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   SharedReceiveQueue(Adapter& adapter, const rdmadev_srq_attr& wanted)
       : rdmadev_srq(adapter.device), list(wanted), adapter_(adapter) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> arm(uint32_t limit) override;
   Result<rdmadev_srq_info> query() override;

@@ -17,20 +17,13 @@ Command register_command(hw::RegisterId id, hw::AccessRegisterOpMod op_mod,
   return command;
 }
 
-// Returns the register as the firmware has it afterwards.
-template <class Register>
-Result<Record<Register>> access_register(Firmware& firmware, hw::RegisterId id,
-                                         hw::AccessRegisterOpMod op_mod,
-                                         const Record<Register>& value) {
-  const Command reply = RDMADEV_TRY(firmware.run(register_command(id, op_mod, value)));
-  return Record<Register>{reply.out<Register>(hw::AccessRegisterOut::size_bytes)};
-}
-
 // `index` has the fields that say what to read, such as the port.
 template <class Register>
 Result<Record<Register>> read_register(Firmware& firmware, hw::RegisterId id,
                                        const Record<Register>& index) {
-  return access_register(firmware, id, hw::AccessRegisterOpMod::read, index);
+  const Command reply =
+      RDMADEV_TRY(firmware.run(register_command(id, hw::AccessRegisterOpMod::read, index)));
+  return Record<Register>{reply.out<Register>(hw::AccessRegisterOut::size_bytes)};
 }
 
 // Empty if the firmware declines, as it may for a virtual function.

@@ -80,13 +80,11 @@ Result<> Counters::stop() {
 }
 
 Result<uint32_t> Counters::add_set() {
-  using Out = hw::AllocQCounterOut;
   if (fields_.empty()) {
     return fail(EOPNOTSUPP, "the firmware has no counter sets");
   }
-  const Command reply =
-      RDMADEV_TRY(firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_q_counter)));
-  const uint32_t set = reply.out<Out>().get(Out::counter_set_id);
+  const uint32_t set =
+      RDMADEV_TRY(firmware_.ask(hw::Opcode::alloc_q_counter, hw::AllocQCounterOut::counter_set_id));
   sets_[set].resize(fields_.size());
   return set;
 }
@@ -98,8 +96,7 @@ std::unique_ptr<Job> Counters::start_remove_set(uint32_t set) {
     std::ranges::transform(removed_, sets_.at(set), removed_.begin(), std::plus{});
     sets_.erase(set);
     return firmware_.start_release(
-        Command::naming(hw::Opcode::dealloc_q_counter, hw::DeallocQCounterIn::counter_set_id, set),
-        [](const Command&) {});
+        Command::naming(hw::Opcode::dealloc_q_counter, hw::DeallocQCounterIn::counter_set_id, set));
   });
 }
 

@@ -32,7 +32,9 @@ class Firmware::CommandJob final : public Job {
         return tl::unexpected(std::move(cause));
       }
     }
-    then_(command_);
+    if (then_) {
+      then_(command_);
+    }
     return Result<>{};
   }
 
@@ -134,14 +136,6 @@ Error Firmware::diagnose(Error symptom) {
     }
   }
   return symptom;
-}
-
-Result<> Firmware::execute(Command command) {
-  return run(std::move(command)).map([](const Command&) {});
-}
-
-Result<> Firmware::release(Command command) {
-  return wait(*start_release(std::move(command), [](const Command&) {}));
 }
 
 std::unique_ptr<Job> Firmware::start(Command command, Continuation then) {

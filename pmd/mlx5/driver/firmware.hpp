@@ -27,14 +27,20 @@ class Firmware {
 
   // Waits for the command, serving events meanwhile, and returns it with its reply.
   Result<Command> run(Command command);
-  Result<> execute(Command command);
+  Result<> execute(Command command) { return complete(command); }
+  // For a command that takes no argument: one field of its reply.
+  template <class In = hw::MboxIn, class Out>
+  Result<uint32_t> ask(hw::Opcode opcode, Field<Out> field) {
+    const Command reply = RDMADEV_TRY(run(Command::make<In, Out>(opcode)));
+    return reply.out<Out>().get(field);
+  }
   // For a command that a virtual function may not be allowed. Empty if the firmware declines it.
   Result<std::optional<Command>> attempt(Command command);
   // For a command that destroys something. On a stopped device it counts as a success.
-  Result<> release(Command command);
+  Result<> release(Command command) { return wait(*start_release(std::move(command))); }
 
-  std::unique_ptr<Job> start(Command command, Continuation then);
-  std::unique_ptr<Job> start_release(Command command, Continuation then);
+  std::unique_ptr<Job> start(Command command, Continuation then = {});
+  std::unique_ptr<Job> start_release(Command command, Continuation then = {});
   Result<> wait(Job& job) { return device_.run(job, *this); }
 
   Result<> give_pages(hw::QueryPagesOpMod stage);

@@ -91,7 +91,7 @@ Result<> admit_frames(Adapter& adapter, std::span<const MacAddress> groups) {
   using enum hw::AllowedListType;
   constexpr uint64_t broadcast = 0xffff'ffff'ffff;
   std::vector<uint64_t> multicast{broadcast};
-  std::ranges::transform(groups, std::back_inserter(multicast), list_entry_of);
+  std::ranges::transform(groups, std::back_inserter(multicast), wire::number_of);
   if (const size_t room = size_t{1} << adapter.caps[hw::CmdHcaCap::log_max_current_mc_list];
       multicast.size() > room) {
     return fail(ENOSPC, "the card can join {} multicast groups, not {}: give fewer IPv6 addresses",

@@ -41,8 +41,8 @@ Result<> Lifecycle::bring_up(bool logs_model) {
     log_model_of_function(firmware_, function_.id(), issi);
   }
   if (firmware_.timeouts().are_stated_by_card()) {
-    const auto limits = RDMADEV_TRY(access_register(
-        firmware_, hw::RegisterId::dtor, hw::AccessRegisterOpMod::read, Record<hw::DtorReg>{}));
+    const auto limits =
+        RDMADEV_TRY(read_register(firmware_, hw::RegisterId::dtor, Record<hw::DtorReg>{}));
     firmware_.timeouts().read_from(limits.view());
   }
   RDMADEV_TRY(declare_little_endian());
@@ -66,14 +66,13 @@ Result<> Lifecycle::bring_up(bool logs_model) {
 }
 
 Result<uint32_t> Lifecycle::choose_issi() {
-  using Out = hw::QueryIssiOut;
-  const Result<Command> offer =
-      firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::query_issi));
+  const Result<uint32_t> offer =
+      firmware_.ask(hw::Opcode::query_issi, hw::QueryIssiOut::supported_issi_dw0);
   if (!offer) {
     // Firmware older than ISSI lacks the command, and has ISSI 0 (Linux's mlx5_core_set_issi()).
     return offer.error().code == EOPNOTSUPP ? Result<uint32_t>{0} : tl::unexpected(offer.error());
   }
-  const uint32_t supported = offer->out<Out>().get(Out::supported_issi_dw0);
+  const uint32_t supported = *offer;
   if ((supported & 1U << 1) != 0) {
     RDMADEV_TRY(
         firmware_.execute(Command::naming(hw::Opcode::set_issi, hw::SetIssiIn::current_issi, 1)));
@@ -103,10 +102,7 @@ Result<> Lifecycle::initialise() {
 }
 
 Result<uint32_t> Lifecycle::allocate_uar() {
-  using Out = hw::AllocUarOut;
-  const Command reply =
-      RDMADEV_TRY(firmware_.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_uar)));
-  const uint32_t uar = reply.out<Out>().get(Out::uar);
+  const uint32_t uar = RDMADEV_TRY(firmware_.ask(hw::Opcode::alloc_uar, hw::AllocUarOut::uar));
   if ((uint64_t{uar} + 1) * hw::uar_page_size > function_.bar_size(0)) {
     RDMADEV_TRY(free_uar(uar));
     return fail(EIO, "the firmware gave UAR {}, which lies outside BAR 0: reset the card", uar);

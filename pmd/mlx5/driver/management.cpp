@@ -33,10 +33,9 @@ uint32_t ManagementPort::pkey_count() const {
 
 Result<rdmadev_subnet_info> ManagementPort::query_subnet() {
   using hw::PtysReg;
-  Record<PtysReg> link;
-  link.view().set(PtysReg::local_port, port_number).set(PtysReg::proto_mask, hw::PtysProtocol::ib);
-  link = RDMADEV_TRY(access_register(adapter_.firmware, hw::RegisterId::ptys,
-                                     hw::AccessRegisterOpMod::read, link));
+  auto link = for_port<PtysReg>();
+  link.view().set(PtysReg::proto_mask, hw::PtysProtocol::ib);
+  link = RDMADEV_TRY(read_register(adapter_.firmware, hw::RegisterId::ptys, link));
   const auto record = RDMADEV_TRY(adapter_.port.query_infiniband());
   const auto context = record.view();
   return rdmadev_subnet_info{

@@ -99,9 +99,8 @@ uint64_t changeable_access_fields(const Capabilities& caps) {
 }
 
 std::unique_ptr<Job> start_destroying_key(Adapter& adapter, uint32_t key) {
-  return adapter.firmware.start_release(
-      Command::naming(hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)),
-      [](const Command&) {});
+  return adapter.firmware.start_release(Command::naming(
+      hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
 }
 
 // A key with no memory, which a UMR fills.
@@ -118,8 +117,7 @@ Command free_key_creation(Adapter& adapter, const rdmadev_pd& pd, hw::MkeyAccess
 }  // namespace
 
 Result<> destroy_key(Adapter& adapter, uint32_t key) {
-  return adapter.firmware.release(Command::naming(
-      hw::Opcode::destroy_mkey, hw::DestroyMkeyIn::mkey_index, hw::mkey_index(key)));
+  return adapter.firmware.wait(*start_destroying_key(adapter, key));
 }
 
 void set_access(View<Mkc> context, uint32_t access) {
@@ -130,11 +128,8 @@ void set_access(View<Mkc> context, uint32_t access) {
 }
 
 Result<std::unique_ptr<ProtectionDomain>> ProtectionDomain::create(Adapter& adapter) {
-  using Out = hw::AllocPdOut;
   auto domain = std::make_unique<ProtectionDomain>(adapter);
-  const Command reply =
-      RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_pd)));
-  domain->number_ = reply.out<Out>().get(Out::pd);
+  domain->number_ = RDMADEV_TRY(adapter.firmware.ask(hw::Opcode::alloc_pd, hw::AllocPdOut::pd));
   return domain;
 }
 
@@ -142,8 +137,7 @@ Result<std::unique_ptr<Job>> ProtectionDomain::start_destroy() {
   return and_then(list_key_ ? start_destroying_key(adapter_, *list_key_) : finished_job(), [this] {
     list_key_.reset();
     return adapter_.firmware.start_release(
-        Command::naming(hw::Opcode::dealloc_pd, hw::DeallocPdIn::pd, number_),
-        [](const Command&) {});
+        Command::naming(hw::Opcode::dealloc_pd, hw::DeallocPdIn::pd, number_));
   });
 }
 

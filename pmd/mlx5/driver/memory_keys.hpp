@@ -18,7 +18,6 @@ class ProtectionDomain final : public rdmadev_pd {
   static Result<std::unique_ptr<ProtectionDomain>> create(Adapter& adapter);
 
   explicit ProtectionDomain(Adapter& adapter) : rdmadev_pd(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
 
   uint32_t number() const { return number_; }
@@ -94,7 +93,6 @@ class MemoryWindow final : public rdmadev_mw {
                                                         rdmadev_mw_type type);
 
   explicit MemoryWindow(Adapter& adapter) : rdmadev_mw(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
 
  private:

@@ -50,7 +50,7 @@ Result<Record<Register>> query_register(Firmware& firmware, hw::RegisterId id,
   if constexpr (requires { Register::local_port; }) {
     index.view().set(Register::local_port, port_number);
   }
-  return access_register(firmware, id, hw::AccessRegisterOpMod::read, index);
+  return read_register(firmware, id, index);
 }
 
 // An emulated link is up, so a link that is down gets one of the modes that the port offers.

@@ -9,14 +9,6 @@ Result<Record<hw::NicVportContext>> query_nic_vport(Firmware& firmware) {
   return Record<hw::NicVportContext>{reply.out<Out>().at(Out::nic_vport_context)};
 }
 
-uint64_t list_entry_of(const MacAddress& mac) {
-  uint64_t entry = 0;
-  for (const uint8_t byte : mac) {
-    entry = entry << 8 | byte;
-  }
-  return entry;
-}
-
 Result<> set_allowed_list(Firmware& firmware, hw::AllowedListType type,
                           const std::vector<uint64_t>& entries) {
   using In = hw::ModifyNicVportContextIn;

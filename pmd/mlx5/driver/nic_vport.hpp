@@ -8,7 +8,6 @@ namespace rdmadev::mlx5 {
 
 Result<Record<hw::NicVportContext>> query_nic_vport(Firmware& firmware);
 
-uint64_t list_entry_of(const MacAddress& mac);
 // Replaces one of the lists. The card's switch gives a virtual function only what they name.
 Result<> set_allowed_list(Firmware& firmware, hw::AllowedListType type,
                           const std::vector<uint64_t>& entries);

@@ -87,7 +87,7 @@ Result<> Port::start_ethernet(const Settings& settings) {
   dscp_map_ = RDMADEV_TRY(read_dscp_map(firmware_, features_));
 
   // The port's own MAC needs no entry in the card's L2 table, nor RoCE any steering.
-  RDMADEV_TRY(set_allowed_list(firmware_, hw::AllowedListType::uc, {list_entry_of(mac)}));
+  RDMADEV_TRY(set_allowed_list(firmware_, hw::AllowedListType::uc, {wire::number_of(mac)}));
   RDMADEV_TRY(enable_roce(true));
   RDMADEV_TRY(set_mtu(settings.ethernet_mtu));
   RDMADEV_TRY(set_link(hw::PortStatus::up));
@@ -116,8 +116,8 @@ Result<> Port::set_mtu(uint32_t limit) {
   const uint32_t wanted = std::min(limit + ethernet_overhead, largest);
   RDMADEV_TRY(path_mtu_for(wanted));
 
-  Record<PmtuReg> port;
-  port.view().set(PmtuReg::local_port, port_number).set(PmtuReg::admin_mtu, wanted);
+  auto port = for_port<PmtuReg>();
+  port.view().set(PmtuReg::admin_mtu, wanted);
   RDMADEV_TRY(write_register_if_allowed(firmware_, hw::RegisterId::pmtu, port));
   RDMADEV_TRY(firmware_.attempt(modify_nic(Select::mtu, Nic::mtu, wanted)));
 
@@ -162,11 +162,8 @@ Result<> Port::describe_ethernet(rdmadev_ethernet_info& info) {
 }
 
 Result<> Port::set_link(hw::PortStatus wanted) {
-  Record<hw::PaosReg> status;
-  status.view()
-      .set(hw::PaosReg::local_port, port_number)
-      .set(hw::PaosReg::admin_status, wanted)
-      .set(hw::PaosReg::ase, true);
+  auto status = for_port<hw::PaosReg>();
+  status.view().set(hw::PaosReg::admin_status, wanted).set(hw::PaosReg::ase, true);
   return write_register_if_allowed(firmware_, hw::RegisterId::paos, status);
 }
 
@@ -207,11 +204,9 @@ Result<rdmadev_port_info> Port::query() {
                                                                        : hw::PmtuReg::max_mtu);
     return info;
   }
-  using Out = hw::QueryVportStateOut;
-  const Command reply = RDMADEV_TRY(
-      firmware_.run(Command::make<hw::QueryVportStateIn, Out>(hw::Opcode::query_vport_state)));
-  const bool up = reply.out<Out>().get<hw::VportState>(Out::state) == hw::VportState::up;
-  return own_.describe_roce(up, active_mtu_);
+  const uint32_t state = RDMADEV_TRY(firmware_.ask<hw::QueryVportStateIn>(
+      hw::Opcode::query_vport_state, hw::QueryVportStateOut::state));
+  return own_.describe_roce(state == to_underlying(hw::VportState::up), active_mtu_);
 }
 
 Result<rdmadev_gid> Port::gid(uint32_t index) {

@@ -83,8 +83,8 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
                                   [this](const Command&) { forget_work(); });
   }
   if (next.qp_state == RDMADEV_QPS_ERR) {
-    return firmware.start_release(Command::naming(hw::Opcode::to_err_qp, hw::Qp2errIn::qpn, number),
-                                  [](const Command&) {});
+    return firmware.start_release(
+        Command::naming(hw::Opcode::to_err_qp, hw::Qp2errIn::qpn, number));
   }
 
   using In = hw::ModifyQpIn;
@@ -107,7 +107,7 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
   if (opcode == hw::Opcode::rst2init_qp || (mask & RDMADEV_QP_PATH) != 0 || special_type != 0) {
     context.at(Qpc::primary_address_path).set(hw::Ads::vhca_port_num, port_number);
   }
-  return firmware.start(std::move(command), [](const Command&) {});
+  return firmware.start(std::move(command));
 }
 
 // A QP in RESET gets its counter set in RST2INIT, and one in RTS by RTS2RTS.

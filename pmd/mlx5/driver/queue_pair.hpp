@@ -27,7 +27,6 @@ class QueuePair final : public rdmadev_qp {
                                                    const rdmadev_qp_init_attr& init);
 
   explicit QueuePair(Adapter& owner) : rdmadev_qp(owner.device), adapter(owner) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
   Result<> query(rdmadev_qp_attr& current) override;
@@ -64,11 +63,10 @@ class QueuePair final : public rdmadev_qp {
   DmaLinePool::Lease record_;
 };
 
+// It lives in the WQEs that use it, and the firmware knows nothing of it.
 class AddressHandle final : public rdmadev_ah {
  public:
   AddressHandle(Device& owner, const hw::AddressVector& path) : rdmadev_ah(owner), vector(path) {}
-  // It lives in the WQEs that use it, and the firmware knows nothing of it.
-  Result<> destroy() override { return {}; }
 
   const hw::AddressVector vector;
 };

@@ -17,12 +17,10 @@ namespace {
 // that trusts DSCP needs the IP header too: Linux's mlx5e_params_calc_trust_tx_min_inline_mode().
 Result<hw::InlineMode> query_inline_mode(Firmware& firmware, const PortFeatures& features) {
   using Offloads = hw::PerProtocolNetworkingOffloadCaps;
-  Command query = Command::make<hw::QueryHcaCapIn, hw::QueryHcaCapOut>(hw::Opcode::query_hca_cap);
-  query.set_op_mod(
-      capability_op_mod(hw::CapabilityType::ethernet_offloads, hw::CapabilityMode::current));
-  const Command offloads = RDMADEV_TRY(firmware.run(std::move(query)));
-  if (offloads.out<Offloads>(hw::QueryHcaCapOut::capability.bit / 8)
-          .get<hw::CapInlineMode>(Offloads::wqe_inline_mode) != hw::CapInlineMode::vport_context) {
+  const auto offloads = RDMADEV_TRY(query_capabilities<Offloads>(
+      firmware, hw::CapabilityType::ethernet_offloads, hw::CapabilityMode::current));
+  if (offloads.view().get<hw::CapInlineMode>(Offloads::wqe_inline_mode) !=
+      hw::CapInlineMode::vport_context) {
     return hw::InlineMode::none;
   }
   const auto vport = RDMADEV_TRY(query_nic_vport(firmware));

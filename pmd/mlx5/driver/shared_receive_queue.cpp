@@ -7,18 +7,15 @@
 namespace rdmadev::mlx5 {
 
 Result<std::unique_ptr<XrcDomain>> XrcDomain::create(Adapter& adapter) {
-  using Out = hw::AllocXrcdOut;
   auto domain = std::make_unique<XrcDomain>(adapter);
-  const Command reply =
-      RDMADEV_TRY(adapter.firmware.run(Command::make<hw::MboxIn, Out>(hw::Opcode::alloc_xrcd)));
-  domain->number_ = reply.out<Out>().get(Out::xrcd);
+  domain->number_ =
+      RDMADEV_TRY(adapter.firmware.ask(hw::Opcode::alloc_xrcd, hw::AllocXrcdOut::xrcd));
   return domain;
 }
 
 Result<std::unique_ptr<Job>> XrcDomain::start_destroy() {
   return adapter_.firmware.start_release(
-      Command::naming(hw::Opcode::dealloc_xrcd, hw::DeallocXrcdIn::xrcd, number_),
-      [](const Command&) {});
+      Command::naming(hw::Opcode::dealloc_xrcd, hw::DeallocXrcdIn::xrcd, number_));
 }
 
 uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
@@ -36,7 +33,7 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
   srq->attr.max_wr = srq->list.max_wr();
   srq->attr.max_sge = srq->list.max_sge();
   srq->record_ = RDMADEV_TRY(adapter.doorbell_records.take());
-  srq->post_recv.set(post);
+  srq->post_recv.set(post_to_shared_queue<SharedReceiveQueue>);
   if (attr.cq != nullptr) {
     static_cast<CompletionQueue&>(*attr.cq).serves_shared_queues = true;
   }
@@ -110,11 +107,6 @@ Result<rdmadev_srq_info> SharedReceiveQueue::query() {
                           .max_wr = attr.max_wr,
                           .max_sge = attr.max_sge,
                           .srq_limit = commands_.limit_in(reply)};
-}
-
-uint16_t SharedReceiveQueue::post(rdmadev_srq* handle, const rdmadev_recv_wr* requests,
-                                  uint16_t count) {
-  return static_cast<SharedReceiveQueue&>(*handle).list.post(requests, count);
 }
 
 }  // namespace rdmadev::mlx5

@@ -11,7 +11,6 @@ class XrcDomain final : public rdmadev_xrcd {
   static Result<std::unique_ptr<XrcDomain>> create(Adapter& adapter);
 
   explicit XrcDomain(Adapter& adapter) : rdmadev_xrcd(adapter.device), adapter_(adapter) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
 
   uint32_t number() const { return number_; }
@@ -30,7 +29,6 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   SharedReceiveQueue(Adapter& adapter, const SrqCommands& commands, const rdmadev_srq_attr& wanted)
       : rdmadev_srq(adapter.device), list(wanted), adapter_(adapter), commands_(commands) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   void on_device_failure() override;
   Result<> arm(uint32_t limit) override;
@@ -43,8 +41,6 @@ class SharedReceiveQueue final : public rdmadev_srq {
   const rdmadev_pd* pd = nullptr;
 
  private:
-  static uint16_t post(rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count);
-
   Result<std::span<const DmaRun>> provide_ring();
 
   Adapter& adapter_;

@@ -58,7 +58,6 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
   static Result<std::unique_ptr<rdmadev_cq>> create(Adapter& adapter, uint32_t entries);
 
   CompletionQueue(Adapter& adapter, Number number);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   bool arm(bool solicited_only) override;
   bool holds_completion(bool solicited_only) const override;

@@ -14,7 +14,6 @@ class MemoryRegion final : public rdmadev_mr {
                                                       uint32_t max_pages);
 
   MemoryRegion(Adapter& adapter, Number task);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> reregister(Registration next) override;
   void set_page(uint64_t index, Iova page) override;

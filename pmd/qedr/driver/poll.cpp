@@ -5,33 +5,29 @@
 namespace rdmadev::qedr {
 namespace {
 
-rdmadev_wc_status status_of(hw::RequesterStatus status) {
-  constexpr std::array statuses{
-      RDMADEV_WC_SUCCESS,           RDMADEV_WC_BAD_RESP_ERR,   RDMADEV_WC_LOC_LEN_ERR,
-      RDMADEV_WC_LOC_QP_OP_ERR,     RDMADEV_WC_LOC_PROT_ERR,   RDMADEV_WC_MW_BIND_ERR,
-      RDMADEV_WC_REM_INV_REQ_ERR,   RDMADEV_WC_REM_ACCESS_ERR, RDMADEV_WC_REM_OP_ERR,
-      RDMADEV_WC_RNR_RETRY_EXC_ERR, RDMADEV_WC_RETRY_EXC_ERR,  RDMADEV_WC_WR_FLUSH_ERR};
-  static_assert(statuses.size() ==
-                to_underlying(hw::RequesterStatus::work_request_flushed_err) + 1);
-  return to_underlying(status) < statuses.size() ? statuses[to_underlying(status)]
-                                                 : RDMADEV_WC_GENERAL_ERR;
-}
+// Each is in the order of the firmware's own codes.
+constexpr std::array requester_statuses{
+    RDMADEV_WC_SUCCESS,           RDMADEV_WC_BAD_RESP_ERR,   RDMADEV_WC_LOC_LEN_ERR,
+    RDMADEV_WC_LOC_QP_OP_ERR,     RDMADEV_WC_LOC_PROT_ERR,   RDMADEV_WC_MW_BIND_ERR,
+    RDMADEV_WC_REM_INV_REQ_ERR,   RDMADEV_WC_REM_ACCESS_ERR, RDMADEV_WC_REM_OP_ERR,
+    RDMADEV_WC_RNR_RETRY_EXC_ERR, RDMADEV_WC_RETRY_EXC_ERR,  RDMADEV_WC_WR_FLUSH_ERR};
+constexpr std::array responder_statuses{RDMADEV_WC_SUCCESS,         RDMADEV_WC_LOC_ACCESS_ERR,
+                                        RDMADEV_WC_LOC_LEN_ERR,     RDMADEV_WC_LOC_QP_OP_ERR,
+                                        RDMADEV_WC_LOC_PROT_ERR,    RDMADEV_WC_MW_BIND_ERR,
+                                        RDMADEV_WC_REM_INV_REQ_ERR, RDMADEV_WC_WR_FLUSH_ERR};
+static_assert(requester_statuses.size() ==
+              to_underlying(hw::RequesterStatus::work_request_flushed_err) + 1);
+static_assert(responder_statuses.size() ==
+              to_underlying(hw::ResponderStatus::work_request_flushed_err) + 1);
 
-rdmadev_wc_status status_of(hw::ResponderStatus status) {
-  constexpr std::array statuses{RDMADEV_WC_SUCCESS,         RDMADEV_WC_LOC_ACCESS_ERR,
-                                RDMADEV_WC_LOC_LEN_ERR,     RDMADEV_WC_LOC_QP_OP_ERR,
-                                RDMADEV_WC_LOC_PROT_ERR,    RDMADEV_WC_MW_BIND_ERR,
-                                RDMADEV_WC_REM_INV_REQ_ERR, RDMADEV_WC_WR_FLUSH_ERR};
-  static_assert(statuses.size() ==
-                to_underlying(hw::ResponderStatus::work_request_flushed_err) + 1);
-  return to_underlying(status) < statuses.size() ? statuses[to_underlying(status)]
-                                                 : RDMADEV_WC_GENERAL_ERR;
+rdmadev_wc_status status_of(const hw::Cqe& cqe, std::span<const rdmadev_wc_status> statuses) {
+  return cqe.status < statuses.size() ? statuses[cqe.status] : RDMADEV_WC_GENERAL_ERR;
 }
 
 // An error belongs to the entry's last request, and a flush to them all.
 Yield complete_oldest_send(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
   SendQueue& queue = qp.send;
-  const rdmadev_wc_status outcome = status_of(hw::RequesterStatus{cqe.status});
+  const rdmadev_wc_status outcome = status_of(cqe, requester_statuses);
   for (uint16_t left = cqe.sq_cons() - queue.tail; left != 0 && left <= queue.in_flight(); --left) {
     const bool failed =
         outcome == RDMADEV_WC_WR_FLUSH_ERR || (left == 1 && outcome != RDMADEV_WC_SUCCESS);
@@ -55,7 +51,7 @@ Yield complete_oldest_send(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& comple
 // A flush belongs to every receive up to the entry's counter.
 Yield fail_oldest_receive(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
   completion = {.qp_num = qp.number, .opcode = RDMADEV_WC_RECV, .byte_len = cqe.length};
-  completion.status = status_of(hw::ResponderStatus{cqe.status});
+  completion.status = status_of(cqe, responder_statuses);
   completion.vendor_err = cqe.status;
   uint16_t left = 1;
   if (cqe.type() == hw::CqeType::responder_srq && qp.init.srq != nullptr) {

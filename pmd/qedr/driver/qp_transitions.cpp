@@ -1,4 +1,5 @@
 // The ramrods that take a QP from one state to the next.
+#include "lib/rdmadev/jobs.hpp"
 #include "lib/rdmadev/path_rules.hpp"
 #include "pmd/qedr/driver/completion_queue.hpp"
 #include "pmd/qedr/driver/queue_pair.hpp"
@@ -31,25 +32,6 @@ uint32_t timeout_in_milliseconds(uint32_t code) {
 }
 
 }  // namespace
-
-class QueuePair::Transition final : public Job {
- public:
-  Transition(QueuePair& qp, uint32_t next, Ramrods ramrods)
-      : qp_(qp), next_(next), ramrods_(qp.adapter_.slow_path.start(std::move(ramrods))) {}
-
-  std::optional<Result<>> poll() override {
-    std::optional<Result<>> result = ramrods_->poll();
-    if (result && *result) {
-      qp_.settle(next_);
-    }
-    return result;
-  }
-
- private:
-  QueuePair& qp_;
-  uint32_t next_;
-  std::unique_ptr<Job> ramrods_;
-};
 
 // Each half has a copy of its own.
 template <class Layout>
@@ -220,7 +202,8 @@ Result<std::unique_ptr<Job>> QueuePair::start_modify(const rdmadev_qp_attr& next
       ramrods.push_back(modify_requester(next.qp_state));
     }
   }
-  return std::make_unique<Transition>(*this, next.qp_state, std::move(ramrods));
+  return on_success(adapter_.slow_path.start(std::move(ramrods)),
+                    [this, reached = next.qp_state] { settle(reached); });
 }
 
 }  // namespace rdmadev::qedr

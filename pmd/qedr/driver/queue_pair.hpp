@@ -14,7 +14,6 @@ class QueuePair final : public rdmadev_qp {
                                                     const rdmadev_qp_init_attr& attr);
 
   QueuePair(Adapter& adapter, Number pair);
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   void on_device_failure() override;
   Result<std::unique_ptr<Job>> start_modify(const rdmadev_qp_attr& next, uint32_t mask) override;
@@ -28,8 +27,6 @@ class QueuePair final : public rdmadev_qp {
   ReceiveQueue receive;
 
  private:
-  class Transition;
-
   template <class Layout>
   Record<Layout> describe_path(const rdmadev_qp_attr& next, const rdmadev_cq& cq) const;
   Ramrod create_responder(const rdmadev_qp_attr& next);

@@ -37,9 +37,7 @@ Result<std::unique_ptr<rdmadev_srq>> SharedReceiveQueue::create(Adapter& adapter
   queue->attr = attr;
   queue->list.capacity = attr.max_wr;
   queue->list.max_elements = queue->attr.max_sge = std::max(attr.max_sge, 1U);
-  queue->post_recv.set([](rdmadev_srq* handle, const rdmadev_recv_wr* requests, uint16_t count) {
-    return static_cast<SharedReceiveQueue&>(*handle).list.post(requests, count);
-  });
+  queue->post_recv.set(post_to_shared_queue<SharedReceiveQueue>);
 
   Record<CreateSrq> create = queue->naming_it<CreateSrq>();
   create.view()

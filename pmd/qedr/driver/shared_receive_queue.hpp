@@ -14,7 +14,6 @@ class SharedReceiveQueue final : public rdmadev_srq {
 
   SharedReceiveQueue(Adapter& adapter, Number number)
       : rdmadev_srq(adapter.device), adapter_(adapter), number_(std::move(number)) {}
-  Result<> destroy() override { return destroy_by_job(); }
   Result<std::unique_ptr<Job>> start_destroy() override;
   Result<> arm(uint32_t limit) override;
   Result<rdmadev_srq_info> query() override;
