@@ -136,8 +136,7 @@ void add_ethernet(Rows& rows, const rdmadev_ethernet_info& port, uint32_t speed_
 void add_gids(Rows& rows, const Device& device, const rdmadev_port_info& port) {
   Json& gids = rows.json["gids"] = Json::array();
   for (uint32_t index = 0; index < port.gid_count; ++index) {
-    rdmadev_gid gid{};
-    check(rdmadev_query_gid(device.handle(), index, &gid));
+    const rdmadev_gid gid = device.gid(index);
     std::string shown = gid_text(gid);
     Json entry = {{"index", index}, {"gid", shown}};
     if (port.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {

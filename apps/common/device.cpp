@@ -43,30 +43,20 @@ Device::~Device() {
 
 void Device::close() { check(rdmadev_close(std::exchange(handle_, nullptr))); }
 
-rdmadev_port_info Device::port() const {
-  rdmadev_port_info port{.size = sizeof port};
-  check(rdmadev_query_port(handle_, &port));
-  return port;
-}
-
-rdmadev_ethernet_info Device::ethernet() const {
-  rdmadev_ethernet_info ethernet{.size = sizeof ethernet};
-  check(rdmadev_query_ethernet(handle_, &ethernet));
-  return ethernet;
+rdmadev_gid Device::gid(uint32_t index) const {
+  rdmadev_gid gid{};
+  check(rdmadev_query_gid(handle_, index, &gid));
+  return gid;
 }
 
 rdmadev_path Device::path() const {
   const rdmadev_port_info own = port();
   rdmadev_path path{.dlid = own.lid};
   if (own.link_layer == RDMADEV_LINK_LAYER_ETHERNET) {
-    check(rdmadev_query_gid(handle_, 0, &path.dgid));
+    path.dgid = gid();
     std::memcpy(path.dmac, own.mac, sizeof path.dmac);
-    return path;
-  }
-  rdmadev_subnet_info subnet{.size = sizeof subnet};
-  check(rdmadev_query_subnet(handle_, &subnet));
-  if (subnet.grh_required != 0) {
-    check(rdmadev_query_gid(handle_, 0, &path.dgid));
+  } else if (subnet().grh_required != 0) {
+    path.dgid = gid();
   }
   return path;
 }

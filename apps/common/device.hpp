@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "apps/common/failure.hpp"
+
 namespace app {
 
 // For --emu, which takes "mlx4" or "emu_mlx4", and any keys.
@@ -23,6 +25,14 @@ std::array<std::string, 2> cabled_pair(std::string_view spec = "emu_mlx5");
 // Whether it has the key noiommu=1.
 bool allows_no_iommu(const std::string& spec);
 
+// Calls a function that fills in a structure with a `size`, such as rdmadev_query_qp().
+template <class Handle, class Info>
+Info query(int (*function)(Handle*, Info*), Handle* handle) {
+  Info info{.size = sizeof info};
+  check(function(handle, &info));
+  return info;
+}
+
 class Device {
  public:
   explicit Device(const std::string& spec);
@@ -35,9 +45,12 @@ class Device {
   rdmadev_device* handle() const { return handle_; }
   rdmadev_pd* pd() const { return pd_; }
   const rdmadev_info& info() const { return info_; }
-  rdmadev_port_info port() const;
+  rdmadev_port_info port() const { return query(rdmadev_query_port, handle_); }
   // For an Ethernet port.
-  rdmadev_ethernet_info ethernet() const;
+  rdmadev_ethernet_info ethernet() const { return query(rdmadev_query_ethernet, handle_); }
+  // For an InfiniBand port.
+  rdmadev_subnet_info subnet() const { return query(rdmadev_query_subnet, handle_); }
+  rdmadev_gid gid(uint32_t index = 0) const;
   // How a neighbour reaches its first address.
   rdmadev_path path() const;
 

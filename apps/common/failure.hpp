@@ -14,6 +14,14 @@ template <class... Args>
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// For a call of the library's own C++ code, which returns a Result.
+auto value_of(auto result) {
+  if (!result) {
+    fail("{}", result.error().message);
+  }
+  return std::move(*result);
+}
+
 inline void check(int rdmadev_result) {
   if (rdmadev_result < 0) {
     throw std::runtime_error(rdmadev_error());

@@ -1,4 +1,4 @@
-// Two processes, each with an emulated device, on a memif of their own.
+// Two processes, each with an emulated device, on a link of their own.
 #pragma once
 
 #include <rte_lcore.h>
@@ -9,32 +9,42 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <optional>
 #include <random>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/private_fabric.hpp"
 
 namespace app {
 
 // The server is 192.0.2.1, and must open its device first. The client is 192.0.2.2.
-class MemifPair {
+class PairLink {
  public:
-  // The socket is abstract, so there is no file to leave behind. Any local user can reach it, which
-  // is what the secret is for.
-  MemifPair() {
+  // `via` is "fabric" or "memif". Create it before any thread.
+  PairLink(const std::string& via, const std::string& program) {
+    if (via == "fabric") {
+      fabric_.emplace(program);
+    }
+    // The socket is abstract, so there is no file to leave behind. Any local user can reach it,
+    // which is what the secret is for.
     std::random_device random;
-    socket_ = fmt::format("socket=rdmadev-{}-{:x},secret={:x}{:x}", getpid(), random(), random(),
-                          random());
+    memif_socket_ = fmt::format("socket=rdmadev-{}-{:x},secret={:x}{:x}", getpid(), random(),
+                                random(), random());
   }
 
-  // The keys of one end's device. A buffer holds any frame, and its odd size spreads the frames
-  // over the cache.
+  // The keys of one end's device. A memif's buffer holds any frame, and its odd size spreads the
+  // frames over the cache.
   std::string keys(bool is_server) const {
-    return fmt::format("ip=192.0.2.{}/24,port=[net_memif0,role={},bsize=4416,{}]",
-                       is_server ? 1 : 2, is_server ? "server" : "client", socket_);
+    const int place = is_server ? 0 : 1;
+    return fmt::format("ip=192.0.2.{}/24,", place + 1) +
+           (fabric_ ? fmt::format("fabric={},end={}", fabric_->folder(), place)
+                    : fmt::format("port=[net_memif0,role={},bsize=4416,{}]",
+                                  is_server ? "server" : "client", memif_socket_));
   }
 
  private:
-  std::string socket_;
+  std::optional<PrivateFabric> fabric_;
+  std::string memif_socket_;
 };
 
 // The EAL starts both processes on its first lcore. This moves the caller, if there is another.

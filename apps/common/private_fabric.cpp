@@ -55,9 +55,4 @@ void PrivateFabric::start_cleaner() {
   waitpid(starter, nullptr, 0);
 }
 
-std::string PrivateFabric::keys(bool is_server) const {
-  const int place = is_server ? 0 : 1;
-  return fmt::format("ip=192.0.2.{}/24,fabric={},end={}", place + 1, folder_, place);
-}
-
 }  // namespace app

@@ -5,16 +5,15 @@
 
 namespace app {
 
-// The server is 192.0.2.1, and the client 192.0.2.2. The fabric's folder is removed when this
-// process and its children have ended, even by SIGKILL. Create it before any thread.
+// Its folder is removed when this process and its children have ended, even by SIGKILL. Create it
+// before any thread.
 class PrivateFabric {
  public:
   explicit PrivateFabric(const std::string& program);
   PrivateFabric(const PrivateFabric&) = delete;
   ~PrivateFabric();
 
-  // The keys of one end's device.
-  std::string keys(bool is_server) const;
+  const std::string& folder() const { return folder_; }
 
  private:
   void start_cleaner();

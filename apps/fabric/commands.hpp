@@ -14,13 +14,7 @@ using emu::fabric::Folder;
 // An array of objects with the same keys, which is printed as a table or as JSON.
 using Rows = nlohmann::ordered_json;
 
-template <class T>
-T value_of(rdmadev::Result<T> result) {
-  if (!result) {
-    app::fail("{}", result.error().message);
-  }
-  return std::move(*result);
-}
+using app::value_of;
 
 Rows list_members(const Folder& fabric);
 Rows list_traffic(const Folder& fabric);

@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "apps/common/failure.hpp"
+#include "lib/common/quantity.hpp"
 #include "lib/emu/fabric/member_file.hpp"
 
 namespace fabric_names {
@@ -55,11 +56,9 @@ inline std::filesystem::path fabric_folder(const std::string& fabric) {
 inline std::optional<unsigned> place_of_member(std::string_view text) {
   constexpr std::string_view subnet = "192.0.2.";
   text.remove_prefix(text.starts_with(subnet) ? subnet.size() : 0);
-  unsigned number = 0;
-  const bool is_number = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
-  return is_number && number >= 1 && number <= rdmadev::emu::fabric::most_members
-             ? std::optional{number - 1}
-             : std::nullopt;
+  const unsigned number = rdmadev::parse_number<unsigned>(text).value_or(0);
+  return number >= 1 && number <= rdmadev::emu::fabric::most_members ? std::optional{number - 1}
+                                                                     : std::nullopt;
 }
 
 }  // namespace fabric_names

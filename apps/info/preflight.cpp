@@ -282,11 +282,8 @@ Findings check_machine(std::span<const std::string> specs) {
   Checker checker;
   checker.check_host();
   for (const std::string& spec : specs) {
-    const auto card = rdmadev::vfio::find_function(spec.substr(0, spec.find(',')));
-    if (!card) {
-      app::fail("{}", card.error().message);
-    }
-    checker.check_card(*card, app::allows_no_iommu(spec));
+    const auto card = app::value_of(rdmadev::vfio::find_function(spec.substr(0, spec.find(','))));
+    checker.check_card(card, app::allows_no_iommu(spec));
   }
   return checker.findings;
 }

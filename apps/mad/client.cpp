@@ -58,19 +58,14 @@ Client::Client(const app::Device& device, Patience patience)
   if (device.port().link_layer != RDMADEV_LINK_LAYER_INFINIBAND) {
     fail("the port of {} is Ethernet, which has no subnet management", device.info().name);
   }
-  const rdmadev_mad_agent_attr attr{.size = sizeof attr, .flags = RDMADEV_MAD_AGENT_RMPP};
-  check(rdmadev_mad_register(device.handle(), &attr, &agent_));
+  agent_ = rdmadev::mad_register(device.handle(), {.flags = RDMADEV_MAD_AGENT_RMPP}).release();
 }
 
 void Client::await_port(std::string_view complaint,
                         bool (*ready)(const rdmadev_subnet_info&)) const {
   using std::chrono::steady_clock;
   const auto deadline = steady_clock::now() + std::chrono::seconds(patience_.port_wait_s);
-  for (rdmadev_subnet_info port{.size = sizeof port};;) {
-    check(rdmadev_query_subnet(device_.handle(), &port));
-    if (ready(port)) {
-      return;
-    }
+  while (!ready(device_.subnet())) {
     if (steady_clock::now() > deadline) {
       fail("after {} s (see --wait), {}", patience_.port_wait_s, complaint);
     }
@@ -83,12 +78,6 @@ void Client::await_port(std::string_view complaint,
 
 void Client::await_manager() const { await_port(no_manager, has_manager); }
 
-rdmadev_gid Client::own_gid() const {
-  rdmadev_gid gid{};
-  check(rdmadev_query_gid(device_.handle(), 0, &gid));
-  return gid;
-}
-
 Bytes Client::request(uint8_t mgmt_class, const Attribute& attribute, uint32_t modifier) {
   Bytes mad{1, mgmt_class, 1, get_method};
   mad.resize(RDMADEV_MAD_SIZE);
@@ -98,12 +87,12 @@ Bytes Client::request(uint8_t mgmt_class, const Attribute& attribute, uint32_t m
   return mad;
 }
 
-Client::Response Client::await_response(std::string_view whom) {
+rdmadev::MadMessage Client::await_response(std::string_view whom) {
   rdmadev_mad_event event{};
   while (rdmadev_mad_poll(agent_, &event, 1) == 0) {
     std::this_thread::yield();
   }
-  Response response{event.message, rdmadev_mad_free};
+  rdmadev::MadMessage response{event.message};
   if (event.status == -ETIMEDOUT) {
     fail("{} did not answer in {} tries of {} ms", whom, patience_.retries + 1,
          patience_.timeout_ms);
@@ -170,7 +159,7 @@ Json Client::get_table(const Attribute& attribute, uint64_t component_mask, cons
                                    .timeout_ms = patience_.timeout_ms,
                                    .retries = patience_.retries};
   check(rdmadev_sa_query(agent_, &attr));
-  const Response response = await_response("the subnet administrator");
+  const rdmadev::MadMessage response = await_response("the subnet administrator");
   size_t count = 0;
   size_t size = 0;
   check(rdmadev_sa_records(response.get(), &count, &size));

@@ -1,10 +1,9 @@
 // Asks a node's management agents, or the subnet administrator, and waits for the answer.
 #pragma once
 
-#include <rdmadev_mad.h>
-
 #include <memory>
 #include <optional>
+#include <rdmadev.hpp>
 
 #include "apps/common/device.hpp"
 #include "apps/mad/attributes.hpp"
@@ -35,19 +34,17 @@ class Client {
 
   // Opening a card resets it, so its subnet manager has to come by again.
   void await_manager() const;
-  rdmadev_gid own_gid() const;
+  rdmadev_gid own_gid() const { return device_.gid(); }
 
  private:
-  using Response = std::unique_ptr<rdmadev_mad_message, decltype(&rdmadev_mad_free)>;
-
   void await_port(std::string_view complaint, bool (*ready)(const rdmadev_subnet_info&)) const;
   Bytes request(uint8_t mgmt_class, const Attribute& attribute, uint32_t modifier);
   Bytes ask(Bytes mad, uint16_t lid, std::string_view whom);
-  Response await_response(std::string_view whom);
+  rdmadev::MadMessage await_response(std::string_view whom);
 
   const app::Device& device_;
   Patience patience_;
-  rdmadev_mad_agent* agent_ = nullptr;
+  rdmadev_mad_agent* agent_ = nullptr;  // it goes when the device closes
   uint32_t transactions_ = 0;
 };
 

@@ -14,10 +14,8 @@ constexpr std::string_view is_listening = "listening";
 
 }  // namespace
 
-OwnTarget::OwnTarget(const Options& options) : emulator_(app::emulator_named(options.bench.emu)) {
-  if (options.bench.via == "fabric") {
-    fabric_.emplace(program);
-  }
+OwnTarget::OwnTarget(const Options& options)
+    : emulator_(app::emulator_named(options.bench.emu)), link_(options.bench.via, program) {
   int ends[2];
   if (pipe(ends) != 0) {
     fail("cannot make a pipe: {}", std::strerror(errno));
@@ -38,14 +36,10 @@ OwnTarget::OwnTarget(const Options& options) : emulator_(app::emulator_named(opt
   }
 }
 
-std::string OwnTarget::link_keys(bool is_target) const {
-  return fabric_ ? fabric_->keys(is_target) : memif_.keys(is_target);
-}
-
 void OwnTarget::run(const Options& options, int report) const {
   const app::Eal eal({.program = program, .words = options.eal});
   app::move_to_second_lcore();
-  const app::Device device(emulator_ + "," + link_keys(true));
+  const app::Device device(emulator_ + "," + link_.keys(true));
   const uint64_t size = options.bench.workload.size;
   const NamespaceConfig ram{.ram_bytes = size != 0 ? size : default_ram_bytes};
   Target target(device.handle(),

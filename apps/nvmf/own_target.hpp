@@ -2,7 +2,6 @@
 #pragma once
 
 #include "apps/common/pair.hpp"
-#include "apps/common/private_fabric.hpp"
 #include "apps/nvmf/options.hpp"
 
 namespace nvmf {
@@ -15,15 +14,13 @@ class OwnTarget {
   explicit OwnTarget(const Options& options);
 
   // Without mtu=, a client asks for no more than a 1500-byte link carries.
-  std::string host_spec() const { return emulator_ + ",mtu=4200," + link_keys(false); }
+  std::string host_spec() const { return emulator_ + ",mtu=4200," + link_.keys(false); }
 
  private:
-  std::string link_keys(bool is_target) const;
   [[noreturn]] void run(const Options& options, int report) const;
 
   std::string emulator_;
-  std::optional<app::PrivateFabric> fabric_;
-  app::MemifPair memif_;  // if there is no fabric
+  app::PairLink link_;
   std::optional<app::Child> child_;
 };
 

@@ -1,30 +1,20 @@
 #include "apps/perf/bare_port.hpp"
 
-#include "apps/perf/failure.hpp"
-
 namespace perf {
 namespace {
 
 constexpr uint16_t experimental_ether_type = 0x88b5;
 constexpr uint16_t roce_overhead = 96;
 
-template <class T>
-T value_or_fail(rdmadev::Result<T> result) {
-  if (!result) {
-    fail("{}", result.error().message);
-  }
-  return std::move(*result);
-}
-
 }  // namespace
 
 BarePort::BarePort(const std::string& spec) {
-  const auto devargs = value_or_fail(value_or_fail(rdmadev::DeviceArgs::parse(spec)).take("port"));
+  const auto devargs = app::value_of(app::value_of(rdmadev::DeviceArgs::parse(spec)).take("port"));
   if (!devargs) {
     fail("the wire tests need an emulated device with port=; '{}' has no bare port", spec);
   }
   name_ = devargs->substr(0, devargs->find(','));
-  auto links = value_or_fail(rdmadev::emu::open_ethdev_links(*devargs, 1));
+  auto links = app::value_of(rdmadev::emu::open_ethdev_links(*devargs, 1));
   wire_ = std::move(links.queues.front());
   while (largest_mtu_ + roce_overhead > links.mtu) {
     largest_mtu_ /= 2;

@@ -12,12 +12,13 @@
 #include <cstring>
 #include <memory>
 
-#include "apps/perf/failure.hpp"
+#include "apps/common/failure.hpp"
 
 namespace perf {
 namespace {
 
 using namespace std::chrono_literals;
+using app::fail;
 
 constexpr size_t longest_line = 1 << 20;
 constexpr auto listening_time = 10min;
@@ -57,18 +58,9 @@ std::string local_port(int socket) {
 
 }  // namespace
 
-Channel::Channel(Channel&& other) noexcept
-    : socket_(std::exchange(other.socket_, -1)), received_(std::move(other.received_)) {}
-
-void Channel::close() {
-  if (socket_ >= 0) {
-    ::close(std::exchange(socket_, -1));
-  }
-}
-
 void Channel::tune_for_lines() const {
-  set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(socket_, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 5});  // bounds connect() too
+  set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = 5});  // bounds connect() too
 }
 
 Channel Channel::listen(const Options& options) {
@@ -82,9 +74,9 @@ Channel Channel::listen(const Options& options) {
         continue;
       }
       Channel listener(socket(family, SOCK_STREAM, 0));
-      set_option(listener.socket_, SOL_SOCKET, SO_REUSEADDR, 1);
-      if (bind(listener.socket_, address->ai_addr, address->ai_addrlen) == 0 &&
-          ::listen(listener.socket_, 1) == 0) {
+      set_option(listener.socket_.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+      if (bind(listener.socket_.get(), address->ai_addr, address->ai_addrlen) == 0 &&
+          ::listen(listener.socket_.get(), 1) == 0) {
         return listener;
       }
       error = errno;
@@ -95,12 +87,12 @@ Channel Channel::listen(const Options& options) {
 
 Channel Channel::accept(const Options& options) {
   const Channel listener = listen(options);
-  fmt::print(stderr, "Waiting for the other end on port {}\n", local_port(listener.socket_));
-  if (!readable(listener.socket_, listening_time)) {
+  fmt::print(stderr, "Waiting for the other end on port {}\n", local_port(listener.socket_.get()));
+  if (!readable(listener.socket_.get(), listening_time)) {
     fail("nobody connected in {} minutes", listening_time.count());
   }
-  Channel channel(::accept(listener.socket_, nullptr, nullptr));
-  if (channel.socket_ < 0) {
+  Channel channel(::accept(listener.socket_.get(), nullptr, nullptr));
+  if (!channel.socket_) {
     fail("cannot accept the other end: {}", std::strerror(errno));
   }
   channel.tune_for_lines();
@@ -117,7 +109,7 @@ Channel Channel::connect(const Options& options) {
          address = address->ai_next) {
       Channel channel(socket(address->ai_family, SOCK_STREAM, 0));
       channel.tune_for_lines();
-      if (::connect(channel.socket_, address->ai_addr, address->ai_addrlen) == 0) {
+      if (::connect(channel.socket_.get(), address->ai_addr, address->ai_addrlen) == 0) {
         return channel;
       }
       error = errno == EINPROGRESS ? ETIMEDOUT : errno;
@@ -140,14 +132,14 @@ std::pair<Channel, Channel> Channel::pair() {
 
 void Channel::send(const std::string& line) const {
   const std::string text = line + '\n';
-  ::send(socket_, text.data(), text.size(), MSG_NOSIGNAL);
+  ::send(socket_.get(), text.data(), text.size(), MSG_NOSIGNAL);
 }
 
 void Channel::hang_up() const {
-  shutdown(socket_, SHUT_WR);
+  shutdown(socket_.get(), SHUT_WR);
   char discarded[4096];
   for (const auto deadline = Clock::now() + 1s; Clock::now() < deadline;) {
-    if (readable(socket_, 10ms) && recv(socket_, discarded, sizeof discarded, 0) <= 0) {
+    if (readable(socket_.get(), 10ms) && recv(socket_.get(), discarded, sizeof discarded, 0) <= 0) {
       return;
     }
   }
@@ -156,7 +148,7 @@ void Channel::hang_up() const {
 void Channel::keep_alive() {
   if (const auto now = Clock::now(); now > last_kept_alive_ + 200ms) {
     last_kept_alive_ = now;
-    ::send(socket_, "\n", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ::send(socket_.get(), "\n", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 }
 
@@ -175,11 +167,11 @@ std::optional<std::string> Channel::receive(std::chrono::milliseconds wait) {
   if (auto line = take_line()) {
     return line;
   }
-  if (!readable(socket_, wait)) {
+  if (!readable(socket_.get(), wait)) {
     return std::nullopt;
   }
   char buffer[16384];
-  const ssize_t length = recv(socket_, buffer, sizeof buffer, 0);
+  const ssize_t length = recv(socket_.get(), buffer, sizeof buffer, 0);
   if (length <= 0) {
     fail("the other end has gone away");
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "apps/perf/options.hpp"
+#include "lib/base/file_descriptor.hpp"
 
 namespace perf {
 
@@ -20,9 +21,7 @@ class Channel {
   // For two ends that are about to fork.
   static std::pair<Channel, Channel> pair();
 
-  Channel(Channel&& other) noexcept;
-  ~Channel() { close(); }
-  void close();
+  void close() { socket_ = {}; }
 
   // Delivers what it can. If the peer is gone, receive() says so, after its last words.
   void send(const std::string& line) const;
@@ -42,7 +41,7 @@ class Channel {
   void tune_for_lines() const;
   std::optional<std::string> take_line();
 
-  int socket_;
+  rdmadev::FileDescriptor socket_;
   std::string received_;
   Clock::time_point last_heard_ = Clock::now();
   Clock::time_point last_kept_alive_ = Clock::now();

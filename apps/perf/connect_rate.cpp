@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/traffic/buffer.hpp"
 #include "apps/traffic/connector.hpp"
 

@@ -4,7 +4,6 @@
 #include <rte_lcore.h>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 
 namespace perf {
 namespace {

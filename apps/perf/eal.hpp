@@ -2,6 +2,7 @@
 #pragma once
 
 #include "apps/common/eal.hpp"
+#include "apps/perf/options.hpp"
 #include "apps/traffic/side.hpp"
 
 namespace perf {

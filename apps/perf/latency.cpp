@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/perf/ping_pong.hpp"
 #include "apps/traffic/addition.hpp"
 #include "apps/traffic/passive.hpp"
@@ -272,10 +271,7 @@ std::unique_ptr<Side> read_latency(const Setting& setting) {
 }
 
 std::unique_ptr<Side> atomic_latency(const Setting& setting) {
-  if (setting.role == Role::client) {
-    return std::make_unique<Adder>(setting);
-  }
-  return std::make_unique<Passive>(setting, 0);
+  return side_for_role<Adder, Passive>(setting);
 }
 
 std::unique_ptr<Side> tag_latency(const Setting& setting) {

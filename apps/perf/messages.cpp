@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 
 namespace traffic {
 

@@ -4,7 +4,6 @@
 
 #include "apps/common/memory.hpp"
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 
 namespace perf {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "apps/common/command_line.hpp"
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/perf/option_rules.hpp"
 
 namespace perf {

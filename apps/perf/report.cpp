@@ -8,7 +8,6 @@
 #include <cstring>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 
 namespace perf {
 namespace {

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/perf/report.hpp"
 
 namespace perf {

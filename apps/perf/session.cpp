@@ -11,7 +11,6 @@
 #include "apps/perf/catalog.hpp"
 #include "apps/perf/crew.hpp"
 #include "apps/perf/eal.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/perf/runner.hpp"
 
 namespace perf {

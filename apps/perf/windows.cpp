@@ -3,7 +3,6 @@
 #include <deque>
 
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/traffic/stream.hpp"
 
 namespace perf {
@@ -154,10 +153,7 @@ class WindowWriter final : public Side {
 }  // namespace
 
 std::unique_ptr<Side> bind_bandwidth(const Setting& setting) {
-  if (setting.role == Role::client) {
-    return std::make_unique<Binder>(setting);
-  }
-  return std::make_unique<WindowWriter>(setting);
+  return side_for_role<Binder, WindowWriter>(setting);
 }
 
 }  // namespace perf

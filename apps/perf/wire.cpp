@@ -7,7 +7,6 @@
 
 #include "apps/perf/bare_port.hpp"
 #include "apps/perf/catalog.hpp"
-#include "apps/perf/failure.hpp"
 #include "apps/perf/ping_pong.hpp"
 
 namespace perf {
@@ -216,10 +215,7 @@ std::unique_ptr<Side> wire_latency(const TestSetting& setting) {
 }
 
 std::unique_ptr<Side> wire_bandwidth(const TestSetting& setting) {
-  if (setting.role == Role::client) {
-    return std::make_unique<Flood>(setting);
-  }
-  return std::make_unique<Drain>(setting);
+  return side_for_role<Flood, Drain>(setting);
 }
 
 }  // namespace perf

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <set>
 #include <span>
@@ -18,6 +19,7 @@
 #include "apps/run/devices.hpp"
 #include "apps/run/kernel_paths.hpp"
 #include "apps/run/verdict.hpp"
+#include "lib/common/quantity.hpp"
 #include "lib/compat/environment.hpp"
 #include "lib/compat/loader_hook.hpp"
 
@@ -76,12 +78,10 @@ struct Options {
 
 // It may lie outside this process's affinity, so only a trial shows whether it can be used.
 unsigned usable_cpu(std::string_view text) {
-  unsigned cpu = CPU_SETSIZE;
+  const unsigned cpu = rdmadev::parse_number<unsigned>(text).value_or(CPU_SETSIZE);
   cpu_set_t before{};
   cpu_set_t wanted{};
-  if (std::from_chars(text.begin(), text.end(), cpu).ptr == text.end()) {
-    CPU_SET(cpu, &wanted);
-  }
+  CPU_SET(cpu, &wanted);
   sched_getaffinity(0, sizeof before, &before);
   if (sched_setaffinity(0, sizeof wanted, &wanted) != 0) {
     app::fail("--progress-cpu is '{}', and must be the number of a CPU that you may use", text);
@@ -98,91 +98,73 @@ unsigned place_of_address(const char* text) {
   return *place;
 }
 
-[[noreturn]] void refuse_flag(std::string_view word, std::span<const option> known,
-                              bool lacks_value) {
-  std::vector<std::string> names;
-  for (const option& each : known.first(known.size() - 1)) {
-    names.emplace_back(each.name);
-  }
-  app::fail("{}\nRun with --help for usage.", lacks_value ? fmt::format("{} needs a value", word)
-                                                          : app::name_unknown_flag(word, names));
+[[noreturn]] void print_and_exit(std::string_view text) {
+  fmt::print("{}", text);
+  std::exit(0);
 }
 
+struct Flag {
+  enum Takes { nothing, a_value, a_value_for_each_device };
+  const char* name;
+  Takes takes;
+  std::function<void()> apply;  // reads optarg
+};
+
 // Leaves optind at the program.
-Options parse_options(int argc, char** argv) {
-  constexpr std::array<option, 15> known{{{"dev", required_argument, nullptr, 'd'},
-                                          {"name", required_argument, nullptr, 'n'},
-                                          {"fabric", required_argument, nullptr, 'f'},
-                                          {"address", required_argument, nullptr, 'a'},
-                                          {"link", required_argument, nullptr, 'l'},
-                                          {"wait-active", no_argument, nullptr, 'w'},
-                                          {"sysfs", no_argument, nullptr, 's'},
-                                          {"progress-cpu", required_argument, nullptr, 'p'},
-                                          {"counters", required_argument, nullptr, 'c'},
-                                          {"stats", no_argument, nullptr, 'S'},
-                                          {"require-traffic", no_argument, nullptr, 'r'},
-                                          {"verbose", no_argument, nullptr, 'v'},
-                                          {"version", no_argument, nullptr, 'V'},
-                                          {"help", no_argument, nullptr, 'h'}}};
-  Options options;
-  std::set<int> given;
-  for (int letter = 0, word = optind;
-       (letter = getopt_long(argc, argv, "+:h", known.data(), nullptr)) != -1; word = optind) {
-    if (letter == '?' || letter == ':') {
-      refuse_flag(argv[word], known, letter == ':');
-    }
-    const bool is_for_one_device = letter == 'd' || letter == 'n' || letter == 'a';
-    if (!is_for_one_device && !given.insert(letter).second) {
-      app::fail("--{} is given twice, and a run takes one",
-                std::ranges::find(known, letter, &option::val)->name);
-    }
-    switch (letter) {
-      case 'd':
-        options.devices.specs.emplace_back(optarg);
-        break;
-      case 'n':
-        options.devices.names.push_back(
-            fabric_names::plain_name("--name", optarg, compat::environment::longest_name));
-        break;
-      case 'f':
-        options.devices.fabric = optarg;
-        break;
-      case 'a':
-        options.devices.places.push_back(place_of_address(optarg));
-        break;
-      case 'l':
-        options.devices.link = optarg;
-        break;
-      case 'w':
-        options.wait_active = true;
-        break;
-      case 's':
-        options.sysfs = true;
-        break;
-      case 'p':
-        options.progress_cpu = usable_cpu(optarg);
-        break;
-      case 'c':
-        options.counters = optarg;
-        break;
-      case 'S':
-        options.verdict.stats = true;
-        break;
-      case 'r':
-        options.verdict.require_traffic = true;
-        break;
-      case 'v':
-        options.verbose = true;
-        break;
-      case 'V':
-        fmt::print("rdmadev-run {}\n", RDMADEV_VERSION);
-        std::exit(0);
-      default:
-        fmt::print("{}", usage);
-        std::exit(0);
-    }
+void apply_flags(int argc, char** argv, std::span<const Flag> flags) {
+  constexpr int first_code = 256;  // above getopt_long()'s own results
+  std::vector<option> known;
+  std::vector<std::string> names;
+  for (int code = first_code; const Flag& flag : flags) {
+    known.push_back({flag.name, flag.takes == Flag::nothing ? no_argument : required_argument,
+                     nullptr, code++});
+    names.emplace_back(flag.name);
   }
-  complete(options.devices);
+  known.push_back({});
+  std::set<int> given;
+  for (int code = 0, word = optind;
+       (code = getopt_long(argc, argv, "+:h", known.data(), nullptr)) != -1; word = optind) {
+    if (code == 'h') {
+      print_and_exit(usage);
+    }
+    if (code < first_code) {
+      app::fail("{}\nRun with --help for usage.", code == ':'
+                                                      ? fmt::format("{} needs a value", argv[word])
+                                                      : app::name_unknown_flag(argv[word], names));
+    }
+    const Flag& flag = flags[code - first_code];
+    if (flag.takes != Flag::a_value_for_each_device && !given.insert(code).second) {
+      app::fail("--{} is given twice, and a run takes one", flag.name);
+    }
+    flag.apply();
+  }
+}
+
+Options parse_options(int argc, char** argv) {
+  using enum Flag::Takes;
+  Options options;
+  DeviceOptions& devices = options.devices;
+  const auto device_name = [] {
+    return fabric_names::plain_name("--name", optarg, compat::environment::longest_name);
+  };
+  const Flag flags[] = {
+      {"dev", a_value_for_each_device, [&] { devices.specs.emplace_back(optarg); }},
+      {"name", a_value_for_each_device, [&] { devices.names.push_back(device_name()); }},
+      {"fabric", a_value, [&] { devices.fabric = optarg; }},
+      {"address", a_value_for_each_device,
+       [&] { devices.places.push_back(place_of_address(optarg)); }},
+      {"link", a_value, [&] { devices.link = optarg; }},
+      {"wait-active", nothing, [&] { options.wait_active = true; }},
+      {"sysfs", nothing, [&] { options.sysfs = true; }},
+      {"progress-cpu", a_value, [&] { options.progress_cpu = usable_cpu(optarg); }},
+      {"counters", a_value, [&] { options.counters = optarg; }},
+      {"stats", nothing, [&] { options.verdict.stats = true; }},
+      {"require-traffic", nothing, [&] { options.verdict.require_traffic = true; }},
+      {"verbose", nothing, [&] { options.verbose = true; }},
+      {"version", nothing, [] { print_and_exit("rdmadev-run " RDMADEV_VERSION "\n"); }},
+      {"help", nothing, [] { print_and_exit(usage); }}};
+  apply_flags(argc, argv, flags);
+  complete(devices);
   options.verdict.counts_packets = std::ranges::all_of(options.devices.specs, is_emulated);
   if (options.verdict.require_traffic && !options.verdict.counts_packets) {
     app::fail("--require-traffic is for an emulated device, and --dev names a card");

@@ -12,13 +12,9 @@ namespace testpmd {
 namespace {
 
 using app::fail;
+using rdmadev::lower_case;
 
 constexpr std::string_view end_of_line = "the end of the line";
-
-std::string lower(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 // Double quotes keep blanks in a word, and # begins a comment.
 Words split_words(std::string_view line) {
@@ -55,7 +51,7 @@ std::string meaning_of(const std::string& part) {
   if (const auto found = meanings.find(part); found != meanings.end()) {
     return std::string{found->second};
   }
-  return is_placeholder(part) ? fmt::format("a name like {}0", lower(part)) : part;
+  return is_placeholder(part) ? fmt::format("a name like {}0", lower_case(part)) : part;
 }
 
 bool fits(const std::string& part, const std::string& word) {
@@ -70,7 +66,7 @@ bool fits(const std::string& part, const std::string& word) {
   if (part == "OBJECT") {
     return is_name;
   }
-  return meanings.contains(part) || (is_name && word.substr(0, digits) == lower(part));
+  return meanings.contains(part) || (is_name && word.substr(0, digits) == lower_case(part));
 }
 
 // How far the words follow one command's pattern.
@@ -102,7 +98,7 @@ class Walk {
   std::optional<std::string> take(const Words& choices) {
     expected_ = choices;
     if (taken_ < words_.size()) {
-      const std::string word = lower(words_[taken_]);
+      const std::string word = lower_case(words_[taken_]);
       for (const std::string& choice : choices) {
         if (fits(choice, word)) {
           ++taken_;
@@ -182,7 +178,7 @@ std::string shown(std::string_view word) {
 // Takes off the word that is still being typed.
 std::string cut_last_word(std::string_view& line) {
   const size_t start = line.find_last_of(" \t") + 1;
-  std::string last = lower(std::string{line.substr(start)});
+  std::string last = lower_case(line.substr(start));
   line = line.substr(0, start);
   return last;
 }

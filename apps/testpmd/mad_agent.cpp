@@ -13,19 +13,6 @@ constexpr uint8_t administration_class = 3;
 constexpr uint32_t openib_oui = 0x001405;
 constexpr size_t oui_word_offset = 36;
 
-struct WireMadHeader {
-  uint8_t base_version;
-  uint8_t mgmt_class;
-  uint8_t class_version;
-  uint8_t method;
-  uint16_t status;
-  uint16_t class_specific;
-  uint64_t transaction;
-  uint16_t attribute;
-  uint16_t reserved;
-  uint32_t modifier;
-};
-
 bool has_oui(uint8_t mgmt_class) { return mgmt_class >= 0x30 && mgmt_class <= 0x4f; }
 uint8_t version_of(uint8_t mgmt_class) { return mgmt_class == administration_class ? 2 : 1; }
 
@@ -48,22 +35,15 @@ std::string failure_of(const rdmadev_mad_event& event) {
 }  // namespace
 
 MadHeader MadHeader::of(const rdmadev_mad_message* message) {
-  WireMadHeader wire{};
-  rdmadev_mad_read(message, 0, &wire, sizeof wire);
-  return {wire.mgmt_class,         wire.method,
-          be16toh(wire.status),    be64toh(wire.transaction),
-          be16toh(wire.attribute), be32toh(wire.modifier)};
+  MadHeader header;
+  rdmadev_mad_read(message, 0, &header, sizeof header);
+  return header;
 }
 
 std::vector<std::byte> MadHeader::bytes() const {
-  const WireMadHeader wire{.base_version = 1,
-                           .mgmt_class = mgmt_class,
-                           .class_version = version_of(mgmt_class),
-                           .method = method,
-                           .status = htobe16(status),
-                           .transaction = htobe64(transaction),
-                           .attribute = htobe16(attribute),
-                           .modifier = htobe32(modifier)};
+  MadHeader wire = *this;
+  wire.class_version = version_of(mgmt_class);
+  wire.class_specific = wire.reserved = 0;
   std::vector<std::byte> header(rdmadev_mad_header_size(mgmt_class));
   std::memcpy(header.data(), &wire, sizeof wire);
   if (has_oui(mgmt_class)) {
@@ -85,17 +65,14 @@ std::vector<std::byte> data_of(const rdmadev_mad_message* message) {
 MadAgent::MadAgent(rdmadev_device* device, uint8_t mgmt_class,
                    std::initializer_list<uint8_t> served) {
   const bool has_rmpp = has_oui(mgmt_class) || mgmt_class == administration_class;
-  rdmadev_mad_agent_attr attr{.size = sizeof attr,
-                              .flags = has_rmpp ? uint32_t{RDMADEV_MAD_AGENT_RMPP} : 0,
+  rdmadev_mad_agent_attr attr{.flags = has_rmpp ? uint32_t{RDMADEV_MAD_AGENT_RMPP} : 0,
                               .oui = has_oui(mgmt_class) ? openib_oui : 0,
                               .mgmt_class = mgmt_class,
                               .class_version = version_of(mgmt_class)};
   for (const uint8_t method : served) {
     attr.method_mask[method / 64] |= uint64_t{1} << method % 64;
   }
-  rdmadev_mad_agent* agent = nullptr;
-  app::check(rdmadev_mad_register(device, &attr, &agent));
-  agent_.reset(agent);
+  agent_ = rdmadev::mad_register(device, attr);
 }
 
 void MadAgent::send(rdmadev_mad_send_attr how, const MadHeader& header,

@@ -1,10 +1,11 @@
 // Management datagrams: an agent, and the header of the vendor class that this program speaks.
 #pragma once
 
-#include <rdmadev_mad.h>
+#include <endian.h>
 
 #include <memory>
 #include <optional>
+#include <rdmadev.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,25 +18,25 @@ constexpr uint8_t method_set = 2;
 constexpr uint8_t method_send = 3;
 constexpr uint8_t method_response = 0x80;
 
-// The fields of the common header that matter here.
+using rdmadev::MadMessage;
+
+// The common header, as it is on the wire: its longer fields are big-endian.
 struct MadHeader {
+  uint8_t base_version = 1;
   uint8_t mgmt_class = test_class;
+  uint8_t class_version = 1;
   uint8_t method = method_get;
   uint16_t status = 0;
+  uint16_t class_specific = 0;
   uint64_t transaction = 0;
-  uint16_t attribute = 0x10;
+  uint16_t attribute = htobe16(0x10);
+  uint16_t reserved = 0;
   uint32_t modifier = 0;
 
   static MadHeader of(const rdmadev_mad_message* message);
-  // The class's whole header.
+  // The class's whole header, with the version that this program speaks.
   std::vector<std::byte> bytes() const;
 };
-
-struct MadDeleter {
-  void operator()(rdmadev_mad_message* message) const { rdmadev_mad_free(message); }
-  void operator()(rdmadev_mad_agent* agent) const { rdmadev_mad_unregister(agent); }
-};
-using MadMessage = std::unique_ptr<rdmadev_mad_message, MadDeleter>;
 
 // What follows the class's header.
 std::vector<std::byte> data_of(const rdmadev_mad_message* message);
@@ -56,7 +57,7 @@ class MadAgent {
   std::optional<Event> poll() const;
 
  private:
-  std::unique_ptr<rdmadev_mad_agent, MadDeleter> agent_;
+  rdmadev::MadAgent agent_;
 };
 
 }  // namespace testpmd

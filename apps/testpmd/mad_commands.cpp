@@ -57,11 +57,11 @@ MadMessage exchange(Session& session, const Call& call, rdmadev_mad_send_attr ho
 }
 
 void send_mad(Session& session, const Call& call) {
-  MadHeader header{.transaction = session.objects.next_id()};
+  MadHeader header{.transaction = htobe64(session.objects.next_id())};
   header.mgmt_class = call.option("class", header.mgmt_class, 1, UINT8_MAX);
   header.method = call.option("method", header.method, 1, method_response - 1);
-  header.attribute = call.option("attribute", header.attribute, 0, UINT16_MAX);
-  header.modifier = call.option("modifier", 0, 0, UINT32_MAX);
+  header.attribute = htobe16(call.option("attribute", be16toh(header.attribute), 0, UINT16_MAX));
+  header.modifier = htobe32(call.option("modifier", 0, 0, UINT32_MAX));
   const uint32_t timeout_ms =
       call.option("timeout", header.method == method_send ? 0 : 1000, 0, 60'000);
   const MadMessage response = exchange(session, call, {.timeout_ms = timeout_ms, .retries = 2},
@@ -73,15 +73,14 @@ void send_mad(Session& session, const Call& call) {
   const MadHeader answer = MadHeader::of(response.get());
   const std::vector<std::byte> data = data_of(response.get());
   fmt::print("Response: method {:#x}, status {:#x}, attribute {:#x}, {} bytes\n{}", answer.method,
-             answer.status, answer.attribute, data.size(), hex_dump(data));
+             be16toh(answer.status), be16toh(answer.attribute), data.size(), hex_dump(data));
 }
 
 void send_rmpp(Session& session, const Call& call) {
-  rdmadev_mad_limits limits{.size = sizeof limits};
-  check(rdmadev_mad_set_limits(session.device(call[0]).handle(), &limits));
+  const auto limits = app::query(rdmadev_mad_set_limits, session.device(call[0]).handle());
   const std::string data = read_file(call[2], limits.max_transfer);
   exchange(session, call, {.flags = RDMADEV_MAD_SEND_RMPP, .retries = 5},
-           {.method = method_send, .transaction = session.objects.next_id()}, data);
+           {.method = method_send, .transaction = htobe64(session.objects.next_id())}, data);
   fmt::print("The peer has acknowledged all {} bytes.\n", data.size());
 }
 

@@ -20,7 +20,7 @@ Words MadServer::serve() {
     const size_t length = rdmadev_mad_length(last_.get());
     lines.push_back(fmt::format("received {} bytes of method {:#x}, attribute {:#x}, from {}",
                                 length - rdmadev_mad_header_size(test_class), header.method,
-                                header.attribute,
+                                be16toh(header.attribute),
                                 source.path.dlid != 0 ? fmt::format("LID {}", source.path.dlid)
                                                       : app::gid_text(source.path.dgid)));
     if (header.method == method_get || header.method == method_set) {

@@ -10,9 +10,7 @@ namespace {
 constexpr uint32_t default_depth = 64;
 constexpr uint32_t any_count = UINT32_MAX;  // the library knows each device's limits
 
-std::string state_of(const Pd& /*pd*/) { return {}; }
-std::string state_of(const Xrcd& /*xrcd*/) { return {}; }
-std::string state_of(const Cq& /*cq*/) { return {}; }
+std::string state_of(const auto& /*pd_xrcd_or_cq*/) { return {}; }
 
 std::string state_of(const Mr& mr) {
   return fmt::format("; address {:#x}, lkey {:#x}, rkey {:#x}", mr.memory->address(),
@@ -24,22 +22,15 @@ std::string state_of(const Mw& mw) {
 }
 
 std::string state_of(const Srq& srq) {
-  rdmadev_srq_info info{.size = sizeof info};
-  check(rdmadev_query_srq(srq.handle, &info));
+  const rdmadev_srq_info info = app::query(rdmadev_query_srq, srq.handle);
   return fmt::format("; number {}, room for {} receives, limit {}", info.srq_num, info.max_wr,
                      info.srq_limit);
-}
-
-rdmadev_qp_attr attributes_of(const Qp& qp) {
-  rdmadev_qp_attr attr{.size = sizeof attr};
-  check(rdmadev_query_qp(qp.handle, &attr));
-  return attr;
 }
 
 std::string state_of(const Qp& qp) {
   constexpr std::array states = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
   return fmt::format("; number {}, state {}", rdmadev_qp_num(qp.handle),
-                     states.at(attributes_of(qp).qp_state));
+                     states.at(app::query(rdmadev_query_qp, qp.handle).qp_state));
 }
 
 void print_summary(const Object& object) {
@@ -54,7 +45,7 @@ void show_object(Session& session, const Call& call) {
     const std::span<const std::byte> bytes = mr->memory->bytes();
     fmt::print("{}", hex_dump(bytes.first(std::min<size_t>(bytes.size(), 64))));
   } else if (const Qp* qp = std::get_if<Qp>(&object.body)) {
-    const rdmadev_qp_attr attr = attributes_of(*qp);
+    const rdmadev_qp_attr attr = app::query(rdmadev_query_qp, qp->handle);
     fmt::print("  room for {} sends and {} receives; next PSNs {} to send and {} to receive\n",
                attr.cap.max_send_wr, attr.cap.max_recv_wr, attr.sq_psn, attr.rq_psn);
     if (attr.dest_qp_num != 0) {
@@ -80,15 +71,13 @@ void announce(Session& session, std::string_view kind, size_t device, std::strin
 }
 
 void create_pd(Session& session, const Call& call) {
-  Pd pd{};
-  check(rdmadev_alloc_pd(session.device(call[0]).handle(), &pd.handle));
-  announce(session, "pd", session.device_number(call[0]), "", pd);
+  announce(session, "pd", session.device_number(call[0]), "",
+           Pd{rdmadev::alloc_pd(session.device(call[0]).handle()).release()});
 }
 
 void create_xrcd(Session& session, const Call& call) {
-  Xrcd xrcd{};
-  check(rdmadev_alloc_xrcd(session.device(call[0]).handle(), &xrcd.handle));
-  announce(session, "xrcd", session.device_number(call[0]), "", xrcd);
+  announce(session, "xrcd", session.device_number(call[0]), "",
+           Xrcd{rdmadev::alloc_xrcd(session.device(call[0]).handle()).release()});
 }
 
 void create_cq(Session& session, const Call& call) {

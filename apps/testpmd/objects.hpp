@@ -1,6 +1,7 @@
 // The objects that the user has made, under names such as pd0 and qp1.
 #pragma once
 
+#include <memory>
 #include <variant>
 
 #include "apps/common/device.hpp"

@@ -35,11 +35,7 @@ uint32_t remote_srq(Session& session, const Call& call, const Qp& qp) {
   if (name.has_value() != (qp.type == RDMADEV_QPT_XRC_SEND)) {
     fail("a request names the peer's SRQ, as in 'srq srq0', on an xrc-send QP and on no other");
   }
-  rdmadev_srq_info info{.size = sizeof info};
-  if (name) {
-    check(rdmadev_query_srq(session.objects.get<Srq>(*name).handle, &info));
-  }
-  return info.srq_num;
+  return name ? app::query(rdmadev_query_srq, session.objects.get<Srq>(*name).handle).srq_num : 0;
 }
 
 void post_send(Session& session, const Call& call) {

@@ -24,12 +24,6 @@ class Producer : public Stream {
       : Stream(setting, shape(setting.workload, opcode, registers)), opcode_(opcode) {}
 
  protected:
-  void fill_slots(uint32_t lane, uint64_t first, uint64_t end) {
-    for (uint64_t message = first; workload_.verify && message < end; ++message) {
-      fill(endpoint_.local(lane, message), own_pattern(lane, message));
-    }
-  }
-
   void add_notice(uint32_t lane, uint64_t end) {
     if (workload_.verify && opcode_ == RDMADEV_WR_RDMA_WRITE) {
       add(endpoint_.empty_request(RDMADEV_WR_SEND_WITH_IMM, lane)).imm_data = end;
@@ -193,10 +187,8 @@ class Fetcher final : public Stream {
 
  private:
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
+    fill_slots(lane, first, end);
     for (uint64_t message = first; message < end; ++message) {
-      if (workload_.verify) {  // so that a READ that brings nothing is caught
-        fill(endpoint_.local(lane, message), own_pattern(lane, message));
-      }
       add(RDMADEV_WR_RDMA_READ, lane, message);
     }
   }
@@ -217,10 +209,8 @@ class Accumulator final : public Stream {
 
  private:
   void build(uint32_t lane, uint64_t first, uint64_t end) override {
+    fill_slots(lane, first, end);
     for (uint64_t message = first; message < end; ++message) {
-      if (workload_.verify) {  // so that an addition that fetches nothing is caught
-        fill(endpoint_.local(lane, message), own_pattern(lane, message));
-      }
       give_addend(add(RDMADEV_WR_ATOMIC_FETCH_AND_ADD, lane, message));
     }
   }

@@ -1,6 +1,7 @@
 // Zeroed, registered memory for messages.
 #pragma once
 
+#include <optional>
 #include <rdmadev.hpp>
 
 #include "apps/common/device.hpp"

@@ -16,12 +16,6 @@ sockaddr_in6 socket_address(const std::array<uint8_t, 16>& gid, uint16_t port) {
       .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = std::bit_cast<in6_addr>(gid)};
 }
 
-rdmadev_cm_info query(rdmadev_cm_id* id) {
-  rdmadev_cm_info info{.size = sizeof info};
-  check(rdmadev_cm_query(id, &info));
-  return info;
-}
-
 [[noreturn]] void fail_on(const rdmadev_cm_event& event) {
   fail("a connection ended with {}: {}", rdmadev_cm_event_str(event.type),
        event.status < 0 ? std::strerror(-event.status)
@@ -32,12 +26,10 @@ rdmadev_cm_info query(rdmadev_cm_id* id) {
 
 Connector::Connector(const Setting& setting, Owner& owner, uint32_t access)
     : workload_(setting.workload), mtu_(setting.mtu), access_(access), owner_(owner) {
-  rdmadev_device* const device = setting.device->handle();
-  channel_ = rdmadev::cm_create_channel(device);
+  channel_ = rdmadev::cm_create_channel(setting.device->handle());
   if (setting.role == Role::server) {
-    rdmadev_gid gid;
-    check(rdmadev_query_gid(device, 0, &gid));
-    own_ = {std::to_array(gid.raw), listen(false), workload_.ud ? listen(true) : uint16_t{0}};
+    own_ = {std::to_array(setting.device->gid().raw), listen(false),
+            workload_.ud ? listen(true) : uint16_t{0}};
   }
 }
 
@@ -61,7 +53,7 @@ uint16_t Connector::listen(bool datagram) {
   constexpr uint32_t deepest = 4096;
   rdmadev_cm_id* const id = listeners_.emplace_back(create_id(datagram, nullptr)).get();
   check(rdmadev_cm_listen(id, deepest));
-  const rdmadev_cm_info info = query(id);
+  const rdmadev_cm_info info = app::query(rdmadev_cm_query, id);
   return ntohs(reinterpret_cast<const sockaddr_in6&>(info.local).sin6_port);
 }
 
@@ -109,7 +101,7 @@ void Connector::accept(const rdmadev_cm_event& event) {
 
 void Connector::finish(const Call& call) {
   ++established_;
-  owner_.established(call.number, query(call.id.get()).path);
+  owner_.established(call.number, app::query(rdmadev_cm_query, call.id.get()).path);
 }
 
 bool Connector::step() {

@@ -191,9 +191,7 @@ Address Endpoint::address() const {
   }
   std::ranges::transform(idle_qps_, std::back_inserter(address.idle_qpns), rdmadev_qp_num);
   if (xrcd_ != nullptr) {
-    rdmadev_srq_info info{.size = sizeof info};
-    check(rdmadev_query_srq(srq(), &info));
-    address.srq_number = info.srq_num;
+    address.srq_number = app::query(rdmadev_query_srq, srq()).srq_num;
   }
   return address;
 }

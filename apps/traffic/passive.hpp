@@ -7,7 +7,7 @@ namespace traffic {
 
 class Passive final : public Side {
  public:
-  Passive(const Setting& setting, uint32_t slots)
+  Passive(const Setting& setting, uint32_t slots = 0)
       : Side(setting), endpoint_(setting, {.slots = slots, .exposed_slots = true}) {}
 
   // Gives a slot the pattern of the first message that uses it, for the client to READ.

@@ -29,8 +29,7 @@ static_assert(sizeof(VendorHeader) == 40);
 class MadSide : public Side, private Link {
  public:
   explicit MadSide(const Setting& setting) : Side(setting) {
-    rdmadev_mad_limits limits{.size = sizeof limits};
-    check(rdmadev_mad_set_limits(device_->handle(), &limits));
+    rdmadev_mad_limits limits = app::query(rdmadev_mad_set_limits, device_->handle());
     limits.max_transfer = std::max<uint64_t>(limits.max_transfer, workload_.size);
     limits.max_reassembly = std::max(limits.max_reassembly, 4 * limits.max_transfer);
     check(rdmadev_mad_set_limits(device_->handle(), &limits));
@@ -150,10 +149,7 @@ class MadReceiver final : public MadSide {
 }  // namespace
 
 std::unique_ptr<Side> rmpp_bandwidth(const Setting& setting) {
-  if (setting.role == Role::client) {
-    return std::make_unique<MadSender>(setting);
-  }
-  return std::make_unique<MadReceiver>(setting);
+  return side_for_role<MadSender, MadReceiver>(setting);
 }
 
 }  // namespace traffic

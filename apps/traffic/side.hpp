@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -131,5 +132,13 @@ class Side {
   uint64_t seed_;
   uint64_t peer_seed_ = 0;
 };
+
+template <class Client, class Server>
+std::unique_ptr<Side> side_for_role(const auto& setting) {
+  if (setting.role == Role::client) {
+    return std::make_unique<Client>(setting);
+  }
+  return std::make_unique<Server>(setting);
+}
 
 }  // namespace traffic

@@ -42,6 +42,13 @@ class Stream : public Side {
         rdmadev_send_wr(endpoint_.request(opcode, lane, message, sge_of(message)));
   }
 
+  // For a verified run. Before a READ or an atomic, this catches one that fetches nothing.
+  void fill_slots(uint32_t lane, uint64_t first, uint64_t end) {
+    for (uint64_t message = first; workload_.verify && message < end; ++message) {
+      fill(endpoint_.local(lane, message), own_pattern(lane, message));
+    }
+  }
+
   const Flow flow_;
   Endpoint endpoint_;
 
