@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <rdmadev.h>
 
+#include <bit>
 #include <functional>
 
 #include "lib/compat/selection.hpp"
@@ -12,6 +13,8 @@
 namespace compat {
 
 inline constexpr uint8_t only_port = 1;
+inline constexpr uint32_t qp_number_mask = 0xffffff;
+inline constexpr uint8_t usual_hop_limit = 64;  // what Linux and the driver give IP packets
 
 // Whether rdmadev-run has named a device.
 inline bool has_device() { return device_count() != 0; }
@@ -57,6 +60,9 @@ bool is_exiting();
 // Prints a line with --verbose, mostly why a call fails: errno alone says little.
 void explain(const char* reason);
 
+inline ibv_mtu mtu_code(uint32_t bytes) {
+  return static_cast<ibv_mtu>(std::bit_width(bytes / 256));
+}
 ibv_ah_attr address_of(const rdmadev_path& path);
 ibv_qp_attr attributes_of(const rdmadev_qp_attr& attr);
 

@@ -152,4 +152,23 @@ class Dma {
   std::vector<Cache> caches_;
 };
 
+// A counter in host memory that the driver advances.
+class DoorbellRecord {
+ public:
+  DoorbellRecord(Dma& dma, uint64_t address) : dma_(&dma), address_{address} {}
+
+  [[gnu::always_inline]] std::optional<uint32_t> read() const {
+    dma_->count(Transaction::dma_read, sizeof(Be32));
+    return peek();
+  }
+  // For a command, whose own traffic is not counted.
+  [[gnu::always_inline]] std::optional<uint32_t> peek() const {
+    return dma_->observe_record(address_);
+  }
+
+ private:
+  Dma* dma_;
+  Iova address_;
+};
+
 }  // namespace rdmadev::emu

@@ -66,12 +66,6 @@ Address own_address_for(const Address& loopback) {
   return own;
 }
 
-rdmadev_cm_info query_id(const Id& id) {
-  rdmadev_cm_info info{.size = sizeof info};
-  check(rdmadev_cm_query(id.native, &info));
-  return info;
-}
-
 void tie_to_device(Id& id) {
   const DeviceScope on{id.device};
   id.is_on_device = true;
@@ -122,7 +116,7 @@ void bind_to(Id& id, Address address) {
                         : bind_everywhere(id, everywhere.storage),
               id, address);
   id.stage = Stage::bound;
-  address.ipv4.sin_port = Address{query_id(id).local}.ipv4.sin_port;
+  address.ipv4.sin_port = Address{query_id(id.native).local}.ipv4.sin_port;
   id.route.addr.src_storage = address.storage;
   id.route.addr.dst_storage = wildcard(address.any.sa_family).storage;
   if (to_device) {
@@ -187,7 +181,7 @@ void set_id_option(Id& id, int option, const void* value, size_t length) {
 }  // namespace
 
 void show_addresses(Id& id) {
-  const rdmadev_cm_info info = query_id(id);
+  const rdmadev_cm_info info = query_id(id.native);
   id.route.addr.src_storage = info.local;
   id.route.addr.dst_storage = info.remote;
   id.route.addr.addr.ibaddr.dgid = gid_of({info.remote});
@@ -198,7 +192,7 @@ void show_path(Id& id) {
   constexpr uint8_t exactly = 2;
   // CMA_IBOE_PACKET_LIFETIME, and what OpenSM gives: 1.07 s.
   constexpr uint8_t usual_life_time = 18;
-  const rdmadev_cm_info info = query_id(id);
+  const rdmadev_cm_info info = query_id(id.native);
   rdmadev_port_info port{.size = sizeof port};
   if (is_infiniband()) {
     check(rdmadev_query_port(device(), &port));
@@ -216,7 +210,7 @@ void show_path(Id& id) {
              .pkey = default_pkey,
              .sl = info.path.sl,
              .mtu_selector = exactly,
-             .mtu = static_cast<uint8_t>(std::bit_width(info.path_mtu / 256)),
+             .mtu = static_cast<uint8_t>(mtu_code(info.path_mtu)),
              .rate_selector = exactly,
              .packet_life_time_selector = exactly,
              .packet_life_time =

@@ -51,7 +51,6 @@ void make_qp_ready(rdma_cm_id* id, uint8_t responder_resources, uint8_t initiato
 }
 
 rdmadev_cm_param native_parameters(const rdma_cm_id* id, const rdma_conn_param* given) {
-  constexpr uint32_t qp_number_mask = 0xffffff;
   require(given != nullptr || id->qp != nullptr || id->qp_type == IBV_QPT_UD, EINVAL,
           "with no QP on the id, the parameters must name one");
   rdma_conn_param param = given != nullptr

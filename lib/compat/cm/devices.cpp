@@ -56,9 +56,7 @@ int bind_with_siblings(Id& id, sockaddr_storage address) {
     if (const int result = bind(sibling)) {
       return result;
     }
-    rdmadev_cm_info info{.size = sizeof info};
-    check(rdmadev_cm_query(sibling, &info));
-    address = info.local;
+    address = query_id(sibling).local;
   }
   return bind(id.native);
 }

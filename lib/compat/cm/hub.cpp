@@ -20,9 +20,7 @@ void fill_private_data(Event& event, const rdmadev_cm_event& from) {
 void fill_offer(Event& event, const rdmadev_cm_event& from) {
   const bool is_request = from.type == RDMADEV_CM_EVENT_CONNECT_REQUEST;
   if (event.id->qp_type == IBV_QPT_UD && from.type == RDMADEV_CM_EVENT_ESTABLISHED) {
-    rdmadev_cm_info info{.size = sizeof info};
-    check(rdmadev_cm_query(from.id, &info));
-    event.param.ud.ah_attr = address_of(info.path);
+    event.param.ud.ah_attr = address_of(query_id(from.id).path);
     event.param.ud.qp_num = from.qp_num;
     event.param.ud.qkey = from.qkey;
   } else if (event.id->qp_type != IBV_QPT_UD &&

@@ -22,9 +22,6 @@ namespace compat::cm {
 
 struct Id;
 
-// What Linux and the driver give IP packets.
-inline constexpr uint8_t usual_hop_limit = 64;
-
 struct Event final : rdma_cm_event {
   Event() : rdma_cm_event{} {}
 
@@ -174,6 +171,12 @@ int conclude(rdma_cm_id* id, int error, const char* function = __builtin_FUNCTIO
 void move_qp(rdma_cm_id* id, ibv_qp_state state);
 // Makes a client's QP ready, if it has one, and tells the server.
 void finish_connecting(rdma_cm_id* id);
+
+inline rdmadev_cm_info query_id(rdmadev_cm_id* native) {
+  rdmadev_cm_info info{.size = sizeof info};
+  check(rdmadev_cm_query(native, &info));
+  return info;
+}
 
 inline void check_verb(int error) { require(error == 0, error, "a verb has failed"); }
 template <class T>

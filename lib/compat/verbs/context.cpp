@@ -40,25 +40,6 @@ DeviceNumber number_of(const ibv_device* device) {
   return reinterpret_cast<const PaddedDevice*>(device)->number;
 }
 
-int read_attribute(const char* folder, const char* file, char* text, size_t size) {
-  std::array<char, PATH_MAX> path{};
-  fmt::format_to_n(path.data(), path.size() - 1, "{}/{}", folder, file);
-  const int descriptor = open(path.data(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) {
-    return -1;
-  }
-  ssize_t length = read(descriptor, text, size);
-  close(descriptor);
-  if (length > 0 && text[length - 1] == '\n') {
-    --length;
-  }
-  if (length < 0 || static_cast<size_t>(length) == size) {
-    return -1;
-  }
-  text[length] = '\0';
-  return static_cast<int>(length);
-}
-
 }  // namespace
 
 ibv_device* visible_device() { return listed_device(selected_device()); }
@@ -159,6 +140,21 @@ int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }
 const char* ibv_get_sysfs_path() { return "/sys"; }
 
 int ibv_read_sysfs_file(const char* folder, const char* file, char* text, size_t size) {
-  return read_attribute(folder, file, text, size);
+  std::array<char, PATH_MAX> path{};
+  fmt::format_to_n(path.data(), path.size() - 1, "{}/{}", folder, file);
+  const int descriptor = open(path.data(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) {
+    return -1;
+  }
+  ssize_t length = read(descriptor, text, size);
+  close(descriptor);
+  if (length > 0 && text[length - 1] == '\n') {
+    --length;
+  }
+  if (length < 0 || static_cast<size_t>(length) == size) {
+    return -1;
+  }
+  text[length] = '\0';
+  return static_cast<int>(length);
 }
 }

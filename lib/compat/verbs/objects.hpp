@@ -254,9 +254,6 @@ void drop_events(ibv_context* context, const void* handle);
 inline void check_port(uint32_t number) {
   require(number == only_port, EINVAL, "the device has one port, whose number is 1");
 }
-inline ibv_mtu mtu_code(uint32_t bytes) {
-  return static_cast<ibv_mtu>(bytes == 0 ? 0 : std::bit_width(bytes / 256));
-}
 rdmadev_path path_to(const ibv_ah_attr& address);
 
 // Makes the request a bind. Of `key` only the low byte counts.
@@ -273,8 +270,6 @@ inline void fill_bind(rdmadev_send_wr& request, ibv_mw* window, uint32_t key,
                      .access = info.mw_access_flags & ~ignored,
                      .old_rkey = index | (window->rkey & low_byte)};
 }
-
-inline constexpr uint32_t qp_number_mask = 0xffffff;
 
 // libmlx5 takes each element of an atomic as 8 bytes long, unless it is empty. rdmadev wants one
 // element, so this gives one of the same total length. The card fails any total but 8.

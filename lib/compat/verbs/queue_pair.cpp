@@ -158,7 +158,6 @@ uint32_t native_mask(uint32_t mask) {
 
 // On RoCE, Linux takes a QP's hop limit from the route, so the usual 1 of programs crosses routers.
 rdmadev_path connection_path(const ibv_ah_attr& address) {
-  constexpr uint8_t usual_hop_limit = 64;
   rdmadev_path path = path_to(address);
   path.hop_limit = is_infiniband() ? path.hop_limit : usual_hop_limit;
   return path;

@@ -13,6 +13,12 @@
 
 namespace rdmadev::emu {
 
+// A command's name, or its number if it has none.
+std::string name_or_number(auto opcode) {
+  const std::string_view name = name_of(opcode);
+  return name.empty() ? fmt::format("{:#x}", to_underlying(opcode)) : std::string{name};
+}
+
 class CommandLog {
  public:
   // A log that drops everything.

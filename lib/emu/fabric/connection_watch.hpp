@@ -15,9 +15,8 @@ namespace rdmadev::emu::fabric {
 inline bool looks_like_cm_message(Frame frame) {
   constexpr size_t from_deth = sizeof(wire::Deth) + wire::mad_size + wire::icrc_size;
   constexpr size_t longest_headers = 80;
-  constexpr uint32_t management_qkey = 0x80010000;
   return frame.size() - from_deth <= longest_headers &&
-         load<wire::Deth>(frame.last<from_deth>().data()).qkey == management_qkey &&
+         load<wire::Deth>(frame.last<from_deth>().data()).qkey == wire::gsi_qkey &&
          load<uint8_t>(&frame.last<from_deth>()[sizeof(wire::Deth) + 1]) ==
              wire::mad_class::connection;
 }

@@ -22,28 +22,16 @@ struct Card : Chip {
   Events& events;
 };
 
-// A counter in host memory that the driver advances.
-class DoorbellRecord {
- public:
-  static Result<DoorbellRecord> create(generic::Dma& dma, uint64_t address, size_t alignment) {
-    DoorbellRecord record{dma, Iova{address}};
-    if (address % alignment != 0 || !record.read()) {
-      return refuse(CommandStatus::bad_param,
-                    "the doorbell record at {:#x} is misaligned, or cannot be read", address);
-    }
-    return record;
+using generic::DoorbellRecord;
+
+inline Result<DoorbellRecord> doorbell_record_at(generic::Dma& dma, uint64_t address,
+                                                 size_t alignment) {
+  const DoorbellRecord record{dma, address};
+  if (address % alignment != 0 || !record.read()) {
+    return refuse(CommandStatus::bad_param,
+                  "the doorbell record at {:#x} is misaligned, or cannot be read", address);
   }
-
-  std::optional<uint32_t> read() const {
-    dma_->count(generic::Transaction::dma_read, sizeof(Be32));
-    return dma_->observe_record(address_);
-  }
-
- private:
-  DoorbellRecord(generic::Dma& dma, Iova address) : dma_(&dma), address_(address) {}
-
-  generic::Dma* dma_;
-  Iova address_;
-};
+  return record;
+}
 
 }  // namespace rdmadev::mlx4::emu

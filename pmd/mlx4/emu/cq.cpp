@@ -121,7 +121,7 @@ Result<> Cqs::create(Command& command) {
   RDMADEV_TRY(card_.profile.check_uar(request.get(CqContext::usr_page)));
   auto context = RDMADEV_TRY(table_.reserve<CqContext>(command.modifier));
   auto ring = RDMADEV_TRY(ring_of(request));
-  const auto consumer = RDMADEV_TRY(DoorbellRecord::create(
+  const auto consumer = RDMADEV_TRY(doorbell_record_at(
       card_.icm.dma(), request.get(CqContext::db_rec_addr), sizeof(hw::CqDoorbellRecord)));
   auto eq = RDMADEV_TRY(card_.events.queues().get(request.get(CqContext::comp_eqn)));
   if (command.op_modifier != hw::cq_initialised_by_driver) {

@@ -26,11 +26,6 @@ Result<> check_area(generic::Dma& dma, std::span<const HostChunk> chunks, uint64
   return {};
 }
 
-std::string name_or_number(Opcode opcode) {
-  const std::string_view name = name_of(opcode);
-  return name.empty() ? fmt::format("{:#x}", to_underlying(opcode)) : std::string{name};
-}
-
 }  // namespace
 
 Firmware::Firmware(generic::PciHost& host, const NetworkPorts& ports, const Options& options,
@@ -214,7 +209,7 @@ void Firmware::execute(View<hw::Hcr> hcr) {
   log_.count_command();
   const auto fault = faults_.strike(to_underlying(command.opcode));
   if (fault && fault != CommandFault::fail) {
-    log_.write_if_enabled([&] { return name_or_number(command.opcode) + " -> stalled"; });
+    log_.write_if_enabled([&] { return generic::name_or_number(command.opcode) + " -> stalled"; });
     silence_ = fault;
     return;
   }
@@ -239,12 +234,12 @@ void Firmware::execute(View<hw::Hcr> hcr) {
 void Firmware::record(const Command& command, const Result<>& outcome) {
   if (!outcome) {
     log_if_enabled(LogLevel::debug, [&] {
-      return fmt::format("emulated ConnectX-3: {} is refused: {}", name_or_number(command.opcode),
-                         outcome.error().message);
+      return fmt::format("emulated ConnectX-3: {} is refused: {}",
+                         generic::name_or_number(command.opcode), outcome.error().message);
     });
   }
   log_.write_if_enabled([&] {
-    std::string line = name_or_number(command.opcode);
+    std::string line = generic::name_or_number(command.opcode);
     generic::print_fields(line, "",
                           {{"op_mod", command.op_modifier}, {"modifier", command.modifier}});
     const std::string answer =

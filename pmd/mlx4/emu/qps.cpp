@@ -132,7 +132,7 @@ Result<> Qps::make_queues(uint32_t number, QpType type, ConstView<QpContext> con
   parts.send_queue.emplace(card_, number, context, buffer, send);
   if (receives) {
     const auto producer = RDMADEV_TRY(
-        DoorbellRecord::create(card_.icm.dma(), context.get(QpContext::db_rec_addr), sizeof(Be32)));
+        doorbell_record_at(card_.icm.dma(), context.get(QpContext::db_rec_addr), sizeof(Be32)));
     parts.receive_queue.emplace(buffer, receive, producer, context.get(QpContext::pd), false);
   }
   return {};

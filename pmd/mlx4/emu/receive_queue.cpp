@@ -70,7 +70,7 @@ Result<> Srqs::create(Command& command) {
   auto buffer = RDMADEV_TRY(
       QueueBuffer::create(card_.profile, card_.icm, request, shape.bytes(), DmaDirection::read));
   const auto producer = RDMADEV_TRY(
-      DoorbellRecord::create(card_.icm.dma(), request.get(SrqContext::db_rec_addr), sizeof(Be32)));
+      doorbell_record_at(card_.icm.dma(), request.get(SrqContext::db_rec_addr), sizeof(Be32)));
   std::shared_ptr<Cq> cq;
   if (const uint32_t cqn = request.get(SrqContext::cqn); cqn != 0) {
     cq = RDMADEV_TRY(cqs_.table().get(cqn));

@@ -41,14 +41,14 @@ class CommandTable {
   // Takes anything that can be called as Outcome<>(const Call<In, Out>&).
   template <class In, class Out = hw::MboxOut, class Function>
   void add(hw::Opcode opcode, Function function) {
-    insert(opcode, {least_input_size<In>, Out::size_bytes, describe_as<In>, describe_as<Out>,
-                    [=](std::span<const std::byte> in, std::span<std::byte> out) -> Outcome<> {
-                      const ConstView<hw::MboxIn> header{in.data()};
-                      return function(Call<In, Out>{
-                          opcode, header.get<uint16_t>(hw::MboxIn::op_mod),
-                          ConstView<In>{in.data()}, View<Out>{out.data()},
-                          in.subspan(least_input_size<In>), out.subspan(Out::size_bytes)});
-                    }});
+    handlers_[opcode] = {least_input_size<In>, Out::size_bytes, describe_as<In>, describe_as<Out>,
+                         [=](std::span<const std::byte> in, std::span<std::byte> out) -> Outcome<> {
+                           const ConstView<hw::MboxIn> header{in.data()};
+                           return function(Call<In, Out>{
+                               opcode, header.get<uint16_t>(hw::MboxIn::op_mod),
+                               ConstView<In>{in.data()}, View<Out>{out.data()},
+                               in.subspan(least_input_size<In>), out.subspan(Out::size_bytes)});
+                         }};
   }
 
   template <class Owner, class In, class Out>
@@ -56,7 +56,10 @@ class CommandTable {
     add<In, Out>(opcode, [=](const Call<In, Out>& call) { return (owner->*method)(call); });
   }
 
-  const Handler* find(hw::Opcode opcode) const;
+  const Handler* find(hw::Opcode opcode) const {
+    const auto found = handlers_.find(opcode);
+    return found == handlers_.end() ? nullptr : &found->second;
+  }
 
  private:
   template <class Layout>
@@ -67,8 +70,6 @@ class CommandTable {
       return describe(ConstView<Layout>{bytes});
     }
   }
-
-  void insert(hw::Opcode opcode, Handler handler);
 
   std::unordered_map<hw::Opcode, Handler> handlers_;
 };

@@ -15,11 +15,6 @@ Opcode opcode_of(std::span<const std::byte> input) {
   return ConstView<MboxIn>{input.data()}.get<Opcode>(MboxIn::opcode);
 }
 
-std::string name_or_number(Opcode opcode) {
-  const std::string_view name = name_of(opcode);
-  return name.empty() ? fmt::format("{:#x}", to_underlying(opcode)) : std::string{name};
-}
-
 hw::PortChangeSubtype subtype_of(rdmadev::emu::SubnetEvent event) {
   using enum rdmadev::emu::SubnetEvent;
   switch (event) {
@@ -102,7 +97,7 @@ bool Firmware::execute(std::span<const std::byte> input, std::span<std::byte> ou
   }
   const auto fault = retry ? std::nullopt : faults_.strike(to_underlying(opcode));
   if (fault == CommandFault::stall) {
-    log_.write_if_enabled([&] { return name_or_number(opcode) + " -> stalled"; });
+    log_.write_if_enabled([&] { return rdmadev::emu::name_or_number(opcode) + " -> stalled"; });
     state_ = State::stalled;
   } else if (fault == CommandFault::crash) {
     crash(hw::HealthSyndrome::fw_err);
@@ -230,7 +225,7 @@ void Firmware::record(std::span<const std::byte> input, std::span<const std::byt
   if (op_mod != 0 && fields.find(" op_mod=") == std::string::npos) {
     fields.insert(0, fmt::format(" op_mod={:#x}", op_mod));
   }
-  const std::string command = name_or_number(opcode) + fields + log_.take_detail();
+  const std::string command = rdmadev::emu::name_or_number(opcode) + fields + log_.take_detail();
   if (outcome) {
     log_.write(command + " -> ok" + handler->describe_output(output.data()));
   } else {

@@ -16,7 +16,6 @@ class Object {
  public:
   explicit Object(uint32_t number) : number_(number) {}
   Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
 
   uint32_t number() const { return number_; }
   uint32_t users() const { return users_; }
@@ -68,7 +67,6 @@ class ObjectTable {
   ObjectTable(FirmwarePages& pages, std::string_view kind, uint32_t first, uint32_t limit)
       : pages_(pages), kind_(kind), first_(first), limit_(limit) {}
   ObjectTable(const ObjectTable&) = delete;
-  ObjectTable& operator=(const ObjectTable&) = delete;
   ~ObjectTable() { pages_.release_contexts(size_); }
 
   // Makes T(number, args...).
@@ -150,8 +148,8 @@ void add_alloc_command(CommandTable& commands, hw::Opcode opcode, ObjectTable<T>
   });
 }
 
-template <class T, class In>
-void add_destroy_command(CommandTable& commands, hw::Opcode opcode, ObjectTable<T>& table,
+template <class Table, class In>
+void add_destroy_command(CommandTable& commands, hw::Opcode opcode, Table& table,
                          Field<In> number) {
   commands.add<In>(opcode, [&table, number](const Call<In>& call) {
     return table.destroy(call.in.get(number));

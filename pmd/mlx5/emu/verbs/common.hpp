@@ -10,6 +10,7 @@
 namespace rdmadev::mlx5::emu {
 
 namespace generic = rdmadev::emu;
+using generic::DoorbellRecord;
 
 // What a ScatteredTable holds. Software knows it by id(); number() is only its slot.
 class ScatteredObject : public Object {
@@ -76,25 +77,6 @@ class ScatteredTable {
   ObjectTable<T> slots_;
   std::string_view kind_;
   std::minstd_rand random_;
-};
-
-// A counter that software keeps in host memory.
-class DoorbellCounter {
- public:
-  DoorbellCounter(generic::Dma& dma, uint64_t address) : dma_(&dma), address_{address} {}
-
-  [[gnu::always_inline]] std::optional<uint32_t> read() const {
-    dma_->count(generic::Transaction::dma_read, sizeof(Be32));
-    return peek();
-  }
-  // For a command, whose own traffic is not counted.
-  [[gnu::always_inline]] std::optional<uint32_t> peek() const {
-    return dma_->observe_record(address_);
-  }
-
- private:
-  generic::Dma* dma_;
-  Iova address_;
 };
 
 inline Outcome<> check_doorbell_record(uint64_t address) {

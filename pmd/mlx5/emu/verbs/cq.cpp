@@ -199,7 +199,7 @@ void Cq::query(View<Cqc> context) const {
 Cqs::Cqs(Hca& hca)
     : hca_(hca), table_(hca.pages(), "CQ", 0x10, 1U << hca.capability(hw::CmdHcaCap::log_max_cq)) {
   hca.commands().add(hw::Opcode::create_cq, this, &Cqs::create);
-  hca.commands().add(hw::Opcode::destroy_cq, this, &Cqs::destroy);
+  add_destroy_command(hca.commands(), hw::Opcode::destroy_cq, table_, hw::DestroyCqIn::cqn);
   hca.commands().add(hw::Opcode::query_cq, this, &Cqs::query);
   hca.commands().add(hw::Opcode::modify_cq, this, &Cqs::modify);
 }
@@ -249,10 +249,6 @@ Outcome<> Cqs::create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call) {
   const Cq* cq = RDMADEV_TRY(table_.create(hca_, clock_, context, std::move(parts)));
   call.out.set(hw::CreateCqOut::cqn, cq->number());
   return {};
-}
-
-Outcome<> Cqs::destroy(const Call<hw::DestroyCqIn>& call) {
-  return table_.destroy(call.in.get(hw::DestroyCqIn::cqn));
 }
 
 Outcome<> Cqs::query(const Call<hw::QueryCqIn, hw::QueryCqOut>& call) {

@@ -37,7 +37,7 @@ class Cq : public Object {
  public:
   struct Parts {
     QueueMemory memory;
-    DoorbellCounter consumer;
+    DoorbellRecord consumer;
     Use<EventQueue> eq;
     Use<Uar> uar;
   };
@@ -128,7 +128,6 @@ class Cqs {
  private:
   Outcome<QueueMemory> buffer_of(ConstView<hw::Cqc> context, std::span<const std::byte> pages);
   Outcome<> create(const Call<hw::CreateCqIn, hw::CreateCqOut>& call);
-  Outcome<> destroy(const Call<hw::DestroyCqIn>& call);
   Outcome<> query(const Call<hw::QueryCqIn, hw::QueryCqOut>& call);
   Outcome<> modify(const Call<hw::ModifyCqIn>& call);
 

@@ -48,7 +48,7 @@ Qps::Qps(QueuePair::Surroundings surroundings, const Cqs& cqs, const Transports&
       table_(hca_.pages(), "QP", hca_.capability(CmdHcaCap::log_max_qp), seed) {
   CommandTable& commands = hca_.commands();
   commands.add(Opcode::create_qp, this, &Qps::create);
-  commands.add(Opcode::destroy_qp, this, &Qps::destroy);
+  add_destroy_command(commands, Opcode::destroy_qp, table_, hw::DestroyQpIn::qpn);
   commands.add(Opcode::query_qp, this, &Qps::query);
   commands.add(Opcode::to_err_qp, this, &Qps::to_error);
   commands.add(Opcode::to_rst_qp, this, &Qps::to_reset);
@@ -106,14 +106,14 @@ Outcome<> Qps::add_queues(ConstView<Qpc> context, std::span<const std::byte> pag
 
   const uint64_t record = context.get(Qpc::dbr_addr);
   if (has_rq) {
-    parts.receive_queue.emplace(memory, rq, DoorbellCounter{hca_.dma(), record});
+    parts.receive_queue.emplace(memory, rq, DoorbellRecord{hca_.dma(), record});
   }
   if (has_sq) {
     auto uar = RDMADEV_TRY(hca_.uars().use(context.get(Qpc::uar_page)));
     parts.send_cq = RDMADEV_TRY(cqs_.table().use(context.get(Qpc::cqn_snd)));
     parts.send_queue = {
         memory, rq_bytes, log_sq_size,
-        DoorbellCounter{hca_.dma(), record + offsetof(hw::QpDoorbellRecord, send_counter)},
+        DoorbellRecord{hca_.dma(), record + offsetof(hw::QpDoorbellRecord, send_counter)},
         std::move(uar)};
   }
   return {};
@@ -201,10 +201,6 @@ Outcome<> Qps::create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call) {
   }
   call.out.set(hw::CreateQpOut::qpn, qp->id());
   return {};
-}
-
-Outcome<> Qps::destroy(const Call<hw::DestroyQpIn>& call) {
-  return table_.destroy(call.in.get(hw::DestroyQpIn::qpn));
 }
 
 Outcome<> Qps::query(const Call<hw::QueryQpIn, hw::QueryQpOut>& call) {

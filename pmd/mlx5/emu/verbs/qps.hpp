@@ -26,7 +26,6 @@ class Qps {
   unsigned engine_for(generic::QpType type, const QueuePair::Parts& parts);
 
   Outcome<> create(const Call<hw::CreateQpIn, hw::CreateQpOut>& call);
-  Outcome<> destroy(const Call<hw::DestroyQpIn>& call);
   Outcome<> query(const Call<hw::QueryQpIn, hw::QueryQpOut>& call);
   Outcome<> modify(const Call<hw::ModifyQpIn>& call);
   Outcome<> to_error(const Call<hw::Qp2errIn>& call);

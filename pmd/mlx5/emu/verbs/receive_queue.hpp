@@ -17,7 +17,7 @@ struct ReceiveShape {
 
 class ReceiveQueue {
  public:
-  ReceiveQueue(QueueMemory memory, ReceiveShape shape, DoorbellCounter producer)
+  ReceiveQueue(QueueMemory memory, ReceiveShape shape, DoorbellRecord producer)
       : memory_(std::move(memory)), shape_(shape), producer_(producer) {}
 
   // Receives have no doorbell: the record is read again whenever too few are known.
@@ -40,7 +40,7 @@ class ReceiveQueue {
  private:
   QueueMemory memory_;
   ReceiveShape shape_;
-  DoorbellCounter producer_;
+  DoorbellRecord producer_;
   uint16_t taken_ = 0;
   uint16_t posted_ = 0;
   uint16_t head_ = 0;  // of a linked list

@@ -30,7 +30,7 @@ class SendQueue {
     QueueMemory memory;
     uint64_t offset;  // of the first basic block in that memory
     uint32_t log_size;
-    DoorbellCounter producer;
+    DoorbellRecord producer;
     Use<Uar> uar;
   };
 

@@ -176,14 +176,8 @@ void Srqs::add_destroy(Opcode opcode, SrqKind kind, Field<In> number) {
 
 void Srqs::add_xrcd_commands() {
   CommandTable& commands = hca_.commands();
-  commands.add<hw::MboxIn, hw::AllocXrcdOut>(
-      Opcode::alloc_xrcd, [this](const auto& call) -> Outcome<> {
-        call.out.set(hw::AllocXrcdOut::xrcd, RDMADEV_TRY(domains_.create())->number());
-        return {};
-      });
-  commands.add<hw::DeallocXrcdIn>(Opcode::dealloc_xrcd, [this](const auto& call) {
-    return domains_.destroy(call.in.get(hw::DeallocXrcdIn::xrcd));
-  });
+  add_alloc_command(commands, Opcode::alloc_xrcd, domains_, hw::AllocXrcdOut::xrcd);
+  add_destroy_command(commands, Opcode::dealloc_xrcd, domains_, hw::DeallocXrcdIn::xrcd);
   commands.add<hw::ArmRqIn>(Opcode::arm_rq, [this](const Call<hw::ArmRqIn>& call) -> Outcome<> {
     const auto mode = static_cast<hw::ArmRqMode>(call.op_mod);
     if (name_of(mode).empty()) {
