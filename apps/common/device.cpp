@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
 
-#include "apps/common/failure.hpp"
 #include "apps/common/memory.hpp"
 
 namespace app {

@@ -6,7 +6,6 @@
 #include <rte_service.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "apps/common/failure.hpp"
 #include "apps/common/memory.hpp"

@@ -1,7 +1,5 @@
 #include "apps/testpmd/mad_agent.hpp"
 
-#include <endian.h>
-
 #include <cstring>
 
 #include "apps/common/failure.hpp"

@@ -1,7 +1,6 @@
 #include "apps/testpmd/mad_server.hpp"
 
 #include "apps/common/describe.hpp"
-#include "apps/common/failure.hpp"
 
 namespace testpmd {
 

@@ -5,7 +5,6 @@
 #include <variant>
 
 #include "apps/common/device.hpp"
-#include "apps/common/failure.hpp"
 #include "apps/common/memory.hpp"
 #include "apps/testpmd/grammar.hpp"
 

@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <chrono>
-
 #include "apps/common/describe.hpp"
 #include "apps/common/failure.hpp"
 #include "apps/testpmd/forwarding.hpp"

@@ -1,7 +1,6 @@
 // 16-byte vectors, which every CPU that DPDK supports can shuffle in one instruction.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>

@@ -2,8 +2,6 @@
 
 #include <rte_ether.h>
 
-#include <algorithm>
-#include <charconv>
 #include <climits>
 #include <random>
 

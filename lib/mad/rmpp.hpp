@@ -1,7 +1,6 @@
 // What both ends of an RMPP transfer share.
 #pragma once
 
-#include "lib/base/bits.hpp"
 #include "lib/mad/message.hpp"
 
 namespace rdmadev::mad {

@@ -1,5 +1,4 @@
 // The life of a command.
-#include <algorithm>
 
 #include "lib/nvmf/poller.hpp"
 

@@ -1,7 +1,6 @@
 #include "lib/rdmadev/device.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "lib/base/log.hpp"
 #include "lib/rdmadev/mad_port.hpp"

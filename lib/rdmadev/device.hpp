@@ -1,7 +1,6 @@
 // An open device: its PCI function, its DMA memory, its driver and the objects created on it.
 #pragma once
 
-#include <functional>
 #include <mutex>
 #include <thread>
 

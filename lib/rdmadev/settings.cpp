@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <span>
 
 #include "lib/base/endian.hpp"

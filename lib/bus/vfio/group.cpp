@@ -7,7 +7,6 @@
 
 #include <map>
 
-#include "lib/base/bits.hpp"
 #include "lib/base/deadline.hpp"
 #include "lib/base/host_page.hpp"
 #include "lib/bus/vfio/info.hpp"

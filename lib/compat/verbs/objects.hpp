@@ -5,7 +5,6 @@
 #include <rdmadev.h>
 
 #include <atomic>
-#include <bit>
 #include <optional>
 #include <span>
 

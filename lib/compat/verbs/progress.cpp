@@ -5,12 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <new>
 
 #include "lib/base/ticks.hpp"
 #include "lib/compat/hidden_accesses.hpp"
-#include "lib/compat/origin.hpp"
 #include "lib/compat/verbs/counter_file.hpp"
 #include "lib/compat/verbs/objects.hpp"
 #include "lib/compat/verbs/reporting.hpp"

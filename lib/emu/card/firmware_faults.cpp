@@ -2,8 +2,6 @@
 
 #include <strings.h>
 
-#include <charconv>
-
 #include "lib/common/quantity.hpp"
 
 namespace rdmadev::emu {

@@ -1,5 +1,4 @@
 // Brings each frame to the engine of its QP, whichever queue it came in on.
-#include <vector>
 
 #include "lib/emu/link/frame_ring.hpp"
 #include "lib/wire/headers.hpp"

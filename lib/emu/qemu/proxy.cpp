@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <cstring>
 
 #include "lib/base/endian.hpp"
 

@@ -1,6 +1,5 @@
 #include "pmd/mlx4/driver/capabilities.hpp"
 
-#include "pmd/mlx4/driver/numbers.hpp"
 #include "pmd/mlx4/driver/profile.hpp"
 #include "pmd/mlx4/driver/send_queue.hpp"
 #include "pmd/mlx4/hw/mpt.hpp"

@@ -1,6 +1,5 @@
 #include "pmd/mlx4/driver/translations.hpp"
 
-#include "pmd/mlx4/hw/icm.hpp"
 #include "pmd/mlx4/hw/mpt.hpp"
 
 namespace rdmadev::mlx4 {

@@ -1,7 +1,5 @@
 #include "pmd/mlx5/driver/command.hpp"
 
-#include <cctype>
-
 #include "lib/base/capitals.hpp"
 #include "lib/base/log.hpp"
 

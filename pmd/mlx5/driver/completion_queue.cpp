@@ -4,7 +4,6 @@
 #include "pmd/mlx5/driver/cqe_scatter.hpp"
 #include "pmd/mlx5/driver/poll.hpp"
 #include "pmd/mlx5/driver/queue_pages.hpp"
-#include "pmd/mlx5/hw/cq.hpp"
 
 namespace rdmadev::mlx5 {
 namespace {

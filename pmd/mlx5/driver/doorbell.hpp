@@ -4,7 +4,6 @@
 #include "lib/base/bits.hpp"
 #include "lib/bus/pci_function.hpp"
 #include "lib/bus/write_combining.hpp"
-#include "pmd/mlx5/hw/uar.hpp"
 #include "pmd/mlx5/hw/wqe.hpp"
 
 namespace rdmadev::mlx5 {

@@ -3,7 +3,6 @@
 #include "lib/emu/port.hpp"
 #include "pmd/mlx5/emu/bar.hpp"
 #include "pmd/mlx5/emu/ethernet/ethernet.hpp"
-#include "pmd/mlx5/emu/options.hpp"
 #include "pmd/mlx5/emu/verbs/verbs.hpp"
 
 namespace rdmadev::mlx5::emu {

@@ -1,7 +1,6 @@
 // An event queue.
 #pragma once
 
-#include "lib/emu/engines.hpp"
 #include "pmd/mlx5/emu/object_table.hpp"
 #include "pmd/mlx5/emu/queue_memory.hpp"
 #include "pmd/mlx5/emu/uar_table.hpp"

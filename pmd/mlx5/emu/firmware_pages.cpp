@@ -1,7 +1,5 @@
 #include "pmd/mlx5/emu/firmware_pages.hpp"
 
-#include "pmd/mlx5/emu/options.hpp"
-
 namespace rdmadev::mlx5::emu {
 namespace {
 

@@ -1,8 +1,6 @@
 #include "pmd/mlx5/emu/model.hpp"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <memory>

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "lib/base/bits.hpp"
-
 namespace rdmadev::mlx5::emu {
 namespace {
 

@@ -4,7 +4,6 @@
 
 #include "pmd/qedr/driver/doorbell.hpp"
 #include "pmd/qedr/driver/queue_memory.hpp"
-#include "pmd/qedr/driver/registers.hpp"
 #include "pmd/qedr/driver/status_blocks.hpp"
 
 namespace rdmadev::qedr {

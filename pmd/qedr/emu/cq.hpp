@@ -1,8 +1,6 @@
 // Completion queues, and the queues that say which armed ones have got an entry.
 #pragma once
 
-#include <atomic>
-
 #include "pmd/qedr/emu/rings.hpp"
 #include "pmd/qedr/hw/doorbell.hpp"
 #include "pmd/qedr/hw/wqe.hpp"

@@ -1,7 +1,5 @@
 #include "pmd/qedr/emu/interrupts.hpp"
 
-#include <atomic>
-
 namespace rdmadev::qedr::emu {
 
 using hw::IguMappingLine;

@@ -2,7 +2,6 @@
 // it. That driver unmaps the rings from the EAL's interrupt thread when the peer leaves, under any
 // lcore that is polling them, and gives its user no way to prevent that.
 #include <fcntl.h>
-#include <rte_devargs.h>
 #include <sys/eventfd.h>
 
 #include "lib/base/mac_key.hpp"

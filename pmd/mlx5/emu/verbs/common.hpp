@@ -1,7 +1,6 @@
 // What the RDMA objects share: their numbering, their doorbell records and their events.
 #pragma once
 
-#include <optional>
 #include <random>
 
 #include "lib/emu/dma.hpp"

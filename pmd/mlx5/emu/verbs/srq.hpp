@@ -4,7 +4,6 @@
 #include "pmd/mlx5/emu/verbs/cq.hpp"
 #include "pmd/mlx5/emu/verbs/receive_queue.hpp"
 #include "pmd/mlx5/emu/verbs/tag_list.hpp"
-#include "pmd/mlx5/hw/qp.hpp"
 #include "pmd/mlx5/hw/srq.hpp"
 
 namespace rdmadev::mlx5::emu {
