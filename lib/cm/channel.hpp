@@ -16,6 +16,7 @@ namespace rdmadev::cm {
 
 class Manager;
 
+// Whether the application knows of an id.
 enum class Standing : uint8_t {
   unseen,  // a request whose event has not been taken
   known,

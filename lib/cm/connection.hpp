@@ -25,7 +25,7 @@ struct Route {
 };
 
 // What one end tells the other about itself, in its REQ or REP.
-struct Party {
+struct EndParameters {
   uint64_t guid = 0;
   uint32_t comm_id = 0;
   uint32_t qpn = 0;
@@ -37,19 +37,20 @@ struct Party {
   bool srq = false;
 };
 
+// What the REQ and the REP settle: the path, each end's QP, and the timers.
 struct Terms {
   uint64_t service_id = 0;
   bool datagram = false;  // the client only asks for the number of a UD QP
   Route route;
-  Party local;
-  Party remote;
+  EndParameters local;
+  EndParameters remote;
   uint8_t retry_count = 0;
   uint8_t ack_timeout = 0;
   uint8_t response_timeout = 0;
   uint8_t max_retries = 0;
 };
 
-struct News {
+struct ConnectionEvent {
   rdmadev_cm_event_type type;
   int status = 0;
   Bytes private_data{};
@@ -57,18 +58,18 @@ struct News {
 
 // The most events that one connection raises: CONNECT_REQUEST or CONNECT_RESPONSE, ESTABLISHED,
 // DISCONNECTED and TIMEWAIT_EXIT.
-inline constexpr size_t most_news = 4;
+inline constexpr size_t most_events = 4;
 
 // The application's side of a connection.
 class Owner {
  public:
   virtual ~Owner() = default;
   // Delivers an event. It may call the protocol, but must not release the connection or throw.
-  virtual void hear(const News& news, Time now) = 0;
+  virtual void on_event(const ConnectionEvent& raised, Time now) = 0;
   // Moves the QP to the error state, so that it sends no more. It must not throw.
   virtual void stop_qp() = 0;
   // Whether the REP has come and the attached QP is on its way to RTS. The RTU follows by itself.
-  virtual bool is_readying_qp() const { return false; }
+  virtual bool is_moving_qp_to_rts() const { return false; }
 };
 
 enum class State : uint8_t {

@@ -190,7 +190,7 @@ Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
   }
   rdmadev_cm_id& id = manager.create_id(*channel_, port_space_, shared_->context);
   try {
-    id.reserve_events(most_news);
+    id.reserve_events(most_events);
     requests_.insert(&id);
   } catch (const std::bad_alloc&) {
     manager.destroy(id, {});
@@ -205,7 +205,7 @@ Admission rdmadev_cm_id::admit(Connection& request, const SocketAddress& client,
   id.connection_ = &request;
   request.owner = &id;
   id.apply_options(request);
-  id.mirror_depths();
+  id.match_peer_read_depths();
   id.post({RDMADEV_CM_EVENT_CONNECT_REQUEST, 0, private_data});
   return {Admission::admitted};
 }
@@ -303,13 +303,13 @@ void rdmadev_cm_id::reserve_events(size_t count) {
   }
 }
 
-void rdmadev_cm_id::post(const News& news) {
-  rdmadev_cm_event event{.type = news.type,
-                         .status = news.status,
+void rdmadev_cm_id::post(const ConnectionEvent& raised) {
+  rdmadev_cm_event event{.type = raised.type,
+                         .status = raised.status,
                          .id = this,
-                         .private_data_len = static_cast<uint32_t>(news.private_data.size())};
-  std::ranges::copy(news.private_data, reinterpret_cast<std::byte*>(event.private_data));
-  if (news.type == RDMADEV_CM_EVENT_CONNECT_REQUEST) {
+                         .private_data_len = static_cast<uint32_t>(raised.private_data.size())};
+  std::ranges::copy(raised.private_data, reinterpret_cast<std::byte*>(event.private_data));
+  if (raised.type == RDMADEV_CM_EVENT_CONNECT_REQUEST) {
     event.listen_id = listener_;
   }
   if (connection_ != nullptr) {

@@ -47,10 +47,10 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   Result<> establish(Time now);
   Result<> disconnect(Time now);
 
-  void hear(const rdmadev::cm::News& news, Time now) override;
+  void on_event(const rdmadev::cm::ConnectionEvent& raised, Time now) override;
   void stop_qp() override;
-  bool is_readying_qp() const override { return moving_qp_to_ && !wants_qp_stopped_; }
-  // Polls the QP's change of state that hear() or stop_qp() started. False once it has ended.
+  bool is_moving_qp_to_rts() const override { return moving_qp_to_ && !wants_qp_stopped_; }
+  // Polls the QP's change of state that on_event() or stop_qp() started. False once it has ended.
   bool go_on_moving_qp(Time now);
 
   rdmadev::cm::Manager& manager;
@@ -68,7 +68,7 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   void apply_type_of_service(rdmadev_path& path) const;
   void apply_options(rdmadev::cm::Terms& terms) const;
   void reserve_events(size_t count);
-  void post(const rdmadev::cm::News& news);
+  void post(const rdmadev::cm::ConnectionEvent& raised);
 
   Result<> start_on_ethernet(const SocketAddress& peer);
   Result<> start_on_infiniband(const SocketAddress& peer, rdmadev::Duration timeout);
@@ -76,8 +76,8 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   void end_resolution(int status);
 
   Result<rdmadev_cm_param> check_param(const rdmadev_cm_param* given, size_t room) const;
-  void describe_qp(const rdmadev_cm_param& param, rdmadev::cm::Party& local) const;
-  void mirror_depths();
+  void describe_qp(const rdmadev_cm_param& param, rdmadev::cm::EndParameters& local) const;
+  void match_peer_read_depths();
 
   Result<rdmadev::cm::Transition> move_to(rdmadev_qp_state state) const;
   Result<> make_qp_ready();
@@ -110,5 +110,5 @@ struct rdmadev_cm_id final : rdmadev::cm::Owner, rdmadev::ListNode {
   bool qp_stopped_ = false;
   std::array<std::byte, RDMADEV_CM_MAX_ACCEPT_DATA> reply_data_{};  // for ESTABLISHED
   // Events held back until the QP is in the state that they imply.
-  std::array<std::unique_ptr<rdmadev::cm::PostedEvent>, rdmadev::cm::most_news> held_events_;
+  std::array<std::unique_ptr<rdmadev::cm::PostedEvent>, rdmadev::cm::most_events> held_events_;
 };

@@ -99,7 +99,7 @@ Result<rdmadev_cm_param> rdmadev_cm_id::check_param(const rdmadev_cm_param* give
 }
 
 // The depths in `local` are the greatest that this end can have.
-void rdmadev_cm_id::describe_qp(const rdmadev_cm_param& param, Party& local) const {
+void rdmadev_cm_id::describe_qp(const rdmadev_cm_param& param, EndParameters& local) const {
   if (param.responder_resources != RDMADEV_CM_MAX_DEPTH) {
     local.responder_resources = param.responder_resources;
   }
@@ -113,10 +113,10 @@ void rdmadev_cm_id::describe_qp(const rdmadev_cm_param& param, Party& local) con
 }
 
 // As in Linux's cm_rep_handler(), a client takes the REP's depths even if it offered less.
-void rdmadev_cm_id::mirror_depths() {
+void rdmadev_cm_id::match_peer_read_depths() {
   const rdmadev_info& info = manager.device().info();
-  const Party& remote = connection_->remote;
-  Party& local = connection_->local;
+  const EndParameters& remote = connection_->remote;
+  EndParameters& local = connection_->local;
   local.responder_resources = std::min<uint32_t>(remote.initiator_depth, info.max_qp_rd_atom);
   local.initiator_depth = std::min<uint32_t>(remote.responder_resources, info.max_qp_init_rd_atom);
 }
@@ -146,7 +146,7 @@ Result<> rdmadev_cm_id::connect(const rdmadev_cm_param* given, Time now) {
   terms.route.mtu = offered_mtu();
   apply_options(terms);
   describe_qp(param, terms.local);
-  reserve_events(most_news);
+  reserve_events(most_events);
   connection_ = &manager.protocol().connect(terms, *this, data, now);
   phase_ = Phase::connecting;
   return {};
@@ -167,7 +167,7 @@ Result<> rdmadev_cm_id::accept(const rdmadev_cm_param* given, Time now) {
 
 Result<> rdmadev_cm_id::reject(Bytes private_data, Time now) {
   const bool withdraws =
-      is_readying_qp() ||
+      is_moving_qp_to_rts() ||
       (!is_datagram() && (is_in(State::request_sent) || is_in(State::reply_sent)));
   if (!withdraws && !is_in(State::request_received) && !is_in(State::reply_received)) {
     return fail(EINVAL, "no request or reply waits on the id");
@@ -190,7 +190,7 @@ Result<> rdmadev_cm_id::establish(Time now) {
   if (is_in(State::established)) {
     return fail(EISCONN, "the connection is established already");
   }
-  if (is_readying_qp() || (!is_in(State::reply_received) && !is_in(State::reply_sent))) {
+  if (is_moving_qp_to_rts() || (!is_in(State::reply_received) && !is_in(State::reply_sent))) {
     return fail(EINVAL, "it needs an id that has had CONNECT_RESPONSE, or has accepted");
   }
   manager.protocol().establish(*connection_, now);

@@ -47,15 +47,15 @@ void rdmadev_cm_id::stop_qp() {
   }
 }
 
-void rdmadev_cm_id::hear(const News& news, Time /*now*/) {
-  if (news.type != RDMADEV_CM_EVENT_CONNECT_RESPONSE) {
-    return post(news);
+void rdmadev_cm_id::on_event(const ConnectionEvent& raised, Time /*now*/) {
+  if (raised.type != RDMADEV_CM_EVENT_CONNECT_RESPONSE) {
+    return post(raised);
   }
-  mirror_depths();
+  match_peer_read_depths();
   if (!qp_) {
-    return post(news);
+    return post(raised);
   }
-  std::ranges::copy(news.private_data.first(reply_data_.size()), reply_data_.begin());
+  std::ranges::copy(raised.private_data.first(reply_data_.size()), reply_data_.begin());
   moving_qp_to_ = RDMADEV_QPS_RTR;
   manager.watch_qp(*this);
 }

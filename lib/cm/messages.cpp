@@ -105,7 +105,7 @@ MadBytes make_request(const Connection& connection, Bytes private_data) {
     std::ranges::copy(private_data, request.at(SidrReq::private_data).begin());
     return mad;
   }
-  const Party& local = connection.local;
+  const EndParameters& local = connection.local;
   const auto request = body<CmReq>(mad)
                            .set(CmReq::service_id, connection.service_id)
                            .set(CmReq::local_ca_guid, local.guid)
@@ -131,7 +131,7 @@ MadBytes make_reply(const Connection& connection, Bytes private_data) {
   if (connection.datagram) {
     return make_sidr_reply(connection, wire::SidrStatus::valid, private_data);
   }
-  const Party& local = connection.local;
+  const EndParameters& local = connection.local;
   MadBytes mad = make_message(CmAttribute::rep, Addressing::of(connection));
   const auto reply = body<CmRep>(mad)
                          .set(CmRep::local_ca_guid, local.guid)
@@ -185,7 +185,7 @@ Bytes read_request(const MadBytes& mad, const rdmadev_mad_address& source, Terms
   terms.ack_timeout = request.get(CmReq::ack_timeout);
   terms.response_timeout = request.get(CmReq::local_response_timeout);
   terms.max_retries = request.get(CmReq::max_retries);
-  Party& sender = terms.remote;
+  EndParameters& sender = terms.remote;
   sender.guid = request.get(CmReq::local_ca_guid);
   sender.qpn = request.get(CmReq::local_qpn);
   sender.psn = request.get(CmReq::starting_psn);
@@ -196,7 +196,7 @@ Bytes read_request(const MadBytes& mad, const rdmadev_mad_address& source, Terms
   return request.at(CmReq::private_data);
 }
 
-Bytes read_reply(const MadBytes& mad, Party& sender) {
+Bytes read_reply(const MadBytes& mad, EndParameters& sender) {
   if (attribute_of(mad) == CmAttribute::sidr_rep) {
     sender.qpn = body<SidrRep>(mad).get(SidrRep::qpn);
     sender.qkey = body<SidrRep>(mad).get(SidrRep::qkey);

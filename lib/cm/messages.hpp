@@ -45,6 +45,6 @@ MadBytes make_sidr_reply(const Connection& connection, wire::SidrStatus status, 
 
 // Each returns the private data.
 Bytes read_request(const MadBytes& mad, const rdmadev_mad_address& source, Terms& terms);
-Bytes read_reply(const MadBytes& mad, Party& sender);
+Bytes read_reply(const MadBytes& mad, EndParameters& sender);
 
 }  // namespace rdmadev::cm

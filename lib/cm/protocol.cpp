@@ -44,7 +44,7 @@ Connection& Protocol::connect(const Terms& terms, Owner& owner, Bytes private_da
   connection.owner = &owner;
   connection.transaction = connection.local.comm_id;
   count(counters_.requests_sent);
-  ask(connection, State::request_sent, make_request(connection, private_data), now);
+  send_with_retries(connection, State::request_sent, make_request(connection, private_data), now);
   return connection;
 }
 
@@ -53,7 +53,7 @@ void Protocol::accept(Connection& connection, Bytes private_data, Time now) {
     send(connection, make_reply(connection, private_data));
     enter_timewait(connection, now);
   } else {
-    ask(connection, State::reply_sent, make_reply(connection, private_data), now);
+    send_with_retries(connection, State::reply_sent, make_reply(connection, private_data), now);
   }
 }
 
@@ -83,7 +83,7 @@ void Protocol::establish(Connection& connection, Time now) {
   if (client) {
     send(connection, make_message(CmAttribute::rtu, Addressing::of(connection)));
   } else {
-    tell(connection, {RDMADEV_CM_EVENT_ESTABLISHED}, now);
+    raise_event(connection, {RDMADEV_CM_EVENT_ESTABLISHED}, now);
   }
 }
 
@@ -94,7 +94,7 @@ void Protocol::disconnect(Connection& connection, Time now) {
     connection.transaction = uint64_t{1} << 32 | connection.local.comm_id;
     MadBytes mad = make_message(CmAttribute::dreq, Addressing::of(connection));
     body<wire::CmDreq>(mad).set(wire::CmDreq::remote_qpn, connection.remote.qpn);
-    ask(connection, State::disconnect_sent, mad, now);
+    send_with_retries(connection, State::disconnect_sent, mad, now);
   } else if (connection.state == State::disconnect_received) {
     send(connection, make_message(CmAttribute::drep, Addressing::of(connection)));
     enter_timewait(connection, now);
@@ -142,7 +142,7 @@ void Protocol::expire(Connection& connection, Time now) {
     schedule(connection, never);
     free_remote_id(connection);
     if (connection.disconnected) {
-      tell(connection, {RDMADEV_CM_EVENT_TIMEWAIT_EXIT}, now);
+      raise_event(connection, {RDMADEV_CM_EVENT_TIMEWAIT_EXIT}, now);
     }
   } else if (connection.retries_left != 0) {
     --connection.retries_left;
@@ -154,7 +154,7 @@ void Protocol::expire(Connection& connection, Time now) {
   } else {
     give_up(connection, now);
     stop_qp(connection);
-    tell(connection, {RDMADEV_CM_EVENT_UNREACHABLE, -ETIMEDOUT}, now);
+    raise_event(connection, {RDMADEV_CM_EVENT_UNREACHABLE, -ETIMEDOUT}, now);
   }
 }
 
@@ -177,7 +177,7 @@ void Protocol::end_connection(Connection& connection, int status, Time now) {
   connection.disconnected = true;
   enter_timewait(connection, now);
   count(counters_.disconnected);
-  tell(connection, {RDMADEV_CM_EVENT_DISCONNECTED, status}, now);
+  raise_event(connection, {RDMADEV_CM_EVENT_DISCONNECTED, status}, now);
 }
 
 // IDs are random, so that a restarted process does not match messages meant for its predecessor.
@@ -238,16 +238,17 @@ void Protocol::send(Connection& connection, const MadBytes& mad) {
   surroundings_.send(mad, connection.route.peer);
 }
 
-void Protocol::ask(Connection& connection, State state, const MadBytes& mad, Time now) {
+void Protocol::send_with_retries(Connection& connection, State state, const MadBytes& mad,
+                                 Time now) {
   connection.state = state;
   connection.retries_left = connection.max_retries;
   schedule(connection, now + capped_time(connection.response_timeout));
   send(connection, mad);
 }
 
-void Protocol::tell(const Connection& connection, const News& news, Time now) {
+void Protocol::raise_event(const Connection& connection, const ConnectionEvent& raised, Time now) {
   if (connection.owner != nullptr) {
-    connection.owner->hear(news, now);
+    connection.owner->on_event(raised, now);
   }
 }
 

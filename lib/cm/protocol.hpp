@@ -56,6 +56,7 @@ struct Admission {
   uint32_t supported_mtu = 0;
 };
 
+// What the protocol needs from the port and the listeners.
 class Surroundings {
  public:
   virtual ~Surroundings() = default;
@@ -133,17 +134,17 @@ class Protocol {
   void free_remote_id(const Connection& connection);
   void schedule(Connection& connection, Time due);
   void send(Connection& connection, const MadBytes& mad);
-  void ask(Connection& connection, State state, const MadBytes& mad, Time now);
+  void send_with_retries(Connection& connection, State state, const MadBytes& mad, Time now);
   void give_up(Connection& connection, Time now);
   void enter_timewait(Connection& connection, Time now);
   void expire(Connection& connection, Time now);
   void end_connection(Connection& connection, int status, Time now);
-  static void tell(const Connection& connection, const News& news, Time now);
+  static void raise_event(const Connection& connection, const ConnectionEvent& raised, Time now);
   static void stop_qp(const Connection& connection);
 
   // Those that return false have ignored the message.
   bool dispatch(const Arrival& arrival);
-  Connection* addressee(const Arrival& arrival);
+  Connection* find_connection(const Arrival& arrival);
   void on_request(const Arrival& arrival);
   void on_repeated_request(Connection& connection, const Arrival& arrival);
   void admit(const Terms& terms, Bytes private_data, const Arrival& arrival);

@@ -25,9 +25,9 @@ void Protocol::receive(const MadBytes& mad, const rdmadev_mad_address& sender, T
 
 bool Protocol::is_early(const MadBytes& mad, const rdmadev_mad_address& source) {
   const Connection* const connection =
-      attribute_of(mad) == CmAttribute::dreq ? addressee({mad, source, {}}) : nullptr;
+      attribute_of(mad) == CmAttribute::dreq ? find_connection({mad, source, {}}) : nullptr;
   return connection != nullptr && connection->owner != nullptr &&
-         connection->owner->is_readying_qp();
+         connection->owner->is_moving_qp_to_rts();
 }
 
 bool Protocol::dispatch(const Arrival& arrival) {
@@ -36,7 +36,7 @@ bool Protocol::dispatch(const Arrival& arrival) {
     on_request(arrival);
     return true;
   }
-  Connection* const connection = addressee(arrival);
+  Connection* const connection = find_connection(arrival);
   const State state = connection != nullptr ? connection->state : State::closed;
   switch (attribute) {
     case CmAttribute::rep:
@@ -65,7 +65,7 @@ bool Protocol::dispatch(const Arrival& arrival) {
   }
 }
 
-Connection* Protocol::addressee(const Arrival& arrival) {
+Connection* Protocol::find_connection(const Arrival& arrival) {
   const auto ids = body<CmIds>(arrival.mad);
   const PeerNumber sender{arrival.source, 0, ids.get(CmIds::local_comm_id)};
   Connection* connection = nullptr;
@@ -173,7 +173,7 @@ void Protocol::on_reply(Connection* connection, const Arrival& arrival) {
   connection->state = State::reply_received;
   schedule(*connection, never);
   index(entries);
-  tell(*connection, {RDMADEV_CM_EVENT_CONNECT_RESPONSE, 0, private_data}, arrival.now);
+  raise_event(*connection, {RDMADEV_CM_EVENT_CONNECT_RESPONSE, 0, private_data}, arrival.now);
 }
 
 void Protocol::on_repeated_reply(Connection& connection) {
@@ -182,7 +182,7 @@ void Protocol::on_repeated_reply(Connection& connection) {
   if (connection.state == State::reply_received) {
     // The RTU follows as soon as the QP is ready. If it were lost after an MRA, the server would
     // wait out the MRA's long time before it repeated its reply.
-    if (connection.owner == nullptr || !connection.owner->is_readying_qp()) {
+    if (connection.owner == nullptr || !connection.owner->is_moving_qp_to_rts()) {
       acknowledge(connection, CmAnswered::rep);
     }
   } else if (last == CmAttribute::rtu || last == CmAttribute::rej) {
@@ -205,10 +205,10 @@ bool Protocol::on_sidr_reply(const Arrival& arrival) {
   const int status = reply.get<int>(wire::SidrRep::status);
   enter_timewait(connection, arrival.now);
   count(status == 0 ? counters_.established : counters_.rejects_received);
-  tell(connection,
-       {status == 0 ? RDMADEV_CM_EVENT_ESTABLISHED : RDMADEV_CM_EVENT_UNREACHABLE, status,
-        private_data},
-       arrival.now);
+  raise_event(connection,
+              {status == 0 ? RDMADEV_CM_EVENT_ESTABLISHED : RDMADEV_CM_EVENT_UNREACHABLE, status,
+               private_data},
+              arrival.now);
   return true;
 }
 
@@ -249,7 +249,7 @@ bool Protocol::on_reject(Connection& connection, const Arrival& arrival) {
     // If we already use that MTU, this REJ answers a duplicate of the first REQ.
     if (std::exchange(connection.route.mtu, mtu) != mtu) {
       body<wire::CmReq>(connection.last_sent).set(wire::CmReq::mtu, mtu_code(mtu));
-      ask(connection, State::request_sent, connection.last_sent, arrival.now);
+      send_with_retries(connection, State::request_sent, connection.last_sent, arrival.now);
     }
     return true;
   }
@@ -259,9 +259,9 @@ bool Protocol::on_reject(Connection& connection, const Arrival& arrival) {
   }
   enter_timewait(connection, arrival.now);
   stop_qp(connection);
-  tell(connection,
-       {RDMADEV_CM_EVENT_REJECTED, to_underlying(reason), reject.at(CmRej::private_data)},
-       arrival.now);
+  raise_event(connection,
+              {RDMADEV_CM_EVENT_REJECTED, to_underlying(reason), reject.at(CmRej::private_data)},
+              arrival.now);
   return true;
 }
 
@@ -285,7 +285,7 @@ bool Protocol::on_disconnect_request(Connection* connection, const Arrival& arri
     free_remote_qp(*connection);
     connection->disconnected = true;
     count(counters_.disconnected);
-    tell(*connection, {RDMADEV_CM_EVENT_DISCONNECTED}, arrival.now);
+    raise_event(*connection, {RDMADEV_CM_EVENT_DISCONNECTED}, arrival.now);
     return true;
   }
   if (connection->state == State::disconnect_sent) {
@@ -307,7 +307,7 @@ bool Protocol::end_stale_connection(const Terms& newer, Time now) {
   if (stale.state == State::request_received || stale.state == State::reply_received) {
     reject(stale, CmReason::stale_connection, {}, now);
     stop_qp(stale);
-    tell(stale, {RDMADEV_CM_EVENT_REJECTED, RDMADEV_CM_REJECT_STALE_CONNECTION}, now);
+    raise_event(stale, {RDMADEV_CM_EVENT_REJECTED, RDMADEV_CM_REJECT_STALE_CONNECTION}, now);
   } else {
     disconnect(stale, now);
   }

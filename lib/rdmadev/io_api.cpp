@@ -42,7 +42,7 @@ int rdmadev_bind_mw(rdmadev_qp* qp, const rdmadev_bind* bind, uint64_t wr_id, ui
   rdmadev_mw& window = *bind->mw;
   rdmadev_send_wr request{
       .wr_id = wr_id, .opcode = RDMADEV_WR_BIND_MW, .send_flags = static_cast<uint8_t>(send_flags)};
-  request.new_rkey = (window.key.value & ~0xffU) | window.next_variant[window.key.value & 0xff];
+  request.new_rkey = (window.key.value & ~0xffU) | window.next_key_byte[window.key.value & 0xff];
   request.wr.bind = *bind;
 
   window.binding_by_verb = true;

@@ -15,8 +15,8 @@ DmaAccess dma_access_for(uint32_t access) {
              : DmaAccess::read;
 }
 
-Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint32_t access,
-                             std::optional<uint64_t> iova = {}) {
+Result<Registration> check_and_pin(rdmadev_pd& pd, void* address, size_t length, uint32_t access,
+                                   std::optional<uint64_t> iova = {}) {
   const auto own_address = reinterpret_cast<uintptr_t>(address);
   if (iova && ((*iova ^ own_address) % dma_page_size != 0 || *iova + (length - 1) < *iova)) {
     return fail(
@@ -33,12 +33,12 @@ Result<Registration> prepare(rdmadev_pd& pd, void* address, size_t length, uint3
 }
 
 // As on Linux, a region that keeps its range keeps its pages, unless they must become writable.
-Result<Registration> prepare_in_place(const rdmadev_mr& region, rdmadev_pd& pd, uint32_t access) {
+Result<Registration> keep_or_repin(const rdmadev_mr& region, rdmadev_pd& pd, uint32_t access) {
   if (region_access_fault(access) == nullptr && dma_access_for(access) <= region.memory.access()) {
     return Registration{&pd, region.memory, access, region.address};
   }
   const std::span<std::byte> bytes = region.memory.bytes();
-  return prepare(pd, bytes.data(), bytes.size(), access, region.address);
+  return check_and_pin(pd, bytes.data(), bytes.size(), access, region.address);
 }
 
 Result<rdmadev_op*> begin_registration(Registration registration, rdmadev_mr** mr) {
@@ -60,7 +60,7 @@ int start_register(std::string_view function, rdmadev_pd* pd, void* address, siz
                    std::optional<uint64_t> iova = {}) {
   return api_call(function, {pd, mr, op}, [&]() -> Result<> {
     const auto lock = pd->device.lock();
-    Registration registration = RDMADEV_TRY(prepare(*pd, address, length, access, iova));
+    Registration registration = RDMADEV_TRY(check_and_pin(*pd, address, length, access, iova));
     *op = RDMADEV_TRY(begin_registration(std::move(registration), mr));
     return {};
   });
@@ -88,7 +88,7 @@ int destroy_keyed_async(std::string_view function, T* object, rdmadev_op** op) {
 }
 
 // Sattolo's shuffle, which always gives a single cycle.
-void shuffle_variants(std::array<uint8_t, 256>& next) {
+void shuffle_key_bytes(std::array<uint8_t, 256>& next) {
   std::array<uint16_t, 256> random;
   arc4random_buf(random.data(), sizeof random);
   std::iota(next.begin(), next.end(), 0);
@@ -126,7 +126,8 @@ constexpr const char* list_is_in_use =
 
 Result<rdmadev_op*> begin_register(rdmadev_pd& pd, std::span<std::byte> memory, uint32_t access,
                                    rdmadev_mr** mr) {
-  return begin_registration(RDMADEV_TRY(prepare(pd, memory.data(), memory.size(), access)), mr);
+  return begin_registration(RDMADEV_TRY(check_and_pin(pd, memory.data(), memory.size(), access)),
+                            mr);
 }
 
 }  // namespace rdmadev
@@ -173,8 +174,8 @@ int rdmadev_rereg_mr(rdmadev_mr* mr, rdmadev_pd* pd, void* addr, size_t length, 
     }
     const auto lock = mr->device.lock();
     RDMADEV_TRY(mr->reregister(RDMADEV_TRY(addr == nullptr && length == 0
-                                               ? prepare_in_place(*mr, *pd, access)
-                                               : prepare(*pd, addr, length, access))));
+                                               ? keep_or_repin(*mr, *pd, access)
+                                               : check_and_pin(*pd, addr, length, access))));
     mr->device.set_uses(*mr, {pd});
     return {};
   });
@@ -304,7 +305,7 @@ int rdmadev_alloc_mw(rdmadev_pd* pd, uint32_t type, rdmadev_mw** mw) {
     const auto lock = device.lock();
     *mw = device.adopt(RDMADEV_TRY(device.hca().alloc_mw(*pd, static_cast<rdmadev_mw_type>(type))),
                        {pd});
-    shuffle_variants((*mw)->next_variant);
+    shuffle_key_bytes((*mw)->next_key_byte);
     return {};
   });
 }

@@ -45,7 +45,7 @@ class NumberPool {
   Result<Number> take() {
     candidates_.reserve(choices);
     while (candidates_.size() < choices && (fresh_ < end_ || !returned_.empty())) {
-      if (fresh_ < end_ && returned_.size() < resting) {
+      if (fresh_ < end_ && returned_.size() < reuse_distance) {
         candidates_.push_back(fresh_++);
       } else {
         candidates_.push_back(returned_.front());
@@ -63,7 +63,7 @@ class NumberPool {
 
  private:
   // A freed number is reused only after this many others, so a late packet or event finds no owner.
-  static constexpr size_t resting = 256;
+  static constexpr size_t reuse_distance = 256;
   // Numbers are drawn at random from this many. More would need more of the card's tables mapped.
   static constexpr size_t choices = 256;
 

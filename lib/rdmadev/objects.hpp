@@ -183,7 +183,7 @@ struct rdmadev_mw : rdmadev::Object {
   rdmadev_mw_type type = RDMADEV_MW_TYPE_1;
   // Type 1: the low byte that follows each low byte. One random cycle through all 256 keeps the
   // next key unknown, and an old one invalid for as long as possible.
-  std::array<uint8_t, 256> next_variant{};
+  std::array<uint8_t, 256> next_key_byte{};
   bool binding_by_verb = false;
 };
 

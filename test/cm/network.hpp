@@ -15,13 +15,13 @@ using namespace std::chrono_literals;
 inline constexpr uint64_t served = 1;
 
 struct Application final : Owner {
-  void hear(const News& news, Time now) override {
-    events.push_back(news.type);
-    status = news.status;
+  void on_event(const ConnectionEvent& raised, Time now) override {
+    events.push_back(raised.type);
+    status = raised.status;
     heard_at = now;
   }
   void stop_qp() override { qp_stopped = true; }
-  bool is_readying_qp() const override { return readies_qp; }
+  bool is_moving_qp_to_rts() const override { return readies_qp; }
 
   bool is_in(State state) const { return connection != nullptr && connection->state == state; }
 

@@ -123,7 +123,7 @@ TEST_F(Commands, AQueuesPagesArePresent) {
   EXPECT_THAT(
       refusal({.opcode = Opcode::sw2hw_cq, .modifier = *number, .input = mailbox_of(context)}),
       HasSubstr("present bit"));
-  EXPECT_THAT(refusal(taking_back(Opcode::hw2sw_cq, number_of(*loop->cq))), HasSubstr("in use"));
+  EXPECT_THAT(refusal(hw2sw_command(Opcode::hw2sw_cq, number_of(*loop->cq))), HasSubstr("in use"));
 }
 
 TEST_F(Commands, TheRegisterTakesWholeWordsAndAFreshToggle) {

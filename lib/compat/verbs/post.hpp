@@ -54,7 +54,7 @@ class VerbsSendView {
   }
 
   uint64_t id() const { return request_.wr_id; }
-  uint32_t word() const {
+  uint32_t imm_or_rkey() const {
     return request_.opcode >= IBV_WR_LOCAL_INV ? request_.invalidate_rkey
                                                : be32toh(request_.imm_data);
   }

@@ -7,7 +7,7 @@ Call completing(const Qp& qp) { return call_on(&qp.qp_base, "ibv_wr_complete"); 
 
 }  // namespace
 
-void spoil(ibv_qp_ex& handle, int error, const char* reason) {
+void fail_batch(ibv_qp_ex& handle, int error, const char* reason) {
   Qp& qp = self(&handle);
   Batch& batch = qp.batch;
   if (batch.error == 0) {
@@ -22,13 +22,15 @@ void spoil(ibv_qp_ex& handle, int error, const char* reason) {
   batch.lacks_address = false;
 }
 
-void spoil_by_refusal(Qp& qp) { spoil(qp, -rdmadev_errno(), rdmadev_error()); }
+void fail_batch_as_refused(Qp& qp) { fail_batch(qp, -rdmadev_errno(), rdmadev_error()); }
 
 void refuse_inline_data(ibv_qp_ex& qp) {
-  spoil(qp, ENOMEM, "more inline data than the QP was created for");
+  fail_batch(qp, ENOMEM, "more inline data than the QP was created for");
 }
 
-void refuse_data(ibv_qp_ex& qp) { spoil(qp, EINVAL, "only a transfer takes data, and only once"); }
+void refuse_data(ibv_qp_ex& qp) {
+  fail_batch(qp, EINVAL, "only a transfer takes data, and only once");
+}
 
 bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
   qp.batch.room = 0;
@@ -37,7 +39,7 @@ bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&)) {
     return 0;
   });
   if (qp.batch.room == 0) {
-    spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
+    fail_batch(qp, ENOMEM, "the send queue has no room for the whole batch");
   }
   return qp.batch.room != 0;
 }
@@ -46,7 +48,7 @@ void start_guarded(ibv_qp_ex* handle, void (*start)(Qp&)) {
   Qp& qp = self(handle);
   // A forked child must not write to its parent's queue.
   if (const int error = through(qp.gate, qp.batch.section, [&] { return start(qp), 0; })) {
-    spoil(qp, error, nullptr);
+    fail_batch(qp, error, nullptr);
   }
 }
 
@@ -82,18 +84,19 @@ void CopyingBuilder::vet(Qp& qp) {
   for (const rdmadev_send_wr& request : requests) {
     if (request.opcode == RDMADEV_WR_BIND_MW) {
       if (request.wr.bind.length > longest_window) {
-        spoil(qp, EOPNOTSUPP, "a window of more than 2 GiB must be bound in a batch of its own");
+        fail_batch(qp, EOPNOTSUPP,
+                   "a window of more than 2 GiB must be bound in a batch of its own");
       } else if (request.wr.bind.length != 0 && request.wr.bind.mr == nullptr) {
-        spoil(qp, EINVAL, "a bind has no region");
+        fail_batch(qp, EINVAL, "a bind has no region");
       }
     } else if (rdmadev::total_length(rdmadev::elements_of(request)) > qp.batch.longest_message) {
-      spoil(qp, EINVAL, "a message is longer than the port's max_msg_sz");
+      fail_batch(qp, EINVAL, "a message is longer than the port's max_msg_sz");
     } else if (is_datagram(qp) && request.wr.ud.ah == nullptr) {
-      spoil(qp, EINVAL, "a datagram has no address");
+      fail_batch(qp, EINVAL, "a datagram has no address");
     }
   }
   if (requests.size() > qp.native->send_room()) {
-    spoil(qp, ENOMEM, "the send queue has no room for the whole batch");
+    fail_batch(qp, ENOMEM, "the send queue has no room for the whole batch");
   }
 }
 

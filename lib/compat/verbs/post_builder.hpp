@@ -11,7 +11,7 @@ namespace compat {
 
 // The arguments of the call that begins a transfer.
 struct Operands {
-  uint32_t word = 0;
+  uint32_t imm_or_rkey = 0;
   uint32_t rkey = 0;
   uint64_t address = 0;
   uint64_t compare_add = 0;
@@ -19,8 +19,8 @@ struct Operands {
 };
 
 // The batch will fail. It goes on taking calls, which do nothing.
-[[gnu::cold, gnu::noinline]] void spoil(ibv_qp_ex& handle, int error, const char* reason);
-[[gnu::cold, gnu::noinline]] void spoil_by_refusal(Qp& qp);
+[[gnu::cold, gnu::noinline]] void fail_batch(ibv_qp_ex& handle, int error, const char* reason);
+[[gnu::cold, gnu::noinline]] void fail_batch_as_refused(Qp& qp);
 // Says why a setter has found no request that takes its data.
 [[gnu::cold, gnu::noinline]] void refuse_data(ibv_qp_ex& qp);
 [[gnu::cold, gnu::noinline]] void refuse_inline_data(ibv_qp_ex& qp);
@@ -33,7 +33,7 @@ bool find_room(Qp& qp, uint32_t (*room_of)(const Qp&));
 
 inline void check_started(Qp& qp) {
   if (!qp.batch.section.is_open()) [[unlikely]] {
-    spoil(qp, EINVAL, "no batch has been started");
+    fail_batch(qp, EINVAL, "no batch has been started");
   }
 }
 
@@ -52,7 +52,7 @@ struct CopyingBuilder {
     constexpr rdmadev::RequestKind kind = rdmadev::kinds_by_opcode[opcode];
     rdmadev_send_wr& request = add(qp, opcode);
     request.num_sge = 1;
-    request.imm_data = operands.word;
+    request.imm_data = operands.imm_or_rkey;
     request.remote_srqn = 0;
     if constexpr (kind.form == rdmadev::RequestForm::atomic) {
       request.wr.atomic = {operands.address, operands.rkey, operands.compare_add, operands.swap};
@@ -113,7 +113,7 @@ struct CopyingBuilder {
     }
     if (batch.error == 0 && qp.native->post_send(qp.native, &batch.requests[1], count) != count)
         [[unlikely]] {
-      spoil_by_refusal(qp);
+      fail_batch_as_refused(qp);
     }
     return batch.error;
   }
@@ -142,12 +142,12 @@ struct CopyingBuilder {
       qp.batch.needs_vetting = true;
     }
   }
-  // Spoils the batch if the driver could refuse a request after it has posted those before it.
+  // Fails the batch if the driver could refuse a request after it has posted those before it.
   [[gnu::cold, gnu::noinline]] static void vet(Qp& qp);
 };
 
 // Besides what rings/posting.hpp asks, the Sender has the steps of writing a WQE, and its send
-// queue can take_back() what no doorbell has announced.
+// queue can discard_unposted() the WQEs written since the last doorbell.
 template <class Sender>
 struct DirectBuilder {
   static void allocate(Qp& /*qp*/) {}
@@ -161,8 +161,8 @@ struct DirectBuilder {
   static void begin(Qp& qp, Operands operands) {
     constexpr rdmadev::RequestForm form = rdmadev::kinds_by_opcode[opcode].form;
     const auto& recipe = Sender::recipe(opcode, flags_of(qp));
-    const Wqe wqe = rdmadev::kinds_by_opcode[opcode].has_word
-                        ? Sender::open(native(qp), recipe, qp.wr_id, operands.word)
+    const Wqe wqe = rdmadev::kinds_by_opcode[opcode].has_imm_or_rkey
+                        ? Sender::open(native(qp), recipe, qp.wr_id, operands.imm_or_rkey)
                         : Sender::open(native(qp), recipe, qp.wr_id);
     new (&qp.batch.wqe) Wqe{wqe};
     qp.batch.data_offset = Sender::recipe(opcode, 0).data_offset;
@@ -183,14 +183,14 @@ struct DirectBuilder {
     request.send_flags = flags_of(qp);
     fill(request);
     if (!Sender::write_rare(native(qp), request)) [[unlikely]] {
-      spoil_by_refusal(qp);
+      fail_batch_as_refused(qp);
     }
   }
 
   static void set_address(Qp& qp, const rdmadev::Destination& to) {
     if constexpr (Sender::qp_type == RDMADEV_QPT_UD) {
       if (!Sender::set_destination(native(qp), newest(qp), to)) [[unlikely]] {
-        spoil(qp, EINVAL, "a datagram has no address");
+        fail_batch(qp, EINVAL, "a datagram has no address");
       }
     }
   }
@@ -235,13 +235,13 @@ struct DirectBuilder {
 
   // Such a batch needs only the doorbell.
   static bool is_usual(const Qp& qp) {
-    return native(qp).send.has_unannounced() &&
+    return native(qp).send.needs_doorbell() &&
            qp.native->takes_sends.load(std::memory_order_acquire);
   }
   static void post_usual(Qp& qp) { Sender::ring(native(qp)); }
 
   static int post(Qp& qp) {
-    if (!native(qp).send.has_unannounced()) {
+    if (!native(qp).send.needs_doorbell()) {
       return 0;
     }
     if (is_usual(qp)) {
@@ -255,12 +255,12 @@ struct DirectBuilder {
     // An empty post gives the reason of a QP before RTS, and starts the flush of a stranded one.
     rdmadev_post_send(qp.native, nullptr, 0);
     if (is_early) {
-      spoil_by_refusal(qp);
+      fail_batch_as_refused(qp);
     }
     return qp.batch.error;
   }
 
-  static void discard(Qp& qp) { native(qp).send.take_back(); }
+  static void discard(Qp& qp) { native(qp).send.discard_unposted(); }
 
  private:
   using Wqe = typename Sender::OpenWqe;
@@ -276,7 +276,7 @@ struct DirectBuilder {
                                                  std::span<const ibv_sge> elements) {
     Qp& qp = self(&handle);
     if (!Sender::close_with_any_elements(native(qp), newest(qp), qp.batch.data_offset, elements)) {
-      spoil(qp, EINVAL, "an element is 2 GiB or longer");
+      fail_batch(qp, EINVAL, "an element is 2 GiB or longer");
     }
   }
   [[gnu::noinline]] static void set_odd_element(ibv_qp_ex& qp, uint32_t length) {
@@ -324,9 +324,9 @@ struct BuilderCalls {
   // Ends a request that has not had all its setters.
   [[gnu::noinline]] static void finish(Qp& qp) {
     if (qp.batch.lacks_address) {
-      spoil(qp, EINVAL, "a datagram has no address");
+      fail_batch(qp, EINVAL, "a datagram has no address");
     } else if (qp.batch.wants == Batch::atomic_result) {
-      spoil(qp, EINVAL, "an atomic has no place for its result");
+      fail_batch(qp, EINVAL, "an atomic has no place for its result");
     } else if (std::exchange(qp.batch.wants, Batch::nothing) != Batch::nothing) {
       Builder::set_elements(qp, {});
     }
@@ -374,8 +374,8 @@ struct BuilderCalls {
   template <rdmadev_wr_opcode opcode, auto call, class... Arguments>
   static void offer(const Qp& qp, void (*&pointer)(ibv_qp_ex*, Arguments...)) {
     pointer = [](ibv_qp_ex* handle, Arguments...) {
-      spoil(*handle, EINVAL,
-            "the QP cannot do that operation, or it is not among its send_ops_flags");
+      fail_batch(*handle, EINVAL,
+                 "the QP cannot do that operation, or it is not among its send_ops_flags");
     };
     if constexpr (Builder::may_post(opcode)) {
       if ((qp.operations >> opcode & 1) != 0) {
@@ -385,8 +385,9 @@ struct BuilderCalls {
   }
 
   template <rdmadev_wr_opcode opcode>
-  static void with_word(Qp& qp, uint32_t word) {
-    begin_now<opcode>(qp, {opcode == RDMADEV_WR_SEND_WITH_IMM ? be32toh(word) : word});
+  static void send_with(Qp& qp, uint32_t imm_or_rkey) {
+    begin_now<opcode>(qp,
+                      {opcode == RDMADEV_WR_SEND_WITH_IMM ? be32toh(imm_or_rkey) : imm_or_rkey});
   }
   template <rdmadev_wr_opcode opcode, class... Values>
   static void with_remote(Qp& qp, uint32_t rkey, uint64_t address, Values... values) {
@@ -431,7 +432,7 @@ struct BuilderCalls {
   [[gnu::flatten]] static void set_elements(ibv_qp_ex* handle, size_t count, const ibv_sge* list) {
     Qp& qp = self(handle);
     if (count > qp.cap.max_send_sge) [[unlikely]] {
-      return spoil(qp, ENOMEM, "more elements than the QP was created for");
+      return fail_batch(qp, ENOMEM, "more elements than the QP was created for");
     }
     if (qp.batch.wants < Batch::elements) [[unlikely]] {
       return set_atomic_result(handle, count, list);
@@ -444,7 +445,8 @@ struct BuilderCalls {
   static void set_inline(ibv_qp_ex* handle, const auto& set) {
     Qp& qp = self(handle);
     if (qp.batch.wants != Batch::any_data) [[unlikely]] {
-      return spoil(qp, EINVAL, "only a SEND or a WRITE can be inline, and each has its data once");
+      return fail_batch(qp, EINVAL,
+                        "only a SEND or a WRITE can be inline, and each has its data once");
     }
     qp.batch.wants = Batch::nothing;
     set(qp);
@@ -494,7 +496,7 @@ struct BuilderCalls {
   }
 
   static void abort(ibv_qp_ex* handle) {
-    spoil(self(handle), ECANCELED, nullptr);
+    fail_batch(self(handle), ECANCELED, nullptr);
     complete(handle);
   }
 
@@ -504,8 +506,8 @@ struct BuilderCalls {
     constexpr auto swap = RDMADEV_WR_ATOMIC_CMP_AND_SWP;
     constexpr auto add = RDMADEV_WR_ATOMIC_FETCH_AND_ADD;
     offer<RDMADEV_WR_SEND, &send>(qp, qp.wr_send);
-    offer<RDMADEV_WR_SEND_WITH_IMM, &with_word<RDMADEV_WR_SEND_WITH_IMM>>(qp, qp.wr_send_imm);
-    offer<RDMADEV_WR_SEND_WITH_INV, &with_word<RDMADEV_WR_SEND_WITH_INV>>(qp, qp.wr_send_inv);
+    offer<RDMADEV_WR_SEND_WITH_IMM, &send_with<RDMADEV_WR_SEND_WITH_IMM>>(qp, qp.wr_send_imm);
+    offer<RDMADEV_WR_SEND_WITH_INV, &send_with<RDMADEV_WR_SEND_WITH_INV>>(qp, qp.wr_send_inv);
     offer<write, &with_remote<write>>(qp, qp.wr_rdma_write);
     offer<RDMADEV_WR_RDMA_WRITE_WITH_IMM, &write_with_immediate>(qp, qp.wr_rdma_write_imm);
     offer<read, &with_remote<read>>(qp, qp.wr_rdma_read);

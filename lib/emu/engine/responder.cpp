@@ -50,8 +50,8 @@ void Responder::receive_reliable(const wire::Packet& request) {
   const Verdict verdict = execute(request);
   if (verdict == Verdict::not_ready) [[unlikely]] {
     ++qp_.counters().out_of_buffer;
-    owe(syndrome::kind_rnr | (qp_.settings().min_rnr_timer & syndrome::value_mask), psn);
-    nak_owed_once_ = true;
+    queue_ack(syndrome::kind_rnr | (qp_.settings().min_rnr_timer & syndrome::value_mask), psn);
+    nak_was_queued_ = true;
     last_dropped_psn_ = psn;
     return;
   }
@@ -60,11 +60,11 @@ void Responder::receive_reliable(const wire::Packet& request) {
     return;
   }
   const bool replied = request.traits.kind == Kind::read || request.traits.kind == Kind::atomic;
-  const bool overtook_nak = std::exchange(nak_owed_once_, false) && ack_due_;
+  const bool overtook_nak = std::exchange(nak_was_queued_, false) && ack_due_;
   if (overtook_nak && psn_distance(expected_psn_, last_dropped_psn_) >= 0) [[unlikely]] {
     // This packet was only reordered, but those dropped after the gap must still be resent.
-    owe(syndrome::sequence_error, expected_psn_);
-    nak_owed_once_ = true;
+    queue_ack(syndrome::sequence_error, expected_psn_);
+    nak_was_queued_ = true;
   } else if (replied) {
     ack_due_ = false;
   } else {
@@ -74,7 +74,7 @@ void Responder::receive_reliable(const wire::Packet& request) {
 
 bool Responder::receive_joined(const wire::Packet& request) {
   if (qp_.is_datagram() || failure_ != Verdict::done || request.psn() != expected_psn_ ||
-      nak_owed_once_ || execute(request) != Verdict::done) [[unlikely]] {
+      nak_was_queued_ || execute(request) != Verdict::done) [[unlikely]] {
     return false;
   }
   if (qp_.is_reliable()) {
@@ -85,14 +85,14 @@ bool Responder::receive_joined(const wire::Packet& request) {
 
 void Responder::acknowledge(const wire::Packet& request) {
   if (ack_due_ || request.ack_requested()) {
-    owe(syndrome::ack, expected_psn_ - 1);
+    queue_ack(syndrome::ack, expected_psn_ - 1);
   }
 }
 
 void Responder::on_gap(uint32_t psn) {
   ++qp_.counters().out_of_sequence;
-  if (!std::exchange(nak_owed_once_, true)) {
-    owe(syndrome::sequence_error, expected_psn_);
+  if (!std::exchange(nak_was_queued_, true)) {
+    queue_ack(syndrome::sequence_error, expected_psn_);
     last_dropped_psn_ = psn;
   } else if (psn_distance(last_dropped_psn_, psn) > 0) {
     last_dropped_psn_ = psn;
@@ -110,7 +110,7 @@ void Responder::on_gap(uint32_t psn) {
         psn_distance(replies_[replies_.end() - 1].first_psn, expected_psn_) > 0;
     const uint32_t ack_psn = before_reply ? psn : expected_psn_ - 1;
     if (!ack_due_ || (syndrome_ == syndrome::ack && psn_distance(ack_psn_, ack_psn) > 0)) {
-      owe(syndrome::ack, ack_psn);
+      queue_ack(syndrome::ack, ack_psn);
     }
     return;
   }
@@ -197,7 +197,7 @@ void Responder::receive_datagram(const wire::Packet& request) {
   report_failure();
 }
 
-void Responder::owe(uint8_t code, uint32_t psn) {
+void Responder::queue_ack(uint8_t code, uint32_t psn) {
   ack_due_ = true;
   syndrome_ = code;
   ack_psn_ = psn & mask24;
@@ -206,11 +206,11 @@ void Responder::owe(uint8_t code, uint32_t psn) {
 void Responder::refuse(Verdict verdict, uint32_t psn) {
   failure_ = verdict;
   if (verdict == Verdict::invalid_request || verdict == Verdict::too_long) {
-    owe(syndrome::invalid_request, psn);
+    queue_ack(syndrome::invalid_request, psn);
   } else if (verdict == Verdict::access_denied || verdict == Verdict::invalidation_denied) {
-    owe(syndrome::remote_access, psn);
+    queue_ack(syndrome::remote_access, psn);
   } else {
-    owe(syndrome::remote_operation, psn);
+    queue_ack(syndrome::remote_operation, psn);
   }
 }
 

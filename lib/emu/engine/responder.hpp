@@ -59,7 +59,7 @@ class Responder {
   void acknowledge(const wire::Packet& request);
   void on_gap(uint32_t psn);
   void on_duplicate(wire::Packet request);
-  void owe(uint8_t syndrome, uint32_t psn);
+  void queue_ack(uint8_t syndrome, uint32_t psn);
   void refuse(Verdict verdict, uint32_t psn);
   void report_failure();
   Turn send_reply(Reply& reply, const Route& route, unsigned& budget);
@@ -89,7 +89,7 @@ class Responder {
   bool ack_due_ = false;
   uint8_t syndrome_ = 0;
   uint32_t ack_psn_ = 0;
-  bool nak_owed_once_ = false;  // for expected_psn_: later packets are dropped in silence
+  bool nak_was_queued_ = false;  // for expected_psn_: later packets are dropped in silence
   uint32_t last_dropped_psn_ = 0;
   Verdict failure_ = Verdict::done;  // takes effect when its NAK has gone out
 

@@ -280,13 +280,13 @@ Responder::Verdict Responder::take_receive(const wire::Packet& request) {
 }
 
 ReceiveCompletion Responder::completion_for(const wire::Packet& request) const {
-  const bool has_word = request.traits.immediate || request.traits.invalidate;
+  const bool has_imm_or_rkey = request.traits.immediate || request.traits.invalidate;
   return {.cookie = receive_->cookie,
           .status = Status::success,
           .opcode = receive_opcode_of(request.traits),
           .solicited = request.solicited(),
           .length = message_length_,
-          .immediate = has_word ? request.immediate() : 0,
+          .immediate = has_imm_or_rkey ? request.immediate() : 0,
           .source = source_of(request, qp_.is_datagram() ? request.deth().source_qp & wire::mask24
                                                          : qp_.settings().remote_qp)};
 }

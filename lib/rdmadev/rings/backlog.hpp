@@ -18,8 +18,8 @@ inline constexpr CqeOwner no_owner = UINT32_MAX;
 inline CqeOwner srq_as_owner(uint32_t number) { return number | 1U << 24; }
 using CqeOwners = std::array<CqeOwner, 2>;
 
-// What came of an entry. On some cards one entry gives several completions, a call for each.
-struct Yield {
+// The result of decoding a CQE. On some cards one CQE gives several completions, a call for each.
+struct CqeOutcome {
   bool has_completion;
   bool ends_entry = true;
 };
@@ -54,14 +54,14 @@ class Backlog {
     return remove_waiting(ring, from, is_owned, drop);
   }
 
-  // `complete(cqe, completion)` returns a Yield.
+  // `complete(cqe, completion)` returns a CqeOutcome.
   template <class Complete>
   uint16_t poll(std::span<rdmadev_wc> completions, const Complete& complete) {
     rdmadev_wc* next = completions.data();
     while (!empty() && next != completions.data() + completions.size()) {
-      const Yield yield = complete(entries_.front().cqe, *next);
-      next += yield.has_completion ? 1 : 0;
-      if (yield.ends_entry) {
+      const CqeOutcome outcome = complete(entries_.front().cqe, *next);
+      next += outcome.has_completion ? 1 : 0;
+      if (outcome.ends_entry) {
         entries_.pop_front();
       }
     }

@@ -1,11 +1,11 @@
-// The way of a poll, for every driver and for both interfaces.
+// Polls a CQ, for every driver, from rdmadev_poll_cq() and ibv_poll_cq().
 //
 // Successes are taken in runs: entries that follow one another, for the same queue and of the same
 // kind. What they share is looked up once. A driver's CQ derives from PolledQueue, and supplies:
 //
 //   complete_run(run)               takes a run. If its first entry is rare, it takes nothing and
 //                                   returns false. It makes no call.
-//   complete_rare(cqe, completion)  takes what complete_run() has declined, and returns a Yield
+//   complete_rare(cqe, completion)  takes what complete_run() has declined; gives a CqeOutcome
 //   publish_consumed()              tells the device how far the ring has been read
 //
 // Its Ring has what completion_ring.hpp lists, and:
@@ -14,7 +14,7 @@
 //   owner_byte(entry), owner_bit    where an entry says whose it is
 //   owner_at(counter)               that bit, once the device has written the entry
 //   owners_of(entry)                see backlog.hpp
-//   Likeness{first}.fits(entry)     whether an entry has been written, and continues the run
+//   RunMatcher{first}.fits(entry)   whether an entry has been written, and continues the run
 #pragma once
 
 #include <rte_atomic.h>
@@ -77,14 +77,14 @@ struct Run {
   // Moves on, and says whether the run goes on.
   bool advance() {
     cqe = reinterpret_cast<const Entry*>(reinterpret_cast<const std::byte*>(cqe) + stride);
-    return ++next != end && !alone && likeness.fits(*cqe);
+    return ++next != end && !alone && matcher.fits(*cqe);
   }
 
   const Entry* cqe;
   size_t stride;
   Completion* next;
   Completion* end;
-  typename Ring::Likeness likeness{*cqe};
+  typename Ring::RunMatcher matcher{*cqe};
 };
 
 template <class Cq, class Qp, class Ring>
@@ -159,9 +159,9 @@ class PolledQueue : public rdmadev_cq {
     self().publish_consumed();
   }
 
-  Yield complete(const Entry& cqe, rdmadev_wc& completion) {
+  CqeOutcome complete(const Entry& cqe, rdmadev_wc& completion) {
     Run<Ring, rdmadev_wc, false> run{&cqe, 0, &completion, &completion + 1};
-    return self().complete_run(run) ? Yield{true} : self().complete_rare(cqe, completion);
+    return self().complete_run(run) ? CqeOutcome{true} : self().complete_rare(cqe, completion);
   }
 
   // Takes the entries of a QP or SRQ out, through `drop`. The device has yet to be told.
@@ -235,11 +235,11 @@ class PolledQueue : public rdmadev_cq {
         continue;
       }
       rdmadev_wc rare;
-      const Yield yield = self().complete_rare(*next_entry_, rare);
-      if (yield.has_completion) {
+      const CqeOutcome outcome = self().complete_rare(*next_entry_, rare);
+      if (outcome.has_completion) {
         CompletionWriter<Completion>::put(completions[taken++], rare);
       }
-      if (yield.ends_entry) {
+      if (outcome.ends_entry) {
         consume(1, after(next_entry_));
       }
     }

@@ -1,4 +1,4 @@
-// The way of a burst of send requests, for every driver and for both interfaces.
+// Posts a burst of send requests, for every driver, from rdmadev_post_send() and ibv_post_send().
 //
 // A list of requests (RequestArray here, or libibverbs' linked list) gives a view of each, so that
 // a driver reads the caller's own structure. The driver supplies a Sender for each type of QP:
@@ -8,7 +8,7 @@
 //                            with write_alike() those that follow. It makes no call. At any other
 //                            request it returns false, and leaves that one in the list.
 //   write_rare(qp, request)  takes what write() has declined, or calls refuse() and returns false
-//   ring(qp)                 hands what has been written to the device
+//   ring(qp)                 rings the doorbell for what has been written
 #pragma once
 
 #include "lib/base/vector.hpp"
@@ -36,7 +36,7 @@ struct Destination {
   uint32_t for_special_qp = 0;  // see special_qp in mad_port.hpp
 };
 
-// A remote address, its key, and four bytes that mean nothing.
+// A remote address and its rkey, in one vector. The last four bytes are padding.
 inline Vector32 remote_memory(uint64_t address, uint32_t rkey) {
   return std::bit_cast<Vector32>(Vector64{address, rkey});
 }
@@ -47,13 +47,13 @@ class SendView {
 
   // Whether the opcode and the flags are within their limits.
   bool has_kind() const { return (opcode_and_flags() & 0xf0f0) == 0; }
-  // The multiplication brings the two half bytes together.
+  // Both are below 16, and the multiplication packs them into one byte.
   size_t kind_times_16() const { return opcode_and_flags() * 0x11 & 0xff0; }
-  // It is the same for requests of one kind that have as many elements.
+  // The opcode, the flags and num_sge as one number, so that one comparison covers them.
   uint32_t shape() const { return load<uint32_t>(&request_.num_sge); }
 
   uint64_t id() const { return request_.wr_id; }
-  uint32_t word() const { return request_.imm_data; }
+  uint32_t imm_or_rkey() const { return request_.imm_data; }
   std::span<const rdmadev_sge> elements() const { return elements_of(request_); }
   Vector32 remote() const { return load<Vector32>(&request_.wr.rdma); }
   Vector32 atomic_remote() const { return remote(); }

@@ -7,7 +7,7 @@
 
 namespace rdmadev {
 
-// What a transfer's elements stand for.
+// What a request's scatter/gather list holds.
 enum class Payload : uint8_t { elements, inline_data, atomic_result, none };
 
 // It is `none` for all that a Sender's write() leaves to write_rare().
@@ -49,7 +49,8 @@ inline bool gather(std::byte* to, size_t& total, size_t limit, const auto& piece
   return true;
 }
 
-// Two segments that every ConnectX has alike. This one takes what remote_memory() gives.
+// The remote address and atomic segments are the same on every ConnectX.
+// This one takes what remote_memory() gives.
 inline Vector8 remote_segment_of(Vector32 remote) {
   return pick_bytes<7, 6, 5, 4, 3, 2, 1, 0, 11, 10, 9, 8, 12, 13, 14, 15>(
       remote & Vector32{~0U, ~0U, ~0U, 0});

@@ -18,7 +18,7 @@ enum class RequestForm : uint8_t { absent, message, remote, atomic, key_change }
 struct RequestKind {
   RequestForm form = RequestForm::absent;
   uint8_t wc_opcode = 0;
-  bool has_word = false;  // immediate data, or a key for the peer to invalidate
+  bool has_imm_or_rkey = false;  // immediate data, or a key for the peer to invalidate
 };
 
 // Sets of opcodes, as a bit for each.

@@ -51,7 +51,7 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(Adapter& adapte
 }
 
 Result<std::unique_ptr<Job>> CompletionQueue::start_destroy() {
-  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_cq, number()),
+  return adapter_.firmware.start(hw2sw_command(hw::Opcode::hw2sw_cq, number()),
                                  [this](const Reply&) { adapter_.cqs.set(number(), nullptr); });
 }
 

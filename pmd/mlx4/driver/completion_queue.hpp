@@ -26,9 +26,9 @@ struct CqeRing : EntryRing<hw::Cqe> {
   }
 
   // A run has one QP's sends or its receives, with any opcode but that of a failure.
-  class Likeness {
+  class RunMatcher {
    public:
-    explicit Likeness(const hw::Cqe& first)
+    explicit RunMatcher(const hw::Cqe& first)
         : owner_and_side_(first.owner_sr_opcode & ~hw::cqe_opcode_mask),
           raw_qpn_(first.vlan_my_qpn.raw()) {}
 
@@ -74,7 +74,7 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
 
   template <class Run>
   bool complete_run(Run& run);
-  [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
+  [[gnu::noinline]] CqeOutcome complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
 
   void publish_consumed() {
     const uint32_t counter = consumed_ & hw::cq_counter_mask;

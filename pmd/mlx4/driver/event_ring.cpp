@@ -44,7 +44,7 @@ Result<> EventRing::close() {
     return {};
   }
   RDMADEV_TRY(firmware_.execute(mapping(hw::map_eq_unmap)));
-  return firmware_.execute(taking_back(hw::Opcode::hw2sw_eq, number_));
+  return firmware_.execute(hw2sw_command(hw::Opcode::hw2sw_eq, number_));
 }
 
 std::optional<Record<hw::Eqe>> EventRing::pop() {

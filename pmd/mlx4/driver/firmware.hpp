@@ -35,7 +35,7 @@ struct Command {
 };
 
 // For HW2SW_MPT and its like.
-inline Command taking_back(hw::Opcode opcode, uint32_t number) {
+inline Command hw2sw_command(hw::Opcode opcode, uint32_t number) {
   return {.opcode = opcode, .modifier = number, .op_modifier = hw::no_mailbox, .releases = true};
 }
 

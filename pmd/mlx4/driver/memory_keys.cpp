@@ -41,7 +41,7 @@ Record<Mpt> region_entry(uint32_t key, const Registration& registration,
   return entry;
 }
 
-Command handing_over(const Number& index, const Record<Mpt>& entry) {
+Command sw2hw_mpt_command(const Number& index, const Record<Mpt>& entry) {
   return {.opcode = hw::Opcode::sw2hw_mpt, .modifier = *index, .input = mailbox_of(entry)};
 }
 
@@ -59,7 +59,7 @@ Result<Started<rdmadev_mr>> MemoryRegion::start_register(Adapter& adapter,
       adapter.translations.write(registration.memory.view().runs(), registration.address));
   const auto entry = region_entry(region->key.value, registration, pages);
   region->take(std::move(registration), std::move(pages), entry);
-  auto job = adapter.firmware.start(handing_over(region->index_, entry));
+  auto job = adapter.firmware.start(sw2hw_mpt_command(region->index_, entry));
   return Started<rdmadev_mr>{std::move(region), std::move(job)};
 }
 
@@ -77,8 +77,8 @@ Result<> MemoryRegion::reregister(Registration next) {
       RDMADEV_TRY(adapter_.translations.write(next.memory.view().runs(), next.address));
   const auto entry = region_entry(key_for(next), next, next_pages);
   RDMADEV_TRY(destroy());
-  if (Result<> changed = adapter_.firmware.execute(handing_over(index_, entry)); !changed) {
-    if (const Result<> restored = adapter_.firmware.execute(handing_over(index_, entry_));
+  if (Result<> changed = adapter_.firmware.execute(sw2hw_mpt_command(index_, entry)); !changed) {
+    if (const Result<> restored = adapter_.firmware.execute(sw2hw_mpt_command(index_, entry_));
         !restored) {
       device.fail(restored.error());
     }
@@ -108,12 +108,12 @@ Result<std::unique_ptr<rdmadev_mr>> MemoryRegion::allocate(Adapter& adapter, rdm
       .set(Mpt::en_inv, hw::mpt_invalidate_any)
       .set(Mpt::mtt_addr, region->translations_.offset())
       .set(Mpt::mtt_sz, entries);
-  RDMADEV_TRY(adapter.firmware.execute(handing_over(region->index_, entry)));
+  RDMADEV_TRY(adapter.firmware.execute(sw2hw_mpt_command(region->index_, entry)));
   return region;
 }
 
 Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
-  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_mpt, *index_));
+  return adapter_.firmware.start(hw2sw_command(hw::Opcode::hw2sw_mpt, *index_));
 }
 
 MemoryWindow::MemoryWindow(Adapter& adapter, Number index)
@@ -133,12 +133,12 @@ Result<std::unique_ptr<rdmadev_mw>> MemoryWindow::allocate(Adapter& adapter, rdm
         .set(Mpt::bound_qp, true)
         .set(Mpt::en_inv, hw::mpt_invalidate_any);
   }
-  RDMADEV_TRY(adapter.firmware.execute(handing_over(window->index_, entry)));
+  RDMADEV_TRY(adapter.firmware.execute(sw2hw_mpt_command(window->index_, entry)));
   return window;
 }
 
 Result<std::unique_ptr<Job>> MemoryWindow::start_destroy() {
-  return adapter_.firmware.start(taking_back(hw::Opcode::hw2sw_mpt, *index_));
+  return adapter_.firmware.start(hw2sw_command(hw::Opcode::hw2sw_mpt, *index_));
 }
 
 }  // namespace rdmadev::mlx4

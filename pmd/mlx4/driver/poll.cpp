@@ -3,7 +3,7 @@
 
 namespace rdmadev::mlx4 {
 
-Yield CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
+CqeOutcome CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
   if (hw::CqeOpcode{cqe.opcode()} != hw::CqeOpcode::error) {
     return {false};
   }

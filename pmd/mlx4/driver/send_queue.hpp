@@ -29,7 +29,7 @@ constexpr uint32_t inline_room(uint32_t header, uint32_t wqe_bytes) {
   return wqe_bytes - header - segments * sizeof(hw::InlineSegment);
 }
 
-// Stores the word that makes a block count.
+// Stores a block's first word, which tells the card that the block is valid.
 inline void publish(std::byte* block, Be32 word) {
   rte_io_wmb();
   __atomic_store_n(reinterpret_cast<uint32_t*>(block), word.raw(), __ATOMIC_RELEASE);
@@ -133,7 +133,7 @@ struct SendQueue {
 
   // Starts a WQE with all of its control segment but the first word. That needs room, and then the
   // WQE that it brings within the card's reach has completed.
-  void open(const SendCursor& at, const hw::ControlSegment& control, uint32_t word) const {
+  void open(const SendCursor& at, const hw::ControlSegment& control, uint32_t imm_or_rkey) const {
     if (stride > hw::wqe_block_size) {
       std::byte* reached = at.wqe + headroom_bytes;
       reached -= reached >= ring_end ? ring_end - ring : 0;
@@ -141,7 +141,7 @@ struct SendQueue {
     }
     store(&at.control().vlan_tag,
           load<uint64_t>(&control.vlan_tag) | load<uint64_t>(&always.vlan_tag));
-    at.control().imm = Be32::from_raw(Be32{word}.raw() & control.imm.raw());
+    at.control().imm = Be32::from_raw(Be32{imm_or_rkey}.raw() & control.imm.raw());
   }
 
   DataWriter data_at(const SendCursor& at, size_t offset) { return {at.wqe + offset, held.data()}; }

@@ -15,7 +15,7 @@ namespace rdmadev::mlx4 {
 
 // What all WQEs with one opcode and one set of flags have in common.
 struct alignas(32) Recipe {
-  // With the size of a WQE that has one element, or of a key change. `imm` is a mask for the word.
+  // With the size of a WQE that has one element, or of a key change. `imm` masks imm_or_rkey().
   hw::ControlSegment control;
   uint64_t slot_end;  // the second half of a SendSlot
   uint32_t data_offset;
@@ -64,7 +64,7 @@ constexpr Recipe recipe_for(uint32_t type, uint32_t opcode, uint32_t flags) {
                   .srcrb_flags = bit_for(RDMADEV_SEND_SIGNALED, hw::control::cq_update) |
                                  bit_for(RDMADEV_SEND_SOLICITED, hw::control::solicited) |
                                  (changes_key ? hw::control::strong_order : 0),
-                  .imm = kind.has_word ? UINT32_MAX : 0},
+                  .imm = kind.has_imm_or_rkey ? UINT32_MAX : 0},
       .slot_end = std::bit_cast<std::array<uint64_t, 2>>(SendSlot{.wc_opcode = kind.wc_opcode})[1],
       .data_offset = data_offset,
       .payload = payload_of(type, opcode, flags)};
@@ -117,7 +117,7 @@ struct Sender {
       return is_invalidation(qp, recipe) &&
              write_each([&](const auto& request, const auto& /*elements*/) {
                store(cursor.wqe + sizeof(hw::ControlSegment),
-                     hw::LocalInvalidateSegment{.mem_key = request.word()});
+                     hw::LocalInvalidateSegment{.mem_key = request.imm_or_rkey()});
                qp.send.close(cursor, recipe.control);
                return true;
              });
@@ -157,7 +157,7 @@ struct Sender {
   static void open(const Qp& qp, const SendCursor& cursor, const Recipe& recipe,
                    const auto& request) {
     store(cursor.slot, Vector64{request.id(), recipe.slot_end});
-    qp.send.open(cursor, recipe.control, request.word());
+    qp.send.open(cursor, recipe.control, request.imm_or_rkey());
     if constexpr (type == RDMADEV_QPT_XRC_SEND) {
       Be32& flags = cursor.control().srcrb_flags;
       flags = flags | request.srq_number() << hw::control::xrc_srqn_shift;

@@ -53,7 +53,7 @@ Result<std::byte*> SharedReceiveQueue::provide_ring() {
 
 Result<std::unique_ptr<Job>> SharedReceiveQueue::start_destroy() {
   return adapter_.firmware.start(
-      taking_back(hw::Opcode::hw2sw_srq, number()), [this](const Reply&) {
+      hw2sw_command(hw::Opcode::hw2sw_srq, number()), [this](const Reply&) {
         if (attr.cq != nullptr) {
           static_cast<CompletionQueue*>(attr.cq)->remove_entries_of(srq_as_owner(number()));
         }

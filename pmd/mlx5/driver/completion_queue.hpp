@@ -29,8 +29,8 @@ class CqeRing {
   static CqeOwners owners_of(const hw::Cqe& cqe);
 
   // A run has the entries of one QP, with one opcode.
-  struct Likeness {
-    explicit Likeness(const hw::Cqe& first) : op_own(first.op_own), raw_qpn(raw_qpn_of(first)) {}
+  struct RunMatcher {
+    explicit RunMatcher(const hw::Cqe& first) : op_own(first.op_own), raw_qpn(raw_qpn_of(first)) {}
 
     bool fits(const hw::Cqe& cqe) const {
       if (read_owner_byte(cqe.op_own) != op_own) {
@@ -92,7 +92,7 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
   bool complete_run(Run& run);
   SharedReceiveQueue* xrc_queue_of(const hw::Cqe& cqe) const;
 
-  [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
+  [[gnu::noinline]] CqeOutcome complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
   // These return false for an entry that gives the caller nothing.
   bool complete_scattered(const hw::Cqe& cqe, rdmadev_wc& completion);
   bool complete_tagged(const hw::Cqe& cqe, rdmadev_wc& completion) const;

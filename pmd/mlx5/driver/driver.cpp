@@ -93,7 +93,7 @@ class Driver final : public Hca {
   Result<std::unique_ptr<rdmadev_xrcd>> alloc_xrcd() override {
     // Create the placeholder XRC SRQ first, so that no user's gets number 0, which in a CQE means
     // that there is no SRQ.
-    RDMADEV_TRY(stand_ins());
+    RDMADEV_TRY(placeholders());
     return XrcDomain::create(adapter_);
   }
   uint64_t srq_buffer_size(const rdmadev_srq_attr& attr) const override {
@@ -104,7 +104,7 @@ class Driver final : public Hca {
     // Under ISSI 0, CREATE_SRQ serves XRC too, so it always needs a CQ and an XRC domain.
     const bool lacks_some = adapter_.caps.issi() == 0 && adapter_.caps[hw::CmdHcaCap::xrc] != 0;
     return SharedReceiveQueue::create(adapter_, pd, attr,
-                                      lacks_some ? RDMADEV_TRY(stand_ins()) : StandIns{});
+                                      lacks_some ? RDMADEV_TRY(placeholders()) : Placeholders{});
   }
   Result<std::unique_ptr<rdmadev_ah>> create_ah(const rdmadev_path& path) override {
     return std::make_unique<AddressHandle>(adapter_.device,
@@ -114,8 +114,8 @@ class Driver final : public Hca {
   Result<Started<rdmadev_qp>> start_create_qp(rdmadev_pd& pd,
                                               const rdmadev_qp_init_attr& attr) override {
     const bool xrc = attr.qp_type == RDMADEV_QPT_XRC_SEND || attr.qp_type == RDMADEV_QPT_XRC_RECV;
-    auto started = RDMADEV_TRY(
-        QueuePair::start_create(adapter_, pd, attr, xrc ? RDMADEV_TRY(stand_ins()) : StandIns{}));
+    auto started = RDMADEV_TRY(QueuePair::start_create(
+        adapter_, pd, attr, xrc ? RDMADEV_TRY(placeholders()) : Placeholders{}));
     return Started<rdmadev_qp>{std::move(started.object), std::move(started.job)};
   }
 
@@ -125,7 +125,7 @@ class Driver final : public Hca {
 
  private:
   // Placeholder objects for contexts that must name some, created on first use.
-  Result<StandIns> stand_ins() {
+  Result<Placeholders> placeholders() {
     if (!spare_pd_) {
       spare_pd_ = RDMADEV_TRY(ProtectionDomain::create(adapter_));
     }
@@ -142,7 +142,7 @@ class Driver final : public Hca {
                                   .xrcd = spare_xrcd_.get()};
       spare_srq_ = RDMADEV_TRY(SharedReceiveQueue::create(adapter_, *spare_pd_, attr));
     }
-    return StandIns{spare_cq_->number(), spare_xrcd_->number(), spare_srq_->number()};
+    return Placeholders{spare_cq_->number(), spare_xrcd_->number(), spare_srq_->number()};
   }
 
   template <class T>

@@ -202,7 +202,7 @@ Result<> MemoryRegion::fill_cached_key(std::span<const Iova> list) {
 }
 
 // Once this has succeeded, the card no longer reaches the region's pages.
-Result<> MemoryRegion::give_up_key() {
+Result<> MemoryRegion::revoke_key() {
   if (!adapter_.key_cache.revoke(cached_key_)) {
     RDMADEV_TRY(destroy_key(adapter_, key.value));
   }
@@ -252,10 +252,10 @@ Result<> MemoryRegion::reregister(Registration next) {
   // The new key comes first, so that a failure leaves the old one as it was.
   const auto successor = RDMADEV_TRY(start_register(adapter_, next));
   RDMADEV_TRY(adapter_.firmware.wait(*successor.job));
-  if (Result<> given_up = catch_bad_alloc([&] { return give_up_key(); }); !given_up) {
+  if (Result<> revoked = catch_bad_alloc([&] { return revoke_key(); }); !revoked) {
     // A key that outlived its mapping could reach memory that is mapped there later.
     device.abandon(*successor.object);
-    return given_up;
+    return revoked;
   }
   cached_key_ = std::move(successor.object->cached_key_);
   cover(std::move(next));
@@ -326,7 +326,7 @@ Result<std::unique_ptr<Job>> MemoryRegion::start_destroy() {
 }
 
 Result<> MemoryRegion::destroy() {
-  RDMADEV_TRY(give_up_key());
+  RDMADEV_TRY(revoke_key());
   // Ignore a failure: the region is gone, and the list's key grants only local reads.
   (void)release_list_key();
   return {};

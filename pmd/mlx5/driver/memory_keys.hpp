@@ -71,7 +71,7 @@ class MemoryRegion final : public rdmadev_mr {
   std::unique_ptr<Job> start_creating_key(std::span<const Iova> list);
   Result<> fill_cached_key(std::span<const Iova> list);
   Result<> update_key(const Registration& next);
-  Result<> give_up_key();
+  Result<> revoke_key();
   View<hw::Mkc> describe_memory(View<hw::Mkc> context) const;
   void set_ordinary_key(uint32_t value);
   PageSize page_size_for(const PinnedRange& pages) const;

@@ -5,7 +5,7 @@ namespace rdmadev::mlx5 {
 
 using hw::CqeOpcode;
 
-Yield CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
+CqeOutcome CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
   completion = {.qp_num = cqe.qpn()};
   switch (cqe.opcode()) {
     case CqeOpcode::resp_wr_imm:

@@ -30,7 +30,7 @@ void complete_sends(QueuePair& qp, Run& run) {
   } while (run.advance());
   queue.tail = slot->summary;
   if (!queue.key_changes.empty()) [[unlikely]] {
-    queue.key_changes.retire_successes(queue.tail.request + 1, queue.announced_requests());
+    queue.key_changes.retire_successes(queue.tail.request + 1, queue.posted_requests());
   }
 }
 

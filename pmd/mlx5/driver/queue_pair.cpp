@@ -124,7 +124,7 @@ hw::ServiceType service_type(uint32_t type) {
 
 Result<Started<QueuePair>> QueuePair::start_create(Adapter& adapter, rdmadev_pd& pd,
                                                    const rdmadev_qp_init_attr& init,
-                                                   StandIns stand_ins) {
+                                                   Placeholders placeholders) {
   auto qp = std::make_unique<QueuePair>(adapter);
   qp->pd = &pd;
   qp->init = init;
@@ -134,7 +134,7 @@ Result<Started<QueuePair>> QueuePair::start_create(Adapter& adapter, rdmadev_pd&
   if (init.qp_type == special_qp::gsi_sender && adapter.caps[hw::CmdHcaCap::set_deth_sqpn] == 0) {
     return fail(EOPNOTSUPP, "the firmware sends MADs only with the P_Key at index 0");
   }
-  qp->stand_ins_ = stand_ins;
+  qp->placeholders_ = placeholders;
   RDMADEV_TRY(qp->allocate_rings());
   auto job =
       adapter.firmware.start(RDMADEV_TRY(qp->creation()), [&self = *qp](const Command& done) {
@@ -186,8 +186,8 @@ void QueuePair::write_identity(View<Qpc> context) const {
       .set(Qpc::deth_sqpn, special_type == special_qp::gsi_sender)
       .set(Qpc::pm_state, hw::PathMigrationState::migrated)
       .set(Qpc::pd, number_of(*pd))
-      .set(Qpc::cqn_snd, init.send_cq != nullptr ? number_of(*init.send_cq) : stand_ins_.cq)
-      .set(Qpc::cqn_rcv, init.recv_cq != nullptr ? number_of(*init.recv_cq) : stand_ins_.cq);
+      .set(Qpc::cqn_snd, init.send_cq != nullptr ? number_of(*init.send_cq) : placeholders_.cq)
+      .set(Qpc::cqn_rcv, init.recv_cq != nullptr ? number_of(*init.recv_cq) : placeholders_.cq);
 }
 
 // On RC and UC, as in Linux. The CQEs of tag matching keep those bytes for other things.
@@ -232,8 +232,8 @@ Result<Command> QueuePair::creation() const {
 
   if (service_type(init.qp_type) == hw::ServiceType::xrc) {
     context.set(Qpc::rq_type, hw::RqType::shared)
-        .set(Qpc::srqn_rmpn_xrqn, stand_ins_.srq)
-        .set(Qpc::xrcd, init.xrcd != nullptr ? number_of(*init.xrcd) : stand_ins_.xrcd);
+        .set(Qpc::srqn_rmpn_xrqn, placeholders_.srq)
+        .set(Qpc::xrcd, init.xrcd != nullptr ? number_of(*init.xrcd) : placeholders_.xrcd);
   } else if (init.srq != nullptr) {
     // The device runs a rendezvous through the QP's send side, so that must be free.
     const bool rendezvous = init.srq->attr.srq_type == RDMADEV_SRQT_TM && send.capacity == 0 &&

@@ -8,7 +8,7 @@
 namespace rdmadev::mlx5 {
 
 // What the context of an XRC QP names in place of the objects that it lacks.
-struct StandIns {
+struct Placeholders {
   uint32_t cq;
   uint32_t xrcd;
   uint32_t srq;
@@ -21,7 +21,7 @@ class QueuePair final : public rdmadev_qp {
  public:
   static Result<Started<QueuePair>> start_create(Adapter& adapter, rdmadev_pd& pd,
                                                  const rdmadev_qp_init_attr& init,
-                                                 StandIns stand_ins = {});
+                                                 Placeholders placeholders = {});
   // For a QP of the driver's own. It waits for the firmware.
   static Result<std::unique_ptr<QueuePair>> create(Adapter& adapter, rdmadev_pd& pd,
                                                    const rdmadev_qp_init_attr& init);
@@ -56,7 +56,7 @@ class QueuePair final : public rdmadev_qp {
   Result<> write_attributes(View<hw::Qpc> context, const rdmadev_qp_attr& next,
                             uint32_t mask) const;
 
-  StandIns stand_ins_{};
+  Placeholders placeholders_{};
   uint32_t counter_set_ = 0;  // its own, or 0
   Uars::Place place_{};
   DmaBuffer rings_;

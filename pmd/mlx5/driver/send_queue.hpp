@@ -1,7 +1,7 @@
 // The ring of send WQEs, and what the driver remembers of each until it completes.
 //
-// A WQE is written straight on, even past the end of the ring. Spare memory lies there, and what
-// hangs over is then copied to the start. The device reads no WQE before the doorbell.
+// A WQE is written in one piece, even where it runs past the end of the ring. Spare memory lies
+// there, and that part is then copied to the start. The device reads no WQE before the doorbell.
 #pragma once
 
 #include "lib/base/vector.hpp"
@@ -12,7 +12,8 @@
 
 namespace rdmadev::mlx5 {
 
-// Where a WQE stands, and what it is. Both counters wrap at 16 bits, as the device's does.
+// A WQE's place in the ring, its size and its opcode. Both counters wrap at 16 bits, as the
+// device's does.
 struct WqeSummary {
   uint16_t block;
   uint16_t request;
@@ -27,7 +28,7 @@ struct WqeSummary {
 struct alignas(16) Control {
   WqeSummary summary;
   uint32_t qpn;
-  uint32_t word;  // immediate data, or a key
+  uint32_t imm_or_key;  // immediate data, or the key to invalidate or to change
 };
 
 template <class Vector = Vector8>
@@ -66,13 +67,13 @@ struct SlotRing {
   uint32_t offset_mask = 0;
 };
 
-// A WQE that has its control segment. It does not count until it is closed.
+// A WQE that has its control segment. The head moves past it only when it is closed.
 struct OpenWqe {
   std::byte* start;
   SendSlot* slot;
 };
 
-// Adds segments to a WQE that is no transfer.
+// Adds segments to a WQE that moves no data, such as a UMR.
 class WqeWriter {
  public:
   explicit WqeWriter(std::byte* start) : start_(start) {}
@@ -94,10 +95,10 @@ struct SendQueue {
   uint16_t block() const { return head[0]; }
   uint16_t request() const { return head[1]; }
   uint8_t flags() const { return std::bit_cast<Vector8>(head)[offsetof(WqeSummary, flags)]; }
-  uint16_t announced_requests() const { return announced[1]; }
+  uint16_t posted_requests() const { return posted_head[1]; }
 
   // Only the requests that the device has been told of.
-  uint16_t in_flight() const { return announced_requests() - tail.request - 1; }
+  uint16_t in_flight() const { return posted_requests() - tail.request - 1; }
   uint16_t room() const { return capacity + tail.request + 1 - request(); }
 
   // `control` is the head, with what the request adds to it.
@@ -128,15 +129,15 @@ struct SendQueue {
     }
   }
 
-  // These two are for a WQE that is no transfer.
+  // These two are for a WQE that moves no data.
   WqeWriter next_wqe() const {
     return WqeWriter{ring + slots.offset_of(block()) * (hw::wqe_block_size / sizeof(SendSlot))};
   }
-  void commit(const WqeWriter& wqe, hw::WqeOpcode opcode, uint8_t wqe_flags, uint32_t word,
+  void commit(const WqeWriter& wqe, hw::WqeOpcode opcode, uint8_t wqe_flags, uint32_t imm_or_key,
               uint64_t wr_id, uint8_t wc_opcode) {
     auto control = std::bit_cast<Vector32>(head);
     control[1] = wc_opcode << 8 | to_underlying(opcode) << 16 | wqe_flags << 24;
-    control[3] = word;
+    control[3] = imm_or_key;
     close(open(std::bit_cast<Vector8>(control), wr_id), wqe.units());
   }
 
@@ -147,11 +148,11 @@ struct SendQueue {
 
   void ring_doorbell() {
     const std::byte* const wqe = last_wqe;
-    announce();
+    update_doorbell_record();
     doorbell.ring(wqe);
   }
-  void announce() {
-    announced = head;
+  void update_doorbell_record() {
+    posted_head = head;
     const uint32_t counter = block();
     // The device may fetch a WQE as soon as the record counts it, doorbell or not.
     rte_io_wmb();
@@ -159,9 +160,9 @@ struct SendQueue {
     // And the doorbell makes it read the record.
     rte_io_wmb();
   }
-  bool has_unannounced() const { return request() != announced_requests(); }
+  bool needs_doorbell() const { return request() != posted_requests(); }
   // Forgets what has been written since the last doorbell.
-  void take_back() { head = announced; }
+  void discard_unposted() { head = posted_head; }
 
   // Before commit(), for the request that it is about to add.
   void note_key_change(PostedKey& key, uint32_t value) { key_changes.note(key, value, request()); }
@@ -170,7 +171,7 @@ struct SendQueue {
   const SendSlot& retire(uint16_t first_block, bool failed) {
     const SendSlot& slot = *slots.at(slots.offset_of(first_block));
     tail = slot.summary;
-    key_changes.retire(tail.request + 1, announced_requests(), failed);
+    key_changes.retire(tail.request + 1, posted_requests(), failed);
     return slot;
   }
   uint64_t flush_oldest() {
@@ -180,14 +181,14 @@ struct SendQueue {
   // Empties the queue of a QP that is new, or that the device has reset or destroyed.
   void clear(uint32_t qpn, bool signals_all) {
     key_changes.retire(request(), request(), false);
-    announced =
+    posted_head =
         vector_of<Vector16>({{.flags = signals_all ? hw::control::cq_update : uint8_t{0}}, qpn});
     tail = {.request = UINT16_MAX};
-    take_back();
+    discard_unposted();
   }
 
   Vector16 head{};  // a Control for the next WQE: its counters, the QPN and the queue's own flags
-  Vector16 announced{};  // the head at the last doorbell
+  Vector16 posted_head{};  // the head at the last doorbell
   std::byte* last_wqe = nullptr;
   std::byte* ring = nullptr;
   std::byte* ring_end = nullptr;

@@ -16,10 +16,10 @@ namespace rdmadev::mlx5 {
 
 // What all WQEs with one opcode and one set of flags have in common.
 struct alignas(64) Recipe {
-  Control keep;  // the bits that it takes from the queue's head and the request's word
+  Control keep;  // the bits that it takes from the queue's head and from imm_or_rkey()
   Control set;   // with the size of a WQE that has one element
   size_t data_offset;
-  Payload payload = Payload::none;  // none: it is no transfer that the QP can do
+  Payload payload = Payload::none;  // none: left to write_rare()
 };
 
 // Where the segments that depend on the opcode start.
@@ -46,7 +46,7 @@ constexpr Recipe recipe_for(uint32_t type, uint32_t opcode, uint32_t flags) {
                                .request = UINT16_MAX,
                                .flags = kept_queue_flags(flags)},
                    .qpn = UINT32_MAX,
-                   .word = kind.has_word ? UINT32_MAX : 0},
+                   .imm_or_key = kind.has_imm_or_rkey ? UINT32_MAX : 0},
           .set = {.summary = {.units = static_cast<uint8_t>(data_offset / hw::wqe_unit_size + 1),
                               .wc_opcode = kind.wc_opcode,
                               .opcode = opcodes[opcode],
@@ -83,7 +83,7 @@ struct Sender {
           break;
       }
     }
-    return write_odd_transfer(qp, request);
+    return write_uncommon_transfer(qp, request);
   }
 
   static void ring(Qp& qp) { qp.send.ring_doorbell(); }
@@ -94,9 +94,9 @@ struct Sender {
     return recipes<type>[kind_of(opcode, flags)];
   }
 
-  static OpenWqe open(const Qp& qp, const Recipe& recipe, uint64_t wr_id, auto... word) {
+  static OpenWqe open(const Qp& qp, const Recipe& recipe, uint64_t wr_id, auto... imm_or_rkey) {
     auto control = std::bit_cast<Vector32>(qp.send.head);
-    ((control[3] = word), ...);
+    ((control[3] = imm_or_rkey), ...);
     return qp.send.open(
         (std::bit_cast<Vector8>(control) & vector_of(recipe.keep)) | vector_of(recipe.set), wr_id);
   }
@@ -220,7 +220,7 @@ struct Sender {
       const bool is_atomic = payload == Payload::atomic_result;
       const size_t offset = type == RDMADEV_QPT_UD ? header_bytes(type) : recipe.data_offset;
       return write_alike(requests, [&](const auto& request) {
-        const OpenWqe wqe = open(qp, recipe, request.id(), request.word());
+        const OpenWqe wqe = open(qp, recipe, request.id(), request.imm_or_rkey());
         return address(qp, wqe, request, is_atomic) &&
                close(wqe, offset, request, request.elements().data());
       });
@@ -261,15 +261,15 @@ struct Sender {
 
   // Inline data in several pieces, an empty element, and what the card is to fail: an
   // opcode that the QP lacks, or an atomic of another length.
-  [[gnu::noinline, gnu::flatten]] static bool write_odd_transfer(Qp& qp,
-                                                                 const rdmadev_send_wr& request) {
+  [[gnu::noinline, gnu::flatten]] static bool write_uncommon_transfer(
+      Qp& qp, const rdmadev_send_wr& request) {
     const RequestForm form = form_of<type>(request.opcode);
     if (!may_post(qp, request, form) || (type == RDMADEV_QPT_UD && !may_address(qp, request))) {
       return false;
     }
     const SendView view{request};
     const Recipe& shape = recipe(request.opcode, request.send_flags);
-    const OpenWqe wqe = open(qp, shape, view.id(), view.word());
+    const OpenWqe wqe = open(qp, shape, view.id(), view.imm_or_rkey());
     address(qp, wqe, view);
     if (form == RequestForm::atomic) {
       set_operands(wqe, shape, view.atomic_operands());

@@ -25,7 +25,7 @@ uint64_t SharedReceiveQueue::buffer_size(const rdmadev_srq_attr& attr) {
 Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& adapter,
                                                                        rdmadev_pd& pd,
                                                                        const rdmadev_srq_attr& attr,
-                                                                       StandIns stand_ins) {
+                                                                       Placeholders placeholders) {
   const SrqCommands& commands = srq_commands_for(attr.srq_type, adapter.caps.issi());
   auto srq = std::make_unique<SharedReceiveQueue>(adapter, commands, attr);
   srq->pd = &pd;
@@ -44,8 +44,8 @@ Result<std::unique_ptr<SharedReceiveQueue>> SharedReceiveQueue::create(Adapter& 
       .log_size = srq->list.log_size(),
       .log_wqe_bytes = srq->list.log_wqe_bytes(),
       .pd = number_of(pd),
-      .cq = attr.cq != nullptr ? number_of(*attr.cq) : stand_ins.cq,
-      .xrcd = attr.xrcd != nullptr ? number_of(*attr.xrcd) : stand_ins.xrcd,
+      .cq = attr.cq != nullptr ? number_of(*attr.cq) : placeholders.cq,
+      .xrcd = attr.xrcd != nullptr ? number_of(*attr.xrcd) : placeholders.xrcd,
       .user_index = adapter.caps[hw::CmdHcaCap::cqe_version] != 0 ? hw::no_user_index : 0,
       .log_tag_list_size = log2_ceil(attr.max_tags + 1),
       .rendezvous = adapter.caps[hw::CmdHcaCap::rndv_offload_rc] != 0};

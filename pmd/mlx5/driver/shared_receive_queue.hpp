@@ -25,7 +25,7 @@ class SharedReceiveQueue final : public rdmadev_srq {
   static uint64_t buffer_size(const rdmadev_srq_attr& attr);
   static Result<std::unique_ptr<SharedReceiveQueue>> create(Adapter& adapter, rdmadev_pd& pd,
                                                             const rdmadev_srq_attr& attr,
-                                                            StandIns stand_ins = {});
+                                                            Placeholders placeholders = {});
 
   SharedReceiveQueue(Adapter& adapter, const SrqCommands& commands, const rdmadev_srq_attr& wanted)
       : rdmadev_srq(adapter.device), list(wanted), adapter_(adapter), commands_(commands) {}

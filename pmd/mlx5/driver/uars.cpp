@@ -18,7 +18,7 @@ void post_test_nop(rdmadev_qp& qp, TestNop kind) {
   SendQueue& queue = static_cast<QueuePair&>(qp).send;
   queue.commit(queue.next_wqe(), hw::WqeOpcode::nop,
                kind == TestNop::signalled ? hw::control::cq_update : 0, 0, to_underlying(kind), 0);
-  queue.announce();
+  queue.update_doorbell_record();
   std::array<hw::ControlSegment, hw::wqe_units_per_block> copy{
       load<hw::ControlSegment>(queue.last_wqe)};
   copy[0].fm_ce_se = hw::control::cq_update;

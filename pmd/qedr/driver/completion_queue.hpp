@@ -30,8 +30,8 @@ struct CqeRing {
   }
 
   // A run has the successes of one queue, with the same flags.
-  struct Likeness {
-    explicit Likeness(const hw::Cqe& first) : qp_handle(first.qp_handle), flags(first.flags) {}
+  struct RunMatcher {
+    explicit RunMatcher(const hw::Cqe& first) : qp_handle(first.qp_handle), flags(first.flags) {}
 
     bool fits(const hw::Cqe& cqe) const {
       if (read_owner_byte(cqe.flags) != flags) {
@@ -73,7 +73,7 @@ class CompletionQueue final : public PolledQueue<CompletionQueue, QueuePair, Cqe
 
   template <class Run>
   bool complete_run(Run& run);
-  [[gnu::noinline]] Yield complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
+  [[gnu::noinline]] CqeOutcome complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion);
 
   void publish_consumed() {
     if (consumed_ - published_ >= doorbell_interval) [[unlikely]] {

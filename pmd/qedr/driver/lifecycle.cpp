@@ -94,7 +94,7 @@ Result<> Lifecycle::initialise(const FirmwareFile& file, Phase first) {
   // With none of the newer link settings claimed, the flash's own apply.
   RDMADEV_TRY(mailbox.tell(MfwCommand::feature_support, 0));
   (void)mailbox.take_messages();
-  RDMADEV_TRY(first != Phase::engine ? forget_earlier_life() : Result<>{});
+  RDMADEV_TRY(first != Phase::engine ? run_final_cleanup() : Result<>{});
   RDMADEV_TRY(set_bus_master(true));
   registers.write(reg::pglue_b_was_error_pf_31_0_clr, 1U << board.pf);
 
@@ -115,7 +115,7 @@ Result<> Lifecycle::initialise(const FirmwareFile& file, Phase first) {
 
 // The firmware is running already, and may hold state from before the function's reset. See Linux's
 // qed_final_cleanup().
-Result<> Lifecycle::forget_earlier_life() {
+Result<> Lifecycle::run_final_cleanup() {
   const uint32_t answer = Registers::global(hw::final_cleanup_ack(board.pf));
   PciFunction& function = device.function();
   function.write32(hw::register_bar, answer, 0);

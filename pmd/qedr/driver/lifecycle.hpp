@@ -34,7 +34,7 @@ class Lifecycle {
  private:
   Result<Phase> request_load();
   Result<> initialise(const FirmwareFile& file, Phase first);
-  Result<> forget_earlier_life();
+  Result<> run_final_cleanup();
   Result<> set_bus_master(bool enabled);
   Result<> initialise_engine(InitProgram& program);
   Result<> initialise_function(const FirmwareFile& file, InitProgram& program);

@@ -25,7 +25,7 @@ rdmadev_wc_status status_of(const hw::Cqe& cqe, std::span<const rdmadev_wc_statu
 }
 
 // An error belongs to the entry's last request, and a flush to them all.
-Yield complete_oldest_send(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
+CqeOutcome complete_oldest_send(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
   SendQueue& queue = qp.send;
   const rdmadev_wc_status outcome = status_of(cqe, requester_statuses);
   for (uint16_t left = cqe.sq_cons() - queue.tail; left != 0 && left <= queue.in_flight(); --left) {
@@ -49,7 +49,7 @@ Yield complete_oldest_send(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& comple
 }
 
 // A flush belongs to every receive up to the entry's counter.
-Yield fail_oldest_receive(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
+CqeOutcome fail_oldest_receive(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& completion) {
   completion = {.qp_num = qp.number, .opcode = RDMADEV_WC_RECV, .byte_len = cqe.length};
   completion.status = status_of(cqe, responder_statuses);
   completion.vendor_err = cqe.status;
@@ -71,7 +71,7 @@ Yield fail_oldest_receive(const hw::Cqe& cqe, QueuePair& qp, rdmadev_wc& complet
 
 }  // namespace
 
-Yield CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
+CqeOutcome CompletionQueue::complete_rare(const hw::Cqe& cqe, rdmadev_wc& completion) {
   QueuePair* const qp = adapter_.qps.find(cqe.qp_handle);
   if (qp == nullptr) {
     return {false};

@@ -13,7 +13,7 @@ namespace rdmadev::qedr {
 // What all WQEs with one opcode and one set of flags have in common.
 struct alignas(32) Recipe {
   std::array<uint32_t, 4> remote_mask;  // what the second element takes of the remote address
-  uint32_t word_mask;
+  uint32_t imm_or_rkey_mask;
   hw::WqeType type;
   uint8_t flags;
   uint8_t wc_opcode;
@@ -29,7 +29,7 @@ constexpr Recipe recipe_for(uint32_t qp_type, uint32_t opcode, uint32_t flags) {
   const RequestKind kind = request_kind(qp_type, opcode);
   const uint32_t remote = kind.form == RequestForm::message ? 0 : UINT32_MAX;
   return {.remote_mask = {remote, remote, remote, 0},
-          .word_mask = kind.has_word ? UINT32_MAX : 0,
+          .imm_or_rkey_mask = kind.has_imm_or_rkey ? UINT32_MAX : 0,
           .type = types[opcode],
           .flags = static_cast<uint8_t>(
               ((flags & RDMADEV_SEND_FENCE) != 0 ? hw::wqe_flag::rd_fence : 0) |
@@ -65,7 +65,7 @@ struct Sender {
 
   static void ring(Qp& qp) {
     if (qp.send.has_doorbell.load(std::memory_order_relaxed)) [[likely]] {
-      qp.send.announce();
+      qp.send.update_producer();
     }
   }
 
@@ -139,7 +139,7 @@ struct Sender {
     }
     cursor.ring.next = body.ring.next;
     qp.send.close(cursor, first,
-                  {.imm_data = request.word() & recipe.word_mask,
+                  {.imm_data = request.imm_or_rkey() & recipe.imm_or_rkey_mask,
                    .length = static_cast<uint32_t>(body.length),
                    .req_type = recipe.type,
                    .flags = flags,

@@ -66,14 +66,14 @@ inline uint32_t add_scatter_list(ElementRing& ring, const auto& request, uint32_
 }
 
 // What receive_ring.hpp asks of a receive queue, for a Queue that has room(), add(request),
-// announce(), max_elements and full_message.
+// update_producer(), max_elements and full_message.
 template <class Queue>
 struct PostsReceives {
   bool post_alone(const auto& request) {
     if (self().room() == 0 || !self().add(request)) [[unlikely]] {
       return false;
     }
-    self().announce();
+    self().update_producer();
     return true;
   }
 
@@ -83,7 +83,7 @@ struct PostsReceives {
       requests.pop();
     }
     if (requests.left != at_first) [[likely]] {
-      self().announce();
+      self().update_producer();
     }
   }
 
@@ -137,7 +137,7 @@ struct WorkQueue {
 
   uint16_t in_flight() const { return cursor.head - tail; }
   uint32_t room() const { return capacity - in_flight(); }
-  void announce() {
+  void update_producer() {
     doorbell.ring(std::bit_cast<uint32_t>(hw::QueueDoorbell{connection, cursor.head}));
   }
 
@@ -251,7 +251,7 @@ struct SharedRing : PostsReceives<SharedRing> {
   }
 
   // The firmware reads both counters at once, when a packet needs a WQE.
-  void announce() const {
+  void update_producer() const {
     rte_io_wmb();
     __atomic_store_n(reinterpret_cast<uint64_t*>(producers.get()), std::bit_cast<uint64_t>(posted),
                      __ATOMIC_RELEASE);
