@@ -28,6 +28,7 @@ void move_one_message(const app::Device& device, const char* mode) {
   if (!stream.data_is_right()) {
     app::fail("the data arrived wrong");
   }
+  stream.close();
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "apps/common/destroy.hpp"
 #include "apps/perf/catalog.hpp"
 #include "apps/traffic/buffer.hpp"
 #include "apps/traffic/connector.hpp"
@@ -61,6 +62,11 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
   };
 
   Link& link() override { return *this; }
+  void close() override {
+    connector_.hang_up();
+    std::ranges::for_each(qps_, [](rdmadev::Qp& qp) { app::destroy(qp); });
+    app::destroy(cq_);
+  }
   Address address() const override { return {.listener = connector_.address()}; }
   void connect(const Address& peer) override { connector_.aim_at(peer.listener); }
 

@@ -134,6 +134,12 @@ void Crew::await(const Finished& clients) {
   }
 }
 
+void Crew::close() {
+  for (const auto* sides : {&clients_, &servers_}) {
+    std::ranges::for_each(*sides, &Side::close);
+  }
+}
+
 uint64_t Crew::checked() const {
   uint64_t checked = 0;
   for (const auto* made : {&clients_, &servers_}) {

@@ -34,6 +34,8 @@ class Crew {
   // After stop(): lets the servers take the last of what their clients report.
   void await(const Finished& clients);
   uint64_t checked() const;
+  // Once neither end needs the queues.
+  void close();
 
  private:
   Timing lead(unsigned lcore);

@@ -107,6 +107,7 @@ Result measure_loopback(const TestSetting& setting, const Eal& eal) {
   const Finished finished = crew.measure();
   crew.stop();
   crew.await(finished);
+  crew.close();
   return judge(setting, {finished}, crew.checked());
 }
 
@@ -215,7 +216,9 @@ class End {
       crew.await(theirs);
       directions.insert(role_ == Role::client ? directions.end() : directions.begin(), theirs);
     }
-    return judge(setting, directions, crew.checked() + exchange(Checked{crew.checked()}).messages);
+    const uint64_t checked = crew.checked() + exchange(Checked{crew.checked()}).messages;
+    crew.close();
+    return judge(setting, directions, checked);
   }
 
   // Fails if the peer has failed, gone or fallen silent.

@@ -201,6 +201,11 @@ std::string Forwarding::finish() {
   if (wrong) {
     app::fail("stream {} delivered wrong data", *wrong);
   }
+  for (const Flow& flow : flows) {
+    if (!flow.stream->has_failed()) {
+      flow.stream->close();
+    }
+  }
   return failures +
          (checked == flows.size()
               ? "The data arrived intact.\n"

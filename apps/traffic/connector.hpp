@@ -37,6 +37,8 @@ class Connector {
   uint32_t established() const { return established_; }
   // Handles one event, if there is any. One that ends a handshake badly fails the run.
   bool step();
+  // Ends every connection.
+  void hang_up() { calls_.clear(); }
 
  private:
   struct Call {

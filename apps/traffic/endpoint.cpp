@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "apps/common/connection.hpp"
+#include "apps/common/destroy.hpp"
 
 namespace traffic {
 namespace {
@@ -290,6 +291,16 @@ void Endpoint::established(uint32_t /*number*/, const rdmadev_path& path) {
   if (workload_.ud && ah_ == nullptr) {
     ah_ = rdmadev::create_ah(device_.pd(), path);
   }
+}
+
+void Endpoint::close() {
+  connector_.reset();
+  for (rdmadev::Qp& qp : qps_) {
+    app::destroy(qp);
+  }
+  app::destroy(srq_);
+  app::destroy(xrcd_);
+  app::destroy(cq_);
 }
 
 void Endpoint::post(uint32_t lane, std::span<const rdmadev_send_wr> requests) {

@@ -42,6 +42,11 @@ class LocalPair {
 
   // Once it has drained, and neither side is being stepped.
   bool data_is_right() const;
+  // Afterwards. Unlike the destructor, it reports a failure.
+  void close() {
+    requester_->close();
+    responder_->close();
+  }
 
  private:
   bool step(Side& side);
