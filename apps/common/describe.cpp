@@ -48,6 +48,7 @@ std::vector<std::string_view> capability_names(uint64_t capabilities) {
       {RDMADEV_CAP_SRQ, "SRQ"},
       {RDMADEV_CAP_TAG_MATCHING, "TAG_MATCHING"},
       {RDMADEV_CAP_FAST_REG, "FAST_REG"},
+      {RDMADEV_CAP_INDIRECT_MR, "INDIRECT_MR"},
       {RDMADEV_CAP_MW_TYPE_1, "MW_TYPE_1"},
       {RDMADEV_CAP_MW_TYPE_2, "MW_TYPE_2"},
       {RDMADEV_CAP_RESIZE_CQ, "RESIZE_CQ"}};
@@ -194,7 +195,7 @@ Rows rows_of(const Device& device) {
              fmt::format("no: {}", info.no_blueflame));
   }
   rows.add_list("capabilities", capability_names(info.capabilities));
-  const std::pair<const char*, uint32_t> limits[] = {
+  const std::pair<const char*, uint64_t> limits[] = {
       {"max_msg_sz", info.max_msg_sz},
       {"max_qp", info.max_qp},
       {"max_qp_wr", info.max_qp_wr},
@@ -202,13 +203,22 @@ Rows rows_of(const Device& device) {
       {"max_inline_data", info.max_inline_data},
       {"max_qp_rd_atom", info.max_qp_rd_atom},
       {"max_qp_init_rd_atom", info.max_qp_init_rd_atom},
+      {"max_res_rd_atom", info.max_res_rd_atom},
+      {"max_pd", info.max_pd},
+      {"max_ah", info.max_ah},
+      {"max_gids", info.max_gids},
       {"max_cq", info.max_cq},
       {"max_cqe", info.max_cqe},
       {"max_mr", info.max_mr},
       {"max_fast_reg_pages", info.max_fast_reg_pages},
+      {"max_mr_size", info.max_mr_size},
+      {"max_mr_ranges", info.max_mr_ranges},
+      {"max_mw", info.max_mw},
+      {"max_srq", info.max_srq},
       {"max_srq_wr", info.max_srq_wr},
       {"max_srq_sge", info.max_srq_sge},
-      {"max_tags", info.max_tags}};
+      {"max_tags", info.max_tags},
+      {"max_tag_ops", info.max_tag_ops}};
   for (const auto& [name, limit] : limits) {
     rows.add(name, limit);
   }

@@ -25,6 +25,8 @@ def test_it_lists_and_describes(info, family):
         0, family, "PORT_ACTIVE (4)", "1024")
     assert "192.0.2.7, RoCE v2" in run.stdout and "SRQ" in rows["capabilities"]
     assert ("XRC" in rows["capabilities"]) == (family != "emu_qedr")
+    assert ("INDIRECT_MR" in rows["capabilities"]) == (family == "emu_mlx5")
+    assert (int(rows["max_mr_ranges"]) != 0) == (family == "emu_mlx5")
 
 
 def test_it_shows_the_ports_settings_and_pause_counters(info):
@@ -175,3 +177,8 @@ def test_from_the_kernels_driver_and_back(guest):
     assert problems(run["check"].stdout) == {"driver"} and "mlx5_core" in run["check"].stdout
     run["use"].output()
     assert "4119" in run["unchanged"].output() and "4119" in run["back"].output()
+
+
+def test_the_self_test_fails_if_the_card_keeps_a_queue(info, tmp_path):
+    run = info("--dev", "emu_mlx5,fail=destroy_cq:1", "--report", "bug.txt")
+    assert run.returncode == 1 and "self-test write: FAILED" in (tmp_path / "bug.txt").read_text()
