@@ -1,12 +1,13 @@
 // rdmadev-conformance: checks any device, through the public interface alone.
 #include <getopt.h>
 #include <gtest/gtest.h>
-#include <rte_eal.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <cstdio>
 
+#include "apps/common/build_tree.hpp"
+#include "lib/common/start_eal.hpp"
 #include "test/conformance/target.hpp"
 
 namespace conformance {
@@ -65,9 +66,7 @@ bool start_eal(char* program) {
   if (target.has_service_lcore) {
     words.insert(words.end(), {"-S", "1"});
   }
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  return rte_eal_init(static_cast<int>(words.size()), arguments.data()) >= 0;
+  return rdmadev::start_eal(std::move(words));
 }
 
 // The end of a suite's name says what it needs.
@@ -109,6 +108,7 @@ int main(int argc, char** argv) {
     std::fputs(conformance::usage, stderr);
     return 2;
   }
+  app::use_fetched_firmware();
   if (!conformance::start_eal(argv[0])) {
     std::fputs(
         "rdmadev-conformance: cannot start DPDK's EAL. A card needs hugepages: reserve them with "
