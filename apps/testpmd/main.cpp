@@ -85,13 +85,9 @@ void forward_until_asked(Session& session) {
 
 void run(const Options& options) {
   const Grammar grammar = make_grammar();
-  std::vector<Script> scripts;
+  std::optional<Script> script;
   if (options.script) {
-    scripts.emplace_back(grammar, *options.script);
-  }
-  const bool has_prompt = options.interactive && isatty(STDIN_FILENO) != 0;
-  if (options.interactive && !has_prompt) {
-    scripts.emplace_back(grammar, "/dev/stdin");
+    script.emplace(grammar, *options.script);
   }
 
   const app::Eal eal({.program = "rdmadev-testpmd",
@@ -109,11 +105,11 @@ void run(const Options& options) {
       fail("{}: {}", line, mistake.what());
     }
   }
-  for (const Script& script : scripts) {
-    script.run(session);
+  if (script) {
+    script->run(session);
   }
-  if (has_prompt && !session.quitting) {
-    run_prompt(session);
+  if (options.interactive && !session.quitting) {
+    isatty(STDIN_FILENO) != 0 ? run_prompt(session) : run_piped_commands(session);
   } else if (!options.interactive && !options.script) {
     session.run(*grammar.parse("start"));
   }

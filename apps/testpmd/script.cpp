@@ -1,5 +1,8 @@
 #include "apps/testpmd/script.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstring>
 
 #include "apps/testpmd/session.hpp"
@@ -39,15 +42,18 @@ std::string read_file(const std::string& path, size_t limit) {
   return text;
 }
 
-Script::Script(const Grammar& grammar, std::string path) : path_(std::move(path)) {
+Script::Script(const Grammar& grammar, const std::string& path)
+    : Script(grammar, path, read_file(path, max_script_size), 0) {}
+
+Script::Script(const Grammar& grammar, std::string path, std::string text, size_t earlier_lines)
+    : path_(std::move(path)) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  std::string text = read_file(path_, max_script_size);
   if (text.find('\0') != std::string::npos) {
     fail("{} is not plain text: if it is UTF-16, save it as UTF-8", path_);
   }
   text.erase(0, text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
   const char line_end = text.find('\n') != std::string::npos ? '\n' : '\r';
-  for (size_t number = 0; const std::string& line : split_at(text, line_end)) {
+  for (size_t number = earlier_lines; const std::string& line : split_at(text, line_end)) {
     at_line(path_, ++number, [&] {
       if (std::optional<Call> call = grammar.parse(line)) {
         const size_t start = line.find_first_not_of(" \t");
@@ -72,6 +78,32 @@ void Script::run(Session& session) const {
       fmt::print("testpmd> {}\n", line->text);
       session.run(line->call);
     });
+  }
+}
+
+void run_piped_commands(Session& session) {
+  const std::string path = "/dev/stdin";
+  std::string pending;
+  size_t earlier_lines = 0;
+  for (bool has_ended = false; !has_ended && !session.quitting && !take_interrupt();) {
+    if (!input_waits()) {
+      fmt::print("{}", session.tick());
+      continue;
+    }
+    std::array<char, 1 << 16> block;
+    const ssize_t size = read(STDIN_FILENO, block.data(), block.size());
+    if (size < 0) {
+      fail("cannot read {}: {}", path, std::strerror(errno));
+    }
+    has_ended = size == 0;
+    if (pending.append(block.data(), size).size() > max_script_size) {
+      fail("{} has a line of more than {} MiB", path, max_script_size >> 20);
+    }
+    const std::string lines =
+        pending.substr(0, has_ended ? pending.size() : pending.rfind('\n') + 1);
+    pending.erase(0, lines.size());
+    Script(session.grammar, path, lines, earlier_lines).run(session);
+    earlier_lines += std::ranges::count(lines, '\n');
   }
 }
 

@@ -36,10 +36,10 @@ class Pmd:
         self.environment = {**os.environ, "RUNTIME_DIRECTORY": str(runtime)}
         self.processes = []
 
-    def start(self, *words):
+    def start(self, *words, stdin=subprocess.DEVNULL):
         self.processes.append(subprocess.Popen(
             [self.program, *words], cwd=self.folder, env=self.environment, text=True,
-            errors="replace", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+            errors="replace", stdin=stdin, stdout=subprocess.PIPE,
             stderr=subprocess.PIPE))
         return self.processes[-1]
 

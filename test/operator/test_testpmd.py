@@ -4,6 +4,7 @@ import os
 import random
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -162,3 +163,21 @@ def test_the_words_of_dpdk_testpmd(pmd):
     assert cleared == ("0", "0") and other[0] == "2" and other[1] != "0"
     assert INTACT in output and "Counters of device 0" in output
     assert "set nbcore 999: " in pmd.run("exit", "--nb-cores", "999").error()
+
+
+def test_a_queue_that_the_device_keeps_gives_status_1(pmd):
+    assert "DESTROY_QP" in pmd.run("start; stop", "--emu", "mlx5,fail=destroy_qp:1").error()
+
+
+def test_a_choice_of_numbers_takes_any_way_to_write_them(pmd):
+    output = pmd.run("set mtu 1k; show config fwd; set mtu 0x200; show config fwd").output()
+    assert re.findall(r", mtu (\d+),", output) == ["1024", "512"]
+
+
+def test_piped_commands_are_answered_as_they_come(pmd):
+    process = pmd.start("-i", stdin=subprocess.PIPE)
+    for command, answer in [("start", "write forwarding"), ("stop", INTACT)]:
+        print(command, file=process.stdin, flush=True)
+        pmd.await_line(process, answer)
+    process.stdin.write("\nstrat")
+    assert '/dev/stdin:4: unknown command "strat"' in pmd.finish(process).error()
