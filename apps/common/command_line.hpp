@@ -55,6 +55,25 @@ inline std::vector<std::string> long_flags(const CLI::App& command) {
   return names;
 }
 
+// An unknown flag or command is the cause of whatever else went wrong, such as its value being left
+// over.
+inline std::string cause_of(const std::runtime_error& mistake, CLI::App& parser) {
+  const std::vector<std::string> left = parser.remaining(true);
+  for (const std::string& word : left) {
+    if (word.starts_with('-')) {
+      return name_unknown_flag(word, long_flags(parser));
+    }
+  }
+  std::vector<std::string> commands;
+  for (const CLI::App* command : parser.get_subcommands({})) {
+    commands.push_back(command->get_name());
+  }
+  if (!left.empty() && !commands.empty() && parser.get_subcommands().empty()) {
+    return fmt::format("unknown command {:.64}{}", left[0], suggest_nearest(left[0], commands));
+  }
+  return mistake.what();
+}
+
 // `parser` is named after the program. Exits after --help, and after a mistake, which `validate`
 // may report too, by fail(). An unknown flag gets the `hint`.
 inline void parse_words(CLI::App& parser, std::vector<std::string> words,
@@ -70,13 +89,8 @@ inline void parse_words(CLI::App& parser, std::vector<std::string> words,
   } catch (const CLI::Success& help) {
     std::exit(parser.exit(help));
   } catch (const std::runtime_error& mistake) {
-    // An unknown flag is the cause of whatever else went wrong, such as its value being left over.
-    const std::vector<std::string> left = parser.remaining(true);
-    const auto flag =
-        std::ranges::find_if(left, [](const std::string& word) { return word.starts_with('-'); });
-    fmt::print(stderr, "{}: {}\nRun with --help for usage.{}\n", program,
-               flag != left.end() ? name_unknown_flag(*flag, long_flags(parser)) : mistake.what(),
-               left.empty() ? "" : hint);
+    fmt::print(stderr, "{}: {}\nRun with --help for usage.{}\n", program, cause_of(mistake, parser),
+               parser.remaining(true).empty() ? "" : hint);
     std::exit(usage_status);
   }
 }

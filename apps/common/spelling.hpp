@@ -1,4 +1,4 @@
-// Names the right flag for a mistyped one.
+// Names the right word for a mistyped one.
 #pragma once
 
 #include <fmt/core.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 namespace app {
@@ -29,18 +29,31 @@ inline size_t edit_distance(std::string_view from, std::string_view to) {
   return distance.back().back();
 }
 
-// `names` are the long flags, without their dashes. One that contains what was typed comes first.
-inline std::string name_unknown_flag(std::string_view word, const std::vector<std::string>& names) {
+// "; the nearest is NAME", or nothing if none is near. A name that is a slip away comes first, and
+// then one that contains what was typed.
+inline std::string suggest_nearest(std::string_view typed, const std::vector<std::string>& names,
+                                   std::string_view prefix = "") {
   constexpr size_t longest = 64;
-  word = word.substr(0, std::min(word.find('='), longest));
-  const std::string_view typed = word.substr(std::min(word.find_first_not_of('-'), word.size()));
-  if (typed.size() < 2) {
-    return fmt::format("unknown option {}", word);
+  typed = typed.substr(0, longest);
+  const auto rank = [&](const std::string& name) {
+    const size_t distance = edit_distance(typed, name);
+    return std::tuple{distance > 1, name.find(typed) == std::string::npos, distance};
+  };
+  if (typed.size() < 2 || names.empty()) {
+    return {};
   }
-  const std::string& nearest = *std::ranges::min_element(names, {}, [&](const std::string& name) {
-    return std::pair{name.find(typed) == std::string::npos, edit_distance(typed, name)};
-  });
-  return fmt::format("unknown option {}; the nearest is --{}", word, nearest);
+  const std::string nearest = std::ranges::min(names, {}, rank);
+  const auto [is_no_slip, is_no_part, distance] = rank(nearest);
+  return is_no_slip && is_no_part && 2 * distance > typed.size()
+             ? ""
+             : fmt::format("; the nearest is {}{}", prefix, nearest);
+}
+
+// `names` are the long flags, without their dashes.
+inline std::string name_unknown_flag(std::string_view word, const std::vector<std::string>& names) {
+  word = word.substr(0, word.find('='));
+  const std::string_view typed = word.substr(std::min(word.find_first_not_of('-'), word.size()));
+  return fmt::format("unknown option {:.64}{}", word, suggest_nearest(typed, names, "--"));
 }
 
 }  // namespace app

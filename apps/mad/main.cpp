@@ -67,7 +67,11 @@ std::string query_named(const std::string& word) {
     return found->second;
   }
   if (std::ranges::find(queries(), name, &Query::name) == queries().end()) {
-    app::fail("'{}' is not a query", word);
+    std::vector<std::string> names;
+    for (const Query& query : queries()) {
+      names.emplace_back(query.name);
+    }
+    app::fail("'{}' is not a query{}", word, app::suggest_nearest(name, names));
   }
   return name;
 }

@@ -15,13 +15,13 @@ constexpr uint64_t max_connections = 48000;
 void check_service(const Options& options) {
   const Test& test = *options.test;
   if ((options.ud || options.srq == Srq::basic) && !test.has(Test::sends)) {
-    fail("--ud and --srq apply to send-lat and send-bw, not to {}", test.name);
+    fail("{} applies to send-lat and send-bw, not to {}", options.ud ? "UD" : "--srq", test.name);
   }
   if (options.srq == Srq::xrc && !test.has(Test::one_verb)) {
     fail("XRC applies to the send, write, read and atomic tests, not to {}", test.name);
   }
   if (options.ud && options.srq == Srq::xrc) {
-    fail("--ud excludes --srq xrc, which is a reliable service");
+    fail("UD excludes XRC, which is a reliable service");
   }
   if ((options.uc || options.immediate) && !(test.has(Test::one_verb) && test.has(Test::inlines))) {
     fail("{} applies to the send and write tests, not to {}", options.uc ? "UC" : "--imm",
@@ -31,7 +31,7 @@ void check_service(const Options& options) {
     fail("UC QPs take neither --cm nor --srq");
   }
   if (!options.faults.empty() && (options.ud || options.uc || test.has(Test::bare_wire))) {
-    fail("--faults needs a transport that resends, which {} lacks", options.ud   ? "--ud"
+    fail("--faults needs a transport that resends, which {} lacks", options.ud   ? "UD"
                                                                     : options.uc ? "UC"
                                                                                  : test.name);
   }
@@ -47,7 +47,8 @@ void check_posting(const Options& options) {
   }
   if (const uint32_t least = options.verify ? std::bit_ceil(options.post_list) : options.post_list;
       options.depth < least) {
-    fail("--post-list {} needs a --depth of {} or more", options.post_list, least);
+    fail("--post-list {} needs a --depth of {} or more{}", options.post_list, least,
+         options.verify ? ", since --verify rounds the depth down to a power of two" : "");
   }
   if (!options.events) {
     return;
@@ -67,7 +68,7 @@ void check_connections(const Options& options) {
   const Test& test = *options.test;
   if (options.cm && (options.srq == Srq::xrc || test.has(Test::bare_wire))) {
     fail("--cm connects RC and UD QPs, which {} does not use",
-         options.srq == Srq::xrc ? "--srq xrc" : test.name);
+         options.srq == Srq::xrc ? "XRC" : test.name);
   }
   if (!test.has(Test::connects)) {
     return;

@@ -45,9 +45,11 @@ const Test& test_named(const std::string& word) {
   std::ranges::replace(name, '_', '-');
   const auto found = std::ranges::find(catalog(), name, &Test::name);
   if (found == catalog().end()) {
-    const auto distance = [&](const Test& test) { return app::edit_distance(name, test.name); };
-    fail("{} is not a test; the nearest is {}", word,
-         std::ranges::min(catalog(), {}, distance).name);
+    std::vector<std::string> names;
+    for (const Test& test : catalog()) {
+      names.emplace_back(test.name);
+    }
+    fail("{} is not a test{}", word, app::suggest_nearest(name, names));
   }
   return *found;
 }
@@ -164,7 +166,7 @@ void add_connection_options(CLI::App& app, Options& options, Words& words) {
 
 void read_service(const Words& words, Options& options) {
   if (!words.srq.empty() && !options.test->has(Test::sends)) {
-    fail("--ud and --srq apply to send-lat and send-bw, not to {}", options.test->name);
+    fail("--srq applies to send-lat and send-bw, not to {}", options.test->name);
   }
   if (words.connection == "XRC" && words.srq == "basic") {
     fail("--connection XRC excludes --srq basic");

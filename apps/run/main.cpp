@@ -77,7 +77,7 @@ struct Options {
 
 // It may lie outside this process's affinity, so only a trial shows whether it can be used.
 unsigned usable_cpu(std::string_view text) {
-  const unsigned cpu = rdmadev::parse_number<unsigned>(text).value_or(CPU_SETSIZE);
+  const uint64_t cpu = rdmadev::parse_quantity(text).value_or(CPU_SETSIZE);
   cpu_set_t before{};
   cpu_set_t wanted{};
   CPU_SET(cpu, &wanted);

@@ -100,6 +100,10 @@ class Walk {
     if (taken_ < words_.size()) {
       const std::string word = lower_case(words_[taken_]);
       for (const std::string& choice : choices) {
+        if (const auto number = parse_quantity(word); number && number == parse_quantity(choice)) {
+          ++taken_;
+          return choice;
+        }
         if (fits(choice, word)) {
           ++taken_;
           return is_free_text(choice) ? words_[taken_ - 1] : word;

@@ -22,7 +22,7 @@ std::vector<std::string_view> split_list(std::string_view text, char separator) 
 }
 
 std::optional<uint32_t> parse_number_below(std::string_view text, uint32_t limit) {
-  const auto value = parse_number<uint32_t>(text);
+  const auto value = parse_quantity(text);
   return value < limit ? value : std::nullopt;
 }
 

@@ -19,7 +19,7 @@ std::optional<uint16_t> opcode_named(const std::string& name, FirmwareFaults::Co
 
 Result<uint64_t> count_after_colon(std::string_view key, const std::string& text) {
   const size_t colon = text.find(':');
-  const auto nth = colon == std::string::npos ? 1 : parse_number<uint64_t>(text.substr(colon + 1));
+  const auto nth = colon == std::string::npos ? 1 : parse_quantity(text.substr(colon + 1));
   if (nth.value_or(0) == 0) {
     return fail(EINVAL, "{}={}: the colon must be followed by a count from 1", key, text);
   }
