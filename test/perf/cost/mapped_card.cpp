@@ -20,6 +20,8 @@ class MappedFunction final : public test::ForwardingFunction {
   // Looking through the whole BAR is slow under callgrind, so that is the last resort. A family's
   // doorbells lie either in a few pages, or at the same place in many.
   void run() {
+    // A SEND that the card saw before its receive's doorbell would wait for an RNR retry.
+    const std::lock_guard lock{stepping_};
     // The first runs look everywhere, and so learn both halves of a register that alternates.
     const bool found = ++runs_ > 4 && pass_on_where_expected();
     for (size_t index = 0; !found && index < bar_.size(); ++index) {
@@ -28,11 +30,11 @@ class MappedFunction final : public test::ForwardingFunction {
         places_in_use_.insert(index % words_in_page);
       }
     }
-    while (step()) {
+    while (card->step()) {
     }
   }
 
-  // The drop-in has a thread of its own. A step that found it at work would end run() too early.
+  // The drop-in has a thread of its own. It must not run the card in the middle of run().
   bool step() override {
     const std::lock_guard lock{stepping_};
     return card->step();
