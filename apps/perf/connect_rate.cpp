@@ -62,7 +62,7 @@ class ConnectingSide final : public Side, private Link, private Connector::Owner
   };
 
   Link& link() override { return *this; }
-  void close() override {
+  void destroy_queues() override {
     connector_.hang_up();
     std::ranges::for_each(qps_, [](rdmadev::Qp& qp) { app::destroy(qp); });
     app::destroy(cq_);

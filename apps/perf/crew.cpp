@@ -136,7 +136,7 @@ void Crew::await(const Finished& clients) {
 
 void Crew::close() {
   for (const auto* sides : {&clients_, &servers_}) {
-    std::ranges::for_each(*sides, &Side::close);
+    std::ranges::for_each(*sides, &Side::destroy_queues);
   }
 }
 

@@ -293,7 +293,7 @@ void Endpoint::established(uint32_t /*number*/, const rdmadev_path& path) {
   }
 }
 
-void Endpoint::close() {
+void Endpoint::destroy_queues() {
   connector_.reset();
   for (rdmadev::Qp& qp : qps_) {
     app::destroy(qp);

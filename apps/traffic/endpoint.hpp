@@ -35,7 +35,7 @@ class Endpoint final : public Link, private Connector::Owner {
   Address address() const override;
   void connect(const Address& peer) override;
   uint32_t shake_hands() override;
-  void close() override;
+  void destroy_queues() override;
   bool sends_inline() const override { return inline_flag_ != 0; }
   std::span<std::byte> first_buffer() const override {
     return shape_.local_slots ? local(0, 0) : exposed(0, 0);

@@ -44,8 +44,8 @@ class LocalPair {
   bool data_is_right() const;
   // Afterwards. Unlike the destructor, it reports a failure.
   void close() {
-    requester_->close();
-    responder_->close();
+    requester_->destroy_queues();
+    responder_->destroy_queues();
   }
 
  private:

@@ -62,7 +62,7 @@ class Link {
   // Takes a step in the handshakes that connect() has started, and gives how many are left.
   virtual uint32_t shake_hands() { return 0; }
   // Unlike the destructor, reports a queue that the device does not give back.
-  virtual void close() {}
+  virtual void destroy_queues() {}
   virtual bool sends_inline() const { return false; }
   virtual std::span<std::byte> first_buffer() const { return {}; }
 };
@@ -86,7 +86,7 @@ class Side {
   Address address();
   void connect(const Address& peer);
   uint32_t shake_hands() { return link().shake_hands(); }
-  void close() { link().close(); }
+  void destroy_queues() { link().destroy_queues(); }
   bool sends_inline() { return link().sends_inline(); }
   // Unless messages are verified, all leave from this or arrive in it.
   std::span<std::byte> first_buffer() { return link().first_buffer(); }

@@ -1,4 +1,4 @@
-// Polls a CQ, for every driver, from rdmadev_poll_cq() and ibv_poll_cq().
+// Polls a CQ, for every driver, from rdmadev_poll() and ibv_poll_cq().
 //
 // Successes are taken in runs: entries that follow one another, for the same queue and of the same
 // kind. What they share is looked up once. A driver's CQ derives from PolledQueue, and supplies:
