@@ -2,9 +2,9 @@
 #pragma once
 
 #include <fcntl.h>
-#include <fmt/core.h>
 
 #include <array>
+#include <cstdio>
 #include <string_view>
 
 #include "lib/base/file_descriptor.hpp"
@@ -22,7 +22,7 @@ enum class ThreadState : char {
 inline ThreadState state_of_thread(pid_t thread) noexcept {
   std::array<char, 64> path{};
   std::array<char, 64> start{};
-  fmt::format_to_n(path.data(), path.size() - 1, "/proc/self/task/{}/stat", thread);
+  std::snprintf(path.data(), path.size(), "/proc/self/task/%d/stat", thread);
   const FileDescriptor file{open(path.data(), O_RDONLY | O_CLOEXEC)};
   if (read(file.get(), start.data(), start.size() - 3) <= 0) {
     return ThreadState::unknown;
