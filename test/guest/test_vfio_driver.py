@@ -60,15 +60,15 @@ SHORT_OF_HUGEPAGES = {
 }
 
 # The second HCA has these faults, each of which strikes once. With BlueFlame, the QP that proves
-# it would meet the last two.
-FIRMWARE_KEYS = "bf=0,fail=init_hca,fail=create_qp,stall=rtr2rts_qp"
+# it would meet the second.
+FIRMWARE_KEYS = "bf=0,fail=init_hca,fail=create_qp,stall=alloc_xrcd"
 REFUSAL = r"failed: status \w+.*syndrome.*reopen"
 FIRMWARE_FAULTS = {
     "never ready": (failing(f"{WRITE} $HCA0,timeout_ms=500"), r"still initialising after 500 ms"),
     "refused at start": (failing(f"{WRITE} $HCA1"), f"(?i)init_hca {REFUSAL}"),
     "refused later": (failing(f"{WRITE} $HCA1"), f"(?i)create_qp {REFUSAL}"),
-    "silent": (failing(f"{WRITE} $HCA1,timeout_ms=3000"),
-               r"(?i)did not answer rtr2rts_qp in 3000 ms: reopen"),
+    "silent": (failing(f"{WRITE} $HCA1,timeout_ms=3000 -c XRC"),
+               r"(?i)did not answer alloc_xrcd in 3000 ms: reopen"),
 }
 
 KILL_THE_OWNER = """
