@@ -13,12 +13,17 @@ namespace {
 
 // A slab is aligned to its size, and begins with a pointer to its Slab, so a buffer can find it.
 constexpr size_t slab_size = hugepage_size;
-constexpr size_t slab_head_size = 64;
+// The head is not registered, so the card cannot overwrite that pointer. No host page is larger.
+constexpr size_t slab_head_size = 64 << 10;
 constexpr size_t reclaims_per_step = 2048;
 
 }  // namespace
 
 struct BufferPool::Slab {
+  std::span<std::byte> buffers() const {
+    return {memory.get() + slab_head_size, slab_size - slab_head_size};
+  }
+
   std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
   uint32_t key;
   size_t capacity;
@@ -70,7 +75,7 @@ void BufferPool::add(std::list<Slab> fresh, uint32_t key) {
 
 Result<> BufferPool::grow() {
   std::list<Slab> fresh = RDMADEV_TRY(allocate_slab());
-  const uint32_t key = RDMADEV_TRY(channel_.attach({fresh.front().memory.get(), slab_size}));
+  const uint32_t key = RDMADEV_TRY(channel_.attach(fresh.front().buffers()));
   add(std::move(fresh), key);
   return {};
 }
@@ -85,7 +90,7 @@ Result<bool> BufferPool::grow_without_waiting() {
     }
     arriving_ = RDMADEV_TRY(catch_bad_alloc([&] { return allocate_slab(); }));
   }
-  const auto key = channel_.try_attach({arriving_.front().memory.get(), slab_size});
+  const auto key = channel_.try_attach(arriving_.front().buffers());
   if (!key) {
     return false;
   }

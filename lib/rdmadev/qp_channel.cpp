@@ -121,16 +121,19 @@ class QpChannel final : public MadChannel {
     const size_t count = receive_cq_->poll(receive_cq_, completions.data(),
                                            std::min(mads.size(), completions.size()));
     refresh_tables();
-    for (size_t index = 0; index < count; ++index) {
-      const rdmadev_wc& completion = completions[index];
-      IncomingMad& mad = mads[index];
+    size_t taken = 0;
+    for (const rdmadev_wc& completion : std::span{completions}.first(count)) {
+      const bool on_qp0 = qp0_ != nullptr && completion.qp_num != qp1_->number();
+      if (!(on_qp0 ? qp0_ : qp1_)->complete_receive(completion)) {
+        continue;
+      }
+      IncomingMad& mad = mads[taken++];
       mad.buffer = reinterpret_cast<std::byte*>(completion.wr_id);
-      mad.on_qp0 = completion.qp_num != qp1_->number();
-      (mad.on_qp0 ? qp0_ : qp1_)->complete_receive(completion);
+      mad.on_qp0 = on_qp0;
       mad.valid = completion.status == RDMADEV_WC_SUCCESS &&
                   completion.byte_len == SpecialQueue::buffer_size && read_source(completion, mad);
     }
-    return count;
+    return taken;
   }
 
   Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads) override {

@@ -91,15 +91,22 @@ void SpecialQueue::supply(std::span<const MadBuffer> buffers) {
       requests[index] = {address, &elements[index], 1};
     }
     const uint16_t posted = rdmadev_post_recv(qp_.get(), requests.data(), count);
-    posted_ += posted;
+    for (const rdmadev_recv_wr& request : std::span{requests}.first(posted)) {
+      posted_ids_[(oldest_posted_ + posted_++) % posted_ids_.size()] = request.wr_id;
+    }
     broken_ = broken_ || posted != count;
     buffers = buffers.subspan(count);
   }
 }
 
-void SpecialQueue::complete_receive(const rdmadev_wc& completion) {
+bool SpecialQueue::complete_receive(const rdmadev_wc& completion) {
+  if (posted_ == 0 || completion.wr_id != posted_ids_[oldest_posted_]) {
+    return false;
+  }
+  oldest_posted_ = (oldest_posted_ + 1) % posted_ids_.size();
   --posted_;
   broken_ = broken_ || completion.status != RDMADEV_WC_SUCCESS;
+  return true;
 }
 
 Result<> SpecialQueue::aim(const rdmadev_path& path) {

@@ -30,7 +30,8 @@ class SpecialQueue {
 
   size_t buffers_wanted() const { return broken_ ? 0 : shape_.receive_depth - posted_; }
   void supply(std::span<const MadBuffer> buffers);
-  void complete_receive(const rdmadev_wc& completion);
+  // False if it is not that of the oldest receive, as a card that misbehaves may report.
+  bool complete_receive(const rdmadev_wc& completion);
 
   // The channel has taken `serial` MADs before these. Returns how many there was room for.
   Result<size_t> send(const rdmadev_mad_address& to, std::span<const OutgoingMad> mads,
@@ -58,6 +59,8 @@ class SpecialQueue {
 
   bool broken_ = false;
   uint32_t posted_ = 0;
+  std::vector<uint64_t> posted_ids_ = std::vector<uint64_t>(shape_.receive_depth);  // a ring
+  size_t oldest_posted_ = 0;
   uint64_t sent_ = 0;
   uint64_t completed_ = 0;
   std::array<uint64_t, send_depth> serials_{};
