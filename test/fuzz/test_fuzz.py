@@ -30,3 +30,15 @@ def test_nothing_is_found(build, tmp_path, target):
     assert result.returncode == 0, result.stderr[-6000:]
     first, *_, last = map(int, re.findall(r"(?:INITED|DONE) +cov: (\d+)", result.stderr))
     assert last > first, "the input reaches nothing"
+
+
+@pytest.mark.parametrize("target, text", [
+    pytest.param("mlx5", "6d7a7e7e7e7e7e2e007e7e7e7e7f7e767e7e7e7e7e7e7e"
+                 "7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e302f0a", id="DMA to the head of a MAD slab"),
+    pytest.param("mlx4", "f5ed6b5d0500f2588a6e65745f6563686f5f725100000e",
+                 id="a send queue that seems endless")])
+def test_what_was_found_stays_mended(build, tmp_path, target, text):
+    (tmp_path / "input").write_bytes(bytes.fromhex(text))
+    result = fuzzer(build, "-detect_leaks=0", "-timeout=120", tmp_path / "input",
+                    RDMADEV_FUZZ=target)
+    assert result.returncode == 0 and "Executed" in result.stderr, result.stderr[-6000:]

@@ -428,7 +428,10 @@ void Requester::complete_front(Status status) {
 }
 
 void Requester::flush() {
-  while (!requests_.empty() || fetch()) {
+  // No queue is this deep, but wrong owner bits can make one seem endless. Whatever is posted
+  // meanwhile brings a doorbell, and so another flush.
+  constexpr unsigned most_fetches = 1 << 17;
+  for (unsigned fetches = 0; !requests_.empty() || (fetches++ < most_fetches && fetch());) {
     complete_front(Status::flushed);
   }
   follow_front();
