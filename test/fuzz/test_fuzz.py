@@ -34,7 +34,8 @@ def test_nothing_is_found(build, tmp_path, target):
 
 @pytest.mark.parametrize("target, text", [
     pytest.param("mlx5", "6d7a7e7e7e7e7e2e007e7e7e7e7f7e767e7e7e7e7e7e7e"
-                 "7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e302f0a", id="DMA to the head of a MAD slab"),
+                 "7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e302f0a",
+                 id="DMA to the head of a MAD slab"),
     pytest.param("mlx4", "f5ed6b5d0500f2588a6e65745f6563686f5f725100000e",
                  id="a send queue that seems endless")])
 def test_what_was_found_stays_mended(build, tmp_path, target, text):
