@@ -36,6 +36,11 @@ def test_nothing_is_found(build, tmp_path, target):
     pytest.param("mlx5", "6d7a7e7e7e7e7e2e007e7e7e7e7f7e767e7e7e7e7e7e7e"
                  "7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e7e302f0a",
                  id="DMA to the head of a MAD slab"),
+    pytest.param("mlx5", "0e1e5050505050505050505050503d50505050505050505050503d5050505050"
+                 "505050505050505050505050505050505050500a00000000000000000e1e5050"
+                 "505050505050505050ff02ffff50505050505050505050505050505050505050"
+                 "50500a00000000000000000e1e5050505050505050505050ff02ffff0a",
+                 id="a queue's pages are larger than memory"),
     pytest.param("mlx4", "f5ed6b5d0500f2588a6e65745f6563686f5f725100000e",
                  id="a send queue that seems endless")])
 def test_what_was_found_stays_mended(build, tmp_path, target, text):

@@ -8,6 +8,10 @@ using hw::CommandStatus;
 
 Outcome<QueueMemory> QueueMemory::create(PciHost& host, QueueShape shape,
                                          std::span<const std::byte> page_list) {
+  if (log2_floor(dma_page_size) + shape.log_page_size >= 64) {
+    return refuse(CommandStatus::bad_parameter, "log_page_size {} exceeds the address space",
+                  shape.log_page_size);
+  }
   QueueMemory memory;
   memory.host_ = &host;
   memory.size_ = shape.size;
